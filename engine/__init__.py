@@ -1,0 +1,1 @@
+"""The log, and everything that runs agents on it."""

@@ -1,0 +1,1 @@
+"""The log: journals of commits, appended by compare-and-set."""

@@ -1,0 +1,59 @@
+"""What the engine needs from a log. JetStream provides it, and so does the in-memory log."""
+
+import hashlib
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple, Protocol
+
+from backtrail.events import START, Event, Journal, Position
+
+PARTITIONS = 8
+"""Part of the stored format: a journal's partition follows from its name."""
+
+
+class Conflict(Exception):
+    """Someone else appended first. The commit is not in the log, and never will be."""
+
+
+class Wake(NamedTuple):
+    """Flags a commit: a worker for this agent should look at the run, now or at a time."""
+
+    agent: str
+    at: float | None = None
+
+
+class Tail(NamedTuple):
+    events: list[Event]
+    end: Position
+
+
+class Log(Protocol):
+    async def append(
+        self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
+    ) -> Position:
+        """Commit sealed events atomically if the journal still ends at `after`, else `Conflict`.
+
+        It returns once they are on disk. While the server is away it waits.
+        """
+
+    async def read(self, journal: Journal, after: Position = START) -> Tail:
+        """All events past `after`. A missing commit raises `DamagedLog`."""
+
+    async def identity(self) -> str:
+        """Differs between logs, and changes when one is deleted and made again."""
+
+    async def ends(self) -> list[int]:
+        """The last sequence of each partition."""
+
+    def scan(
+        self, partition: int, after: int, until: int
+    ) -> AsyncIterator[list[tuple[int, bytes]]]:
+        """Batches of (sequence, commit as one line of JSON), with large commits fetched whole."""
+
+
+def digest(text: str) -> str:
+    """A name that is safe in a subject, a header or a key, whatever the text holds."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def partition_of(name_digest: str) -> int:
+    return int(name_digest[:2], 16) % PARTITIONS

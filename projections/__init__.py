@@ -1,0 +1,1 @@
+"""Events in, views out. Nothing here talks to NATS."""

@@ -1,0 +1,1 @@
+"""Backtrail runs LLM agents on an event log."""

@@ -1,0 +1,1 @@
+"""A support agent and a shop that misbehaves."""

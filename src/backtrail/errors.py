@@ -1,0 +1,22 @@
+"""Errors that Backtrail raises. Each says what was expected, what was found, and what to do."""
+
+
+class BacktrailError(Exception):
+    """The base of them all. The command line prints these without a traceback."""
+
+
+class InvalidInput(BacktrailError, ValueError):
+    """A value, file or decision was refused, and nothing of it was stored."""
+
+
+class RunNotFound(BacktrailError, LookupError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"There is no run {run_id!r}. `backtrail runs` lists them.")
+
+
+class ServerError(BacktrailError):
+    """NATS could not be found, started or reached, or it refused a request."""
+
+
+class DamagedLog(BacktrailError):
+    """The log has a gap, or holds a commit that this release cannot read."""

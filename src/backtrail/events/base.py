@@ -1,0 +1,59 @@
+"""What all events share."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+Json: TypeAlias = Any
+"""A value that has passed `storable`: None, bool, a finite number, text, a list or a dict."""
+
+Effect: TypeAlias = Literal["read", "idempotent", "write"]
+Layer: TypeAlias = Literal["thought", "tool", "observation", "flow"]
+Kind: TypeAlias = Literal[
+    "timeout",
+    "network",
+    "rate_limit",
+    "auth",
+    "not_found",
+    "invalid_input",
+    "bad_output",
+    "unavailable",
+    "business_rule",
+    "internal",
+    "loop",
+    "limit",
+    "check_failed",
+    "in_doubt",
+    "unknown",
+]
+TRANSIENT_KINDS: frozenset[Kind] = frozenset({"timeout", "network", "rate_limit", "unavailable"})
+
+
+class Record(BaseModel):
+    # Schemas are built on first use, which keeps `import backtrail` quick.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Event(Record):
+    """A fact. A field that holds its default is left off the wire, so defaults never change."""
+
+    type: str
+    at: float
+    """Seconds since 1970, UTC."""
+
+
+class Error(Record):
+    layer: Layer
+    kind: Kind
+    message: str
+    type: str = ""
+    """The exception's class, or Backtrail's own name for the cause, such as `StepLimit`."""
+    status: int | None = None
+    """The HTTP status or exit code."""
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    """Includes the cached ones."""
+    output_tokens: int = 0
+    cached_tokens: int = 0

@@ -1,0 +1,177 @@
+"""Events that the runner records for a run."""
+
+from typing import Literal, TypeAlias
+
+from backtrail.events.base import Effect, Error, Event, Json, Record, Usage
+
+WaitReason: TypeAlias = Literal["approval", "in_doubt", "input", "timer", "paused"]
+Ending: TypeAlias = Literal["completed", "failed", "cancelled", "unknown"]
+"""Only an imported run with no stated outcome ends as `unknown`."""
+Source: TypeAlias = Literal[
+    "tool", "engine", "cache", "fallback", "last_good", "key", "reconcile", "late", "person"
+]
+"""Who gave an Observation its result. `engine`: the tool was not called, or never answered."""
+DEGRADED_SOURCES: frozenset[Source] = frozenset({"fallback", "last_good"})
+
+
+class RunStarted(Event):
+    type: Literal["run.started"] = "run.started"
+    agent: str
+    input: Json = None
+    version: str = ""
+    definition: str = ""
+    """The hash of the agent's instructions and tool schemas; see `AgentDefined`."""
+    continues: str | None = None
+    """The run whose history comes before this one's."""
+    deadline: float | None = None
+    imported: bool = False
+    metadata: dict[str, Json] | None = None
+
+
+class Claimed(Event):
+    """From here on only this worker acts for the run, with this version of the agent."""
+
+    type: Literal["run.claimed"] = "run.claimed"
+    worker: str
+    version: str = ""
+    definition: str = ""
+
+
+class Thought(Event):
+    """One reply of the model. Its Actions follow in the same commit."""
+
+    type: Literal["thought"] = "thought"
+    step: int | None = None
+    """None for a reply without calls, which is an answer and no step."""
+    text: str = ""
+    answer: Json = None
+    goal: str = ""
+    facts: tuple[str, ...] = ()
+    next_intent: str = ""
+    heard: int | None = None
+    """How many of the unread messages its prompt held. None means all."""
+    model: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+    """US dollars. None is unknown, which differs from free."""
+    seconds: float | None = None
+    provider: Json = None
+    """Opaque fields that go back to the same provider only."""
+
+
+class Action(Event):
+    type: Literal["action"] = "action"
+    call_id: str
+    step: int
+    tool: str
+    args: Json = None
+    """As the model gave them: an object, unless the call is refused as malformed."""
+    effect: Effect | None = None
+    """None where it is unknown: no such tool, or an imported run."""
+    provider_id: str = ""
+    needs_approval: bool = False
+    approve_by: float | None = None
+    key: str | None = None
+    """The business key, which all runs share."""
+
+
+class Intent(Event):
+    """On disk before each attempt of a tool that is not a read."""
+
+    type: Literal["intent"] = "intent"
+    call_id: str
+    tool: str
+    attempt: int = 1
+
+
+class Then(Record):
+    """What the rules chose to do after an attempt."""
+
+    do: Literal["retry", "refresh", "fallback", "settle", "ask", "sleep", "pause", "fail"]
+    at: float | None = None
+    """When to retry or wake, or when a question expires."""
+    tool: str = ""
+    """The tool to fall back to."""
+    question: str = ""
+
+
+class Exchange(Record):
+    """One request that a tool made through `ctx.http`, and its reply."""
+
+    method: str
+    url: str
+    request_headers: tuple[tuple[str, str], ...] = ()
+    request_body: Json = None
+    """Text, or `{"base64": ...}`; likewise the response's."""
+    status: int | None = None
+    response_headers: tuple[tuple[str, str], ...] = ()
+    response_body: Json = None
+    truncated: bool = False
+    error: str = ""
+    """The class of the transport error, when no whole reply came."""
+
+
+class Observation(Event):
+    """How an attempt went. Exactly one per call is final, and the model sees that one."""
+
+    type: Literal["observation"] = "observation"
+    call_id: str
+    tool: str
+    attempt: int = 1
+    output: Json = None
+    error: Error | None = None
+    final: bool = True
+    source: Source = "tool"
+    happened: bool = False
+    """Set beside an error when the write was made all the same, as with an invalid result."""
+    then: Then | None = None
+    seconds: float | None = None
+    fee: float | None = None
+    """The tool's declared price for this attempt, in US dollars."""
+    exchanges: tuple[Exchange, ...] = ()
+
+
+class LateResult(Event):
+    """A write's result, from an attempt that had timed out or whose worker lost the run."""
+
+    type: Literal["late_result"] = "late_result"
+    call_id: str
+    tool: str
+    attempt: int = 1
+    output: Json = None
+    error: Error | None = None
+    happened: bool = False
+
+
+class Notice(Event):
+    """Something that the engine tells the model, the user or both."""
+
+    type: Literal["notice"] = "notice"
+    topic: Literal["loop", "lean_mode", "alert"]
+    text: str
+    for_model: bool = True
+    severity: Literal["info", "warning", "critical"] = "warning"
+    tools: tuple[str, ...] = ()
+    """For `lean_mode`, the tools that are withdrawn from here on."""
+
+
+class Wait(Record):
+    reason: WaitReason
+    call_id: str | None = None
+    until: float | None = None
+    detail: str = ""
+
+
+class Suspended(Event):
+    """The worker lets go of the run. With no waits, any worker may go on at once."""
+
+    type: Literal["run.suspended"] = "run.suspended"
+    waits: tuple[Wait, ...] = ()
+    wake_at: float | None = None
+
+
+class RunEnded(Event):
+    type: Literal["run.ended"] = "run.ended"
+    status: Ending
+    output: Json = None
+    error: Error | None = None

@@ -1,0 +1,35 @@
+"""Events that belong to no single run: agent definitions and business keys."""
+
+from typing import Literal
+
+from backtrail.events.base import Effect, Event, Json, Record
+
+
+class ToolSchema(Record):
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    effect: Effect
+
+
+class Definition(Record):
+    """All that a prompt takes from the agent. Stored once, and named in runs by its hash."""
+
+    instructions: str = ""
+    tools: tuple[ToolSchema, ...] = ()
+    result_chars: int = 20_000
+    """A longer result is shortened for the model."""
+
+
+class AgentDefined(Event):
+    type: Literal["agent.defined"] = "agent.defined"
+    definition: Definition
+
+
+class KeyReserved(Event):
+    """This call owns the key. Its run's log says whether the write was made."""
+
+    type: Literal["key.reserved"] = "key.reserved"
+    run_id: str
+    call_id: str
+    args_hash: str

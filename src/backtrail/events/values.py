@@ -1,0 +1,112 @@
+"""Turn whatever a model, tool or user produced into plain JSON, or refuse it by name.
+
+The result survives a round trip through the log unchanged, so live and resumed runs agree.
+"""
+
+import math
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
+
+from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
+
+from backtrail.errors import InvalidInput
+from backtrail.events.base import Json
+
+MAX_VALUE_SIZE = 64 * 2**20
+"""Characters of text, plus `_ITEM_SIZE` for each item."""
+MAX_NESTING = 100
+_ITEM_SIZE = 16
+_MAX_INT_BITS = 14_000  # JSON parsers refuse integers of over 4,300 digits
+
+
+class UnstorableValue(InvalidInput):
+    pass
+
+
+def storable(value: object) -> Json:
+    if type(value) is str and len(value) <= MAX_VALUE_SIZE:
+        return valid_text(value)
+    try:
+        return _Walk().convert(value, 0)
+    except UnstorableValue:
+        raise
+    except Exception as error:  # conversion runs the value's own code, which may raise anything
+        raise UnstorableValue(f"the value cannot be stored as JSON: {error}") from error
+
+
+def valid_text(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def map_text(value: Json, change: Callable[[str], str]) -> Json:
+    """Apply `change` to every string in a value, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(item, change) for item in value]
+    return value
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.room = MAX_VALUE_SIZE
+
+    def convert(self, value: object, depth: int) -> Json:
+        self.room -= _ITEM_SIZE + (len(value) if isinstance(value, str | bytes) else 0)
+        if self.room < 0:
+            raise UnstorableValue(f"the value is over the limit of {MAX_VALUE_SIZE >> 20} MiB")
+        if type(value) is str:
+            return valid_text(value)
+        if value is None or type(value) is bool:
+            return value
+        if type(value) is int:
+            if value.bit_length() > _MAX_INT_BITS:
+                raise UnstorableValue(f"an integer is over the limit of {_MAX_INT_BITS} bits")
+            return value
+        if type(value) is float:
+            return value if math.isfinite(value) else to_json(value).decode()
+        if depth >= MAX_NESTING:
+            raise UnstorableValue(f"the value holds itself, or nests over {MAX_NESTING} levels")
+        depth += 1
+        if isinstance(value, dict | Mapping):
+            items = {
+                as_text(self.convert(k, depth)): self.convert(v, depth) for k, v in value.items()
+            }
+            if len(items) != len(value):
+                raise UnstorableValue("two keys of a mapping are the same once written as text")
+            return items
+        if isinstance(value, list | tuple | Iterator):
+            return [self.convert(item, depth) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((self.convert(item, depth) for item in value), key=to_json)
+        return self.convert(_simplified(value), depth)
+
+
+def _simplified(value: object) -> object:
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            return str(value, "utf-8")
+        except UnicodeDecodeError:
+            return {"base64": b64encode(value).decode()}
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    for plain in (str, int, float):
+        if isinstance(value, plain):
+            return plain(value)
+    return to_jsonable_python(value)

@@ -1,0 +1,1 @@
+"""What an agent can do: tools, their errors and their policies."""
