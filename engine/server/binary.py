@@ -1,0 +1,66 @@
+"""Finding the nats-server program. Nothing here downloads."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from backtrail.errors import ServerError
+
+OVERRIDE = "BACKTRAIL_NATS_SERVER"
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: Path
+    version: str
+
+
+def is_supported(version: str) -> bool:
+    """Releases before 2.10 cannot sync each write to disk."""
+    return [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 10]
+
+
+def cached_path() -> Path:
+    return user_cache_path("backtrail") / "nats-server"
+
+
+def inspect_binary(path: Path) -> Binary:
+    try:
+        answer = subprocess.run([path, "--version"], capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ServerError(f"{path} does not run: {error}.") from None
+    match = re.match(rb"nats-server: v(\d+\.\d+[\w.-]*)", answer)
+    if not match:
+        raise ServerError(f"{path} does not answer --version as nats-server does.")
+    version = match[1].decode()
+    if not is_supported(version):
+        raise ServerError(f"{path} is version {version}.")
+    return Binary(path, version)
+
+
+def find_binary() -> Binary:
+    """Return the override if there is one, else the first of the cache, PATH and /usr/sbin."""
+    if override := os.environ.get(OVERRIDE):
+        try:
+            return inspect_binary(Path(override).expanduser().absolute())
+        except ServerError as error:
+            raise ServerError(
+                f"{OVERRIDE} must name nats-server 2.10 or later. {error} "
+                "Correct it, or unset it and run `backtrail setup`."
+            ) from None
+    rejected = []
+    for folder in dict.fromkeys([str(cached_path().parent), *os.get_exec_path(), "/usr/sbin"]):
+        if found := shutil.which("nats-server", path=folder):
+            try:
+                return inspect_binary(Path(found).absolute())
+            except ServerError as error:
+                rejected.append(f"{error} ")
+    raise ServerError(
+        f"No nats-server 2.10 or later was found. {''.join(rejected)}"
+        "Run `backtrail setup` to install one, or set BACKTRAIL_NATS_URL to a server of your own."
+    )
