@@ -13,7 +13,7 @@ from backtrail.events.review import ReviewEvent
 
 FORMAT_VERSION = 1
 
-Space: TypeAlias = Literal["run", "definition", "key", "review"]
+Space: TypeAlias = Literal["run", "definition", "key", "review", "log"]
 
 AnyEvent: TypeAlias = Annotated[
     run.RunStarted
@@ -35,6 +35,7 @@ AnyEvent: TypeAlias = Annotated[
     | people.Resumed
     | people.CancelRequested
     | people.Verdict
+    | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved
     | ReviewEvent,

@@ -45,6 +45,8 @@ class Thought(Event):
     """None for a reply without calls, which is an answer and no step."""
     text: str = ""
     answer: Json = None
+    error: Error | None = None
+    """Set when the model failed, or its reply was refused. It is then no answer."""
     goal: str = ""
     facts: tuple[str, ...] = ()
     next_intent: str = ""
@@ -87,12 +89,14 @@ class Intent(Event):
 class Then(Record):
     """What the rules chose to do after an attempt."""
 
-    do: Literal["retry", "refresh", "fallback", "settle", "ask", "sleep", "pause", "fail"]
+    do: Literal["retry", "refresh", "fallback", "settle", "ask", "sleep", "queue", "pause", "fail"]
+    """`settle`: the write is in doubt. `queue`: another call holds the business key."""
     at: float | None = None
     """When to retry or wake, or when a question expires."""
     tool: str = ""
     """The tool to fall back to."""
-    question: str = ""
+    detail: str = ""
+    """The question, or what the call waits for."""
 
 
 class Exchange(Record):
@@ -112,7 +116,10 @@ class Exchange(Record):
 
 
 class Observation(Event):
-    """How an attempt went. Exactly one per call is final, and the model sees that one."""
+    """How an attempt went. Exactly one per call is final, and the model sees that one.
+
+    An attempt that waits or is in doubt gets another, with the same number, once that is settled.
+    """
 
     type: Literal["observation"] = "observation"
     call_id: str
@@ -122,8 +129,8 @@ class Observation(Event):
     error: Error | None = None
     final: bool = True
     source: Source = "tool"
-    happened: bool = False
-    """Set beside an error when the write was made all the same, as with an invalid result."""
+    happened: bool | None = None
+    """Beside an error: True if the write was made all the same, False if it provably was not."""
     then: Then | None = None
     seconds: float | None = None
     fee: float | None = None
@@ -140,7 +147,7 @@ class LateResult(Event):
     attempt: int = 1
     output: Json = None
     error: Error | None = None
-    happened: bool = False
+    happened: bool | None = None
 
 
 class Notice(Event):

@@ -21,6 +21,13 @@ class Definition(Record):
     """A longer result is shortened for the model."""
 
 
+class LogCreated(Event):
+    """Lets a cache tell this log from another."""
+
+    type: Literal["log.created"] = "log.created"
+    id: str
+
+
 class AgentDefined(Event):
     type: Literal["agent.defined"] = "agent.defined"
     definition: Definition

@@ -1,0 +1,122 @@
+"""Reading messages from a stream: one from its leader, or many through a short-lived consumer."""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from uuid import uuid4
+
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from pydantic_core import to_json
+
+from backtrail.engine.log.link import ANSWER_WITHIN, Link
+
+Stored = tuple[int, bytes]
+
+_NO_MESSAGE = 10037
+_BATCH_MESSAGES = 4000
+_BATCH_BYTES = 16 * 2**20
+_NANOSECONDS = 10**9
+
+
+async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
+    """Not a direct get, which a stale replica may answer."""
+    reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
+    if not reply:
+        return None
+    return reply["message"]["seq"], b64decode(reply["message"].get("data", ""))
+
+
+async def between(
+    link: Link, stream: str, subject: str, after: int, until: int
+) -> AsyncIterator[list[Stored]]:
+    """Every message on `subject` with `after < sequence <= until`, in order."""
+    while after < until:
+        # Only the leader can say that nothing is left; a consumer may be lost or behind.
+        first = await get(link, stream, seq=after + 1, next_by_subj=subject)
+        if first is None or first[0] > until:
+            return
+        yield [first]
+        after = first[0]
+        if after == until:
+            return
+        consumer = _Consumer(link, stream)
+        try:
+            await consumer.create(subject, after + 1)
+            while after < until and (batch := await consumer.pull()):
+                after = batch[-1][0]
+                yield batch if after <= until else [item for item in batch if item[0] <= until]
+        finally:
+            await consumer.delete()
+
+
+class _Consumer:
+    def __init__(self, link: Link, stream: str) -> None:
+        self._link, self._stream, self._name = link, stream, uuid4().hex
+        self._delivered = self._left = 0
+
+    async def create(self, subject: str, start: int) -> None:
+        config = {
+            "name": self._name,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": start,
+            "filter_subject": "" if subject == ">" else subject,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 60 * _NANOSECONDS,
+        }
+        created = await self._link.api(
+            f"CONSUMER.CREATE.{self._stream}.{self._name}",
+            {"stream_name": self._stream, "config": config},
+        )
+        self._left = created["num_pending"]
+
+    async def pull(self) -> list[Stored]:
+        """The next messages with none skipped. Empty when this consumer can give no more."""
+        wanted = min(self._left, _BATCH_MESSAGES)
+        messages: list[Msg] = []
+        done = asyncio.Event()
+
+        async def receive(message: Msg) -> None:
+            if message.reply:
+                messages.append(message)
+            if not message.reply or len(messages) == wanted:  # no reply subject: a status
+                done.set()
+
+        if not wanted:
+            return []
+        client = self._link.client
+        with suppress(TimeoutError, NatsError):
+            inbox = await client.subscribe(client.new_inbox(), cb=receive)
+            try:
+                await client.publish(
+                    f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}",
+                    to_json({"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True}),
+                    inbox.subject,
+                )
+                async with asyncio.timeout(ANSWER_WITHIN):
+                    await done.wait()
+            finally:
+                await inbox.unsubscribe()
+        return self._unbroken(messages)
+
+    def _unbroken(self, messages: list[Msg]) -> list[Stored]:
+        batch = []
+        for message in messages:
+            # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>
+            _, seq, delivered, _, left = message.reply.rsplit(".", 4)
+            self._delivered += 1
+            if int(delivered) != self._delivered:
+                self._left = 0
+                break
+            self._left = int(left)
+            batch.append((int(seq), message.data))
+        return batch
+
+    async def delete(self) -> None:
+        with suppress(NatsError):  # it expires by itself otherwise
+            client = self._link.client
+            subject = f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._name}"
+            await client.publish(subject, b"", client.new_inbox())

@@ -1,0 +1,128 @@
+"""The log on NATS JetStream: one subject per journal, one message per commit."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from itertools import count
+from secrets import token_hex
+
+from nats.aio.client import Client
+
+from backtrail.engine.log import fetch
+from backtrail.engine.log.blobs import Blobs
+from backtrail.engine.log.gaps import gap, join
+from backtrail.engine.log.link import Link, error_code, refusal
+from backtrail.engine.log.protocol import Conflict, Tail, Wake, digest
+from backtrail.engine.log.streams import (
+    LOG_STREAMS,
+    WAKE_HEADER,
+    ensure_stream,
+    locate,
+    log_configs,
+)
+from backtrail.errors import ServerError
+from backtrail.events import START, Commit, Journal, Position
+from backtrail.events.commit import decode_commit, encode_commit, encode_event
+from backtrail.events.shared import LogCreated
+
+_EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
+_WRONG_SEQUENCE = {10071, 10164}
+_HEADER_ROOM = 512  # the payload limit counts headers, and going over closes the connection
+_FEW_EVENTS = 24  # up to here, single gets beat setting up a consumer
+
+
+class JetStreamLog:
+    def __init__(self, link: Link, replicas: int) -> None:
+        self.link = link
+        self.replicas = replicas
+        self._blobs = Blobs(link)
+        self._writer, self._commits = token_hex(8), count()
+
+    @classmethod
+    async def open(cls, client: Client, replicas: int | None = None) -> "JetStreamLog":
+        info = client._server_info  # nats-py has no public view of it
+        if not info.get("jetstream"):
+            raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
+        log = cls(Link(client), replicas or (3 if info.get("cluster") else 1))
+        await log.link.open()
+        await asyncio.gather(*(ensure_stream(log.link, c, log.replicas) for c in log_configs()))
+        return log
+
+    async def append(
+        self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
+    ) -> Position:
+        stream, subject = locate(journal)
+        commit_id = f"{self._writer}{next(self._commits):x}"
+        body = encode_commit(commit_id, journal, after, events)
+        if len(body) + _HEADER_ROOM > self.link.client.max_payload:
+            blob = f"{subject}/{commit_id}"
+            await self._blobs.put(blob, body)
+            body = encode_commit(commit_id, journal, after, (), blob)
+        headers = {_EXPECTED_HEADER: str(after.seq)}
+        if wake:
+            headers[WAKE_HEADER] = f"{digest(wake.agent)} {wake.at or ''}".strip()
+
+        for _ in range(100):
+            reply = await self.link.request(subject, body, headers)
+            if "error" not in reply:
+                return Position(reply["seq"], after.events + len(events))
+            if error_code(reply) not in _WRONG_SEQUENCE:
+                break
+            # The commit that won may be this one, from a send whose answer was lost.
+            if won := await fetch.get(self.link, stream, seq=after.seq + 1, next_by_subj=subject):
+                if decode_commit(won[1]).id != commit_id:
+                    raise Conflict
+                return Position(won[0], after.events + len(events))
+            await asyncio.sleep(0.05)  # a cluster is still agreeing on the winner
+        raise refusal(reply, f"a commit to {journal}")
+
+    async def read(self, journal: Journal, after: Position = START) -> Tail:
+        stream, subject = locate(journal)
+        last = await fetch.get(self.link, stream, last_by_subj=subject)
+        if last is None or last[0] <= after.seq:
+            return Tail([], after)
+        commits = [(last[0], await self._whole(last[1]))]
+        while (oldest := commits[0][1]).prev > after.seq:
+            if oldest.offset - after.events > _FEW_EVENTS:
+                batches = fetch.between(self.link, stream, subject, after.seq, oldest.prev)
+                stored = [item async for batch in batches for item in batch]
+                commits[:0] = [(seq, await self._whole(data)) for seq, data in stored]
+                break
+            previous = await fetch.get(self.link, stream, seq=oldest.prev)
+            if previous is None:
+                raise gap(journal, missing=oldest.prev, before=commits[0][0])
+            commits.insert(0, (previous[0], await self._whole(previous[1])))
+        return join(journal, after, commits)
+
+    async def identity(self) -> str:
+        """A token that the log itself holds, so it is the same on every replica and restart."""
+        journal = Journal("identity", "log")
+        with suppress(Conflict):
+            if not (await self.read(journal)).events:
+                created = LogCreated(at=time.time(), id=token_hex(16))
+                await self.append(journal, START, [encode_event(created)])
+        [event] = (await self.read(journal)).events
+        assert isinstance(event, LogCreated)
+        return event.id
+
+    async def ends(self) -> list[int]:
+        infos = await asyncio.gather(*(self.link.api(f"STREAM.INFO.{s}") for s in LOG_STREAMS))
+        return [info["state"]["last_seq"] for info in infos]
+
+    async def scan(
+        self, partition: int, after: int, until: int
+    ) -> AsyncIterator[list[tuple[int, bytes]]]:
+        async for batch in fetch.between(self.link, LOG_STREAMS[partition], ">", after, until):
+            start = 0
+            for index, (seq, data) in enumerate(batch):
+                # Only a commit without events can end otherwise.
+                if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
+                    yield [*batch[start:index], (seq, await self._blobs.get(blob))]
+                    start = index + 1
+            if batch[start:]:
+                yield batch[start:]
+
+    async def _whole(self, data: bytes) -> Commit:
+        commit = decode_commit(data)
+        return decode_commit(await self._blobs.get(commit.blob)) if commit.blob else commit

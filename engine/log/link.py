@@ -1,0 +1,108 @@
+"""Requests to JetStream that outlast an outage: they are sent again until they are answered."""
+
+import asyncio
+import logging
+from itertools import count
+from typing import Any
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError, OutboundBufferLimitError
+from pydantic_core import from_json, to_json
+
+from backtrail.errors import ServerError
+
+logger = logging.getLogger("backtrail")
+
+Reply = dict[str, Any]
+
+ANSWER_WITHIN = 2.0
+_SECONDS_BETWEEN_WARNINGS = 10
+_NO_LEADER = {10008, 10009, 10118}
+_OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._inbox = client.new_inbox() + "."
+        self._tokens = count()
+        self._loop = asyncio.get_running_loop()
+        self._pending: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+
+    async def open(self) -> None:
+        await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
+
+    async def request(
+        self, subject: str, body: bytes, headers: dict[str, str] | None = None
+    ) -> Reply:
+        """The caller makes sure that sending it twice does no harm."""
+        delay, warned = 0.02, self._loop.time()
+        while True:
+            if answer := await self._send(subject, body, headers):
+                reply: Reply = from_json(answer)
+                if error_code(reply) not in _NO_LEADER:
+                    return reply
+            if self._loop.time() - warned > _SECONDS_BETWEEN_WARNINGS:
+                warned = self._loop.time()
+                logger.warning(
+                    "JetStream is not answering, so work is paused until it does. "
+                    "The server may be down, without a quorum, or out of disk space."
+                )
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 0.5)
+
+    async def api(self, operation: str, body: object = None, missing: int = 0) -> Reply:
+        """Call the JetStream API. The error code `missing` gives an empty reply."""
+        reply = await self.request(f"$JS.API.{operation}", b"" if body is None else to_json(body))
+        if "error" not in reply:
+            return reply
+        if error_code(reply) == missing:
+            return {}
+        raise refusal(reply, operation)
+
+    async def _send(self, subject: str, body: bytes, headers: dict[str, str] | None) -> bytes:
+        """One try. Empty means no answer: nothing listens, or it timed out."""
+        if self.client.is_reconnecting:
+            return b""
+        inbox = f"{self._inbox}{next(self._tokens)}"
+        answer: asyncio.Future[bytes] = self._loop.create_future()
+        self._pending[inbox] = self._loop.time() + ANSWER_WITHIN, answer
+        self._sweep = self._sweep or self._loop.call_later(ANSWER_WITHIN, self._expire)
+        try:
+            await self.client.publish(subject, body, inbox, headers)
+            return await answer
+        except OutboundBufferLimitError:
+            return b""
+        except ConnectionClosedError:
+            cause = self.client.last_error or "the engine was closed"
+            raise ServerError(f"The connection to NATS is closed: {cause}") from None
+        finally:
+            del self._pending[inbox]
+
+    async def _on_reply(self, message: Msg) -> None:
+        if (pending := self._pending.get(message.subject)) and not pending[1].done():
+            pending[1].set_result(message.data)
+
+    def _expire(self) -> None:
+        """One timer serves all requests: a timer each would cost a tenth of a step."""
+        now = self._loop.time()
+        for deadline, answer in self._pending.values():
+            if deadline <= now and not answer.done():
+                answer.set_result(b"")
+        self._sweep = self._loop.call_later(0.25, self._expire) if self._pending else None
+
+
+def error_code(reply: Reply) -> int | None:
+    return reply["error"].get("err_code", -1) if "error" in reply else None
+
+
+def refusal(reply: Reply, what: str) -> ServerError:
+    message = f"NATS refused {what}: {reply['error'].get('description')}."
+    if error_code(reply) in _OUT_OF_SPACE:
+        message += (
+            " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
+            "free some space, and run again."
+        )
+    return ServerError(message)

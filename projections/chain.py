@@ -1,0 +1,57 @@
+"""An immutable sequence that grows in constant time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import TypeVar, overload
+
+T = TypeVar("T")
+
+
+class Chain(Sequence[T]):
+    """Versions share one list, and each sees only its own prefix of it.
+
+    The newest item stays outside that list, so replacing it copies nothing.
+    """
+
+    __slots__ = ("_count", "_last", "_shared")
+
+    def __init__(self, shared: list[T] | None = None, count: int = 0, last: tuple[T, ...] = ()):
+        self._shared = shared or []
+        self._count = count
+        self._last = last
+
+    def appended(self, item: T) -> "Chain[T]":
+        shared, count = self._shared, self._count
+        if count == 0 or len(shared) != count:
+            shared = shared[:count]  # another version has grown it, or may
+        shared += self._last
+        return Chain(shared, len(shared), (item,))
+
+    def replaced(self, index: int, item: T) -> "Chain[T]":
+        if index == self._count:
+            return Chain(self._shared, self._count, (item,))
+        items = self._shared[: self._count]
+        items[index] = item
+        return Chain(items, self._count, self._last)
+
+    def __len__(self) -> int:
+        return self._count + len(self._last)
+
+    def __iter__(self) -> Iterator[T]:
+        return chain(islice(self._shared, self._count), self._last)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        at = range(len(self))[index]
+        if isinstance(at, range):
+            return [self[i] for i in at]
+        return self._last[0] if at == self._count else self._shared[at]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Chain | list | tuple) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))

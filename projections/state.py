@@ -1,0 +1,165 @@
+"""What is known about a run. Only `evolve` makes new states, and none is ever changed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+from backtrail.events import (
+    Action,
+    CancelRequested,
+    Ending,
+    Error,
+    Json,
+    LateResult,
+    Message,
+    Notice,
+    Observation,
+    Rejected,
+    Resolved,
+    Then,
+    Thought,
+    Usage,
+    Verdict,
+    Wait,
+)
+from backtrail.projections.chain import Chain
+
+Status: TypeAlias = Literal["running", "waiting"] | Ending
+Remark: TypeAlias = Message | Notice | Thought
+"""What is said between steps: a message, a notice, or a reply without calls."""
+
+Phase: TypeAlias = Literal["approval", "ready", "started", "in_doubt", "input", "sleeping"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One model turn with calls."""
+
+    number: int
+    reply: Thought
+    before: tuple[Remark, ...] = ()
+    actions: tuple[Action, ...] = ()
+    observations: tuple[Observation, ...] = ()
+    """The final ones so far, in the order of their actions."""
+
+    @property
+    def thought(self) -> str:
+        return self.reply.text
+
+    def result(self, call_id: str) -> Observation | None:
+        return next((o for o in self.observations if o.call_id == call_id), None)
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    """A call with no final Observation yet."""
+
+    action: Action
+    phase: Phase
+    tool: str
+    """The action's tool, or the fallback that has taken its place."""
+    attempt: int = 0
+    """The number of the latest attempt."""
+    observed: tuple[Observation, ...] = ()
+    then: Then | None = None
+    answer: Rejected | Resolved | Message | LateResult | None = None
+    """Word from outside, which the runner has yet to turn into an Observation."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    id: str
+    agent: str = ""
+    version: str = ""
+    """Of the agent that last worked on the run."""
+    definition: str = ""
+    input: Json = None
+    status: Status = "running"
+    output: Json = None
+    error: Error | None = None
+    steps: Chain[Step] = field(default_factory=Chain)
+    waiting: tuple[Wait, ...] = ()
+
+    said: tuple[Remark, ...] = ()
+    """Remarks since the last step that the model has heard or made."""
+    unread: tuple[Message | Notice, ...] = ()
+    calls: Mapping[str, OpenCall] = field(default_factory=dict)
+    """By call id, in the order asked."""
+    continues: str | None = None
+    earlier: tuple["RunState", ...] = field(default=(), repr=False)
+    """The runs of the conversation before this one, oldest first."""
+
+    worker: str | None = None
+    crashes: int = 0
+    """Workers in a row that lost the run without getting any further."""
+    paused: bool = False
+    cancel: CancelRequested | None = None
+    fatal: Error | None = None
+    """The error that a policy has chosen to end the run with."""
+    deadline: float | None = None
+    wake_at: float | None = None
+
+    tokens: tuple[int, int, int] = (0, 0, 0)
+    cost: float | None = 0.0
+    """Model prices and tool fees in US dollars; None once tokens were used at an unknown price."""
+    degraded: bool = False
+    late: tuple[LateResult, ...] = ()
+    """Results that came after their attempt had been settled another way."""
+    verdicts: tuple[Verdict, ...] = ()
+    imported: bool = False
+    metadata: Mapping[str, Json] | None = None
+    started_at: float = 0.0
+    ended_at: float | None = None
+    events: int = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+    @property
+    def usage(self) -> Usage:
+        read, written, cached = self.tokens
+        return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)
+
+    def find(self, call_id: str) -> tuple[Step, Action] | None:
+        for step in reversed(self.steps):
+            for action in step.actions:
+                if action.call_id == call_id:
+                    return step, action
+        return None
+
+    def to_json(self) -> Json:
+        """The public view, as `--json` prints it."""
+        return {
+            "id": self.id,
+            "agent": self.agent,
+            "version": self.version,
+            "input": self.input,
+            "status": self.status,
+            "output": self.output,
+            "error": self.error and self.error.model_dump(),
+            "steps": [
+                {
+                    "number": step.number,
+                    "thought": step.thought,
+                    "actions": [action.model_dump(mode="json") for action in step.actions],
+                    "observations": [seen.model_dump(mode="json") for seen in step.observations],
+                }
+                for step in self.steps
+            ],
+            "waiting": [wait.model_dump() | {"until": iso(wait.until)} for wait in self.waiting],
+            "continues": self.continues,
+            "degraded": self.degraded,
+            "late": [late.model_dump() for late in self.late],
+            "verdicts": [verdict.model_dump() for verdict in self.verdicts],
+            "usage": self.usage.model_dump(),
+            "cost": self.cost,
+            "metadata": self.metadata,
+            "started_at": iso(self.started_at),
+            "ended_at": iso(self.ended_at),
+        }
+
+
+def iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat()

@@ -1,0 +1,26 @@
+"""The error that a tool raises to say what went wrong."""
+
+from typing import get_args
+
+from backtrail.events import Kind
+
+
+class ToolError(Exception):
+    """`happened` is the tool's word on its write: False allows a retry, True rules one out."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Kind = "unknown",
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        happened: bool | None = None,
+    ) -> None:
+        if kind not in get_args(Kind):
+            raise ValueError(f"kind is {kind!r}, but must be one of {', '.join(get_args(Kind))}")
+        super().__init__(message)
+        self.kind = kind
+        self.status = status
+        self.retry_after = retry_after
+        self.happened = happened
