@@ -3,19 +3,62 @@
 import re
 
 from backtrail.events import Kind
+from backtrail.projections.clustering.lines import key_line
+from backtrail.projections.clustering.templates import template_of
 
-_CUES: dict[Kind, str] = {
-    "rate_limit": r"\b429\b|rate.?limit|too many requests",
-    "timeout": r"timed? ?out|deadline",
-    "auth": r"\b40[13]\b|unauthori|forbidden|permission denied",
-    "network": r"connection|certificate verify",
-    "not_found": r"\b404\b|not found|no such|does not exist",
-    "unavailable": r"\b50[23]\b|unavailable",
-    "invalid_input": r"\b4(00|22)\b|invalid|required|(syntax|type|value|name)error",
+_STATUS_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("400", "405", "413", "415", "422"), "invalid_input"),
+    **dict.fromkeys(("401", "403", "407"), "auth"),
+    **dict.fromkeys(("402", "409", "412", "423"), "business_rule"),
+    **dict.fromkeys(("404", "410"), "not_found"),
+    **dict.fromkeys(("408", "504"), "timeout"),
+    **dict.fromkeys(("502", "503", "529"), "unavailable"),
+    "429": "rate_limit",
+    "500": "internal",
 }
+
+# The first kind with a cue in the text wins. Names are split first: `ReadTimeout` is "read timeout".
+_CUES: dict[Kind, str] = {
+    "rate_limit": r"rate.?limit|too many requests|throttl|quota|resource exhausted|slow down"
+    r"|限流|频繁|レート制限|слишком много запросов|zu viele anfragen",
+    "timeout": r"timed? ?out|deadline|超时|タイムアウト|тайм-?аут|время ожидания|zeitüberschreitung"
+    r"|tiempo de espera|시간 초과",
+    "network": r"connection (?:error|refused|reset|aborted|closed|failed|lost)|connect error"
+    r"|(?:to|not|n't) connect|\beconn|\benotfound|\beai again|unreach|broken pipe|hang up|\bdns\b"
+    r"|\bssl|\btls\b|certificate verif|name resolution|resolve host|service not known|\bnetwork"
+    r"|连接|网络|接続|соединени|verbindung",
+    "auth": r"unauthori[sz]ed|unauthenticated|authenticat|forbidden|(?:permission|access).{0,4}denied"
+    r"|not authori[sz]ed|permission error|credential|api.?key|\beacces|\beperm|not logged in"
+    r"|token.{0,12}(?:expired|invalid)|(?:expired|invalid) (?:access )?token"
+    r"|权限|未授权|认证|権限|認証|доступ запрещ|авториз|zugriff verweigert",
+    "unavailable": r"unavailable|overloaded|bad gateway|maintenance|no module named|not installed"
+    r"|不可用|繁忙|利用できません|недоступ|nicht verfügbar",
+    "bad_output": r"assertion|json ?decode|not valid json|(?:decod|pars)\w+ (?:\w+ )?(?:response|json)"
+    r"|(?:invalid|malformed|unexpected|empty) (?:response|reply|output)",
+    "not_found": r"not ?found|no such|(?:not|n't) (?:exist|find)|\benoent|no \w+ found"
+    r"|unknown (?:tool|command)|不存在|未找到|找不到|見つかりません|存在しません|не найден"
+    r"|не существует|nicht gefunden|existiert nicht|no encontrad|introuvable|찾을 수 없",
+    "internal": r"internal (?:server )?error|\bpanic|segmentation fault|null pointer|out of memory"
+    r"|内部|внутренняя|interner",
+    "business_rule": r"insufficient|not enough|already|not (?:allowed|eligible|available|permitted)"
+    r"|cannot be \w+ed\b|declined|out of stock|policy|不足|已存在|不允许|недостаточно|bereits",
+    "invalid_input": r"invalid|illegal|malformed|required|missing|must|should|expected|unsupported"
+    r"|not support|unknown|unrecogni[sz]ed|validation|bad request|too (?:long|large|many)|exceed"
+    r"|(?:syntax|type|value|name|key|index|attribute|indentation|division|reference|import) error"
+    r"|无效|参数|格式|缺少|無効|不正|必須|неверн|недопустим|ungültig|inválid",
+}
+_PATTERNS = {kind: re.compile(cue) for kind, cue in _CUES.items()}
+_WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
 
 def guess_kind(message: str) -> Kind:
-    """The kind that the message's wording suggests, or "unknown"."""
-    text = message[-2000:].lower()
-    return next((kind for kind, cue in _CUES.items() if re.search(cue, text)), "unknown")
+    """The kind that the message suggests, or "unknown".
+
+    Only the masked line is read, so an id or a quoted value cannot sway the guess.
+    """
+    template = template_of(key_line(message), "")
+    for code in template.codes:
+        if code in _STATUS_KINDS:
+            return _STATUS_KINDS[code]
+    text = _WORD_BREAK.sub(" ", f"{template.exception} {template.text}").lower()
+    return next((kind for kind, cue in _PATTERNS.items() if cue.search(text)), "unknown")

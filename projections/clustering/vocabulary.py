@@ -1,0 +1,157 @@
+"""What part a word plays in an error message.
+
+The lists hold the general language of failure, and no tool's own phrases. A word that is in none
+of them is a subject, which is also how a language that is not listed gets by.
+"""
+
+import re
+from collections.abc import Iterable
+from enum import Enum
+from functools import lru_cache
+
+VALUE = "<*>"
+"""Stands for whatever varies."""
+
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Japanese and Chinese, which put no space between words."""
+
+
+class Role(Enum):
+    FILLER = "says nothing about this failure: the, error, request"
+    VAGUE = "says that something went wrong, but not what: cannot, rejected"
+    BROAD = "names a family of causes: invalid, denied"
+    DEFINITE = "names a cause: missing, expired"
+    NAME = "looks like the name of one thing: get_user, --limit"
+    SUBJECT = "says what the failure is about: order, column"
+
+
+STATES_CAUSE = frozenset({Role.BROAD, Role.DEFINITE})
+SIGNALS_TROUBLE = STATES_CAUSE | {Role.VAGUE}
+
+_FILLER = """
+    a an the of to for in on at by with from into as and or but is are was were be been being am
+    has have had do does did it its this that these those there you your we our i my while when
+    during after before because due if so than then any some more please sorry s ms sec seconds
+    error errors err exception exceptions fatal fail failed fails failure occurred encountered
+    happened raised caught uncaught unhandled following something went problem warning panic
+    call calling called execute executing execution run running invoke invoking invocation
+    processing get getting fetch fetching post put patch make making perform try again later
+    tool mcp rpc desc request requests response http https status code exit exited client server
+    api url uri upstream remote service gateway internal connection connect network operation
+    action result returned responded message msg detail details reason info stderr stdout output
+    observation input line last attempt attempts
+    der die das ein eine ist wurde bei beim für von mit fehler в на с для при по ошибка
+    el la le les un una une de du del en est es erreur erro errore
+    错误 异常 失败 请求 调用 工具 执行 的 了 请 エラー 失敗 例外 오류 에러 실패
+"""
+_VAGUE = """
+    not no cannot can't cant couldn't could unable won't don't doesn't didn't isn't aren't wasn't
+    hasn't haven't never none nothing without non only too must should need needs wrong
+    frozen empty full busy down broken stale stolen lost inactive offline out over under
+    nicht kein keine keinen kann konnte muss не нет нельзя невозможно pas ne não non
+    无法 不能 不 未 没有 无 已 必须 できません ません ない 없습니다 없음
+"""
+_BROAD = """
+    invalid illegal bad malformed incorrect unexpected denied forbidden unauthorized unauthorised
+    unauthenticated unavailable unprocessable conflict validation expected
+    ungültig ungültige ungültiger ungültiges verweigert неверный неверная неверное недопустимый
+    недопустимое запрещен запрещён inválido inválida invalide denegado refusé
+    无效 非法 拒绝 不正确 不合法 不可用 無効 不正 拒否
+"""
+_DEFINITE = """
+    found such exist exists missing unknown unrecognized unrecognised undefined undeclared defined
+    unresolved unsupported supported support allowed permitted required available already
+    duplicate expired exceeded exceeds exceed insufficient enough mismatch match matches
+    timeout timed refused reset unreachable overloaded overflow locked deadlock violates
+    violation ambiguous corrupt corrupted unterminated exhausted throttled find resolve appear
+    gefunden existiert fehlt unbekannt unbekannter unbekannte abgelaufen überschritten bereits
+    найден найдена найдено найдены существует отсутствует неизвестный истек истёк превышен
+    превышено недостаточно уже encontrado encontrada existe introuvable trouvé insuficiente
+    不存在 未找到 找不到 没有找到 缺少 缺失 未知 超时 过期 超过 超出 不足 已存在 不支持 为空 频繁 重复
+    見つかりません 存在しません タイムアウト 期限切れ 必須
+"""
+_ROLES = {
+    word: role
+    for role, listed in {
+        Role.FILLER: _FILLER,
+        Role.VAGUE: _VAGUE,
+        Role.BROAD: _BROAD,
+        Role.DEFINITE: _DEFINITE,
+    }.items()
+    for word in listed.split()
+}
+
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
+_UNSPACED_WORDS = sorted(filter(_UNSPACED_CHARACTER.match, _ROLES), key=len, reverse=True)
+_LETTER = rf"[^\W{UNSPACED}]"
+_WORD = re.compile(
+    rf"-{{0,2}}{_LETTER}+(?:['-]{_LETTER}+)*|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
+)
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ERRNO = re.compile(
+    r"E(?:NO(?:ENT|SPC|MEM|BUFS|TDIR|TEMPTY|TFOUND|SYS|EXEC)|CONN[A-Z]+|ADDR[A-Z]+|AI_[A-Z]+|ACCES"
+    r"|PERM|EXIST|ISDIR|PIPE|BUSY|INVAL|MFILE|AGAIN|ROFS|TIMEDOUT|RESOLVE|[A-Z]+UNREACH)"
+)
+
+
+def words(text: str) -> list[str]:
+    """The words of a text. Where a script has no spaces, each unlisted character is a word."""
+    return _WORD.findall(text)
+
+
+def weight(word: str) -> float:
+    """How much of a word this is: it takes about two Chinese characters to make one."""
+    return 0.5 if len(word) == 1 and _UNSPACED_CHARACTER.match(word) else 1
+
+
+@lru_cache(maxsize=1 << 16)
+def role(word: str) -> Role:
+    if listed := _ROLES.get(word.lower()):
+        return listed
+    if word.startswith("-"):
+        return Role.NAME
+    if _ERRNO.fullmatch(word):
+        return Role.DEFINITE
+    parts = _PART.findall(word)
+    if len(parts) > 1 or "_" in word:
+        # `channel_not_found` and `AccessDenied` are sentences, where `get_user` is a name.
+        roles = {_ROLES.get(part.lower()) for part in parts}
+        if roles & STATES_CAUSE or parts[:1] in (["not"], ["no"], ["ERR"]):
+            return Role.DEFINITE
+        return Role.SUBJECT if "-" in word and word.count("-") == 1 else Role.NAME
+    return Role.VAGUE if len(word) > 4 and word.lower().endswith("ed") else Role.SUBJECT
+
+
+class Gist:
+    """What a piece of text says, judged by the roles of its words."""
+
+    __slots__ = ("roles", "subjects")
+
+    def __init__(self, said: Iterable[str]) -> None:
+        self.roles: set[Role] = set()
+        self.subjects = 0.0
+        for word in said:
+            self.roles.add(played := role(word))
+            if played is Role.SUBJECT:
+                self.subjects += weight(word)
+
+    @property
+    def empty(self) -> bool:
+        return self.roles <= {Role.FILLER}
+
+    @property
+    def troubled(self) -> bool:
+        return not self.roles.isdisjoint(SIGNALS_TROUBLE)
+
+    @property
+    def states_cause(self) -> bool:
+        return not self.roles.isdisjoint(STATES_CAUSE)
+
+    @property
+    def complete(self) -> bool:
+        """It says what went wrong and with what, so it needs no more text."""
+        return Role.DEFINITE in self.roles and self.subjects >= 1
+
+
+def gist(text: str) -> Gist:
+    return Gist(words(text))
