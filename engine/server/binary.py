@@ -14,6 +14,10 @@ from backtrail.errors import ServerError
 OVERRIDE = "BACKTRAIL_NATS_SERVER"
 
 
+class NoBinary(ServerError):
+    """No usable nats-server is installed."""
+
+
 @dataclass(frozen=True)
 class Binary:
     path: Path
@@ -60,7 +64,7 @@ def find_binary() -> Binary:
                 return inspect_binary(Path(found).absolute())
             except ServerError as error:
                 rejected.append(f"{error} ")
-    raise ServerError(
+    raise NoBinary(
         f"No nats-server 2.10 or later was found. {''.join(rejected)}"
         "Run `backtrail setup` to install one, or set BACKTRAIL_NATS_URL to a server of your own."
     )

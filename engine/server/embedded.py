@@ -8,11 +8,13 @@ import secrets
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 from backtrail.engine.server import keeper
 from backtrail.engine.server.binary import find_binary
+from backtrail.engine.server.client import Endpoint
 from backtrail.engine.server.home import unusable_home
 from backtrail.errors import ServerError
 
@@ -38,33 +40,44 @@ def new_config() -> dict[str, object]:
 class EmbeddedServer:
     """While one of these is open, in any process, the home's server runs."""
 
-    url: str
-    token: str
-
-    def __init__(self, folder: Path, users: int) -> None:
+    def __init__(self, folder: Path, users: os.stat_result) -> None:
         self._folder = folder
         self._users = users
+        self._is_open = True
 
-    async def join(self) -> None:
+    async def join(self, users: int) -> dict[str, Any]:
+        """Become a user of the server, starting it if need be. Return how to reach it."""
         async with self._gate() as gate:
             if not self._is_running():
-                self._launch(gate, new_address=not self._is_in_use())
-            fcntl.flock(self._users, fcntl.LOCK_SH)
-            os.utime(self._users)
-        await self._wait_until_running()
+                if not self._is_in_use():
+                    # The old port may be taken by now, and a copied home has its original's token.
+                    keeper.write_config(self._folder, new_config())
+                self._launch(gate)
+            fcntl.flock(users, fcntl.LOCK_SH)
+            os.utime(users)
+        await self._confirm_start()
         config = json.loads((self._folder / keeper.CONFIG).read_bytes())
-        self.url = f"nats://{config['host']}:{config['port']}"
-        self.token = config["authorization"]["token"]
+        return {
+            "servers": [f"nats://{config['host']}:{config['port']}"],
+            "token": config["authorization"]["token"],
+        }
 
     async def revive(self) -> None:
         """Start the server again, on the same address, if it has died."""
+        if not self._is_open:
+            return
         if not keeper.is_still_at(self._users, self._folder / keeper.USERS):
             raise ServerError(
                 f"The home {self._folder.parent} was moved or deleted while in use. "
                 "Start this program again."
             )
-        if not self._is_running():
-            await self.join()
+        async with self._gate() as gate:
+            if not self._is_running():
+                self._launch(gate)
+        await self._confirm_start()
+
+    def close(self) -> None:
+        self._is_open = False
 
     def _is_running(self) -> bool:
         return all(keeper.is_held(self._folder / name) for name in (keeper.KEEPER, keeper.STORE))
@@ -76,19 +89,19 @@ class EmbeddedServer:
 
     @asynccontextmanager
     async def _gate(self) -> AsyncIterator[int]:
-        gate = keeper.open_private(self._folder / keeper.GATE)
+        # Polled, since a thread that blocks on the lock could not be cancelled. The file is not
+        # left open over a sleep, where a fork would come to share the lock.
+        while not keeper.try_lock(gate := keeper.open_private(self._folder / keeper.GATE)):
+            os.close(gate)
+            await asyncio.sleep(keeper.WAIT_SECONDS)
         try:
-            # Polled, since a thread that blocks on the lock could not be cancelled.
-            while not keeper.try_lock(gate):  # noqa: ASYNC110
-                await asyncio.sleep(keeper.WAIT_SECONDS)
             yield gate
         finally:
             os.close(gate)
 
-    def _launch(self, gate: int, *, new_address: bool) -> None:
+    def _launch(self, gate: int) -> None:
+        """Hand the locked gate to a new keeper, which opens it when the start is decided."""
         binary = find_binary()
-        if new_address:
-            keeper.write_config(self._folder, new_config())
         with (self._folder / "keeper.log").open("wb") as log:
             subprocess.run(
                 [sys.executable, "-I", "-S", keeper.__file__, binary.path, str(gate)],
@@ -100,7 +113,7 @@ class EmbeddedServer:
                 start_new_session=True,
             )
 
-    async def _wait_until_running(self) -> None:
+    async def _confirm_start(self) -> None:
         async with self._gate():
             if self._is_running():
                 return
@@ -112,19 +125,27 @@ class EmbeddedServer:
         )
 
 
-@asynccontextmanager
-async def open_embedded(home: Path) -> AsyncIterator[EmbeddedServer]:
+def prepare_folder(home: Path) -> Path:
     folder = home / FOLDER
-    try:
-        folder.mkdir(0o700, exist_ok=True)
-        folder.chmod(0o700)
-        (folder / keeper.STORE).mkdir(0o700, exist_ok=True)
-        users = keeper.open_private(folder / keeper.USERS)
-    except OSError as error:
-        raise unusable_home(home, error) from None
-    try:
-        server = EmbeddedServer(folder, users)
-        await server.join()
-        yield server
-    finally:
-        os.close(users)
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.stat().st_uid != os.geteuid():
+        # Under sudo, the server would leave files in the store that its owner cannot write.
+        raise PermissionError(f"{folder} belongs to another user")
+    folder.chmod(0o700)
+    (folder / keeper.STORE).mkdir(0o700, exist_ok=True)
+    return folder
+
+
+@asynccontextmanager
+async def open_embedded(home: Path) -> AsyncIterator[Endpoint]:
+    with ExitStack() as cleanup:
+        try:
+            folder = prepare_folder(home)
+            users = keeper.open_private(folder / keeper.USERS)
+            cleanup.callback(os.close, users)
+            server = EmbeddedServer(folder, os.fstat(users))
+            cleanup.callback(server.close)
+            access = await server.join(users)
+        except OSError as error:
+            raise unusable_home(home, error) from None
+        yield Endpoint(access, f"Its logs are in {folder}.", server.revive)

@@ -54,22 +54,18 @@ def is_held(path: Path, *, by_anyone: bool = False) -> bool:
     try:
         return not try_lock(descriptor, fcntl.LOCK_EX if by_anyone else fcntl.LOCK_SH)
     finally:
-        release(descriptor)
-
-
-def release(descriptor: int) -> None:
-    # Closing is not enough: a child forked meanwhile would keep the lock.
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    os.close(descriptor)
+        # Closing is not enough: a child that another thread forked meanwhile would keep the lock.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def open_private(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def is_still_at(descriptor: int, path: Path) -> bool:
+def is_still_at(file: os.stat_result, path: Path) -> bool:
     try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
+        return os.path.samestat(file, path.stat())
     except FileNotFoundError:
         return False
 
@@ -111,7 +107,7 @@ def record_port() -> None:
 def wait_for_end(gate: int, users: int) -> None:
     """Return when the server is dead, its home is deleted, or it is idle and we hold the gate."""
     last_joined, last_used = 0, time.monotonic()
-    while is_held(Path(STORE)) and is_still_at(users, Path(USERS)):
+    while is_held(Path(STORE)) and is_still_at(os.fstat(users), Path(USERS)):
         if try_lock(gate):
             # Joining touches the file, so a visit between two looks counts too.
             joined = os.fstat(users).st_mtime_ns
@@ -139,6 +135,7 @@ def keep(binary: str, gate: int) -> None:
     os.umask(0o077)
     os.set_inheritable(gate, False)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the server.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     fcntl.flock(open_private(Path(KEEPER)), fcntl.LOCK_EX)
     users, store = open_private(Path(USERS)), os.open(STORE, os.O_RDONLY)
     # A server that outlived its keeper is taken over.
@@ -151,5 +148,6 @@ def keep(binary: str, gate: int) -> None:
         stop_server(pid, store)
 
 
+# The parent ends at once, so the starter has no child to wait for.
 if __name__ == "__main__" and os.fork() == 0:
     keep(sys.argv[1], int(sys.argv[2]))

@@ -1,53 +1,78 @@
-"""Choosing the server, and connecting to it."""
+"""Choosing the server that a program works with."""
 
-import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import nats
 from nats.aio.client import Client
 
+from backtrail.engine.server.client import Endpoint, Reconnection, connect
 from backtrail.engine.server.home import prepare_home
+from backtrail.errors import InvalidInput, ServerError
 
-logger = logging.getLogger("backtrail.server")
+if TYPE_CHECKING:
+    from faststream.nats import NatsBroker
 
 
-@dataclass
+@dataclass(frozen=True)
 class Server:
     home: Path
     embedded: bool
     replicas: int | None
-    options: dict[str, Any]
+    endpoint: Endpoint
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Keyword arguments for one call of `nats.connect`."""
+        return self.endpoint.access | Reconnection(self.endpoint).options
 
     async def connect(self) -> Client:
-        return await nats.connect(**self.options)
+        """Return a new client on the running event loop, in any thread. The caller closes it."""
+        return await connect(self.endpoint)
+
+    def broker(self, **options: Any) -> "NatsBroker":
+        """Return a FastStream broker, not yet connected. `options` go to `NatsBroker`."""
+        from backtrail.engine.server.broker import make_broker
+
+        return make_broker(self.endpoint, **options)
 
 
 @asynccontextmanager
 async def open_server(
     home: str | Path | None = None, url: str | None = None
 ) -> AsyncIterator[Server]:
-    if home is None:
+    """Use the server at `url`, or else the embedded server of `home`.
+
+    Arguments beat the environment, so a `home` with no `url` always means embedded.
+    """
+    if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-    folder = prepare_home(home or os.environ.get("BACKTRAIL_HOME") or ".backtrail")
-    replicas = int(os.environ.get("BACKTRAIL_REPLICAS") or 0) or None
-    options = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.1, "ping_interval": 5}
-
-    async def note(error: Exception) -> None:
-        logger.info("NATS: %r", error)
-        if not url:
-            await embedded.revive()
-
+        home = os.environ.get("BACKTRAIL_HOME") or ".backtrail"
+    replicas = configured_replicas()
+    # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:
-        access = {"servers": url.split(","), "error_cb": note}
-        yield Server(folder, False, replicas, options | access)
-        return
-    from backtrail.engine.server.embedded import open_embedded
+        from backtrail.engine.server.remote import remote_endpoint
 
-    async with open_embedded(folder) as embedded:
-        access = {"servers": [embedded.url], "token": embedded.token, "error_cb": note}
-        yield Server(folder, True, replicas, options | access)
+        endpoint = remote_endpoint(url)
+        yield Server(prepare_home(home), embedded=False, replicas=replicas, endpoint=endpoint)
+    elif os.name == "posix":
+        from backtrail.engine.server.embedded import open_embedded
+
+        home = prepare_home(home)
+        async with open_embedded(home) as endpoint:
+            yield Server(home, embedded=True, replicas=replicas, endpoint=endpoint)
+    else:
+        raise ServerError(
+            "The embedded server needs Linux, macOS or WSL. "
+            "Set BACKTRAIL_NATS_URL to a nats-server of your own."
+        )
+
+
+def configured_replicas() -> int | None:
+    text = os.environ.get("BACKTRAIL_REPLICAS", "").strip()
+    if text not in ("", *"12345"):
+        raise InvalidInput(f"BACKTRAIL_REPLICAS must be a number from 1 to 5, not {text!r}.")
+    return int(text) if text else None

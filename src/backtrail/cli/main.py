@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from backtrail.cli import setup
 from backtrail.errors import BacktrailError
 
 app = typer.Typer(
@@ -13,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in ():
+for commands in (setup,):
     app.add_typer(commands.app)
 
 

@@ -1,0 +1,33 @@
+"""FastStream takes credentials and TLS as one object, where nats-py takes keywords."""
+
+from typing import Any
+
+from faststream.nats import NatsBroker, security
+
+from backtrail.engine.server.client import Endpoint, Reconnection
+
+
+def make_broker(endpoint: Endpoint, **options: Any) -> NatsBroker:
+    return NatsBroker(
+        endpoint.access["servers"],
+        security=to_security(endpoint.access),
+        **Reconnection(endpoint).options | options,
+    )
+
+
+def to_security(access: dict[str, Any]) -> security.NatsSecurity:
+    tls: dict[str, Any] = {
+        "ssl_context": access.get("tls"),
+        "tls_handshake_first": access.get("tls_handshake_first", False),
+    }
+    match access:
+        case {"token": token}:
+            return security.NatsToken(token, **tls)
+        case {"user": user, "password": password}:
+            return security.NatsUserPassword(user, password, **tls)
+        case {"user_credentials": credentials}:
+            return security.NatsCredentials(credentials, **tls)
+        case {"nkeys_seed_str": seed}:
+            return security.NatsNKey.from_seed(seed, **tls)
+        case _:
+            return security.NatsSecurity(**tls)

@@ -1,0 +1,129 @@
+"""Clients that fail fast on their first connect, and never give up after it."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from nats.aio.client import Client
+
+from backtrail.engine.server.binary import is_supported
+from backtrail.errors import ServerError
+
+logger = logging.getLogger("backtrail.server")
+
+TIMING = {
+    "connect_timeout": 3,
+    "max_reconnect_attempts": -1,
+    "reconnect_time_wait": 0.1,
+    # A silent server is given up after 10 s.
+    "ping_interval": 2,
+    "max_outstanding_pings": 4,
+}
+PAUSE_AFTER_FAILED_REVIVAL = 1.0
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a server is. `access` holds nats-py's options for addresses, credentials and TLS."""
+
+    access: dict[str, Any] = field(repr=False)
+    advice: str
+    revive: Callable[[], Awaitable[None]] | None = None
+
+    @property
+    def address(self) -> str:
+        return ", ".join(self.access["servers"])
+
+
+class Reconnection:
+    """One client's callbacks: log each kind of trouble once an outage, and revive the server."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._logged: set[type[Exception]] = set()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**TIMING, "error_cb": self.on_error, "reconnected_cb": self.on_reconnected}
+
+    async def on_error(self, error: Exception) -> None:
+        self._log(error)
+        if self._endpoint.revive and isinstance(error, ConnectionRefusedError):
+            try:
+                await self._endpoint.revive()
+            except (ServerError, OSError) as failure:
+                self._log(failure)
+                await asyncio.sleep(PAUSE_AFTER_FAILED_REVIVAL)
+
+    async def on_reconnected(self) -> None:
+        self._logged.clear()
+        logger.info("Connected to NATS at %s again.", self._endpoint.address)
+
+    def _log(self, error: Exception) -> None:
+        level = logging.DEBUG if type(error) in self._logged else logging.WARNING
+        self._logged.add(type(error))
+        logger.log(level, "NATS at %s: %s", self._endpoint.address, describe(error))
+
+
+async def connect(endpoint: Endpoint) -> Client:
+    client, reconnection = Client(), Reconnection(endpoint)
+    causes: list[str] = []
+    has_connected = False
+
+    def failure() -> ServerError:
+        found = "; ".join(dict.fromkeys(causes))
+        return ServerError(
+            f"Could not connect to NATS at {endpoint.address}: {found}. {endpoint.advice}"
+        )
+
+    async def on_error(error: Exception) -> None:
+        if client.is_closed:
+            return
+        if has_connected:
+            await reconnection.on_error(error)
+            return
+        # nats-py has one retry limit for first and later connects, so only raising here stops it.
+        causes.append(describe(error))
+        if len(causes) >= len(endpoint.access["servers"]) + bool(endpoint.revive):
+            raise failure()
+        if endpoint.revive:
+            await endpoint.revive()
+
+    options = endpoint.access | reconnection.options
+    options["error_cb"] = on_error
+    try:
+        await client.connect(**options)
+        require_supported(endpoint, client)
+    except BaseException as error:
+        await client.close()
+        if isinstance(error, OSError | ValueError):  # These come past the callback.
+            causes.append(describe(error))
+            raise failure() from None
+        raise
+    has_connected = True
+    return client
+
+
+def require_supported(endpoint: Endpoint, client: Client) -> None:
+    found = client.connected_server_version
+    version = f"{found.major}.{found.minor}.{found.patch}"
+    if not is_supported(version):
+        raise ServerError(
+            f"NATS at {endpoint.address} is version {version}. Backtrail needs 2.10 or later, "
+            "which can sync each write to disk. Upgrade the server."
+        )
+
+
+def describe(error: Exception) -> str:
+    match error:
+        case ConnectionRefusedError():
+            return "connection refused"
+        case TimeoutError():
+            return "no answer in time"
+        case ssl.SSLCertVerificationError():
+            return f"its TLS certificate was not accepted ({error.verify_message})"
+        case _:
+            return str(error).removeprefix("nats: ").strip("'") or type(error).__name__
