@@ -33,6 +33,11 @@ def cached_path() -> Path:
     return user_cache_path("backtrail") / "nats-server"
 
 
+def search_folders() -> list[Path]:
+    # Debian's package puts it in /usr/sbin, which is not on a user's PATH.
+    return [cached_path().parent, *map(Path, os.get_exec_path()), Path("/usr/sbin")]
+
+
 def inspect_binary(path: Path) -> Binary:
     try:
         answer = subprocess.run([path, "--version"], capture_output=True, timeout=30).stdout
@@ -48,7 +53,7 @@ def inspect_binary(path: Path) -> Binary:
 
 
 def find_binary() -> Binary:
-    """Return the override if there is one, else the first of the cache, PATH and /usr/sbin."""
+    """Return the override if there is one, else the first usable program in the folders."""
     if override := os.environ.get(OVERRIDE):
         try:
             return inspect_binary(Path(override).expanduser().absolute())
@@ -58,7 +63,7 @@ def find_binary() -> Binary:
                 "Correct it, or unset it and run `backtrail setup`."
             ) from None
     rejected = []
-    for folder in dict.fromkeys([str(cached_path().parent), *os.get_exec_path(), "/usr/sbin"]):
+    for folder in dict.fromkeys(search_folders()):
         if found := shutil.which("nats-server", path=folder):
             try:
                 return inspect_binary(Path(found).absolute())

@@ -15,7 +15,7 @@ from typing import Any
 from backtrail.engine.server import keeper
 from backtrail.engine.server.binary import find_binary
 from backtrail.engine.server.client import Endpoint
-from backtrail.engine.server.home import unusable_home
+from backtrail.engine.server.home import prepare_home, unusable_home
 from backtrail.errors import ServerError
 
 FOLDER = "nats"
@@ -126,8 +126,7 @@ class EmbeddedServer:
 
 
 def prepare_folder(home: Path) -> Path:
-    folder = home / FOLDER
-    folder.mkdir(0o700, exist_ok=True)
+    folder = prepare_home(home / FOLDER)
     if folder.stat().st_uid != os.geteuid():
         # Under sudo, the server would leave files in the store that its owner cannot write.
         raise PermissionError(f"{folder} belongs to another user")

@@ -39,10 +39,8 @@ INSTALL_COMMANDS = {
     "alpine": "apk add nats-server",
     "darwin": "brew install nats-server",
     "fedora": "sudo dnf install nats-server",
-    "nixos": "nix-env -iA nixos.nats-server",
-    "win32": "choco install nats-server",
 }
-ANYWHERE = "conda install -c conda-forge nats-server"
+ANYWHERE = "go install github.com/nats-io/nats-server/v2@latest"
 
 # The system's hooks and pins are about its own packages. One hook empties its download cache.
 APT_CONFIG = """
@@ -67,7 +65,10 @@ def ensure_binary(announce: Callable[[str], object] = lambda message: None) -> B
     archive = next((ARCHIVES[name] for name in families if name in ARCHIVES), None)
     if not archive or not shutil.which("apt-get"):
         command = next((INSTALL_COMMANDS[n] for n in families if n in INSTALL_COMMANDS), ANYWHERE)
-        raise ServerError(f"No nats-server 2.10 or later was found. Install it with `{command}`.")
+        raise ServerError(
+            f"No nats-server 2.10 or later was found. Install it with `{command}`, and have it on "
+            f"PATH or name it in {binary.OVERRIDE}."
+        )
     announce("Downloading the signed nats-server package from this system's apt mirror...")
     problems = []
     for mirror in system_mirrors(release):
