@@ -20,15 +20,17 @@ _MESSAGE_KEYS = (
     *("details", "error", "errors", "err", "exception", "reason", "description", "title"),
     *("stderr", "text", "content", "output", "stdout", "result", "response", "body"),
 )
-_CODE_KEYS = frozenset({"code", "errorcode", "errcode", "errno", "status", "statuscode"})
-_TYPE_KEYS = frozenset({"type", "errortype", "reason", "error"})
-_FIELD_KEYS = frozenset({"loc", "path", "field"})
-_CODE = re.compile(r"-?[1-9]\d{0,5}|[A-Za-z][\w.-]{2,60}")
+_CODE_KEYS = ("code", "errorcode", "errcode", "errno", "statuscode", "status")
+_TYPE_KEYS = ("errortype", "type", "reason")
+_FIELD_KEYS = ("loc", "path", "field")
+_NUMERIC_CODE = re.compile(r"(?!200$)[A-Z]{0,5}-?[1-9]\d{0,5}")
+_NAMED_CODE = re.compile(r"[A-Za-z][A-Za-z_.-]{2,60}")
 
 _PAGE = re.compile(r"<(?:!doctype html|html|head|body)\b", re.IGNORECASE)
 _HEADING = re.compile(r"<(?:title|h1|h2|p|pre)\b[^<>]*>([^<]+)", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"</([\w:-]+)>")
-_TAG = re.compile(r"</?([\w:-]+)(?:\s[^<>]*)?>|<\?xml[^<>]*>")
+_TAG = re.compile(r"</?([\w:-]+)(?:\s[^<>]*)?>")
+_XML_DECLARATION = re.compile(r"<\?xml[^<>]*>")
 
 
 def without_markup(text: str) -> str:
@@ -37,39 +39,42 @@ def without_markup(text: str) -> str:
         headings = [" ".join(found.split()) for found in _HEADING.findall(text)]
         best = max(headings, key=lambda heading: gist(heading).troubled, default="an HTML page")
         return text[: page.start()] + html.unescape(best)
-    closed = {None, *_CLOSING_TAG.findall(text)}
-    return _TAG.sub(lambda tag: " " if tag[1] in closed else tag[0], text)
+    closed = set(_CLOSING_TAG.findall(text))
+    bare = _TAG.sub(lambda tag: " " if tag[1] in closed else tag[0], text.replace("><", ">: <"))
+    return _XML_DECLARATION.sub("", bare)
 
 
-def without_body(text: str) -> str:
-    """The text with the JSON body of its error replaced by that body's message and codes."""
+def open_body(text: str) -> tuple[str, list[str]] | None:
+    """The text with its JSON error body replaced by that body's message, and the body's codes."""
     start = _BODY_START.search(text)
-    if not start or gist(lead := text[: start.start()]).complete:
-        return text
+    if not start:
+        return None
+    lead = " ".join(text[: start.start()].split()).rstrip(" -:=")
+    if gist(lead).complete:
+        return None  # The sentence is finished, so the JSON is a value that it quotes.
     body = text[start.start() :]
     values = _values_by_key(_unescape(body) if "\\" in start[0] else body)
     messages = [value for key in _MESSAGE_KEYS for value in values.get(key, [])]
-    codes = [
-        value
-        for key, found in values.items()
-        for value in found[:1]
-        if _CODE.fullmatch(value)
-        and not (gist(value).empty or value == "200")
-        and (key in _CODE_KEYS or (key in _TYPE_KEYS and value.lower().count("_")))
-    ]
-    if not messages and not codes:
-        if not gist(lead).empty:
-            return text
+    if not messages and gist(lead).empty:
         # No key is known, as in {"email": ["is taken"]}: the complaints speak for themselves.
-        said = [f"{key} {v}" for key, found in values.items() for v in found if gist(v).troubled]
-        return lead + (said[0] if said else " ".join(values))
+        messages = [f"{key} {v}" for key in values for v in values[key] if gist(v).troubled]
+    codes = _codes(values)
+    if not messages and not codes:
+        return None
     message = max(messages, key=_informativeness, default="").strip()
-    if fields := [found[-1] for key, found in values.items() if key in _FIELD_KEYS]:
+    if fields := [found[-1] for key, found in values.items() if key in _FIELD_KEYS and found]:
         message = f"'{fields[0]}': {message}"
-    tags = "".join(f"code={code}: " for code in dict.fromkeys(codes) if code != message)
-    if "\n" in message:
-        return f"{lead}\n{message}"
-    return f"{lead.rstrip(' -:=')}: {tags}{message}".lstrip(": ")
+    separator = "\n" if "\n" in message else ": "
+    return separator.join(filter(None, (lead, message))), codes
+
+
+def _codes(values: dict[str, list[str]]) -> list[str]:
+    """The first number and the first word that the body gives as its code."""
+    found = [value for key in _CODE_KEYS for value in values.get(key, [])[:1]]
+    found += [value for key in _TYPE_KEYS for value in values.get(key, [])[:1] if "_" in value]
+    numbers = [value for value in found if _NUMERIC_CODE.fullmatch(value)]
+    names = [value for value in found if _NAMED_CODE.fullmatch(value) and not gist(value).empty]
+    return numbers[:1] + names[:1]
 
 
 def _informativeness(message: str) -> tuple[bool, bool]:

@@ -1,10 +1,11 @@
 """Guesses the kind of an error that arrived as text alone."""
 
 import re
+from functools import lru_cache
 
 from backtrail.events import Kind
 from backtrail.projections.clustering.lines import key_line
-from backtrail.projections.clustering.templates import template_of
+from backtrail.projections.clustering.templates import Template, template_of
 
 _STATUS_KINDS: dict[str, Kind] = {
     **dict.fromkeys(("400", "405", "413", "415", "422"), "invalid_input"),
@@ -25,7 +26,7 @@ _CUES: dict[Kind, str] = {
     r"|tiempo de espera|시간 초과",
     "network": r"connection (?:error|refused|reset|aborted|closed|failed|lost)|connect error"
     r"|(?:to|not|n't) connect|\beconn|\benotfound|\beai again|unreach|broken pipe|hang up|\bdns\b"
-    r"|\bssl|\btls\b|certificate verif|name resolution|resolve host|service not known|\bnetwork"
+    r"|\bssl|\btls\b|certificate verif|name resolution|name not resolved|resolve host|service not known|\bnetwork"
     r"|连接|网络|接続|соединени|verbindung",
     "auth": r"unauthori[sz]ed|unauthenticated|authenticat|forbidden|(?:permission|access).{0,4}denied"
     r"|not authori[sz]ed|permission error|credential|api.?key|\beacces|\beperm|not logged in"
@@ -36,12 +37,13 @@ _CUES: dict[Kind, str] = {
     "bad_output": r"assertion|json ?decode|not valid json|(?:decod|pars)\w+ (?:\w+ )?(?:response|json)"
     r"|(?:invalid|malformed|unexpected|empty) (?:response|reply|output)",
     "not_found": r"not ?found|no such|(?:not|n't) (?:exist|find)|\benoent|no \w+ found"
+    r"|(?:to|not) locate|not resolve to"
     r"|unknown (?:tool|command)|不存在|未找到|找不到|見つかりません|存在しません|не найден"
     r"|не существует|nicht gefunden|existiert nicht|no encontrad|introuvable|찾을 수 없",
     "internal": r"internal (?:server )?error|\bpanic|segmentation fault|null pointer|out of memory"
     r"|内部|внутренняя|interner",
     "business_rule": r"insufficient|not enough|already|not (?:allowed|eligible|available|permitted)"
-    r"|cannot be \w+ed\b|declined|out of stock|policy|不足|已存在|不允许|недостаточно|bereits",
+    r"|(?<!object )cannot be \w+ed\b|declined|out of stock|policy|不足|已存在|不允许|недостаточно|bereits",
     "invalid_input": r"invalid|illegal|malformed|required|missing|must|should|expected|unsupported"
     r"|not support|unknown|unrecogni[sz]ed|validation|bad request|too (?:long|large|many)|exceed"
     r"|(?:syntax|type|value|name|key|index|attribute|indentation|division|reference|import) error"
@@ -56,9 +58,16 @@ def guess_kind(message: str) -> Kind:
 
     Only the masked line is read, so an id or a quoted value cannot sway the guess.
     """
-    template = template_of(key_line(message), "")
+    return _kind_of(template_of(key_line(message)))
+
+
+@lru_cache(maxsize=1 << 14)
+def _kind_of(template: Template) -> Kind:
     for code in template.codes:
         if code in _STATUS_KINDS:
             return _STATUS_KINDS[code]
-    text = _WORD_BREAK.sub(" ", f"{template.exception} {template.text}").lower()
+    if template.missing_field:
+        return "bad_output"
+    said = " ".join((template.exception, *template.codes, template.text))
+    text = _WORD_BREAK.sub(" ", said).lower()
     return next((kind for kind, cue in _PATTERNS.items() if cue.search(text)), "unknown")

@@ -3,41 +3,47 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from backtrail.projections.clustering.bodies import without_body, without_markup
-from backtrail.projections.clustering.vocabulary import VALUE, gist
+from backtrail.projections.clustering.bodies import open_body, without_markup
+from backtrail.projections.clustering.masks import split_values
+from backtrail.projections.clustering.vocabulary import VALUE, Role, gist
 
 READ_AT_EACH_END = 16_000
 """Errors stand at the start or the end of long output, so the middle is never read."""
 LONGEST_LINE = 2_000
 _DEEPEST_BODY = 3
 
-EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception|Fault|Interrupt|Exit)\b"
+EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
 
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 _TRACEBACK = "Traceback (most recent call last)"
+_RAISED = re.compile(r"^(?:\w+\.)*[A-Z]\w*(?::.*|$)", re.MULTILINE)
+_RAISED_IN_NOTEBOOK = re.compile(rf"^{EXCEPTION}(?::.*|$)", re.MULTILINE)
 _EXCEPTION_LINE = re.compile(
-    r"(?:E +|\| |<ref \*\d+> |Uncaught |Caused by: |\[cause\]: |Exception in thread \"[^\"]*\" )?"
+    r"(?:\| |<ref \*\d+> |Uncaught |Caused by: |\[cause\]: |Exception in thread \"[^\"]*\" )?"
     rf"((?:[\w$]+\.)*{EXCEPTION}(?: \[\w+\])?(?::.*|$))"
 )
-_RAISED = re.compile(r"(?:\w+\.)*[A-Z]\w*(?::|$)")
+_PYTEST_LINE = re.compile(r"E {3,}(.*)")
 _FRAME = re.compile(r"at \S.*[\d)]( \{)?$|File \"|Cell In|Input In|-+> *\d|[\^~ ]+$|\d+ +\|")
 _ERROR_LINE = re.compile(
-    r"(?:^|[:\])] |\d )(?:fatal error|error|fatal|panic|err!|critical)(?:\[\w+\]| [A-Z]*\d+)?[:\]]"
-    r"|^(?-i:E: |FAILED|(?:\S+ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
+    r"(?:^|[:\])] |\d )(?:fatal error|error|fatal|panic|critical)(?:\[\w+\]| [A-Z]*\d+)?[:\]]"
+    r"|^(?-i:E: |FAIL|(?:\S+ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
     r"|^(?:error|fatal)\b| panicked at ",
     re.IGNORECASE,
 )
 _NOISE = re.compile(
-    r"(?:\S+ )?\[?(?:\w*warn(?:ing)?|notice|note|hint|info|debug|deprecat\w+)\b|usage:|Traceback ",
+    r"(?:\S+ ){0,2}\[?(?:\w*warn(?:ing)?|notice|note|hint|(?-i:INFO|DEBUG))[:\]]"
+    r"|(?:\S+ ){0,2}(?-i:WARN|WARNING|INFO|DEBUG) |npm (?:warn|notice)|usage:|Traceback ",
     re.IGNORECASE,
 )
 _EXIT = re.compile(
     r"\W*(?:\w+ ){0,4}(?:exit|return)(?:ed with|ed)?[ _]?(?:code|status)\W{1,3}(\d{1,3})\W*",
     re.IGNORECASE,
 )
-_VALIDATION = re.compile(r"\d+ validation errors? for [^\n]*\n(?:(\S[^\n]*)\n)? +([^\n]+)")
+_PASSES_ON = re.compile(r"\b(?:fail|error|could not|unable)", re.IGNORECASE)
+_VALIDATION = re.compile(r"\d validation errors? for .{1,200}\n(?:(\S.*)\n)? +(.+)")
 
 
 class Line(NamedTuple):
@@ -45,120 +51,139 @@ class Line(NamedTuple):
     reason: str
     """Why this line was chosen, as the end of a sentence."""
     from_program: bool = False
-    """It was printed by a program that the tool ran, and not raised by the tool itself."""
+    """It is the exception of a program that the tool ran, and not the tool's own."""
+    codes: tuple[str, ...] = ()
+    """Codes that stood beside it in an error body."""
 
 
 def key_line(message: str) -> Line:
     if len(message) > 2 * READ_AT_EACH_END:
         message = f"{message[:READ_AT_EACH_END]}\n{message[-READ_AT_EACH_END:]}"
-    if not (message.isascii() and message.isprintable()):
-        message = _TERMINAL_CODES.sub("", message.replace("\r", "\n").replace("\n\n", "\n"))
-        message = unicodedata.normalize("NFKC", message)[: 3 * READ_AT_EACH_END]
-    line = _choose(without_markup(message) if "</" in message else message, _DEEPEST_BODY)
-    return line._replace(text=line.text[:LONGEST_LINE]) if len(line.text) > LONGEST_LINE else line
+    if not message.isprintable():
+        message = _TERMINAL_CODES.sub("", message.replace("\r\n", "\n").replace("\r", "\n"))
+    if not message.isascii():
+        message = unicodedata.normalize("NFKC", message)
+    return _choose(without_markup(message) if "</" in message else message, _DEEPEST_BODY)
 
 
 def _choose(text: str, depth: int) -> Line:
     text = text.strip()
     line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
-    if depth and "{" in text:
-        # A body may run over many lines, from the chosen line or from just above it.
-        opens = not line.from_program and "{" in "".join(text.split("\n", 3)[:3])
-        source = text if opens and _is_mostly_body(text) else line.text
-        if (inner := without_body(source)) != source:
-            return _choose(inner, depth - 1)._replace(reason="it is the error body's message")
-    return line
+    body = depth and "{" in text and open_body(_body_source(text, line))
+    if not body:
+        return line
+    inner = _choose(body[0], depth - 1)
+    codes = (*body[1], *inner.codes)
+    return Line(inner.text, "it is the message in the error's body", inner.from_program, codes)
 
 
-def _is_mostly_body(text: str) -> bool:
-    return not gist(text[: text.index("{")].rpartition("\n")[0]).troubled
+def _body_source(text: str, line: Line) -> str:
+    """A body may be spread over many lines, starting at the top or in the chosen line."""
+    if "{" in line.text[-3:]:
+        return text[max(text.find(line.text.partition(":")[0]), 0) :]
+    lead = text[: text.index("{")]
+    at_top = lead.count("\n") < 3 and not gist(lead.rpartition("\n")[0]).troubled
+    return text if at_top and not line.from_program else line.text
 
 
 def _choose_among_lines(text: str) -> Line:
-    if invalid := _VALIDATION.search(text):
+    if " validation error" in text and (invalid := _VALIDATION.search(text)):
         field, complaint = invalid.groups("")
         said = f"ValidationError: '{field}': {complaint.partition(' [type=')[0]}"
         return Line(said, "it is the first complaint of a failed validation")
-    raw = [line[:LONGEST_LINE] for line in _join_quotation(text).split("\n") if line.strip()]
-    lines = [line.strip() for line in raw]
-    best = None
-    for index, reason, from_program in _candidates(raw, lines):
-        line = Line(_with_continuation(lines, index), reason, from_program)
-        said = gist(line.text)
-        if said.troubled or said.subjects or (from_program and not _is_wrapper(line.text)):
-            return line
-        best = best or line
+    if exception := _deepest_needed(_python_exceptions(text)):
+        return Line(exception, "it is the traceback's last exception that names a cause", True)
+    lines = [line[:LONGEST_LINE].strip() for line in _join_quotation(text).split("\n")]
+    lines = list(filter(None, lines))
+    if exception := _deepest_needed(_other_exceptions(lines)):
+        return Line(exception, "it is the exception at the root of the output", True)
+    return _line_of_output(lines)
+
+
+def _python_exceptions(text: str) -> Iterator[str]:
+    """The line that ends each traceback, from the last to the first."""
+    pieces = text.split(_TRACEBACK)
+    for index in range(len(pieces) - 1, 0, -1):
+        if pieces[index].startswith(":"):
+            raised = _RAISED.search(pieces[index])
+        else:  # A notebook also names the class before the heading, which outlasts truncation.
+            heading = pieces[index - 1].rpartition("\n")[2].strip()
+            raised = _RAISED_IN_NOTEBOOK.search(pieces[index]) or _RAISED.match(heading)
+        if raised:
+            yield _with_next_line(raised[0], raised.string[raised.end() :])
+
+
+def _with_next_line(exception: str, rest: str) -> str:
+    """The text of some exceptions starts on an indented line of its own."""
+    starts_below = exception.rstrip().endswith(":") and rest.startswith(("\n ", "\n\t"))
+    return exception + " " + rest.strip().partition("\n")[0] if starts_below else exception
+
+
+def _other_exceptions(lines: list[str]) -> Iterator[str]:
+    """Exceptions as pytest, Java and JavaScript print them, root causes first."""
+    for failed in filter(None, map(_PYTEST_LINE.match, lines)):
+        yield "AssertionError" if failed[1].startswith("assert ") else failed[1]
+        return
+    if any(map(_FRAME.match, lines)):
+        found = list(filter(None, map(_EXCEPTION_LINE.match, lines)))
+        causes = [line for line in found if line[0].startswith(("Caused by", "[cause]"))]
+        yield from (line[1] for line in causes[::-1] + found[:1])
+
+
+def _deepest_needed(chain: Iterator[str]) -> str:
+    """The first exception that is more than a wrapper, such as `RuntimeError: request failed`."""
+    first = ""
+    for exception in chain:
+        said = exception[:LONGEST_LINE].partition(": ")[2]
+        if not _PASSES_ON.search(said) or gist(said).states_cause or split_values(said).codes:
+            return exception
+        first = first or exception
+    return first
+
+
+def _line_of_output(lines: list[str]) -> Line:
     exit_code = next(filter(None, map(_EXIT.fullmatch, lines)), None)
-    rest = [line for line in lines if not (_EXIT.fullmatch(line) or _NOISE.match(line))]
-    rest = [line for line in rest if not gist(line).empty]
-    if exit_code and not 0 < len(rest) <= 2:
-        return Line(f"exit code {exit_code[1]}", "the output shows no error, only an exit code")
-    if best and not rest:
-        return best
-    return Line((rest or lines)[0], "it is the first line that says anything")
-
-
-def _is_wrapper(line: str) -> bool:
-    """An exception such as `RuntimeError: request failed`, whose cause says more."""
-    return ": " in line or line.startswith(("Error", "Exception"))
-
-
-def _candidates(raw: list[str], lines: list[str]) -> Iterator[tuple[int, str, bool]]:
-    """Lines that may hold the error, likeliest first."""
-    framed = any(_TRACEBACK in line or _FRAME.match(line) for line in lines)
-    for index in reversed(list(_python_exceptions(raw))):
-        yield index, "it is the traceback's last exception that names a cause", True
-    exceptions = [
-        index
-        for index, line in enumerate(lines)
-        if _EXCEPTION_LINE.match(line) and (framed or line.startswith("E "))
+    prose = [
+        line
+        for line in lines
+        if not (_NOISE.match(line) or _FRAME.match(line) or _EXIT.fullmatch(line))
     ]
-    for index in reversed(exceptions):
-        if lines[index].startswith(("Caused by", "[cause]")):
-            yield index, "it is the root cause in a chain of exceptions", True
-    for index in exceptions:
-        yield index, "it is the first exception in the output", True
-    prose = [i for i, line in enumerate(lines) if not (_NOISE.match(line) or _FRAME.match(line))]
-    prose = [i for i in prose if not _EXIT.fullmatch(lines[i])]
-    if prose and prose[0] == 0 and gist(lines[0]).complete:
-        yield 0, "the message opens with it, and it names a cause", False
-    for index in prose:
-        if _ERROR_LINE.search(lines[index]) or _EXCEPTION_LINE.match(lines[index]):
-            yield index, "it is the first line that is marked as an error", False
-    gists = {index: gist(lines[index][:300]) for index in prose}
-    for index, said in gists.items():
-        if said.states_cause or (said.troubled and index == 0):
-            yield index, "it is the first line that names a cause", False
+    for index, reason in _candidates(prose, is_program_output=exit_code is not None):
+        line = " ".join(prose[index : index + 1 + _is_heading(prose[index])])
+        if _says_something(line):
+            return Line(line, reason)
+    said = list(islice(filter(_says_something, prose), 3))
+    if exit_code and not 0 < len(said) < 3:
+        return Line(f"exit code {exit_code[1]}", "the output shows no error, only an exit code")
+    return Line((said or lines)[0], "it is the first line that says anything")
 
 
-def _python_exceptions(raw: list[str]) -> Iterator[int]:
-    """The line that ends each traceback, whatever its class is called."""
-    inside = plain = False
-    for index, line in enumerate(raw):
-        if _TRACEBACK in line:
-            inside, plain = True, line.rstrip().endswith(":")
-        elif inside and (_RAISED.match(line) if plain else _EXCEPTION_LINE.match(line)):
-            inside = False
-            yield index
+def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int, str]]:
+    """Lines that may hold the error, likeliest first."""
+    if lines and not is_program_output and gist(lines[0]).complete:
+        yield 0, "the message opens with it, and it names a cause"
+    for index, line in enumerate(lines):
+        if _ERROR_LINE.search(line) or _EXCEPTION_LINE.match(line):
+            yield index, "it is the first line that is marked as an error"
+    for index, line in enumerate(lines):
+        said = gist(line[:300])
+        if said.states_cause or Role.NEGATION in said.roles or (index == 0 and said.troubled):
+            yield index, "it is the first line that tells of trouble"
 
 
-def _with_continuation(lines: list[str], index: int) -> str:
-    """A line, with the next one where it is only a heading."""
-    line = lines[index]
-    if exception := _EXCEPTION_LINE.match(line):
-        return exception[1]
-    following = lines[index + 1] if index + 1 < len(lines) else ""
-    if line.endswith(":") and not _FRAME.match(following) and not gist(line).complete:
-        return f"{line} {following}"
-    return line
+def _is_heading(line: str) -> bool:
+    return line.endswith(":") and not gist(line).complete
+
+
+def _says_something(line: str) -> bool:
+    return not gist(line).empty or bool(split_values(line).codes)
 
 
 def _join_quotation(text: str) -> str:
-    """Masks code that the first line starts to quote, so that none of it is taken for an error."""
-    first = text.partition("\n")[0]
-    if first.count("`") % 2 and "```" not in first:
-        opening = first.index("`")
-        closing = text.rfind("`")
-        if closing > len(first):
-            return f"{text[:opening]}{VALUE}{text[closing + 1 :]}"
-    return text
+    """Masks code that the opening starts to quote, so that none of it is taken for an error."""
+    opening, closing = text.find("`"), text.rfind("`")
+    if opening == closing or text.count("\n", 0, opening) > 1 or text.startswith("```", opening):
+        return text
+    if text[opening:].partition("\n")[0].count("`") % 2 == 0:
+        return text
+    return f"{text[:opening]}{VALUE}{text[closing + 1 :]}"

@@ -1,128 +1,135 @@
-"""Learns which words are variable, from templates that agree everywhere else.
+"""Learns which words are variable, from wordings that agree everywhere else.
 
-A pattern is a template with a few gaps. It is accepted once enough different words have been seen
-in each gap. More templates can only add to that evidence, so they never undo a pattern.
+A pattern is a wording with a few gaps. It is accepted once enough different words have been seen
+in each gap. More wordings can only add to that evidence, so they never undo a pattern.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
-from backtrail.projections.clustering.vocabulary import SIGNALS_TROUBLE, Gist, Role, role, weight
+from backtrail.projections.clustering.vocabulary import Gist, Role, role, weight
+from backtrail.projections.clustering.wording import BREAK, Wording
 
-Words: TypeAlias = tuple[str, ...]
-
-BREAK = ":"
-"""Stands between clauses."""
 _GAP = "*"
+_END = ""
 _GAP_BUDGET = 3
 """A gap of one word costs 1, and a longer one costs 2."""
-_LONGEST_GAP = 5
-_VARIANTS_NEEDED = 3
+_LONGEST_INNER_GAP = 5
+_VARIANTS = 3
+_VARIANTS_OF_A_CLAUSE = 6
+"""A phrase after a colon is often a cause in its own right, so it takes more to call it a value."""
 _LONG_CONTEXT = 5
-"""With this many subjects in common, two variants are evidence enough."""
+"""With this many subjects in common, two one-word variants are evidence enough."""
 _INTRODUCERS = frozenset({"for", "expected", "got", "named", "called", BREAK})
+_MAY_VARY = frozenset({Role.SUBJECT, Role.NAME, Role.FILLER, Role.ACTION})
 
-
-class _Match(NamedTuple):
-    """How far one template has followed the pattern, and what it put in the gaps."""
-
-    words: Words
-    position: int
-    fills: tuple[Words, ...]
+_Match: TypeAlias = tuple[Wording, int, tuple[Wording, ...]]
+"""A wording, how far it has followed the pattern, and what it put in each gap."""
 
 
 def variants(
-    templates: list[Words], joined: Callable[[list[Words]], bool]
-) -> Iterator[list[Words]]:
-    """Groups of templates that differ only in variable words.
+    wordings: list[Wording], joined: Callable[[Iterable[Wording]], bool]
+) -> Iterator[list[Wording]]:
+    """Groups of wordings that differ only in variable words.
 
     `joined` says whether a group is one mode already, which spares the search below it.
     """
-    pending: list[tuple[Words, int, list[_Match]]] = [
-        ((), _GAP_BUDGET, [_Match(words, 0, ()) for words in templates])
-    ]
+    pending: list[tuple[Wording, int, list[_Match]]]
+    pending = [((), _GAP_BUDGET, [((*wording, _END), 0, ()) for wording in wordings])]
     while pending:
         pattern, budget, matches = pending.pop()
-        group = [match.words for match in matches]
-        if joined(group):
+        if joined(match[0][:-1] for match in matches):
             continue
-        if pattern[-1:] == ("",):
+        if pattern[-1:] == (_END,):
             if _is_convincing(pattern[:-1], matches):
-                yield group
+                yield [match[0][:-1] for match in matches]
             continue
-        for (step, cost), followers in _next_steps(pattern, budget, matches):
-            pending.append((pattern + step, budget - cost, followers))
+        by_word = _by_next_word(matches)
+        pending += [((*pattern, word), budget, m) for word, m in by_word.items() if len(m) > 1]
+        if budget and len(by_word) > 1:
+            for (word, cost), found in _by_word_after_gap(pattern, budget, matches).items():
+                if len({fills[-1] for _, _, fills in found}) > 1:
+                    pending.append(((*pattern, _GAP, word), budget - cost, found))
 
 
-def _next_steps(
-    pattern: Words, budget: int, matches: list[_Match]
-) -> list[tuple[tuple[Words, int], list[_Match]]]:
-    """Each way to go on that several templates share: a word, or a gap and a word. "" is the end."""
-    literal: dict[str, list[_Match]] = defaultdict(list)
-    for words, position, fills in matches:
-        literal[words[position] if position < len(words) else ""].append(
-            _Match(words, position + 1, fills)
-        )
-    steps = [(((word,), 0), found) for word, found in literal.items() if len(found) > 1]
-    if len(literal) == 1 or not budget:
-        return steps
-    opens = _may_open_gap(pattern)
-    gapped: dict[tuple[str, int], list[_Match]] = defaultdict(list)
-    for words, position, fills in matches:
-        for end in _gap_ends(words, position):
-            anchor = words[end] if end < len(words) else ""
-            if opens or anchor == BREAK:
-                match = _Match(words, end + 1, (*fills, words[position:end]))
-                if end - position <= 1:
-                    gapped[anchor, 1].append(match)
-                if budget > 1:
-                    gapped[anchor, 2].append(match)
-    for (anchor, cost), found in gapped.items():
-        if len({match.fills[-1] for match in found}) > 1 and (
-            cost == 1 or len(found) > len(gapped.get((anchor, 1), ()))
-        ):
-            steps.append((((_GAP, anchor), cost), found))
-    return steps
+def _by_next_word(matches: list[_Match]) -> dict[str, list[_Match]]:
+    found: dict[str, list[_Match]] = defaultdict(list)
+    for wording, position, fills in matches:
+        found[wording[position]].append((wording, position + 1, fills))
+    if BREAK in found and _END in found:  # A last clause that was all values has left no words.
+        found[BREAK] += [(wording, after - 1, fills) for wording, after, fills in found[_END]]
+    return found
 
 
-def _may_open_gap(pattern: Words) -> bool:
-    """A value follows the word that says what it is: "user alice", but not "alice user"."""
-    return bool(pattern) and (
-        pattern[-1] in _INTRODUCERS
-        or any(word not in (_GAP, BREAK) and role(word) is Role.SUBJECT for word in pattern)
-    )
+def _by_word_after_gap(
+    pattern: Wording, budget: int, matches: list[_Match]
+) -> dict[tuple[str, int], list[_Match]]:
+    """The matches that each gap would hold, by the word that ends it and by its cost."""
+    found: dict[tuple[str, int], list[_Match]] = defaultdict(list)
+    if pattern and role(pattern[-1]) is Role.NEGATION:
+        return found  # "not iterable" and "not callable" are two complaints.
+    # A value follows the word that says what it is: "user alice", but not "billing address".
+    introduced = not _INTRODUCERS.isdisjoint(pattern[-1:]) or _fixed(pattern).subjects > 0
+    long_gaps = set()
+    for wording, position, fills in matches:
+        for end in _gap_ends(wording, position):
+            word = wording[end]
+            if introduced or word in (BREAK, "is"):
+                match = (wording, end + 1, (*fills, wording[position:end]))
+                found[word, 2].append(match)
+                if end - position > 1:
+                    long_gaps.add(word)
+                else:
+                    found[word, 1].append(match)
+    return {
+        (word, cost): held
+        for (word, cost), held in found.items()
+        if len(held) > 1 and (cost == 1 or (budget > 1 and word in long_gaps))
+    }
 
 
-def _gap_ends(words: Words, start: int) -> Iterator[int]:
+def _gap_ends(wording: Wording, start: int) -> Iterator[int]:
     """Where a gap may end. It never covers a word that tells of trouble, or a second clause."""
-    yield start
-    for end in range(start, len(words)):
-        if words[end] == BREAK or role(words[end]) in SIGNALS_TROUBLE:
+    for end in range(start, len(wording)):
+        word = wording[end]
+        if end - start <= _LONGEST_INNER_GAP or word == _END:
+            yield end
+        if word == BREAK or role(word) not in _MAY_VARY:
             return
-        if end - start < _LONGEST_GAP or end + 1 == len(words):
-            yield end + 1
 
 
-def _is_convincing(pattern: Words, matches: list[_Match]) -> bool:
-    fixed = Gist(word for word in pattern if word not in (_GAP, BREAK))
-    if not fixed.subjects and not (fixed.states_cause and "expected" in pattern):
-        return False
+def _fixed(pattern: Wording) -> Gist:
+    return Gist(word for word in pattern if word not in (_GAP, BREAK))
+
+
+def _is_convincing(pattern: Wording, matches: list[_Match]) -> bool:
+    fixed = _fixed(pattern)
+    if not fixed.subjects and "expected" not in pattern:
+        return False  # "* not found" would join every thing that can be missing.
     gaps = [index for index, word in enumerate(pattern) if word == _GAP]
-    if not fixed.states_cause and not all(_has_own_context(pattern, gap) for gap in gaps):
-        return False
-    for index in range(len(gaps)):
-        fills = {match.fills[index] for match in matches}
-        short = sum(sum(map(weight, fill)) <= 1 for fill in fills)
-        if len(fills) < _VARIANTS_NEEDED and not (short > 1 and fixed.subjects >= _LONG_CONTEXT):
+    for number, gap in enumerate(gaps):
+        seen = {fills[number] for _, _, fills in matches}
+        single_words = sum(sum(map(weight, fill)) <= 1 for fill in seen)
+        if not fixed.states_cause and not _has_own_context(pattern, gap):
+            return False
+        if pattern[gap - 1 :] == (BREAK, _GAP):
+            enough = single_words > 1 or len(seen) >= _VARIANTS_OF_A_CLAUSE
+        else:
+            enough = len(seen) >= _VARIANTS or (
+                single_words > 1 and fixed.subjects >= _LONG_CONTEXT
+            )
+        if not enough:
             return False
     return True
 
 
-def _has_own_context(pattern: Words, gap: int) -> bool:
+def _has_own_context(pattern: Wording, gap: int) -> bool:
     """In "could not book: *" the gap is the cause itself, so its clause must say something too."""
-    before = pattern[:gap]
-    start = max((i + 1 for i, word in enumerate(before) if word in (BREAK, "because")), default=0)
-    end = pattern.index(BREAK, gap) if BREAK in pattern[gap:] else len(pattern)
-    clause = Gist(word for word in pattern[start:end] if word != _GAP)
-    return clause.subjects + clause.troubled >= 2 or (end < len(pattern) and not start)
+    breaks = [index for index, word in enumerate(pattern) if word in (BREAK, "because", "due")]
+    start = max((index for index in breaks if index < gap), default=0)
+    end = min((index for index in breaks if index > gap), default=len(pattern))
+    clause = _fixed(pattern[start:end])
+    return clause.subjects + clause.troubled >= 2 or (
+        end < len(pattern) and _fixed(pattern[end:]).troubled
+    )

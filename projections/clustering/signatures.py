@@ -1,13 +1,13 @@
 """A failure's signature, by fixed rules that look at that failure alone."""
 
 import hashlib
-import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from backtrail.events import TRANSIENT_KINDS
 from backtrail.projections.clustering.lines import key_line
 from backtrail.projections.clustering.templates import Template, template_of
-from backtrail.projections.clustering.vocabulary import gist
+from backtrail.projections.clustering.vocabulary import VALUE, gist, words
 
 RULES_VERSION = 1
 """Notes are stored against signature ids. A change that moves any id needs a new version."""
@@ -16,9 +16,12 @@ _ENGINE_KINDS = frozenset({"loop", "limit", "check_failed", "in_doubt"})
 _SERVICE_KINDS = TRANSIENT_KINDS | {"auth"}
 _CARRIERS = frozenset({"", "Exception", "RuntimeError", "ToolError", "ValueError"})
 """Classes that a tool raises on purpose, to pass a message on."""
-_ABOUT_A_REPLY = re.compile(
-    r"\b(?:response|reply|result|output|returned)\b|响应|返回", re.IGNORECASE
-)
+
+_REACHES = {
+    "tool": "The fix lies in this tool, so the same words from another tool are another mode.",
+    "service": "The fault is in a service, so other tools share the mode only if several see it.",
+    "any": "The message names its own cause, so the same words from any tool are one mode.",
+}
 
 
 class Signature(NamedTuple):
@@ -28,19 +31,37 @@ class Signature(NamedTuple):
     template: str
     """The line that matters, with its values masked."""
     marks: str
-    """What every signature of one mode has in common: exception class, codes, a reply's field."""
+    """What all signatures of one mode must share: exception class, codes, a reply's field."""
     reach: str
-    """Whose failure it is: `tool` (this tool's), `service` (the one behind it) or `any`."""
+    """Which tools may share its mode: `tool`, `service` or `any`."""
 
 
 def signature(
     tool: str, kind: str, message: str, type: str = "", status: int | None = None
 ) -> Signature:
-    template = template_of(key_line(message), type)
-    marks = _marks(template, kind, status)
-    reach = _reach(template, kind, type)
-    text = _text(template)
-    fields = (tool, kind, text, " ".join(marks), reach)
+    """`type` is the class of the exception, and `status` an HTTP status or an exit code."""
+    template = template_of(key_line(message), type, kind == "bad_output")
+    return _sign(tool, kind, template, type not in _CARRIERS, status)
+
+
+@lru_cache(maxsize=1 << 14)
+def _sign(tool: str, kind: str, template: Template, own_bug: bool, status: int | None) -> Signature:
+    said = gist(template.text)
+    codes = dict.fromkeys(filter(None, (str(status or ""), *template.codes)))
+    # A guessed kind may be wrong, so it separates only where the words have nothing to say.
+    kind_separates = kind in _ENGINE_KINDS or not (said.roles or template.exception or codes)
+    marks = (template.exception, *sorted(codes), template.missing_field, kind * kind_separates)
+    if kind in _ENGINE_KINDS or own_bug or template.missing_field or not said.subjects:
+        reach = "tool"
+    else:
+        reach = "service" if kind in _SERVICE_KINDS else "any"
+
+    unseen = ", ".join(
+        mark for mark in (*codes, template.missing_field) if mark not in template.text
+    )
+    text = ": ".join(filter(None, (template.exception, template.text)))
+    text = f"{text} ({unseen})" if text and unseen else text or unseen
+    fields = (tool, kind, text, " ".join(filter(None, marks)), reach)
     digest = hashlib.blake2b(ascii(fields).encode(), digest_size=8)
     return Signature(digest.hexdigest(), *fields)
 
@@ -49,34 +70,16 @@ def explain(
     tool: str, kind: str, message: str, type: str = "", status: int | None = None
 ) -> list[str]:
     """How the rules got from this failure to its signature, in plain sentences."""
-    return []
-
-
-def _text(template: Template) -> str:
-    text = template.text
-    if template.missing_field and template.missing_field not in text:
-        text += f" ({template.missing_field})"
-    lead = [code for code in template.codes if code not in text]
-    return ": ".join(filter(None, (template.exception, " ".join(lead), text)))
-
-
-def _marks(template: Template, kind: str, status: int | None) -> list[str]:
-    codes = sorted({*template.codes, str(status or "")})
-    field = template.missing_field if _lacks_reply_field(template, kind) else ""
-    return [mark for mark in (template.exception, *codes, field) if mark]
-
-
-def _lacks_reply_field(template: Template, kind: str) -> bool:
-    return bool(template.missing_field) and (
-        kind == "bad_output"
-        or template.exception == "KeyError"
-        or bool(_ABOUT_A_REPLY.search(template.text))
-    )
-
-
-def _reach(template: Template, kind: str, raised: str) -> str:
-    if kind in _ENGINE_KINDS or raised not in _CARRIERS or _lacks_reply_field(template, kind):
-        return "tool"
-    if not gist(template.text).subjects:
-        return "tool"
-    return "service" if kind in _SERVICE_KINDS else "any"
+    line = key_line(message)
+    signed = signature(tool, kind, message, type, status)
+    kept = set(words(signed.template))
+    left_out = [part for part in line.text[:400].split() if not kept.issuperset(words(part))]
+    sentences = [f"The line that matters is “{line.text[:400]}”, because {line.reason}."]
+    if left_out:
+        listed = " ".join(left_out[:20]) + " …" * (len(left_out) > 20)
+        sentences.append(
+            f"Masked as {VALUE} or left out, since it does not name the cause: {listed}"
+        )
+    if signed.marks:
+        sentences.append(f"Kept, because it tells causes apart: {', '.join(signed.marks.split())}.")
+    return [*sentences, f"The signature is “{signed.template}”.", _REACHES[signed.reach]]

@@ -18,65 +18,80 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 
 class Role(Enum):
     FILLER = "says nothing about this failure: the, error, request"
-    VAGUE = "says that something went wrong, but not what: cannot, rejected"
+    NEGATION = "not, cannot"
+    VAGUE = "says that something went wrong, but not what: rejected, too"
     BROAD = "names a family of causes: invalid, denied"
     DEFINITE = "names a cause: missing, expired"
+    ACTION = "names a cause straight after a negation: not exist, no such"
+    OUTCOME = "names a cause anywhere after a negation: no flights found"
     NAME = "looks like the name of one thing: get_user, --limit"
     SUBJECT = "says what the failure is about: order, column"
 
+    # Enum's own hash is written in Python, and roles are looked up in sets for every word.
+    __hash__ = object.__hash__
 
-STATES_CAUSE = frozenset({Role.BROAD, Role.DEFINITE})
-SIGNALS_TROUBLE = STATES_CAUSE | {Role.VAGUE}
+
+_STATES_CAUSE = frozenset({Role.BROAD, Role.DEFINITE})
+SIGNALS_TROUBLE = _STATES_CAUSE | {Role.NEGATION, Role.VAGUE}
 
 _FILLER = """
     a an the of to for in on at by with from into as and or but is are was were be been being am
     has have had do does did it its this that these those there you your we our i my while when
-    during after before because due if so than then any some more please sorry s ms sec seconds
+    during after before because due if so than then any some more please sorry e s ms sec seconds
     error errors err exception exceptions fatal fail failed fails failure occurred encountered
     happened raised caught uncaught unhandled following something went problem warning panic
     call calling called execute executing execution run running invoke invoking invocation
     processing get getting fetch fetching post put patch make making perform try again later
-    tool mcp rpc desc request requests response http https status code exit exited client server
+    mcp rpc desc request requests response http https status code exit exited client server
     api url uri upstream remote service gateway internal connection connect network operation
-    action result returned responded message msg detail details reason info stderr stdout output
+    result returned responded message msg detail details reason info stderr stdout output
     observation input line last attempt attempts
     der die das ein eine ist wurde bei beim für von mit fehler в на с для при по ошибка
     el la le les un una une de du del en est es erreur erro errore
-    错误 异常 失败 请求 调用 工具 执行 的 了 请 エラー 失敗 例外 오류 에러 실패
+    错误 异常 失败 请求 调用 执行 的 了 请 エラー 失敗 例外 오류 에러 실패
+"""
+_NEGATION = """
+    not no cannot can't cant couldn't unable won't don't doesn't didn't isn't aren't wasn't
+    hasn't haven't never nothing without
+    nicht kein keine keinen не нет нельзя невозможно pas ne não non
+    无法 不能 不 未 没有 无 できません ません ない 없습니다 없음
 """
 _VAGUE = """
-    not no cannot can't cant couldn't could unable won't don't doesn't didn't isn't aren't wasn't
-    hasn't haven't never none nothing without non only too must should need needs wrong
-    frozen empty full busy down broken stale stolen lost inactive offline out over under
-    nicht kein keine keinen kann konnte muss не нет нельзя невозможно pas ne não non
-    无法 不能 不 未 没有 无 已 必须 できません ません ない 없습니다 없음
+    could only too must should need needs wrong validation reset frozen empty full busy down
+    broken stale stolen lost inactive offline out over under kann konnte muss 已 必须
 """
 _BROAD = """
     invalid illegal bad malformed incorrect unexpected denied forbidden unauthorized unauthorised
-    unauthenticated unavailable unprocessable conflict validation expected
+    unauthenticated unavailable unprocessable conflict expected
     ungültig ungültige ungültiger ungültiges verweigert неверный неверная неверное недопустимый
     недопустимое запрещен запрещён inválido inválida invalide denegado refusé
     无效 非法 拒绝 不正确 不合法 不可用 無効 不正 拒否
 """
 _DEFINITE = """
-    found such exist exists missing unknown unrecognized unrecognised undefined undeclared defined
-    unresolved unsupported supported support allowed permitted required available already
-    duplicate expired exceeded exceeds exceed insufficient enough mismatch match matches
-    timeout timed refused reset unreachable overloaded overflow locked deadlock violates
-    violation ambiguous corrupt corrupted unterminated exhausted throttled find resolve appear
-    gefunden existiert fehlt unbekannt unbekannter unbekannte abgelaufen überschritten bereits
-    найден найдена найдено найдены существует отсутствует неизвестный истек истёк превышен
-    превышено недостаточно уже encontrado encontrada existe introuvable trouvé insuficiente
+    exists missing unknown unrecognized unrecognised undefined undeclared unresolved unsupported
+    required already duplicate expired exceeded exceeds insufficient mismatch mismatched timeout
+    timed refused unreachable overloaded overflow locked deadlock violates ambiguous corrupt
+    corrupted unterminated exhausted throttled
+    fehlt existiert unbekannt unbekannter unbekannte abgelaufen überschritten bereits отсутствует
+    неизвестный истек истёк превышен превышено недостаточно уже introuvable insuficiente
     不存在 未找到 找不到 没有找到 缺少 缺失 未知 超时 过期 超过 超出 不足 已存在 不支持 为空 频繁 重复
     見つかりません 存在しません タイムアウト 期限切れ 必須
+"""
+_ACTION = "exist such enough find locate resolve match support appear существует existe"
+_OUTCOME = """
+    found defined supported allowed permitted available recognized recognised installed
+    gefunden найден найдена найдено найдены encontrado encontrada trouvé
 """
 _ROLES = {
     word: role
     for role, listed in {
         Role.FILLER: _FILLER,
+        Role.NEGATION: _NEGATION,
         Role.VAGUE: _VAGUE,
         Role.BROAD: _BROAD,
         Role.DEFINITE: _DEFINITE,
+        Role.ACTION: _ACTION,
+        Role.OUTCOME: _OUTCOME,
     }.items()
     for word in listed.split()
 }
@@ -84,8 +99,8 @@ _ROLES = {
 _UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _UNSPACED_WORDS = sorted(filter(_UNSPACED_CHARACTER.match, _ROLES), key=len, reverse=True)
 _LETTER = rf"[^\W{UNSPACED}]"
-_WORD = re.compile(
-    rf"-{{0,2}}{_LETTER}+(?:['-]{_LETTER}+)*|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
+WORD = re.compile(
+    rf"-{{0,2}}{_LETTER}+(?:['-]{_LETTER}+)*(?:\(\))?|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
 )
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ERRNO = re.compile(
@@ -96,7 +111,7 @@ _ERRNO = re.compile(
 
 def words(text: str) -> list[str]:
     """The words of a text. Where a script has no spaces, each unlisted character is a word."""
-    return _WORD.findall(text)
+    return WORD.findall(text)
 
 
 def weight(word: str) -> float:
@@ -108,17 +123,20 @@ def weight(word: str) -> float:
 def role(word: str) -> Role:
     if listed := _ROLES.get(word.lower()):
         return listed
-    if word.startswith("-"):
+    if any(map(str.isdigit, word)):
+        return Role.FILLER
+    if word.startswith("-") or word.endswith("()"):
         return Role.NAME
-    if _ERRNO.fullmatch(word):
+    if _ERRNO.fullmatch(word) or word.startswith("ERR_"):
         return Role.DEFINITE
-    parts = _PART.findall(word)
-    if len(parts) > 1 or "_" in word:
+    parts = [part.lower() for part in _PART.findall(word)]
+    if len(parts) > 1:
         # `channel_not_found` and `AccessDenied` are sentences, where `get_user` is a name.
-        roles = {_ROLES.get(part.lower()) for part in parts}
-        if roles & STATES_CAUSE or parts[:1] in (["not"], ["no"], ["ERR"]):
-            return Role.DEFINITE
-        return Role.SUBJECT if "-" in word and word.count("-") == 1 else Role.NAME
+        said = Gist(parts).roles
+        trouble = [found for found in (Role.DEFINITE, Role.BROAD) if found in said]
+        if trouble or Role.NEGATION in said:
+            return trouble[0] if trouble else Role.VAGUE
+        return Role.SUBJECT if word.count("-") == 1 else Role.NAME
     return Role.VAGUE if len(word) > 4 and word.lower().endswith("ed") else Role.SUBJECT
 
 
@@ -130,14 +148,22 @@ class Gist:
     def __init__(self, said: Iterable[str]) -> None:
         self.roles: set[Role] = set()
         self.subjects = 0.0
+        previous = Role.FILLER
         for word in said:
-            self.roles.add(played := role(word))
+            played = role(word)
             if played is Role.SUBJECT:
                 self.subjects += weight(word)
+            elif played is Role.FILLER:
+                continue
+            elif (played is Role.ACTION and previous is Role.NEGATION) or (
+                played is Role.OUTCOME and Role.NEGATION in self.roles
+            ):
+                played = Role.DEFINITE
+            self.roles.add(previous := played)
 
     @property
     def empty(self) -> bool:
-        return self.roles <= {Role.FILLER}
+        return not self.roles
 
     @property
     def troubled(self) -> bool:
@@ -145,7 +171,7 @@ class Gist:
 
     @property
     def states_cause(self) -> bool:
-        return not self.roles.isdisjoint(STATES_CAUSE)
+        return not self.roles.isdisjoint(_STATES_CAUSE)
 
     @property
     def complete(self) -> bool:

@@ -1,0 +1,64 @@
+"""Describes a mode to people. Like the mode itself, this depends only on its set of signatures."""
+
+import re
+from collections import Counter
+
+from backtrail.projections.clustering.signatures import Signature
+from backtrail.projections.clustering.vocabulary import VALUE, WORD, words
+
+_LONGEST_TITLE = 100
+_LISTED = 3
+_SAMPLE = 200
+"""A large mode is described from this many of its signatures, the first in order of id."""
+_PLACEHOLDERS = re.compile(r"<\*>(?:[ ,:]*<\*>)*")
+
+
+def title_of(mode: list[Signature]) -> str:
+    """The shortest template, with a placeholder for each word that most of the others lack."""
+    templates = _templates(mode)
+    title = templates[0]
+    if len(templates) > 1:
+        usual = _usual_words(templates)
+        title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, title)
+    title = _PLACEHOLDERS.sub("…", title).removesuffix(": …")
+    if len(title) > _LONGEST_TITLE:
+        title = title[: _LONGEST_TITLE - 2].rsplit(" ", 1)[0].rstrip(" ,.:…") + " …"
+    return title if words(title) else f"{kind_of(mode)} error with no message"
+
+
+def reason_for(mode: list[Signature]) -> str:
+    templates = _templates(mode)
+    usual = _usual_words(templates)
+    differing = sorted({word for t in templates for word in words(t) if word.lower() not in usual})
+    reason = "These failures read the same once their values are masked"
+    if differing:
+        reason += f", apart from words that name no cause ({_some(differing)})"
+    if marks := mode[0].marks.split():
+        reason += f", and all have {' and '.join(marks)}"
+    if (tools := len({signature.tool for signature in mode})) > 1:
+        reason += f"; {tools} tools report this cause"
+    return f"{reason}."
+
+
+def tools_of(mode: list[Signature]) -> str:
+    return _some(sorted({signature.tool for signature in mode}))
+
+
+def kind_of(mode: list[Signature]) -> str:
+    """The kind that most signatures have, preferring any to "unknown"."""
+    kinds = Counter(signature.kind for signature in mode)
+    return min(kinds, key=lambda kind: (kind == "unknown", -kinds[kind], kind))
+
+
+def _templates(mode: list[Signature]) -> list[str]:
+    return sorted({signature.template for signature in mode[:_SAMPLE]}, key=lambda t: (len(t), t))
+
+
+def _usual_words(templates: list[str]) -> set[str]:
+    counts = Counter(word for template in templates for word in set(words(template.lower())))
+    return {word for word, count in counts.items() if 2 * count > len(templates)}
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
