@@ -10,6 +10,8 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Verdict
 from backtrail.projections.state import RunState
 
+logger = logging.getLogger("backtrail")
+
 Rule: TypeAlias = Callable[[RunState], bool | str | None]
 
 
@@ -71,7 +73,7 @@ def run_checks(
     checks: Iterable[Check],
     state: RunState,
     now: float,
-    on_broken: Callable[[BrokenCheck], object] = logging.getLogger("backtrail").warning,
+    on_broken: Callable[[BrokenCheck], object] = logger.warning,
 ) -> list[Verdict]:
     """The verdicts that the run does not hold yet. A broken check gives none."""
     standing = {(v.name, v.passed, v.reason) for v in state.verdicts}
