@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nats.aio.client import Client
+from nats.aio.transport import TcpTransport
 
 from backtrail.engine.server.binary import is_supported
 from backtrail.errors import ServerError
@@ -36,6 +37,15 @@ class Endpoint:
     @property
     def address(self) -> str:
         return ", ".join(self.access["servers"])
+
+
+class ResilientClient(Client):
+    async def _attempt_reconnect(self) -> None:
+        # nats-py first waits for the old socket to send what it holds, which a frozen or
+        # unreachable server never takes. It has no public way to drop the socket.
+        if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
+            self._transport._io_writer.transport.abort()
+        await super()._attempt_reconnect()
 
 
 class Reconnection:
@@ -69,7 +79,7 @@ class Reconnection:
 
 
 async def connect(endpoint: Endpoint) -> Client:
-    client, reconnection = Client(), Reconnection(endpoint)
+    client, reconnection = ResilientClient(), Reconnection(endpoint)
     causes: list[str] = []
     has_connected = False
 

@@ -4,10 +4,12 @@ import json
 import logging
 import os
 import socket
+from contextlib import suppress
 
 import nkeys
 import pytest
 import trustme
+from nats.errors import OutboundBufferLimitError
 
 from backtrail.engine.server import open_server
 from backtrail.engine.server.client import TIMING
@@ -158,6 +160,9 @@ async def test_tls_with_a_client_certificate(configure, tmp_path, tls_first):
         await assert_refused("BACKTRAIL_NATS_CA, _CERT")
         configure(cert=tmp_path / "client.pem", key=tmp_path / "client.key")
         await assert_works()
+        async with open_server() as server, await server.connect() as connection:
+            nats.restart()
+            await eventually(lambda: connection.stats["reconnects"] and connection.is_connected)
 
 
 async def test_tls_never_falls_back_to_plain_text(configure, tmp_path):
@@ -253,6 +258,9 @@ async def test_a_cluster_survives_a_frozen_node_and_starts_without_one(home, tmp
         async with open_server(home, cluster.url) as server, await server.connect() as client:
             [first] = [node for node in cluster.nodes if node.port == client.connected_url.port]
             first.freeze()
+            for _ in range(40):  # More than the socket takes.
+                with suppress(OutboundBufferLimitError):
+                    await client.publish("bulk", bytes(500_000))
             await eventually(
                 lambda: client.is_connected and client.connected_url.port != first.port
             )
