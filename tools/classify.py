@@ -1,9 +1,25 @@
-"""The one mapping from exceptions, HTTP statuses and exit codes to error kinds."""
+"""The one mapping from an exception, with its causes, to an error kind and an effect.
 
-from typing import Literal, NamedTuple
+The kind comes from the outermost link of the chain that has a meaning. The effect is the most
+cautious of them all, because a write is retried on "none".
+"""
 
-from backtrail.events import Kind
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from subprocess import CalledProcessError
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from backtrail.events import TRANSIENT_KINDS, Kind
+from backtrail.tools import known_errors as known
+from backtrail.tools.error_messages import message_of, text_of
+from backtrail.tools.error_replies import reply_of
 from backtrail.tools.errors import ToolError
+from backtrail.tools.known_errors import WriteEffect
+
+_MAX_WRAPPING = 20
+_BY_CAUTION: tuple[WriteEffect, ...] = ("none", "failed", "made", "unknown")
+_UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 
 class Failure(NamedTuple):
@@ -11,26 +27,149 @@ class Failure(NamedTuple):
     type: str
     message: str
     status: int | None = None
+    """The HTTP status or exit code."""
     retry_after: float | None = None
-    effect: Literal["none", "unknown", "failed", "made"] = "failed"
+    effect: WriteEffect = "failed"
+
+
+class ClassifiedError(Exception):
+    """Stands for an exception that was classified in another process."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+Classifier: TypeAlias = Callable[[BaseException], ToolError | None]
+_C = TypeVar("_C", bound=Classifier)
+_classifiers: list[Classifier] = []
+
+
+def register_classifier(classifier: _C) -> _C:
+    """Add a function that returns the ToolError that an exception amounts to, or None.
+
+    It sees each link of a chain, before earlier classifiers and the built-in rules do.
+    """
+    _classifiers.insert(0, classifier)
+    return classifier
 
 
 def classify(error: BaseException) -> Failure:
-    name = type(error).__name__
+    """Never raises."""
+    if isinstance(error, ClassifiedError):
+        return error.failure
     try:
-        failure = Failure("unknown", name, str(error))
-    except Exception:
-        failure = Failure("unknown", name, name)
+        return _classify_chain(error)
+    except Exception:  # an exception's attributes are foreign code
+        return Failure("unknown", type(error).__name__, text_of(error), effect="unknown")
+
+
+def _classify_chain(error: BaseException) -> Failure:
+    chain = list(_links(error))
+    readings = [(link, reading) for link in chain if (reading := _read(link))]
+    kinds: list[tuple[BaseException, Kind]]
+    kinds = [(link, reading.kind) for link, reading in readings if reading.kind != "unknown"]
+    kinds += [(link, kind) for link in chain if (kind := _vague_kind(link))]
+    first = next(link for link in chain if not isinstance(link, BaseExceptionGroup))
+    source, kind = kinds[0] if kinds else (first, "unknown")
+    effect = _most_cautious(
+        _effect(link) for link in chain if link is error or not _stayed_in_transport(link)
+    )
+    return Failure(
+        kind,
+        type(error).__name__,
+        message_of(error, source),
+        next((found.status for _, found in readings if found.status is not None), None),
+        next((found.retry_after for _, found in readings if found.retry_after is not None), None),
+        "made" if isinstance(error, ToolError) and error.happened else effect,
+    )
+
+
+def _links(error: BaseException) -> Iterator[BaseException]:
+    """A context that `from None` hides counts too: the timeout in it happened all the same."""
+    pending, seen = [error], set()
+    while pending:
+        link = pending.pop()
+        if id(link) not in seen:
+            seen.add(id(link))
+            yield link
+            if link.__context__ is not None:
+                pending.append(link.__context__)
+            pending += reversed(_wrapped(link))
+
+
+def _wrapped(error: BaseException) -> list[BaseException]:
+    """The exceptions that this one stands for, as opposed to one that merely came before it."""
+    if isinstance(error, BaseExceptionGroup):
+        return list(error.exceptions)
+    held = (error.__cause__, vars(error).get("reason"), *error.args)
+    return list({id(item): item for item in held if isinstance(item, BaseException)}.values())
+
+
+def _stayed_in_transport(error: BaseException) -> bool:
+    """A client library's own error speaks for those it caught, like the timer of a connect."""
+    if error.__traceback__ is None:
+        return isinstance(error, BaseExceptionGroup) and all(
+            map(_stayed_in_transport, error.exceptions)
+        )
+    catcher = error.__traceback__.tb_frame.f_globals.get("__name__", "")
+    return known.package(catcher) in known.TRANSPORT_PACKAGES
+
+
+def _effect(error: BaseException, depth: int = 0) -> WriteEffect:
+    if reading := _read(error):
+        return reading.effect
+    wrapped = _wrapped(error) if depth < _MAX_WRAPPING else []
+    effect = _most_cautious(_effect(inner, depth + 1) for inner in wrapped)
+    return "unknown" if effect == "failed" and _vague_kind(error) in TRANSIENT_KINDS else effect
+
+
+def _most_cautious(effects: Iterable[WriteEffect]) -> WriteEffect:
+    return max(effects, key=_BY_CAUTION.index, default="failed")
+
+
+def _read(error: BaseException) -> Failure | None:
+    """What this link alone means. Its type and message are left blank."""
+    for classifier in _classifiers:
+        with suppress(Exception):  # a faulty classifier must not hide the error
+            if translated := classifier(error):
+                return _read_tool_error(translated)
+    if isinstance(error, ClassifiedError):
+        return error.failure
     if isinstance(error, ToolError):
-        failure = Failure(error.kind, name, failure.message, error.status, error.retry_after)
-        if error.happened is not None:
-            return failure._replace(effect="made" if error.happened else "none")
-        if error.kind in ("timeout", "network", "unavailable", "in_doubt"):
-            return failure._replace(effect="unknown")
-        return failure._replace(effect="none" if error.kind == "rate_limit" else "failed")
-    if isinstance(error, TimeoutError):
-        return failure._replace(kind="timeout", effect="unknown")
-    if isinstance(error, ConnectionError):
-        refused = isinstance(error, ConnectionRefusedError)
-        return failure._replace(kind="network", effect="none" if refused else "unknown")
-    return failure
+        return _read_tool_error(error)
+    if isinstance(error, CalledProcessError):
+        return _failure(*known.meaning_of_exit_code(error.returncode), error.returncode)
+    if reply := reply_of(error):
+        meaning = known.meaning_of_status(429 if reply.is_throttled else reply.status)
+        return _failure(*meaning, reply.status, reply.retry_after)
+    for name in known.class_names(error):
+        if name in known.CLASSES:
+            return _failure(*known.CLASSES[name])
+    if isinstance(error, OSError) and error.errno in _UNREACHABLE:
+        return _failure("network", "unknown")  # it can also strike an open connection
+    return None
+
+
+def _read_tool_error(error: ToolError) -> Failure:
+    kind = error.kind
+    effect: WriteEffect = "failed"
+    if kind == "unknown" and error.status and 300 <= error.status < 600:
+        kind, effect = known.meaning_of_status(error.status)
+    elif kind == "rate_limit":
+        effect = "none"
+    elif kind in TRANSIENT_KINDS or kind == "in_doubt":
+        effect = "unknown"
+    if error.happened is not None:
+        effect = "made" if error.happened else "none"
+    return _failure(kind, effect, error.status, error.retry_after)
+
+
+def _failure(
+    kind: Kind, effect: WriteEffect, status: int | None = None, retry_after: float | None = None
+) -> Failure:
+    return Failure(kind, "", "", status, retry_after, effect)
+
+
+def _vague_kind(error: BaseException) -> Kind | None:
+    return next(filter(None, map(known.VAGUE_CLASSES.get, known.class_names(error))), None)

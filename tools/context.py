@@ -1,10 +1,18 @@
 """What a tool can know about the call that it serves."""
 
 import hashlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from backtrail.events import Exchange
+
+if TYPE_CHECKING:
+    from httpx import MockTransport
+
+    from backtrail.tools.http import Clients
 
 
 @dataclass
@@ -13,8 +21,12 @@ class ToolContext:
     call_id: str = ""
     attempt: int = 1
     run_started_at: float = 0.0
+    timeout: float = 30.0
+    """Seconds that this attempt may take."""
     on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
+    transport: "MockTransport | None" = field(default=None, repr=False)
+    """Answers the requests of `http` in place of the network."""
 
     @property
     def idempotency_key(self) -> str:
@@ -22,7 +34,27 @@ class ToolContext:
         call = f"{self.call_id} {self.run_started_at!r} {self.run_id}"
         return hashlib.sha256(call.encode()).hexdigest()[:32]
 
+    @property
+    def http(self) -> Any:
+        """An `httpx.AsyncClient` in an async tool, and an `httpx.Client` in a sync one.
+
+        Its exchanges are stored with the call's result.
+        """
+        return self._clients.for_caller()
+
     def progress(self, text: str = "", fraction: float | None = None) -> None:
         """Tell whoever follows the run how far the tool is. It is not stored."""
         if self.on_progress:
             self.on_progress(text, fraction)
+
+    @cached_property
+    def _clients(self) -> "Clients":
+        from backtrail.tools.http import Clients
+
+        return Clients(self.exchanges, self.timeout, self.transport)
+
+
+async def close_http() -> None:
+    """Close idle connections. Requests in flight go on, so other engines lose nothing."""
+    if connections := sys.modules.get("backtrail.tools.http_connections"):  # spares the import
+        await connections.close_idle()

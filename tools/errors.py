@@ -1,5 +1,6 @@
 """The error that a tool raises to say what went wrong."""
 
+import math
 from typing import get_args
 
 from backtrail.events import Kind
@@ -19,8 +20,10 @@ class ToolError(Exception):
     ) -> None:
         if kind not in get_args(Kind):
             raise ValueError(f"kind is {kind!r}, but must be one of {', '.join(get_args(Kind))}")
+        if retry_after is not None and not math.isfinite(retry_after := float(retry_after)):
+            raise ValueError(f"retry_after is {retry_after}, but must be a number of seconds")
         super().__init__(message)
         self.kind = kind
-        self.status = status
+        self.status = None if status is None else int(status)
         self.retry_after = retry_after
         self.happened = happened

@@ -17,21 +17,21 @@ from typing import Any, TypeAlias, TypeVar
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Future[Any], Callable[[], object]]
 
-THREADS_PER_LANE = 256
 _IDLE_SECONDS = 60.0
 
 
-def start_in_thread(function: Callable[[], T], lane: str) -> Future[T]:
+def start_in_thread(function: Callable[[], T], lane: str, bound: int = 256) -> Future[T]:
     """Past the lane's bound the call queues, and its future can be cancelled until it starts."""
     future: Future[T] = Future()
-    threads = _lanes.get(lane) or _lanes.setdefault(lane, _Lane(lane))
+    threads = _lanes.get(lane) or _lanes.setdefault(lane, _Lane(lane, bound))
     threads.start(future, partial(copy_context().run, function))
     return future
 
 
 class _Lane:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, bound: int) -> None:
         self.name = name
+        self.bound = bound
         self.lock = Lock()
         self.threads = 0
         self.idle: deque[SimpleQueue[_Job]] = deque()
@@ -41,7 +41,7 @@ class _Lane:
         with self.lock:
             if self.idle:
                 self.idle.pop().put((future, call))  # the newest, so that spare threads expire
-            elif self.threads < THREADS_PER_LANE:
+            elif self.threads < self.bound:
                 inbox: SimpleQueue[_Job] = SimpleQueue()
                 inbox.put((future, call))
                 Thread(target=self.serve, args=[inbox], name=self.name, daemon=True).start()

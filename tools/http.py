@@ -1,0 +1,179 @@
+"""`ctx.http`: httpx clients that record their exchanges.
+
+Each call has its own clients, so no cookie or header passes between calls. Only connections do.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import httpx
+
+from backtrail.events import Exchange
+from backtrail.tools.capture import Capture
+from backtrail.tools.http_connections import async_pool, sync_pool
+from backtrail.tools.http_records import BODY_LIMIT, Recorder
+
+_LATE_REPLY_SECONDS = 60.0
+
+
+class Clients:
+    def __init__(
+        self, exchanges: list[Exchange], timeout: float, stand_in: httpx.MockTransport | None
+    ) -> None:
+        self.transport = _Transport(Recorder(exchanges), stand_in)
+        self.timeout = timeout
+
+    def for_caller(self) -> httpx.Client | httpx.AsyncClient:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            in_loop = False
+        else:
+            in_loop = True
+        return self._async if in_loop else self._sync
+
+    @cached_property
+    def _async(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(transport=self.transport, timeout=self._patience)
+
+    @cached_property
+    def _sync(self) -> httpx.Client:
+        return httpx.Client(transport=self.transport, timeout=self._patience)
+
+    @property
+    def _patience(self) -> float:
+        """The tool's timeout governs. This lets a late reply in, yet frees an abandoned thread."""
+        return min(self.timeout + _LATE_REPLY_SECONDS, 1e9)  # sockets refuse infinity
+
+
+class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    def __init__(self, recorder: Recorder, stand_in: httpx.MockTransport | None) -> None:
+        self.recorder = recorder
+        self.stand_in = stand_in
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        flight = _Flight(self.recorder, request)
+        with flight.noting_errors():
+            if self.stand_in:
+                return flight.tapped(self.stand_in.handle_request(flight.request))
+            transport, generation = sync_pool.borrow(request.url), sync_pool.generation
+
+            def release() -> None:
+                if spare := sync_pool.give_back(request.url, transport, generation):
+                    spare.close()
+
+            try:
+                return flight.tapped(transport.handle_request(flight.request), release)
+            except BaseException:
+                transport.close()
+                raise
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        flight = _Flight(self.recorder, request)
+        with flight.noting_errors():
+            if self.stand_in:
+                return flight.tapped(await self.stand_in.handle_async_request(flight.request))
+            pool = await async_pool()
+            transport, generation = pool.borrow(request.url), pool.generation
+
+            async def release() -> None:
+                if spare := pool.give_back(request.url, transport, generation):
+                    await spare.aclose()
+
+            try:
+                return flight.tapped(await transport.handle_async_request(flight.request), release)
+            except BaseException:
+                await transport.aclose()
+                raise
+
+
+class _Flight:
+    """One exchange, recorded stage by stage, because the tool may time out at any of them."""
+
+    def __init__(self, recorder: Recorder, request: httpx.Request) -> None:
+        self.recorder = recorder
+        self.index = recorder.begin(request)
+        self.request = request
+        sent = partial(recorder.sent, self.index)
+        if not isinstance(request.stream, httpx.ByteStream):
+            self.request = httpx.Request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                stream=_Tap(request.stream, self, sent),
+                extensions=request.extensions,
+            )
+        elif content := request.read():
+            sent(Capture(BODY_LIMIT, content), True)
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.recorder.failed(self.index, error)
+            raise
+
+    def tapped(
+        self, response: httpx.Response, release: Callable[[], Awaitable[None] | None] | None = None
+    ) -> httpx.Response:
+        self.recorder.answered(self.index, response)
+        received = partial(self.recorder.received, self.index, headers=response.headers)
+        return httpx.Response(
+            response.status_code,
+            headers=response.headers,
+            stream=_Tap(response.stream, self, received, release),
+            extensions=response.extensions,
+        )
+
+
+class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """Passes a body through, and reports its start once it has ended or been dropped."""
+
+    def __init__(
+        self,
+        stream: Any,
+        flight: _Flight,
+        report: Callable[[Capture, bool], None],
+        release: Callable[[], Any] | None = None,
+    ) -> None:
+        self.stream = stream
+        self.flight = flight
+        self.report = report
+        self.release = release
+        self.body = Capture(BODY_LIMIT)
+        self.reported = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.flight.noting_errors():
+            for chunk in self.stream:
+                self.body.add(chunk)
+                yield chunk
+        self._end(whole=True)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self.flight.noting_errors():
+            async for chunk in self.stream:
+                self.body.add(chunk)
+                yield chunk
+        self._end(whole=True)
+
+    def close(self) -> None:
+        self._end(whole=False)
+        self.stream.close()
+        if self.release:
+            self.release()
+
+    async def aclose(self) -> None:
+        self._end(whole=False)
+        await self.stream.aclose()
+        if self.release:
+            await self.release()
+
+    def _end(self, whole: bool) -> None:
+        if not self.reported:
+            self.reported = True
+            self.report(self.body, whole)

@@ -1,0 +1,102 @@
+"""Connections that outlive a tool call.
+
+Each request borrows a transport that holds one connection. httpx's own pool takes quadratic time
+in its number of connections, and cannot be closed without breaking the requests in flight.
+"""
+
+import asyncio
+import atexit
+import ssl
+from collections.abc import AsyncGenerator
+from functools import cache
+from threading import Lock
+from typing import Generic, TypeVar
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+_MAX_IDLE = 128
+_T = TypeVar("_T", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+
+
+class Pool(Generic[_T]):
+    def __init__(self, transport: type[_T]) -> None:
+        self.transport: type[_T] = transport
+        self.lock = Lock()
+        self.idle: list[tuple[tuple[str, bytes], _T]] = []
+        self.generation = 0
+
+    def borrow(self, url: httpx.URL) -> _T:
+        origin = url.scheme, url.netloc
+        with self.lock:
+            for index in reversed(range(len(self.idle))):
+                if self.idle[index][0] == origin:
+                    return self.idle.pop(index)[1]
+        return self.transport(verify=_tls_settings(), proxy=_proxy_for(url))
+
+    def give_back(self, url: httpx.URL, transport: _T, generation: int) -> _T | None:
+        """Returns a transport that the caller must close, if there is one too many."""
+        with self.lock:
+            if generation != self.generation:
+                return transport
+            self.idle.append(((url.scheme, url.netloc), transport))
+            return self.idle.pop(0)[1] if len(self.idle) > _MAX_IDLE else None
+
+    def drain(self) -> list[_T]:
+        """Hand over the idle transports. Those now on loan will not be taken back."""
+        with self.lock:
+            idle, self.idle = self.idle, []
+            self.generation += 1
+        return [transport for _, transport in idle]
+
+
+_AsyncPool = Pool[httpx.AsyncHTTPTransport]
+
+sync_pool = Pool(httpx.HTTPTransport)
+_async_pools: dict[asyncio.AbstractEventLoop, tuple[_AsyncPool, AsyncGenerator[None, None]]] = {}
+
+
+async def async_pool() -> _AsyncPool:
+    loop = asyncio.get_running_loop()
+    if loop not in _async_pools:
+        pool = Pool(httpx.AsyncHTTPTransport)
+        keeper = _keep_until_loop_ends(pool)
+        _async_pools[loop] = pool, keeper
+        await anext(keeper)
+    return _async_pools[loop][0]
+
+
+async def _keep_until_loop_ends(pool: _AsyncPool) -> AsyncGenerator[None, None]:
+    """A loop closes its open generators before it ends, which is its only exit hook."""
+    loop = asyncio.get_running_loop()
+    try:
+        yield
+    finally:
+        del _async_pools[loop]
+        for transport in pool.drain():
+            await transport.aclose()
+
+
+async def close_idle() -> None:
+    _close_idle_sync()
+    if kept := _async_pools.get(asyncio.get_running_loop()):
+        await kept[1].aclose()
+
+
+@atexit.register
+def _close_idle_sync() -> None:
+    for transport in sync_pool.drain():
+        transport.close()
+
+
+@cache
+def _tls_settings() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
