@@ -1,0 +1,61 @@
+"""Which recorded results are errors, and the `Error` that stands for one."""
+
+import re
+from functools import lru_cache
+
+from backtrail.engine.importers.fields import as_object, label, parsed
+from backtrail.engine.importers.transcript import Result
+from backtrail.events import Error, Json, Layer
+from backtrail.events.values import as_text, storable
+from backtrail.projections.clustering import guess_kind
+
+# Only how a result opens counts: a page or a log that mentions an error is no failed call.
+_OPENS_AS_ERROR = re.compile(
+    r"""
+      traceback\ \(most\ recent\ call\ last\)
+    | (?:(?:tool|api|http|\w{1,20}ion|internal|server|runtime|network|timeout|unexpected)\ )?
+      (?:error|exception|fatal|failed|failure)
+      (?:\ ?[:：!(\[]|\ -\ |\ \d{3}\b|\.?$|\n)(?!\ ?(?:0|none|null|false)(?:$|[\s,;]))
+    | [\[<](?:tool_use_)?error[\]>]
+    | (?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception)(?:[:(]|$))
+    | error\ (?:in|from|while|when|during|code|occurred)\b
+    | error\ (?!handling|logging|reporting|tracking|monitoring)\w{1,20}ing\b
+    | an?\ (?:\w{1,20}\ )?(?:error|exception)\ (?:has\ )?occurred
+    | failed\ to\b
+    | (?:tool|command|request)\ (?:call\ |execution\ )?failed
+    | (?:错误|錯誤|エラー|ошибка|fehler|erreur|erro|오류)\ ?[:：]
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_OPENING_CHARS = 400
+_REPEATED_MESSAGE_CHARS = 500
+_guess_repeated = lru_cache(maxsize=1024)(guess_kind)
+
+
+def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
+    if result.failed:
+        failed = True
+    elif pattern:
+        failed = bool(pattern.search(as_text(storable(result.output))))
+    else:
+        failed = result.failed is None and _is_plainly_an_error(result.output)
+    return stated_error(result.output, "tool", result.error_type) if failed else None
+
+
+def stated_error(value: Json, layer: Layer, error_type: str = "") -> Error:
+    message = "The source gives no message." if value in (None, "", True) else value
+    message = as_text(storable(message))
+    guess = _guess_repeated if len(message) <= _REPEATED_MESSAGE_CHARS else guess_kind
+    return Error(layer=layer, kind=guess(message), message=message, type=storable(error_type))
+
+
+def _is_plainly_an_error(output: Json) -> bool:
+    if isinstance(output, str):
+        opening = output[:_OPENING_CHARS].strip()
+        if not opening.startswith("{"):
+            return bool(_OPENS_AS_ERROR.match(opening.removeprefix('"')))
+        if "rror" not in output:  # spares parsing most results
+            return False
+    body = as_object(parsed(output))
+    stated = body.get("error") or body.get("isError") or body.get("is_error")
+    return label(body, "status") == "error" or (bool(stated) and not isinstance(stated, float))

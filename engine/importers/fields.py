@@ -1,0 +1,154 @@
+"""Reading single values out of JSON of unknown shape. A value of the wrong type reads as absent."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from backtrail.errors import InvalidInput
+from backtrail.events import Json, Usage
+
+Fields: TypeAlias = dict[str, Json]
+
+_LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
+_MAX_TOKENS = 2**31
+_OUTCOME_WORDS = {
+    **dict.fromkeys(("true", "yes", "pass", "passed", "success", "succeeded", "completed"), True),
+    **dict.fromkeys(("false", "no", "fail", "failed", "failure", "error"), False),
+    **dict.fromkeys(("", "null", "none", "unknown", "n/a"), None),
+}
+
+
+def as_object(value: Json) -> Fields:
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: Json) -> list[Fields]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def first(fields: Fields, *names: str) -> Json:
+    for name in names:
+        if (value := fields.get(name)) is not None:
+            return value
+    return None
+
+
+def label(fields: Fields, *names: str) -> str:
+    """A name or an id, which may be written as a number."""
+    for name in names:
+        value = fields.get(name)
+        if value and type(value) is str:
+            return value
+        if type(value) is int or type(value) is float:
+            return str(value).removesuffix(".0")
+    return ""
+
+
+def number(value: Json) -> float | None:
+    if type(value) in (int, float, str):
+        with suppress(ValueError, OverflowError):
+            return found if math.isfinite(found := float(value)) else None
+    return None
+
+
+def parsed(value: Json) -> Json:
+    """The object or list that a text spells in JSON, else the value as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def values_at(value: Json, path: str) -> Iterator[Json]:
+    """The value at a dotted path, if there is one. A key may itself hold dots."""
+    if isinstance(value, list):
+        value = {str(index): item for index, item in enumerate(value)}
+    if isinstance(value, dict):
+        if path in value:
+            yield value[path]
+        for cut in (index for index, char in enumerate(path) if char == "."):
+            yield from values_at(value.get(path[:cut]), path[cut + 1 :])
+
+
+def leaf_paths(fields: Fields, depth: int = 3) -> Iterator[str]:
+    """The dotted paths of the plain values, nearest first."""
+    yield from (key for key, value in fields.items() if not isinstance(value, dict | list))
+    for key, value in fields.items():
+        if isinstance(value, dict) and depth > 1:
+            yield from (f"{key}.{path}" for path in leaf_paths(value, depth - 1))
+
+
+def fingerprint(value: Json) -> str:
+    """The same for equal values, however they were spaced and their keys ordered."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), check_circular=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def brief(value: Json) -> str:
+    """A value as a message quotes it."""
+    text = ascii(value) if isinstance(value, str) and not value.isprintable() else repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def moment(value: Json) -> float | None:
+    """Seconds since 1970, from ISO 8601 (UTC unless it says) or an epoch count in any unit."""
+    seconds = number(value)
+    if isinstance(value, str) and (seconds is None or len(value) == len("20261228")):
+        with suppress(ValueError):
+            date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+            return seconds if 0 < seconds < _LAST_MOMENT else None
+    if seconds is None or seconds <= 0:
+        return None
+    return next((s for unit in (1, 1e3, 1e6, 1e9) if (s := seconds / unit) < _LAST_MOMENT), None)
+
+
+def stated_moment(fields: Fields, *names: str) -> float | None:
+    """Like `moment`, but a date that cannot be read is refused: it decides the run's week."""
+    for name in names:
+        if value := fields.get(name):
+            if (seconds := moment(value)) is None:
+                raise InvalidInput(
+                    f"{name} is {brief(value)}; expected an ISO 8601 date, such as "
+                    "2026-12-28T09:00:00Z, or seconds since 1970"
+                )
+            return seconds
+    return None
+
+
+def outcome(name: str, value: Json) -> bool | None:
+    if value is None or isinstance(value, bool):
+        return value
+    if (score := number(value)) is not None:
+        return score >= 1
+    if isinstance(value, float):  # NaN is how data frames write a missing value
+        return None
+    if isinstance(value, str) and (word := value.strip().lower()) in _OUTCOME_WORDS:
+        return _OUTCOME_WORDS[word]
+    raise InvalidInput(f"{name} is {brief(value)}; expected true, false, a number or null")
+
+
+def tokens(*counts: Json) -> int:
+    return sum(int(n) for count in counts if 0 < (n := number(count) or 0) < _MAX_TOKENS)
+
+
+def usage_of(value: Json) -> Usage | None:
+    if not (usage := as_object(value)):
+        return None
+    details = as_object(
+        first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    )
+    cached = usage.get("cache_read_input_tokens")
+    # Only Anthropic's count leaves out the tokens that were read from or written to the cache.
+    whole = usage.get("prompt_tokens") or tokens(
+        usage.get("input_tokens"), cached, usage.get("cache_creation_input_tokens")
+    )
+    return Usage(
+        input_tokens=tokens(whole),
+        output_tokens=tokens(first(usage, "output_tokens", "completion_tokens")),
+        cached_tokens=tokens(cached or first(details, "cached_tokens", "cache_read")),
+    )

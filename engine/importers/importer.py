@@ -1,0 +1,183 @@
+"""An import from end to end: read the files, apply the user's options, write the runs."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain, islice
+from pathlib import Path
+
+from backtrail.engine.importers.exports import Exported
+from backtrail.engine.importers.fields import brief, label, leaf_paths, moment, outcome, values_at
+from backtrail.engine.importers.outcomes import OUTCOME_KEYS, Grade, read_grades
+from backtrail.engine.importers.sources import Found, Progress, Sources, list_files
+from backtrail.engine.importers.spool import DiskMap, Spool
+from backtrail.engine.importers.summary import ImportSummary
+from backtrail.engine.importers.timeline import events_of
+from backtrail.engine.importers.transcript import Said, Transcript
+from backtrail.engine.importers.writer import Names, Writer
+from backtrail.engine.log.protocol import Log
+from backtrail.errors import InvalidInput
+from backtrail.events.values import valid_text
+
+
+async def import_files(
+    log: Log,
+    *paths: str | Path,
+    success: str | None = None,
+    outcomes: str | Path | None = None,
+    error_pattern: str | None = None,
+    agent: str | None = None,
+    at: datetime | str | float | None = None,
+    id_field: str | None = None,
+    id_prefix: str = "",
+    progress: Progress = lambda done, total: None,
+) -> ImportSummary:
+    """Add the runs in these files and folders to the log.
+
+    A bad record is listed in the summary and costs only itself. A bad option raises
+    `InvalidInput` before any transcript is stored.
+    """
+    if not paths and outcomes is None:
+        raise InvalidInput("Name a file to import, or grades for stored runs with --outcomes.")
+    options = _Options(success, _compiled(error_pattern), agent, _undated(at), id_field, id_prefix)
+    files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
+    with closing(Spool()) as spool:
+        return await _Import(log, spool, options).run(files, grade_files, progress)
+
+
+@dataclass(frozen=True)
+class _Options:
+    success: str | None
+    error_pattern: re.Pattern[str] | None
+    agent: str | None
+    undated: float
+    id_field: str | None
+    id_prefix: str
+
+
+class _Import:
+    def __init__(self, log: Log, spool: Spool, options: _Options) -> None:
+        self._spool, self._options = spool, options
+        self._summary = ImportSummary()
+        self._writer = Writer(log, self._summary)
+        self._grades = DiskMap[Grade](spool)
+        self._digests = DiskMap[str](spool)
+
+    async def run(
+        self, files: list[Path], grade_files: list[Path], progress: Progress
+    ) -> ImportSummary:
+        options, summary = self._options, self._summary
+        for file in grade_files:
+            for grade in read_grades(file, options.success, options.id_field, summary):
+                run_id = valid_text(options.id_prefix + grade.run_id)
+                self._grades[run_id] = grade._replace(run_id=run_id)
+        runs = Sources(self._spool, summary, progress).read(files)
+        if options.success and not grade_files:
+            runs = self._once_one_has("--success", options.success, runs)
+        if options.id_field:
+            runs = self._once_one_has("--id-field", options.id_field, runs)
+        try:
+            for place, run in runs:
+                with summary.refusing(place):
+                    await self._store(place, run)
+            await self._writer.drain()
+            await self._apply_grades(grade_files)
+        finally:
+            await self._writer.abandon()
+        if summary.added > 1 and not summary.tool_calls:
+            note = "runs hold no tool call; calls that are written as plain text are not recognised"
+            summary.note(note, summary.added)
+        return summary
+
+    def _once_one_has(self, option: str, name: str, runs: Iterable[Found]) -> Iterator[Found]:
+        """Hold runs back until the field shows up, so that a mistyped name stores nothing."""
+        held, remaining = DiskMap[Found](self._spool), iter(runs)
+        example: Transcript | None = None
+        for number, (place, run) in enumerate(remaining):
+            if isinstance(run, Transcript):
+                if any(True for _ in values_at(run.fields, name)):
+                    yield from chain(held.values(), [(place, run)], remaining)
+                    return
+                example = example or run
+            with self._summary.refusing(place):
+                held[str(number)] = place, run
+        if example:
+            raise InvalidInput(
+                f"No record has the field {name!r} that {option} names, so nothing was imported. "
+                f"The first has {', '.join(islice(leaf_paths(example.fields), 30)) or 'none'}."
+            )
+        yield from held.values()
+
+    async def _store(self, place: str, run: Transcript | Exported) -> None:
+        if isinstance(run, Exported):
+            return await self._writer.restore(place, run)
+        options = self._options
+        names = self._names(run)
+        if self._digests.get(names.given):
+            self._summary.already_there += 1
+            return None
+        run.agent = options.agent or run.agent
+        self._settle_outcome(names.given, run)
+        events = events_of(run, options.undated, options.error_pattern)
+        await self._writer.add_run(place, names, events)
+        self._digests[names.given] = run.digest
+        if names.own_is_taken:
+            run.notes.append("runs share an id with a different run, and are stored as ID~HASH")
+        for note in run.notes:
+            self._summary.note(note)
+        return None
+
+    def _names(self, run: Transcript) -> Names:
+        own = run.id
+        if name := self._options.id_field:
+            own = label({name: next(values_at(run.fields, name), None)}, name)
+        own = valid_text(self._options.id_prefix + (own or run.digest))
+        is_taken = self._digests.get(own) not in (None, run.digest)
+        return Names(own, f"{own}~{run.digest[:8]}", is_taken)
+
+    def _settle_outcome(self, run_id: str, run: Transcript) -> None:
+        name = self._options.success or "success"
+        run.metadata.pop(name, None)
+        run.passed = outcome(name, next(values_at(run.fields, name), None))
+        if grade := self._grades.get(run_id):
+            run.passed = run.passed if grade.passed is None else grade.passed
+            if grade.prompt and not run.has_input():
+                run.turns.insert(0, Said("user", grade.prompt))
+        elif run.passed is None and not self._options.success:
+            leaves = ((path, path.rpartition(".")[2]) for path in leaf_paths(run.fields, 2))
+            if hint := next((p for p, key in leaves if key in OUTCOME_KEYS and p != name), None):
+                run.notes.append(f"runs have no outcome; if {brief(hint)} is it, add --success")
+
+    async def _apply_grades(self, grade_files: list[Path]) -> None:
+        stated = 0
+        for grade in self._grades.values():
+            stated += grade.passed is not None
+            await self._writer.grade(grade)
+        await self._writer.drain()
+        unmatched = self._writer.unmatched_grades
+        if stated and unmatched == stated:
+            example = brief(next(self._grades.values()).run_id)
+            self._summary.refuse(
+                str(grade_files[0]),
+                f"none of its ids, such as {example}, is a run's. `backtrail runs` lists them",
+            )
+        elif unmatched:
+            self._summary.note("outcomes name a run that is not in the log", unmatched)
+
+
+def _compiled(pattern: str | None) -> re.Pattern[str] | None:
+    try:
+        return re.compile(pattern) if pattern else None
+    except re.error as error:
+        raise InvalidInput(f"--error-pattern is no regular expression: {error}.") from None
+
+
+def _undated(at: datetime | str | float | None) -> float:
+    if at is None:
+        return time.time()
+    if (seconds := moment(at.isoformat() if isinstance(at, datetime) else at)) is None:
+        raise InvalidInput(f"--at is {brief(at)}; expected a date such as 2026-12-28T09:00:00Z.")
+    return seconds

@@ -1,0 +1,111 @@
+"""A recorded run in no particular format. Every reader makes one, and `events_of` stores it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from backtrail.engine.importers.fields import Fields
+from backtrail.errors import InvalidInput
+from backtrail.events import Error, Json, Usage
+
+MAX_CALLS_IN_A_REPLY = 1000
+
+
+@dataclass(slots=True)
+class Result:
+    output: Json
+    failed: bool | None = None
+    """The format's error flag. None where it has none, and the text must tell."""
+    error_type: str = ""
+    at: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Call:
+    id: str
+    tool: str
+    args: Json
+    at: float | None = None
+    result: Result | None = None
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    thinking: str = ""
+    calls: list[Call] = field(default_factory=list)
+    model: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+    error: Error | None = None
+    at: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Said:
+    role: Literal["user", "system"]
+    text: str
+    at: float | None = None
+
+
+@dataclass
+class Transcript:
+    id: str = ""
+    digest: str = ""
+    """Of the source, to tell a run that is imported again from another with the same id."""
+    agent: str = ""
+    version: str = ""
+    turns: list[Said | Reply] = field(default_factory=list)
+    output: Json = None
+    """Where the source states one. Otherwise it is the last answer."""
+    error: Error | None = None
+    passed: bool | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    fields: Fields = field(default_factory=dict)
+    """Where the fields that the user names, such as the outcome's, are looked up."""
+    metadata: Fields = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What was not understood."""
+    _calls_by_id: dict[str, list[Call]] = field(default_factory=lambda: defaultdict(list))
+    _latest_calls: list[Call] = field(default_factory=list)
+
+    def replies(self) -> list[Reply]:
+        return [turn for turn in self.turns if isinstance(turn, Reply)]
+
+    def has_input(self) -> bool:
+        return any(isinstance(turn, Said) and turn.role == "user" for turn in self.turns)
+
+    def ask(self, reply: Reply, call: Call) -> None:
+        if len(reply.calls) >= MAX_CALLS_IN_A_REPLY:
+            raise InvalidInput(f"a reply is over the limit of {MAX_CALLS_IN_A_REPLY} tool calls")
+        reply.calls.append(call)
+        self._latest_calls = reply.calls
+        if call.id:
+            self._calls_by_id[call.id].append(call)
+
+    def answer(self, call_id: str, tool: str, result: Result) -> None:
+        """A result answers the latest unanswered call with its id."""
+        same_id = self._calls_by_id.get(call_id, [])
+        while same_id and same_id[-1].result:
+            same_id.pop()
+        if call := same_id[-1] if same_id else self._next_in_line(call_id, tool):
+            call.result = result
+        else:
+            self.notes.append("tool results that answer no call were left out")
+
+    def set_cost(self, total: float | None) -> None:
+        """Where only the whole run's cost is known, its last reply bears it."""
+        if total is not None and (replies := self.replies()):
+            for reply in replies:
+                reply.cost = 0.0
+            replies[-1].cost = total
+
+    def _next_in_line(self, call_id: str, tool: str) -> Call | None:
+        """Where either side has no id, results follow the last reply's calls in order."""
+        for call in self._latest_calls:
+            if call.result is None and not (call.id and call_id) and tool in ("", call.tool):
+                return call
+        return None

@@ -1,0 +1,198 @@
+"""Appends imported runs to the log, many at a time, and never the same one twice."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from backtrail.engine.importers.exports import Exported
+from backtrail.engine.importers.fields import brief
+from backtrail.engine.importers.outcomes import Grade
+from backtrail.engine.importers.summary import ImportSummary
+from backtrail.engine.importers.timeline import DIGEST_KEY
+from backtrail.engine.log.protocol import Conflict, Log
+from backtrail.engine.seal import seal
+from backtrail.events import (
+    START,
+    Action,
+    Event,
+    Journal,
+    Observation,
+    RunEnded,
+    RunStarted,
+    Verdict,
+)
+from backtrail.events.values import storable
+
+_IN_FLIGHT = 64  # enough to keep every stream's disk busy
+_IN_FLIGHT_BYTES = 16 * 2**20
+_LARGE_COMMIT = 2**19
+_GRADER = "import"
+
+
+class Names(NamedTuple):
+    """A run's own id, and the one it gets if another run of its import has taken that."""
+
+    own: str
+    variant: str
+    own_is_taken: bool
+
+    @property
+    def given(self) -> str:
+        return self.variant if self.own_is_taken else self.own
+
+
+class Writer:
+    def __init__(self, log: Log, summary: ImportSummary) -> None:
+        self._log, self._summary = log, summary
+        self._tasks: dict[asyncio.Task[None], int] = {}
+        self.unmatched_grades = 0
+
+    async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
+        sealed, encoded = zip(*map(seal, events), strict=True)
+        await self._start(self._add_run(place, names, sealed, encoded), sum(map(len, encoded)))
+
+    async def restore(self, place: str, exported: Exported) -> None:
+        sealed, encoded = zip(*map(seal, exported.events), strict=True)
+        work = self._restore(place, exported.journal, sealed, encoded)
+        await self._start(work, sum(map(len, encoded)))
+
+    async def grade(self, grade: Grade) -> None:
+        await self._start(self._grade(grade), 0)
+
+    async def drain(self) -> None:
+        while self._tasks:
+            await self._collect()
+
+    async def abandon(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _start(self, work: Coroutine[Any, Any, None], size: int) -> None:
+        self._tasks[asyncio.create_task(work)] = size
+        await asyncio.sleep(0)  # sends it, and lets the rest of the program run
+        while len(self._tasks) >= _IN_FLIGHT or sum(self._tasks.values()) > _IN_FLIGHT_BYTES:
+            await self._collect()
+
+    async def _collect(self) -> None:
+        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            del self._tasks[task]
+            task.result()
+
+    async def _add_run(
+        self, place: str, names: Names, events: Sequence[Event], encoded: Sequence[bytes]
+    ) -> None:
+        digest, journal = _digest(events), Journal(names.given)
+        # Trying first saves a request, but a large commit that loses leaves its blob behind.
+        is_likely_new = not names.own_is_taken and sum(map(len, encoded)) < _LARGE_COMMIT
+        if is_likely_new and await self._create(journal, events, encoded):
+            return None
+        for name in (names.own, names.variant):
+            stored = (await self._log.read(Journal(name))).events
+            if _digest(stored) == digest:
+                return await self._compare(name, stored, events)
+        if not is_likely_new and await self._create(journal, events, encoded):
+            return None
+        return self._summary.refuse(
+            place,
+            f"the log has a run {brief(names.given)} with other content, and keeps it. To add this one "
+            "beside it use --id-prefix; to change only its outcome use --outcomes",
+        )
+
+    async def _create(
+        self, journal: Journal, events: Sequence[Event], encoded: Sequence[bytes]
+    ) -> bool:
+        try:
+            await self._log.append(journal, START, encoded)
+        except Conflict:
+            return False
+        self._count(events)
+        return True
+
+    def _count(self, events: Sequence[Event]) -> None:
+        summary, passed = self._summary, _outcome(events)
+        summary.added += 1
+        summary.events += len(events)
+        summary.completed += passed is True
+        summary.failed += passed is False
+        summary.unknown += passed is None
+        summary.tool_calls += sum(type(event) is Action for event in events)
+        summary.tool_errors += len(_failed_calls(events))
+
+    async def _compare(self, run_id: str, stored: list[Event], events: Sequence[Event]) -> None:
+        """The same record may have been imported with other options."""
+        self._summary.already_there += 1
+        passed, known = _outcome(events), _outcome(stored)
+        if passed is not None and known is None:
+            await self._grade(Grade(run_id, passed, "", ""))
+        if _failed_calls(stored) != _failed_calls(events) or _agent(stored) != _agent(events):
+            self._summary.note(
+                "runs keep the agent and tool errors of their first import, which had other "
+                "options; to read them anew, import into another home"
+            )
+
+    async def _grade(self, grade: Grade) -> None:
+        journal = Journal(grade.run_id)
+        while grade.passed is not None:
+            stored, end = await self._log.read(journal)
+            if not stored:
+                self.unmatched_grades += 1
+                return
+            if _outcome(stored) == grade.passed:
+                return
+            verdict = Verdict(
+                at=time.time(), passed=grade.passed, by=_GRADER, reason=storable(grade.reason)
+            )
+            with suppress(Conflict):
+                await self._log.append(journal, end, [seal(verdict)[1]])
+                self._summary.graded += 1
+                self._summary.events += 1
+                return
+
+    async def _restore(
+        self, place: str, journal: Journal, events: Sequence[Event], encoded: Sequence[bytes]
+    ) -> None:
+        summary, is_run = self._summary, journal.space == "run"
+        while True:
+            stored, end = await self._log.read(journal)
+            # A definition is named by its hash, so two of one name differ only in their time.
+            if journal.space != "definition" and stored[: len(events)] != [*events[: len(stored)]]:
+                reason = f"the log has another history of {journal}, and keeps it"
+                return summary.refuse(place, f"{reason}. Import this file into another home")
+            if len(stored) >= len(events):
+                summary.already_there += is_run
+                return None
+            with suppress(Conflict):
+                await self._log.append(journal, end, encoded[len(stored) :])
+                if is_run and not stored:
+                    return self._count(events)
+                summary.extended += is_run
+                summary.events += len(events) - len(stored)
+                return None
+
+
+def _digest(events: Sequence[Event]) -> str:
+    started = events[0] if events else None
+    metadata = started.metadata if isinstance(started, RunStarted) else None
+    return str((metadata or {}).get(DIGEST_KEY, ""))
+
+
+def _agent(events: Sequence[Event]) -> str:
+    return events[0].agent if isinstance(events[0], RunStarted) else ""
+
+
+def _failed_calls(events: Sequence[Event]) -> list[str]:
+    return [event.call_id for event in events if type(event) is Observation and event.error]
+
+
+def _outcome(events: Sequence[Event]) -> bool | None:
+    """By the run's ending and imported grades. People's verdicts are not ours to answer."""
+    for event in reversed(events):
+        if isinstance(event, Verdict) and event.by == _GRADER and not event.name:
+            return event.passed
+        if isinstance(event, RunEnded):
+            return {"completed": True, "failed": False}.get(event.status)
+    return None

@@ -1,0 +1,145 @@
+"""`import` and `export`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backtrail.cli.output import JsonOption, print_error, print_json, printable, progress
+
+if TYPE_CHECKING:
+    from backtrail.engine.importers import ExportSummary, ImportSummary
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE...", help="JSON or JSON Lines, gzipped or not; a folder; - for stdin."
+        ),
+    ] = None,
+    success: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD",
+            help="The outcome's field or dotted path: true, or a number of at least 1, is success.",
+        ),
+    ] = None,
+    outcomes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Grades to join by run id: JSON or CSV.")
+    ] = None,
+    error_pattern: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="A tool result that holds a match is an error."),
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="File the runs under this agent.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="DATE", help="For runs with no date. Default: now.")
+    ] = None,
+    id_field: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The field that holds a run's id.")
+    ] = None,
+    id_prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="Goes before every id, where files reuse them.")
+    ] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Add transcripts, traces or an export to the log."""
+    import asyncio
+
+    from backtrail import Engine
+    from backtrail.engine.importers import import_files
+
+    async def run() -> "ImportSummary":
+        async with Engine() as engine:
+            with progress("Importing") as advance:
+                return await import_files(
+                    engine.log,
+                    *files or (),
+                    success=success,
+                    outcomes=outcomes,
+                    error_pattern=error_pattern,
+                    agent=agent,
+                    at=at,
+                    id_field=id_field,
+                    id_prefix=id_prefix,
+                    progress=advance,
+                )
+
+    summary = asyncio.run(run())
+    for problem in summary.problems:
+        print_error(problem)
+    if as_json:
+        print_json(summary)
+    else:
+        _print_summary(summary)
+    if summary.refused:
+        raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Gzipped if it ends in .gz. Default: stdout."),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")
+    ] = Path("-"),
+    runs: Annotated[
+        list[str] | None, typer.Option("--run", metavar="RUN", help="Only this run. Repeatable.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the log as JSON Lines that `import` reads back."""
+    import asyncio
+
+    from backtrail import Engine
+    from backtrail.engine.importers.exports import STANDARD_OUTPUT, export_log
+
+    target = file or output
+
+    async def run() -> "ExportSummary":
+        async with Engine() as engine:
+            with progress("Exporting") as advance:
+                return await export_log(engine.log, target, runs or (), advance)
+
+    summary = asyncio.run(run())
+    if as_json and target != STANDARD_OUTPUT:
+        print_json(summary)
+    else:
+        report = sys.stderr if target == STANDARD_OUTPUT else sys.stdout
+        print(f"Exported {_count(summary.runs, 'run')}, {summary.events:,} events.", file=report)
+
+
+def _print_summary(summary: "ImportSummary") -> None:
+    print(
+        f"{_count(summary.added, 'run')} added, {summary.already_there:,} already there, "
+        f"{summary.refused:,} refused."
+    )
+    if summary.added:
+        print(
+            f"Added: {summary.completed:,} completed, {summary.failed:,} failed, "
+            f"{summary.unknown:,} with no outcome; {_count(summary.tool_calls, 'tool call')}, "
+            f"{_count(summary.tool_errors, 'tool error')}."
+        )
+    if summary.extended:
+        print(f"{_count(summary.extended, 'stored run')} gained later events.")
+    if summary.graded:
+        print(f"{_count(summary.graded, 'stored run')} gained an outcome.")
+    if summary.refused > len(summary.problems):
+        print(f"Only the first {len(summary.problems)} refusals are listed.")
+    for note, times in summary.notes.items():
+        print(f"Note: {times:,} {printable(note)}.")
+    if summary.added:
+        print("Next: backtrail report --all")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,37 @@
+from support.transcripts import chat
+
+
+async def test_importing_twice_adds_nothing(importer):
+    records = chat("a"), chat(None, trial=1), chat(None, trial=2), chat("a")
+    first, ends = await importer(*records), await importer.log.ends()
+    second = await importer(*records)
+    assert (first.added, first.already_there, second.already_there) == (3, 1, 4)
+    assert (await importer.log.ends(), second.refused) == (ends, 0)
+
+
+async def test_different_runs_with_one_id_in_a_file_are_all_kept(importer):
+    records = [chat("a", output) for output in "xyz"]
+    summary = await importer(*records)
+    assert (summary.added, sum(summary.notes.values())) == (3, 2)
+    for again in (records, records[::-1], records[1:]):
+        summary = await importer(*again)
+        assert (summary.added, summary.refused) == (0, 0)
+
+
+async def test_a_stored_id_with_other_content_is_refused_aloud(importer):
+    await importer(chat("a", "old"))
+    [problem] = (await importer(chat("a", "new"))).problems
+    assert "runs.jsonl:1: the log has a run 'a' with other content" in problem
+    await importer(chat("a", "new"), id_prefix="w2-")
+    assert set(await importer.runs()) == {"a", "w2-a"}
+
+
+async def test_options_that_come_too_late_are_pointed_out(importer):
+    await importer(chat())
+    [note] = (await importer(chat(), error_pattern="shipped")).notes
+    assert "first import" in note
+
+
+async def test_the_id_and_agent_can_be_named(importer):
+    run = await importer.only(chat(task={"n": 7}), id_field="task.n", agent="support")
+    assert (run.id, run.agent) == ("7", "support")

@@ -1,0 +1,119 @@
+import json
+from base64 import b64encode
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtrail.engine.importers import import_files
+from backtrail.engine.importers.spans import find_spans, read_span
+from backtrail.engine.importers.timeline import events_of
+from backtrail.engine.importers.traces import read_trace
+from support.transcripts import T0, calls_of, otlp, span
+
+OPERATION, KIND = "gen_ai.operation.name", "openinference.span.kind"
+
+
+def said(role, text):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+
+def tool(name):
+    return {OPERATION: "execute_tool", "gen_ai.tool.name": name, "gen_ai.tool.call.arguments": "{}"}
+
+
+CHAT = {OPERATION: "chat", "gen_ai.usage.input_tokens": 10}
+CHAT["gen_ai.input.messages"] = said("user", "Hi")
+SPANS = [
+    span("root", "", 0, 9, {OPERATION: "invoke_agent", "gen_ai.agent.name": "support"}),
+    span("outer", "root", 1, 2, CHAT),
+    span("inner", "outer", 1, 2, CHAT),
+    span("lookup", "root", 2, 3, tool("lookup"), error="HTTP 429"),
+    span("http", "lookup", 2, 3, {"http.method": "GET"}, error="429"),
+    span("delegate", "root", 3, 6, tool("delegate") | {"gen_ai.tool.call.result": "fine"}),
+    span("nested", "delegate", 4, 6, {OPERATION: "invoke_agent", "gen_ai.agent.name": "helper"}),
+    span("search", "nested", 5, 6, tool("search") | {"gen_ai.tool.call.result": "Error: quoted"}),
+    span("last", "root", 7, 8, CHAT | {"gen_ai.output.messages": said("assistant", "Done")}),
+]
+
+
+def events(raw_spans):
+    spans = [read_span(*found) for found in find_spans(otlp(*raw_spans))]
+    return events_of(read_trace(spans), undated=0)
+
+
+async def test_a_trace_is_one_run_across_lines_and_files(importer):
+    first = importer.write("a.jsonl", {"data": otlp(*SPANS[4:])}, otlp(*SPANS[3:6]))
+    summary = await import_files(importer.log, first, importer.write("b.json", otlp(*SPANS[:4])))
+    run = (await importer.runs())["ab" * 16]
+    assert (summary.added, summary.tool_calls, summary.tool_errors) == (1, 3, 1)
+    assert (run.agent, run.input, run.output, run.status) == ("support", "Hi", "Done", "unknown")
+    assert calls_of(run)[:2] == [("lookup", {}, "HTTP 429"), ("delegate", {}, "fine")]
+    assert (run.usage.input_tokens, run.started_at, run.ended_at) == (20, T0, T0 + 9)
+    assert run.steps[0].observations[0].seconds == 1
+
+
+@given(st.permutations(SPANS + SPANS[:4]))
+def test_order_and_repeats_make_no_difference(shuffled):
+    assert events(shuffled) == events(SPANS)
+
+
+async def test_openinference(importer):
+    model = {
+        KIND: "LLM",
+        "llm.model_name": "m",
+        "llm.input_messages.0.message.role": "user",
+        "llm.input_messages.0.message.contents.0.message_content.type": "text",
+        "llm.input_messages.0.message.contents.0.message_content.text": "Hi",
+        "llm.output_messages.0.message.role": "assistant",
+        "llm.output_messages.0.message.content": "Looking",
+    }
+    call = {KIND: "TOOL", "tool.name": "lookup", "input.value": '{"n": 1}', "output.value": "ok"}
+    root = span("r", "", 0, 3, {KIND: "CHAIN"}, error="Request timed out")
+    run = await importer.only(otlp(root, span("m", "r", 0, 1, model), span("t", "r", 1, 2, call)))
+    assert (run.agent, run.input, run.steps[0].thought) == ("shop", "Hi", "Looking")
+    assert calls_of(run) == [("lookup", {"n": 1}, "ok")]
+    assert (run.status, run.error.kind) == ("failed", "timeout")
+
+
+async def test_jaeger(importer):
+    def pairs(attributes):
+        return [{"key": key, "value": value} for key, value in attributes.items()]
+
+    raised = {"event": "exception", "exception.type": "KeyError", "exception.message": "'id'"}
+    failing = {
+        "traceID": "t1",
+        "spanID": "s1",
+        "operationName": "execute_tool lookup",
+        "references": [{"refType": "CHILD_OF", "spanID": "gone"}],
+        "startTime": T0 * 10**6,
+        "duration": 250_000,
+        "tags": pairs({OPERATION: "execute_tool", "error": True}),
+        "logs": [{"fields": pairs(raised)}],
+        "processID": "p",
+    }
+    trace = {"spans": [failing], "processes": {"p": {"serviceName": "shop"}}}
+    run = await importer.only({"data": [trace]})
+    assert (run.id, run.agent, calls_of(run)) == (
+        "t1",
+        "shop",
+        [("lookup", None, "KeyError: 'id'")],
+    )
+    assert run.steps[0].observations[0].seconds == 0.25
+
+
+async def test_ids_in_base64_name_the_same_trace(importer):
+    encoded = SPANS[3] | {"traceId": b64encode(b"\xab" * 16).decode()}
+    assert (await importer.only(otlp(SPANS[0], encoded))).id == "ab" * 16
+
+
+async def test_spans_whose_parents_form_a_loop_still_count(importer):
+    run = await importer.only(
+        otlp(span("a", "b", 0, 1, tool("a")), span("b", "a", 1, 2, tool("b")))
+    )
+    assert [len(step.actions) for step in run.steps] == [1, 1]
+
+
+async def test_a_trace_with_no_agent_in_it_is_pointed_out(importer):
+    summary = await importer(otlp(span("health", "", 0, 1, {}, error="500")))
+    assert summary.notes == {"traces hold no span of an agent, a model or a tool": 1}
+    assert summary.unknown == 1
