@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from backtrail.tools.secret_patterns import compiled, matcher
-from backtrail.tools.secrets import mask_bytes
+from backtrail.tools.secrets import looks_like_key, mask_bytes
 
 MASKED = b"[masked:credential]"
 
@@ -29,7 +29,6 @@ _FIELDS = (
 )
 _CURSOR = re.compile(rb"(?i)page|next|cursor|continuation|sync|idempotency")
 _REFERENCE = re.compile(rb"(?:\w+ )?\[secret:[\w.-]+\]")
-_ECHO_LENGTH = 8
 _MAX_ECHOES = 32
 
 _matching_fields = matcher(_FIELDS)
@@ -64,7 +63,7 @@ class Scrubber:
         if not _REFERENCE.fullmatch(hidden):
             hidden = MASKED
             token = value.partition(b";")[0].rpartition(b" ")[2]
-            if len(token) >= _ECHO_LENGTH and len(self.seen) < _MAX_ECHOES:
+            if looks_like_key(token.decode("latin-1")) and len(self.seen) < _MAX_ECHOES:
                 self.seen.add(token)
         start, end = (at - field.start() for at in field.span(2))
         return whole[:start] + hidden + whole[end:]

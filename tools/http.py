@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
@@ -37,16 +37,34 @@ class Clients:
 
     @cached_property
     def _async(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(transport=self.transport, timeout=self._patience)
+        return _AsyncClient(transport=self.transport, timeout=self._patience)
 
     @cached_property
     def _sync(self) -> httpx.Client:
-        return httpx.Client(transport=self.transport, timeout=self._patience)
+        return _Client(transport=self.transport, timeout=self._patience)
 
     @property
     def _patience(self) -> float:
         """The tool's timeout governs. This lets a late reply in, yet frees an abandoned thread."""
         return min(self.timeout + _LATE_REPLY_SECONDS, 1e9)  # sockets refuse infinity
+
+
+class _Client(httpx.Client):
+    """It owns no connection, so `with ctx.http` is harmless however often it is used."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+class _AsyncClient(httpx.AsyncClient):
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):

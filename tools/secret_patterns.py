@@ -73,7 +73,7 @@ def _spellings(char: str) -> str:
     return f"(?:(?i:{'|'.join(escaped)}|{percent})|{plain})"
 
 
-_WORD = re.compile(rb"[A-Za-z]{0,15}[0-9]{0,4}|x+|X+")
+_WORD = re.compile(rb"[A-Za-z]{0,15}[0-9]{0,4}|[A-Z]?[a-z]{,18}|x+|X+")
 _STAND_IN = re.compile(
     rb"(?i)(?:(?:my|your|db)[-_]?)?(?:pass(?:word|wd)?|pwd?|secret|token)|x+|[*.]+"
     rb"|\$(?-i:[A-Z_]+|[a-z_]+)|\$[({].*|#?\{.*\}|\[.*\]|%s|%\(.*"

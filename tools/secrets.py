@@ -109,12 +109,16 @@ def refresh() -> None:
     """Register the keys that the environment holds now, each under its variable's name."""
     for name, text in list(os.environ.items()):
         value = text.strip()
-        if _CREDENTIAL_VARIABLE.search(name) and _is_key(value) and value not in _registry.rules:
+        if (
+            _CREDENTIAL_VARIABLE.search(name)
+            and looks_like_key(value)
+            and value not in _registry.rules
+        ):
             with suppress(InvalidInput):
                 register_secret(name, value)
 
 
-def _is_key(value: str) -> bool:
+def looks_like_key(value: str) -> bool:
     """Local servers take keys like `ollama` or `not-needed`, which must stay ordinary words."""
     return len(value) >= (8 if re.search("[0-9]", value) and not value.isdigit() else 16)
 
