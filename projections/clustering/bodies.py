@@ -8,6 +8,9 @@ import re
 
 from backtrail.projections.clustering.vocabulary import gist
 
+_JUDGED = 500
+"""So many characters are enough to tell what a text is about."""
+
 _BODY_START = re.compile(r"""(?:\[\s*)?\{\s*\\?["']""")
 _STRING = r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?"""
 _TOKEN = re.compile(rf"({_STRING})(\s*:)?|(-?\d+)|[}}\]]")
@@ -29,19 +32,26 @@ _NAMED_CODE = re.compile(r"[A-Za-z][A-Za-z_.-]{2,60}")
 _PAGE = re.compile(r"<(?:!doctype html|html|head|body)\b", re.IGNORECASE)
 _HEADING = re.compile(r"<(?:title|h1|h2|p|pre)\b[^<>]*>([^<]+)", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"</([\w:-]+)>")
-_TAG = re.compile(r"</?([\w:-]+)(?:\s[^<>]*)?>")
+_TAG = re.compile(r"<(/?)([\w:-]+)(?:\s[^<>]*)?>")
 _XML_DECLARATION = re.compile(r"<\?xml[^<>]*>")
 
 
 def without_markup(text: str) -> str:
     """The heading of an HTML page, or the text inside XML-like wrappers."""
-    if (page := _PAGE.search(text)) and not gist(text[: page.start()]).complete:
+    if (page := _PAGE.search(text)) and not gist(text[: page.start()][:_JUDGED]).complete:
         headings = [" ".join(found.split()) for found in _HEADING.findall(text)]
-        best = max(headings, key=lambda heading: gist(heading).troubled, default="an HTML page")
-        return text[: page.start()] + html.unescape(best)
+        best = max(
+            headings, key=lambda heading: gist(heading[:_JUDGED]).troubled, default="an HTML page"
+        )
+        return text[: page.start()] + " ".join(html.unescape(best).split())
     closed = set(_CLOSING_TAG.findall(text))
-    bare = _TAG.sub(lambda tag: " " if tag[1] in closed else tag[0], text.replace("><", ">: <"))
-    return _XML_DECLARATION.sub("", bare)
+
+    def unwrapped(tag: re.Match[str]) -> str:
+        if tag[2] not in closed:
+            return tag[0]
+        return f"{tag[2]}: " if not tag[1] and tag[2].lower().endswith("code") else ""
+
+    return _XML_DECLARATION.sub("", _TAG.sub(unwrapped, text.replace("><", ">: <")))
 
 
 def open_body(text: str) -> tuple[str, list[str]] | None:
@@ -49,7 +59,7 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
     start = _BODY_START.search(text)
     if not start:
         return None
-    lead = " ".join(text[: start.start()].split()).rstrip(" -:=")
+    lead = " ".join(text[: start.start()][:_JUDGED].split()).rstrip(" -:=")
     if gist(lead).complete:
         return None  # The sentence is finished, so the JSON is a value that it quotes.
     body = text[start.start() :]
@@ -57,7 +67,9 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
     messages = [value for key in _MESSAGE_KEYS for value in values.get(key, [])]
     if not messages and gist(lead).empty:
         # No key is known, as in {"email": ["is taken"]}: the complaints speak for themselves.
-        messages = [f"{key} {v}" for key in values for v in values[key] if gist(v).troubled]
+        messages = [
+            f"{key} {v}" for key in values for v in values[key] if gist(v[:_JUDGED]).troubled
+        ]
     codes = _codes(values)
     if not messages and not codes:
         return None
@@ -78,7 +90,7 @@ def _codes(values: dict[str, list[str]]) -> list[str]:
 
 
 def _informativeness(message: str) -> tuple[bool, bool]:
-    said = gist(message[:500])
+    said = gist(message[:_JUDGED])
     return said.troubled and said.subjects > 0, not said.empty
 
 

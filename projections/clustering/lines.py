@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from backtrail.projections.clustering.bodies import open_body, without_markup
@@ -15,15 +15,18 @@ READ_AT_EACH_END = 16_000
 LONGEST_LINE = 2_000
 _DEEPEST_BODY = 3
 
-EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
+CLASS_NAME = r"(?:(?:\w+\.)+\w+|[A-Z]\w*)"
+_EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
 
-_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+_TERMINAL_CODES = re.compile(
+    r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+)
 _TRACEBACK = "Traceback (most recent call last)"
-_RAISED = re.compile(r"^(?:\w+\.)*[A-Z]\w*(?::.*|$)", re.MULTILINE)
-_RAISED_IN_NOTEBOOK = re.compile(rf"^{EXCEPTION}(?::.*|$)", re.MULTILINE)
+_RAISED = re.compile(rf"^{CLASS_NAME}(?::.*|$)", re.MULTILINE)
+_RAISED_IN_NOTEBOOK = re.compile(rf"^{_EXCEPTION}(?::.*|$)", re.MULTILINE)
 _EXCEPTION_LINE = re.compile(
     r"(?:\| |<ref \*\d+> |Uncaught |Caused by: |\[cause\]: |Exception in thread \"[^\"]*\" )?"
-    rf"((?:[\w$]+\.)*{EXCEPTION}(?: \[\w+\])?(?::.*|$))"
+    rf"((?:[\w$]+\.)*{_EXCEPTION}(?: \[\w+\])?(?::.*|$))"
 )
 _PYTEST_LINE = re.compile(r"E {3,}(.*)")
 _FRAME = re.compile(r"at \S.*[\d)]( \{)?$|File \"|Cell In|Input In|-+> *\d|[\^~ ]+$|\d+ +\|")
@@ -59,17 +62,19 @@ class Line(NamedTuple):
 def key_line(message: str) -> Line:
     if len(message) > 2 * READ_AT_EACH_END:
         message = f"{message[:READ_AT_EACH_END]}\n{message[-READ_AT_EACH_END:]}"
-    if not message.isprintable():
-        message = _TERMINAL_CODES.sub("", message.replace("\r\n", "\n").replace("\r", "\n"))
-    if not message.isascii():
-        message = unicodedata.normalize("NFKC", message)
-    return _choose(without_markup(message) if "</" in message else message, _DEEPEST_BODY)
+    return _choose(message, _DEEPEST_BODY)
 
 
 def _choose(text: str, depth: int) -> Line:
-    text = text.strip()
+    if not text.isprintable():
+        text = _TERMINAL_CODES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    text = (without_markup(text) if "</" in text else text).strip()
     line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
-    body = depth and "{" in text and open_body(_body_source(text, line))
+    body = open_body(_body_source(text, line)) if depth and "{" in text else None
+    if not body and depth and "\\n  " in line.text:  # a traceback inside a repr
+        return _choose(line.text.replace("\\n", "\n").strip("'\""), depth - 1)
     if not body:
         return line
     inner = _choose(body[0], depth - 1)
@@ -79,7 +84,7 @@ def _choose(text: str, depth: int) -> Line:
 
 def _body_source(text: str, line: Line) -> str:
     """A body may be spread over many lines, starting at the top or in the chosen line."""
-    if "{" in line.text[-3:]:
+    if line.text.endswith(("{", "[")):
         return text[max(text.find(line.text.partition(":")[0]), 0) :]
     lead = text[: text.index("{")]
     at_top = lead.count("\n") < 3 and not gist(lead.rpartition("\n")[0]).troubled
@@ -110,13 +115,14 @@ def _python_exceptions(text: str) -> Iterator[str]:
             heading = pieces[index - 1].rpartition("\n")[2].strip()
             raised = _RAISED_IN_NOTEBOOK.search(pieces[index]) or _RAISED.match(heading)
         if raised:
-            yield _with_next_line(raised[0], raised.string[raised.end() :])
+            yield _with_next_line(*raised.string[raised.start() :].split("\n", 2)[:2])
 
 
-def _with_next_line(exception: str, rest: str) -> str:
-    """The text of some exceptions starts on an indented line of its own."""
-    starts_below = exception.rstrip().endswith(":") and rest.startswith(("\n ", "\n\t"))
-    return exception + " " + rest.strip().partition("\n")[0] if starts_below else exception
+def _with_next_line(exception: str, following: str = "") -> str:
+    """An exception's text may go on below it. After a bare `AssertionError:` it does not."""
+    exception = exception.rstrip()
+    goes_on = exception.endswith(":") and (": " in exception or following.startswith((" ", "\t")))
+    return f"{exception} {following.strip()}" if goes_on else exception
 
 
 def _other_exceptions(lines: list[str]) -> Iterator[str]:
@@ -125,9 +131,13 @@ def _other_exceptions(lines: list[str]) -> Iterator[str]:
         yield "AssertionError" if failed[1].startswith("assert ") else failed[1]
         return
     if any(map(_FRAME.match, lines)):
-        found = list(filter(None, map(_EXCEPTION_LINE.match, lines)))
-        causes = [line for line in found if line[0].startswith(("Caused by", "[cause]"))]
-        yield from (line[1] for line in causes[::-1] + found[:1])
+        found = [
+            (line, _with_next_line(exception[1], following))
+            for line, following in pairwise([*lines, ""])
+            if (exception := _EXCEPTION_LINE.match(line))
+        ]
+        causes = [pair for pair in found if pair[0].startswith(("Caused by", "[cause]"))]
+        yield from (exception for _, exception in causes[::-1] + found[:1])
 
 
 def _deepest_needed(chain: Iterator[str]) -> str:
@@ -135,7 +145,7 @@ def _deepest_needed(chain: Iterator[str]) -> str:
     first = ""
     for exception in chain:
         said = exception[:LONGEST_LINE].partition(": ")[2]
-        if not _PASSES_ON.search(said) or gist(said).states_cause or split_values(said).codes:
+        if not _PASSES_ON.search(said) or gist(said).states_cause or split_values(said)[1]:
             return exception
         first = first or exception
     return first
@@ -165,6 +175,8 @@ def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int
     for index, line in enumerate(lines):
         if _ERROR_LINE.search(line) or _EXCEPTION_LINE.match(line):
             yield index, "it is the first line that is marked as an error"
+    if lines and lines[-1].startswith("[") and gist(lines[-1]).troubled:
+        yield len(lines) - 1, "it is the note that ends the output"
     for index, line in enumerate(lines):
         said = gist(line[:300])
         if said.states_cause or Role.NEGATION in said.roles or (index == 0 and said.troubled):
@@ -176,7 +188,7 @@ def _is_heading(line: str) -> bool:
 
 
 def _says_something(line: str) -> bool:
-    return not gist(line).empty or bool(split_values(line).codes)
+    return not gist(line).empty or bool(split_values(line)[1])
 
 
 def _join_quotation(text: str) -> str:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-from backtrail.projections.clustering.vocabulary import Gist, Role, role, weight
+from backtrail.projections.clustering.vocabulary import Gist, Role, role
 from backtrail.projections.clustering.wording import BREAK, Wording
 
 _GAP = "*"
@@ -17,12 +17,15 @@ _GAP_BUDGET = 3
 """A gap of one word costs 1, and a longer one costs 2."""
 _LONGEST_INNER_GAP = 5
 _VARIANTS = 3
-_VARIANTS_OF_A_CLAUSE = 6
+_VARIANTS_OF_A_CLAUSE = 4
 """A phrase after a colon is often a cause in its own right, so it takes more to call it a value."""
 _LONG_CONTEXT = 5
-"""With this many subjects in common, two one-word variants are evidence enough."""
-_INTRODUCERS = frozenset({"for", "expected", "got", "named", "called", BREAK})
-_MAY_VARY = frozenset({Role.SUBJECT, Role.NAME, Role.FILLER, Role.ACTION})
+"""With this much in common, two one-word variants are evidence enough."""
+_INTRODUCERS = frozenset({"for", "in", "on", "from", "expected", "got", "named", "called"})
+_CLAUSE_STARTS = frozenset({BREAK, "because", "due"})
+_MAY_VARY = frozenset({Role.SUBJECT, Role.CHARACTER, Role.NAME, Role.FILLER, Role.ACTION})
+_NEEDS_NEXT_WORD = frozenset({Role.NEGATION, Role.ACTION, Role.BROAD, Role.DEFINITE})
+"""The word after one of these is part of the cause: not iterable, no such table, invalid date."""
 
 _Match: TypeAlias = tuple[Wording, int, tuple[Wording, ...]]
 """A wording, how far it has followed the pattern, and what it put in each gap."""
@@ -67,15 +70,16 @@ def _by_word_after_gap(
 ) -> dict[tuple[str, int], list[_Match]]:
     """The matches that each gap would hold, by the word that ends it and by its cost."""
     found: dict[tuple[str, int], list[_Match]] = defaultdict(list)
-    if pattern and role(pattern[-1]) is Role.NEGATION:
-        return found  # "not iterable" and "not callable" are two complaints.
+    last = pattern[-1] if pattern else BREAK
+    if last not in _INTRODUCERS and role(last) in _NEEDS_NEXT_WORD:
+        return found
     # A value follows the word that says what it is: "user alice", but not "billing address".
-    introduced = not _INTRODUCERS.isdisjoint(pattern[-1:]) or _fixed(pattern).subjects > 0
+    introduced = last in _INTRODUCERS or _clause_at(pattern, len(pattern)).subjects > 0
     long_gaps = set()
     for wording, position, fills in matches:
         for end in _gap_ends(wording, position):
             word = wording[end]
-            if introduced or word in (BREAK, "is"):
+            if introduced or word in (BREAK, "is", _END):
                 match = (wording, end + 1, (*fills, wording[position:end]))
                 found[word, 2].append(match)
                 if end - position > 1:
@@ -103,33 +107,33 @@ def _fixed(pattern: Wording) -> Gist:
     return Gist(word for word in pattern if word not in (_GAP, BREAK))
 
 
+def _clause_at(pattern: Wording, position: int) -> Gist:
+    starts = [index for index, word in enumerate(pattern) if word in _CLAUSE_STARTS]
+    start = max((index for index in starts if index < position), default=0)
+    end = min((index for index in starts if index > position), default=len(pattern))
+    return _fixed(pattern[start:end])
+
+
 def _is_convincing(pattern: Wording, matches: list[_Match]) -> bool:
-    fixed = _fixed(pattern)
-    if not fixed.subjects and "expected" not in pattern:
-        return False  # "* not found" would join every thing that can be missing.
     gaps = [index for index, word in enumerate(pattern) if word == _GAP]
-    for number, gap in enumerate(gaps):
-        seen = {fills[number] for _, _, fills in matches}
-        single_words = sum(sum(map(weight, fill)) <= 1 for fill in seen)
-        if not fixed.states_cause and not _has_own_context(pattern, gap):
-            return False
-        if pattern[gap - 1 :] == (BREAK, _GAP):
-            enough = single_words > 1 or len(seen) >= _VARIANTS_OF_A_CLAUSE
-        else:
-            enough = len(seen) >= _VARIANTS or (
-                single_words > 1 and fixed.subjects >= _LONG_CONTEXT
-            )
-        if not enough:
-            return False
-    return True
-
-
-def _has_own_context(pattern: Wording, gap: int) -> bool:
-    """In "could not book: *" the gap is the cause itself, so its clause must say something too."""
-    breaks = [index for index, word in enumerate(pattern) if word in (BREAK, "because", "due")]
-    start = max((index for index in breaks if index < gap), default=0)
-    end = min((index for index in breaks if index > gap), default=len(pattern))
-    clause = _fixed(pattern[start:end])
-    return clause.subjects + clause.troubled >= 2 or (
-        end < len(pattern) and _fixed(pattern[end:]).troubled
+    return all(
+        _is_variable(pattern, gap, {fills[number] for _, _, fills in matches})
+        for number, gap in enumerate(gaps)
     )
+
+
+def _is_variable(pattern: Wording, gap: int, seen: set[Wording]) -> bool:
+    fixed, clause = _fixed(pattern), _clause_at(pattern, gap)
+    single_words = sum(len(fill) <= 1 for fill in seen)
+    if clause.empty:
+        # The gap is a value in "invalid date: *", but the cause itself in "could not book: *".
+        explained = fixed.states_cause or _fixed(pattern[gap:]).troubled
+        enough = single_words > 1 or len(seen) >= _VARIANTS_OF_A_CLAUSE
+        return explained and fixed.subjects > 0 and enough
+    if not clause.subjects and "expected" not in pattern:
+        return False  # "* is missing" would join every thing that can be missing.
+    if not fixed.states_cause and clause.subjects + clause.troubled < 2:
+        return False
+    # An empty fill is a masked value, which shows that a value can stand here.
+    context = fixed.subjects + fixed.states_cause + 2 * (() in seen)
+    return len(seen) >= _VARIANTS or (single_words > 1 and context >= _LONG_CONTEXT)

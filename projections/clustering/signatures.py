@@ -44,21 +44,19 @@ def signature(
     return _sign(tool, kind, template, type not in _CARRIERS, status)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 12)
 def _sign(tool: str, kind: str, template: Template, own_bug: bool, status: int | None) -> Signature:
     said = gist(template.text)
     codes = dict.fromkeys(filter(None, (str(status or ""), *template.codes)))
     # A guessed kind may be wrong, so it separates only where the words have nothing to say.
     kind_separates = kind in _ENGINE_KINDS or not (said.roles or template.exception or codes)
-    marks = (template.exception, *sorted(codes), template.missing_field, kind * kind_separates)
-    if kind in _ENGINE_KINDS or own_bug or template.missing_field or not said.subjects:
+    marks = (template.exception, *sorted(codes), template.reply_field, kind * kind_separates)
+    if kind in _ENGINE_KINDS or own_bug or template.reply_field or not said.subjects:
         reach = "tool"
     else:
         reach = "service" if kind in _SERVICE_KINDS else "any"
 
-    unseen = ", ".join(
-        mark for mark in (*codes, template.missing_field) if mark not in template.text
-    )
+    unseen = ", ".join(mark for mark in (*codes, template.reply_field) if mark not in template.text)
     text = ": ".join(filter(None, (template.exception, template.text)))
     text = f"{text} ({unseen})" if text and unseen else text or unseen
     fields = (tool, kind, text, " ".join(filter(None, marks)), reach)

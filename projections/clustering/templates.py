@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from backtrail.projections.clustering.lines import EXCEPTION, LONGEST_LINE, Line
+from backtrail.projections.clustering.fields import faulty_field, without_indexes
+from backtrail.projections.clustering.lines import CLASS_NAME, LONGEST_LINE, Line
 from backtrail.projections.clustering.masks import mask_enclosed, split_values
 from backtrail.projections.clustering.vocabulary import VALUE, Gist, Role, gist
 
@@ -12,22 +13,27 @@ _LONGEST_TEMPLATE = 240
 
 CLAUSE_END = re.compile(r"(: |[.!?;] | - |。|[:;,](?=[\u3040-\u9fff])|(?<=[\u3040-\u9fff])[:;,])")
 
+# It opens with a character class, which lets the search skip ahead.
 _NAMED_EXCEPTION = re.compile(
-    rf"(?<![\w'\"`])({EXCEPTION})(?: \[\w+\])?(?::|\((?=.)|\) |$)|occurred \(([A-Z][A-Za-z]+)\)"
+    r"([A-Z](?<![\w'\"`].)\w{0,70}+)(?:(?<=Error)|(?<=Exception))(?: \[\w+\])?(?::|\((?=.)|\) |$)"
 )
-_CLASS_PREFIX = re.compile(r"(?:\w+\.)*([A-Z]\w*)(?::|$)")
+_NAMED_BY_A_CLOUD_SDK = re.compile(r"error occurred \(([A-Z][A-Za-z]+)\)")
+_CLASS_PREFIX = re.compile(rf"({CLASS_NAME})(?::|$)")
 _ANY_EXCEPTION = frozenset({"Error", "Exception", "ToolError", "ToolException", "McpError"})
 _SELF_EXPLAINING = frozenset(
     {"AssertionError", "IndentationError", "IndexError", "KeyError", "RecursionError"}
     | {"ReferenceError", "ZeroDivisionError", "ArrayIndexOutOfBoundsException"}
 )
 """When a program dies of one of these, the class is the cause and the text is only its data."""
+_FREE_TEXT = frozenset({"GaveUp", "Rejected", "DidNotHappen"})
+"""Backtrail's own causes whose text is a model's or a person's remark."""
 
 _WRAPPER = re.compile(
-    r"(?:\w+ ){0,4}(?:calling|executing|invoking|running) (?:the )?\S+(?: \S+)?$"
+    r"(?:\w+ ){0,4}(?:calling|executing|invoking|running) |.{0,60} the following"
     r"|(?:error (?:in|from) )?tool(?: \S+)?(?: call| execution)?(?: failed| error)?$",
     re.IGNORECASE,
 )
+_ANNOUNCES = re.compile(r"(?:error|exception|failed|failure): $", re.IGNORECASE)
 _ADVICE = re.compile(
     r"\W*(?:(?:please|try|use|did you|do you|perhaps|maybe|see|note|hint|tip|available|supported"
     r"|valid|allowed|similar|make sure|ensure|for more|for further|you can|you may|if you"
@@ -35,39 +41,26 @@ _ADVICE = re.compile(
     re.IGNORECASE,
 )
 
-_NAME = r"""['"`]?(?!(?:in|from|for|is|was)\b)([A-Za-z_][\w.]{0,60})(?<!\.)['"`]?"""
-_QUOTED_NAME = r"""['"`]([A-Za-z_][\w.]{0,60})['"`]"""
-_FIELD = "(?:field|key|property)"
-_MISSING_FIELD = re.compile(
-    rf"\b(?:missing|no|lacks|without)(?: the| a)?(?: required| expected)? {_FIELD}s?:? {_NAME}"
-    rf"|\b{_FIELD} {_NAME} (?:is |was )?(?:missing|required|not found)"
-    rf"|{_QUOTED_NAME}(?: {_FIELD})?(?: is)? (?:a )?(?:missing|required)"
-    rf"|(?<![\w.]){_NAME}: (?:field )?required|\b(?:missing|has no|lacks) {_QUOTED_NAME}"
-    rf"|(?:缺少|缺失)(?:必填|必需)?字段:? ?{_NAME}",
-    re.IGNORECASE | re.ASCII,
-)
-_ABOUT_A_REPLY = re.compile(
-    r"\b(?:respon[sd]|reply|result|output|returned)|响应|返回", re.IGNORECASE
-)
-_ABOUT_A_REQUEST = re.compile(r"required|argument|param|input|request|必", re.IGNORECASE)
-
 
 class Template(NamedTuple):
     text: str
     exception: str = ""
     codes: tuple[str, ...] = ()
-    missing_field: str = ""
-    """A field that a reply lacks. One that a request lacks is masked like any other argument."""
+    reply_field: str = ""
+    """The field that is missing from a reply, or wrong in it."""
 
 
 def template_of(line: Line, raised: str = "", about_reply: bool = False) -> Template:
     """`raised` is the class of the exception that carried the message, if that is known."""
+    if raised in _FREE_TEXT:
+        return Template("", raised)
     whole = line.text[:LONGEST_LINE].replace('\\"', "'")
     exception, start = _innermost_exception(whole, raised, line.from_program)
     if line.from_program and exception in _SELF_EXPLAINING:
         return Template("", exception)
-    text, codes = split_values(whole[start:])
-    earlier = split_values(whole[:start]).codes if start else ()
+    said = without_indexes(whole[start:]) if about_reply else whole[start:]
+    text, codes = split_values(said)
+    earlier = split_values(whole[:start])[1] if start else ()
     return _template(text, exception, (*earlier, *codes, *line.codes), about_reply)
 
 
@@ -75,47 +68,43 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
     """Wrappers put their own words in front, so the last class that is named is the cause."""
     exception, start = raised.rpartition(".")[2], 0
     if from_program and (prefix := _CLASS_PREFIX.match(text)):
-        exception, start = prefix[1], prefix.end()
-    if "Error" in text or "Exception" in text or "occurred (" in text:
+        exception, start = prefix[1].rpartition(".")[2], prefix.end()
+    if "occurred (" in text and (named := _NAMED_BY_A_CLOUD_SDK.search(text, start)):
+        exception, start = named[1], named.end()
+    if "Error" in text or "Exception" in text:
         for named in _NAMED_EXCEPTION.finditer(text, start):
-            if (name := named[1] or named[2]) not in _ANY_EXCEPTION:
-                exception, start = name, named.end()
+            if named[1] not in _ANY_EXCEPTION:
+                exception, start = named[1], named.end()
     return "" if exception in _ANY_EXCEPTION else exception, start
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 12)
 def _template(text: str, exception: str, codes: tuple[str, ...], about_reply: bool) -> Template:
-    field = _missing_field(text.strip(), exception, about_reply)
+    field = faulty_field(text.strip(), exception, about_reply)
     essence = _essence(mask_enclosed(text, keep=(*codes, field) if field else codes))
     return Template(essence, exception, tuple(dict.fromkeys(codes)), field)
 
 
-def _missing_field(text: str, exception: str, about_reply: bool) -> str:
-    if exception == "KeyError":
-        found = re.fullmatch(_NAME, text)
-    elif about_reply or _ABOUT_A_REPLY.search(text) or not _ABOUT_A_REQUEST.search(text):
-        found = _MISSING_FIELD.search(text)
-    else:
-        return ""
-    return found[found.lastindex or 0] if found else ""
-
-
+@lru_cache(maxsize=1 << 12)
 def _essence(text: str) -> str:
     """The clauses that name the failure, without the wrapping before or the advice after."""
     pieces = [*CLAUSE_END.split(text), ""]
     kept = ""
     previous = Gist(())
+    complaints = 0
     for clause, end in zip(pieces[::2], pieces[1::2], strict=True):
         said = gist(clause)
-        if not kept and (said.empty or (_WRAPPER.match(clause) and not said.troubled)):
+        if not kept and (said.empty or (_WRAPPER.match(clause) and not said.states_cause)):
             continue
-        if len(kept) > _LONGEST_TEMPLATE or (previous.troubled and _ADVICE.match(clause)):
-            break
-        introduced = kept.endswith((": ", ":"))
-        if previous.complete and not (introduced and Role.DEFINITE in said.roles):
-            kept += VALUE * introduced
+        if kept.endswith((": ", ":")):
+            if previous.complete and not (Role.DEFINITE in said.roles or _ANNOUNCES.search(kept)):
+                kept += VALUE
+                break
+        elif previous.complete or complaints > 1 or (complaints and _ADVICE.match(clause)):
             break
         kept += clause + end
+        complaints += said.troubled
         previous = previous if said.empty else said
     kept = (kept or text)[:_LONGEST_TEMPLATE].strip(" .:;,-。")
-    return kept.rstrip(" )") if kept.count(")") > kept.count("(") else kept
+    unclosed = kept.count("(") - kept.count(")")
+    return kept + ")" if unclosed > 0 else kept.rstrip(" )") if unclosed else kept

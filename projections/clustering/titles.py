@@ -10,20 +10,19 @@ _LONGEST_TITLE = 100
 _LISTED = 3
 _SAMPLE = 200
 """A large mode is described from this many of its signatures, the first in order of id."""
-_PLACEHOLDERS = re.compile(r"<\*>(?:[ ,:]*<\*>)*")
+_PLACEHOLDERS = re.compile(r"<\*>(?:[ ,:]*<\*>)*(?:\.\.\.|\(\))?")
 
 
 def title_of(mode: list[Signature]) -> str:
-    """The shortest template, with a placeholder for each word that most of the others lack."""
+    """The most typical template, with a placeholder for each word that most of the others lack."""
     templates = _templates(mode)
-    title = templates[0]
-    if len(templates) > 1:
-        usual = _usual_words(templates)
-        title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, title)
-    title = _PLACEHOLDERS.sub("…", title).removesuffix(": …")
+    usual = _usual_words(templates)
+    plainest = min(templates, key=lambda template: len(usual ^ _words_of(template)))
+    title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, plainest)
+    title = _PLACEHOLDERS.sub("…", title)
     if len(title) > _LONGEST_TITLE:
         title = title[: _LONGEST_TITLE - 2].rsplit(" ", 1)[0].rstrip(" ,.:…") + " …"
-    return title if words(title) else f"{kind_of(mode)} error with no message"
+    return title if words(title) else "an error that gives no cause"
 
 
 def reason_for(mode: list[Signature]) -> str:
@@ -55,8 +54,12 @@ def _templates(mode: list[Signature]) -> list[str]:
 
 
 def _usual_words(templates: list[str]) -> set[str]:
-    counts = Counter(word for template in templates for word in set(words(template.lower())))
+    counts = Counter(word for template in templates for word in _words_of(template))
     return {word for word, count in counts.items() if 2 * count > len(templates)}
+
+
+def _words_of(template: str) -> set[str]:
+    return {word.lower() for word in words(template)}
 
 
 def _some(names: list[str]) -> str:

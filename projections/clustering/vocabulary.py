@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
+from itertools import pairwise
 
 VALUE = "<*>"
 """Stands for whatever varies."""
@@ -26,13 +27,15 @@ class Role(Enum):
     OUTCOME = "names a cause anywhere after a negation: no flights found"
     NAME = "looks like the name of one thing: get_user, --limit"
     SUBJECT = "says what the failure is about: order, column"
+    CHARACTER = "half a subject, since a Chinese word takes about two"
 
     # Enum's own hash is written in Python, and roles are looked up in sets for every word.
     __hash__ = object.__hash__
 
 
+_SAYS_NOTHING = frozenset({Role.FILLER})
 _STATES_CAUSE = frozenset({Role.BROAD, Role.DEFINITE})
-SIGNALS_TROUBLE = _STATES_CAUSE | {Role.NEGATION, Role.VAGUE}
+_SIGNALS_TROUBLE = _STATES_CAUSE | {Role.NEGATION, Role.VAGUE}
 
 _FILLER = """
     a an the of to for in on at by with from into as and or but is are was were be been being am
@@ -62,7 +65,7 @@ _VAGUE = """
 """
 _BROAD = """
     invalid illegal bad malformed incorrect unexpected denied forbidden unauthorized unauthorised
-    unauthenticated unavailable unprocessable conflict expected
+    unauthenticated unavailable unprocessable conflict violation expected
     ungültig ungültige ungültiger ungültiges verweigert неверный неверная неверное недопустимый
     недопустимое запрещен запрещён inválido inválida invalide denegado refusé
     无效 非法 拒绝 不正确 不合法 不可用 無効 不正 拒否
@@ -74,8 +77,8 @@ _DEFINITE = """
     corrupted unterminated exhausted throttled
     fehlt existiert unbekannt unbekannter unbekannte abgelaufen überschritten bereits отсутствует
     неизвестный истек истёк превышен превышено недостаточно уже introuvable insuficiente
-    不存在 未找到 找不到 没有找到 缺少 缺失 未知 超时 过期 超过 超出 不足 已存在 不支持 为空 频繁 重复
-    見つかりません 存在しません タイムアウト 期限切れ 必須
+    不存在 未找到 找不到 没有找到 缺少 缺失 未知 超时 过期 超过 超出 不足 已存在 不支持
+    为空 频繁 重复 見つかりません 存在しません タイムアウト 期限切れ 必須
 """
 _ACTION = "exist such enough find locate resolve match support appear существует existe"
 _OUTCOME = """
@@ -114,16 +117,13 @@ def words(text: str) -> list[str]:
     return WORD.findall(text)
 
 
-def weight(word: str) -> float:
-    """How much of a word this is: it takes about two Chinese characters to make one."""
-    return 0.5 if len(word) == 1 and _UNSPACED_CHARACTER.match(word) else 1
-
-
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 14)
 def role(word: str) -> Role:
     if listed := _ROLES.get(word.lower()):
         return listed
-    if any(map(str.isdigit, word)):
+    if _UNSPACED_CHARACTER.match(word):
+        return Role.CHARACTER
+    if not word.isalpha() and any(map(str.isdigit, word)):
         return Role.FILLER
     if word.startswith("-") or word.endswith("()"):
         return Role.NAME
@@ -146,20 +146,13 @@ class Gist:
     __slots__ = ("roles", "subjects")
 
     def __init__(self, said: Iterable[str]) -> None:
-        self.roles: set[Role] = set()
-        self.subjects = 0.0
-        previous = Role.FILLER
-        for word in said:
-            played = role(word)
-            if played is Role.SUBJECT:
-                self.subjects += weight(word)
-            elif played is Role.FILLER:
-                continue
-            elif (played is Role.ACTION and previous is Role.NEGATION) or (
-                played is Role.OUTCOME and Role.NEGATION in self.roles
-            ):
-                played = Role.DEFINITE
-            self.roles.add(previous := played)
+        played = [*map(role, said)]
+        self.roles = set(played) - _SAYS_NOTHING
+        self.subjects = played.count(Role.SUBJECT) + played.count(Role.CHARACTER) / 2
+        if Role.NEGATION in self.roles:
+            negated = played[played.index(Role.NEGATION) :]
+            if Role.OUTCOME in negated or (Role.NEGATION, Role.ACTION) in pairwise(negated):
+                self.roles.add(Role.DEFINITE)
 
     @property
     def empty(self) -> bool:
@@ -167,7 +160,7 @@ class Gist:
 
     @property
     def troubled(self) -> bool:
-        return not self.roles.isdisjoint(SIGNALS_TROUBLE)
+        return not self.roles.isdisjoint(_SIGNALS_TROUBLE)
 
     @property
     def states_cause(self) -> bool:
@@ -179,5 +172,6 @@ class Gist:
         return Role.DEFINITE in self.roles and self.subjects >= 1
 
 
+@lru_cache(maxsize=1 << 12)
 def gist(text: str) -> Gist:
     return Gist(words(text))

@@ -1,5 +1,7 @@
 """The words by which two signatures are compared."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import TypeAlias
 
 from backtrail.projections.clustering.templates import CLAUSE_END
@@ -11,6 +13,7 @@ BREAK = ":"
 """Stands between clauses."""
 _LONGEST = 32
 _ARTICLES = frozenset({"a", "an", "the"})
+_PREPOSITIONS = frozenset({"for", "from", "in", "to", "on", "at", "named", "called"})
 
 
 def wording_of(template: str, marks: str) -> Wording:
@@ -27,7 +30,7 @@ def wording_of(template: str, marks: str) -> Wording:
     for clause in clauses:
         # Where the other words explain nothing, a name such as `card_stolen` is the cause.
         explained = (whole.states_cause and whole.subjects >= 1) or Gist(clause).subjects >= 2
-        kept = [word.lower() for word in clause if not (explained and role(word) is Role.NAME)]
+        kept = [word.lower() for word in (_without_names(clause) if explained else clause)]
         if kept := [word for word in kept if word not in _ARTICLES]:
             wording += [BREAK, *kept]
     return tuple(wording[1 : _LONGEST + 1])
@@ -35,8 +38,24 @@ def wording_of(template: str, marks: str) -> Wording:
 
 def _root_clause(clauses: list[list[str]]) -> int:
     """The first clause that stands alone, whichever program or step reported it."""
-    for index, clause in enumerate(clauses):
+    for index, clause in enumerate(clauses[1:], start=1):
         said = Gist(clause)
-        if said.complete and (said.subjects >= 2 or all(len(c) == 1 for c in clauses[:index])):
+        # Prefixes are single words, as in "bash: cd: ...".
+        after_prefixes = all(len(c) == 1 and not Gist(c).troubled for c in clauses[:index])
+        detailed = said.troubled and said.subjects >= 2
+        if (said.complete and detailed) or (after_prefixes and (said.complete or detailed)):
             return index
     return 0
+
+
+def _without_names(clause: list[str]) -> Iterator[str]:
+    in_sentence_case = any(word.islower() for word in clause)
+    for previous, word in pairwise(["", *clause]):
+        proper_noun = (
+            in_sentence_case
+            and word[0].isupper()
+            and role(word) is Role.SUBJECT
+            and (previous in _PREPOSITIONS or (previous and role(previous) is Role.SUBJECT))
+        )
+        if not proper_noun and role(word) is not Role.NAME:
+            yield word

@@ -1,0 +1,101 @@
+import random
+
+import pytest
+
+from backtrail.projections.clustering import cluster, signature
+
+
+def modes(*messages, kind="unknown", type=""):
+    return cluster(signature("shop", kind, message, type) for message in messages)
+
+
+def titles(*messages, **failure):
+    return sorted(mode.title for mode in modes(*messages, **failure))
+
+
+def test_one_wrapper_with_many_causes_gives_a_mode_for_each_in_any_order():
+    causes = [
+        "connection refused by 10.0.0.{n}:80{n}",
+        "timed out after {n}.5s at 2027-01-0{n}T10:00:0{n}Z",
+        "HTTP 429",
+        "HTTP 503",
+        "user u_{n} not found",
+        "seat {n}A not found",
+        "flight F{n} not found",
+        "invalid date",
+        "invalid city",
+        "invalid name",
+        "card declined",
+        "fraud check",
+        "card_stolen",
+        "billing_hold",
+    ]
+    signatures = [
+        signature("book", "unknown", f"Failed to book trip {n}: {cause.format(n=n)}", "TripError")
+        for cause in causes
+        for n in range(1, 10)
+    ]
+    found = cluster(signatures)
+    assert len(found) == len(causes)
+    random.Random(0).shuffle(signatures)
+    assert cluster(signatures * 2) == found
+
+
+def test_a_plain_word_is_learned_to_vary_from_three_examples():
+    messages = [f"user {name} not found" for name in ("ann", "bo", "cy")]
+    assert len(modes(*messages[:2])) == 2
+    [mode] = modes(*messages)
+    assert mode.title == "user … not found"
+    assert "ann, bo, cy" in mode.why
+
+
+def test_a_wrong_guess_of_kind_does_not_split_a_cause():
+    kinds = ["timeout", "not_found", "not_found", "unknown"]
+    names = ["ann", "bo", "cy", "di"]
+    [mode] = cluster(
+        signature("shop", kind, f"user {name} not found")
+        for kind, name in zip(kinds, names, strict=True)
+    )
+    assert mode.kind == "not_found"
+
+
+def test_the_kind_separates_errors_that_say_nothing():
+    assert len(cluster(signature("shop", kind, "failed") for kind in ("auth", "not_found"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "type", "tools", "expected"),
+    [
+        ("business_rule", "not enough seats on flight 7", "", 2, 1),
+        ("timeout", "timed out after 30 s", "", 5, 5),
+        ("unavailable", "503 Service Unavailable", "", 5, 5),
+        ("auth", "the partner key has expired", "", 2, 2),
+        ("auth", "the partner key has expired", "", 3, 1),
+        ("internal", "'NoneType' object is not iterable", "TypeError", 3, 3),
+    ],
+)
+def test_tools_share_a_mode_only_where_they_share_the_fix(kind, message, type, tools, expected):
+    assert len(cluster(signature(f"t{n}", kind, message, type) for n in range(tools))) == expected
+
+
+def test_statuses_and_exception_classes_separate():
+    failures = [("ApiError", 500), ("ApiError", 502), ("DbError", 500)]
+    assert len(cluster(signature("t", "internal", "no luck", *each) for each in failures)) == 3
+
+
+@pytest.mark.parametrize("complaint", ["Field required", "Input should be a valid number"])
+def test_each_faulty_field_of_a_reply_is_a_mode(complaint):
+    fields = ["amount", "tax", "total_due", "items.0.price", "items.7.price"]
+    messages = [f"lookup ran, but its result is invalid: {f}: {complaint}" for f in fields]
+    found = titles(*messages, kind="bad_output", type="InvalidResult")
+    assert len(found) == 4
+    assert any("items.price" in title for title in found)
+
+
+def test_a_missing_argument_is_one_mode_whatever_its_name():
+    messages = [f"missing required argument '{name}'" for name in ("city", "date")]
+    assert titles(*messages) == ["missing required argument …"]
+
+
+def test_a_remark_does_not_split_giving_up():
+    assert len(modes("I cannot find the order.", "This is too hard.", type="GaveUp")) == 1

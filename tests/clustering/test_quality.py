@@ -1,0 +1,45 @@
+import json
+
+import pytest
+
+from backtrail.projections.clustering import guess_kind
+from support.labelled_errors import RECORDED, b_cubed, modes_of, written_examples
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    if not RECORDED.exists():
+        pytest.skip("the labelled errors are not beside this checkout")
+    return [json.loads(line) for line in RECORDED.read_text(encoding="utf-8").splitlines()]
+
+
+def score(rows):
+    return b_cubed(modes_of(rows), [row["mode"] for row in rows])
+
+
+def test_b_cubed_of_a_worked_example():
+    precision, recall, _ = b_cubed("aaab", "xxyy")
+    assert (precision, recall) == pytest.approx((2 / 3, 3 / 4))
+
+
+def test_recorded_errors_fall_into_their_labelled_modes(recorded):
+    found = score(recorded)
+    assert found.f1 >= 0.91
+    assert found.precision >= 0.92
+
+
+def test_kinds_of_recorded_errors_are_mostly_guessed_right(recorded):
+    right = sum(guess_kind(row["message"]) == row["kind"] for row in recorded)
+    assert right / len(recorded) >= 0.9
+
+
+def test_written_examples_fall_into_their_causes():
+    assert score(written_examples()).f1 >= 0.97
+
+
+@pytest.mark.parametrize("tool", sorted({row["tool"] for row in written_examples()}))
+def test_no_mode_mixes_two_causes_of_one_tool(tool):
+    rows = [row for row in written_examples() if row["tool"] == tool]
+    causes = {}
+    for row, mode in zip(rows, modes_of(rows), strict=True):
+        assert causes.setdefault(mode, row["mode"]) == row["mode"]

@@ -1,0 +1,53 @@
+"""Error messages with known causes, and the score that compares modes with those causes."""
+
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from backtrail.projections.clustering import cluster, guess_kind, signature
+
+_TESTS = Path(__file__).parents[1]
+RECORDED = _TESTS.parents[1] / "shared/data/errors/agent_errors.jsonl"
+_CHOICES = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
+
+
+class Score(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
+
+
+def written_examples():
+    """Rows of `tool`, `mode` and `message`, like the recorded ones."""
+    tools = tomllib.loads((_TESTS / "clustering/causes.toml").read_text(encoding="utf-8"))
+    return [
+        {"tool": tool, "mode": f"{tool}.{cause}", "message": message}
+        for tool, causes in tools.items()
+        for cause, patterns in causes.items()
+        for pattern in patterns
+        for message in _expand(pattern)
+    ]
+
+
+def _expand(pattern):
+    pieces = _CHOICES.split(pattern)
+    options = [piece.split("|") if index % 2 else [piece] for index, piece in enumerate(pieces)]
+    for turn in range(max(map(len, options))):
+        yield "".join(choices[turn % len(choices)] for choices in options)
+
+
+def modes_of(rows):
+    """Each row's mode, as an import would find it: from the tool's name and the text alone."""
+    signatures = [signature(r["tool"], guess_kind(r["message"]), r["message"]) for r in rows]
+    modes = {each: mode for mode in cluster(signatures) for each in mode.signature_ids}
+    return [modes[signed.id].signature_ids[0] for signed in signatures]
+
+
+def b_cubed(found, labels):
+    both = Counter(zip(found, labels, strict=True))
+    found_sizes, label_sizes = Counter(found), Counter(labels)
+    precision = sum(n * n / found_sizes[mode] for (mode, _), n in both.items()) / len(labels)
+    recall = sum(n * n / label_sizes[label] for (_, label), n in both.items()) / len(labels)
+    return Score(precision, recall, 2 * precision * recall / (precision + recall))
