@@ -8,7 +8,7 @@ Invariants:
 - Word from outside only marks a call. The runner turns it into an Observation.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from backtrail.events import (
@@ -20,6 +20,7 @@ from backtrail.events import (
     Corrected,
     Event,
     Intent,
+    Kind,
     LateResult,
     Message,
     Notice,
@@ -35,12 +36,14 @@ from backtrail.events import (
     Verdict,
     Wait,
 )
-from backtrail.projections.state import OpenCall, Phase, RunState, Step
+from backtrail.projections.state import OpenCall, Phase, RunState, Step, Streak
 
 Changes = dict[str, Any]
 T = TypeVar("T", RunState, Step, OpenCall)
 
 _PHASE_AFTER: dict[str, Phase] = {"settle": "in_doubt", "ask": "input", "sleep": "sleeping"}
+_RECHECKED = "queue", "settle"
+_STREAK_MEMORY = 100
 
 
 def evolve(state: RunState, event: Event) -> RunState:
@@ -61,17 +64,9 @@ def _changed(frozen: T, **changes: Any) -> T:
 
 
 def _started(state: RunState, event: RunStarted) -> Changes:
-    copied = (
-        "agent",
-        "input",
-        "version",
-        "definition",
-        "continues",
-        "deadline",
-        "imported",
-        "metadata",
-    )
-    return {name: getattr(event, name) for name in copied} | {"started_at": event.at}
+    return {name: value for name, value in vars(event).items() if name in vars(state)} | {
+        "started_at": event.at
+    }
 
 
 def _claimed(state: RunState, event: Claimed) -> Changes:
@@ -80,9 +75,9 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
         "version": event.version,
         "definition": event.definition,
         "crashes": state.crashes + (state.worker is not None),
-        # Whoever takes the run looks at a busy key again.
+        # Whoever takes the run looks again at a busy key or a write in doubt.
         "calls": {
-            call_id: _changed(call, then=None) if call.then and call.then.do == "queue" else call
+            call_id: _changed(call, then=None) if call.then and call.then.do in _RECHECKED else call
             for call_id, call in state.calls.items()
         },
         "wake_at": None,
@@ -143,9 +138,12 @@ def _observation(state: RunState, event: Observation) -> Changes:
             attempt=event.attempt,
             observed=(*call.observed, event),
             then=then,
+            uncertain=_still_uncertain(call, event),
             # An answer that overtook this Observation still stands.
             answer=None if event.source in ("person", "late") else call.answer,
         )
+    if event.error or state.streaks:
+        changes["streaks"] = _streaks(state, event)
     if event.fee:
         changes["cost"] = _add_cost(state.cost, event.fee)
     if then and then.do == "pause":
@@ -155,6 +153,29 @@ def _observation(state: RunState, event: Observation) -> Changes:
     return changes
 
 
+def _still_uncertain(call: OpenCall, event: Observation) -> bool:
+    if call.action.effect == "read":
+        return False
+    if event.happened is False:
+        # A refusal speaks for its own attempt; a settlement speaks for all before it too.
+        return call.uncertain and event.source not in ("person", "reconcile", "late")
+    return event.error is not None and (event.then is None or event.then.do not in ("ask", "pause"))
+
+
+def _streaks(state: RunState, event: Observation) -> Mapping[tuple[str, Kind], Streak]:
+    if event.error is None:
+        recovered = event.tool if event.source == "tool" else None
+        return {key: streak for key, streak in state.streaks.items() if key[0] != recovered}
+    key = event.tool, event.error.kind
+    streak = state.streaks.get(key, Streak())
+    if streak.call_id == event.call_id:
+        return state.streaks
+    return {
+        **state.streaks,
+        key: Streak((*streak.times[-_STREAK_MEMORY:], event.at), event.call_id),
+    }
+
+
 def _late_result(state: RunState, event: LateResult) -> Changes:
     call = state.calls.get(event.call_id)
     if call is None or call.attempt != event.attempt:
@@ -162,8 +183,12 @@ def _late_result(state: RunState, event: LateResult) -> Changes:
     return _answered(state, event)
 
 
-def _approved(state: RunState, event: Approved) -> Changes:
-    return _call(state, event.call_id, phase="ready") | _stop_waiting(state, event.call_id)
+def _decided(state: RunState, event: Approved | Rejected | Resolved) -> Changes:
+    if isinstance(event, Approved):
+        changes = _call(state, event.call_id, phase="ready") | _stop_waiting(state, event.call_id)
+    else:
+        changes = _answered(state, event)
+    return changes | {"decisions": (*state.decisions, event)}
 
 
 def _answered(state: RunState, event: Rejected | Resolved | Message | LateResult) -> Changes:
@@ -176,7 +201,8 @@ def _message(state: RunState, event: Message) -> Changes:
 
 
 def _notice(state: RunState, event: Notice) -> Changes:
-    return {"unread": (*state.unread, event)} if event.for_model else {}
+    changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}
+    return changes | {"unread": (*state.unread, event)} if event.for_model else changes
 
 
 def _corrected(state: RunState, event: Corrected) -> Changes:
@@ -256,9 +282,9 @@ _TRANSITIONS: dict[str, Callable[[RunState, Any], Changes]] = {
     "late_result": _late_result,
     "notice": _notice,
     "message": _message,
-    "approved": _approved,
-    "rejected": _answered,
-    "resolved": _answered,
+    "approved": _decided,
+    "rejected": _decided,
+    "resolved": _decided,
     "corrected": _corrected,
     "paused": _paused,
     "resumed": _resumed,

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from backtrail.events import (
     Action,
+    Approved,
     CancelRequested,
     Ending,
     Error,
     Json,
+    Kind,
     LateResult,
     Message,
     Notice,
@@ -65,6 +67,16 @@ class OpenCall:
     then: Then | None = None
     answer: Rejected | Resolved | Message | LateResult | None = None
     """Word from outside, which the runner has yet to turn into an Observation."""
+    uncertain: bool = False
+    """Whether a failed attempt may have taken effect, or may yet."""
+
+
+class Streak(NamedTuple):
+    """A run's calls to one tool that met one kind of error, with no success between."""
+
+    times: tuple[float, ...] = ()
+    """When each first failed. Only the latest are kept."""
+    call_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,6 +109,9 @@ class RunState:
     cancel: CancelRequested | None = None
     fatal: Error | None = None
     """The error that a policy has chosen to end the run with."""
+    streaks: Mapping[tuple[str, Kind], Streak] = field(default_factory=dict)
+    withdrawn: tuple[str, ...] = ()
+    """Optional tools that lean mode has taken away."""
     deadline: float | None = None
     wake_at: float | None = None
 
@@ -106,6 +121,7 @@ class RunState:
     degraded: bool = False
     late: tuple[LateResult, ...] = ()
     """Results that came after their attempt had been settled another way."""
+    decisions: tuple[Approved | Rejected | Resolved, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
     imported: bool = False
     metadata: Mapping[str, Json] | None = None
@@ -152,6 +168,7 @@ class RunState:
             "continues": self.continues,
             "degraded": self.degraded,
             "late": [late.model_dump() for late in self.late],
+            "decisions": [decision.model_dump() for decision in self.decisions],
             "verdicts": [verdict.model_dump() for verdict in self.verdicts],
             "usage": self.usage.model_dump(),
             "cost": self.cost,

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any, TypeAlias, TypedDict, get_args
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from backtrail.errors import InvalidInput
-from backtrail.events import Effect, Json, ToolSchema
+from backtrail.events import Effect, Json, Kind, ToolSchema
 from backtrail.tools.context import ToolContext
+from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.limits import Breaker, Rate
+from backtrail.tools.policy import LAST_GOOD, Fallback, Policy, Rules, policies
 
-Seconds: TypeAlias = float | timedelta
 Arguments: TypeAlias = dict[str, Any]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what model providers accept
@@ -27,6 +29,14 @@ class ToolOptions(TypedDict, total=False):
     check: Callable[[Any], object]
     secrets: Sequence[str]
     fee: float
+    on: Rules
+    fallback: Sequence["Tool | Literal['last_good']"]
+    breaker: Breaker | None
+    cache: Seconds
+    concurrency: int
+    rate: Rate
+    optional: bool
+    polling: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,18 +64,65 @@ class Tool:
     """Names of the registered secrets whose references are resolved in its arguments."""
     fee: float | None = None
     """US dollars an attempt."""
+    on: Rules = field(default_factory=dict)
+    """A policy for each error kind. Transient kinds get `Retry()` unless named here."""
+    fallback: Sequence["Tool | Literal['last_good']"] = ()
+    """Tried in order after a transient error, once the policy has nothing left."""
+    breaker: Breaker | None = field(default_factory=Breaker)
+    cache: Seconds = 0.0
+    """How long a read's result answers calls with the same arguments."""
+    concurrency: int | None = None
+    rate: Rate | None = None
+    optional: bool = False
+    """Withdrawn in lean mode."""
+    polling: bool = False
+    """Calling it again for the same answer is not a loop."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
             raise InvalidInput(
                 f"The tool name {self.name!r} must be 1 to 64 ASCII letters, digits, _ or -."
             )
+        if self.name == LAST_GOOD:
+            raise InvalidInput(f"The tool name {LAST_GOOD!r} is reserved for fallbacks.")
         if self.effect not in get_args(Effect):
             raise InvalidInput(
                 f"Tool {self.name}: effect is {self.effect!r}, not read, idempotent or write."
             )
         if not seconds(self.timeout) > 0:
             raise InvalidInput(f"Tool {self.name}: the timeout must be above zero.")
+        if self.concurrency is not None and self.concurrency < 1:
+            raise InvalidInput(f"Tool {self.name}: concurrency must be at least 1.")
+        if self.effect != "read" and (self.cache or self.keeps_last_good):
+            raise InvalidInput(
+                f'Tool {self.name}: only a tool with effect="read" can be answered from an old '
+                "result. To make a write happen once, give it a key."
+            )
+        if self.effect == "read" and self.key:
+            raise InvalidInput(f"Tool {self.name}: a read has no use for a key. Give it a cache.")
+        for other in self.fallbacks.values():
+            if (other.effect == "read") != (self.effect == "read") or other.approve or other.key:
+                raise InvalidInput(
+                    f"Tool {self.name} cannot fall back to {other.name}: both must be reads or "
+                    f"neither, and `approve` and `key` belong on {self.name}."
+                )
+
+    @cached_property
+    def policies(self) -> dict[Kind, Policy]:
+        return policies(self.on, self.fallback)
+
+    @cached_property
+    def fallbacks(self) -> dict[str, "Tool"]:
+        return {to.name: to for to in self._fallback_targets if isinstance(to, Tool)}
+
+    @cached_property
+    def keeps_last_good(self) -> bool:
+        return LAST_GOOD in self._fallback_targets
+
+    @property
+    def _fallback_targets(self) -> list["Tool | str"]:
+        responses = (r for policy in self.policies.values() for r in policy.responses)
+        return [response.to for response in responses if isinstance(response, Fallback)]
 
     @property
     def schema(self) -> ToolSchema:
@@ -75,7 +132,3 @@ class Tool:
             parameters=self.parameters,
             effect=self.effect,
         )
-
-
-def seconds(duration: Seconds) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration

@@ -15,8 +15,10 @@ from backtrail.engine.log.gaps import gap, join
 from backtrail.engine.log.link import Link, error_code, refusal
 from backtrail.engine.log.protocol import Conflict, Tail, Wake, digest
 from backtrail.engine.log.streams import (
+    EXPECTED_HEADER,
     LOG_STREAMS,
     WAKE_HEADER,
+    WRONG_SEQUENCE,
     ensure_stream,
     locate,
     log_configs,
@@ -26,9 +28,6 @@ from backtrail.events import START, Commit, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
 from backtrail.events.shared import LogCreated
 
-_EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
-_WRONG_SEQUENCE = {10071, 10164}
-_HEADER_ROOM = 512  # the payload limit counts headers, and going over closes the connection
 _FEW_EVENTS = 24  # up to here, single gets beat setting up a consumer
 
 
@@ -55,11 +54,11 @@ class JetStreamLog:
         stream, subject = locate(journal)
         commit_id = f"{self._writer}{next(self._commits):x}"
         body = encode_commit(commit_id, journal, after, events)
-        if len(body) + _HEADER_ROOM > self.link.client.max_payload:
+        if not self.link.fits(body):
             blob = f"{subject}/{commit_id}"
             await self._blobs.put(blob, body)
             body = encode_commit(commit_id, journal, after, (), blob)
-        headers = {_EXPECTED_HEADER: str(after.seq)}
+        headers = {EXPECTED_HEADER: str(after.seq)}
         if wake:
             headers[WAKE_HEADER] = f"{digest(wake.agent)} {wake.at or ''}".strip()
 
@@ -67,7 +66,7 @@ class JetStreamLog:
             reply = await self.link.request(subject, body, headers)
             if "error" not in reply:
                 return Position(reply["seq"], after.events + len(events))
-            if error_code(reply) not in _WRONG_SEQUENCE:
+            if error_code(reply) not in WRONG_SEQUENCE:
                 break
             # The commit that won may be this one, from a send whose answer was lost.
             if won := await fetch.get(self.link, stream, seq=after.seq + 1, next_by_subj=subject):

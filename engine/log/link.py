@@ -18,6 +18,7 @@ Reply = dict[str, Any]
 
 ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10
+_HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
 _OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
 
@@ -33,6 +34,10 @@ class Link:
 
     async def open(self) -> None:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
+
+    def fits(self, body: bytes) -> bool:
+        """The payload limit counts headers too, and going over it closes the connection."""
+        return len(body) + _HEADER_ROOM <= self.client.max_payload
 
     async def request(
         self, subject: str, body: bytes, headers: dict[str, str] | None = None

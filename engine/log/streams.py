@@ -11,6 +11,9 @@ LOG_STREAMS = [f"BACKTRAIL_LOG_{partition}" for partition in range(PARTITIONS)]
 BLOB_BUCKET = "backtrail"
 BLOB_STREAM = f"OBJ_{BLOB_BUCKET}"
 
+EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
+WRONG_SEQUENCE = {10071, 10164}
+
 WAKE_HEADER = "Backtrail-Wake"
 """On a flagged commit: the digest of the agent's name, and then the time if it is for later."""
 

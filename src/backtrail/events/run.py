@@ -89,8 +89,21 @@ class Intent(Event):
 class Then(Record):
     """What the rules chose to do after an attempt."""
 
-    do: Literal["retry", "refresh", "fallback", "settle", "ask", "sleep", "queue", "pause", "fail"]
-    """`settle`: the write is in doubt. `queue`: another call holds the business key."""
+    do: Literal[
+        "retry",
+        "wait",
+        "refresh",
+        "fallback",
+        "tell",
+        "pause",
+        "fail",
+        "settle",
+        "ask",
+        "sleep",
+        "queue",
+    ]
+    """`wait` is a retry after a durable timer. `settle`: the write is in doubt. `queue`: another
+    call holds the business key."""
     at: float | None = None
     """When to retry or wake, or when a question expires."""
     tool: str = ""

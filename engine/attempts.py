@@ -1,0 +1,201 @@
+"""One attempt at a call: the checks before it, its Intent, the tool, and its Observation."""
+
+import asyncio
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from backtrail.engine import decisions
+from backtrail.engine.agent import Agent
+from backtrail.engine.following import send_progress
+from backtrail.engine.interrupts import Interrupts
+from backtrail.engine.keys import reserve
+from backtrail.engine.respond import AGAIN, observe, reconciled
+from backtrail.engine.services import Services
+from backtrail.engine.settle import refused
+from backtrail.engine.turn import arguments, invalid_arguments
+from backtrail.engine.writer import Writer
+from backtrail.events import Error, Event, Intent, Json, LateResult, Observation, Source
+from backtrail.projections.state import OpenCall
+from backtrail.tools.calling import awaitable
+from backtrail.tools.context import ToolContext
+from backtrail.tools.durations import seconds
+from backtrail.tools.function import call_like_tool
+from backtrail.tools.invoke import Outcome, guarded, invoke, problem, raised, returned
+from backtrail.tools.policy import Refresh
+from backtrail.tools.tool import Arguments, Tool
+
+
+class Attempts:
+    def __init__(
+        self, services: Services, agent: Agent, writer: Writer, interrupts: Interrupts
+    ) -> None:
+        self._services, self._agent = services, agent
+        self._writer, self._interrupts = writer, interrupts
+        self._now = services.clock
+
+    async def attempt(self, call: OpenCall, time_left: float | None) -> None:
+        services, writer, tool = self._services, self._writer, self._agent.tool_for(call)
+        assert tool
+        decided_at = writer.rebases
+        try:
+            args = arguments(tool, call.action.args)
+        except Exception as cause:  # the tool has changed, or is a fallback
+            await self._record(
+                call, Outcome(error=invalid_arguments(tool.name, cause), happened=False)
+            )
+            return
+        async with self._interrupts.scope(time_left) as scope:
+            if instead := await self._answer_without_tool(call, tool, args):
+                scope.protect()
+                if writer.rebases == decided_at:
+                    await writer.commit([instead])
+                return
+            async with services.throttles.slot(tool):
+                refusal = await self._renew_credentials(call, tool)
+                admission = refusal or await services.breakers.admit(tool)
+                if writer.rebases != decided_at:
+                    return  # someone has stepped in meanwhile
+                if isinstance(admission, Outcome):
+                    scope.protect()
+                    services.lean_mode.count(self._agent, tool, admission.error)
+                    await self._record(call, admission)
+                    return
+                if tool.effect != "read":
+                    scope.protect()
+                    if not await writer.commit([self._intent(call)]):
+                        return
+                seen = await self._run(call, tool, args)
+            gave_up = not (seen.then and seen.then.do in AGAIN)
+            await services.breakers.report(tool, seen.error, gave_up, probe=admission)
+            await services.shelf.keep(self._agent, tool, call.action.args, seen)
+
+    async def reconcile(self, call: OpenCall) -> None:
+        tool = self._agent.tool_for(call)
+        assert tool
+
+        def ask() -> Any:
+            assert tool.reconcile
+            ctx, args = self._context(call, tool, call.attempt), arguments(tool, call.action.args)
+            return call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
+
+        answer = await guarded(ask, seconds(tool.timeout))
+        self._writer.add([reconciled(call, answer, self._now())])
+
+    async def hand_over_results(self) -> None:
+        """All that a worker may still append once it has lost the run."""
+        for event in self._writer.orphans:
+            if isinstance(event, Observation) and event.source in ("tool", "fallback"):
+                found = self._writer.state.find(event.call_id)
+                known = event.final or event.happened is False
+                if known and found and found[1].effect == "write":
+                    await self._append_late(event, event)
+
+    async def _answer_without_tool(
+        self, call: OpenCall, tool: Tool, args: Arguments
+    ) -> Event | None:
+        agent, action = self._agent, call.action
+        if agent.permit:
+            asked = action.model_copy(update={"tool": tool.name})
+            permit = partial(awaitable(agent.permit, "permit"), self._writer.state, asked)
+            answer = await guarded(permit, seconds(tool.timeout))
+            if answer is not True:
+                return self._denied(call, answer)
+        if tool.cache and (
+            cached := await self._services.shelf.get(agent, tool, action.args, tool.cache)
+        ):
+            source: Source = "cache" if tool.name == action.tool else "fallback"
+            return observe(
+                agent, self._writer.state, call, Outcome(cached[0]), self._now(), source
+            )[0]
+        if action.key is not None and call.attempt == 0:
+            await self._writer.flush()  # the reservation names the Action, so that comes first
+            if not self._writer.fenced:
+                return await reserve(self._services, self._writer.state.id, call, args)
+        return None
+
+    def _denied(self, call: OpenCall, answer: object) -> Observation:
+        if isinstance(answer, Error):
+            answer = f"the permission hook failed: {answer.message}"
+        reason = f": {answer}" if isinstance(answer, str) and answer else "."
+        error = problem("flow", "auth", "NotPermitted", f"{call.tool} is not permitted{reason}")
+        return refused(call, error, self._now())
+
+    async def _renew_credentials(self, call: OpenCall, tool: Tool) -> Outcome | None:
+        if not (call.then and call.then.do == "refresh" and (cause := call.observed[-1].error)):
+            return None
+        for response in tool.policies[cause.kind].responses:
+            if isinstance(response, Refresh):
+                failure = await guarded(awaitable(response.renew, "refresh"), seconds(tool.timeout))
+                if isinstance(failure, Error):
+                    message = f"Renewing the credentials of {tool.name} failed: {failure.message}"
+                    error = problem("tool", cause.kind, failure.type, message)
+                    return Outcome(error=error, happened=False)
+        return None
+
+    def _intent(self, call: OpenCall) -> Intent:
+        return Intent(
+            at=self._now(), call_id=call.action.call_id, tool=call.tool, attempt=call.attempt + 1
+        )
+
+    async def _run(self, call: OpenCall, tool: Tool, args: Arguments) -> Observation:
+        ctx, began = self._context(call, tool, call.attempt + 1), self._now()
+        outcome = await invoke(tool, ctx, args)
+        seen = await self._record(
+            call,
+            outcome,
+            "tool" if tool.name == call.action.tool else "fallback",
+            seconds=round(self._now() - began, 6),
+            fee=tool.fee,
+            exchanges=tuple(ctx.exchanges),
+        )
+        self._services.lean_mode.count(self._agent, tool, outcome.error)
+        if outcome.unfinished and tool.effect == "write":
+            self._services.spawn(self._wait_for_thread(tool, ctx, seen, outcome.unfinished))
+        return seen
+
+    async def _record(
+        self, call: OpenCall, outcome: Outcome, source: Source = "engine", **measured: Json
+    ) -> Observation:
+        agent, services, called = self._agent, self._services, self._agent.by_name[call.action.tool]
+        last_good = None
+        if outcome.error and called.keeps_last_good:
+            last_good = await services.shelf.get(agent, called, call.action.args)
+        observed = observe(
+            agent, self._writer.state, call, outcome, self._now(), source, last_good, **measured
+        )
+        self._writer.add([*observed, *services.alerts.raised_by(called, observed[0])])
+        return observed[0]
+
+    async def _wait_for_thread(
+        self, tool: Tool, ctx: ToolContext, attempt: Observation, thread: Future[Any]
+    ) -> None:
+        try:
+            outcome = returned(tool, ctx, await asyncio.wrap_future(thread))
+        except Exception as error:
+            outcome = raised(tool, ctx, error)
+        if not (outcome.unknown or outcome.wait):
+            await self._append_late(attempt, outcome)
+
+    async def _append_late(self, attempt: Observation, result: Outcome | Observation) -> None:
+        late = LateResult(
+            at=self._now(),
+            call_id=attempt.call_id,
+            tool=attempt.tool,
+            attempt=attempt.attempt,
+            output=result.output,
+            error=result.error,
+            happened=result.happened,
+        )
+        await decisions.append(self._services, self._writer.state.id, late)
+
+    def _context(self, call: OpenCall, tool: Tool, attempt: int) -> ToolContext:
+        state, call_id = self._writer.state, call.action.call_id
+        return ToolContext(
+            run_id=state.id,
+            call_id=call_id,
+            attempt=attempt,
+            run_started_at=state.started_at,
+            timeout=seconds(tool.timeout),
+            on_progress=partial(send_progress, self._services, state.id, call_id),
+        )

@@ -1,0 +1,49 @@
+"""The outside world of an engine: NATS, or stand-ins for it."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backtrail.engine.log.memory import MemoryLog
+from backtrail.engine.log.protocol import Log
+from backtrail.engine.peers.memory import MemoryBoard, MemoryPresence, MemorySignals
+from backtrail.engine.peers.protocol import Board, Presence, Signals
+
+if TYPE_CHECKING:
+    from backtrail.engine.server import Server
+
+
+@dataclass(frozen=True)
+class Backend:
+    """By default, all in memory."""
+
+    log: Log = field(default_factory=MemoryLog)
+    signals: Signals = field(default_factory=MemorySignals)
+    presence: Presence = field(default_factory=MemoryPresence)
+    board: Board = field(default_factory=MemoryBoard)
+    clock: Callable[[], float] = time.time
+    server: "Server | None" = None
+
+
+@asynccontextmanager
+async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[Backend]:
+    from backtrail.engine.log.jetstream import JetStreamLog
+    from backtrail.engine.log.streams import ensure_stream
+    from backtrail.engine.peers.board import BOARD_CONFIG, NatsBoard
+    from backtrail.engine.peers.presence import NatsPresence
+    from backtrail.engine.peers.signals import NatsSignals
+    from backtrail.engine.server import open_server
+
+    async with AsyncExitStack() as stack:
+        server = await stack.enter_async_context(open_server(home, url))
+        client = await server.connect()
+        stack.push_async_callback(client.close)
+        log = await JetStreamLog.open(client, server.replicas)
+        await ensure_stream(log.link, BOARD_CONFIG, log.replicas)
+        signals, presence = NatsSignals(client), NatsPresence(client, server.connect)
+        stack.push_async_callback(signals.close)
+        stack.push_async_callback(presence.close)
+        yield Backend(log, signals, presence, NatsBoard(log.link), server=server)

@@ -1,0 +1,125 @@
+"""Who acts for a run. A claim is an event, so taking a run also fences its last holder."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import count
+from secrets import token_hex
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.commands import Idle
+from backtrail.engine.decide import decide
+from backtrail.engine.loading import refresh
+from backtrail.engine.log.protocol import Conflict
+from backtrail.engine.runner import Runner
+from backtrail.engine.seal import seal
+from backtrail.engine.services import Services
+from backtrail.errors import InvalidInput
+from backtrail.events import Claimed, Event, Journal, Position
+from backtrail.projections.evolve import evolve, fold
+from backtrail.projections.state import RunState
+
+_ASK_HOLDER_EVERY = 0.5
+
+
+class Claims:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._process, self._numbers = token_hex(8), count(1)
+        self._held: set[str] = set()
+        self._runners: dict[Runner, str] = {}
+        self._draining = False
+
+    async def see_through(
+        self, agent: Agent, state: RunState, end: Position, patience: float
+    ) -> RunState:
+        """Drive the run, or follow whoever does, until it ends or waits."""
+        while True:
+            state, end = await self.advance(agent, state, end, patience)
+            if state.status != "running" or self._draining:
+                return state
+            holder, pause, waited = state.worker, 0.005, 0.0
+            while holder and state.worker == holder and waited < _ASK_HOLDER_EVERY:
+                await asyncio.sleep(pause)
+                waited, pause = waited + pause, min(2 * pause, 0.1)
+                state, end = await refresh(self._services.log, state, end)
+
+    async def advance(
+        self, agent: Agent, state: RunState, end: Position, patience: float
+    ) -> tuple[RunState, Position]:
+        """Drive the run if it can go on. If another worker holds it, `state.worker` says so."""
+        if state.agent != agent.name:
+            raise InvalidInput(
+                f"Run {state.id!r} belongs to the agent {state.agent!r}, not {agent.name!r}. "
+                "Use another id."
+            )
+        while not (state.ended or self._draining):
+            if state.worker:
+                if await self._is_held(state.worker):
+                    break
+            elif self._only_waits(agent, state, patience):
+                break
+            try:
+                return await self.drive(agent, state, end, patience)
+            except Conflict:
+                state, end = await refresh(self._services.log, state, end)
+        return state, end
+
+    async def drive(
+        self,
+        agent: Agent,
+        state: RunState,
+        end: Position,
+        patience: float,
+        first: Sequence[Event] = (),
+    ) -> tuple[RunState, Position]:
+        """Claim the run, in one commit with `first`, and drive it. `Conflict` if it has moved."""
+        services = self._services
+        await services.presence.announce(self._process, self._held.__contains__)
+        definition = await services.definitions.store(agent, services.clock())
+        claim = f"{self._process}.{next(self._numbers)}"
+        claimed = Claimed(
+            at=services.clock(), worker=claim, version=agent.version, definition=definition
+        )
+        sealed = [seal(event) for event in (*first, claimed)]
+        state = await services.conversations.joined(fold(state, (event for event, _ in sealed)))
+        self._held.add(claim)
+        runner = None
+        try:
+            end = await services.log.append(Journal(state.id), end, [data for _, data in sealed])
+            runner = Runner(services, agent, state, end, patience)
+            self._runners[runner] = state.id
+            if self._draining:
+                runner.drain()
+            await runner.drive()
+            return runner.writer.state, runner.writer.position
+        finally:
+            self._held.remove(claim)
+            if runner:
+                del self._runners[runner]
+
+    def drain(self) -> None:
+        """Take no more runs, and let go of each one once its calls under way have ended."""
+        self._draining = True
+        for runner in self._runners:
+            runner.drain()
+
+    def on_nudge(self, data: bytes) -> None:
+        run_id = data.decode()
+        for runner in [runner for runner, held in self._runners.items() if held == run_id]:
+            self._services.spawn(runner.writer.catch_up())
+
+    async def _is_held(self, claim: str) -> bool:
+        if claim.partition(".")[0] == self._process:
+            return claim in self._held
+        return await self._services.presence.holds(claim)
+
+    def _only_waits(self, agent: Agent, state: RunState, patience: float) -> bool:
+        """Whether a claim would do nothing but record the same waits again."""
+        if state.status != "waiting":
+            return False
+        now = self._services.clock()
+        match decide(agent, evolve(state, Claimed(at=now, worker="")), now):
+            case [Idle() as idle]:
+                same = (idle.waits, idle.wake_at) == (state.waiting, state.wake_at)
+                return same and not idle.is_brief(now, patience)
+        return False

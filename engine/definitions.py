@@ -1,0 +1,34 @@
+"""Instructions and tool schemas are stored once, and runs name them by hash."""
+
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.log.protocol import Conflict, Log, digest
+from backtrail.engine.seal import seal
+from backtrail.errors import DamagedLog
+from backtrail.events import START, AgentDefined, Definition, Journal
+
+
+class Definitions:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._stored: WeakKeyDictionary[Agent, str] = WeakKeyDictionary()
+
+    async def store(self, agent: Agent, now: float) -> str:
+        if agent not in self._stored:
+            event, data = seal(AgentDefined(at=now, definition=agent.definition))
+            name = digest(event.definition.model_dump_json())
+            with suppress(Conflict):
+                await self._log.append(Journal(name, "definition"), START, [data])
+            self._stored[agent] = name
+        return self._stored[agent]
+
+    async def load(self, name: str) -> Definition:
+        """An imported run names none, and gets an empty one."""
+        if not name:
+            return Definition()
+        for event in (await self._log.read(Journal(name, "definition"))).events:
+            if isinstance(event, AgentDefined):
+                return event.definition
+        raise DamagedLog(f"The agent definition {name} is missing from the log.")

@@ -1,0 +1,268 @@
+"""The public face of the engine."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Self, TypeAlias
+from uuid import uuid4
+
+from pydantic import ValidationError
+
+from backtrail.engine import decisions
+from backtrail.engine.agent import Agent
+from backtrail.engine.backend import Backend, open_nats
+from backtrail.engine.claims import Claims
+from backtrail.engine.following import follow
+from backtrail.engine.guards.mirror import CHANGED
+from backtrail.engine.loading import load, run_journal
+from backtrail.engine.log.protocol import Conflict, Log, Wake
+from backtrail.engine.seal import seal
+from backtrail.engine.services import Services
+from backtrail.errors import InvalidInput, RunNotFound, ServerError
+from backtrail.events import (
+    START,
+    Approved,
+    CancelRequested,
+    Corrected,
+    Event,
+    Message,
+    Paused,
+    Rejected,
+    Resolved,
+    Resumed,
+    RunStarted,
+    Verdict,
+)
+from backtrail.events.values import storable
+from backtrail.projections.evolve import evolve
+from backtrail.projections.state import RunState
+from backtrail.tools import secrets
+from backtrail.tools.context import close_http
+from backtrail.tools.durations import Seconds, moment
+from backtrail.tools.invoke import explain
+
+Run: TypeAlias = str | RunState
+
+_PATIENCE = 60.0
+"""`run` sits out a backoff this long, because there may be no worker to go on after it."""
+
+
+class Engine:
+    """Runs agents, and takes people's decisions about them. Use it with `async with`."""
+
+    def __init__(
+        self,
+        home: str | Path | None = None,
+        url: str | None = None,
+        *,
+        backend: Backend | None = None,
+    ) -> None:
+        self._home, self._url, self._given = home, url, backend
+        self._open: tuple[Backend, Services, Claims, AsyncExitStack] | None = None
+
+    async def __aenter__(self) -> Self:
+        secrets.refresh()
+        async with AsyncExitStack() as stack:
+            backend = self._given or await stack.enter_async_context(
+                open_nats(self._home, self._url)
+            )
+            services = Services(backend)
+            claims = Claims(services)
+            stack.push_async_callback(close_http)
+            stack.push_async_callback(services.close)
+            await stack.enter_async_context(
+                backend.signals.listen(decisions.NUDGE, claims.on_nudge)
+            )
+            await stack.enter_async_context(
+                backend.signals.listen(CHANGED, services.mirror.on_signal)
+            )
+            self._open = backend, services, claims, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._open = self._parts[3], None
+        await stack.aclose()
+
+    @property
+    def _parts(self) -> tuple[Backend, Services, Claims, AsyncExitStack]:
+        if self._open is None:
+            raise ServerError("This engine is not open. Use `async with Engine() as engine:`.")
+        return self._open
+
+    @property
+    def backend(self) -> Backend:
+        return self._parts[0]
+
+    @property
+    def services(self) -> Services:
+        return self._parts[1]
+
+    @property
+    def claims(self) -> Claims:
+        return self._parts[2]
+
+    @property
+    def log(self) -> Log:
+        return self.backend.log
+
+    @property
+    def home(self) -> Path:
+        if server := self.backend.server:
+            return server.home
+        if self._home is None:
+            raise InvalidInput("An engine in memory has no folder for tables. Give it a `home`.")
+        return Path(self._home)
+
+    async def run(
+        self,
+        agent: Agent,
+        input: object = None,
+        *,
+        id: str | None = None,
+        continues: Run | None = None,
+        deadline: Seconds | datetime | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> RunState:
+        """Return when the run ends or waits. An existing id is resumed, followed or returned."""
+        run_id = uuid4().hex if id is None else id
+        if input is not None or id is None:
+            start = await self._start(agent, run_id, input, continues, deadline, metadata)
+            with suppress(Conflict):
+                state, end = await self.claims.drive(
+                    agent, RunState(run_id), START, _PATIENCE, [start]
+                )
+                if state.status != "running":
+                    return state
+        state, end = await load(self.log, run_id)
+        state = await self.claims.see_through(agent, state, end, _PATIENCE)
+        return await self.services.conversations.joined(state)
+
+    async def submit(
+        self,
+        agent: Agent,
+        input: object = None,
+        *,
+        id: str | None = None,
+        continues: Run | None = None,
+        deadline: Seconds | datetime | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> RunState:
+        """Leave the run to workers. An existing id starts nothing, and is returned as it is."""
+        run_id = uuid4().hex if id is None else id
+        start, data = seal(await self._start(agent, run_id, input, continues, deadline, metadata))
+        try:
+            await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
+        except Conflict:
+            return await self.load(run_id)
+        return await self.services.conversations.joined(evolve(RunState(run_id), start))
+
+    async def load(self, run: Run) -> RunState:
+        state, _ = await load(self.log, _id(run))
+        return await self.services.conversations.joined(state)
+
+    async def events(self, run: Run) -> list[Event]:
+        if events := (await self.log.read(run_journal(_id(run)))).events:
+            return events
+        raise RunNotFound(_id(run))
+
+    def follow(self, run: Run) -> AsyncIterator[Event]:
+        """Every event of the run, past and to come, until it ends."""
+        return follow(self.services, _id(run))
+
+    async def approve(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
+        return await self._decide(run, Approved, call_id=call_id, by=by, reason=reason)
+
+    async def reject(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
+        return await self._decide(run, Rejected, call_id=call_id, by=by, reason=reason)
+
+    async def resolve(
+        self,
+        run: Run,
+        call_id: str,
+        *,
+        happened: bool,
+        output: object = None,
+        by: str = "",
+        reason: str = "",
+    ) -> RunState:
+        """Settle a write in doubt. One that did not happen is tried again."""
+        if output is not None and not happened:
+            raise InvalidInput("A write that did not happen has no output.")
+        return await self._decide(
+            run,
+            Resolved,
+            call_id=call_id,
+            happened=happened,
+            output=storable(output),
+            by=by,
+            reason=reason,
+        )
+
+    async def send(
+        self, run: Run, text: str, *, call_id: str | None = None, by: str = ""
+    ) -> RunState:
+        """Answer the run's question if it has one. Otherwise the text joins the next prompt."""
+        return await self._decide(run, Message, text=storable(text), call_id=call_id, by=by)
+
+    async def pause(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
+        """Calls under way finish, and no other starts."""
+        return await self._decide(run, Paused, by=by, reason=reason)
+
+    async def resume(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
+        """End a pause, and call a worker to the run."""
+        return await self._decide(run, Resumed, by=by, reason=reason)
+
+    async def cancel(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
+        """A write under way finishes first, and one in doubt must be settled first."""
+        return await self._decide(run, CancelRequested, by=by, reason=reason)
+
+    async def correct(
+        self, run: Run, call_id: str, output: object, *, by: str = "", reason: str = ""
+    ) -> RunState:
+        """Replace a call's result in a paused run."""
+        return await self._decide(
+            run, Corrected, call_id=call_id, output=storable(output), by=by, reason=reason
+        )
+
+    async def verdict(
+        self, run: Run, passed: bool, *, name: str = "", by: str = "", reason: str = ""
+    ) -> RunState:
+        """Say whether an ended run did its job, or passed the check called `name`."""
+        return await self._decide(run, Verdict, passed=passed, name=name, by=by, reason=reason)
+
+    async def _decide(self, run: Run, kind: type[Event], **fields: object) -> RunState:
+        try:
+            event = kind.model_validate({"at": self.services.clock(), **fields}, strict=True)
+        except ValidationError as error:
+            raise InvalidInput(f"Run {_id(run)!r} cannot take that: {explain(error)}.") from None
+        state = await decisions.append(self.services, _id(run), event)
+        return await self.services.conversations.joined(state)
+
+    async def _start(
+        self,
+        agent: Agent,
+        run_id: str,
+        input: object,
+        continues: Run | None,
+        deadline: Seconds | datetime | None,
+        metadata: Mapping[str, object] | None,
+    ) -> RunStarted:
+        run_journal(run_id)
+        if continues is not None:
+            await self.services.conversations.up_to(_id(continues))
+        now = self.services.clock()
+        return RunStarted(
+            at=now,
+            agent=agent.name,
+            input=storable(input),
+            version=agent.version,
+            definition=await self.services.definitions.store(agent, now),
+            continues=None if continues is None else _id(continues),
+            deadline=None if deadline is None else moment(deadline, now),
+            metadata=storable(metadata) if metadata else None,
+        )
+
+
+def _id(run: Run) -> str:
+    return run.id if isinstance(run, RunState) else run

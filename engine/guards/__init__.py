@@ -1,0 +1,1 @@
+"""Protection that spans runs: breakers, lean mode, limits, cached results and alerts."""

@@ -1,0 +1,62 @@
+"""Business keys: of all calls with one key, in any run, only the first is made.
+
+A key's journal says which call owns it. That call's own run says how it went, so a crash can
+never leave the two at odds.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from functools import partial
+
+from backtrail.engine.loading import load
+from backtrail.engine.log.protocol import Conflict, digest
+from backtrail.engine.seal import seal
+from backtrail.engine.services import Services
+from backtrail.engine.turn import not_run
+from backtrail.events import Journal, KeyReserved, Observation, Then
+from backtrail.events.values import storable
+from backtrail.projections.state import OpenCall
+from backtrail.tools.invoke import problem
+from backtrail.tools.tool import Arguments
+
+_WATCH_SECONDS = 30
+_LONGEST_SLEEP = 300
+
+
+async def reserve(
+    services: Services, run_id: str, call: OpenCall, args: Arguments
+) -> Observation | None:
+    """None if this call now owns the key. Otherwise, what it gets instead of the tool."""
+    action, log, began = call.action, services.log, services.clock()
+    journal = Journal(f"{action.tool}:{action.key}", "key")
+    args_hash = digest(json.dumps(storable(args), sort_keys=True))
+    about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
+    while True:
+        (events, end), now = await log.read(journal), services.clock()
+        if events:
+            owner = events[-1]
+            assert isinstance(owner, KeyReserved)
+            if (owner.run_id, owner.call_id) == (run_id, action.call_id):
+                return None
+            other, _ = await load(log, owner.run_id)
+            found = other.find(owner.call_id)
+            result = found[0].result(owner.call_id) if found else None
+        if not events or (result and result.error and result.happened is False):
+            mine = KeyReserved(at=now, run_id=run_id, call_id=action.call_id, args_hash=args_hash)
+            with suppress(Conflict):
+                await log.append(journal, end, [seal(mine)[1]])
+                return None
+            continue
+        assert isinstance(owner, KeyReserved)
+        held = f"The key {action.key!r} belongs to call {owner.call_id} of run {owner.run_id!r}"
+        if owner.args_hash != args_hash:
+            message = f"{held}, which had different arguments."
+            return not_run(action, problem("thought", "invalid_input", "KeyReused", message), now)
+        if result:
+            return about(at=now, output=result.output, error=result.error, happened=result.happened)
+        if other.status != "running" or now - began > _WATCH_SECONDS:
+            delay = min(2 ** min(len(call.observed), 10), _LONGEST_SLEEP)
+            then = Then(do="queue", at=now + delay, detail=f"{held}, which has no result yet.")
+            return about(at=now, attempt=0, final=False, then=then)
+        await asyncio.sleep(min(0.01 + (now - began) / 4, 1))

@@ -1,0 +1,45 @@
+"""Signals over core NATS."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+
+class NatsSignals:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._sending: set[asyncio.Task[None]] = set()
+
+    def send(self, topic: str, data: bytes) -> None:
+        async def publish() -> None:
+            with suppress(NatsError):
+                await self._client.publish(f"backtrail.signal.{topic}", data)
+
+        def start() -> None:
+            task = self._loop.create_task(publish())
+            self._sending.add(task)
+            task.add_done_callback(self._sending.discard)
+
+        with suppress(RuntimeError):  # a tool's thread can outlive the loop
+            self._loop.call_soon_threadsafe(start)
+
+    @asynccontextmanager
+    async def listen(self, topic: str, receive: Callable[[bytes], None]) -> AsyncIterator[None]:
+        async def deliver(message: Msg) -> None:
+            receive(message.data)
+
+        subscription = await self._client.subscribe(f"backtrail.signal.{topic}", cb=deliver)
+        try:
+            yield
+        finally:
+            with suppress(NatsError):
+                await subscription.unsubscribe()
+
+    async def close(self) -> None:
+        await asyncio.sleep(0)
+        await asyncio.gather(*self._sending)

@@ -1,0 +1,156 @@
+"""Turn the outcome of an attempt into Observations, and choose what follows. Pure."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.settle import RETRY, SETTLE
+from backtrail.events import Error, Json, Observation, Source, Then
+from backtrail.events.values import storable
+from backtrail.projections.state import OpenCall, RunState
+from backtrail.tools.durations import seconds
+from backtrail.tools.invoke import Outcome, explain, problem
+from backtrail.tools.policy import LAST_GOOD, Trouble
+from backtrail.tools.reconcile import CannotHappen, Happened, NotFound
+from backtrail.tools.tool import Tool
+
+AGAIN = "retry", "wait", "refresh"
+_VOIDED_ATTEMPTS = 3
+
+
+def observe(
+    agent: Agent,
+    state: RunState,
+    call: OpenCall,
+    outcome: Outcome,
+    now: float,
+    source: Source,
+    last_good: tuple[Json] | None = None,
+    **measured: Json,
+) -> list[Observation]:
+    """`measured` holds further fields of the Observation, such as `seconds`."""
+    then, final = None, True
+    if outcome.wait:
+        try:
+            then, final = outcome.wait.then(now), False
+        except (ValueError, TypeError) as error:
+            invalid = problem("observation", "bad_output", "InvalidResult", explain(error))
+            outcome = Outcome(error=invalid, happened=True)
+    if outcome.error:
+        then, final = _choose(
+            agent, state, call, outcome, outcome.error, now, last_good is not None
+        )
+    if then and then.do == "ask" and then.at is None and agent.limits.wait:
+        then = then.model_copy(update={"at": now + seconds(agent.limits.wait)})
+    seen = Observation(
+        at=now,
+        call_id=call.action.call_id,
+        tool=call.tool,
+        attempt=call.attempt + 1,
+        output=outcome.output,
+        error=outcome.error,
+        final=final,
+        source=source,
+        happened=outcome.happened,
+        then=then,
+        **measured,
+    )
+    if not (last_good and then and then.tool == LAST_GOOD):
+        return [seen]
+    stale = Observation(
+        at=now,
+        call_id=seen.call_id,
+        tool=call.action.tool,
+        attempt=seen.attempt + 1,
+        output=last_good[0],
+        source="last_good",
+    )
+    return [seen, stale]
+
+
+def _choose(
+    agent: Agent,
+    state: RunState,
+    call: OpenCall,
+    outcome: Outcome,
+    error: Error,
+    now: float,
+    has_last_good: bool,
+) -> tuple[Then | None, bool]:
+    """What follows a failed attempt, and whether its Observation is final."""
+    called, tool = agent.by_name[call.action.tool], agent.tool_for(call)
+    assert tool
+    reads, refused = tool.effect == "read", outcome.happened is False
+    doubtful = not reads and (outcome.unknown or (refused and call.uncertain))
+    trouble = Trouble(
+        tool=tool.name,
+        error=error,
+        now=now,
+        earlier=call.observed,
+        retry_after=outcome.retry_after,
+        repeatable=reads or refused or (tool.effect == "idempotent" and not outcome.happened),
+        harmless=reads or (refused and not call.uncertain),
+        streak=_streak(state, call, tool, error, now),
+        has_last_good=has_last_good,
+        seed=f"{state.id} {call.action.call_id}",
+    )
+    then = tool.policies[error.kind].choose(trouble)
+    if tool is not called and not (then and then.do in AGAIN):
+        # A fallback may retry by its own rules. What comes after it is for the called tool to say.
+        cause = next(o.error for o in reversed(call.observed) if o.tool == called.name and o.error)
+        streak = _streak(state, call, called, cause, now)
+        inherited = replace(trouble, tool=called.name, error=cause, repeatable=False, streak=streak)
+        then = called.policies[cause.kind].choose(inherited)
+    if doubtful and not (then and then.do in AGAIN):
+        return SETTLE, False
+    if then and then.do == "pause":
+        return Then(do="pause", tool=called.name), not trouble.harmless
+    return then, then is None or then.do in ("tell", "fail")
+
+
+def _streak(state: RunState, call: OpenCall, tool: Tool, error: Error, now: float) -> int:
+    streak = state.streaks.get((tool.name, error.kind))
+    if streak is None:
+        return 1
+    times = streak.times if streak.call_id == call.action.call_id else (*streak.times, now)
+    cooldown = tool.policies[error.kind].cooldown
+    breaks = [i for i, (a, b) in enumerate(pairwise(times), 1) if b - a > cooldown]
+    return len(times) - max(breaks, default=0)
+
+
+def reconciled(call: OpenCall, answer: object, now: float) -> Observation:
+    """`answer` is what the `reconcile` function returned, or the Error that it met."""
+    about = partial(
+        Observation,
+        at=now,
+        call_id=call.action.call_id,
+        tool=call.tool,
+        attempt=call.attempt,
+        source="reconcile",
+    )
+    if isinstance(answer, Happened):
+        try:
+            return about(
+                output="It took effect." if answer.output is None else storable(answer.output)
+            )
+        except ValueError as error:
+            invalid = problem("observation", "bad_output", "InvalidResult", str(error))
+            return about(error=invalid, happened=True)
+    if isinstance(answer, CannotHappen):
+        voided = problem("tool", "unavailable", "CannotHappen", f"{call.tool} did not take effect.")
+        again = sum(o.source == "reconcile" and o.happened is False for o in call.observed) + 1
+        if again < _VOIDED_ATTEMPTS:
+            return about(error=voided, happened=False, final=False, then=RETRY)
+        return about(error=voided, happened=False)
+    if answer is None or isinstance(answer, NotFound):
+        found = "`reconcile` found no trace of it, but it may still take effect."
+    elif isinstance(answer, Error):
+        found = f"`reconcile` failed: {answer.message}"
+    else:
+        found = (
+            f"`reconcile` returned a {type(answer).__name__}, "
+            "not Happened(), NotFound() or CannotHappen()."
+        )
+    doubt = problem("flow", "in_doubt", "Unsettled", f"{call.tool} is in doubt. {found}")
+    return about(error=doubt, final=False, then=SETTLE)

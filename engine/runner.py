@@ -1,0 +1,132 @@
+"""The loop that drives one claimed run: decide, perform, record."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from backtrail.engine import watchdog
+from backtrail.engine.agent import Agent
+from backtrail.engine.attempts import Attempts
+from backtrail.engine.commands import Attempt, CallModel, Idle, Reconcile, Record
+from backtrail.engine.decide import decide
+from backtrail.engine.interrupts import Interrupts
+from backtrail.engine.log.protocol import Wake
+from backtrail.engine.services import Services
+from backtrail.engine.turn import turn
+from backtrail.engine.writer import Writer
+from backtrail.events import Position, Suspended
+from backtrail.projections.state import RunState
+from backtrail.tools.calling import awaitable
+from backtrail.tools.durations import seconds
+from backtrail.tools.invoke import guarded
+
+# A run gets only this far ahead of the disk, so work pauses while the log is away.
+_EVENTS_AHEAD = 64
+_SECONDS_AHEAD = 1.0
+
+
+class Runner:
+    def __init__(
+        self, services: Services, agent: Agent, state: RunState, position: Position, patience: float
+    ) -> None:
+        """A backoff of up to `patience` seconds is sat out; a longer one suspends the run."""
+        self._services, self._agent, self._patience = services, agent, patience
+        self._now = services.clock
+        self._model = awaitable(agent.model, lane=f"model of {agent.name}")
+        self.writer = Writer(services.log, state, position, self._on_news)
+        self._interrupts = Interrupts()
+        self._attempts = Attempts(services, agent, self.writer, self._interrupts)
+        self._busy: dict[str, asyncio.Task[None]] = {}
+        self._news = asyncio.Event()
+        self._draining = False
+
+    async def drive(self) -> None:
+        """Return when the run has ended, waits, or belongs to another worker."""
+        try:
+            while self.writer.state.worker and not self.writer.fenced:
+                await self._step()
+            if self.writer.fenced:
+                await asyncio.gather(*self._busy.values())
+                await self._attempts.hand_over_results()
+        except asyncio.CancelledError:
+            self._cancel_calls()
+            with suppress(Exception):  # keep what is finished, if the log will take it
+                async with asyncio.timeout(2):
+                    await self.writer.flush()
+            raise
+        finally:
+            self._cancel_calls()
+            self.writer.close()
+
+    def drain(self) -> None:
+        """Finish what is under way, then leave the run to another worker."""
+        self._draining = True
+        self._news.set()
+
+    async def _step(self) -> None:
+        writer = self.writer
+        writer.check()
+        self._news.clear()
+        for call_id in [call_id for call_id, task in self._busy.items() if task.done()]:
+            self._busy.pop(call_id).result()
+        for command in decide(self._agent, writer.state, self._now(), self._busy):
+            if isinstance(command, Record):
+                await writer.commit(command.events)
+            elif isinstance(command, Idle):
+                await self._idle(command)
+            elif self._draining:
+                await self._idle(Idle((), None))
+                break
+            elif isinstance(command, CallModel):
+                await self._call_model()
+            elif len(writer.state.calls) == 1 and not self._busy:
+                await self._perform(command)  # no task, so a whole step can share one commit
+            else:
+                task = asyncio.create_task(self._perform(command, writer.rebases))
+                task.add_done_callback(lambda _: self._news.set())
+                self._busy[command.call.action.call_id] = task
+
+    async def _perform(self, command: Attempt | Reconcile, decided_at: int | None = None) -> None:
+        if decided_at not in (None, self.writer.rebases):
+            return
+        if isinstance(command, Attempt):
+            await self._attempts.attempt(command.call, self._time_left())
+        else:
+            await self._attempts.reconcile(command.call)
+
+    async def _call_model(self) -> None:
+        writer, began = self.writer, self._now()
+        oldest = writer.oldest_unacknowledged
+        if oldest and (writer.unacknowledged > _EVENTS_AHEAD or began - oldest > _SECONDS_AHEAD):
+            await writer.flush()
+            return
+        if notice := await self._services.lean_mode.notice(self._agent, writer.state):
+            writer.add([notice])
+            return
+        seen, timeout = writer.state, seconds(self._agent.limits.model_timeout)
+        async with self._interrupts.scope(self._time_left()):
+            reply = await guarded(partial(self._model, seen), timeout)
+            writer.add(turn(self._agent, seen, reply, began, self._now()))
+
+    async def _idle(self, idle: Idle) -> None:
+        now = self._now()
+        if self._busy or (idle.is_brief(now, self._patience) and not self._draining):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(idle.wake_at and max(idle.wake_at - now, 0.001)):
+                    await self._news.wait()
+            return
+        wake = Wake(self._agent.name, idle.wake_at) if idle.wake_at or not idle.waits else None
+        await self.writer.commit([Suspended(at=now, waits=idle.waits, wake_at=idle.wake_at)], wake)
+
+    def _time_left(self) -> float | None:
+        deadline = watchdog.deadline(self._agent, self.writer.state)
+        return None if deadline is None else max(deadline - self._now(), 0.001)
+
+    def _on_news(self) -> None:
+        self._news.set()
+        if self.writer.state.cancel or self.writer.fenced:
+            self._interrupts.fire()
+
+    def _cancel_calls(self) -> None:
+        for task in self._busy.values():
+            task.cancel()

@@ -1,0 +1,50 @@
+"""What all the runs of one engine share."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+
+from backtrail.engine.backend import Backend
+from backtrail.engine.definitions import Definitions
+from backtrail.engine.guards.alerts import Alerts
+from backtrail.engine.guards.breakers import Breakers
+from backtrail.engine.guards.lean import Lean
+from backtrail.engine.guards.mirror import Mirror
+from backtrail.engine.guards.shelf import Shelf
+from backtrail.engine.guards.throttles import Throttles
+from backtrail.engine.loading import Conversations
+
+logger = logging.getLogger("backtrail")
+
+
+class Services:
+    def __init__(self, backend: Backend) -> None:
+        self.log, self.signals, self.presence = backend.log, backend.signals, backend.presence
+        self.clock = clock = backend.clock
+        self.definitions = Definitions(self.log)
+        self.conversations = Conversations(self.log)
+        self.mirror = Mirror(backend.board, self.signals, clock, self.spawn)
+        self.breakers = Breakers(self.mirror, clock)
+        self.lean_mode = Lean(self.mirror, clock, self.spawn)
+        self.shelf = Shelf(backend.board, clock)
+        self.throttles = Throttles()
+        self.alerts = Alerts()
+        self._background: dict[asyncio.Task[object], None] = {}
+
+    def spawn(self, work: Coroutine[None, None, object]) -> None:
+        """Start work that no run waits for. It ends with the engine."""
+        task = asyncio.create_task(work)
+        self._background[task] = None
+        task.add_done_callback(self._finished)
+
+    async def close(self) -> None:
+        if self._background:
+            _, unfinished = await asyncio.wait(self._background, timeout=0.1)
+            for task in list(self._background):
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+
+    def _finished(self, task: asyncio.Task[object]) -> None:
+        del self._background[task]
+        if not task.cancelled() and (error := task.exception()):
+            logger.warning("Background work failed: %s", error)

@@ -1,0 +1,162 @@
+"""Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
+
+import math
+from types import SimpleNamespace
+
+from pydantic_core import from_json, to_json
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.reply import Call, Reply
+from backtrail.events import Action, Error, Event, Json, Observation, Thought, Usage
+from backtrail.events.values import map_text, storable
+from backtrail.projections.state import RunState
+from backtrail.tools.durations import seconds
+from backtrail.tools.invoke import explain, problem
+from backtrail.tools.secrets import mask, may_hold_secret, reveal
+from backtrail.tools.tool import Arguments, Tool
+
+MAX_CALLS = 256
+
+
+def turn(agent: Agent, seen: RunState, reply: object, began: float, now: float) -> list[Event]:
+    """A Thought, its Actions, and the Observations of those that are refused outright.
+
+    `reply` is what the model returned when shown `seen`, or the Error that it met.
+    """
+    if isinstance(reply, Error):
+        message = f"The model failed: {reply.message}"
+        error = problem("thought", reply.kind, reply.type, message, reply.status)
+    else:
+        try:
+            if not isinstance(reply, Reply):
+                raise ValueError(f"expected a Reply, but got {type(reply).__name__}")
+            return _events(agent, seen, reply, began, now)
+        except (ValueError, TypeError) as cause:
+            message = f"The model's reply is invalid: {explain(cause)}"
+            error = problem("thought", "bad_output", "InvalidReply", message)
+    return [Thought(at=now, error=error, heard=len(seen.unread), seconds=round(now - began, 6))]
+
+
+def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
+    if reply.cost is not None and not math.isfinite(reply.cost):
+        raise ValueError(f"its cost is {reply.cost}")
+    error = _refusal(agent, seen, reply)
+    step = len(seen.steps) + 1 if reply.calls and not error else None
+    thought = Thought(
+        at=now,
+        step=step,
+        text=storable(reply.thought or ""),
+        answer=None if reply.answer is None else storable(reply.answer),
+        error=error,
+        goal=reply.goal,
+        facts=tuple(reply.facts),
+        next_intent=reply.next_intent,
+        heard=len(seen.unread),
+        model=reply.model,
+        usage=reply.usage and Usage.model_validate(reply.usage),
+        cost=reply.cost,
+        seconds=round(now - began, 6),
+        provider=None if reply.provider is None else storable(reply.provider),
+    )
+    if step is None:
+        return [thought]
+    actions: list[Event] = []
+    refusals: list[Event] = []
+    for index, call in enumerate(reply.calls, 1):
+        action, error = _action(agent, seen, call, step, f"c{step}-{index}", now)
+        actions.append(action)
+        if error:
+            refusals.append(not_run(action, error, now))
+    return [thought, *actions, *refusals]
+
+
+def _refusal(agent: Agent, seen: RunState, reply: Reply) -> Error | None:
+    if reply.gave_up:
+        return problem("thought", "unknown", "GaveUp", reply.thought or "The model gave up.")
+    if len(reply.calls) > MAX_CALLS:
+        message = f"The model made {len(reply.calls)} calls in one turn; the limit is {MAX_CALLS}."
+        return problem("flow", "limit", "CallLimit", message)
+    if reply.calls and len(seen.steps) >= agent.limits.steps:
+        message = f"The run reached its limit of {agent.limits.steps} steps without an answer."
+        return problem("flow", "limit", "StepLimit", message)
+    return None
+
+
+def _action(
+    agent: Agent, seen: RunState, call: Call, step: int, call_id: str, now: float
+) -> tuple[Action, Error | None]:
+    if not isinstance(call, Call):
+        raise ValueError(f"expected a Call, but got {type(call).__name__}")
+    tool = None if call.tool in seen.withdrawn else agent.by_name.get(call.tool)
+    args, error, gated, key = None, None, False, None
+    try:
+        args = storable(call.args)
+        if isinstance(args, str):
+            args = storable(from_json(args.strip() or "{}"))
+        parsed = arguments(tool, args) if tool else {}
+    except Exception as cause:  # a validator may raise anything
+        error = invalid_arguments(call.tool, cause)
+    if tool is None:
+        offered = ", ".join(name for name in agent.by_name if name not in seen.withdrawn)
+        message = f"There is no tool {call.tool!r}. The tools are: {offered or 'none'}."
+        error = problem("thought", "not_found", "UnknownTool", message)
+    elif error is None and tool.effect != "read" and _masking_changes(tool, args):
+        message = f"The arguments of {tool.name} hold a secret, which cannot be stored or sent."
+        error = problem("thought", "invalid_input", "SecretInArguments", message)
+    elif error is None and (tool.approve or tool.key):
+        try:
+            gated, key = _gates(tool, SimpleNamespace(**parsed))
+        except Exception as cause:
+            message = f"The `approve` or `key` rule of {tool.name} raised {cause!r}."
+            error = problem("flow", "internal", "BrokenRule", message)
+    wait = agent.limits.wait
+    action = Action(
+        at=now,
+        call_id=call_id,
+        step=step,
+        tool=storable(call.tool),
+        args=args,
+        effect=tool.effect if tool else None,
+        provider_id=call.id,
+        needs_approval=gated,
+        approve_by=now + seconds(wait) if gated and wait else None,
+        key=key,
+    )
+    return action, error
+
+
+def _gates(tool: Tool, args: SimpleNamespace) -> tuple[bool, str | None]:
+    gated = tool.approve(args) if callable(tool.approve) else tool.approve
+    key = tool.key(args) if tool.key else None
+    return bool(gated), None if key is None else storable(str(key))
+
+
+def _masking_changes(tool: Tool, args: Json) -> bool:
+    if not may_hold_secret(to_json(args)):
+        return False
+    return bool(reveal(map_text(args, mask), tool.secrets) != reveal(args, tool.secrets))
+
+
+def arguments(tool: Tool, args: Json) -> Arguments:
+    """The values that the tool is called with."""
+    if not isinstance(args, dict):
+        raise ValueError("they must be a JSON object")
+    return tool.parse(reveal(args, tool.secrets) if tool.secrets else args)
+
+
+def invalid_arguments(tool: str, cause: Exception) -> Error:
+    message = f"Invalid arguments for {tool}: {explain(cause)}"
+    return problem("thought", "invalid_input", "InvalidArguments", message)
+
+
+def not_run(action: Action, error: Error, now: float, attempt: int = 1) -> Observation:
+    """The final Observation of a call that the engine closes without the tool."""
+    return Observation(
+        at=now,
+        call_id=action.call_id,
+        tool=action.tool,
+        attempt=attempt,
+        error=error,
+        source="engine",
+        happened=False,
+    )

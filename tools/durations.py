@@ -1,0 +1,22 @@
+"""Spans and moments of time, as users give them."""
+
+from datetime import datetime, timedelta
+from typing import TypeAlias
+
+from backtrail.errors import InvalidInput
+
+Seconds: TypeAlias = float | timedelta
+
+_CENTURY = 100 * 365 * 86_400
+
+
+def seconds(duration: Seconds) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def moment(when: Seconds | datetime, now: float) -> float:
+    """A datetime, or a span from now, in seconds since 1970."""
+    at = when.timestamp() if isinstance(when, datetime) else now + seconds(when)
+    if not abs(at - now) < _CENTURY:
+        raise InvalidInput(f"{when!r} is not a time within 100 years of now.")
+    return at

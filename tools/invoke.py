@@ -1,0 +1,149 @@
+"""One attempt at a tool. Whatever the tool does, the result is an `Outcome`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from backtrail.events import Error, Json, Kind, Layer
+from backtrail.events.values import storable, valid_text
+from backtrail.tools.calling import ThreadCall
+from backtrail.tools.classify import classify
+from backtrail.tools.context import ToolContext
+from backtrail.tools.durations import seconds
+from backtrail.tools.errors import ToolError
+from backtrail.tools.secrets import mask
+from backtrail.tools.tool import Arguments, Tool
+from backtrail.tools.waits import Ask, Sleep
+
+MAX_MESSAGE_CHARS = 100_000
+_SAFE_METHODS = {"GET", "HEAD", "OPTIONS"}
+
+
+@dataclass(slots=True)
+class Outcome:
+    output: Json = None
+    error: Error | None = None
+    happened: bool | None = None
+    unknown: bool = False
+    """The tool may or may not have taken effect."""
+    retry_after: float | None = None
+    wait: Ask | Sleep | None = None
+    unfinished: Future[Any] | None = None
+    """The thread of a sync tool that timed out, and may still give a result."""
+
+
+async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
+    call: Awaitable[object] | None = None
+    try:
+        async with asyncio.timeout(seconds(tool.timeout)) as timer:
+            call = tool.run(ctx, args)
+            result = await call
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if _is_own_cancellation(error):
+            raise
+        if not timer.expired():
+            return raised(tool, ctx, error)
+        message = f"{tool.name} gave no result within {seconds(tool.timeout):g} s"
+        late = problem("tool", "timeout", "Timeout", message)
+        if not isinstance(call, ThreadCall):
+            return Outcome(error=late, unknown=True)
+        if call.future.cancel():
+            return Outcome(error=late, happened=False)  # it was still queued for a thread
+        return Outcome(error=late, unknown=True, unfinished=call.future)
+    return returned(tool, ctx, result)
+
+
+async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
+    """The result of a user's hook or model, or the Error that it met."""
+    try:
+        async with asyncio.timeout(timeout) as timer:
+            return await call()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if _is_own_cancellation(error):
+            raise
+        if timer.expired():
+            return problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s")
+        failure = classify(error)
+        return problem("flow", failure.kind, failure.type, failure.message, failure.status)
+
+
+def _is_own_cancellation(error: BaseException) -> bool:
+    """User code can leak the CancelledError of a task of its own, which is just a failure."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+
+
+def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
+    if isinstance(result, Ask | Sleep):
+        return Outcome(wait=result)
+    try:
+        if tool.validate_result:
+            result = tool.validate_result(result)
+        output = storable(result)
+    except Exception as error:
+        message = f"{tool.name} ran, but its result is invalid: {explain(error, skip=1)}"
+        invalid = problem("observation", "bad_output", "InvalidResult", message)
+        return Outcome(error=invalid, happened=True)
+    return _checked(tool, ctx, result, output) if tool.check else Outcome(output)
+
+
+def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outcome:
+    """The output is kept beside the error, as evidence."""
+    assert tool.check
+    try:
+        verdict = tool.check(result)
+    except ToolError as error:
+        outcome = raised(tool, ctx, error, "observation")
+        outcome.output = output
+        return outcome
+    except Exception as error:
+        message = f"{tool.name} ran, but checking its result raised {error!r}"
+        return Outcome(output, problem("observation", "bad_output", "InvalidResult", message), True)
+    if verdict is None or verdict is True:
+        return Outcome(output)
+    reason = verdict if verdict and isinstance(verdict, str) else "the result failed its check"
+    return Outcome(output, problem("observation", "check_failed", "ResultCheck", reason))
+
+
+def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:
+    failure = classify(error)
+    effect = "unknown" if isinstance(error, asyncio.CancelledError) else failure.effect
+    vouched = isinstance(error, ToolError) and error.happened is False
+    if effect == "none" and not vouched and _wrote_earlier(ctx):
+        effect = "unknown"
+    return Outcome(
+        error=problem(layer, failure.kind, failure.type, failure.message, failure.status),
+        happened={"none": False, "made": True}.get(effect),
+        unknown=effect == "unknown",
+        retry_after=failure.retry_after,
+    )
+
+
+def _wrote_earlier(ctx: ToolContext) -> bool:
+    """A refused request proves nothing about one that went through before it."""
+    return any(
+        sent.method not in _SAFE_METHODS
+        and (sent.status not in (401, 429) if sent.status else sent is not ctx.exchanges[-1])
+        for sent in ctx.exchanges
+    )
+
+
+def problem(layer: Layer, kind: Kind, type: str, message: str, status: int | None = None) -> Error:
+    message = valid_text(message)
+    if len(message) > MAX_MESSAGE_CHARS:
+        message, half = mask(message), MAX_MESSAGE_CHARS // 2  # a cut secret is not recognised
+        message = f"{message[:half]}\n[...]\n{message[-half:]}"
+    return Error(layer=layer, kind=kind, type=type, message=message, status=status)
+
+
+def explain(error: Exception, skip: int = 0) -> str:
+    """Without the offending values: pydantic cuts them short, which can split a secret."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    found = error.errors(include_url=False, include_input=False)
+    places = [(".".join(map(str, each["loc"][skip:])), each["msg"]) for each in found[:10]]
+    return "; ".join(f"{place}: {message}" if place else message for place, message in places)

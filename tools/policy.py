@@ -1,0 +1,191 @@
+"""What to do about a failed attempt. Rules choose by error kind; the model never does.
+
+A policy is a list of responses. The first that still applies is taken, and when none does the
+model is told. Counts come from the log, so they survive a restart.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, get_args
+
+from backtrail.errors import InvalidInput
+from backtrail.events import TRANSIENT_KINDS, Error, Kind, Observation, Then
+from backtrail.tools.durations import Seconds, seconds
+
+if TYPE_CHECKING:
+    from backtrail.tools.tool import Tool
+
+BREAKER_OPEN = "BreakerOpen"
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A failed attempt, and all that a response may depend on."""
+
+    tool: str
+    error: Error
+    now: float
+    earlier: Sequence[Observation] = ()
+    """The call's earlier attempts."""
+    retry_after: float | None = None
+    repeatable: bool = True
+    """Whether the same tool can safely run again."""
+    harmless: bool = True
+    """Whether no attempt so far can have changed anything."""
+    streak: int = 1
+    """Which of this run's calls to the tool it is to meet this kind, with no cooldown between."""
+    has_last_good: bool = False
+    seed: str = ""
+
+    def count(self, do: str) -> int:
+        return sum(o.tool == self.tool and bool(o.then and o.then.do == do) for o in self.earlier)
+
+
+class Response(Protocol):
+    def choose(self, trouble: Trouble) -> Then | None:
+        """None passes the choice on to the next response."""
+
+
+@dataclass(frozen=True)
+class Retry:
+    attempts: int = 3
+    """In all, the first included."""
+    backoff: Seconds = 0.2
+    """The first delay. Each later one doubles, and all are cut by up to half as jitter."""
+    max_delay: Seconds = 60.0
+    """A longer `Retry-After` is still obeyed, as a durable timer, up to a day."""
+
+    def choose(self, trouble: Trouble) -> Then | None:
+        retries, asked = trouble.count("retry"), trouble.retry_after or 0.0
+        if not trouble.repeatable or retries + 1 >= self.attempts:
+            return None
+        if trouble.error.type == BREAKER_OPEN or asked > 86_400:
+            return None
+        delay = min(seconds(self.backoff) * 2 ** min(retries, 40), seconds(self.max_delay))
+        # Jitter comes from a hash, so that the choice is a pure function of the log.
+        jitter = zlib.crc32(f"{trouble.seed} {retries}".encode()) / 2**33
+        return Then(do="retry", at=trouble.now + max(delay * (1 - jitter), asked))
+
+
+@dataclass(frozen=True)
+class WaitAndRetry:
+    """Sleep durably, then try again. Unlike `Retry`, it also waits out an open breaker."""
+
+    delay: Seconds
+    times: int = 1
+
+    def choose(self, trouble: Trouble) -> Then | None:
+        if not trouble.repeatable or trouble.count("wait") >= self.times:
+            return None
+        delay = max(seconds(self.delay), min(trouble.retry_after or 0.0, 86_400))
+        return Then(do="wait", at=trouble.now + delay, detail=trouble.error.kind)
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """Call a function that renews credentials, then try again, once."""
+
+    renew: Callable[[], object]
+
+    def choose(self, trouble: Trouble) -> Then | None:
+        return Then(do="refresh") if trouble.repeatable and not trouble.count("refresh") else None
+
+
+LAST_GOOD: Literal["last_good"] = "last_good"
+"""As a fallback: the tool's latest result for the same arguments, from any run."""
+
+
+@dataclass(frozen=True)
+class Fallback:
+    to: Tool | Literal["last_good"]
+    times: int | None = None
+    """How many of a run's calls in a streak may fall back before the policy escalates."""
+
+    @property
+    def name(self) -> str:
+        return self.to if isinstance(self.to, str) else self.to.name
+
+    def choose(self, trouble: Trouble) -> Then | None:
+        tried = any(seen.then and seen.then.tool == self.name for seen in trouble.earlier)
+        spent = self.times is not None and trouble.streak > self.times
+        missing = self.to == LAST_GOOD and not trouble.has_last_good
+        if tried or spent or missing or not trouble.harmless:
+            return None
+        return Then(do="fallback", tool=self.name)
+
+
+@dataclass(frozen=True)
+class TellModel:
+    def choose(self, trouble: Trouble) -> Then:
+        return Then(do="tell")
+
+
+@dataclass(frozen=True)
+class AskPerson:
+    """Wait for a person. What they `send` becomes the call's result."""
+
+    def choose(self, trouble: Trouble) -> Then:
+        detail = f"{trouble.tool} failed: {trouble.error.message[:500]} What should it return?"
+        return Then(do="ask", detail=detail)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Alert, and pause the run. On `resume` the call is tried again, if that is safe."""
+
+    def choose(self, trouble: Trouble) -> Then:
+        return Then(do="pause")
+
+
+@dataclass(frozen=True)
+class Fail:
+    """End the run with this error."""
+
+    def choose(self, trouble: Trouble) -> Then:
+        return Then(do="fail")
+
+
+class Policy:
+    """`cooldown` ends a streak of failures, and spaces alerts. `severity` labels them."""
+
+    def __init__(
+        self,
+        *responses: Response,
+        cooldown: Seconds = 600.0,
+        severity: Literal["info", "warning", "critical"] = "warning",
+    ) -> None:
+        self.responses = responses
+        self.cooldown = seconds(cooldown)
+        self.severity = severity
+
+    def choose(self, trouble: Trouble) -> Then | None:
+        return next(filter(None, (response.choose(trouble) for response in self.responses)), None)
+
+
+Rules: TypeAlias = Mapping[Kind | Literal["transient"], Policy | Response | Sequence[Response]]
+
+
+def policies(on: Rules, fallback: Sequence[Tool | Literal["last_good"]]) -> dict[Kind, Policy]:
+    """A policy for each kind: the declared one, else retries and fallbacks if it is transient."""
+    if unknown := set(on) - {*get_args(Kind), "transient"}:
+        raise InvalidInput(
+            f"`on` names {', '.join(map(repr, unknown))}, but its keys must be 'transient' "
+            f"or among {', '.join(get_args(Kind))}."
+        )
+    found = {}
+    for kind in get_args(Kind):
+        transient = kind in TRANSIENT_KINDS
+        rule = on.get(kind, on.get("transient", Retry()) if transient else ())
+        if not isinstance(rule, Policy):
+            rule = Policy(*rule) if isinstance(rule, Sequence) else Policy(rule)
+        if transient and fallback:
+            responses = *rule.responses, *map(Fallback, fallback)
+            rule = Policy(*responses, cooldown=rule.cooldown, severity=rule.severity)
+        for response in rule.responses:
+            if isinstance(response, type) or not hasattr(response, "choose"):
+                raise InvalidInput(f"{response!r} is not a response such as Retry() or Fail().")
+        found[kind] = rule
+    return found
