@@ -3,6 +3,7 @@ from .engine.agent import Limits as Limits
 from .engine.engine import Engine as Engine
 from .engine.reply import Call as Call
 from .engine.reply import Reply as Reply
+from .engine.review import Review as Review
 from .errors import BacktrailError as BacktrailError
 from .events import Usage as Usage
 from .projections.checks import check as check

@@ -1,0 +1,81 @@
+"""Runs today's checks over old runs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from backtrail.engine.log.protocol import Conflict, Log
+from backtrail.engine.seal import seal
+from backtrail.events import Journal
+from backtrail.projections.analytics.catchup import Progress
+from backtrail.projections.checks import BrokenCheck, Check, judge
+from backtrail.projections.state import RunState
+
+_AT_ONCE = 32
+
+
+@dataclass
+class Rechecked:
+    runs: int = 0
+    failed: dict[str, list[str]] = field(default_factory=dict)
+    """For each check, the runs that fail it."""
+    broken: dict[str, list[str]] = field(default_factory=dict)
+    """For each check that raised, what it said on each run."""
+    changed: int = 0
+    """Verdicts that differ from what the log held."""
+
+    def __iadd__(self, other: "Rechecked") -> Self:
+        self.runs += other.runs
+        self.changed += other.changed
+        for ours, theirs in ((self.failed, other.failed), (self.broken, other.broken)):
+            for name, found in theirs.items():
+                ours.setdefault(name, []).extend(found)
+        return self
+
+
+async def recheck(
+    checks: Sequence[Check],
+    run_ids: Sequence[str],
+    load: Callable[[str], Awaitable[RunState]],
+    log: Log | None,
+    now: float,
+    progress: Progress | None,
+) -> Rechecked:
+    """Without a log, nothing is recorded."""
+    result = Rechecked(len(run_ids), {check.name: [] for check in checks})
+
+    async def examine(run_id: str) -> None:
+        run, news = await load(run_id), []
+        standing = {v.name: (v.passed, v.reason) for v in run.verdicts}
+        for check in checks:
+            try:
+                verdict, data = seal(judge(check, run, now))
+            except BrokenCheck as broken:
+                result.broken.setdefault(check.name, []).append(str(broken))
+                continue
+            if not verdict.passed:
+                result.failed[check.name].append(run_id)
+            # A pass is worth an event only where it takes back a failure.
+            if (verdict.passed, verdict.reason) != standing.get(check.name, (True, "")):
+                news.append(data)
+        result.changed += len(news)
+        if news and log:
+            await append_at_end(log, Journal(run_id), news)
+
+    for start in range(0, len(run_ids), _AT_ONCE):
+        await asyncio.gather(*map(examine, run_ids[start : start + _AT_ONCE]))
+        if progress:
+            progress(min(start + _AT_ONCE, len(run_ids)), len(run_ids))
+    for found in (*result.failed.values(), *result.broken.values()):
+        found.sort()
+    return result
+
+
+async def append_at_end(log: Log, journal: Journal, events: Sequence[bytes]) -> None:
+    """For events that hold whatever others have appended meanwhile."""
+    while True:
+        with suppress(Conflict):
+            await log.append(journal, (await log.read(journal)).end, events)
+            return

@@ -1,0 +1,196 @@
+"""The failure review: reports, queries and notes. The command line calls these same methods."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, Unpack
+
+from backtrail.engine.log.protocol import Conflict, Log
+from backtrail.engine.recheck import Rechecked, append_at_end, recheck
+from backtrail.engine.seal import seal
+from backtrail.events import Journal, Position
+from backtrail.events.review import ModeEvent, ModeSplit
+from backtrail.projections.analytics.catchup import Progress, caught_up
+from backtrail.projections.analytics.sandbox import Table, run_query
+from backtrail.projections.analytics.snapshot import Snapshot
+from backtrail.projections.checks import Check
+from backtrail.projections.report import listings
+from backtrail.projections.report.build import build_report
+from backtrail.projections.report.listings import ModeDetail, RunSummary
+from backtrail.projections.report.model import ModeReport, Report
+from backtrail.projections.report.period import Scope, or_all
+from backtrail.projections.review import edits
+from backtrail.projections.review.settings import Settings, settings_from
+from backtrail.projections.review.view import View, open_view
+from backtrail.projections.state import RunState
+
+T = TypeVar("T")
+
+JOURNAL = Journal("review", "review")
+QUERY_SECONDS = 60.0
+
+
+class Recorder(Protocol):
+    """What a review needs of an `Engine`."""
+
+    @property
+    def log(self) -> Log: ...
+
+    @property
+    def home(self) -> Path: ...
+
+    async def load(self, run_id: str, /) -> RunState: ...
+
+
+class Review:
+    """Every method first catches up with the log. Any number of processes may call them at once.
+
+    A `mode` is named by its id, by an id that it once had, or by its archive id.
+    """
+
+    def __init__(
+        self,
+        engine: Recorder,
+        *,
+        clock: Callable[[], float] = time.time,
+        progress: Progress | None = None,
+    ) -> None:
+        self._engine, self._log = engine, engine.log
+        self._clock, self._progress = clock, progress
+
+    async def report(self, **scope: Unpack[Scope]) -> Report:
+        """For the current week, unless told otherwise. The other lists cover all time."""
+        return await self._read(lambda view: build_report(view, scope, self._clock()))
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        mode: str | None = None,
+        limit: int | None = None,
+        **scope: Unpack[Scope],
+    ) -> list[RunSummary]:
+        """The latest first. With `mode`, the failed runs whose primary mode it is."""
+        now = self._clock()
+        return await self._read(
+            lambda view: listings.list_runs(view, or_all(scope), now, status, mode, limit)
+        )
+
+    async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
+        return await self._read(
+            lambda view: listings.list_modes(view, or_all(scope), self._clock())
+        )
+
+    async def mode(self, mode: str, **scope: Unpack[Scope]) -> ModeDetail:
+        now = self._clock()
+        return await self._read(lambda view: listings.mode_detail(view, mode, or_all(scope), now))
+
+    async def sql(self, query: str, *, timeout: float = QUERY_SECONDS) -> list[dict[str, Any]]:
+        return (await self.table(query, timeout=timeout)).records()
+
+    async def table(self, query: str, *, timeout: float = QUERY_SECONDS) -> Table:
+        """Like `sql`, but it names the columns even when there are no rows."""
+        async with self._snapshot() as snapshot:
+            (setup, files), _ = await self._look(
+                snapshot, lambda view: listings.public_tables(view, self._clock())
+            )
+            return await run_query(query, setup, files, timeout)
+
+    async def rebuild(self) -> int:
+        """Make the cache again from the log. Returns how many events of runs it holds."""
+        async with self._snapshot(rebuild=True) as snapshot:
+            return snapshot.events
+
+    async def note(
+        self,
+        mode: str,
+        *,
+        cause: str | None = None,
+        fix: str | None = None,
+        owner: str | None = None,
+        test: str | None = None,
+        title: str | None = None,
+        by: str = "",
+    ) -> ModeDetail:
+        """What is not given stays as it was, and empty text clears it."""
+        fields = {"cause": cause, "fix": fix, "owner": owner, "test": test, "title": title}
+        return await self._edit(lambda view, at: edits.note(view, mode, fields, by, at))
+
+    async def resolve(self, mode: str, *, version: str = "", by: str = "") -> ModeDetail:
+        """It has regressed if it fails a run that starts later, on `version` or a newer one."""
+        return await self._edit(
+            lambda view, at: edits.mark(view, mode, "resolved", by, at, version=version)
+        )
+
+    async def ignore(self, mode: str, *, reason: str = "", by: str = "") -> ModeDetail:
+        """Its runs still count, but it is never flagged."""
+        return await self._edit(
+            lambda view, at: edits.mark(view, mode, "ignored", by, at, reason=reason)
+        )
+
+    async def reopen(self, mode: str, *, by: str = "") -> ModeDetail:
+        return await self._edit(lambda view, at: edits.mark(view, mode, "open", by, at))
+
+    async def merge(self, mode: str, *others: str, by: str = "") -> ModeDetail:
+        return await self._edit(lambda view, at: edits.merge(view, mode, others, by, at))
+
+    async def split(self, mode: str, *parts: str, by: str = "") -> ModeDetail:
+        """Move signatures, or a mode that was merged in, to a mode of their own, and return that."""
+        return await self._edit(lambda view, at: edits.split(view, mode, parts, by, at))
+
+    async def settings(self) -> Settings:
+        return settings_from((await self._log.read(JOURNAL)).events)
+
+    async def configure(
+        self,
+        *,
+        target: float | None = None,
+        human_cost: float | None = None,
+        timezone: str | None = None,
+        agent: str | None = None,
+    ) -> Settings:
+        _, data = seal(edits.configure(agent, target, human_cost, timezone, self._clock()))
+        await append_at_end(self._log, JOURNAL, [data])
+        return await self.settings()
+
+    async def check(
+        self, checks: Sequence[Check], *, record: bool = True, **scope: Unpack[Scope]
+    ) -> Rechecked:
+        """Run checks over runs that have ended, and record each verdict that changes something."""
+        runs = await self.runs(**scope)
+        ids = [
+            run.id
+            for run in runs
+            if run.outcome not in ("open", "cancelled") and not (run.fork or run.has_gap)
+        ]
+        log = self._log if record else None
+        return await recheck(checks, ids, self._engine.load, log, self._clock(), self._progress)
+
+    def _snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
+        folder = self._engine.home / "analytics"
+        return caught_up(self._log, folder, rebuild=rebuild, progress=self._progress)
+
+    async def _look(self, snapshot: Snapshot, read: Callable[[View], T]) -> tuple[T, Position]:
+        events, end = await self._log.read(JOURNAL)
+
+        def work() -> T:
+            with open_view(snapshot, events) as view:
+                return read(view)
+
+        return await asyncio.to_thread(work), end
+
+    async def _read(self, read: Callable[[View], T]) -> T:
+        async with self._snapshot() as snapshot:
+            return (await self._look(snapshot, read))[0]
+
+    async def _edit(self, edit: Callable[[View, float], ModeEvent]) -> ModeDetail:
+        """Decide and append, again if someone got in between. Returns the mode as it is then."""
+        while True:
+            async with self._snapshot() as snapshot:
+                event, end = await self._look(snapshot, lambda view: edit(view, self._clock()))
+            with suppress(Conflict):
+                await self._log.append(JOURNAL, end, [seal(event)[1]])
+                about = event.parts[0] if isinstance(event, ModeSplit) else event.mode
+                return await self.mode(about.signature)

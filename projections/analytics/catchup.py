@@ -1,0 +1,109 @@
+"""Brings the cache up to the end of the log. DuckDB digests one batch while the next is fetched."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack, aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Protocol, TypeAlias
+from zlib import crc32
+
+from backtrail.projections.analytics.segments import Batch, SegmentWriter
+from backtrail.projections.analytics.snapshot import Snapshot
+from backtrail.projections.analytics.store import Cursor, Manifest, Store
+from backtrail.projections.clustering import RULES_VERSION
+
+CACHE_FORMAT = 1
+"""Any change to what the segments hold, or to how it is derived, needs a new number."""
+BATCH_BYTES = 48 * 2**20
+
+Progress: TypeAlias = Callable[[float, float], None]
+
+
+class CommitSource(Protocol):
+    async def identity(self) -> str: ...
+
+    async def ends(self) -> list[int]: ...
+
+    def scan(
+        self, partition: int, after: int, until: int
+    ) -> AsyncIterator[list[tuple[int, bytes]]]: ...
+
+
+@asynccontextmanager
+async def caught_up(
+    log: CommitSource, folder: Path, *, rebuild: bool = False, progress: Progress | None = None
+) -> AsyncIterator[Snapshot]:
+    """A fixed view of at least everything that the log held on entry."""
+    store = Store(folder)
+    source = f"{await log.identity()} format {CACHE_FORMAT} rules {RULES_VERSION}"
+    with ExitStack() as leases:
+        async with store.locked():
+            ends = await log.ends()
+            manifest = None if rebuild else await asyncio.to_thread(store.read)
+            if not (manifest and manifest.source == source and await _follows(log, manifest, ends)):
+                manifest = Manifest(source=source, cursors=(Cursor(),) * len(ends))
+            with store.lease(manifest) as scratch:
+                manifest = await _extend(log, store, manifest, ends, scratch, progress)
+            await asyncio.to_thread(store.sweep, manifest)
+            scratch = leases.enter_context(store.lease(manifest))
+        yield Snapshot(store, manifest, scratch)
+
+
+async def _follows(log: CommitSource, manifest: Manifest, ends: list[int]) -> bool:
+    async def holds(partition: int, cursor: Cursor) -> bool:
+        if cursor.checksum is not None:
+            async for commits in log.scan(partition, cursor.seq - 1, cursor.seq):
+                if commits and crc32(commits[-1][1]) != cursor.checksum:
+                    return False
+        return cursor.seq <= ends[partition]
+
+    return all(await asyncio.gather(*(holds(*each) for each in enumerate(manifest.cursors))))
+
+
+async def _extend(
+    log: CommitSource,
+    store: Store,
+    manifest: Manifest,
+    ends: list[int],
+    scratch: Path,
+    progress: Progress | None,
+) -> Manifest:
+    # Threads only write new files. Publishing stays in this task, so it ends with the lock.
+    writer = SegmentWriter(store, scratch)
+    start = sum(cursor.seq for cursor in manifest.cursors)
+    if start < sum(ends) or not manifest.segments:
+        async with aclosing(_batches(log, manifest.cursors, ends, scratch)) as batches:
+            batch = await anext(batches, None)
+            while batch:
+                digesting = asyncio.create_task(asyncio.to_thread(writer.add, manifest, batch))
+                try:
+                    batch = await anext(batches, None)
+                finally:
+                    manifest = store.publish(await digesting)
+                if progress:
+                    progress(sum(c.seq for c in manifest.cursors) - start, sum(ends) - start)
+    if not manifest.families:
+        manifest = store.publish(await asyncio.to_thread(writer.cluster, manifest))
+    return manifest
+
+
+async def _batches(
+    log: CommitSource, start: tuple[Cursor, ...], ends: list[int], scratch: Path
+) -> AsyncGenerator[Batch]:
+    cursors, count = list(start), len(ends)
+    batch = Batch(scratch)
+    for partition, end in enumerate(ends):
+        async for commits in log.scan(partition, cursors[partition].seq, end):
+            if not commits:
+                continue
+            numbered = [(seq * count + partition, commit) for seq, commit in commits]
+            await asyncio.to_thread(batch.write, numbered)
+            cursors[partition] = Cursor(seq=commits[-1][0], checksum=crc32(commits[-1][1]))
+            if batch.size >= BATCH_BYTES:
+                batch.cursors = tuple(cursors)
+                yield batch
+                batch = Batch(scratch)
+        if cursors[partition].seq < end:  # the last commits have been erased
+            cursors[partition] = Cursor(seq=end)
+    batch.cursors = tuple(cursors)
+    yield batch

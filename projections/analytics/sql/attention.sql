@@ -1,0 +1,38 @@
+-- What may need a person. The report decides by age what to show.
+
+CREATE VIEW segment_attention AS
+WITH waiting AS (
+    SELECT key, reason AS topic, call_id, tool, detail,
+        coalesce(if(reason = 'approval', calls.time, NULL), waits.time) AS time
+    FROM waits LEFT JOIN calls USING (key, call_id)
+    WHERE reason IN ('approval', 'input', 'in_doubt')
+), last_words AS (
+    -- On each write that is still open, or that was closed without an answer.
+    SELECT key, call_id, calls.tool, unnest(arg_max(
+        {'type': e.type, 'time': e.time, 'next': next, 'kind': kind, 'happened': happened}, e.position
+    ))
+    FROM calls JOIN parsed e USING (key, call_id)
+    WHERE calls.effect = 'write' AND calls.status <> 'ok' GROUP BY key, call_id, calls.tool
+), unsettled AS (
+    SELECT key, CASE
+            WHEN type = 'intent' THEN 'unanswered' WHEN next = 'settle' THEN 'in_doubt' ELSE 'abandoned'
+        END AS topic, call_id, tool, time
+    FROM last_words ANTI JOIN (FROM waiting WHERE topic = 'in_doubt') USING (key, call_id)
+    WHERE type = 'intent' OR next = 'settle' OR kind = 'in_doubt' AND happened IS NULL
+), contradicted AS (
+    SELECT DISTINCT late.key, 'contradicted' AS topic, late.call_id, late.tool, late.time,
+        if(late.kind IS NULL OR late.happened, 'it did happen', 'it did not happen') AS detail
+    FROM parsed late JOIN parsed settled USING (key, call_id, attempt)
+    WHERE late.type = 'late_result' AND settled.type = 'observation'
+        AND settled.source IN ('person', 'reconcile') AND settled.next <> 'settle'
+        AND (late.kind IS NULL OR late.happened)
+            <> (settled.kind IS NULL AND settled.final OR coalesce(settled.happened, false))
+), alerts AS (
+    SELECT key, 'alert' AS topic, time, data ->> 'text' AS detail FROM parsed
+    WHERE CASE WHEN type = 'notice' THEN (data ->> 'topic') = 'alert' END
+), items AS (
+    FROM waiting UNION ALL BY NAME FROM unsettled
+    UNION ALL BY NAME FROM contradicted UNION ALL BY NAME FROM alerts
+)
+SELECT key, run_id, agent, topic, call_id, tool, time, left(detail, 500) AS detail
+FROM items JOIN runs USING (key);

@@ -1,0 +1,67 @@
+-- Failed attempts, and one row for each call.
+
+CREATE VIEW outcomes AS
+SELECT *, kind IS NOT NULL AND layer = 'flow'
+    AND coalesce(error_type, '') IN ('Rejected', 'Skipped', 'Stopped') AS stopped
+FROM parsed WHERE type = 'observation' AND next NOT IN ('ask', 'sleep', 'queue');
+
+-- Only the first word on an attempt can fail it. Later ones settle it.
+CREATE TABLE failed_attempts AS
+SELECT key, position, time, call_id, attempt, tool, layer, kind, error_type, status, message, next
+FROM outcomes o
+WHERE kind IS NOT NULL AND NOT stopped AND source NOT IN ('reconcile', 'person', 'late')
+    AND NOT EXISTS (
+        FROM outcomes earlier
+        WHERE (earlier.key, earlier.call_id, earlier.attempt) = (o.key, o.call_id, o.attempt)
+            AND earlier.position < o.position
+    );
+
+-- An imported call has no declared effect. The first verb in its tool's name gives a guess.
+CREATE TABLE tools AS
+WITH names AS (
+    SELECT tool, regexp_replace(
+        lower(regexp_replace(tool, '([a-z])([A-Z])', '\1 \2', 'g')), '[^a-z]+', ' ', 'g'
+    ).string_split(' ') AS words
+    FROM (SELECT DISTINCT tool FROM parsed WHERE type = 'action')
+), verbs AS (
+    SELECT string_split('get list search find read fetch lookup look query check view show describe '
+        || 'count calculate think todo', ' ') AS reads,
+    string_split('add append apply approve assign book buy cancel change charge close commit create '
+        || 'delete deploy drop edit exchange grant insert issue merge modify move patch pay place '
+        || 'post publish push put refund remove rename replace reply reserve reset return revoke '
+        || 'save schedule send set submit transfer update upload upsert write', ' ') AS writes
+)
+SELECT tool,
+    list_has_any(words, ['human', 'humans', 'escalate', 'escalation'])
+        OR list_has_all(words, ['ask', 'user']) AS reaches_person,
+    coalesce(list_contains(writes, list_filter(words, lambda w: w IN reads || writes)[1]), false)
+        AS sounds_like_write,
+    list_has_any(words, ['wait', 'sleep', 'poll']) AS sounds_like_wait
+FROM names, verbs;
+
+CREATE TABLE calls AS
+WITH tries AS (
+    SELECT key, call_id, max(attempt) FILTER (NOT stopped) AS attempts,
+        max(CASE WHEN NOT final THEN NULL WHEN kind IS NULL THEN 1 WHEN stopped THEN 2 ELSE 3 END)
+            AS ending,
+        bool_or(final AND source IN ('fallback', 'last_good')) AS degraded,
+        bool_or(final AND (kind IS NULL OR coalesce(happened, false))) AS took_effect,
+        arg_max(seconds, position) FILTER (source = 'tool') AS seconds,
+        sum(cost)::DECIMAL(18, 9) AS fee,
+        max(position) AS last_position
+    FROM outcomes GROUP BY ALL
+), errors AS (
+    SELECT key, call_id, count(*)::INTEGER AS errors FROM failed_attempts GROUP BY ALL
+)
+SELECT a.key, a.position, a.time, a.call_id, a.step, a.tool, a.effect, a.args,
+    coalesce(['ok', 'stopped', 'error'][ending], 'open') AS status,
+    coalesce(attempts, 0) AS attempts, coalesce(errors, 0) AS errors,
+    coalesce(degraded, false) AS degraded, tries.seconds, fee, reaches_person, sounds_like_wait,
+    coalesce(took_effect, false) AND coalesce(a.effect <> 'read', sounds_like_write) AS wrote,
+    last_position, last.output_hash, last.result_shape, last.reply_shape
+FROM parsed a
+JOIN tools USING (tool)
+LEFT JOIN tries USING (key, call_id)
+LEFT JOIN errors USING (key, call_id)
+LEFT JOIN parsed last ON last.key = a.key AND last.position = last_position
+WHERE a.type = 'action';

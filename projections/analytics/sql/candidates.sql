@@ -1,0 +1,118 @@
+-- Everything that could explain a run's failure. The lowest rank becomes its primary mode:
+--   1 a tool error that a policy ended the run on, or a model failure that it never got past
+--   2 an unrecovered tool error just before the run gave up, looped or hit a limit
+--   3 the error that the run ended with
+--   4 an unrecovered tool error in the last step
+--   5 a failed check
+--   6 an earlier unrecovered tool error
+--   7 a tool error that the run got past, but that the model saw or a fallback hid
+--   8 a loop
+--   9 what the run did
+-- Candidates are signed whatever the outcome, so a later verdict never makes a mode id unknown.
+
+CREATE VIEW counted AS
+SELECT *, CASE
+    WHEN error_type = 'GaveUp' THEN 'gave_up'
+    WHEN error_kind = 'loop' THEN 'stuck'
+    WHEN error_kind = 'limit' AND error_layer = 'flow' THEN 'limit'
+END AS symptom
+FROM runs WHERE NOT fork;
+
+-- The engine stops its own runs' loops. In an imported run, a loop is a call that is made twice
+-- more with nothing new in between. Polling differs: its answer changes, or says that it will.
+CREATE TABLE loops AS
+WITH made AS (
+    SELECT key, position, time, step, call_id, tool, last_position, sounds_like_wait, calls.status,
+        hash(tool, args) AS request, output_hash
+    FROM calls SEMI JOIN (FROM counted WHERE imported) USING (key)
+), repeated AS (
+    SELECT key, request FROM made GROUP BY ALL
+    HAVING count(*) >= 3 AND min(output_hash) = max(output_hash)
+), novelty AS (
+    SELECT *, position = min(position) OVER (PARTITION BY key, request, output_hash) AS is_new
+    FROM made SEMI JOIN repeated USING (key)
+), stretches AS (
+    SELECT *, count_if(is_new) OVER (PARTITION BY key ORDER BY position) AS stretch FROM novelty
+), repeats AS (
+    SELECT * FROM stretches SEMI JOIN repeated USING (key, request)
+    WHERE NOT is_new AND status = 'ok' AND NOT sounds_like_wait
+    QUALIFY row_number() OVER (PARTITION BY key, request, stretch ORDER BY position) = 2
+)
+SELECT r.key, r.position, r.time, r.step, r.call_id, r.tool
+FROM repeats r JOIN parsed answer ON answer.key = r.key AND answer.position = r.last_position
+WHERE NOT regexp_matches(
+    left(coalesce(answer.data ->> 'output', ''), 500),
+    '(?i)pending|running|queued|processing|waiting|in.progress|not.(yet|ready)|处理中|等待'
+)
+QUALIFY row_number() OVER (PARTITION BY r.key ORDER BY r.position) = 1;
+
+CREATE TABLE candidates AS
+WITH last_success AS (
+    SELECT key, tool, max(position) AS succeeded_at FROM calls
+    SEMI JOIN failed_attempts USING (key) WHERE status = 'ok' GROUP BY ALL
+), tool_failures AS (
+    SELECT f.*, c.step, c.tool AS asked_tool, c.status = 'ok' AND NOT c.degraded AS unseen,
+        c.status = 'ok' OR coalesce(succeeded_at > f.position, false) AS recovered
+    FROM failed_attempts f LEFT JOIN calls c USING (key, call_id)
+    LEFT JOIN last_success s ON s.key = f.key AND s.tool = c.tool
+), all_kinds AS (
+    SELECT 'tool' AS origin, key, position, time, step, call_id, attempt, tool, layer, kind,
+        f.error_type, f.status, message, coalesce(recovered, false) AS recovered,
+        CASE
+            WHEN next = 'fail' THEN 1
+            WHEN unseen THEN NULL
+            WHEN recovered THEN 7
+            WHEN symptom = 'gave_up' OR error_layer IN ('tool', 'observation')
+                OR error_kind = 'in_doubt' OR symptom IS NOT NULL AND step >= steps - 2 THEN 2
+            WHEN step = steps THEN 4
+            ELSE 6
+        END AS rank,
+        next <> 'fail' AND (recovered OR step < steps) AS guess, true AS always_shown
+    FROM tool_failures f JOIN counted USING (key)
+    UNION ALL BY NAME
+    SELECT 'model' AS origin, key, position, time, step, layer, kind, e.error_type, e.status, message,
+        position < last_thought AS recovered, if(position = last_thought, 1, NULL) AS rank,
+        true AS always_shown
+    FROM parsed e JOIN counted USING (key) WHERE type = 'thought' AND kind IS NOT NULL
+    UNION ALL BY NAME
+    SELECT 'ending' AS origin, key, end_position AS position, ended_at AS time,
+        error_layer AS layer, error_kind AS kind, error_type, error_status AS status,
+        error_message AS message, symptom AS rule,
+        if(symptom = 'limit', coalesce(error_type, 'unnamed'), last_tool) AS subject,
+        if(symptom IN ('gave_up', 'stuck'), last_tool, NULL) AS tool,
+        if(ending = 'failed', 3, NULL) AS rank
+    FROM counted WHERE error_kind IS NOT NULL
+    UNION ALL BY NAME
+    SELECT 'check' AS origin, key, position, time, 'flow' AS layer, 'check_failed' AS kind,
+        name AS error_type, coalesce(nullif(reason, ''), 'check ' || name || ' failed') AS message,
+        'check' AS rule, name AS subject, if(stands, 5, NULL) AS rank, stands AS always_shown
+    FROM verdicts v SEMI JOIN counted USING (key) WHERE name <> '' AND NOT v.passed
+    UNION ALL BY NAME
+    SELECT 'loop' AS origin, *, 'loop' AS kind, 'loop' AS rule, tool AS subject, 8 AS rank,
+        key NOT IN (SELECT key FROM failed_attempts) AS always_shown
+    FROM loops
+    UNION ALL BY NAME
+    SELECT 'silent' AS origin, key, end_position AS position, ended_at AS time, 'unknown' AS kind,
+        verdict_reason AS message,
+        CASE WHEN handed_over THEN 'handoff' WHEN last_write IS NULL THEN 'no_write' ELSE 'last_write' END
+            AS rule,
+        if(handed_over, last_tool, last_write) AS subject, subject AS tool, 9 AS rank,
+        handed_over OR effects_guessed AS guess
+    FROM counted WHERE ending IS NOT NULL
+)
+SELECT c.* REPLACE (
+        coalesce(message, '') AS message, coalesce(c.error_type, '') AS error_type,
+        coalesce(subject, '') AS subject, coalesce(c.recovered, false) AS recovered
+    ),
+    -- A check means the same for every agent. How a run ended, or what it did, does not.
+    if(rule = 'check', '', agent) AS scope,
+    md5(CASE WHEN rule IS NULL THEN to_json([tool, kind, message, c.error_type, c.status::TEXT])
+        ELSE to_json([rule, subject, scope]) END) AS digest
+FROM all_kinds c JOIN counted USING (key);
+
+CREATE TABLE already_signed AS SELECT DISTINCT * FROM signed SEMI JOIN candidates USING (digest);
+
+CREATE VIEW unsigned AS
+SELECT DISTINCT ON (digest) digest, rule, subject, scope, coalesce(tool, ''), kind,
+    if(rule IS NULL, message, ''), error_type, status
+FROM candidates ANTI JOIN already_signed USING (digest);

@@ -1,0 +1,118 @@
+-- One row for each touched run.
+
+CREATE TABLE verdicts AS
+SELECT key, position, time, coalesce(data ->> 'name', '') AS name,
+    (data ->> 'passed') = 'true' AS passed, coalesce(data ->> 'reason', '') AS reason,
+    position = max(position) OVER (PARTITION BY key, name) AS stands
+FROM parsed WHERE type = 'verdict';
+
+-- What each run still waits for: the waits of its last suspension, less those answered since.
+CREATE TABLE waits AS
+WITH marks AS (
+    SELECT key, position, time, type, call_id, data FROM parsed
+    WHERE type IN ('run.suspended', 'run.claimed', 'run.ended', 'approved', 'rejected', 'resolved',
+        'message', 'late_result', 'paused', 'resumed', 'cancel_requested')
+        AND key NOT IN (SELECT key FROM parsed WHERE type = 'run.ended')
+), declared AS (
+    SELECT key, position, time, unnest(
+        json_transform(data -> 'waits', '[{"reason": "TEXT", "call_id": "TEXT", "detail": "TEXT"}]'),
+        recursive := true
+    )
+    FROM marks WHERE type = 'run.suspended'
+    UNION ALL
+    SELECT key, position, time, 'paused', NULL, NULL FROM marks pause
+    WHERE type = 'paused' AND 'run.claimed' IS DISTINCT FROM (
+        SELECT arg_max(type, position) FROM marks
+        WHERE key = pause.key AND type IN ('run.claimed', 'run.suspended')
+    )
+)
+SELECT * FROM declared wait WHERE NOT EXISTS (
+    FROM marks later WHERE later.key = wait.key AND later.position > wait.position AND (
+        later.type IN ('run.suspended', 'run.claimed')
+        OR later.call_id = wait.call_id
+        OR later.type = 'resumed' AND wait.call_id IS NULL
+        OR later.type = 'cancel_requested' AND wait.reason <> 'in_doubt'
+    )
+);
+
+CREATE TABLE runs AS
+WITH totals AS (
+    SELECT key, count(*)::INTEGER AS events, max(position) <> count(*) AS has_gap,
+        min(time) AS first_time, coalesce(max(step), 0) AS steps,
+        sum(input_tokens)::DOUBLE AS input_tokens, sum(output_tokens)::DOUBLE AS output_tokens,
+        sum(cost)::DECIMAL(38, 9) AS known_cost, bool_or(unpriced) AS unpriced,
+        bool_or(next = 'ask') AS asked
+    FROM parsed GROUP BY key
+), thoughts AS (
+    SELECT key, arg_max(model, position) AS model, count(kind) AS model_errors,
+        max(position) AS last_thought
+    FROM parsed WHERE type = 'thought' GROUP BY key
+), places AS (
+    SELECT key, list(batch ORDER BY batch) AS batches
+    FROM (SELECT DISTINCT key, batch FROM parsed) GROUP BY key
+), starts AS (
+    SELECT key, min(time) AS start_time, arg_min(json_transform(data,
+        '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN", "fork": "JSON"}'
+    ), position) AS start
+    FROM parsed WHERE type = 'run.started' GROUP BY key
+), claims AS (
+    SELECT key, arg_max(coalesce(data ->> 'version', ''), position) AS claimed_version
+    FROM parsed WHERE type = 'run.claimed' GROUP BY key
+), endings AS (
+    SELECT key, time AS ended_at, position AS end_position, data ->> 'status' AS ending,
+        layer AS error_layer, kind AS error_kind, error_type, status AS error_status,
+        message AS error_message
+    FROM parsed WHERE type = 'run.ended'
+        AND (key, position) IN (SELECT (key, max(position)) FROM parsed WHERE type = 'run.ended' GROUP BY key)
+), judged AS (
+    SELECT key, bool_and(passed) FILTER (name = '') AS passed,
+        bool_or(NOT passed AND name <> '') AS failed_check,
+        max(reason) FILTER (name = '') AS verdict_reason
+    FROM verdicts WHERE stands GROUP BY key
+), work AS (
+    SELECT key, count(*)::INTEGER AS tool_calls, sum(errors)::INTEGER AS tool_errors,
+        bool_or(degraded) AS used_fallback, bool_or(effect IS NULL) AS effects_guessed,
+        bool_or(reaches_person) AS reached_person,
+        arg_max(tool, position) AS last_tool, arg_max(reaches_person, position) AS handed_over,
+        arg_max(tool, position) FILTER (wrote) AS last_write
+    FROM calls GROUP BY key
+)
+SELECT * EXCLUDE (start) REPLACE (
+        coalesce(tool_calls, 0) AS tool_calls, coalesce(tool_errors, 0) AS tool_errors,
+        coalesce(model, '') AS model
+    ),
+    coalesce(start.agent, '') AS agent,
+    coalesce(claimed_version, start.version, '') AS version,
+    coalesce(start.imported, false) AS imported,
+    start.fork IS NOT NULL AS fork,
+    coalesce(start_time, first_time) AS started_at,
+    coalesce(ending, if(key IN (SELECT key FROM waits), 'waiting', 'running')) AS status,
+    CASE
+        WHEN has_gap THEN 'unknown'
+        WHEN ending IS NULL THEN 'open'
+        WHEN failed_check OR NOT passed THEN 'failed'
+        WHEN passed THEN 'completed'
+        ELSE ending
+    END AS outcome
+FROM touched JOIN totals USING (key) JOIN places USING (key)
+LEFT JOIN thoughts USING (key) LEFT JOIN starts USING (key) LEFT JOIN claims USING (key)
+LEFT JOIN endings USING (key) LEFT JOIN judged USING (key) LEFT JOIN work USING (key);
+
+CREATE VIEW segment_runs AS
+SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
+    imported, fork, has_gap, events, steps, tool_calls, tool_errors,
+    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
+    outcome = 'completed' AND NOT degraded AND tool_errors + coalesce(model_errors, 0) > 0
+        AS recovered,
+    asked OR coalesce(reached_person, false) AS asked_person,
+    input_tokens, output_tokens,
+    CASE WHEN unpriced THEN NULL WHEN imported THEN known_cost ELSE coalesce(known_cost, 0) END
+        AS cost,
+    error_kind, error_message,
+    md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
+FROM runs;
+
+CREATE VIEW segment_calls AS
+SELECT key, run_id, agent, started_at, position, time, call_id, step, tool, effect, args,
+    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape
+FROM calls JOIN runs USING (key) WHERE NOT fork;

@@ -1,0 +1,15 @@
+-- The runs that this batch adds to. A run's key is the serial number of its latest commit.
+CREATE TABLE touched AS
+SELECT name AS run_id, max(serial) AS key, min("offset") > 0 AS began_earlier
+FROM commits WHERE space = 'run' GROUP BY name;
+
+CREATE VIEW continued AS SELECT run_id FROM touched WHERE began_earlier;
+
+-- The caller fills these in from earlier segments, if there are any.
+CREATE TABLE superseded (key BIGINT, batches INTEGER[]);
+CREATE TABLE recalled (run_id TEXT, position INTEGER, batch INTEGER, data JSON);
+CREATE VIEW signed AS SELECT '' AS digest, '' AS signature LIMIT 0;
+CREATE VIEW known AS SELECT '' AS id LIMIT 0;
+
+-- What the new segment will hold.
+CREATE VIEW segment_replaced AS SELECT key FROM superseded;

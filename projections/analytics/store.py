@@ -1,0 +1,129 @@
+"""The cache on disk: immutable files, and one manifest that names them.
+
+Invariants:
+- Replacing the manifest is the only change that counts. It holds the log position together with
+  the files made up to it, so a kill at any point loses nothing and doubles nothing.
+- One process at a time holds the lock, and only it replaces the manifest or deletes a file.
+- A reader takes a lease under that lock. No file that a live lease names is deleted.
+"""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import ValidationError
+
+from backtrail.events.base import Record
+
+FACT_TABLES = ("runs", "calls", "signals", "attention")
+"""Rows that follow from one run's events. A run with new events gets new rows and a new key."""
+TABLES = ("events", "signatures", "replaced", *FACT_TABLES)
+
+
+class Segment(Record):
+    name: str
+    first_batch: int
+    last_batch: int
+    events: int
+
+
+class Cursor(Record):
+    """How far one partition has been read."""
+
+    seq: int = 0
+    checksum: int | None = None
+    """Of the commit at `seq`. It shows a log that was restored and has grown differently."""
+
+
+class Manifest(Record):
+    source: str
+    """The log's identity, and the versions of the cache format and the signature rules."""
+    cursors: tuple[Cursor, ...]
+    segments: tuple[Segment, ...] = ()
+    families: str | None = None
+    """The file of clustered signatures. None while there are signatures that it lacks."""
+    unreadable: int = 0
+    files: dict[str, int] = {}
+    """The size of each file."""
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.data = folder / "data"
+        self._leases = folder / "leases"
+        self._manifest = folder / "manifest.json"
+        self._lock = folder / "lock"
+
+    def path(self, segment: Segment, table: str) -> Path:
+        return self.data / f"{segment.name}.{table}.parquet"
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        for folder in (self._lock.parent, self.data, self._leases):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        while not (lock := _try_lock(self._lock)):  # noqa: ASYNC110 - another process has it
+            await asyncio.sleep(0.02)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> Manifest | None:
+        """None unless the manifest and all its files are there and whole."""
+        with suppress(OSError, ValidationError):
+            manifest = Manifest.model_validate_json(self._manifest.read_bytes())
+            if manifest.files == self._sizes(manifest):
+                return manifest
+        return None
+
+    def publish(self, manifest: Manifest) -> Manifest:
+        manifest = manifest.model_copy(update={"files": self._sizes(manifest)})
+        draft = self._manifest.with_suffix(".draft")
+        draft.write_text(manifest.model_dump_json(), "utf-8")
+        draft.replace(self._manifest)
+        return manifest
+
+    @contextmanager
+    def lease(self, manifest: Manifest) -> Iterator[Path]:
+        """Keep the manifest's files on disk. Yields a scratch folder."""
+        folder = self._leases / uuid4().hex
+        folder.mkdir()
+        try:
+            with FileLock(folder / "lock", thread_local=False):
+                (folder / "files").write_text("\n".join(manifest.files), "utf-8")
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def sweep(self, manifest: Manifest) -> None:
+        """Delete what compaction replaced, and what a killed process left behind."""
+        wanted = set(manifest.files)
+        for folder in self._leases.iterdir():
+            with suppress(FileNotFoundError):  # its reader has just finished
+                if lock := _try_lock(folder / "lock"):
+                    lock.release()
+                    shutil.rmtree(folder, ignore_errors=True)
+                else:
+                    wanted.update((folder / "files").read_text("utf-8").split())
+        for path in self.data.iterdir():
+            if path.name not in wanted:
+                path.unlink(missing_ok=True)
+
+    def _sizes(self, manifest: Manifest) -> dict[str, int]:
+        paths = [self.path(segment, table) for segment in manifest.segments for table in TABLES]
+        if manifest.families:
+            paths.append(self.data / manifest.families)
+        return {path.name: path.stat().st_size for path in paths}
+
+
+def _try_lock(path: Path) -> BaseFileLock | None:
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    return lock

@@ -1,0 +1,1 @@
+"""The failure report: its figures, and the formats that show them."""

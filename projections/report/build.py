@@ -1,0 +1,70 @@
+"""Puts the report together. It reads per-run facts only, never events."""
+
+from backtrail.projections.report.agents import agent_reports
+from backtrail.projections.report.evidence import with_evidence
+from backtrail.projections.report.model import PeriodReport, Report
+from backtrail.projections.report.modes import ModeFigures, by_weight
+from backtrail.projections.report.period import FOREVER, SLOTS, Period, Scope, choose
+from backtrail.projections.report.tally import Tally, counts, focus, total
+from backtrail.projections.report.tasks import tasks
+from backtrail.projections.report.text import plural
+from backtrail.projections.review.settings import zone
+from backtrail.projections.review.view import View
+
+_MODES_WITH_EVIDENCE = 12
+
+
+def period_for(view: View, scope: Scope, now: float) -> Period:
+    latest = focus(view.db, scope.get("agent"))
+    return choose(scope, zone(scope.get("timezone") or view.settings.timezone), now, latest)
+
+
+def build_report(view: View, scope: Scope, now: float) -> Report:
+    tally = Tally(view.db, period_for(view, scope, now))
+    period, runs = tally.period, counts(tally.inside)
+    figures = ModeFigures(tally, view.catalog)
+    modes = by_weight(map(figures.report, figures.present))
+    agents = agent_reports(tally, view.settings)
+    previous = "last week" if period.weekly else "the period before"
+    return Report(
+        period=PeriodReport(
+            label=period.label,
+            timezone=str(period.zone),
+            since=period.moment(period.start) if period.is_last_slot else None,
+            until=period.moment(period.end) if period.end < FOREVER else None,
+            in_progress=period.is_last_slot and period.start <= now < period.end,
+            previous=previous if period.is_last_slot else None,
+            trend_of=period.slot_label(SLOTS - 1) if period.weekly else period.label,
+        ),
+        agent=agents[0].agent if len(agents) == 1 else scope.get("agent"),
+        runs=runs,
+        completion_rate=runs.completion_rate,
+        previous_completion_rate=counts(tally.previous).completion_rate,
+        target=agents[0].target if len(agents) == 1 else view.settings.default.target,
+        failed_without_error=sum(mode.failed_runs for mode in modes if mode.silent),
+        tool_calls=total(tally.inside, "tool_calls"),
+        tool_errors=total(tally.inside, "tool_errors"),
+        warnings=_warnings(total(tally.inside, "gaps"), view.snapshot.manifest.unreadable),
+        act_today=tasks(view.db, period, now),
+        modes=with_evidence(tally, modes, _MODES_WITH_EVIDENCE),
+        fixes=list(map(figures.report, figures.lately_fixed)),
+        agents=agents,
+        days=tally.days(),
+        history=tally.history(),
+        weeks_with_runs=[] if runs.total else tally.weeks_with_runs(),
+    )
+
+
+def _warnings(gaps: int, unreadable: int) -> list[str]:
+    warnings = []
+    if gaps:
+        warnings.append(
+            f"The log has a gap in {plural(gaps, 'run')}, counted as unknown and only in part. "
+            'To list them: backtrail sql "SELECT run_id FROM runs WHERE has_gap"'
+        )
+    if unreadable:
+        warnings.append(
+            f"The log holds {plural(unreadable, 'message')} that this release cannot read, so "
+            "figures may be short. If a newer Backtrail wrote to it, upgrade."
+        )
+    return warnings

@@ -1,0 +1,93 @@
+"""Finds the traits that set one group of runs apart from another. A set of runs is a bit mask."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import mode as commonest
+
+from backtrail.projections.report.model import Evidence
+from backtrail.projections.report.stats import chance_of_excess
+from backtrail.projections.report.traits import PREFERENCE, Trait
+
+SIGNIFICANCE = 0.01
+_LEAST_SHARE = 0.3
+_LEAST_GAP = 0.2
+_MOST_SHOWN = 3
+_ALIKE = 0.9
+
+Traits = dict[Trait, int]
+
+
+def contrast(cases: Sequence[Traits], controls: Sequence[Traits]) -> list[Evidence]:
+    sick = (1 << len(cases)) - 1
+    everyone = (1 << len(cases) + len(controls)) - 1
+    holders = _holders([*cases, *controls], everyone)
+
+    # A trait that too few runs have could never be shown, so it is no chance of a false find.
+    needed = max(3, _LEAST_SHARE * len(cases))
+    testable = {
+        trait: runs
+        for trait, runs in holders.items()
+        if trait.form in PREFERENCE and needed <= runs.bit_count() and runs != everyone
+    }
+    tests = Counter(facet for facet, _ in {(trait.facet, runs) for trait, runs in testable.items()})
+
+    def chance(runs: int, among: int) -> float:
+        ours, theirs = among & sick, among & ~sick
+        counts = (runs & ours, ours, runs & theirs, theirs)
+        return chance_of_excess(*(group.bit_count() for group in counts))
+
+    ranked = []
+    for trait, runs in testable.items():
+        hits, healthy = (runs & sick).bit_count(), (runs & ~sick).bit_count()
+        if hits >= needed and hits / len(cases) - healthy / len(controls) >= _LEAST_GAP:
+            raw = chance(runs, everyone)
+            if (p := raw * tests[trait.facet] * len(tests)) < SIGNIFICANCE:
+                ranked.append((raw, PREFERENCE[trait.form], trait, p, hits, healthy))
+
+    shown: dict[Trait, Evidence] = {}
+    for _, _, trait, p, hits, healthy in sorted(ranked):
+        runs = testable[trait]
+        if len(shown) == _MOST_SHOWN or any(_same_point(trait, other) for other in shown):
+            continue
+        # It must add to each stronger trait, unless the data cannot tell the two apart.
+        if all(
+            (runs & known).bit_count() >= _ALIKE * (runs | known).bit_count()
+            or min(chance(runs, known), chance(runs, everyone & ~known)) < SIGNIFICANCE / 10
+            for known in (testable[other] for other in shown)
+        ):
+            steps = [case[trait] for case in cases if case.get(trait)]
+            step = commonest(steps) if steps else None
+            shown[trait] = Evidence(
+                facet=trait.facet,
+                text=trait.sentence(step),
+                runs=hits,
+                of_runs=len(cases),
+                healthy=healthy,
+                of_healthy=len(controls),
+                p_value=float(f"{p:.2g}"),
+                step=step,
+            )
+    return list(shown.values())
+
+
+def _holders(runs: Sequence[Traits], everyone: int) -> dict[Trait, int]:
+    holders: dict[Trait, int] = defaultdict(int)
+    for index, traits in enumerate(runs):
+        bit = 1 << index
+        for trait in traits:
+            holders[trait] |= bit
+    for trait, present in list(holders.items()):
+        if opposite := trait.opposite():
+            absence, possible = opposite
+            holders[absence] = (holders.get(possible, 0) if possible else everyone) & ~present
+    return holders
+
+
+def _same_point(trait: Trait, shown: Trait) -> bool:
+    """A field that was lost and one that was gained are two points. Otherwise a tool gets one."""
+    if {trait.form, shown.form} == {"lacks", "has"}:
+        return False
+    if trait.tool == shown.tool and "called" in (trait.form, shown.form):
+        return True
+    same_place = (trait.facet, trait.tool) == (shown.facet, shown.tool)
+    return same_place and (trait.facet != "argument" or trait.name == shown.name)

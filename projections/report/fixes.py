@@ -1,0 +1,69 @@
+"""Whether each resolved mode has stayed away from the runs that have its fix."""
+
+from collections import defaultdict
+
+from backtrail.projections.analytics.database import Row, load, rows
+from backtrail.projections.report.lifecycle import has_fix
+from backtrail.projections.report.model import Resolution
+from backtrail.projections.report.tally import Tally, total
+from backtrail.projections.review.catalog import Catalog
+
+# If the mode used to fail runs, a fix may be to recover from it, so a run that does is no relapse.
+_RELAPSES = """
+    WITH was_fatal AS (
+        SELECT mode_id, bool_or(is_primary AND started_at <= fixed_at) AS was_fatal
+        FROM hits JOIN marks USING (mode_id) GROUP BY mode_id
+    )
+    SELECT mode_id, agent, version, count(*) AS runs, min(started_at) AS first
+    FROM hits JOIN marks USING (mode_id) JOIN was_fatal USING (mode_id)
+    WHERE started_at > fixed_at AND (is_primary OR outcome = 'unknown' OR NOT was_fatal)
+    GROUP BY ALL ORDER BY first, version
+"""
+_RUNS_SINCE = """
+    SELECT mode_id, agent, version, count(*) AS runs
+    FROM (SELECT DISTINCT mode_id, agent, fixed_at FROM hits JOIN marks USING (mode_id) WHERE recent)
+    JOIN runs USING (agent)
+    WHERE started_at > fixed_at AND started_at < $end AND outcome <> 'open' GROUP BY ALL
+"""
+
+
+def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
+    db, period = tally.db, tally.period
+    marks = {
+        id: mark
+        for id, mode in catalog.modes.items()
+        if (mark := mode.mark) and mark.status == "resolved"
+    }
+    if not marks:
+        return {}
+    seen = {id for (id,) in db.execute("SELECT DISTINCT mode_id FROM hits").fetchall()}
+    since = min(period.start, period.edges[-3])
+    recent = {id for id, mark in marks.items() if id in seen and since <= mark.at < period.end}
+    columns = {"mode_id": "TEXT", "fixed_at": "DOUBLE", "recent": "BOOLEAN"}
+    load(db, "marks", columns, ((id, mark.at, id in recent) for id, mark in marks.items()))
+
+    first_seen: dict[str, dict[str, float]] = defaultdict(dict)
+    versions = db.execute("SELECT agent, version, min(started_at) FROM runs GROUP BY ALL")
+    for agent, version, first in versions.fetchall():
+        first_seen[agent][version] = first
+
+    def with_fix(groups: list[Row]) -> dict[str, list[Row]]:
+        kept = defaultdict(list)
+        for group in groups:
+            mark = marks[group["mode_id"]]
+            if has_fix(group["version"], mark.version, mark.at, first_seen[group["agent"]]):
+                kept[group["mode_id"]].append(group)
+        return kept
+
+    relapses = with_fix(rows(db, _RELAPSES))
+    tried = with_fix(rows(db, _RUNS_SINCE, end=period.end))
+    return {
+        id: Resolution(
+            at=period.moment(mark.at),
+            version=mark.version,
+            regressions=total(relapses[id], "runs"),
+            regressed_in=relapses[id][0]["version"] if relapses[id] else "",
+            runs_since=total(tried[id], "runs") if id in recent else None,
+        )
+        for id, mark in marks.items()
+    }

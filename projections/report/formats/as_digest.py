@@ -1,0 +1,33 @@
+"""A few lines for chat. Chat programs share no way to escape, so markup is swapped for lookalikes."""
+
+from backtrail.projections.report import wording
+from backtrail.projections.report.model import Report
+from backtrail.projections.report.text import one_line, plural
+
+_LINES = 3
+_INERT = str.maketrans({"<": "‹", ">": "›", "[": "⟦", "]": "⟧", "`": "'", "*": "∗", "~": "∼"})
+
+
+def render(report: Report) -> str:
+    lines = [f"Failure review: {wording.heading(report)}", wording.summary(report)]
+    lines += report.warnings
+    if report.act_today:
+        lines.append(f"Act today: {'; '.join(task.text for task in report.act_today)}.")
+    changes = wording.changes(report)
+    fixes = [f"{mode.id}: {wording.fix_result(mode)}" for mode in report.fixes]
+    largest = [
+        f"{mode.id} {one_line(wording.name(mode), 120)} ({plural(mode.failed_runs, 'failed run')})"
+        for mode in report.modes[:_LINES]
+        if mode.failed_runs
+    ]
+    for title, items in (("Changed", changes), ("Fixes", fixes), ("Largest", largest)):
+        if items:
+            more = f" ({_LINES} of {len(items)})" if len(items) > _LINES else ""
+            lines += [f"{title}{more}:", *(f"• {item}" for item in items[:_LINES])]
+    return "".join(_inert(line) + "\n" for line in lines)
+
+
+def _inert(text: str) -> str:
+    # A zero-width space keeps a mention from ringing, and a link from being fetched for a preview.
+    line = one_line(text, 400).translate(_INERT)
+    return line.replace("@", "@\u200b").replace("://", ":\u200b//").replace("www.", "www\u200b.")

@@ -1,0 +1,87 @@
+"""For a wiki."""
+
+import re
+from collections.abc import Iterable
+
+from backtrail.projections.report import wording
+from backtrail.projections.report.formats import tables
+from backtrail.projections.report.model import Report
+from backtrail.projections.report.text import one_line
+
+# An underscore inside a word is no markup. The last three would make links or mentions.
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~#{}]|\$(?!\d)|(?<![^\W_])_|_(?![^\W_])|[<>&@]|:(?=//)|(?<=www)\.", re.I
+)
+_SPELLED = {
+    "<": "&lt;",
+    ">": "&gt;",
+    "&": "&amp;",
+    "@": "@&#8203;",
+    ":": "&#8203;:",
+    ".": "&#8203;.",
+}
+
+
+def render(report: Report) -> str:
+    blocks = [
+        f"# Failure review: {escape(wording.heading(report))}",
+        escape(wording.summary(report)),
+    ]
+    blocks += [f"> **Warning:** {escape(warning)}" for warning in report.warnings]
+    tasks = (
+        f"{task.text}: {'; '.join(map(wording.waiting, task.items))}" for task in report.act_today
+    )
+    fixes = (f"{mode.id} {wording.name(mode)}: {wording.fix_result(mode)}" for mode in report.fixes)
+    blocks += _list("Act today", tasks)
+    blocks += _list("What changed", wording.changes(report))
+    blocks += _list("Recent fixes", fixes)
+    if report.runs.failed:
+        blocks += _table(_failed_runs(report))
+    for table in tables.figures(report):
+        blocks += _table(table)
+    return "\n\n".join(blocks) + "\n"
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(lambda found: _SPELLED.get(found[0], "\\" + found[0]), one_line(text, 2000))
+
+
+def _failed_runs(report: Report) -> tables.Table:
+    modes = tables.failing(report)
+    rows = [
+        (
+            f"{mode.id} {wording.name(mode)}",
+            f"{mode.failed_runs:,}",
+            wording.trend(mode),
+            "; ".join(wording.findings(mode)),
+            mode.cause or "not yet known",
+            wording.remedy(mode),
+            mode.examples[0],
+        )
+        for mode in modes.shown
+    ]
+    if modes.rest:
+        rows.append((modes.rest_label, f"{modes.rest_failed:,}", "", "", "", "", ""))
+    rows.append(("Total", f"{report.runs.failed:,}", "", "", "", "", ""))
+    headers = (
+        "Mode",
+        "Failed runs",
+        "Trend",
+        "Evidence",
+        "Root cause",
+        "Fix, owner, test",
+        "Example",
+    )
+    return tables.Table("Failed runs, by primary mode", headers, rows, range(1, 2))
+
+
+def _list(title: str, lines: Iterable[str]) -> list[str]:
+    items = "\n".join(f"- {escape(line)}" for line in lines)
+    return [f"## {title}", items] if items else []
+
+
+def _table(table: tables.Table) -> list[str]:
+    rule = ["--:" if index in table.numbers else "---" for index in range(len(table.headers))]
+    rows = [table.headers, rule, *([escape(cell) for cell in row] for row in table.rows)]
+    drawn = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return [f"## {escape(table.title)}", drawn, *([escape(table.note)] if table.note else [])]

@@ -1,0 +1,102 @@
+"""For the terminal."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table as Grid
+from rich.text import Text
+
+from backtrail.projections.report import wording
+from backtrail.projections.report.formats import tables
+from backtrail.projections.report.model import ModeReport, Report
+from backtrail.projections.report.text import one_line
+
+_FILE_WIDTH = 120
+_COLOURS = {"new": "yellow", "escalating": "yellow", "regressed": "red", "resolved": "green"}
+
+
+def render(report: Report) -> str:
+    return plain(parts(report))
+
+
+def plain(pieces: Iterable[RenderableType]) -> str:
+    console = Console(file=(file := io.StringIO()), width=_FILE_WIDTH, color_system=None)
+    console.print(*pieces, sep="\n")
+    return "".join(line.rstrip() + "\n" for line in file.getvalue().splitlines())
+
+
+def parts(report: Report) -> Iterator[RenderableType]:
+    yield line(wording.heading(report), "bold")
+    yield line(wording.summary(report))
+    yield from (line(f"Warning: {warning}", "red") for warning in report.warnings)
+    if report.act_today:
+        yield _title("Act today")
+    for task in report.act_today:
+        yield line(task.text, "red")
+        yield from (Text("  ") + line(wording.waiting(item), "dim") for item in task.items)
+    fixes = [f"{m.id} {wording.name(m)}: {wording.fix_result(m)}" for m in report.fixes]
+    yield from section("What changed", wording.changes(report))
+    yield from section("Recent fixes", fixes)
+    if report.runs.failed:
+        yield _title("Failed runs, by primary mode")
+        yield _failed_runs(report)
+    for table in tables.figures(report):
+        yield _title(table.title)
+        yield grid(table)
+        if table.note:
+            yield line(table.note, "dim")
+
+
+def section(title: str, items: Sequence[str]) -> Iterator[Text]:
+    if items:
+        yield _title(title)
+        yield from (line(f"- {item}") for item in items)
+
+
+def line(text: str, style: str = "") -> Text:
+    """A `Text` is never read as markup."""
+    return Text(one_line(text, 1000), style)
+
+
+def grid(table: tables.Table) -> Grid:
+    drawn = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(table.headers):
+        drawn.add_column(
+            line(header),
+            justify="right" if index in table.numbers else "left",
+            overflow="fold",
+            no_wrap=all(len(row[index]) <= 11 for row in table.rows),
+        )
+    for row in table.rows:
+        drawn.add_row(*map(line, row))
+    return drawn
+
+
+def _title(text: str) -> Text:
+    return Text("\n") + line(text, "bold")
+
+
+def _failed_runs(report: Report) -> Grid:
+    modes = tables.failing(report)
+    drawn = grid(tables.Table("", ("Mode", "Failed"), [], range(1, 2)))
+    drawn.add_column("Trend", max_width=12)
+    drawn.add_column("What happened", overflow="fold")
+    for mode in modes.shown:
+        trend = line(wording.trend(mode), _COLOURS.get(mode.status, ""))
+        drawn.add_row(mode.id, f"{mode.failed_runs:,}", trend, _story(mode))
+    if modes.rest:
+        drawn.add_row("", f"{modes.rest_failed:,}", "", modes.rest_label)
+    drawn.add_row("Total", f"{report.runs.failed:,}", style="bold")
+    return drawn
+
+
+def _story(mode: ModeReport) -> Text:
+    details = wording.findings(mode)
+    if mode.cause:
+        details.append(f"cause: {mode.cause}")
+    if mode.fix or mode.owner or mode.test:
+        details.append(f"fix: {wording.remedy(mode)}")
+    details.append(f"example: {mode.examples[0]}")
+    return Text("\n  ").join([line(wording.name(mode)), *(line(each, "dim") for each in details)])

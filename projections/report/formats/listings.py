@@ -1,0 +1,88 @@
+"""Lists of runs and modes, one mode in full, and a query's result, for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from backtrail.events.values import as_text
+from backtrail.projections.report import wording
+from backtrail.projections.report.formats.as_text import grid, line, section
+from backtrail.projections.report.formats.tables import Table
+from backtrail.projections.report.listings import ModeDetail, RunSummary
+from backtrail.projections.report.model import ModeReport
+from backtrail.projections.report.text import plural
+
+_SIGNATURES_SHOWN = 20
+
+
+def runs_table(runs: Sequence[RunSummary]) -> RenderableType:
+    rows = [
+        (
+            run.id,
+            f"{run.agent} {run.version}",
+            f"{run.started_at:%Y-%m-%d %H:%M}",
+            (run.status if run.outcome == "open" else run.outcome)
+            + " (fork)" * run.fork
+            + " (gap in the log)" * run.has_gap,
+            f"{run.steps:,}",
+            f"{run.tool_errors:,}",
+            run.mode_id or "",
+        )
+        for run in runs
+    ]
+    headers = ("Run", "Agent", "Started", "Outcome", "Steps", "Errors", "Mode")
+    return grid(Table("", headers, rows, range(4, 6)))
+
+
+def modes_table(modes: Sequence[ModeReport]) -> RenderableType:
+    rows = [
+        (
+            mode.id,
+            mode.status,
+            *(f"{n:,}" for n in (mode.failed_runs, mode.recovered_runs, mode.occurrences)),
+            wording.name(mode),
+            "; ".join(filter(None, (mode.cause, mode.fix, mode.owner, mode.archive_id))),
+        )
+        for mode in modes
+    ]
+    headers = ("Mode", "Status", "Failed", "Recovered", "Times", "What happened", "Notes")
+    return grid(Table("", headers, rows, range(2, 5)))
+
+
+def query_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> RenderableType:
+    cells = [["" if cell is None else as_text(cell) for cell in row] for row in rows]
+    return grid(Table("", columns, cells, range(0)))
+
+
+def mode_page(mode: ModeDetail) -> Iterator[RenderableType]:
+    yield line(f"{mode.id} {wording.name(mode)}", "bold")
+    yield line(
+        f"{mode.status.capitalize()}; kind {mode.kind}. The primary mode of "
+        f"{plural(mode.failed_runs, 'failed run')}. Seen {plural(mode.occurrences, 'time')} in "
+        f"{plural(mode.runs, 'run')}, of which {mode.recovered_runs:,} recovered."
+    )
+    if mode.first_seen and mode.last_seen:
+        yield line(f"First {mode.first_seen:%Y-%m-%d %H:%M}, last {mode.last_seen:%Y-%m-%d %H:%M}.")
+    notes = {
+        "Root cause": mode.cause,
+        "Fix": mode.fix,
+        "Owner": mode.owner,
+        "Test": mode.test,
+        "Archive id": mode.archive_id,
+        "Result": mode.resolution and wording.fix_result(mode),
+    }
+    yield from section("Notes", [f"{name}: {text}" for name, text in notes.items() if text])
+    yield from section("Evidence", wording.findings(mode))
+    examples = [
+        f"{sample.run_id}{f', step {sample.step}' if sample.step else ''}: {sample.message}"
+        for sample in mode.samples
+    ]
+    yield from section("Examples", [example.removesuffix(": ") for example in examples])
+    yield from section("Why these are one mode", [mode.why, *mode.explanation])
+    signatures = [
+        f"{each.id} ({plural(each.occurrences, 'time')}) {each.tool} {each.template}"
+        for each in mode.signatures[:_SIGNATURES_SHOWN]
+    ]
+    if rest := mode.signatures[_SIGNATURES_SHOWN:]:
+        signatures.append(f"and {len(rest):,} more, which --json lists")
+    yield from section("Signatures", signatures)

@@ -1,0 +1,66 @@
+"""Whether a mode is new, growing or back. Pure functions of counts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from backtrail.projections.report.stats import chance_of_excess
+
+_BASELINE_SLOTS = 4
+_FALSE_ALARMS = 0.02
+"""The chance that a week without change gets an escalation, over all its modes."""
+_NEW_BY_CHANCE = 0.01
+_GROWTH = 1.5
+_GROWTH_ON_LAST = 1.2
+_NUMBERED = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)")
+
+
+class Series(NamedTuple):
+    """For one agent, in each slot: the runs with a mode, and all runs that ended."""
+
+    hits: Sequence[int]
+    runs: Sequence[int]
+
+
+def stands_out_as_new(series: Series) -> bool:
+    """Too frequent to be a rare failure that merely had not come up yet."""
+    return (
+        chance_of_excess(series.hits[-1], series.runs[-1], 0, sum(series.runs[:-1]))
+        < _NEW_BY_CHANCE
+    )
+
+
+def escalation(series: Series, tests: int) -> tuple[float, float] | None:
+    """The earlier rate and the present one, if it has grown by more than chance explains."""
+    *earlier, (hits, runs) = zip(*series, strict=True)
+    earlier = [slot for slot in earlier[-_BASELINE_SLOTS:] if slot[1]]
+    if not earlier or not runs:
+        return None
+    old_hits, old_runs = map(sum, zip(*earlier, strict=True))
+    rate, old_rate, last_rate = hits / runs, old_hits / old_runs, earlier[-1][0] / earlier[-1][1]
+    # A rate that rose in an earlier slot and has stayed there is no news.
+    if rate < _GROWTH * old_rate or rate < _GROWTH_ON_LAST * last_rate:
+        return None
+    if last_rate > old_rate and chance_of_excess(hits, runs, *earlier[-1]) > 0.2:
+        return None
+    if chance_of_excess(hits, runs, old_hits, old_runs) * tests >= _FALSE_ALARMS:
+        return None
+    return old_rate, rate
+
+
+def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[str, float]) -> bool:
+    """Numbered versions are compared as numbers, and others by when the agent first ran them."""
+    if fixed_in in ("", version):
+        return True
+    ours, theirs = _number(version), _number(fixed_in)
+    if ours and theirs:
+        return ours >= theirs
+    return first_seen[version] > first_seen.get(fixed_in, fixed_at)
+
+
+def _number(version: str) -> tuple[int, ...]:
+    match = _NUMBERED.fullmatch(version)
+    parts = [int(part) for part in match[1].split(".")] if match else []
+    while len(parts) > 1 and not parts[-1]:
+        parts.pop()
+    return tuple(parts)

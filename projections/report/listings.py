@@ -1,0 +1,147 @@
+"""Lists of runs and modes, one mode in full, and the tables behind users' SQL."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from backtrail.errors import InvalidInput
+from backtrail.events.base import Record
+from backtrail.events.review import ModeEvent
+from backtrail.projections.analytics.database import load, parquet, quoted, rows, script
+from backtrail.projections.clustering import explain
+from backtrail.projections.report.build import period_for
+from backtrail.projections.report.evidence import with_evidence
+from backtrail.projections.report.model import ModeReport
+from backtrail.projections.report.modes import ModeFigures, by_weight
+from backtrail.projections.report.period import Scope
+from backtrail.projections.report.tally import Tally
+from backtrail.projections.review.settings import zone
+from backtrail.projections.review.view import View
+
+RUN_STATES = ("completed", "failed", "unknown", "cancelled", "open", "running", "waiting")
+
+_MODE_COLUMNS = {
+    **dict.fromkeys(("id", "kind", "tool", "title", "status"), "TEXT"),
+    **dict.fromkeys(("failed_runs", "recovered_runs", "runs", "occurrences"), "BIGINT"),
+    "silent": "BOOLEAN",
+    **dict.fromkeys(("first_seen", "last_seen"), "TIMESTAMPTZ"),
+    **dict.fromkeys(("cause", "fix", "owner", "test", "archive_id"), "TEXT"),
+}
+
+
+class RunSummary(Record):
+    id: str
+    agent: str
+    version: str
+    status: str
+    """As the log has it: a run that ended well but failed a check is `completed` here."""
+    outcome: str
+    mode_id: str | None
+    started_at: datetime
+    steps: int
+    tool_calls: int
+    tool_errors: int
+    cost: float | None
+    fork: bool
+    has_gap: bool
+
+
+class SignatureReport(Record):
+    id: str
+    tool: str
+    kind: str
+    template: str
+    occurrences: int
+
+
+class ModeDetail(ModeReport):
+    signatures: list[SignatureReport]
+    explanation: list[str]
+    """How the rules got from one of its failures to its signature."""
+    history: list[dict[str, object]]
+
+
+def list_runs(
+    view: View, scope: Scope, now: float, status: str | None, mode: str | None, limit: int | None
+) -> list[RunSummary]:
+    """The latest first. With a mode, the failed runs whose primary mode it is."""
+    if status is not None and status not in RUN_STATES:
+        raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
+    period = period_for(view, scope, now)
+    found = rows(
+        view.db,
+        """
+        SELECT run_id AS id, agent, version, status, outcome, mode_id, started_at, steps,
+            tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap
+        FROM stored.runs LEFT JOIN (
+            SELECT key, mode_id FROM signals JOIN stored.membership USING (signature)
+            WHERE is_primary
+        ) USING (key)
+        WHERE started_at >= $start AND started_at < $end AND agent = coalesce($agent, agent)
+            AND ($mode IS NULL OR mode_id = $mode)
+            AND ($status IS NULL OR outcome = $status OR outcome = 'open' AND status = $status)
+        ORDER BY started_at DESC, id LIMIT $limit
+        """,
+        start=period.start,
+        end=period.end,
+        agent=scope.get("agent"),
+        mode=None if mode is None else view.catalog.find(mode).id,
+        status=status,
+        limit=limit,
+    )
+    return [RunSummary(**row | {"started_at": period.moment(row["started_at"])}) for row in found]
+
+
+def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
+    figures = ModeFigures(Tally(view.db, period_for(view, scope, now)), view.catalog)
+    return by_weight(map(figures.report, figures.present))
+
+
+def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
+    mode = view.catalog.find(name)
+    tally = Tally(view.db, period_for(view, scope, now))
+    [report] = with_evidence(tally, [ModeFigures(tally, view.catalog).report(mode)], most=1)
+    ours = "FROM signals JOIN stored.membership USING (signature) WHERE mode_id = $id"
+    seen = dict(
+        view.db.execute(
+            f"SELECT signature, count(*) {ours} GROUP BY ALL", {"id": mode.id}
+        ).fetchall()
+    )
+    latest = rows(
+        view.db,
+        f"""
+        SELECT coalesce(tool, '') AS tool, kind, message, error_type AS type, status {ours}
+            AND origin IN ('tool', 'model') ORDER BY time DESC, draw, position LIMIT 1
+        """,
+        id=mode.id,
+    )
+    signatures = [
+        SignatureReport(**member._asdict(), occurrences=seen.get(id, 0))
+        for id, member in mode.members.items()
+    ]
+    return ModeDetail(
+        **dict(report),
+        signatures=sorted(signatures, key=lambda s: (-s.occurrences, s.id)),
+        explanation=explain(**latest[0]) if latest else [],
+        history=_history(mode.history, view.settings.timezone),
+    )
+
+
+def public_tables(view: View, now: float) -> tuple[str, list[Path]]:
+    """SQL that defines the public tables in another process, and the files that it reads."""
+    modes = list_modes(view, Scope(all=True), now)
+    load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
+    setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
+    for table in ("stored.membership", "modes"):
+        path = view.snapshot.scratch / f"{table}.parquet"
+        view.db.execute(f"COPY {table} TO {quoted(path)}")
+        setup.append(f"CREATE TABLE {table} AS FROM {parquet([path])};")
+    return "\n".join([*setup, script("public")]), view.snapshot.files()
+
+
+def _history(events: Sequence[ModeEvent], timezone: str) -> list[dict[str, object]]:
+    return [
+        {"type": event.type, "at": datetime.fromtimestamp(event.at, zone(timezone)).isoformat()}
+        | event.model_dump(exclude={"at", "mode", "others", "parts"}, exclude_defaults=True)
+        for event in sorted(events, key=lambda event: event.at)
+    ]

@@ -1,0 +1,187 @@
+"""The report as data. `report --json` prints exactly this, and every format is drawn from it."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from backtrail.events.base import Record
+
+Status: TypeAlias = Literal["new", "ongoing", "escalating", "resolved", "regressed", "ignored"]
+
+
+class Counts(Record):
+    """Completed, failed, unknown, cancelled and open add up to the total."""
+
+    total: int = 0
+    completed: int = 0
+    failed: int = 0
+    unknown: int = 0
+    cancelled: int = 0
+    open: int = 0
+    recovered: int = 0
+    """Completed in spite of an error."""
+    degraded: int = 0
+    """Completed on a fallback or a stale result. These are not among the recovered."""
+    asked_person: int = 0
+
+    @property
+    def judged(self) -> int:
+        return self.completed + self.failed
+
+    @property
+    def completion_rate(self) -> float | None:
+        return self.completed / self.judged if self.judged else None
+
+
+class Bar(Record):
+    label: str
+    runs: Counts
+
+
+class Evidence(Record):
+    facet: Literal["onset", "version", "model", "argument", "earlier_step", "reply"]
+    text: str
+    runs: int
+    of_runs: int
+    healthy: int
+    of_healthy: int
+    p_value: float
+    """Corrected for the number of things that were compared."""
+    step: int | None = None
+
+
+class Sample(Record):
+    run_id: str
+    occurred_at: datetime
+    step: int | None
+    message: str
+
+
+class Resolution(Record):
+    at: datetime
+    version: str
+    regressions: int
+    """Runs that have had the failure in spite of the fix."""
+    regressed_in: str
+    runs_since: int | None
+    """Runs that have had the fix. Counted for recent fixes only."""
+
+
+class ModeReport(Record):
+    id: str
+    kind: str
+    tool: str
+    title: str
+    status: Status
+    flagged: bool
+    """The status is a change that deserves the meeting's attention."""
+    trend: str
+    failed_runs: int
+    """Failed runs whose primary mode this is."""
+    guessed_runs: int
+    """How many of those rest on a guess."""
+    recovered_runs: int
+    degraded_runs: int
+    runs: int
+    """All runs in which it occurred."""
+    occurrences: int
+    silent: bool
+    """No error was raised."""
+    agents: list[str]
+    first_seen: datetime | None
+    last_seen: datetime | None
+    rates: list[float | None]
+    """The share of runs in which it occurred, for each entry of the report's `history`."""
+    evidence: list[Evidence] = []
+    examples: list[str]
+    samples: list[Sample]
+    why: str
+    cause: str
+    fix: str
+    owner: str
+    test: str
+    archive_id: str
+    resolution: Resolution | None
+
+
+class ToolReport(Record):
+    tool: str
+    calls: int
+    attempts: int
+    errors: int
+    error_rate: float | None
+    """Failed attempts over attempts."""
+    previous_error_rate: float | None
+    p50_seconds: float | None
+    p95_seconds: float | None
+    previous_p50_seconds: float | None
+    previous_p95_seconds: float | None
+    drifted: bool
+
+
+class AgentReport(Record):
+    agent: str
+    runs: Counts
+    completion_rate: float | None
+    previous_completion_rate: float | None
+    target: float
+    asked_person_rate: float
+    cost: float | None
+    """Of all its runs, failed ones too. None if any run's is unknown."""
+    unpriced_runs: int
+    cost_per_completed: float | None
+    human_cost: float | None
+    net_value: float | None
+    too_costly: bool
+    tools: list[ToolReport]
+
+
+class Task(Record):
+    """Something that waits for a person now, whatever the period."""
+
+    topic: str
+    text: str
+    count: int
+    items: list["TaskItem"]
+    """The oldest few."""
+
+
+class TaskItem(Record):
+    run_id: str
+    call_id: str | None
+    tool: str | None
+    since: datetime
+    detail: str | None
+
+
+class PeriodReport(Record):
+    label: str
+    timezone: str
+    since: datetime | None
+    until: datetime | None
+    in_progress: bool
+    previous: str | None
+    """What the `previous_` figures are of."""
+    trend_of: str
+    """The stretch that statuses and trends judge."""
+
+
+class Report(Record):
+    period: PeriodReport
+    agent: str | None
+    runs: Counts
+    completion_rate: float | None
+    previous_completion_rate: float | None
+    target: float
+    failed_without_error: int
+    tool_calls: int
+    tool_errors: int
+    warnings: list[str]
+    act_today: list[Task]
+    modes: list[ModeReport]
+    fixes: list[ModeReport]
+    """Modes that were resolved lately, whether or not they occurred."""
+    agents: list[AgentReport]
+    days: list[Bar]
+    history: list[Bar]
+    weeks_with_runs: list[str]
+    """The latest few, given only when the period has no runs."""

@@ -1,0 +1,156 @@
+"""Each mode's figures, status and examples."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from backtrail.projections.analytics.database import Row, rows
+from backtrail.projections.report import lifecycle
+from backtrail.projections.report.fixes import resolutions
+from backtrail.projections.report.lifecycle import Series
+from backtrail.projections.report.model import ModeReport, Resolution, Sample, Status
+from backtrail.projections.report.period import SLOTS
+from backtrail.projections.report.tally import Tally, total
+from backtrail.projections.report.text import percent
+from backtrail.projections.review.catalog import Catalog, Mode
+
+_EXAMPLES = 3
+_MESSAGE_CHARS = 600
+
+_FIGURES = """
+    SELECT mode_id, agent, slot, inside, count(*) AS runs, count_if(outcome <> 'open') AS ended,
+        sum(occurrences) AS occurrences, count_if(is_primary) AS failed, count_if(guess) AS guessed,
+        count_if(outcome = 'completed' AND NOT degraded) AS recovered, count_if(degraded) AS degraded,
+        min(first) AS first, max(last) AS last
+    FROM hits GROUP BY ALL
+"""
+
+# The clearest come first: a run that it certainly failed, and a recent one.
+_SAMPLES = f"""
+    WITH ranked AS (
+        SELECT mode_id, arg_max(
+            {{'key': key, 'position': position}},
+            (is_primary, NOT guess, started_at, draw), {_EXAMPLES}
+        ) AS best
+        FROM hits WHERE inside GROUP BY mode_id
+    ), chosen AS (
+        SELECT mode_id, generate_subscripts(best, 1) AS place, unnest(best, recursive := true)
+        FROM ranked
+    )
+    SELECT mode_id, run_id, time, step, message
+    FROM signals JOIN stored.membership USING (signature) JOIN chosen USING (mode_id, key, position)
+    ORDER BY place
+"""
+
+
+class ModeFigures:
+    def __init__(self, tally: Tally, catalog: Catalog) -> None:
+        self._tally = tally
+        self._groups = _by_mode(rows(tally.db, _FIGURES))
+        self._samples = _by_mode(rows(tally.db, _SAMPLES))
+        self._resolutions = resolutions(tally, catalog)
+        self.present = [catalog.modes[id] for id in self._samples]
+        self.lately_fixed = [
+            catalog.modes[id]
+            for id, resolution in sorted(self._resolutions.items())
+            if resolution.runs_since is not None
+        ]
+        # Only modes that are frequent enough to be flagged count as chances of a false alarm.
+        self._tests = sum(
+            (group["ended"] >= 3) + (3 <= group["failed"] < group["ended"])
+            for groups in self._groups.values()
+            for group in groups
+            if group["slot"] == SLOTS - 1
+        )
+
+    def report(self, mode: Mode) -> ModeReport:
+        moment = self._tally.period.moment
+        groups = self._groups.get(mode.id, [])
+        inside = [group for group in groups if group["inside"]]
+        affected = self._series(groups, "ended")
+        hits = [sum(series.hits[slot] for series in affected) for slot in range(SLOTS)]
+        runs = [sum(series.runs[slot] for series in affected) for slot in range(SLOTS)]
+        rates = [hit / size if size else None for hit, size in zip(hits, runs, strict=True)]
+        resolution = self._resolutions.get(mode.id)
+        status, flagged, trend = self._judge(mode, groups, affected, resolution)
+        samples = [
+            Sample(
+                run_id=row["run_id"],
+                occurred_at=moment(row["time"]),
+                step=row["step"],
+                message=_abridged(row["message"]),
+            )
+            for row in self._samples.get(mode.id, [])
+        ]
+        return ModeReport(
+            id=mode.id,
+            kind=mode.family.kind,
+            tool=mode.family.tool,
+            title=mode.title,
+            status=status,
+            flagged=flagged,
+            trend=trend or _rate_change(rates),
+            failed_runs=total(inside, "failed"),
+            guessed_runs=total(inside, "guessed"),
+            recovered_runs=total(inside, "recovered"),
+            degraded_runs=total(inside, "degraded"),
+            runs=total(inside, "runs"),
+            occurrences=total(inside, "occurrences"),
+            silent=mode.family.silent,
+            agents=sorted({group["agent"] for group in inside or groups}),
+            first_seen=moment(min(group["first"] for group in groups)) if groups else None,
+            last_seen=moment(max(group["last"] for group in groups)) if groups else None,
+            rates=rates,
+            examples=[sample.run_id for sample in samples],
+            samples=samples,
+            why=mode.family.why,
+            resolution=resolution,
+            **mode.notes.model_dump(exclude={"title"}),
+        )
+
+    def _judge(
+        self, mode: Mode, groups: list[Row], affected: list[Series], resolution: Resolution | None
+    ) -> tuple[Status, bool, str]:
+        if resolution and resolution.regressions:
+            where = f" in {resolution.regressed_in}" if resolution.regressed_in else ""
+            return "regressed", any(s.hits[-1] for s in affected), f"regressed{where}"
+        if resolution:
+            where = f" in {resolution.version}" if resolution.version else ""
+            return "resolved", False, f"resolved{where}"
+        if mode.mark:
+            return "ignored", False, "ignored"
+        if groups and all(group["slot"] == SLOTS - 1 for group in groups):
+            return "new", any(map(lifecycle.stands_out_as_new, affected)), "new"
+        for series in self._series(groups, "failed") + affected:
+            if rise := lifecycle.escalation(series, max(self._tests, 1)):
+                return "escalating", True, f"{percent(rise[0])} to {percent(rise[1])}"
+        return "ongoing", False, ""
+
+    def _series(self, groups: list[Row], column: str) -> list[Series]:
+        """One for each agent, so that a shift of traffic between agents is not taken for a trend."""
+        hits: dict[str, list[int]] = defaultdict(lambda: [0] * SLOTS)
+        for group in groups:
+            if group["slot"] >= 0:
+                hits[group["agent"]][group["slot"]] += group[column]
+        return [Series(hits[agent], self._tally.ended[agent]) for agent in sorted(hits)]
+
+
+def by_weight(modes: Iterable[ModeReport]) -> list[ModeReport]:
+    return sorted(modes, key=lambda m: (-m.failed_runs, -m.runs, -m.occurrences, m.id))
+
+
+def _by_mode(found: list[Row]) -> dict[str, list[Row]]:
+    grouped = defaultdict(list)
+    for row in found:
+        grouped[row["mode_id"]].append(row)
+    return grouped
+
+
+def _rate_change(rates: list[float | None]) -> str:
+    before, now = rates[-2:]
+    return "ongoing" if before is None or now is None else f"{percent(before)} to {percent(now)}"
+
+
+def _abridged(message: str) -> str:
+    """Keep both ends: a traceback names its cause last."""
+    half = _MESSAGE_CHARS // 2
+    return message if len(message) <= _MESSAGE_CHARS else f"{message[:half]} … {message[-half:]}"

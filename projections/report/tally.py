@@ -1,0 +1,115 @@
+"""Counts of runs. It also makes the views `runs` and `hits`, which the other parts query."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from backtrail.projections.analytics.database import Database, Row, rows
+from backtrail.projections.report.model import Bar, Counts
+from backtrail.projections.report.period import SLOTS, Period, slot_sql, week_label
+
+_COUNTS = """
+    outcome, count(*) AS total, count_if(recovered) AS recovered, count_if(degraded) AS degraded,
+    count_if(asked_person) AS asked_person
+"""
+
+
+def focus(db: Database, agent: str | None) -> float | None:
+    """Limit the views to one agent, or to none. Returns when its latest run started."""
+    db.execute("SET VARIABLE agent = ?::TEXT", [agent])
+    for table in ("runs", "calls", "signals", "attention"):
+        chosen = "true" if agent is None else "agent = getvariable('agent')"
+        real = "AND NOT fork" if table == "runs" else ""
+        db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
+    latest: float | None = rows(db, "SELECT max(started_at) AS latest FROM runs")[0]["latest"]
+    return latest
+
+
+class Tally:
+    def __init__(self, db: Database, period: Period) -> None:
+        self.db, self.period = db, period
+        self.groups = rows(
+            db,
+            f"""
+            SELECT agent, {slot_sql(period.edges)} AS slot, started_at >= $start AS inside,
+                {_COUNTS}, count_if(has_gap) AS gaps, sum(cost) AS cost,
+                count_if(cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
+                sum(tool_errors) AS tool_errors, min(started_at) AS first, max(started_at) AS last
+            FROM runs WHERE started_at < $end GROUP BY ALL
+            """,
+            start=period.start,
+            end=period.end,
+        )
+        self.inside = [group for group in self.groups if group["inside"]]
+        self.previous = [
+            group for group in self.groups if period.is_last_slot and group["slot"] == SLOTS - 2
+        ]
+        self.ended: dict[str, list[int]] = defaultdict(lambda: [0] * SLOTS)
+        """For each agent and slot, the runs that have ended: what a mode's rate is a share of."""
+        for group in self.groups:
+            if group["slot"] >= 0 and group["outcome"] != "open":
+                self.ended[group["agent"]][group["slot"]] += group["total"]
+        db.execute(
+            f"""
+            CREATE OR REPLACE TABLE hits AS  -- one row for each mode in each run
+            SELECT mode_id, key, agent, version, started_at, outcome, degraded, draw,
+                {slot_sql(period.edges)} AS slot, started_at >= $start AS inside,
+                count(*) AS occurrences, bool_or(is_primary) AS is_primary, bool_or(guess) AS guess,
+                min(time) AS first, max(time) AS last,
+                coalesce(max(position) FILTER (is_primary), min(position)) AS position
+            FROM signals JOIN stored.membership USING (signature)
+            WHERE started_at < $end GROUP BY ALL
+            """,
+            {"start": period.start, "end": period.end},
+        )
+
+    def history(self) -> list[Bar]:
+        return [
+            Bar(
+                label=self.period.slot_label(slot),
+                runs=counts(group for group in self.groups if group["slot"] == slot),
+            )
+            for slot in range(SLOTS)
+        ]
+
+    def days(self) -> list[Bar]:
+        if not self.inside:
+            return []
+        period = self.period
+        first, last = min(g["first"] for g in self.inside), max(g["last"] for g in self.inside)
+        if period.weekly and period.is_last_slot:
+            first, last = period.start, period.end - 1
+        edges = period.days(first, last)
+        groups = rows(
+            self.db,
+            f"SELECT {slot_sql(edges)} AS day, {_COUNTS} FROM runs "
+            "WHERE started_at >= $start AND started_at < $end GROUP BY ALL",
+            start=period.start,
+            end=period.end,
+        )
+        return [
+            Bar(
+                label=f"{period.moment(edge):%Y-%m-%d}",
+                runs=counts(group for group in groups if group["day"] == day),
+            )
+            for day, edge in enumerate(edges[:-1])
+        ]
+
+    def weeks_with_runs(self) -> list[str]:
+        # No time zone puts midnight inside a quarter of an hour.
+        quarters = self.db.execute("SELECT DISTINCT floor(started_at / 900) * 900 FROM runs")
+        return sorted({week_label(self.period.moment(at)) for (at,) in quarters.fetchall()})[
+            -SLOTS:
+        ]
+
+
+def counts(groups: Iterable[Row]) -> Counts:
+    totals: Counter[str] = Counter()
+    for group in groups:
+        totals[group["outcome"]] += group["total"]
+        for name in ("total", "recovered", "degraded", "asked_person"):
+            totals[name] += group[name]
+    return Counts(**totals)
+
+
+def total(groups: Iterable[Row], column: str) -> int:
+    return sum(group[column] for group in groups)

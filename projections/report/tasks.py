@@ -1,0 +1,72 @@
+"""The "Act today" list: what waits for a person now."""
+
+from typing import NamedTuple
+
+from backtrail.projections.analytics.database import Database, rows
+from backtrail.projections.report.model import Task, TaskItem
+from backtrail.projections.report.period import Period
+
+_HOUR, _DAY = 3600, 86_400
+_SHOWN = 5
+
+
+class _Topic(NamedTuple):
+    one: str
+    many: str
+    age: float | None
+    """How long it may wait unlisted. None for news, which has no end: it is listed in its period."""
+
+
+_TOPICS = {
+    "contradicted": _Topic(
+        "write was settled wrongly, as a late result shows",
+        "writes were settled wrongly, as late results show",
+        None,
+    ),
+    "in_doubt": _Topic("write is in doubt", "writes are in doubt", 0),
+    "abandoned": _Topic(
+        "write was still in doubt when its call was closed",
+        "writes were still in doubt when their calls were closed",
+        None,
+    ),
+    "unanswered": _Topic(
+        "write began over an hour ago and has no result",
+        "writes began over an hour ago and have no result",
+        _HOUR,
+    ),
+    "approval": _Topic("approval is over a day old", "approvals are over a day old", _DAY),
+    "input": _Topic("question is over a day old", "questions are over a day old", _DAY),
+    "alert": _Topic("alert was raised", "alerts were raised", None),
+}
+
+
+def tasks(db: Database, period: Period, now: float) -> list[Task]:
+    found = []
+    present = {name for (name,) in db.execute("SELECT DISTINCT topic FROM attention").fetchall()}
+    for name, topic in _TOPICS.items():
+        if name not in present:
+            continue
+        start, end = (period.start, period.end) if topic.age is None else (0, now - topic.age)
+        items = rows(
+            db,
+            f"""
+            SELECT run_id, call_id, tool, time, detail, count(*) OVER () AS count FROM attention
+            WHERE topic = $topic AND time >= $start AND (time < $end OR $at_once)
+            ORDER BY time, run_id, call_id, detail LIMIT {_SHOWN}
+            """,
+            topic=name,
+            start=start,
+            end=end,
+            at_once=topic.age == 0,
+        )
+        if items:
+            count = items[0]["count"]
+            found.append(
+                Task(
+                    topic=name,
+                    text=f"{count:,} {topic.one if count == 1 else topic.many}",
+                    count=count,
+                    items=[TaskItem(since=period.moment(item["time"]), **item) for item in items],
+                )
+            )
+    return found

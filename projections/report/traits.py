@@ -1,0 +1,146 @@
+"""What can be said of one run, for comparing a mode's runs with healthy ones."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
+
+from pydantic_core import from_json, to_json
+
+from backtrail.events import Json
+
+Facet: TypeAlias = Literal["earlier_step", "reply", "argument", "version", "model"]
+
+_LOOK_BACK = 20
+_DEPTH = 3
+_FIELDS = 60
+_VALUE_CHARS = 60
+_SIZES = (10, 100, 1000, 10_000)
+_TYPES = {"NULL": "null", "EMPTY": "empty", "VARCHAR": "text", "BOOLEAN": "a boolean"}
+
+
+class Call(NamedTuple):
+    position: int
+    step: int
+    tool: str
+    succeeded: bool
+    args: str | None
+    result_shape: str | None
+    reply_shape: str | None
+
+
+class Trait(NamedTuple):
+    facet: Facet
+    form: str
+    """A key of `_SENTENCES`."""
+    tool: str = ""
+    name: str = ""
+    value: str = ""
+
+    def sentence(self, step: int | None) -> str:
+        where = f"step {step}: " if step and self.facet == "earlier_step" else ""
+        return where + _SENTENCES[self.form].format(**self._asdict())
+
+    def opposite(self) -> "tuple[Trait, Trait | None] | None":
+        """Its absence, and the trait of the runs in which that absence means something."""
+        if self.form == "called":
+            return self._replace(form="not_called"), None
+        if self.form == "given":
+            return self._replace(form="not_given"), Trait(self.facet, "asked", self.tool)
+        if self.form == "has":
+            parent = self.name.rpartition(".")[0]
+            return self._replace(form="lacks"), Trait(self.facet, "holds", self.tool, parent)
+        return None
+
+
+# In order of preference, for traits that tell the runs apart equally well.
+_SENTENCES = {
+    "is_blank": "{tool} returned {value} for {name}",
+    "lacks": "the reply of {tool} lacks {name}",
+    "has": "the reply of {tool} has {name}",
+    "is": "{tool} returned {value} for {name}",
+    "equals": "{tool} was called with {name} = {value}",
+    "size": "{tool} was called with {name} {value}",
+    "not_given": "{tool} was called without {name}",
+    "given": "{tool} was called with {name}",
+    "not_called": "had not called {tool}",
+    "called": "had called {tool}",
+    "version": "agent version {value}",
+    "model": "model {value}",
+}
+PREFERENCE = {form: place for place, form in enumerate(_SENTENCES)}
+
+
+def traits(version: str, model: str, calls: Sequence[Call], pivot: Call | None) -> dict[Trait, int]:
+    """Each trait, with its step. The pivot is the call that failed, or its healthy counterpart."""
+    found = {Trait("version", "version", value=version or "(none)"): 0}
+    if model:
+        found[Trait("model", "model", value=model)] = 0
+    earlier = [call for call in calls if not pivot or call.position < pivot.position]
+    for call in earlier:
+        if not pivot or call.tool != pivot.tool:
+            found[Trait("earlier_step", "called", call.tool)] = 0
+    for call in earlier[-_LOOK_BACK:]:
+        if not pivot or call.tool != pivot.tool:
+            found |= dict.fromkeys(
+                _of_reply("earlier_step", call.tool, call.result_shape), call.step
+            )
+        if not pivot:
+            found |= dict.fromkeys(_of_arguments(call.tool, call.args), call.step)
+    if pivot:
+        shape = pivot.reply_shape or pivot.result_shape
+        own = (*_of_arguments(pivot.tool, pivot.args), *_of_reply("reply", pivot.tool, shape))
+        found |= dict.fromkeys(own, pivot.step)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _of_arguments(tool: str, args: str | None) -> tuple[Trait, ...]:
+    values = _parsed(args)
+    if not isinstance(values, dict):
+        return ()
+    found = [Trait("argument", "asked", tool)]
+    for name, value in list(values.items())[:_FIELDS]:
+        found.append(Trait("argument", "given", tool, name))
+        if len(text := to_json(value).decode()) <= _VALUE_CHARS:
+            found.append(Trait("argument", "equals", tool, name, text))
+        if type(value) in (int, float):
+            sizes = [f"of {size:,} or more" for size in _SIZES if value >= size]
+            for size in ["below 0"] if value < 0 else sizes:
+                found.append(Trait("argument", "size", tool, name, size))
+    return tuple(found)
+
+
+@lru_cache(maxsize=4096)
+def _of_reply(facet: Facet, tool: str, shape: str | None) -> tuple[Trait, ...]:
+    if (structure := _parsed(shape)) is None:
+        return ()
+    found = []
+    for path, kind in _fields(structure, "", _DEPTH):
+        if path and not path.endswith("[]"):
+            found.append(Trait(facet, "has", tool, path))
+        if kind == "an object":
+            found.append(Trait(facet, "holds", tool, path))
+        form = "is_blank" if kind in ("null", "empty") else "is"
+        found.append(Trait(facet, form, tool, path or "its result", kind))
+    return tuple(found)
+
+
+def _fields(structure: Json, path: str, depth: int) -> Iterator[tuple[str, str]]:
+    """Walk what DuckDB's `json_structure` gives."""
+    if isinstance(structure, dict):
+        yield path, "an object"
+        for name, inner in list(structure.items())[: _FIELDS if depth else 0]:
+            yield from _fields(inner, f"{path}.{name}" if path else name, depth - 1)
+    elif isinstance(structure, list):
+        yield path, "empty" if structure == ["NULL"] else "a list"
+        if depth and isinstance(structure[0], dict):
+            yield from _fields(structure[0], f"{path}[]", depth - 1)
+    else:  # "JSON" is an empty object, or values of several types
+        yield path, "an object" if structure == "JSON" else _TYPES.get(structure, "a number")
+
+
+def _parsed(text: str | None) -> Json:
+    try:
+        return from_json(text) if text else None
+    except ValueError:  # nested too deeply
+        return None

@@ -1,0 +1,146 @@
+"""The report's sentences, shared by every format. All of it is plain text, yet to be escaped."""
+
+from backtrail.projections.report.agents import COSTLY_SHARE
+from backtrail.projections.report.model import AgentReport, Evidence, ModeReport, Report, TaskItem
+from backtrail.projections.report.text import dollars, duration, percent, plural
+
+
+def heading(report: Report) -> str:
+    period = report.period
+    title = period.label + (" (in progress)" if period.in_progress else "")
+    return f"{report.agent}, {title}" if report.agent else title[0].upper() + title[1:]
+
+
+def summary(report: Report) -> str:
+    runs = report.runs
+    if not runs.total:
+        return _nothing_here(report)
+    sentences = []
+    if report.completion_rate is not None:
+        context = [percent(report.completion_rate), f"target {percent(report.target)}"]
+        if (before := report.previous_completion_rate) is not None:
+            context.insert(1, f"{percent(before)} {report.period.previous}")
+        judged = plural(runs.judged, "run" if runs.judged == runs.total else "judged run")
+        sentences += [f"{runs.completed:,} of {judged} completed ({'; '.join(context)})"]
+    if runs.failed:
+        silent = report.failed_without_error
+        of_them = f", {silent:,} of them with no error raised" if silent else ""
+        sentences.append(f"{runs.failed:,} failed{of_them}")
+    others = (
+        (runs.recovered, "recovered from an error"),
+        (runs.degraded, "completed on a fallback"),
+        (runs.asked_person, "asked a person"),
+        (runs.unknown, "with an unknown outcome"),
+        (runs.cancelled, "cancelled"),
+        (runs.open, "still open"),
+    )
+    sentences += [f"{count:,} {what}" for count, what in others if count]
+    sentences.append(
+        f"{plural(report.tool_calls, 'tool call')}, {plural(report.tool_errors, 'tool error')}"
+    )
+    return ". ".join(sentences) + "."
+
+
+def _nothing_here(report: Report) -> str:
+    if weeks := report.weeks_with_runs:
+        return (
+            f"No runs in this period. Weeks with runs: {', '.join(weeks)}. "
+            f"Try `backtrail report --week {weeks[-1]}`, or `--all`."
+        )
+    if report.agent is not None:
+        return f"No runs of the agent {report.agent!r}. `backtrail runs` shows the agents' names."
+    return "No runs yet. Run an agent, or try `backtrail import FILE` or `backtrail demo`."
+
+
+def changes(report: Report) -> list[str]:
+    """What the meeting should take up first."""
+    lines = []
+    order = ("regressed", "new", "escalating")
+    for mode in sorted((m for m in report.modes if m.flagged), key=lambda m: order.index(m.status)):
+        weight = (
+            plural(mode.failed_runs, "failed run") if mode.failed_runs else plural(mode.runs, "run")
+        )
+        lines.append(f"{mode.id} {_verb(mode)}: {name(mode)} ({weight})")
+    for agent in report.agents:
+        if len(report.agents) > 1 and below_target(agent):
+            rate, target = percent(agent.completion_rate), percent(agent.target)
+            lines.append(f"{agent.agent} completed {rate}, under its target of {target}")
+        if agent.too_costly:
+            lines.append(
+                f"{agent.agent} costs {dollars(agent.cost_per_completed)} for each completed run, over "
+                f"{percent(COSTLY_SHARE)} of a person's {dollars(agent.human_cost)}"
+            )
+        lines += [
+            f"{tool.tool} of {agent.agent} has slowed: "
+            f"p50 {duration(tool.previous_p50_seconds)} to {duration(tool.p50_seconds)}, "
+            f"p95 {duration(tool.previous_p95_seconds)} to {duration(tool.p95_seconds)}"
+            for tool in agent.tools
+            if tool.drifted
+        ]
+    return lines
+
+
+def _verb(mode: ModeReport) -> str:
+    return {"new": "is new", "escalating": f"rose from {mode.trend}"}.get(mode.status, mode.trend)
+
+
+def below_target(agent: AgentReport) -> bool:
+    return agent.completion_rate is not None and agent.completion_rate < agent.target
+
+
+def fix_result(mode: ModeReport) -> str:
+    assert mode.resolution
+    result = mode.resolution
+    fix = f"the fix in {result.version}" if result.version else f"the fix of {result.at:%d %b}"
+    if result.regressions:
+        verdict = f"did not hold: it came back in {plural(result.regressions, 'run')}"
+    elif result.runs_since:
+        verdict = f"has held for {plural(result.runs_since, 'run')}"
+    elif result.runs_since is None:
+        verdict = "has held"
+    else:
+        verdict = "is untested: no run has had it yet"
+    return f"{fix} {verdict}"
+
+
+def name(mode: ModeReport) -> str:
+    return mode.title if not mode.tool or mode.tool in mode.title else f"{mode.tool}: {mode.title}"
+
+
+def trend(mode: ModeReport) -> str:
+    return f"escalating, {mode.trend}" if mode.status == "escalating" else mode.trend
+
+
+def shares(evidence: Evidence) -> str:
+    return (
+        f"{evidence.runs} of {evidence.of_runs} runs, "
+        f"against {evidence.healthy} of {evidence.of_healthy} healthy"
+    )
+
+
+def findings(mode: ModeReport) -> list[str]:
+    found = [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
+    return found + remarks(mode)
+
+
+def remarks(mode: ModeReport) -> list[str]:
+    found = []
+    if guessed := mode.guessed_runs:
+        which = "" if guessed == mode.failed_runs else f" for {guessed:,} of {mode.failed_runs:,}"
+        doubt = "judged from the tools' names" if mode.silent else "the error may not be the cause"
+        found.append(f"a guess{which}: {doubt}")
+    if mode.failed_runs:
+        spared = ((mode.recovered_runs, "recovered"), (mode.degraded_runs, "used a fallback"))
+        found += [f"{count:,} more {what}" for count, what in spared if count]
+    return found
+
+
+def remedy(mode: ModeReport) -> str:
+    test = mode.test and f"pinned in {mode.test}"
+    return ", ".join(filter(None, (mode.fix, mode.owner or "no owner", test, mode.archive_id)))
+
+
+def waiting(item: TaskItem) -> str:
+    call = " ".join(filter(None, (item.tool, item.call_id and f"(call {item.call_id})")))
+    parts = (f"run {item.run_id}", call, f"since {item.since:%a %d %b %H:%M}", item.detail)
+    return ", ".join(filter(None, parts))

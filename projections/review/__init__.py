@@ -1,0 +1,1 @@
+"""What people have said about failure modes, folded from the review's events."""

@@ -1,0 +1,172 @@
+"""Failure modes: the rules' families, as people have merged, split and annotated them.
+
+A mode is named after one of its signatures: the first that anyone wrote about, else the lowest.
+So its id follows from the log alone, and when two modes join, the id of each still finds it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from backtrail.errors import InvalidInput
+from backtrail.events.base import Record
+from backtrail.events.review import ModeEvent, ModeMarked, ModeNoted, ModesMerged, ModeSplit
+from backtrail.projections.analytics.families import Family, Member
+
+_ID_DIGITS = 8
+_SHORTEST_PREFIX = 4
+
+
+class ModeNotFound(InvalidInput, LookupError):
+    pass
+
+
+class Notes(Record):
+    title: str = ""
+    cause: str = ""
+    fix: str = ""
+    owner: str = ""
+    test: str = ""
+    archive_id: str = ""
+
+
+_NO_NOTES = Notes()
+
+
+@dataclass(eq=False)
+class Mode:
+    family: Family
+    """The one that gives the mode its title."""
+    members: dict[str, Member]
+    namesake: str = ""
+    history: list[ModeEvent] = field(default_factory=list)
+    id: str = ""
+
+    @cached_property
+    def notes(self) -> Notes:
+        notes = _NO_NOTES
+        for event in self.history:
+            if isinstance(event, ModeNoted):
+                changes = event.model_dump(include=set(Notes.model_fields), exclude_none=True)
+                notes = notes.model_copy(update=changes)
+        return notes
+
+    @property
+    def mark(self) -> ModeMarked | None:
+        """The standing decision that it is resolved or ignored."""
+        latest = next((e for e in reversed(self.history) if isinstance(e, ModeMarked)), None)
+        return latest if latest and latest.status != "open" else None
+
+    @property
+    def title(self) -> str:
+        return self.notes.title or self.family.title
+
+
+class Catalog:
+    def __init__(self, families: Sequence[Family], events: Iterable[ModeEvent]) -> None:
+        self._family_of = {member.id: family for family in families for member in family.members}
+        self._mode_of: dict[str, Mode] = {}
+        self._archive: dict[str, str] = {}
+        for family in families:
+            self._adopt(Mode(family, {}), family.members)
+        for event in events:
+            self._apply(event)
+        self.modes = _named(dict.fromkeys(self._mode_of.values()))
+
+    def membership(self) -> Iterator[tuple[str, str]]:
+        return ((signature, mode.id) for signature, mode in self._mode_of.items())
+
+    def mode_of(self, signature: str) -> Mode:
+        return self._mode_of[signature]
+
+    def family_of(self, signature: str) -> Family:
+        return self._family_of[signature]
+
+    def find(self, name: str) -> Mode:
+        """By its id, an id that it once had, an archive id, or one of its signatures."""
+        return self.modes.get(f"FM-{_digits(name)}") or self._mode_of[self.signature(name)]
+
+    def signature(self, name: str) -> str:
+        if signature := self._archive.get(name.strip().upper()):
+            return signature
+        prefix = _digits(name)
+        found = sorted(s for s in self._mode_of if s.startswith(prefix))
+        if len(prefix) < _SHORTEST_PREFIX or not found:
+            raise ModeNotFound(f"There is no mode {name!r}. `backtrail modes` lists them.")
+        if len({self._mode_of[signature] for signature in found}) > 1:
+            choices = ", ".join(f"FM-{signature}" for signature in found[:5])
+            raise ModeNotFound(f"{name!r} fits several modes. Use a longer id: {choices}.")
+        return found[0]
+
+    def _apply(self, event: ModeEvent) -> None:
+        if not (mode := self._mode_of.get(event.mode.signature)):
+            return  # every failure that it was about has been erased
+        mode.namesake = mode.namesake or event.mode.signature
+        if isinstance(event, ModesMerged):
+            self._merge(mode, event)
+        elif isinstance(event, ModeSplit):
+            self._split(mode, event)
+        elif isinstance(event, ModeNoted) and event.archive_id:
+            self._archive[event.archive_id] = event.mode.signature
+        mode.history.append(event)
+
+    def _merge(self, mode: Mode, event: ModesMerged) -> None:
+        own_mark = mode.mark
+        for anchor in event.others:
+            if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
+                self._adopt(mode, other.members.values())
+                mode.history[:0] = other.history  # its notes only fill in what is missing
+        if mode.mark is not own_mark:
+            mode.history.append(ModeMarked(at=event.at, mode=event.mode, status="open"))
+
+    def _split(self, mode: Mode, event: ModeSplit) -> None:
+        named = [part.signature for part in event.parts if part.signature in mode.members]
+        leaving = set(named)
+        if event.unmerge:
+            leaving = {m.id for id in named for m in self._family_of[id].members} & {*mode.members}
+        if not leaving or len(leaving) == len(mode.members):
+            return
+        members = [mode.members.pop(id) for id in sorted(leaving)]
+        part = Mode(self._family_of[named[0]], {}, named[0])
+        self._adopt(part, members)
+        if event.unmerge:
+            part.history = [e for e in mode.history if e.mode.signature in leaving]
+            mode.history = [e for e in mode.history if e.mode.signature not in leaving]
+        else:
+            for side in (part, mode):
+                side.family = _narrowed(side)
+
+    def _adopt(self, mode: Mode, members: Iterable[Member]) -> None:
+        for member in members:
+            mode.members[member.id] = member
+            self._mode_of[member.id] = mode
+
+
+def _narrowed(mode: Mode) -> Family:
+    """After a split, the family's title no longer describes either side."""
+    members = sorted(mode.members.values())
+    tools = {member.tool for member in members}
+    return mode.family._replace(
+        tool=tools.pop() if len(tools) == 1 else "",
+        kind=members[0].kind,
+        title=members[0].template,
+        why="Split by hand from what the rules take for one mode.",
+    )
+
+
+def _named(modes: Iterable[Mode]) -> dict[str, Mode]:
+    rivals: dict[str, list[Mode]] = defaultdict(list)
+    for mode in modes:
+        mode.namesake = mode.namesake or min(mode.members)
+        rivals[mode.namesake[:_ID_DIGITS]].append(mode)
+    for short, sharing in rivals.items():
+        # A mode whose namesake was split off keeps the id that people know.
+        keepers = [mode for mode in sharing if mode.namesake not in mode.members] or sharing
+        for mode in sharing:
+            mode.id = f"FM-{short if keepers == [mode] else min(mode.members)}"
+    return {mode.id: mode for sharing in rivals.values() for mode in sharing}
+
+
+def _digits(name: str) -> str:
+    return name.strip().lower().removeprefix("fm-")

@@ -1,0 +1,109 @@
+"""Turns what a person asks for into one review event, or refuses it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from backtrail.errors import InvalidInput
+from backtrail.events import Event
+from backtrail.events.review import (
+    Anchor,
+    ModeMarked,
+    ModeNoted,
+    ModesMerged,
+    ModeSplit,
+    ReviewConfigured,
+)
+from backtrail.projections.review.catalog import Mode
+from backtrail.projections.review.settings import zone
+from backtrail.projections.review.view import View
+
+MAX_NOTE = 10_000
+"""Characters."""
+
+
+def note(view: View, name: str, fields: dict[str, str | None], by: str, at: float) -> ModeNoted:
+    mode = view.catalog.find(name)
+    given = {field: text for field, text in fields.items() if text is not None}
+    if not given:
+        raise InvalidInput(f"Nothing to note on {mode.id}. Give one of: {', '.join(fields)}.")
+    for field, text in given.items():
+        if len(text) > MAX_NOTE:
+            raise InvalidInput(
+                f"The {field} has {len(text):,} characters; the limit is {MAX_NOTE:,}."
+            )
+    if not mode.notes.archive_id and (given.get("cause") or given.get("fix")):
+        given["archive_id"] = _next_archive_id(view.events, view.settings.timezone, at)
+    return ModeNoted.model_validate({"at": at, "by": by, "mode": _anchor(view, mode), **given})
+
+
+def mark(
+    view: View,
+    name: str,
+    status: Literal["resolved", "ignored", "open"],
+    by: str,
+    at: float,
+    version: str = "",
+    reason: str = "",
+) -> ModeMarked:
+    anchor = _anchor(view, view.catalog.find(name))
+    return ModeMarked(at=at, by=by, mode=anchor, status=status, version=version, reason=reason)
+
+
+def merge(view: View, name: str, others: Sequence[str], by: str, at: float) -> ModesMerged:
+    mode = view.catalog.find(name)
+    joining = [other for other in map(view.catalog.find, others) if other is not mode]
+    if not joining:
+        raise InvalidInput(f"Name another mode to merge into {mode.id}; these are one already.")
+    anchors = tuple(_anchor(view, other) for other in joining)
+    return ModesMerged(at=at, by=by, mode=_anchor(view, mode), others=anchors)
+
+
+def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> ModeSplit:
+    catalog = view.catalog
+    mode = catalog.find(name)
+    leaving = list(dict.fromkeys(map(catalog.signature, parts)))
+    if not leaving or not set(leaving) < set(mode.members):
+        raise InvalidInput(
+            f"Expected some of the {len(mode.members)} signatures of {mode.id}, and not all. "
+            f"`backtrail mode {mode.id}` lists them."
+        )
+    own = catalog.family_of(mode.namesake)
+    # The id of a mode that was merged in stands for all of it; a signature only for itself.
+    unmerge = all(part.upper().startswith("FM-") for part in parts) and all(
+        catalog.family_of(signature) is not own for signature in leaving
+    )
+    anchors = tuple(map(view.anchor, leaving))
+    return ModeSplit(at=at, by=by, mode=_anchor(view, mode), parts=anchors, unmerge=unmerge)
+
+
+def configure(
+    agent: str | None,
+    target: float | None,
+    human_cost: float | None,
+    timezone: str | None,
+    at: float,
+) -> ReviewConfigured:
+    if target is not None and not 0 < target <= 1:
+        raise InvalidInput(f"Expected a target over 0 and up to 1, such as 0.92; found {target}.")
+    if human_cost is not None and not 0 <= human_cost < 1e9:
+        raise InvalidInput(f"Expected a human cost in dollars, or 0 for none; found {human_cost}.")
+    if timezone is not None:
+        zone(timezone)
+        if agent is not None:
+            raise InvalidInput("The time zone is the same for all agents. Set it without an agent.")
+    return ReviewConfigured(
+        at=at, agent=agent, target=target, human_cost=human_cost, timezone=timezone
+    )
+
+
+def _anchor(view: View, mode: Mode) -> Anchor:
+    return view.anchor(mode.namesake if mode.namesake in mode.members else min(mode.members))
+
+
+def _next_archive_id(events: Sequence[Event], timezone: str, at: float) -> str:
+    prefix = f"KB-{datetime.fromtimestamp(at, zone(timezone)):%G-W%V}-"
+    taken = sum(
+        isinstance(e, ModeNoted) and (e.archive_id or "").startswith(prefix) for e in events
+    )
+    return f"{prefix}{taken + 1:02}"

@@ -1,0 +1,97 @@
+"""The report, and its settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backtrail.cli.output import JsonOption, print_json, printable
+from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
+from backtrail.errors import InvalidInput
+
+app = typer.Typer()
+
+Timezone = Annotated[str | None, typer.Option(help="Where weeks begin, such as Asia/Shanghai.")]
+
+
+@app.command()
+def report(
+    week: Week = None,
+    since: Since = None,
+    until: Until = None,
+    all: All = False,
+    agent: AgentName = None,
+    timezone: Timezone = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write a .html, .md, .csv or .json file.")
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option(help="text, html, markdown, digest (for chat), csv or json.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show what failed this week, and why."""
+    from backtrail.projections.report.formats import check_format, format_of, render
+
+    chosen = check_format(format) if format else format_of(output) if output else "text"
+    result = with_review(
+        lambda review: review.report(
+            week=week, since=since, until=until, all=all, agent=agent, timezone=timezone
+        )
+    )
+    if output:
+        # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
+        _write(output, render(result, chosen), "utf-8-sig" if chosen == "csv" else "utf-8")
+    if json:
+        print_json(result)
+    elif output:
+        from backtrail.projections.report.wording import summary
+
+        print(printable(f"{summary(result)}\nWrote {output}"))
+    elif chosen == "text":
+        from backtrail.projections.report.formats.as_text import parts
+
+        show(parts(result))
+    else:
+        print(render(result, chosen), end="")
+
+
+@app.command()
+def settings(
+    target: Annotated[
+        float | None, typer.Option(help="The share of runs that should complete, such as 0.92.")
+    ] = None,
+    human_cost: Annotated[
+        float | None, typer.Option(help="Dollars that a person doing one task costs; 0 for none.")
+    ] = None,
+    timezone: Timezone = None,
+    agent: AgentName = None,
+    json: JsonOption = False,
+) -> None:
+    """Show or change the report's target, human cost and time zone."""
+    from backtrail.projections.report.text import dollars, percent
+
+    result = with_review(
+        lambda review: (
+            review.settings()
+            if (target, human_cost, timezone) == (None, None, None)
+            else review.configure(
+                target=target, human_cost=human_cost, timezone=timezone, agent=agent
+            )
+        )
+    )
+    if json:
+        print_json(result)
+        return
+    print(f"Time zone: {result.timezone}")
+    for name, goals in [("By default", result.default), *result.agents.items()]:
+        cost = dollars(goals.human_cost) if goals.human_cost else "not set"
+        print(printable(f"{name}: target {percent(goals.target)}, human cost {cost}"))
+
+
+def _write(path: Path, text: str, encoding: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None

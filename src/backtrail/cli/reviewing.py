@@ -1,0 +1,47 @@
+"""What the commands of the failure review share."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from backtrail.cli.output import progress
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from backtrail.engine.review import Review
+
+T = TypeVar("T")
+
+Week = Annotated[str | None, typer.Option(help="An ISO week such as 2026-W53, `this` or `last`.")]
+Since = Annotated[str | None, typer.Option(help="Runs that started at or after this date or time.")]
+Until = Annotated[str | None, typer.Option(help="Runs that started before this date or time.")]
+All = Annotated[bool, typer.Option("--all", help="Every run in the log.")]
+AgentName = Annotated[str | None, typer.Option(help="Only this agent.")]
+
+
+def with_review(work: Callable[["Review"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from backtrail.engine.engine import Engine
+    from backtrail.engine.review import Review
+
+    async def main() -> T:
+        async with Engine() as engine:
+            with progress("Reading the log") as advance:
+                return await work(Review(engine, progress=advance))
+
+    return asyncio.run(main())
+
+
+def show(parts: Iterable["RenderableType"]) -> None:
+    from rich.console import Console
+
+    from backtrail.projections.report.formats.as_text import plain
+
+    if sys.stdout.isatty():
+        Console().print(*parts, sep="\n")
+    else:
+        print(plain(parts), end="")

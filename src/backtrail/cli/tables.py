@@ -1,0 +1,86 @@
+"""Commands over the analytics tables."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from backtrail.cli.output import JsonOption, print_json
+from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
+
+app = typer.Typer()
+
+_ROWS_DRAWN = 1000
+_RUNS_LISTED = 50
+
+
+@app.command()
+def runs(
+    status: Annotated[
+        str | None,
+        typer.Option(help="completed, failed, unknown, cancelled, open, running or waiting."),
+    ] = None,
+    mode: Annotated[str | None, typer.Option(help="Failed runs with this primary mode.")] = None,
+    agent: AgentName = None,
+    week: Week = None,
+    since: Since = None,
+    until: Until = None,
+    all: All = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=10**9, help=f"[default: {_RUNS_LISTED}; none with --all or --json]"
+        ),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """List runs, the latest first."""
+    most = limit or (None if all or json else _RUNS_LISTED)
+    found = with_review(
+        lambda review: review.runs(
+            status=status, mode=mode, limit=most, agent=agent, week=week, since=since, until=until
+        )
+    )
+    if json:
+        print_json(found)
+        return
+    from backtrail.projections.report.formats.listings import runs_table
+
+    show([runs_table(found) if found else "No runs."])
+    if not limit and len(found) == most:
+        print(f"These are the latest {most}. --limit or --all shows more.")
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds.")] = 60,
+    csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Query the tables events, runs, calls, failures and modes."""
+    text = sys.stdin.read() if query == "-" else query
+    table = with_review(lambda review: review.table(text, timeout=timeout))
+    if json:
+        print_json(table.records())
+    elif csv:
+        from backtrail.projections.report.formats.as_csv import sheet
+
+        print(sheet([table.columns, *table.rows]), end="")
+    else:
+        from backtrail.projections.report.formats.listings import query_table
+        from backtrail.projections.report.text import plural
+
+        show([query_table(table.columns, table.rows[:_ROWS_DRAWN])])
+        hidden = f"; the first {_ROWS_DRAWN:,} are shown, and --csv or --json prints all"
+        print(plural(len(table.rows), "row") + (hidden if len(table.rows) > _ROWS_DRAWN else ""))
+
+
+@app.command()
+def rebuild(json: JsonOption = False) -> None:
+    """Make the analytics cache again from the log. Notes and settings are kept."""
+    events = with_review(lambda review: review.rebuild())
+    if json:
+        print_json({"events": events})
+    else:
+        print(f"Rebuilt the tables from {events:,} events.")
