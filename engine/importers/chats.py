@@ -72,10 +72,11 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
     if isinstance(prompt := request.get("input"), str):
         add_message(transcript, {"role": "user", "content": prompt})
     response = _response(record)
-    output = objects_in(response.get("output"))
-    if output[: len(messages)] != messages:  # else the output is the list, or repeats it
-        add_messages(transcript, messages)
-    _add_response(transcript, response)
+    answered = _messages_in(response)
+    add_messages(transcript, _without(answered, messages))
+    _add_response(transcript, response, answered)
+    if request and first(record, *_RESPONSE_KEYS) and not (answered or response.get("error")):
+        transcript.notes.append("responses hold no message that could be read")
     if error := first(record, "error", "exception") or response.get("error"):
         transcript.error = stated_error(error, "thought" if response.get("error") else "flow")
 
@@ -115,10 +116,20 @@ def _response(record: Fields) -> Fields:
     return _body(value) or (record if "choices" in record else {})
 
 
-def _add_response(transcript: Transcript, response: Fields) -> None:
+def _messages_in(response: Fields) -> list[Fields]:
     choice = next(iter(objects_in(first(response, "choices", "candidates"))), {})
     single = first(choice, "message", "content") or response.get("message") or response
-    messages = [single] if is_message(single) else objects_in(response.get("output"))
+    return [single] if is_message(single) else objects_in(response.get("output"))
+
+
+def _without(answered: list[Fields], messages: list[Json]) -> list[Json]:
+    """A response may repeat the whole conversation, and the list may already end with it."""
+    if answered[: len(messages)] == messages:
+        return []
+    return messages[: -len(answered)] if messages[-len(answered) :] == answered else messages
+
+
+def _add_response(transcript: Transcript, response: Fields, messages: list[Fields]) -> None:
     replies = [reply for message in messages if (reply := add_message(transcript, message))]
     created = moment(first(response, "created", "created_at"))
     transcript.started_at = transcript.started_at or created

@@ -145,8 +145,8 @@ def _event_value(span: Span, event_name: str, key: str) -> Json:
 
 
 def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:
-    for name in names:
-        value = parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
+    present = {key: value for key, value in attributes.items() if key.startswith(names)}
+    for value in filter(None, (_value(present, name) for name in names if present)):
         if is_message(single := as_object(as_object(value).get("content"))):
             return [single]
         if found := find_messages(value if isinstance(value, dict) else {"list": value}):
@@ -154,9 +154,13 @@ def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:
     return []
 
 
+def _value(attributes: Fields, name: str) -> Json:
+    return parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
+
+
 def _unflattened(attributes: Fields, prefix: str) -> Json:
     """The list that attributes such as `PREFIX.0.message.role` spell out."""
-    tree: Fields = {}
+    tree = _Branch()
     for name, value in attributes.items():
         if name.startswith(prefix):
             parts = name.removeprefix(prefix).split(".", _MAX_NAME_PARTS)
@@ -167,7 +171,7 @@ def _unflattened(attributes: Fields, prefix: str) -> Json:
                     node[part] = _Branch()
                 node = node[part]
             node[leaf] = value
-    return _with_lists(_Branch(tree))
+    return _with_lists(tree)
 
 
 class _Branch(dict[str, Json]):

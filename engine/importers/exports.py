@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
-from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.fields import LAST_MOMENT, Fields
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import DamagedLog, InvalidInput, RunNotFound
 from backtrail.events import START, Claimed, Event, Journal, RunStarted
@@ -57,8 +57,8 @@ def is_commit(record: Fields) -> bool:
 def read_commits(records: list[Fields]) -> Exported:
     """One journal's commits. They may overlap, as those of two exports of one log do."""
     try:
-        commits = [decode_commit(json.dumps(record).encode()) for record in records]
-    except DamagedLog as error:
+        commits = [decode_commit(json.dumps(r, allow_nan=False).encode()) for r in records]
+    except (DamagedLog, ValueError) as error:
         raise InvalidInput(str(error)) from None
     journal = Journal(commits[0].name, commits[0].space)
     events: list[Event] = []
@@ -71,6 +71,8 @@ def read_commits(records: list[Fields]) -> Exported:
         events += commit.events[len(known) :]
     if journal.space == "log":
         raise InvalidInput("a log's identity cannot be imported")
+    if not all(0 <= event.at < LAST_MOMENT for event in events):
+        raise InvalidInput(f"{journal} has an event whose time is not in seconds since 1970")
     if journal.space == "run":
         _check_run(journal, events)
     return Exported(journal, events)

@@ -13,7 +13,7 @@ from backtrail.events import Json, Usage
 
 Fields: TypeAlias = dict[str, Json]
 
-_LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
+LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
 _MAX_TOKENS = 2**31
 _OUTCOME_WORDS = {
     **dict.fromkeys(("true", "yes", "pass", "passed", "success", "succeeded", "completed"), True),
@@ -101,10 +101,10 @@ def moment(value: Json) -> float | None:
         with suppress(ValueError):
             date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
             seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-            return seconds if 0 < seconds < _LAST_MOMENT else None
+            return seconds if 0 < seconds < LAST_MOMENT else None
     if seconds is None or seconds <= 0:
         return None
-    return next((s for unit in (1, 1e3, 1e6, 1e9) if (s := seconds / unit) < _LAST_MOMENT), None)
+    return next((s for unit in (1, 1e3, 1e6, 1e9) if (s := seconds / unit) < LAST_MOMENT), None)
 
 
 def stated_moment(fields: Fields, *names: str) -> float | None:

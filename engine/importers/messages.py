@@ -102,7 +102,14 @@ def _unwrapped(message: Fields) -> Fields:
 
 
 def _role(message: Fields) -> str:
-    return _ROLES.get(label(message, "role", "from", "type").strip().lower(), "")
+    """A role that is some agent's own name shows by what the message holds."""
+    if role := _ROLES.get(label(message, "role", "from", "type").strip().lower()):
+        return role
+    if "role" not in message:
+        return ""
+    if message.get("tool_calls"):
+        return "assistant"
+    return "tool" if message.get("tool_call_id") else ""
 
 
 def _is_item(message: Fields) -> bool:
@@ -218,7 +225,7 @@ def _add_call(transcript: Transcript, reply: Reply, call: Fields) -> None:
 
 
 def _add_result(transcript: Transcript, kind: str, source: Fields, at: float | None) -> None:
-    output = first(source, "content", "output", "result", "response", "value", "parts")
+    output = first(source, "content", "output", "result", "response", "value", "parts", "error")
     if isinstance(output, list) and output and len(parts := objects_in(output)) == len(output):
         texts = [_part_text(*_typed(p)) if "type" in p or len(p) == 1 else None for p in parts]
         if None not in texts:

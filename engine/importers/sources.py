@@ -5,7 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from backtrail.engine.importers.chats import find_messages, is_exchange, keyed_by_id, read_chat
+from backtrail.engine.importers.chats import (
+    RUN_ID_KEYS,
+    find_messages,
+    is_exchange,
+    keyed_by_id,
+    read_chat,
+)
 from backtrail.engine.importers.exchanges import Exchanges
 from backtrail.engine.importers.exports import Exported, is_commit, read_commits
 from backtrail.engine.importers.fields import Fields, brief, fingerprint, label
@@ -111,6 +117,8 @@ class Sources:
                 else:
                     yield place, transcript
             elif depth < _WRAPPER_DEPTH and (inner := list(_wrapped(value))):
+                if label(value, *RUN_ID_KEYS):
+                    self._summary.note("records list several conversations, and each is a run")
                 for path, item in inner:
                     yield from self._sort(item, f"{place} {path}", f"{batch} {place}", depth + 1)
             else:

@@ -98,8 +98,8 @@ class Writer:
             return None
         return self._summary.refuse(
             place,
-            f"the log has a run {brief(names.given)} with other content, and keeps it. To add this one "
-            "beside it use --id-prefix; to change only its outcome use --outcomes",
+            f"the log has a run {brief(names.given)} with other content, and keeps it. "
+            "To add this one beside it use --id-prefix; to change only its outcome use --outcomes",
         )
 
     async def _create(

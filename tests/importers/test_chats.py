@@ -96,6 +96,8 @@ async def test_each_providers_messages_make_the_same_run(importer, spelling):
         [{"data": {"runs": [{"messages": MESSAGES}]}}],
         [{"prompt": MESSAGES[:1], "completion": MESSAGES[1:]}],
         [{"inputs": {"messages": MESSAGES[:1]}, "outputs": {"messages": MESSAGES}}],
+        [{"messages": MESSAGES, "response": COMPLETION}],
+        [{"messages": [MESSAGES[0], MESSAGES[1] | {"role": "Planner"}, *MESSAGES[2:]]}],
         [{"request": {"messages": MESSAGES[:3]}, "response": COMPLETION}],
         [{"request": {"body": json.dumps({"input": MESSAGES[:3]})}, "response": MESSAGES[3]}],
         [{"request": {"input": "Hi"}, "response": {"body": {"output": MESSAGES[1:]}}}],
