@@ -1,6 +1,8 @@
 from .engine.agent import Agent as Agent
 from .engine.agent import Limits as Limits
 from .engine.engine import Engine as Engine
+from .engine.importers import export_log as export_log
+from .engine.importers import import_files as import_files
 from .engine.reply import Call as Call
 from .engine.reply import Reply as Reply
 from .engine.review import Review as Review
