@@ -23,7 +23,7 @@ from backtrail.engine.importers.records import (
     Record,
     read_records,
 )
-from backtrail.engine.importers.spans import Span, find_spans, read_span
+from backtrail.engine.importers.spans import Span, describes_spans, find_spans, read_span
 from backtrail.engine.importers.spool import DiskGroups, Spool
 from backtrail.engine.importers.streams import conversation_id, is_stream_event, read_stream
 from backtrail.engine.importers.summary import ImportSummary
@@ -146,9 +146,9 @@ class Sources:
 def _is_record(value: Json) -> bool:
     if isinstance(value, list):
         return any(map(is_message, value))
-    return isinstance(value, dict) and bool(
-        is_commit(value) or find_spans(value) or find_messages(value)
-    )
+    if not isinstance(value, dict) or is_message(value):
+        return False
+    return is_commit(value) or describes_spans(value) or bool(find_messages(value))
 
 
 def _wrapped(wrapper: Fields, path: str = "", depth: int = 0) -> Iterator[tuple[str, Json]]:

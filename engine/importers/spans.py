@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from backtrail.engine.importers.fields import (
     Fields,
@@ -28,8 +28,7 @@ _BASE64_ID = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==")
 _ENVELOPE_DEPTH = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     trace_id: str
     id: str
     parent_id: str
@@ -64,6 +63,11 @@ def find_spans(record: Fields, depth: int = 0) -> list[tuple[Fields, Fields]] | 
             if isinstance(inner, dict) and (found := find_spans(inner, depth + 1)):
                 return found
     return None
+
+
+def describes_spans(record: Fields) -> bool:
+    """True of a trace or a batch, even before its spans are read."""
+    return "traceID" in record or "resource" in record or bool(find_spans(record))
 
 
 def read_span(raw: Fields, resource: Fields) -> Span:

@@ -96,7 +96,7 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
         attributes, above = work.span.attributes, work.within
         while work.role == "model" and above and wrapped[above] == 1:
             attributes, above = models[above].span.attributes | attributes, models[above].within
-        kept.append(work._replace(span=replace(work.span, attributes=attributes)))
+        kept.append(work._replace(span=work.span._replace(attributes=attributes)))
     return kept
 
 
