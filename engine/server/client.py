@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ TIMING = {
     "max_outstanding_pings": 4,
 }
 PAUSE_AFTER_FAILED_REVIVAL = 1.0
+CLOSE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,29 @@ class Endpoint:
 
 
 class ResilientClient(Client):
+    """Before it closes or reconnects, nats-py waits for its socket to send what it holds.
+
+    A frozen or unreachable server never takes that, and there is no public way to drop the socket.
+    """
+
+    async def close(self) -> None:
+        deadline = asyncio.get_running_loop().call_later(CLOSE_SECONDS, self._drop_socket)
+        try:
+            with suppress(ConnectionError):
+                await super().close()
+        finally:
+            deadline.cancel()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     async def _attempt_reconnect(self) -> None:
-        # nats-py first waits for the old socket to send what it holds, which a frozen or
-        # unreachable server never takes. It has no public way to drop the socket.
+        self._drop_socket()
+        await super()._attempt_reconnect()
+
+    def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
             self._transport._io_writer.transport.abort()
-        await super()._attempt_reconnect()
 
 
 class Reconnection:

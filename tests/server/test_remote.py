@@ -268,3 +268,13 @@ async def test_a_cluster_survives_a_frozen_node_and_starts_without_one(home, tmp
             for _ in range(10):
                 async with await server.connect() as late:
                     assert late.connected_url.port != first.port
+
+
+async def test_a_client_can_close_on_a_frozen_server(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("backtrail.engine.server.client.CLOSE_SECONDS", 0.05)
+    with NatsServer(tmp_path, max_payload=20_000_000) as nats:
+        async with open_server(home, nats.url) as server, await server.connect() as client:
+            nats.freeze()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(client.publish("bulk", bytes(19_000_000)), 0.2)
+        assert client.is_closed
