@@ -11,13 +11,13 @@ from nats.errors import Error as NatsError
 from pydantic_core import to_json
 
 from backtrail.engine.log.link import ANSWER_WITHIN, Link
+from backtrail.engine.log.streams import NANOSECONDS
 
 Stored = tuple[int, bytes]
 
 _NO_MESSAGE = 10037
 _BATCH_MESSAGES = 4000
 _BATCH_BYTES = 16 * 2**20
-_NANOSECONDS = 10**9
 
 
 async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
@@ -51,6 +51,33 @@ async def between(
             await consumer.delete()
 
 
+async def pull(link: Link, stream: str, consumer: str, wanted: int) -> list[Msg]:
+    """What a consumer has ready. nats-py's own `fetch` spends a task on each message."""
+    messages: list[Msg] = []
+    done = asyncio.Event()
+
+    async def receive(message: Msg) -> None:
+        if message.reply:
+            messages.append(message)
+        if not message.reply or len(messages) == wanted:  # no reply subject: a status
+            done.set()
+
+    client = link.client
+    with suppress(TimeoutError, NatsError):
+        inbox = await client.subscribe(client.new_inbox(), cb=receive)
+        try:
+            await client.publish(
+                f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}",
+                to_json({"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True}),
+                inbox.subject,
+            )
+            async with asyncio.timeout(ANSWER_WITHIN):
+                await done.wait()
+        finally:
+            await inbox.unsubscribe()
+    return messages
+
+
 class _Consumer:
     def __init__(self, link: Link, stream: str) -> None:
         self._link, self._stream, self._name = link, stream, uuid4().hex
@@ -65,7 +92,7 @@ class _Consumer:
             "ack_policy": "none",
             "mem_storage": True,
             "num_replicas": 1,
-            "inactive_threshold": 60 * _NANOSECONDS,
+            "inactive_threshold": 60 * NANOSECONDS,
         }
         created = await self._link.api(
             f"CONSUMER.CREATE.{self._stream}.{self._name}",
@@ -76,31 +103,9 @@ class _Consumer:
     async def pull(self) -> list[Stored]:
         """The next messages with none skipped. Empty when this consumer can give no more."""
         wanted = min(self._left, _BATCH_MESSAGES)
-        messages: list[Msg] = []
-        done = asyncio.Event()
-
-        async def receive(message: Msg) -> None:
-            if message.reply:
-                messages.append(message)
-            if not message.reply or len(messages) == wanted:  # no reply subject: a status
-                done.set()
-
         if not wanted:
             return []
-        client = self._link.client
-        with suppress(TimeoutError, NatsError):
-            inbox = await client.subscribe(client.new_inbox(), cb=receive)
-            try:
-                await client.publish(
-                    f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._name}",
-                    to_json({"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True}),
-                    inbox.subject,
-                )
-                async with asyncio.timeout(ANSWER_WITHIN):
-                    await done.wait()
-            finally:
-                await inbox.unsubscribe()
-        return self._unbroken(messages)
+        return self._unbroken(await pull(self._link, self._stream, self._name, wanted))
 
     def _unbroken(self, messages: list[Msg]) -> list[Stored]:
         batch = []

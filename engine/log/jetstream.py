@@ -17,12 +17,13 @@ from backtrail.engine.log.protocol import Conflict, Tail, Wake, digest
 from backtrail.engine.log.streams import (
     EXPECTED_HEADER,
     LOG_STREAMS,
-    WAKE_HEADER,
     WRONG_SEQUENCE,
     ensure_stream,
     locate,
+    locate_digest,
     log_configs,
 )
+from backtrail.engine.log.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp
 from backtrail.errors import ServerError
 from backtrail.events import START, Commit, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
@@ -45,7 +46,8 @@ class JetStreamLog:
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
         log = cls(Link(client), replicas or (3 if info.get("cluster") else 1))
         await log.link.open()
-        await asyncio.gather(*(ensure_stream(log.link, c, log.replicas) for c in log_configs()))
+        configs = *log_configs(), *QUEUE_CONFIGS
+        await asyncio.gather(*(ensure_stream(log.link, c, log.replicas) for c in configs))
         return log
 
     async def append(
@@ -59,28 +61,44 @@ class JetStreamLog:
             await self._blobs.put(blob, body)
             body = encode_commit(commit_id, journal, after, (), blob)
         headers = {EXPECTED_HEADER: str(after.seq)}
-        if wake:
-            headers[WAKE_HEADER] = f"{digest(wake.agent)} {wake.at or ''}".strip()
+        wake_up = wake and WakeUp(digest(wake.agent), digest(journal.name), wake.at)
+        if wake_up:
+            headers[WAKE_HEADER] = wake_up.flag
 
         for _ in range(100):
             reply = await self.link.request(subject, body, headers)
-            if "error" not in reply:
-                return Position(reply["seq"], after.events + len(events))
             if error_code(reply) not in WRONG_SEQUENCE:
                 break
             # The commit that won may be this one, from a send whose answer was lost.
             if won := await fetch.get(self.link, stream, seq=after.seq + 1, next_by_subj=subject):
                 if decode_commit(won[1]).id != commit_id:
                     raise Conflict
-                return Position(won[0], after.events + len(events))
+                reply = {"seq": won[0]}
+                break
             await asyncio.sleep(0.05)  # a cluster is still agreeing on the winner
-        raise refusal(reply, f"a commit to {journal}")
+        if "error" in reply:
+            raise refusal(reply, f"a commit to {journal}")
+        if wake_up:
+            await wake_up.send_ahead(self.link, reply["seq"])
+        return Position(reply["seq"], after.events + len(events))
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         stream, subject = locate(journal)
         last = await fetch.get(self.link, stream, last_by_subj=subject)
         if last is None or last[0] <= after.seq:
             return Tail([], after)
+        return await self._read_back(journal, after, last)
+
+    async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
+        """The id and the events of the run that a wake-up names."""
+        stream, subject = locate_digest(id_digest)
+        if last := await fetch.get(self.link, stream, last_by_subj=subject):
+            run_id = decode_commit(last[1]).name
+            return run_id, await self._read_back(Journal(run_id), START, last)
+        return None
+
+    async def _read_back(self, journal: Journal, after: Position, last: fetch.Stored) -> Tail:
+        stream, subject = locate(journal)
         commits = [(last[0], await self._whole(last[1]))]
         while (oldest := commits[0][1]).prev > after.seq:
             if oldest.offset - after.events > _FEW_EVENTS:

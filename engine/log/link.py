@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
@@ -15,6 +16,9 @@ from backtrail.errors import ServerError
 logger = logging.getLogger("backtrail")
 
 Reply = dict[str, Any]
+
+WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
+"""Whether this task sits out a full store, as it does an outage, instead of getting an error."""
 
 ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from backtrail.engine.log.link import Link
+from backtrail.engine.log.link import Link, Reply
 from backtrail.engine.log.protocol import PARTITIONS, digest, partition_of
 from backtrail.events import Journal
 
@@ -14,18 +14,20 @@ BLOB_STREAM = f"OBJ_{BLOB_BUCKET}"
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 WRONG_SEQUENCE = {10071, 10164}
 
-WAKE_HEADER = "Backtrail-Wake"
-"""On a flagged commit: the digest of the agent's name, and then the time if it is for later."""
-
-_STREAM_NOT_FOUND = 10059
+NANOSECONDS = 10**9
+STREAM_NOT_FOUND = 10059
+_CONSUMER_NOT_FOUND = 10014
 
 
 @lru_cache(maxsize=1024)
 def locate(journal: Journal) -> tuple[str, str]:
     """A journal's stream and subject."""
-    name = digest(journal.name)
+    return locate_digest(digest(journal.name), journal.space)
+
+
+def locate_digest(name: str, space: str = "run") -> tuple[str, str]:
     partition = partition_of(name)
-    return LOG_STREAMS[partition], f"backtrail.log.{partition}.{journal.space}.{name}"
+    return LOG_STREAMS[partition], f"backtrail.log.{partition}.{space}.{name}"
 
 
 def log_configs() -> list[dict[str, Any]]:
@@ -44,7 +46,29 @@ def log_configs() -> list[dict[str, Any]]:
 
 async def ensure_stream(link: Link, config: dict[str, Any], replicas: int) -> None:
     """Create a stream, but leave an operator's changes to an existing one alone."""
-    if not await link.api(f"STREAM.INFO.{config['name']}", missing=_STREAM_NOT_FOUND):
+    if not await link.api(f"STREAM.INFO.{config['name']}", missing=STREAM_NOT_FOUND):
         # At a limit, refuse new messages: the default would drop the oldest.
         defaults = {"storage": "file", "discard": "new", "num_replicas": replicas}
         await link.api(f"STREAM.CREATE.{config['name']}", defaults | config)
+
+
+async def consumer_info(link: Link, stream: str, name: str) -> Reply:
+    """Empty if there is no such consumer."""
+    return await link.api(f"CONSUMER.INFO.{stream}.{name}", missing=_CONSUMER_NOT_FOUND)
+
+
+async def ensure_consumer(
+    link: Link, stream: str, name: str, ack_wait: float, **settings: object
+) -> None:
+    """A durable pull consumer that gives each message out again until it is acknowledged."""
+    if not await consumer_info(link, stream, name):
+        config = {
+            "durable_name": name,
+            "ack_policy": "explicit",
+            "ack_wait": int(ack_wait * NANOSECONDS),
+            # A message that is put off counts as pending, so any limit would starve the rest.
+            "max_ack_pending": -1,
+            "max_waiting": 100_000,
+        }
+        request = {"stream_name": stream, "config": config | settings}
+        await link.api(f"CONSUMER.CREATE.{stream}.{name}", request)

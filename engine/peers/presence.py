@@ -5,8 +5,10 @@ event loop. They cost nothing while nobody asks, however many runs are held.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from threading import Thread
 
 from nats.aio.client import Client
@@ -21,52 +23,77 @@ SILENT_SECONDS = 5.0
 ABSENT_SECONDS = 1.0
 """One that is not connected gets this long to reconnect."""
 _ASK_EVERY = 0.25
+_ANSWER_WITHIN = 1.0
+_REMEMBER_GONE = 10.0
 
 
 class NatsPresence:
     def __init__(self, client: Client, connect: Callable[[], Awaitable[Client]]) -> None:
         self._client, self._connect = client, connect
-        self._ready: Future[None] | None = None
+        self._ready: dict[str, Future[None]] = {}
         self._stop: Future[None] = Future()
-        self._thread: Thread | None = None
+        self._threads: list[Thread] = []
+        self._gone_until: dict[str, float] = {}
 
     async def announce(self, process: str, holds: Callable[[str], bool]) -> None:
-        if self._ready is None or (self._ready.done() and self._ready.exception()):
-            ready: Future[None] = Future()
-            self._ready = ready
-            self._thread = Thread(
-                target=lambda: asyncio.run(self._answer(process, holds, ready)),
-                name="backtrail heartbeat",
-                daemon=True,
-            )
-            self._thread.start()
-        if not self._ready.done():
-            await asyncio.shield(asyncio.wrap_future(self._ready))
-        self._ready.result()
+        ready = self._ready.get(process)
+        if ready is None or (ready.done() and ready.exception()):
+            ready = self._ready[process] = Future()
+            answering = self._answer(process, holds, ready)
+            thread = Thread(None, asyncio.run, "backtrail heartbeat", [answering], daemon=True)
+            self._threads.append(thread)
+            thread.start()
+        if not ready.done():
+            await asyncio.shield(asyncio.wrap_future(ready))
+        ready.result()
 
     async def holds(self, claim: str) -> bool:
-        subject = f"backtrail.alive.{claim.partition('.')[0]}"
+        process = claim.partition(".")[0]
         # Tries are counted, not seconds: a pause of this process must not count against the other.
         doubt = 0.0
         while doubt < 1:
+            # The wait for a process is sat out once, not again for each of its runs.
+            was_gone = self._gone_until.get(process, 0) > time.monotonic()
+            timeout = _ASK_EVERY if was_gone else _ANSWER_WITHIN
             try:
-                reply = await self._client.request(subject, claim.encode(), timeout=1)
-                return reply.data == b"yes"
+                reply = await self._client.request(_subject(process), claim.encode(), timeout)
             except NoRespondersError:
+                if was_gone:
+                    return False
                 doubt += _ASK_EVERY / ABSENT_SECONDS
                 await asyncio.sleep(_ASK_EVERY)
             except TimeoutError:
-                doubt = doubt + 1 / SILENT_SECONDS if self._client.is_connected else 0
+                if not await self._is_heard():
+                    doubt = 0
+                elif was_gone:
+                    return False
+                else:
+                    doubt += _ANSWER_WITHIN / SILENT_SECONDS
             except ConnectionClosedError:
                 raise ServerError("The connection to NATS is closed.") from None
             except NatsError:
                 await asyncio.sleep(_ASK_EVERY)
+            else:
+                self._gone_until.pop(process, None)
+                return reply.data == b"yes"
+        now = time.monotonic()
+        self._gone_until = {key: until for key, until in self._gone_until.items() if until > now}
+        self._gone_until[process] = now + _REMEMBER_GONE
         return False
 
     async def close(self) -> None:
         self._stop.set_result(None)
-        if self._thread:
-            await asyncio.to_thread(self._thread.join, 2)
+        for thread in self._threads:
+            await asyncio.to_thread(thread.join, 2)
+
+    async def _is_heard(self) -> bool:
+        """Silence says nothing about a holder while our own server is silent too."""
+        with suppress(NatsError):
+            try:
+                await self._client.request(_subject("nobody"), b"", _ANSWER_WITHIN)
+            except NoRespondersError:
+                return True
+        return False
 
     async def _answer(
         self, process: str, holds: Callable[[str], bool], ready: Future[None]
@@ -77,7 +104,7 @@ class NatsPresence:
         client = None
         try:
             client = await self._connect()
-            await client.subscribe(f"backtrail.alive.{process}", cb=reply)
+            await client.subscribe(_subject(process), cb=reply)
             await client.flush()
         except Exception as error:
             ready.set_exception(error)
@@ -86,3 +113,7 @@ class NatsPresence:
             await asyncio.wrap_future(self._stop)
         if client:
             await client.close()
+
+
+def _subject(process: str) -> str:
+    return f"backtrail.alive.{process}"

@@ -6,6 +6,7 @@ from .engine.importers import import_files as import_files
 from .engine.reply import Call as Call
 from .engine.reply import Reply as Reply
 from .engine.review import Review as Review
+from .engine.workers.worker import Worker as Worker
 from .errors import BacktrailError as BacktrailError
 from .events import Usage as Usage
 from .projections.checks import check as check

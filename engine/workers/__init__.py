@@ -1,0 +1,1 @@
+"""Workers: processes that take runs from the work queues and drive them."""

@@ -1,0 +1,55 @@
+"""Turns the flagged commits of one log stream into wake-ups. All workers share the job."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from backtrail.engine.log import fetch
+from backtrail.engine.log.link import Link
+from backtrail.engine.log.streams import ensure_consumer
+from backtrail.engine.log.wakeups import WAKE_HEADER, WakeUp
+from backtrail.errors import ServerError
+
+logger = logging.getLogger("backtrail.worker")
+
+RELAY = "relay"
+ACK_WAIT = 5.0
+REST_SECONDS = 0.5
+"""Writers send wake-ups ahead, so the relay can afford to let commits gather into batches."""
+_BATCH = 256
+
+
+async def ensure_relay(link: Link, stream: str) -> None:
+    await ensure_consumer(link, stream, RELAY, ACK_WAIT, headers_only=True)
+
+
+async def relay(link: Link, stream: str) -> None:
+    loop = asyncio.get_running_loop()
+    while True:
+        began = loop.time()
+        commits = await fetch.pull(link, stream, RELAY, _BATCH)
+        try:
+            flagged = [commit for commit in commits if WAKE_HEADER in (commit.headers or ())]
+            await asyncio.gather(*(_queue(link, commit) for commit in flagged))
+        except ServerError as error:
+            logger.error("%s", error)
+            await asyncio.sleep(ACK_WAIT)
+            continue
+        with suppress(NatsError):  # they come again
+            for commit in commits:
+                await commit.ack()
+        # Through a backlog, it rests as long as it worked, which leaves time for runs.
+        await asyncio.sleep(REST_SECONDS if len(commits) < _BATCH else loop.time() - began)
+
+
+async def _queue(link: Link, commit: Msg) -> None:
+    assert commit.headers
+    try:
+        wake_up = WakeUp.parse(commit.subject, commit.headers[WAKE_HEADER])
+    except ValueError as error:
+        logger.error("Skipped the flag of a commit on %s: %s.", commit.subject, error)
+    else:
+        await wake_up.send(link, commit.metadata.sequence.stream)

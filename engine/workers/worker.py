@@ -1,0 +1,203 @@
+"""A worker: it drives the submitted runs of its agents, beside any number of other workers."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Self
+
+from faststream.nats import NatsBroker
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.decisions import NUDGE
+from backtrail.engine.engine import Engine
+from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.log.link import WAIT_FOR_SPACE
+from backtrail.engine.log.protocol import digest
+from backtrail.engine.log.streams import LOG_STREAMS, ensure_stream
+from backtrail.engine.log.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
+from backtrail.engine.server import Server
+from backtrail.engine.workers import intake, roster
+from backtrail.engine.workers.intake import Intake, finish, put_off
+from backtrail.engine.workers.relay import ensure_relay, relay
+from backtrail.engine.workers.slots import Share, Slots
+from backtrail.engine.workers.visits import Visits
+from backtrail.errors import BacktrailError, InvalidInput, ServerError
+
+logger = logging.getLogger("backtrail.worker")
+
+REPAIR_EVERY = 30.0
+_LONGEST_RETRY = 60.0
+
+
+class Worker:
+    """`async with` serves in the background and drains on leaving. `run` serves until `drain`."""
+
+    def __init__(
+        self, engine: Engine, agents: Agent | Sequence[Agent], *, concurrency: int = 64
+    ) -> None:
+        self.agents = _checked([agents] if isinstance(agents, Agent) else list(agents))
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise InvalidInput(f"A worker's concurrency must be 1 or more, not {concurrency!r}.")
+        log, server = engine.log, engine.backend.server
+        if not (server and isinstance(log, JetStreamLog)):
+            raise InvalidInput("A worker needs an engine on NATS. In memory, use `engine.run`.")
+        self._services, self._log, self._server = engine.services, log, server
+        self._slots = Slots(concurrency)
+        self._visits = Visits(self._services, log, self.agents, concurrency)
+        self._intakes = [
+            Intake(queue, digest(agent.name), self._slots, self._services.clock, self._start)
+            for agent in self.agents
+            for queue in QUEUES
+        ]
+        self._taken: dict[asyncio.Task[None], Msg] = {}
+        self._ready, self._draining = asyncio.Event(), asyncio.Event()
+        self._serving: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        self._serving = asyncio.create_task(self.run())
+        self._serving.add_done_callback(lambda _: self._ready.set())
+        try:
+            await self._ready.wait()
+        except asyncio.CancelledError:
+            await _cancel([self._serving])
+            raise
+        if self._serving.done():
+            self._serving.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        assert self._serving
+        self.drain()
+        await self._serving
+
+    def drain(self) -> None:
+        """Take no more runs. Calls under way finish, and their runs pass to other workers."""
+        self._draining.set()
+        self._visits.drain()
+
+    async def run(self) -> None:
+        """Serve until drained. Cancelling it drops the runs in hand, as a crash would."""
+        if self._draining.is_set() and self._ready.is_set():
+            raise InvalidInput("This worker has been drained. Make a new one.")
+        await self._declare()
+        async with AsyncExitStack() as stack:
+            nudges = self._services.signals.listen(NUDGE, self._visits.claims.on_nudge)
+            await stack.enter_async_context(nudges)
+            broker = await stack.enter_async_context(_connected(self._server))
+            stack.push_async_callback(lambda: _cancel(list(self._taken)))
+            relays = [relay(self._log.link, stream) for stream in LOG_STREAMS]
+            await stack.enter_async_context(_running(self._keep_taken(), self._repair(), *relays))
+            await self._take_until_drained(broker)
+            if self._taken:
+                logger.info("Draining: waiting for the calls of %d runs.", len(self._taken))
+                await asyncio.wait(self._taken)
+
+    async def _take_until_drained(self, broker: NatsBroker) -> None:
+        for each in self._intakes:
+            each.subscribe(broker)
+        for agent in self.agents:
+            definition = await self._services.definitions.store(agent, self._services.clock())
+            roster.enlist(broker, agent.name, definition)
+        try:
+            while not self._ready.is_set():
+                try:
+                    await broker.start()
+                    self._ready.set()
+                except NatsError:
+                    await asyncio.sleep(0.1)
+                    await self._declare()  # returns once the server is back
+            logger.info(
+                "Serving %s, up to %d runs at once.",
+                ", ".join(agent.name for agent in self.agents),
+                self._slots.size,
+            )
+            await self._draining.wait()
+        finally:
+            for subscriber in broker.subscribers:
+                with suppress(NatsError):
+                    await subscriber.stop()
+
+    async def _declare(self) -> None:
+        link = self._log.link
+        await asyncio.gather(*(ensure_stream(link, c, self._log.replicas) for c in QUEUE_CONFIGS))
+        await asyncio.gather(
+            *(each.ensure_consumer(link) for each in self._intakes),
+            *(ensure_relay(link, stream) for stream in LOG_STREAMS),
+        )
+
+    async def _repair(self) -> None:
+        """Queues and consumers may be deleted, or missing from a restored backup."""
+        while True:
+            await asyncio.sleep(REPAIR_EVERY)
+            try:
+                await self._declare()
+            except ServerError as error:
+                logger.error("%s", error)
+
+    async def _keep_taken(self) -> None:
+        """This only saves other workers a look. What keeps a run ours is the claim's heartbeat."""
+        while True:
+            await asyncio.sleep(intake.ACK_WAIT / 3)
+            with suppress(NatsError):
+                for message in list(self._taken.values()):
+                    await message.in_progress()
+
+    def _start(self, wake_up: WakeUp, message: Msg) -> None:
+        task = asyncio.create_task(self._handle(wake_up, message))
+        self._taken[task] = message
+        task.add_done_callback(self._taken.pop)
+
+    async def _handle(self, wake_up: WakeUp, message: Msg) -> None:
+        WAIT_FOR_SPACE.set(True)  # giving up would turn a write's known result into a doubt
+        share = Share(self._slots)
+        try:
+            again = await self._visits.visit(wake_up, share)
+        except Exception as error:
+            # Never dropped: a restored backup or a newer release may be able to read the run.
+            again = min(2.0 ** min(message.metadata.num_delivered, 10), _LONGEST_RETRY)
+            logger.error(
+                "The run of %s cannot go on, and is tried again in %g s. %s",
+                message.subject,
+                again,
+                error,
+                exc_info=not isinstance(error, BacktrailError),
+            )
+        finally:
+            share.shrink(0)
+        await (finish(message) if again is None else put_off(message, again))
+
+
+def _checked(agents: list[Agent]) -> list[Agent]:
+    if not (agents and all(isinstance(agent, Agent) for agent in agents)):
+        raise InvalidInput(f"A worker needs an Agent or a list of them, not {agents!r:.80}.")
+    if twice := [name for name, n in Counter(agent.name for agent in agents).items() if n > 1]:
+        raise InvalidInput(f"A worker was given more than one agent named {twice[0]!r}.")
+    return agents
+
+
+@asynccontextmanager
+async def _connected(server: Server) -> AsyncIterator[NatsBroker]:
+    broker = server.broker(logger=None, apply_types=False, graceful_timeout=None)
+    client = await broker.connect()
+    try:
+        yield broker
+    finally:
+        await client.close()  # `broker.stop` drains, which fails while the server is away
+
+
+@asynccontextmanager
+async def _running(*chores: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(chore) for chore in chores]
+        yield
+        await _cancel(tasks)
+
+
+async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
