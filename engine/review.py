@@ -137,7 +137,7 @@ class Review:
         return await self._edit(lambda view, at: edits.merge(view, mode, others, by, at))
 
     async def split(self, mode: str, *parts: str, by: str = "") -> ModeDetail:
-        """Move signatures, or a mode that was merged in, to a mode of their own, and return that."""
+        """Move signatures, or a mode that was merged in, to a mode of their own. Returns it."""
         return await self._edit(lambda view, at: edits.split(view, mode, parts, by, at))
 
     async def settings(self) -> Settings:

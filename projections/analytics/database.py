@@ -40,7 +40,7 @@ def rows(db: Database, query: str, **parameters: object) -> list[Row]:
 
 def load(db: Database, table: str, columns: Mapping[str, str], values: Iterable[Any]) -> None:
     """Make a table of tuples. One JSON text goes in far faster than a parameter for each value."""
-    picks = (f"row[{i}]::{type} AS {name}" for i, (name, type) in enumerate(columns.items(), 1))
+    picks = (f"row[{i}]::{cast} AS {name}" for i, (name, cast) in enumerate(columns.items(), 1))
     db.execute(
         f"CREATE OR REPLACE TABLE {table} AS SELECT {', '.join(picks)} "
         """FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS row)""",

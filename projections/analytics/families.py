@@ -46,32 +46,31 @@ class Family(NamedTuple):
 
 def sign(db: Database) -> None:
     """Sign each distinct failure in `unsigned`, which holds only those never seen before."""
-    signed, found = [], {}
-    for digest, rule, subject, agent, *error in db.execute("FROM unsigned").fetchall():
+    signed = []
+    found: dict[str, tuple[str, tuple[object, ...]]] = {}
+    for digest, rule, subject, agent, tool, kind, *rest in db.execute("FROM unsigned").fetchall():
         if rule:
-            id = hashlib.blake2b(to_json([rule, subject, agent]), digest_size=8).hexdigest()
-            found[id] = rule, (subject, error[0], error[1])
+            name = hashlib.blake2b(to_json([rule, subject, agent]), digest_size=8).hexdigest()
+            found[name] = rule, (subject, tool, kind)
         else:
-            fields = signature(*error)
-            id = fields.id
-            found[id] = "", fields
-        signed.append((digest, id))
+            fields = signature(tool, kind, *rest)
+            name = fields.id
+            found[name] = "", tuple(fields)
+        signed.append((digest, name))
     load(db, "newly_signed", {"digest": "TEXT", "signature": "TEXT"}, signed)
-    columns = {"id": "TEXT", "rule": "TEXT", "fields": "TEXT"}
-    load(
-        db, "found", columns, ((id, r, to_json(tuple(f)).decode()) for id, (r, f) in found.items())
-    )
+    stored = ((name, rule, to_json(fields).decode()) for name, (rule, fields) in found.items())
+    load(db, "found", {"id": "TEXT", "rule": "TEXT", "fields": "TEXT"}, stored)
 
 
 def write(db: Database, path: Path) -> None:
     families, errors = [], {}
-    for id, rule, fields in db.execute("FROM signatures ORDER BY id").fetchall():
+    for name, rule, fields in db.execute("FROM signatures ORDER BY id").fetchall():
         if rule:
-            families.append(_built_in(id, rule, *from_json(fields)))
+            families.append(_built_in(name, rule, *from_json(fields)))
         else:
-            errors[id] = Signature(*from_json(fields))
+            errors[name] = Signature(*from_json(fields))
     for group in cluster(errors.values()):
-        found = (errors[id] for id in sorted(group.signature_ids))
+        found = (errors[name] for name in sorted(group.signature_ids))
         members = tuple(Member(s.id, s.tool, s.kind, s.template) for s in found)
         families.append(Family(members, group.tool, group.kind, group.title, group.why))
     path.write_bytes(to_json(families))
@@ -84,11 +83,11 @@ def read(path: Path) -> list[Family]:
     ]
 
 
-def _built_in(id: str, rule: str, subject: str, tool: str, kind: str) -> Family:
+def _built_in(name: str, rule: str, subject: str, tool: str, kind: str) -> Family:
     if rule in _SILENCES:
         title = f"{NO_ERROR}; {_SILENCES[rule].format(subject)}"
         why = "No error reached the model, so these runs are grouped by what the agent did."
     else:
         title = _CAUSES[rule].format(subject or "no call")
         why = "Grouped by the check's name." if rule == "check" else "Grouped by how the run ended."
-    return Family((Member(id, tool, kind, title),), tool, kind, title, why, rule in _SILENCES)
+    return Family((Member(name, tool, kind, title),), tool, kind, title, why, rule in _SILENCES)

@@ -122,9 +122,9 @@ class SegmentWriter:
             for table in TABLES:
                 query = f"FROM {self._scan(small, table)}"
                 if table in FACT_TABLES:
-                    query += f" ANTI JOIN {self._scan(small, 'replaced')} USING (key)"
+                    query += f" ANTI JOIN {self._scan(small, 'replaced')} AS old USING (key)"
                 elif table == "replaced":
-                    query += f" ANTI JOIN {self._scan(small, 'runs')} USING (key)"
+                    query += f" ANTI JOIN {self._scan(small, 'runs')} AS merged USING (key)"
                 db.execute(f"CREATE VIEW segment_{table} AS {query}")
             return (*segments[:start], self._write(db, small[0].first_batch, small[-1].last_batch))
 

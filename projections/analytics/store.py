@@ -15,7 +15,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from backtrail.events.base import Record
 
@@ -47,7 +47,7 @@ class Manifest(Record):
     families: str | None = None
     """The file of clustered signatures. None while there are signatures that it lacks."""
     unreadable: int = 0
-    files: dict[str, int] = {}
+    files: dict[str, int] = Field(default_factory=dict)
     """The size of each file."""
 
 

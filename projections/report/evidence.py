@@ -31,7 +31,8 @@ _SAMPLE = f"""
         WHERE started_at >= getvariable('since') GROUP BY mode_id
     ), located AS (
         SELECT mode_id, key, drawn.agent, draw, started_at, coalesce(tool, '') AS tool, call_id
-        FROM drawn JOIN signals USING (key, position) JOIN stored.membership USING (signature, mode_id)
+        FROM drawn JOIN signals USING (key, position)
+        JOIN stored.membership USING (signature, mode_id)
     ), main AS (  -- one agent and one tool, so that neither can pass for a cause
         SELECT mode_id, agent, tool FROM located GROUP BY mode_id, agent, tool
         QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY count(*) DESC, agent, tool) = 1
@@ -85,7 +86,7 @@ def with_evidence(tally: Tally, modes: Sequence[ModeReport], most: int) -> list[
 class _Sample:
     def __init__(self, tally: Tally, wanted: set[str]) -> None:
         db, period = tally.db, tally.period
-        load(db, "wanted", {"mode_id": "TEXT"}, ((id,) for id in wanted))
+        load(db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in wanted))
         db.execute("SET VARIABLE since = ?::DOUBLE", [min(period.start, period.edges[-3])])
         db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
         db.execute(_SAMPLE)

@@ -21,8 +21,9 @@ _RELAPSES = """
 """
 _RUNS_SINCE = """
     SELECT mode_id, agent, version, count(*) AS runs
-    FROM (SELECT DISTINCT mode_id, agent, fixed_at FROM hits JOIN marks USING (mode_id) WHERE recent)
-    JOIN runs USING (agent)
+    FROM (
+        SELECT DISTINCT mode_id, agent, fixed_at FROM hits JOIN marks USING (mode_id) WHERE recent
+    ) JOIN runs USING (agent)
     WHERE started_at > fixed_at AND started_at < $end AND outcome <> 'open' GROUP BY ALL
 """
 
@@ -30,17 +31,26 @@ _RUNS_SINCE = """
 def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
     db, period = tally.db, tally.period
     marks = {
-        id: mark
-        for id, mode in catalog.modes.items()
+        mode_id: mark
+        for mode_id, mode in catalog.modes.items()
         if (mark := mode.mark) and mark.status == "resolved"
     }
     if not marks:
         return {}
-    seen = {id for (id,) in db.execute("SELECT DISTINCT mode_id FROM hits").fetchall()}
+    seen = {mode_id for (mode_id,) in db.execute("SELECT DISTINCT mode_id FROM hits").fetchall()}
     since = min(period.start, period.edges[-3])
-    recent = {id for id, mark in marks.items() if id in seen and since <= mark.at < period.end}
+    recent = {
+        mode_id
+        for mode_id, mark in marks.items()
+        if mode_id in seen and since <= mark.at < period.end
+    }
     columns = {"mode_id": "TEXT", "fixed_at": "DOUBLE", "recent": "BOOLEAN"}
-    load(db, "marks", columns, ((id, mark.at, id in recent) for id, mark in marks.items()))
+    load(
+        db,
+        "marks",
+        columns,
+        ((mode_id, mark.at, mode_id in recent) for mode_id, mark in marks.items()),
+    )
 
     first_seen: dict[str, dict[str, float]] = defaultdict(dict)
     versions = db.execute("SELECT agent, version, min(started_at) FROM runs GROUP BY ALL")
@@ -58,12 +68,12 @@ def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
     relapses = with_fix(rows(db, _RELAPSES))
     tried = with_fix(rows(db, _RUNS_SINCE, end=period.end))
     return {
-        id: Resolution(
+        mode_id: Resolution(
             at=period.moment(mark.at),
             version=mark.version,
-            regressions=total(relapses[id], "runs"),
-            regressed_in=relapses[id][0]["version"] if relapses[id] else "",
-            runs_since=total(tried[id], "runs") if id in recent else None,
+            regressions=total(relapses[mode_id], "runs"),
+            regressed_in=relapses[mode_id][0]["version"] if relapses[mode_id] else "",
+            runs_since=total(tried[mode_id], "runs") if mode_id in recent else None,
         )
-        for id, mark in marks.items()
+        for mode_id, mark in marks.items()
     }

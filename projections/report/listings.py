@@ -89,7 +89,7 @@ def list_runs(
         status=status,
         limit=limit,
     )
-    return [RunSummary(**row | {"started_at": period.moment(row["started_at"])}) for row in found]
+    return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]
 
 
 def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
@@ -116,8 +116,8 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
         id=mode.id,
     )
     signatures = [
-        SignatureReport(**member._asdict(), occurrences=seen.get(id, 0))
-        for id, member in mode.members.items()
+        SignatureReport(**member._asdict(), occurrences=seen.get(signature, 0))
+        for signature, member in mode.members.items()
     ]
     return ModeDetail(
         **dict(report),

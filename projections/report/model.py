@@ -91,7 +91,7 @@ class ModeReport(Record):
     last_seen: datetime | None
     rates: list[float | None]
     """The share of runs in which it occurred, for each entry of the report's `history`."""
-    evidence: list[Evidence] = []
+    evidence: list[Evidence]
     examples: list[str]
     samples: list[Sample]
     why: str

@@ -19,8 +19,8 @@ _MESSAGE_CHARS = 600
 _FIGURES = """
     SELECT mode_id, agent, slot, inside, count(*) AS runs, count_if(outcome <> 'open') AS ended,
         sum(occurrences) AS occurrences, count_if(is_primary) AS failed, count_if(guess) AS guessed,
-        count_if(outcome = 'completed' AND NOT degraded) AS recovered, count_if(degraded) AS degraded,
-        min(first) AS first, max(last) AS last
+        count_if(outcome = 'completed' AND NOT degraded) AS recovered,
+        count_if(degraded) AS degraded, min(first) AS first, max(last) AS last
     FROM hits GROUP BY ALL
 """
 
@@ -48,10 +48,10 @@ class ModeFigures:
         self._groups = _by_mode(rows(tally.db, _FIGURES))
         self._samples = _by_mode(rows(tally.db, _SAMPLES))
         self._resolutions = resolutions(tally, catalog)
-        self.present = [catalog.modes[id] for id in self._samples]
+        self.present = [catalog.modes[name] for name in self._samples]
         self.lately_fixed = [
-            catalog.modes[id]
-            for id, resolution in sorted(self._resolutions.items())
+            catalog.modes[name]
+            for name, resolution in sorted(self._resolutions.items())
             if resolution.runs_since is not None
         ]
         # Only modes that are frequent enough to be flagged count as chances of a false alarm.
@@ -100,6 +100,7 @@ class ModeFigures:
             first_seen=moment(min(group["first"] for group in groups)) if groups else None,
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
             rates=rates,
+            evidence=[],
             examples=[sample.run_id for sample in samples],
             samples=samples,
             why=mode.family.why,
@@ -126,7 +127,7 @@ class ModeFigures:
         return "ongoing", False, ""
 
     def _series(self, groups: list[Row], column: str) -> list[Series]:
-        """One for each agent, so that a shift of traffic between agents is not taken for a trend."""
+        """One for each agent, so that a shift of traffic between agents is no trend."""
         hits: dict[str, list[int]] = defaultdict(lambda: [0] * SLOTS)
         for group in groups:
             if group["slot"] >= 0:

@@ -122,7 +122,8 @@ def _week(name: str | None, this_week: datetime) -> datetime:
         return this_week - _WEEK
     if not (match := _ISO_WEEK.fullmatch(name or "")) or not 1970 <= int(match[1]) < 9000:
         raise InvalidInput(
-            f"Expected an ISO week such as {week_label(this_week)}, `this` or `last`; found {name!r}."
+            f"Expected an ISO week such as {week_label(this_week)}, `this` or `last`; "
+            f"found {name!r}."
         )
     year, week = map(int, match.groups())
     if not 1 <= week <= (weeks := date(year, 12, 28).isocalendar().week):

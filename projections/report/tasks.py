@@ -14,7 +14,7 @@ class _Topic(NamedTuple):
     one: str
     many: str
     age: float | None
-    """How long it may wait unlisted. None for news, which has no end: it is listed in its period."""
+    """How long it may wait unlisted. None for news, which is listed in its own period."""
 
 
 _TOPICS = {

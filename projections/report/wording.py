@@ -67,8 +67,8 @@ def changes(report: Report) -> list[str]:
             lines.append(f"{agent.agent} completed {rate}, under its target of {target}")
         if agent.too_costly:
             lines.append(
-                f"{agent.agent} costs {dollars(agent.cost_per_completed)} for each completed run, over "
-                f"{percent(COSTLY_SHARE)} of a person's {dollars(agent.human_cost)}"
+                f"{agent.agent} costs {dollars(agent.cost_per_completed)} for each completed "
+                f"run, over {percent(COSTLY_SHARE)} of a person's {dollars(agent.human_cost)}"
             )
         lines += [
             f"{tool.tool} of {agent.agent} has slowed: "

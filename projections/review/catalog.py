@@ -124,10 +124,12 @@ class Catalog:
         named = [part.signature for part in event.parts if part.signature in mode.members]
         leaving = set(named)
         if event.unmerge:
-            leaving = {m.id for id in named for m in self._family_of[id].members} & {*mode.members}
+            leaving = {m.id for each in named for m in self._family_of[each].members} & {
+                *mode.members
+            }
         if not leaving or len(leaving) == len(mode.members):
             return
-        members = [mode.members.pop(id) for id in sorted(leaving)]
+        members = [mode.members.pop(each) for each in sorted(leaving)]
         part = Mode(self._family_of[named[0]], {}, named[0])
         self._adopt(part, members)
         if event.unmerge:

@@ -17,16 +17,16 @@ class Goals(Record):
 
 
 class Settings(Record):
-    timezone: str = "UTC"
-    default: Goals = Goals()
-    agents: dict[str, Goals] = {}
+    timezone: str
+    default: Goals
+    agents: dict[str, Goals]
 
     def goals(self, agent: str) -> Goals:
         return self.agents.get(agent, self.default)
 
 
 def settings_from(events: Iterable[Event]) -> Settings:
-    timezone = Settings().timezone
+    timezone = "UTC"
     chosen: dict[str | None, dict[str, float]] = {}
     for event in events:
         if isinstance(event, ReviewConfigured):

@@ -24,7 +24,8 @@ class View:
     def anchor(self, signature: str) -> Anchor:
         example = rows(
             self.db,
-            "SELECT run_id, position FROM stored.signals WHERE signature = $id ORDER BY ALL LIMIT 1",
+            "SELECT run_id, position FROM stored.signals WHERE signature = $id "
+            "ORDER BY ALL LIMIT 1",
             id=signature,
         )
         return Anchor(signature=signature, **(example[0] if example else {}))

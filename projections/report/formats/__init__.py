@@ -11,9 +11,9 @@ _SUFFIXES = {".htm": "html", ".md": "markdown", ".txt": "text"} | {f".{f}": f fo
 
 
 def render(report: Report, format: str) -> str:
-    if (format := check_format(format)) == "json":
+    if (known := check_format(format)) == "json":
         return report.model_dump_json(indent=2, ensure_ascii=True) + "\n"
-    text: str = import_module(f"{__name__}.as_{format}").render(report)
+    text: str = import_module(f"{__name__}.as_{known}").render(report)
     return text
 
 

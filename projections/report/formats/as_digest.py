@@ -1,4 +1,4 @@
-"""A few lines for chat. Chat programs share no way to escape, so markup is swapped for lookalikes."""
+"""A few lines for chat. Chat programs share no way to escape, so markup becomes lookalikes."""
 
 from backtrail.projections.report import wording
 from backtrail.projections.report.model import Report

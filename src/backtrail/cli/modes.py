@@ -144,7 +144,7 @@ def check(
 
 def _checks_by_agent(app: str, only: str | None) -> dict[str | None, list["Check"]]:
     """An agent's checks apply to its own runs, and a bare check to all."""
-    from backtrail.engine.agent import Agent
+    from backtrail.engine.agent import Agent, as_checks
     from backtrail.engine.app import load_app
     from backtrail.projections.checks import Check
 
@@ -154,7 +154,7 @@ def _checks_by_agent(app: str, only: str | None) -> dict[str | None, list["Check
         if isinstance(item, Check):
             plans.setdefault(only, []).append(item)
         elif isinstance(item, Agent) and item.checks:
-            plans.setdefault(only or item.name, []).extend(item.checks)
+            plans.setdefault(only or item.name, []).extend(as_checks(item.checks))
     if not plans:
         raise InvalidInput(
             f"{app} holds no checks. Expected a function marked with @check, an Agent with "

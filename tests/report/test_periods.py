@@ -1,0 +1,47 @@
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from backtrail.errors import InvalidInput
+from backtrail.projections.report.period import choose
+from backtrail.projections.report.wording import summary
+from support.history import DAY, FRIDAY, HOUR, MONDAY, healthy
+
+
+async def test_weeks_begin_in_the_chosen_time_zone(history):
+    review = await history.add(healthy("sunday night", at=MONDAY - 2 * HOUR))
+    empty = await review.report()
+    assert (empty.period.label, empty.period.in_progress) == ("2026-W53", True)
+    assert "backtrail report --week 2026-W52" in summary(empty)
+
+    await review.configure(timezone="Asia/Shanghai")
+    await review.rebuild()
+    assert (await review.report()).runs.total == 1
+    assert (await review.report(week="last", timezone="UTC")).runs.total == 1
+    assert (await review.report(since="2026-12-28T06:00", until="2026-12-29")).runs.total == 1
+    assert (await review.report(until="2026-12-28T06:00")).runs.total == 0
+
+
+def test_the_new_year_may_lie_in_the_old_years_last_week():
+    assert choose({}, UTC, MONDAY + 6 * DAY, None).label == "2026-W53"
+
+
+def test_a_week_with_a_clock_change_is_an_hour_short():
+    week = choose({"week": "2026-W13"}, ZoneInfo("Europe/Berlin"), FRIDAY, None)
+    assert week.end - week.start == 7 * DAY - HOUR
+
+
+@pytest.mark.parametrize(
+    ("scope", "reason"),
+    [
+        ({"week": "2025-W53"}, "2025 has weeks 1 to 52"),
+        ({"week": "friday"}, "such as 2026-W53"),
+        ({"week": "last", "all": True}, "Choose one"),
+        ({"since": "yesterday"}, "--since as a date"),
+        ({"since": "2026-02-01", "until": "2026-01-01"}, "must be after"),
+    ],
+)
+def test_a_bad_period_is_named(scope, reason):
+    with pytest.raises(InvalidInput, match=reason):
+        choose(scope, UTC, FRIDAY, None)
