@@ -45,6 +45,11 @@ class Attempts:
                 call, Outcome(error=invalid_arguments(tool.name, cause), happened=False)
             )
             return
+        if call.action.key is not None and call.attempt == 0:
+            # The reservation names the Action, so that comes first. A commit must not be cut short.
+            await writer.flush()
+            if writer.rebases != decided_at:
+                return
         async with self._interrupts.scope(time_left) as scope:
             if instead := await self._answer_without_tool(call, tool, args):
                 scope.protect()
@@ -109,9 +114,7 @@ class Attempts:
                 agent, self._writer.state, call, Outcome(cached[0]), self._now(), source
             )[0]
         if action.key is not None and call.attempt == 0:
-            await self._writer.flush()  # the reservation names the Action, so that comes first
-            if not self._writer.fenced:
-                return await reserve(self._services, self._writer.state.id, call, args)
+            return await reserve(self._services, self._writer.state.id, call, args)
         return None
 
     def _denied(self, call: OpenCall, answer: object) -> Observation:

@@ -1,57 +1,71 @@
-"""Commits too large for one message, kept in the object store."""
+"""Commits too large for one message, kept in the format of the NATS object store.
 
-import asyncio
-import io
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+nats-py's own client is not used. After a timeout it deletes its chunks, yet its description of
+them may still land, and replace that of the next try. Here every try sends the same messages.
+"""
 
-from nats.errors import Error as NatsError
-from nats.js.api import ObjectMeta, ObjectMetaOptions
-from nats.js.errors import APIError, DigestMismatchError, NotFoundError
-from nats.js.object_store import ObjectStore
+import hashlib
+from base64 import urlsafe_b64encode
 
-from backtrail.engine.log.link import Link, refusal
+from pydantic_core import from_json, to_json
+
+from backtrail.engine.log import fetch
+from backtrail.engine.log.cas import append_once
+from backtrail.engine.log.link import Link
+from backtrail.engine.log.protocol import digest
 from backtrail.engine.log.streams import BLOB_BUCKET, BLOB_STREAM
-from backtrail.errors import DamagedLog
+from backtrail.errors import DamagedLog, ServerError
 
-T = TypeVar("T")
-
-_TRANSFER_SECONDS = 120
+_WHAT = "the store of large values"
 
 
 class Blobs:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._store = ObjectStore(BLOB_BUCKET, BLOB_STREAM, link.client.jetstream())
 
     async def put(self, name: str, data: bytes) -> None:
-        options = ObjectMetaOptions(max_chunk_size=self._link.client.max_payload // 2)
-        await self._persist(lambda: self._store.put(name, data, ObjectMeta(options=options)))
+        link, size, nuid = self._link, self._link.client.max_payload // 2, digest(name)
+        starts, seq = range(0, len(data), size), 0
+        description = {
+            "name": name,
+            "bucket": BLOB_BUCKET,
+            "nuid": nuid,
+            "size": len(data),
+            "chunks": len(starts),
+            "digest": _checksum(data),
+        }
+        try:
+            for start in starts:
+                chunk = data[start : start + size]
+                seq = await append_once(link, BLOB_STREAM, _chunks(nuid), seq, chunk, _WHAT)
+            await append_once(link, BLOB_STREAM, _meta(name), 0, to_json(description), _WHAT)
+        except ServerError:
+            # No commit will name them, and the disk may be full.
+            await link.request(
+                f"$JS.API.STREAM.PURGE.{BLOB_STREAM}", to_json({"filter": _chunks(nuid)})
+            )
+            raise
 
     async def get(self, name: str) -> bytes:
-        async def download() -> bytes:
-            buffer = io.BytesIO()  # without one, nats-py joins the chunks in quadratic time
-            await self._store.get(name, writeinto=buffer)
-            return buffer.getvalue()
+        if found := await fetch.get(self._link, BLOB_STREAM, last_by_subj=_meta(name)):
+            end, description = found[0], from_json(found[1])
+            batches = fetch.between(self._link, BLOB_STREAM, _chunks(description["nuid"]), 0, end)
+            data = b"".join([chunk async for batch in batches for _, chunk in batch])
+            if _checksum(data) == description.get("digest"):
+                return data
+        raise DamagedLog(
+            f"The log names the object {name}, which is missing or damaged. "
+            f"Restore the stream {BLOB_STREAM} from a backup."
+        )
 
-        try:
-            return await self._persist(download)
-        except (NotFoundError, DigestMismatchError):
-            raise DamagedLog(
-                f"The log names the object {name}, which is missing or damaged. "
-                f"Restore the stream {BLOB_STREAM} from a backup."
-            ) from None
 
-    async def _persist(self, transfer: Callable[[], Awaitable[T]]) -> T:
-        while True:
-            try:
-                async with asyncio.timeout(_TRANSFER_SECONDS):
-                    return await transfer()
-            except (NotFoundError, DigestMismatchError):
-                raise
-            except (NatsError, TimeoutError) as error:
-                if isinstance(error, APIError) and error.err_code:
-                    found = {"err_code": error.err_code, "description": error.description}
-                    raise refusal({"error": found}, "a large value") from None
-            await asyncio.sleep(0.1)
-            await self._link.api(f"STREAM.INFO.{BLOB_STREAM}")  # returns once the server is back
+def _chunks(nuid: str) -> str:
+    return f"$O.{BLOB_BUCKET}.C.{nuid}"
+
+
+def _meta(name: str) -> str:
+    return f"$O.{BLOB_BUCKET}.M.{urlsafe_b64encode(name.encode()).decode()}"
+
+
+def _checksum(data: bytes) -> str:
+    return f"SHA-256={urlsafe_b64encode(hashlib.sha256(data).digest()).decode()}"

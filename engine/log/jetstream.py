@@ -11,19 +11,18 @@ from nats.aio.client import Client
 
 from backtrail.engine.log import fetch
 from backtrail.engine.log.blobs import Blobs
+from backtrail.engine.log.cas import append_once
 from backtrail.engine.log.gaps import gap, join
-from backtrail.engine.log.link import Link, error_code, refusal
-from backtrail.engine.log.protocol import Conflict, Tail, Wake, digest
+from backtrail.engine.log.link import Link
+from backtrail.engine.log.protocol import Conflict, Tail, Wake
 from backtrail.engine.log.streams import (
-    EXPECTED_HEADER,
     LOG_STREAMS,
-    WRONG_SEQUENCE,
     ensure_stream,
     locate,
     locate_digest,
     log_configs,
 )
-from backtrail.engine.log.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp
+from backtrail.engine.log.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
 from backtrail.errors import ServerError
 from backtrail.events import START, Commit, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
@@ -60,27 +59,11 @@ class JetStreamLog:
             blob = f"{subject}/{commit_id}"
             await self._blobs.put(blob, body)
             body = encode_commit(commit_id, journal, after, (), blob)
-        headers = {EXPECTED_HEADER: str(after.seq)}
-        wake_up = wake and WakeUp(digest(wake.agent), digest(journal.name), wake.at)
-        if wake_up:
-            headers[WAKE_HEADER] = wake_up.flag
-
-        for _ in range(100):
-            reply = await self.link.request(subject, body, headers)
-            if error_code(reply) not in WRONG_SEQUENCE:
-                break
-            # The commit that won may be this one, from a send whose answer was lost.
-            if won := await fetch.get(self.link, stream, seq=after.seq + 1, next_by_subj=subject):
-                if decode_commit(won[1]).id != commit_id:
-                    raise Conflict
-                reply = {"seq": won[0]}
-                break
-            await asyncio.sleep(0.05)  # a cluster is still agreeing on the winner
-        if "error" in reply:
-            raise refusal(reply, f"a commit to {journal}")
-        if wake_up:
-            await wake_up.send_ahead(self.link, reply["seq"])
-        return Position(reply["seq"], after.events + len(events))
+        headers = {WAKE_HEADER: flag(wake)} if wake else {}
+        seq = await append_once(self.link, stream, subject, after.seq, body, journal, headers)
+        if wake:
+            await WakeUp.parse(subject, seq, headers[WAKE_HEADER]).send_ahead(self.link)
+        return Position(seq, after.events + len(events))
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         stream, subject = locate(journal)

@@ -25,6 +25,14 @@ _SECONDS_BETWEEN_WARNINGS = 10
 _HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
 _OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
+_NO_ANSWER = (
+    "JetStream is not answering, so work is paused until it does. "
+    "The server may be down, without a quorum, or out of disk space."
+)
+_NO_SPACE = (
+    "NATS refuses writes: %s. Its disk or storage quota is probably full. "
+    "Nothing is lost, and work is paused until you free some space."
+)
 
 
 class Link:
@@ -35,6 +43,7 @@ class Link:
         self._loop = asyncio.get_running_loop()
         self._pending: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
         self._sweep: asyncio.TimerHandle | None = None
+        self._quiet_until = 0.0
 
     async def open(self) -> None:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
@@ -47,18 +56,21 @@ class Link:
         self, subject: str, body: bytes, headers: dict[str, str] | None = None
     ) -> Reply:
         """The caller makes sure that sending it twice does no harm."""
-        delay, warned = 0.02, self._loop.time()
+        delay, began = 0.02, self._loop.time()
         while True:
+            trouble = _NO_ANSWER
             if answer := await self._send(subject, body, headers):
                 reply: Reply = from_json(answer)
-                if error_code(reply) not in _NO_LEADER:
+                code = error_code(reply)
+                if code in _OUT_OF_SPACE and WAIT_FOR_SPACE.get():
+                    trouble = _NO_SPACE % reply["error"].get("description")
+                elif code not in _NO_LEADER:
                     return reply
-            if self._loop.time() - warned > _SECONDS_BETWEEN_WARNINGS:
-                warned = self._loop.time()
-                logger.warning(
-                    "JetStream is not answering, so work is paused until it does. "
-                    "The server may be down, without a quorum, or out of disk space."
-                )
+            now = self._loop.time()
+            is_brief = trouble is _NO_ANSWER and now - began < _SECONDS_BETWEEN_WARNINGS
+            if not is_brief and now >= self._quiet_until:
+                self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+                logger.warning("%s", trouble)
             await asyncio.sleep(delay)
             delay = min(2 * delay, 0.5)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 from nats.errors import Error as NatsError
 
 from backtrail.engine.log.link import ANSWER_WITHIN, Link, refusal
+from backtrail.engine.log.protocol import Wake, digest
 
 WAKE_HEADER = "Backtrail-Wake"
 """On a flagged commit: the digest of the agent's name, and then the time if it is for later."""
@@ -41,43 +42,54 @@ QUEUE_CONFIGS = [
 _DIGEST = re.compile("[0-9a-f]{32}")
 
 
+def flag(wake: Wake) -> str:
+    return f"{digest(wake.agent)} {wake.at or ''}".strip()
+
+
 class WakeUp(NamedTuple):
     agent: str
     run: str
     """Digests, of the agent's name and the run's id."""
-    at: float | None = None
+    seq: int
+    """The flagged commit's."""
+    at: float | None
 
     @classmethod
-    def parse(cls, subject: str, flag: str) -> Self:
-        """From a flagged commit, or from a queued message, whose body is the flag."""
+    def parse(cls, subject: str, seq: int, flag: str) -> Self:
         agent, _, time = flag.partition(" ")
         run, at = subject.rpartition(".")[2], float(time) if time else None
         if not (_DIGEST.fullmatch(agent) and _DIGEST.fullmatch(run) and math.isfinite(at or 0)):
             raise ValueError(f"expected a digest and a time, found {flag!r:.80}")
-        return cls(agent, run, at)
+        return cls(agent, run, seq, at)
 
-    @property
-    def flag(self) -> str:
-        return f"{self.agent} {self.at or ''}".strip()
+    @classmethod
+    def from_queue(cls, subject: str, body: bytes) -> Self:
+        seq, _, flag = body.decode().partition(" ")
+        return cls.parse(subject, int(seq), flag)
 
-    @property
-    def subject(self) -> str:
-        return (TIMERS if self.at else READY).subject(self.agent, self.run)
-
-    async def send_ahead(self, link: Link, seq: int) -> None:
+    async def send_ahead(self, link: Link) -> None:
         with suppress(NatsError):
-            await link.client.publish(self.subject, self.flag.encode(), headers=self._id(seq))
+            await link.client.publish(self._subject, self._body, headers=self._id)
 
-    async def send(self, link: Link, seq: int) -> None:
-        """Return once it is queued. `seq` is the flagged commit's."""
+    async def send(self, link: Link) -> None:
+        """Return once it is queued."""
         try:
             async with asyncio.timeout(ANSWER_WITHIN):
-                reply = await link.request(self.subject, self.flag.encode(), self._id(seq))
+                reply = await link.request(self._subject, self._body, self._id)
         except TimeoutError:
             # A cluster that lost the first copy in an election may ignore its id for minutes.
-            reply = await link.request(self.subject, self.flag.encode())
+            reply = await link.request(self._subject, self._body)
         if "error" in reply:
             raise refusal(reply, "a wake-up")
 
-    def _id(self, seq: int) -> dict[str, str]:
-        return {"Nats-Msg-Id": f"{self.run}.{seq}"}
+    @property
+    def _subject(self) -> str:
+        return (TIMERS if self.at else READY).subject(self.agent, self.run)
+
+    @property
+    def _body(self) -> bytes:
+        return f"{self.seq} {self.agent} {self.at or ''}".strip().encode()
+
+    @property
+    def _id(self) -> dict[str, str]:
+        return {"Nats-Msg-Id": f"{self.run}.{self.seq}"}

@@ -1,0 +1,136 @@
+"""Stepping in. Each command only appends; a worker, or the next `run`, goes on from it."""
+
+import getpass
+from typing import Annotated
+
+import typer
+
+from backtrail.cli.output import JsonOption
+from backtrail.cli.running import RunArgument, print_run, with_engine
+from backtrail.errors import InvalidInput
+
+app = typer.Typer()
+
+Call = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, such as c2-1.")]
+By = Annotated[str, typer.Option(help="Who decides.  [default: your login name]")]
+Reason = Annotated[str, typer.Option(help="Why.")]
+_VALUE_HELP = "The result that the model will see: JSON, or else plain text."
+
+
+@app.command()
+def approve(
+    run: RunArgument, call: Call, by: By = "", reason: Reason = "", as_json: JsonOption = False
+) -> None:
+    """Let a call run with its recorded arguments. This is final."""
+    print_run(with_engine(lambda e: e.approve(run, call, by=_who(by), reason=reason)), as_json)
+
+
+@app.command()
+def reject(
+    run: RunArgument, call: Call, by: By = "", reason: Reason = "", as_json: JsonOption = False
+) -> None:
+    """Refuse a call. This is final, and the model is told the reason."""
+    print_run(with_engine(lambda e: e.reject(run, call, by=_who(by), reason=reason)), as_json)
+
+
+@app.command()
+def resolve(
+    run: RunArgument,
+    call: Call,
+    happened: Annotated[bool, typer.Option("--happened", help="It took effect.")] = False,
+    did_not_happen: Annotated[
+        bool, typer.Option("--did-not-happen", help="It did not and will not: try it again.")
+    ] = False,
+    output: Annotated[str | None, typer.Option(help=_VALUE_HELP)] = None,
+    by: By = "",
+    reason: Reason = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Say what became of a write in doubt."""
+    _one_of(happened, did_not_happen, "--happened and --did-not-happen")
+    value = None if output is None else _value(output)
+    state = with_engine(
+        lambda e: e.resolve(run, call, happened=happened, output=value, by=_who(by), reason=reason)
+    )
+    print_run(state, as_json)
+
+
+@app.command()
+def send(
+    run: RunArgument,
+    text: str,
+    call: Annotated[str | None, typer.Option(help="The question, if several are open.")] = None,
+    by: By = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Answer a run's question, or add a message to its next prompt."""
+    print_run(with_engine(lambda e: e.send(run, text, call_id=call, by=_who(by))), as_json)
+
+
+@app.command()
+def pause(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
+    """Let the calls under way finish, and start no other."""
+    print_run(with_engine(lambda e: e.pause(run, by=_who(by), reason=reason)), as_json)
+
+
+@app.command()
+def resume(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
+    """End a pause, and call a worker to the run."""
+    print_run(with_engine(lambda e: e.resume(run, by=_who(by), reason=reason)), as_json)
+
+
+@app.command()
+def cancel(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
+    """End a run. A write under way finishes first, and one in doubt must be resolved."""
+    print_run(with_engine(lambda e: e.cancel(run, by=_who(by), reason=reason)), as_json)
+
+
+@app.command()
+def correct(
+    run: RunArgument,
+    call: Call,
+    output: Annotated[str, typer.Argument(help=_VALUE_HELP)],
+    by: By = "",
+    reason: Reason = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Replace a call's result in a paused run. The log keeps both."""
+    state = with_engine(lambda e: e.correct(run, call, _value(output), by=_who(by), reason=reason))
+    print_run(state, as_json)
+
+
+@app.command()
+def verdict(
+    run: RunArgument,
+    passed: Annotated[bool, typer.Option("--passed", help="It did its job.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="It did not.")] = False,
+    name: Annotated[str, typer.Option(help="A check's name, to judge that check alone.")] = "",
+    by: By = "",
+    reason: Reason = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Judge an ended run. The report counts it accordingly."""
+    _one_of(passed, failed, "--passed and --failed")
+    state = with_engine(lambda e: e.verdict(run, passed, name=name, by=_who(by), reason=reason))
+    print_run(state, as_json)
+
+
+def _who(by: str) -> str:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
+def _one_of(first: bool, second: bool, options: str) -> None:
+    if first == second:
+        raise InvalidInput(f"Give exactly one of {options}.")
+
+
+def _value(text: str) -> object:
+    from pydantic_core import from_json
+
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return text

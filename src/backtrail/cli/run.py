@@ -1,0 +1,137 @@
+"""Starting a run, and reading one."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backtrail.cli.output import JsonOption, print_json, printable
+from backtrail.cli.running import (
+    AppArgument,
+    RunArgument,
+    clipped,
+    print_run,
+    print_status,
+    print_timeline,
+    with_engine,
+)
+from backtrail.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backtrail.engine.engine import Engine
+    from backtrail.events import Event
+    from backtrail.projections.state import RunState
+
+app = typer.Typer()
+
+Id = Annotated[str | None, typer.Option("--id", help="Any text. One id is one run.")]
+Continues = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Go on from this run's history.")
+]
+Deadline = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail after this long.")]
+
+
+@app.command()
+def run(
+    app: AppArgument,
+    text: Annotated[str | None, typer.Argument(help="The input. Leave it out to resume.")] = None,
+    id: Id = None,
+    continues: Continues = None,
+    deadline: Deadline = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run an agent here until it ends or waits. Exits with 1 if the run fails or is cancelled."""
+    from backtrail.engine.app import load_agent
+    from backtrail.projections.timeline import timeline
+
+    if text is None and id is None:
+        raise InvalidInput("Give the run's input as TEXT, or the --id of a run to resume.")
+
+    async def work(engine: "Engine") -> tuple["RunState", list["Event"]]:
+        resumed = await engine.load(id) if text is None and id is not None else None
+        agent = load_agent(app, resumed.agent if resumed else None)
+        state = await engine.run(agent, text, id=id, continues=continues, deadline=deadline)
+        return state, [] if as_json else await engine.events(state)
+
+    state, events = with_engine(work)
+    print_timeline(timeline(events))
+    print_run(state, as_json)
+    if state.status in ("failed", "cancelled"):
+        raise typer.Exit(1)
+
+
+@app.command()
+def submit(
+    app: AppArgument,
+    text: Annotated[str, typer.Argument(help="The input.")],
+    id: Id = None,
+    continues: Continues = None,
+    deadline: Deadline = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Leave a run to the workers."""
+    from backtrail.engine.app import load_agent
+
+    state = with_engine(
+        lambda engine: engine.submit(
+            load_agent(app), text, id=id, continues=continues, deadline=deadline
+        )
+    )
+    print_run(state, as_json)
+
+
+@app.command()
+def show(
+    run: RunArgument,
+    full: Annotated[bool, typer.Option("--full", help="Do not clip long text.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run's thoughts, actions and observations."""
+    from backtrail.projections.evolve import fold
+    from backtrail.projections.state import RunState
+    from backtrail.projections.timeline import timeline
+
+    events = with_engine(lambda engine: engine.events(run))
+    state = fold(RunState(run), events)
+    if as_json:
+        print_json(state.to_json())
+    else:
+        print_timeline(timeline(events), full)
+        print_status(state)
+
+
+@app.command()
+def events(
+    run: RunArgument,
+    follow: Annotated[
+        bool,
+        typer.Option(
+            "--follow", "-f", help="Go on until the run ends. JSON comes a line an event."
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List a run's events as they are in the log."""
+    from backtrail.projections.state import iso
+
+    out = sys.stdout
+
+    def print_event(event: "Event") -> None:
+        if as_json:
+            line = event.model_dump_json(ensure_ascii=True)
+        else:
+            fields = event.model_dump_json(exclude={"at"}, exclude_defaults=True)
+            line = printable(f"{iso(event.at)}  {event.type:<16} {clipped(fields)}")
+        print(line, file=out, flush=True)
+
+    async def print_as_they_come(engine: "Engine") -> None:
+        async for event in engine.follow(run):
+            print_event(event)
+
+    if follow:
+        with_engine(print_as_they_come)
+    elif as_json:
+        print_json(with_engine(lambda engine: engine.events(run)))
+    else:
+        for event in with_engine(lambda engine: engine.events(run)):
+            print_event(event)

@@ -1,0 +1,115 @@
+"""What the commands about one run share."""
+
+import shlex
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from backtrail.cli.output import print_json, printable
+
+if TYPE_CHECKING:
+    from backtrail.engine.engine import Engine
+    from backtrail.events import Wait
+    from backtrail.projections.state import RunState
+    from backtrail.projections.timeline import Entry
+
+T = TypeVar("T")
+
+AppArgument = Annotated[str, typer.Argument(metavar="APP", help="file.py:name or module:name")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+_COLOURS = {"plain": None, "action": "cyan", "error": "red", "person": "yellow"}
+_SHOWN_CHARS, _SHOWN_LINES = 600, 8
+_INDENT = 15
+
+
+def with_engine(work: Callable[["Engine"], Awaitable[T]]) -> T:
+    """Whatever the user's code prints goes to standard error, so `--json` stays JSON."""
+    import asyncio
+
+    from backtrail.engine.engine import Engine
+
+    async def main() -> T:
+        async with Engine() as engine:
+            return await work(engine)
+
+    with redirect_stdout(sys.stderr):
+        return asyncio.run(main())
+
+
+def print_run(run: "RunState", as_json: bool) -> None:
+    if as_json:
+        print_json(run.to_json())
+    else:
+        print_status(run)
+
+
+def print_status(run: "RunState") -> None:
+    """Where the run stands, and the commands that move it on."""
+    from backtrail.projections.state import iso
+
+    lines = [f"Run {run.id} of {' '.join(filter(None, (run.agent, run.version)))}: {run.status}"]
+    if run.error:
+        lines.append(f"  {run.error.kind}: {clipped(run.error.message)}")
+    lines += [f"  Judged as failed: {v.name} {v.reason}" for v in run.verdicts if not v.passed]
+    if run.cancel and not run.ended:
+        lines.append("  It is being cancelled, once no write is under way or in doubt.")
+    for wait in run.waiting:
+        lines += [f"  {line}" for line in _advice(run, wait)]
+        if wait.until:
+            lines.append(f"    until {iso(round(wait.until))}")
+    if run.status == "running" and not run.worker:
+        lines.append(
+            f"  A worker goes on from here, or: backtrail run APP --id {shlex.quote(run.id)}"
+        )
+    print(printable("\n".join(lines)))
+
+
+def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
+    from backtrail.events.values import as_text
+
+    target = shlex.join(filter(None, (run.id, wait.call_id)))
+    call = ""
+    if wait.call_id in run.calls:
+        action = run.calls[wait.call_id].action
+        # Never clipped, and on one line: this is what a person approves.
+        call = f"{action.tool} {as_text(action.args)}"
+    if wait.reason == "approval":
+        yield from (
+            f"Needs approval: {call}",
+            f"  backtrail approve {target}",
+            f"  backtrail reject {target}",
+        )
+    elif wait.reason == "in_doubt":
+        yield from (f"In doubt: {call}", f"  {clipped(wait.detail)}")
+        yield f"  backtrail resolve {target} --happened|--did-not-happen"
+    elif wait.reason == "input":
+        yield from (
+            f"Asks: {wait.detail}",
+            f"  backtrail send {shlex.quote(run.id)} TEXT --call {wait.call_id}",
+        )
+    elif wait.reason == "timer":
+        yield f"Sleeping: {wait.detail or call}"
+    else:
+        yield from ("Paused.", f"  backtrail resume {target}")
+
+
+def print_timeline(entries: Iterable["Entry"], full: bool = False) -> None:
+    start = None
+    for entry in entries:
+        start = entry.at if start is None else start
+        if entry.step:
+            typer.secho(f"Step {entry.step}, at {entry.at - start:.2f} s", bold=True)
+        if entry.text or not entry.step:
+            # Indented, so that recorded text cannot pass for a line of the timeline.
+            text = printable(entry.text if full else clipped(entry.text))
+            label = typer.style(f"  {entry.label}".ljust(_INDENT), fg=_COLOURS[entry.tone])
+            typer.echo(label + text.replace("\n", "\n" + " " * _INDENT))
+
+
+def clipped(text: str) -> str:
+    start = "\n".join(text[:_SHOWN_CHARS].split("\n")[:_SHOWN_LINES])
+    return text if start == text else f"{start} [+{len(text) - len(start):,} characters]"

@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+APP = """
+from backtrail import *
+
+print("loading")
+
+@tool(approve=True)
+def refund(amount: int) -> str:
+    print("refunding")
+    return "paid \\x1b[2J [bold]\\nStep 9"
+
+@tool
+def flaky() -> str:
+    raise TimeoutError("no reply")
+
+def rules(run):
+    calls = {"refund": Call("refund", {"amount": 500}), "ask": Call("ask_person", {"question": "Which?"})}
+    if not run.steps:
+        return Reply(thought="On it.", calls=[calls.get(run.input, Call(run.input))])
+    seen = run.steps[0].observations[0]
+    return Reply(answer=seen.output, gave_up=bool(seen.error))
+
+support = Agent("support", rules, tools=[refund, flaky, ask_person], version="1.4")
+"""
+
+
+@pytest.fixture
+def backtrail(cli, tmp_path):
+    (tmp_path / "email.py").write_text(APP)
+
+    def run(*arguments, code=0):
+        result = cli(*arguments)
+        assert result.returncode == code, result.stderr
+        assert "Traceback" not in result.stderr
+        return json.loads(result.stdout) if "--json" in arguments else result.stdout + result.stderr
+
+    return run
+
+
+def test_run_approve_resume_and_show(backtrail):
+    waiting = backtrail("run", "email.py:support", "refund", "--id", "ticket 1")
+    assert "backtrail approve 'ticket 1' c1-1" in waiting
+
+    backtrail("approve", "ticket 1", "c1-1", "--by", "ops", "--reason", "fine")
+    assert "final" in backtrail("reject", "ticket 1", "c1-1", code=1)
+    run = backtrail("run", "email.py:support", "--id", "ticket 1", "--json")
+    assert (run["status"], run["steps"][0]["thought"]) == ("completed", "On it.")
+    assert backtrail("show", "ticket 1", "--json") == run
+
+    backtrail("verdict", "ticket 1", "--failed", "--reason", "wrong order")
+    shown = backtrail("show", "ticket 1")
+    assert 'Action       c1-1 refund {"amount":500} (write, needs approval)' in shown
+    assert "Approved     c1-1 (by ops, fine)" in shown
+    assert "wrong order" in shown
+    assert "\x1b" not in shown
+    assert "\nStep 9" not in shown
+
+    types = [event["type"] for event in backtrail("events", "ticket 1", "--json")]
+    assert types[:4] == ["run.started", "run.claimed", "thought", "action"]
+    assert [line.split()[1] for line in backtrail("events", "ticket 1", "-f").splitlines()] == types
+
+
+def test_resolve_pause_correct_and_resume(backtrail):
+    assert "In doubt: flaky" in backtrail("run", "email.py:support", "flaky", "--id", "r")
+    assert "exactly one" in backtrail("resolve", "r", "c1-1", code=1)
+    backtrail("pause", "r")
+    backtrail("resolve", "r", "c1-1", "--happened", "--output", "found")
+    assert "Paused" in backtrail("run", "email.py:support", "--id", "r")
+    backtrail("correct", "r", "c1-1", '{"id": 7}')
+    backtrail("resume", "r")
+    assert backtrail("run", "email.py:support", "--id", "r", "--json")["output"] == {"id": 7}
+
+
+def test_submit_send_and_cancel(backtrail):
+    assert (
+        backtrail("submit", "email.py:support", "ask", "--id", "r", "--json")["status"] == "running"
+    )
+    assert "Asks: Which?" in backtrail("run", "email.py:support", "--id", "r")
+    assert backtrail("send", "r", "17", "--json")["waiting"] == []
+    assert backtrail("cancel", "r", "--json")["status"] == "cancelled"
+
+
+def test_failures_exit_non_zero_and_say_why(backtrail):
+    assert "There is no tool 'nope'" in backtrail("run", "email.py:support", "nope", code=1)
+    assert "The agents there: email.py:support" in backtrail("run", "email.py", "hi", code=1)
+    assert "no file gone.py" in backtrail("run", "gone.py:a", "hi", code=1)
+    assert "no module 'gone'" in backtrail("run", "gone:a", "hi", code=1)
+    assert "no run 'x'" in backtrail("show", "x", code=1)
