@@ -79,7 +79,7 @@ class Intake:
 
     async def _receive(self, message: Msg) -> None:
         try:
-            wake_up = WakeUp.parse(message.subject, message.data.decode())
+            wake_up = WakeUp.from_queue(message.subject, message.data)
         except ValueError as error:
             logger.error("Dropped a wake-up on %s: %s.", message.subject, error)
             await finish(message)

@@ -47,9 +47,10 @@ async def relay(link: Link, stream: str) -> None:
 
 async def _queue(link: Link, commit: Msg) -> None:
     assert commit.headers
+    seq = commit.metadata.sequence.stream
     try:
-        wake_up = WakeUp.parse(commit.subject, commit.headers[WAKE_HEADER])
+        wake_up = WakeUp.parse(commit.subject, seq, commit.headers[WAKE_HEADER])
     except ValueError as error:
         logger.error("Skipped the flag of a commit on %s: %s.", commit.subject, error)
     else:
-        await wake_up.send(link, commit.metadata.sequence.stream)
+        await wake_up.send(link)

@@ -27,6 +27,7 @@ logger = logging.getLogger("backtrail.worker")
 _PATIENCE = 1.0
 """A longer backoff becomes a timer, and frees its slot."""
 _SOON = 0.2
+_TRIES_TO_FIND = 8
 
 
 def slots_needed(state: RunState, limit: int, concurrency: int) -> int:
@@ -55,11 +56,15 @@ class Visits:
         self._draining = True
         self.claims.drain()
 
-    async def visit(self, wake_up: WakeUp, share: Share) -> float | None:
+    async def visit(self, wake_up: WakeUp, share: Share, tries: int) -> float | None:
         """Drive the run if it can go on. Returns the seconds until the next visit, if any."""
         found = await self._log.find_run(wake_up.run)
-        if found is None:
-            return None  # erased or archived since
+        if found is None or found[1].end.seq < wake_up.seq:
+            # A deposed leader may have answered. If it stays so, the run was erased or rolled back.
+            if tries < _TRIES_TO_FIND:
+                return intake.ACK_WAIT
+            if found is None:
+                return None
         run_id, (events, end) = found
         state = fold(RunState(run_id), events)
         if state.ended or not (agent := self._agents.get(state.agent)):

@@ -153,12 +153,12 @@ class Worker:
 
     async def _handle(self, wake_up: WakeUp, message: Msg) -> None:
         WAIT_FOR_SPACE.set(True)  # giving up would turn a write's known result into a doubt
-        share = Share(self._slots)
+        share, tries = Share(self._slots), message.metadata.num_delivered
         try:
-            again = await self._visits.visit(wake_up, share)
+            again = await self._visits.visit(wake_up, share, tries)
         except Exception as error:
             # Never dropped: a restored backup or a newer release may be able to read the run.
-            again = min(2.0 ** min(message.metadata.num_delivered, 10), _LONGEST_RETRY)
+            again = min(2.0 ** min(tries, 10), _LONGEST_RETRY)
             logger.error(
                 "The run of %s cannot go on, and is tried again in %g s. %s",
                 message.subject,

@@ -130,10 +130,13 @@ def record_acknowledgements(path):
     """Have this process note each commit in a file, as soon as the log acknowledges it."""
     append = JetStreamLog.append
 
+    def note(*commit):
+        with Path(path).open("a") as file:
+            file.write(json.dumps(commit) + "\n")
+
     async def noted(self, journal, after, events, wake=None):
         end = await append(self, journal, after, events, wake)
-        with Path(path).open("a") as file:
-            file.write(json.dumps([journal.name, end.seq, fingerprint(events)]) + "\n")
+        note(journal.name, end.seq, fingerprint(events))
         return end
 
     JetStreamLog.append = noted
