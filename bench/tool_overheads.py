@@ -64,6 +64,7 @@ async def main() -> None:
     figures["GET, ctx.http"] = await median_microseconds(lambda: ToolContext().http.get(url))
     await close_http()
     server.close()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})  # the server's handlers
     print(json.dumps({"microseconds": figures}, indent=2))
 
 

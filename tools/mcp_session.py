@@ -6,9 +6,12 @@ All of this runs on one background loop, so the tools work from any thread or lo
 import asyncio
 import math
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeAlias
+from functools import cache
+from threading import Thread
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 import httpx2
@@ -23,6 +26,7 @@ from backtrail.events import Json, Kind
 from backtrail.tools.classify import classify
 from backtrail.tools.errors import ToolError
 
+T = TypeVar("T")
 Transport: TypeAlias = AbstractAsyncContextManager[Any]
 
 _MAX_PAGES = 1_000
@@ -35,6 +39,17 @@ _KINDS: dict[int, Kind] = {
     types.CONNECTION_CLOSED: "network",
 }
 _TELLING_STATUSES = frozenset({401, 403, 429, 502, 503, 504})
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _background_loop())
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, name="mcp", daemon=True).start()
+    return loop
 
 
 def stdio_transport(argv: list[str], env: Mapping[str, str] | None, cwd: str | None) -> Transport:

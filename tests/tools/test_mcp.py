@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from backtrail import Agent, Call, Reply
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.tools.context import ToolContext
 from backtrail.tools.invoke import invoke
@@ -19,9 +20,14 @@ SERVER = [sys.executable, "-P", str(Path(__file__).parents[1] / "support" / "mcp
 
 
 @pytest.fixture(params=["stdio", "http"])
-def server(request, tmp_path):
+def transport(request):
+    return request.param
+
+
+@pytest.fixture
+def server(transport, tmp_path):
     options = {"options": {"hang": {"timeout": 0.1}}}
-    if request.param == "stdio":
+    if transport == "stdio":
         yield mcp_stdio(SERVER, cwd=tmp_path, **options)
         return
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -46,6 +52,40 @@ async def test_a_servers_tools(server):
         assert (misshapen.error.kind, misshapen.happened) == ("bad_output", True)
         assert (await attempt(tools, "hang")).unknown
         assert (await attempt(tools, "pid")).output.isdigit()
+
+
+def calling(*calls):
+    """A model that makes one call a step, and then answers."""
+
+    def model(run):
+        todo = calls[len(run.steps) :]
+        return Reply(calls=[todo[0]]) if todo else Reply(answer="done")
+
+    return model
+
+
+async def test_every_page_is_offered_and_an_error_flag_is_a_failure(engine, server):
+    async with server as tools:
+        model = calling(Call("orders_close", {"order": "17"}), Call("pid", {}))
+        run = await engine.run(Agent("shop", model=model, tools=tools), "close 17")
+    assert [tool.name for tool in tools] == [
+        "pid", "pay_and_exit", "orders_close", "hang", "misshapen",
+    ]  # fmt: skip
+    refused, answered = (step.observations[0] for step in run.steps)
+    assert refused.error.message == 'cannot close {"code":"LOCKED"}'
+    assert (answered.error, run.status) == (None, "completed")
+
+
+async def test_a_write_whose_server_exits_is_in_doubt(engine, server, transport, tmp_path):
+    async with server as tools:
+        payer = Agent("payer", model=calling(Call("pay_and_exit", {"order": "17"})), tools=tools)
+        run = await engine.run(payer, "pay 17")
+        assert [wait.reason for wait in run.waiting] == ["in_doubt"]
+        assert (await engine.run(payer, "pay 17", id=run.id)).status == "waiting"
+        following = await attempt(tools, "pid")
+    assert (tmp_path / "ledger").read_text() == "17\n"
+    # A program is started afresh. A server at a URL stays down, which proves that nothing ran.
+    assert following.output.isdigit() if transport == "stdio" else following.happened is False
 
 
 async def test_a_server_that_died_while_idle_is_restarted_without_doubt():
@@ -88,5 +128,5 @@ def test_failing_to_connect_is_a_clear_error(web):
 
 
 def test_a_misspelt_tool_is_refused():
-    with pytest.raises(InvalidInput, match="no tool 'pdi'. It has: pid"):
+    with pytest.raises(InvalidInput, match=r"no tool 'pdi'\. It has: pid"):
         mcp_stdio(SERVER, options={"pdi": {"approve": True}}).tools()
