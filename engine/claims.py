@@ -106,7 +106,7 @@ class Claims:
     def on_nudge(self, data: bytes) -> None:
         run_id = data.decode()
         for runner in [runner for runner, held in self._runners.items() if held == run_id]:
-            self._services.spawn(runner.writer.catch_up())
+            runner.nudge()
 
     async def _is_held(self, claim: str) -> bool:
         if claim.partition(".")[0] == self._process:

@@ -20,11 +20,13 @@ async def append(services: Services, run_id: str, event: Event) -> RunState:
         after = fold(state, (each for each, _ in sealed))
         wake = None if after.ended else Wake(state.agent)
         try:
-            await log.append(Journal(run_id), end, [data for _, data in sealed], wake)
+            end = await log.append(Journal(run_id), end, [data for _, data in sealed], wake)
         except Conflict:
             state, end = await refresh(log, state, end)
             continue
         if state.worker:
             services.signals.send(NUDGE, run_id.encode())
+            # This round trip also keeps the caller from getting ahead of the signal.
+            after, _ = await refresh(log, after, end)
         return after
     return state

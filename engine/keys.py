@@ -30,7 +30,7 @@ async def reserve(
     """None if this call now owns the key. Otherwise, what it gets instead of the tool."""
     action, log, began = call.action, services.log, services.clock()
     journal = Journal(f"{action.tool}:{action.key}", "key")
-    args_hash = digest(json.dumps(storable(args), sort_keys=True))
+    args_hash = _hash(args)
     about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
     while True:
         (events, end), now = await log.read(journal), services.clock()
@@ -60,3 +60,13 @@ async def reserve(
             then = Then(do="queue", at=now + delay, detail=f"{held}, which has no result yet.")
             return about(at=now, attempt=0, final=False, then=then)
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
+
+
+def _hash(args: Arguments) -> str:
+    """The same for 5 and 5.0, and for any order of keys."""
+
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() else value
+
+    plain = json.loads(json.dumps(storable(args)), parse_float=number)
+    return digest(json.dumps(plain, sort_keys=True))

@@ -38,7 +38,7 @@ class Runner:
         self._attempts = Attempts(services, agent, self.writer, self._interrupts)
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
-        self._draining = False
+        self._draining = self._nudged = False
 
     async def drive(self) -> None:
         """Return when the run has ended, waits, or belongs to another worker."""
@@ -63,8 +63,17 @@ class Runner:
         self._draining = True
         self._news.set()
 
+    def nudge(self) -> None:
+        """Someone has appended to the run: read that now, and in any case before the next step."""
+        self._nudged = True
+        self._services.spawn(self.writer.catch_up())
+
     async def _step(self) -> None:
         writer = self.writer
+        if self._nudged:
+            self._nudged = False
+            await writer.catch_up()
+            return
         writer.check()
         self._news.clear()
         for call_id in [call_id for call_id, task in self._busy.items() if task.done()]:

@@ -42,7 +42,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def __wrapped__(self) -> Callable[P, R]:
         return self.function
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """The plain function, as for a unit test."""
         return self.function(*args, **kwargs)
 

@@ -17,7 +17,10 @@ def flaky() -> str:
     raise TimeoutError("no reply")
 
 def rules(run):
-    calls = {"refund": Call("refund", {"amount": 500}), "ask": Call("ask_person", {"question": "Which?"})}
+    calls = {
+        "refund": Call("refund", {"amount": 500}),
+        "ask": Call("ask_person", {"question": "Which?"}),
+    }
     if not run.steps:
         return Reply(thought="On it.", calls=[calls.get(run.input, Call(run.input))])
     seen = run.steps[0].observations[0]

@@ -3,12 +3,12 @@ import pytest
 from backtrail import Engine
 from backtrail.engine.backend import Backend
 from support.agents import Clock
-from support.payments import payment_service
+from support.refund_service import refund_service
 
 
 @pytest.fixture
 def payments():
-    with payment_service() as service:
+    with refund_service() as service:
         yield service
 
 

@@ -73,7 +73,7 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
 
     target = shlex.join(filter(None, (run.id, wait.call_id)))
     call = ""
-    if wait.call_id in run.calls:
+    if wait.call_id and wait.call_id in run.calls:
         action = run.calls[wait.call_id].action
         # Never clipped, and on one line: this is what a person approves.
         call = f"{action.tool} {as_text(action.args)}"
