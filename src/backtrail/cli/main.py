@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from backtrail.cli import decisions, doctor, modes, report, run, setup, tables, transfer, worker
+from backtrail.cli import (
+    decisions,
+    demo,
+    doctor,
+    modes,
+    replay,
+    report,
+    run,
+    setup,
+    tables,
+    transfer,
+    worker,
+)
 from backtrail.errors import BacktrailError
 
 app = typer.Typer(
@@ -14,7 +26,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (run, decisions, worker, doctor, report, modes, tables, setup, transfer):
+for commands in (
+    demo,
+    run,
+    decisions,
+    worker,
+    doctor,
+    report,
+    modes,
+    replay,
+    tables,
+    setup,
+    transfer,
+):
     app.add_typer(commands.app)
 
 

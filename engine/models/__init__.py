@@ -1,0 +1,1 @@
+"""Models that live behind a provider's API."""

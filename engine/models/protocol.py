@@ -1,0 +1,42 @@
+"""What the runner asks of a model that needs more than the run's state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backtrail.engine.reply import Reply
+from backtrail.events import Error, Json, Usage
+from backtrail.projections.prompt import Prompt
+from backtrail.projections.state import RunState
+
+
+@dataclass(frozen=True)
+class Request:
+    run: RunState
+    prompt: Prompt
+    output_schema: Json = None
+    """The JSON Schema that the answer must fit, if the agent has an output contract."""
+    timeout: float = 600.0
+    on_text: Callable[[str], None] = lambda text: None
+    """Takes the reply's text as it streams in."""
+
+
+@dataclass(frozen=True)
+class BadReply:
+    """A reply that cannot be used. It was paid for all the same, so its usage is recorded."""
+
+    error: Error
+    """Of kind `bad_output` if the model could do better when told why."""
+    text: str = ""
+    model: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+
+
+class Provider(ABC):
+    name: str
+    """Such as `anthropic:claude-sonnet-4-5`. It names the model in the log and its breaker."""
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply | BadReply:
+        """One request, with no retry. An exception is classified like a tool's."""
