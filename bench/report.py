@@ -11,7 +11,6 @@ import asyncio
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,8 +19,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from backtrail import Engine, Review
+from backtrail import Engine
 from backtrail.engine.log.protocol import Log
 from backtrail.events import (
     START,
@@ -120,29 +120,35 @@ async def fill(log: Log, events: int, whole: bool) -> None:
     await asyncio.gather(*(write() for _ in range(64)))
 
 
-def command(home: Path, *arguments: str) -> tuple[float, float, bytes]:
-    """Seconds, peak MB and output."""
-    program = Path(sys.executable).with_name("backtrail")
+class Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    output: bytes
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s of CPU), {self.megabytes:.0f} MB"
+
+
+def command(home: Path, *arguments: str) -> Timing:
+    line = [Path(sys.executable).with_name("backtrail"), *arguments]
     environment = os.environ | {"BACKTRAIL_HOME": str(home)}
     began = time.perf_counter()
-    with subprocess.Popen(
-        [program, *arguments], env=environment, stdout=subprocess.PIPE
-    ) as process:
+    with subprocess.Popen(line, env=environment, stdout=subprocess.PIPE) as process:
         output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+        _, status, used = os.wait4(process.pid, 0)
     assert status == 0
-    return time.perf_counter() - began, usage.ru_maxrss / 1024, output
+    seconds = time.perf_counter() - began
+    return Timing(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, output)
 
 
 async def main(home: Path, events: int, whole: bool) -> None:
     async with Engine(home=home) as engine:
-        if not await Review(engine).runs(limit=1):
+        if not any(await engine.log.ends()):
             await fill(engine.log, events, whole)
-        seconds, peak, output = await asyncio.to_thread(command, home, "rebuild", "--json")
-        events = json.loads(output)["events"]
-        print(
-            f"rebuild: {events:,} events, {seconds:.1f} s, {events / seconds:,.0f}/s, {peak:.0f} MB"
-        )
+        rebuild = await asyncio.to_thread(command, home, "rebuild", "--json")
+        events = json.loads(rebuild.output)["events"]
+        print(f"rebuild of {events:,} events: {rebuild}, {events / rebuild.seconds:,.0f} a second")
         for arguments in (
             ("report", "--week", WEEK),
             ("report", "--week", WEEK, "--format", "html"),
@@ -151,8 +157,7 @@ async def main(home: Path, events: int, whole: bool) -> None:
             ("sql", "SELECT tool, count(*) FROM failures GROUP BY tool"),
         ):
             tries = [await asyncio.to_thread(command, home, *arguments) for _ in range(5)]
-            seconds, peak = statistics.median(t[0] for t in tries), max(t[1] for t in tries)
-            print(f"{' '.join(arguments)}: {seconds:.2f} s, {peak:.0f} MB")
+            print(f"{' '.join(arguments)}: {sorted(tries)[2]}")
 
 
 if __name__ == "__main__":

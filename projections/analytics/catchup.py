@@ -1,18 +1,21 @@
 """Brings the cache up to the end of the log. DuckDB digests one batch while the next is fetched."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Protocol, TypeAlias
 from zlib import crc32
 
+import duckdb
+
+from backtrail.errors import BacktrailError
 from backtrail.projections.analytics.segments import Batch, SegmentWriter
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 3
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
 BATCH_BYTES = 48 * 2**20
 
@@ -36,7 +39,7 @@ async def caught_up(
     """A fixed view of at least everything that the log held on entry."""
     store = Store(folder)
     source = f"{await log.identity()} format {CACHE_FORMAT} rules {RULES_VERSION}"
-    with ExitStack() as leases:
+    with _explained(folder), ExitStack() as leases:
         async with store.locked():
             ends = await log.ends()
             manifest = None if rebuild else await asyncio.to_thread(store.read)
@@ -47,6 +50,17 @@ async def caught_up(
             await asyncio.to_thread(store.sweep, manifest)
             scratch = leases.enter_context(store.lease(manifest))
         yield Snapshot(store, manifest, scratch)
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, duckdb.IOException, duckdb.InvalidInputException) as error:
+        raise BacktrailError(
+            f"The analytics cache in {folder} cannot be used: {error}. The log is unharmed. "
+            "See that the disk has room, then run `backtrail rebuild`."
+        ) from error
 
 
 async def _follows(log: CommitSource, manifest: Manifest, ends: list[int]) -> bool:

@@ -59,7 +59,7 @@ class SegmentWriter:
             for step in ("parse", "calls", "runs", "attention", "candidates"):
                 db.execute(script(step))
             families.sign(db)
-            db.execute(script("signals"))
+            db.execute(script("facts"))
             segment = self._write(db, number, number)
             changed = _count(db, "segment_signatures")
         return manifest.model_copy(

@@ -11,6 +11,7 @@ from backtrail.projections.report.traits import PREFERENCE, Trait
 SIGNIFICANCE = 0.01
 _LEAST_SHARE = 0.3
 _LEAST_GAP = 0.2
+_LEAST_RATIO = 1.4
 _MOST_SHOWN = 3
 _ALIKE = 0.9
 
@@ -39,7 +40,13 @@ def contrast(cases: Sequence[Traits], controls: Sequence[Traits]) -> list[Eviden
     ranked = []
     for trait, runs in testable.items():
         hits, healthy = (runs & sick).bit_count(), (runs & ~sick).bit_count()
-        if hits >= needed and hits / len(cases) - healthy / len(controls) >= _LEAST_GAP:
+        share, usual = hits / len(cases), healthy / len(controls)
+        if trait.form in ("is", "has", "given"):
+            # If every healthy run that called the tool has it too, the call is the real difference.
+            callers = holders.get(Trait("earlier_step", "called", trait.tool), 0)
+            if callers and not callers & ~runs & ~sick:
+                continue
+        if hits >= needed and share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO):
             raw = chance(runs, everyone)
             if (p := raw * tests[trait.facet] * len(tests)) < SIGNIFICANCE:
                 ranked.append((raw, PREFERENCE[trait.form], trait, p, hits, healthy))

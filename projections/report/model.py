@@ -86,6 +86,8 @@ class ModeReport(Record):
     occurrences: int
     silent: bool
     """No error was raised."""
+    completed_alike: int
+    """For a silent mode, the completed runs that did the same: is that a cause, or just usual?"""
     agents: list[str]
     first_seen: datetime | None
     last_seen: datetime | None

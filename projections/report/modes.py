@@ -24,6 +24,11 @@ _FIGURES = """
     FROM hits GROUP BY ALL
 """
 
+_ALIKE = """
+    SELECT mode_id, count(*) FROM runs JOIN stored.membership ON signature = silent_signature
+    WHERE outcome = 'completed' AND started_at >= ? AND started_at < ? GROUP BY mode_id
+"""
+
 # The clearest come first: a run that it certainly failed, and a recent one.
 _SAMPLES = f"""
     WITH ranked AS (
@@ -47,6 +52,8 @@ class ModeFigures:
         self._tally = tally
         self._groups = _by_mode(rows(tally.db, _FIGURES))
         self._samples = _by_mode(rows(tally.db, _SAMPLES))
+        alike = tally.db.execute(_ALIKE, [tally.period.start, tally.period.end])
+        self._alike: dict[str, int] = dict(alike.fetchall())
         self._resolutions = resolutions(tally, catalog)
         self.present = [catalog.modes[name] for name in self._samples]
         self.lately_fixed = [
@@ -96,6 +103,7 @@ class ModeFigures:
             runs=total(inside, "runs"),
             occurrences=total(inside, "occurrences"),
             silent=mode.family.silent,
+            completed_alike=self._alike.get(mode.id, 0),
             agents=sorted({group["agent"] for group in inside or groups}),
             first_seen=moment(min(group["first"] for group in groups)) if groups else None,
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
@@ -112,10 +120,10 @@ class ModeFigures:
         self, mode: Mode, groups: list[Row], affected: list[Series], resolution: Resolution | None
     ) -> tuple[Status, bool, str]:
         if resolution and resolution.regressions:
-            where = f" in {resolution.regressed_in}" if resolution.regressed_in else ""
+            where = f" in version {resolution.regressed_in}" if resolution.regressed_in else ""
             return "regressed", any(s.hits[-1] for s in affected), f"regressed{where}"
         if resolution:
-            where = f" in {resolution.version}" if resolution.version else ""
+            where = f" in version {resolution.version}" if resolution.version else ""
             return "resolved", False, f"resolved{where}"
         if mode.mark:
             return "ignored", False, "ignored"
@@ -148,6 +156,8 @@ def _by_mode(found: list[Row]) -> dict[str, list[Row]]:
 
 def _rate_change(rates: list[float | None]) -> str:
     before, now = rates[-2:]
+    if not before and not now:
+        return "not seen lately"
     return "ongoing" if before is None or now is None else f"{percent(before)} to {percent(now)}"
 
 

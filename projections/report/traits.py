@@ -38,7 +38,7 @@ class Trait(NamedTuple):
 
     def sentence(self, step: int | None) -> str:
         where = f"step {step}: " if step and self.facet == "earlier_step" else ""
-        return where + _SENTENCES[self.form].format(**self._asdict())
+        return where + _SENTENCES[self.form].format(**self._asdict()).removesuffix(" for ")
 
     def opposite(self) -> "tuple[Trait, Trait | None] | None":
         """Its absence, and the trait of the runs in which that absence means something."""
@@ -121,7 +121,7 @@ def _of_reply(facet: Facet, tool: str, shape: str | None) -> tuple[Trait, ...]:
         if kind == "an object":
             found.append(Trait(facet, "holds", tool, path))
         form = "is_blank" if kind in ("null", "empty") else "is"
-        found.append(Trait(facet, form, tool, path or "its result", kind))
+        found.append(Trait(facet, form, tool, path, kind))
     return tuple(found)
 
 

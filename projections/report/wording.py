@@ -4,6 +4,9 @@ from backtrail.projections.report.agents import COSTLY_SHARE
 from backtrail.projections.report.model import AgentReport, Evidence, ModeReport, Report, TaskItem
 from backtrail.projections.report.text import dollars, duration, percent, plural
 
+GUESSES = {False: "the error may not be the cause", True: "judged from the tools' names"}
+"""What a guess rests on, by whether the mode is silent."""
+
 
 def heading(report: Report) -> str:
     period = report.period
@@ -22,6 +25,8 @@ def summary(report: Report) -> str:
             context.insert(1, f"{percent(before)} {report.period.previous}")
         judged = plural(runs.judged, "run" if runs.judged == runs.total else "judged run")
         sentences += [f"{runs.completed:,} of {judged} completed ({'; '.join(context)})"]
+    else:
+        sentences.append(f"{plural(runs.total, 'run')}, none known to have completed or failed")
     if runs.failed:
         silent = report.failed_without_error
         of_them = f", {silent:,} of them with no error raised" if silent else ""
@@ -30,7 +35,7 @@ def summary(report: Report) -> str:
         (runs.recovered, "recovered from an error"),
         (runs.degraded, "completed on a fallback"),
         (runs.asked_person, "asked a person"),
-        (runs.unknown, "with an unknown outcome"),
+        (runs.unknown < runs.total and runs.unknown, "with an unknown outcome"),
         (runs.cancelled, "cancelled"),
         (runs.open, "still open"),
     )
@@ -52,6 +57,10 @@ def _nothing_here(report: Report) -> str:
     return "No runs yet. Run an agent, or try `backtrail import FILE` or `backtrail demo`."
 
 
+def changes_title(report: Report) -> str:
+    return "What changed" + ("" if report.period.previous else f" in {report.period.trend_of}")
+
+
 def changes(report: Report) -> list[str]:
     """What the meeting should take up first."""
     lines = []
@@ -60,7 +69,7 @@ def changes(report: Report) -> list[str]:
         weight = (
             plural(mode.failed_runs, "failed run") if mode.failed_runs else plural(mode.runs, "run")
         )
-        lines.append(f"{mode.id} {_verb(mode)}: {name(mode)} ({weight})")
+        lines.append(f"{_news(mode)}, {weight}: {mode.id} {name(mode)}")
     for agent in report.agents:
         if len(report.agents) > 1 and below_target(agent):
             rate, target = percent(agent.completion_rate), percent(agent.target)
@@ -80,8 +89,9 @@ def changes(report: Report) -> list[str]:
     return lines
 
 
-def _verb(mode: ModeReport) -> str:
-    return {"new": "is new", "escalating": f"rose from {mode.trend}"}.get(mode.status, mode.trend)
+def _news(mode: ModeReport) -> str:
+    text = f"up from {mode.trend}" if mode.status == "escalating" else mode.trend
+    return text[0].upper() + text[1:]
 
 
 def below_target(agent: AgentReport) -> bool:
@@ -91,7 +101,11 @@ def below_target(agent: AgentReport) -> bool:
 def fix_result(mode: ModeReport) -> str:
     assert mode.resolution
     result = mode.resolution
-    fix = f"the fix in {result.version}" if result.version else f"the fix of {result.at:%d %b}"
+    fix = (
+        f"the fix in version {result.version}"
+        if result.version
+        else f"the fix of {result.at:%d %b}"
+    )
     if result.regressions:
         verdict = f"did not hold: it came back in {plural(result.regressions, 'run')}"
     elif result.runs_since:
@@ -112,27 +126,32 @@ def trend(mode: ModeReport) -> str:
 
 
 def shares(evidence: Evidence) -> str:
-    return (
-        f"{evidence.runs} of {evidence.of_runs} runs, "
-        f"against {evidence.healthy} of {evidence.of_healthy} healthy"
-    )
+    ours, theirs = evidence.runs / evidence.of_runs, evidence.healthy / evidence.of_healthy
+    return f"{percent(ours)} of these runs, {percent(theirs)} of healthy ones"
 
 
 def findings(mode: ModeReport) -> list[str]:
     found = [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
-    return found + remarks(mode)
+    if doubt := guess(mode):
+        found.append(f"{doubt}: {GUESSES[mode.silent]}")
+    return found + others(mode)
 
 
-def remarks(mode: ModeReport) -> list[str]:
-    found = []
-    if guessed := mode.guessed_runs:
-        which = "" if guessed == mode.failed_runs else f" for {guessed:,} of {mode.failed_runs:,}"
-        doubt = "judged from the tools' names" if mode.silent else "the error may not be the cause"
-        found.append(f"a guess{which}: {doubt}")
-    if mode.failed_runs:
-        spared = ((mode.recovered_runs, "recovered"), (mode.degraded_runs, "used a fallback"))
-        found += [f"{count:,} more {what}" for count, what in spared if count]
-    return found
+def guess(mode: ModeReport) -> str:
+    if mode.guessed_runs in (0, mode.failed_runs):
+        return "a guess" if mode.guessed_runs else ""
+    return f"a guess for {mode.guessed_runs:,} of {mode.failed_runs:,}"
+
+
+def others(mode: ModeReport) -> list[str]:
+    """About the runs that had the same, and did not fail of it."""
+    if mode.completed_alike:
+        return [f"{plural(mode.completed_alike, 'completed run')} did the same"]
+    more = " more" if mode.failed_runs else ""
+    spared = ((mode.recovered_runs, "recovered"), (mode.degraded_runs, "used a fallback"))
+    found = [f"{count:,}{more} {what}" for count, what in spared if count]
+    repeated = not mode.failed_runs and mode.occurrences > mode.runs
+    return [f"{mode.occurrences:,} times in all"] * repeated + found
 
 
 def remedy(mode: ModeReport) -> str:

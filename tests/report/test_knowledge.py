@@ -66,10 +66,10 @@ async def test_only_a_new_failure_of_a_fixed_version_is_a_regression(history):
         healthy("fine", version="2", at=later),
     )
     assert report.modes[0].status == "resolved"
-    assert fix_result(report.fixes[0]) == "the fix in 2 has held for 2 runs"
+    assert fix_result(report.fixes[0]) == "the fix in version 2 has held for 2 runs"
 
     report = await history.report(broken("back", version="10", at=later))
-    assert (report.modes[0].trend, report.modes[0].flagged) == ("regressed in 10", True)
+    assert (report.modes[0].trend, report.modes[0].flagged) == ("regressed in version 10", True)
     assert "did not hold" in fix_result(report.fixes[0])
     assert (await history.review.ignore(mode.id)).status == "ignored"
 

@@ -73,11 +73,11 @@ WITH last_success AS (
     SELECT 'model' AS origin, key, position, time, step, layer, kind, e.error_type, e.status, message,
         position < last_thought AS recovered, if(position = last_thought, 1, NULL) AS rank,
         true AS always_shown
-    FROM parsed e JOIN counted USING (key) WHERE type = 'thought' AND kind IS NOT NULL
+    FROM failed_turns e JOIN counted USING (key)
     UNION ALL BY NAME
     SELECT 'ending' AS origin, key, end_position AS position, ended_at AS time,
         error_layer AS layer, error_kind AS kind, error_type, error_status AS status,
-        error_message AS message, symptom AS rule,
+        if(symptom = 'gave_up' AND answer <> '', answer, error_message) AS message, symptom AS rule,
         if(symptom = 'limit', coalesce(error_type, 'unnamed'), last_tool) AS subject,
         if(symptom IN ('gave_up', 'stuck'), last_tool, NULL) AS tool,
         if(ending = 'failed', 3, NULL) AS rank
@@ -93,9 +93,8 @@ WITH last_success AS (
     FROM loops
     UNION ALL BY NAME
     SELECT 'silent' AS origin, key, end_position AS position, ended_at AS time, 'unknown' AS kind,
-        verdict_reason AS message,
-        CASE WHEN handed_over THEN 'handoff' WHEN last_write IS NULL THEN 'no_write' ELSE 'last_write' END
-            AS rule,
+        coalesce(nullif(verdict_reason, ''), 'The task: ' || task) AS message,
+        if(handed_over, 'handoff', if(last_write IS NULL, 'no_write', 'last_write')) AS rule,
         if(handed_over, last_tool, last_write) AS subject, subject AS tool, 9 AS rank,
         handed_over OR effects_guessed AS guess
     FROM counted WHERE ending IS NOT NULL

@@ -10,15 +10,17 @@ FROM parsed WHERE type = 'verdict';
 CREATE TABLE waits AS
 WITH marks AS (
     SELECT key, position, time, type, call_id, data FROM parsed
-    WHERE type IN ('run.suspended', 'run.claimed', 'run.ended', 'approved', 'rejected', 'resolved',
+    WHERE type IN ('run.suspended', 'run.claimed', 'approved', 'rejected', 'resolved',
         'message', 'late_result', 'paused', 'resumed', 'cancel_requested')
         AND key NOT IN (SELECT key FROM parsed WHERE type = 'run.ended')
 ), declared AS (
-    SELECT key, position, time, unnest(
-        json_transform(data -> 'waits', '[{"reason": "TEXT", "call_id": "TEXT", "detail": "TEXT"}]'),
-        recursive := true
+    SELECT key, position, time, unnest(json_transform(
+        data -> 'waits', '[{"reason": "TEXT", "call_id": "TEXT", "detail": "TEXT"}]'
+    ), recursive := true)
+    FROM (
+        FROM marks WHERE type = 'run.suspended'
+        QUALIFY position = max(position) OVER (PARTITION BY key)
     )
-    FROM marks WHERE type = 'run.suspended'
     UNION ALL
     SELECT key, position, time, 'paused', NULL, NULL FROM marks pause
     WHERE type = 'paused' AND 'run.claimed' IS DISTINCT FROM (
@@ -35,6 +37,10 @@ SELECT * FROM declared wait WHERE NOT EXISTS (
     )
 );
 
+-- Giving up is how a run ends, and no failure of the model's turn.
+CREATE VIEW failed_turns AS
+FROM parsed WHERE type = 'thought' AND kind IS NOT NULL AND error_type IS DISTINCT FROM 'GaveUp';
+
 CREATE TABLE runs AS
 WITH totals AS (
     SELECT key, count(*)::INTEGER AS events, max(position) <> count(*) AS has_gap,
@@ -44,8 +50,7 @@ WITH totals AS (
         bool_or(next = 'ask') AS asked
     FROM parsed GROUP BY key
 ), thoughts AS (
-    SELECT key, arg_max(model, position) AS model, count(kind) AS model_errors,
-        max(position) AS last_thought
+    SELECT key, arg_max(model, position) AS model, max(position) AS last_thought
     FROM parsed WHERE type = 'thought' GROUP BY key
 ), places AS (
     SELECT key, list(batch ORDER BY batch) AS batches
@@ -53,7 +58,7 @@ WITH totals AS (
 ), starts AS (
     SELECT key, min(time) AS start_time, arg_min(json_transform(data,
         '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN", "fork": "JSON"}'
-    ), position) AS start
+    ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
     FROM parsed WHERE type = 'run.started' GROUP BY key
 ), claims AS (
     SELECT key, arg_max(coalesce(data ->> 'version', ''), position) AS claimed_version
@@ -61,9 +66,9 @@ WITH totals AS (
 ), endings AS (
     SELECT key, time AS ended_at, position AS end_position, data ->> 'status' AS ending,
         layer AS error_layer, kind AS error_kind, error_type, status AS error_status,
-        message AS error_message
+        message AS error_message, left(data ->> 'output', 300) AS answer
     FROM parsed WHERE type = 'run.ended'
-        AND (key, position) IN (SELECT (key, max(position)) FROM parsed WHERE type = 'run.ended' GROUP BY key)
+    QUALIFY position = max(position) OVER (PARTITION BY key)
 ), judged AS (
     SELECT key, bool_and(passed) FILTER (name = '') AS passed,
         bool_or(NOT passed AND name <> '') AS failed_check,
@@ -84,6 +89,7 @@ SELECT * EXCLUDE (start) REPLACE (
     coalesce(start.agent, '') AS agent,
     coalesce(claimed_version, start.version, '') AS version,
     coalesce(start.imported, false) AS imported,
+    key IN (SELECT key FROM failed_turns) AS had_failed_turn,
     start.fork IS NOT NULL AS fork,
     coalesce(start_time, first_time) AS started_at,
     coalesce(ending, if(key IN (SELECT key FROM waits), 'waiting', 'running')) AS status,
@@ -97,22 +103,3 @@ SELECT * EXCLUDE (start) REPLACE (
 FROM touched JOIN totals USING (key) JOIN places USING (key)
 LEFT JOIN thoughts USING (key) LEFT JOIN starts USING (key) LEFT JOIN claims USING (key)
 LEFT JOIN endings USING (key) LEFT JOIN judged USING (key) LEFT JOIN work USING (key);
-
-CREATE VIEW segment_runs AS
-SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
-    imported, fork, has_gap, events, steps, tool_calls, tool_errors,
-    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
-    outcome = 'completed' AND NOT degraded AND tool_errors + coalesce(model_errors, 0) > 0
-        AS recovered,
-    asked OR coalesce(reached_person, false) AS asked_person,
-    input_tokens, output_tokens,
-    CASE WHEN unpriced THEN NULL WHEN imported THEN known_cost ELSE coalesce(known_cost, 0) END
-        AS cost,
-    error_kind, error_message,
-    md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
-FROM runs;
-
-CREATE VIEW segment_calls AS
-SELECT key, run_id, agent, started_at, position, time, call_id, step, tool, effect, args,
-    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape
-FROM calls JOIN runs USING (key) WHERE NOT fork;

@@ -33,11 +33,9 @@ def render(report: Report) -> str:
     )
     fixes = (f"{mode.id} {wording.name(mode)}: {wording.fix_result(mode)}" for mode in report.fixes)
     blocks += _list("Act today", tasks)
-    blocks += _list("What changed", wording.changes(report))
+    blocks += _list(wording.changes_title(report), wording.changes(report))
     blocks += _list("Recent fixes", fixes)
-    if report.runs.failed:
-        blocks += _table(_failed_runs(report))
-    for table in tables.figures(report):
+    for table in (*map(_modes, tables.mode_groups(report)), *tables.figures(report)):
         blocks += _table(table)
     return "\n\n".join(blocks) + "\n"
 
@@ -46,33 +44,22 @@ def escape(text: str) -> str:
     return _MARKUP.sub(lambda found: _SPELLED.get(found[0], "\\" + found[0]), one_line(text, 2000))
 
 
-def _failed_runs(report: Report) -> tables.Table:
-    modes = tables.failing(report)
+def _modes(group: tables.ModeGroup) -> tables.Table:
     rows = [
         (
             f"{mode.id} {wording.name(mode)}",
-            f"{mode.failed_runs:,}",
+            f"{group.size(mode):,}",
             wording.trend(mode),
             "; ".join(wording.findings(mode)),
             mode.cause or "not yet known",
             wording.remedy(mode),
             mode.examples[0],
         )
-        for mode in modes.shown
+        for mode in group.shown
     ]
-    if modes.rest:
-        rows.append((modes.rest_label, f"{modes.rest_failed:,}", "", "", "", "", ""))
-    rows.append(("Total", f"{report.runs.failed:,}", "", "", "", "", ""))
-    headers = (
-        "Mode",
-        "Failed runs",
-        "Trend",
-        "Evidence",
-        "Root cause",
-        "Fix, owner, test",
-        "Example",
-    )
-    return tables.Table("Failed runs, by primary mode", headers, rows, range(1, 2))
+    rows += [(label, count, "", "", "", "", "") for label, count in group.closing_rows()]
+    headers = ("Trend", "Evidence", "Root cause", "Fix, owner, test", "Example")
+    return tables.Table(group.title, ("Mode", group.unit, *headers), rows, range(1, 2))
 
 
 def _list(title: str, lines: Iterable[str]) -> list[str]:

@@ -4,7 +4,8 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -37,11 +38,11 @@ def parts(report: Report) -> Iterator[RenderableType]:
         yield line(task.text, "red")
         yield from (Text("  ") + line(wording.waiting(item), "dim") for item in task.items)
     fixes = [f"{m.id} {wording.name(m)}: {wording.fix_result(m)}" for m in report.fixes]
-    yield from section("What changed", wording.changes(report))
+    yield from section(wording.changes_title(report), wording.changes(report))
     yield from section("Recent fixes", fixes)
-    if report.runs.failed:
-        yield _title("Failed runs, by primary mode")
-        yield _failed_runs(report)
+    for group in tables.mode_groups(report):
+        yield _title(group.title)
+        yield _modes(group)
     for table in tables.figures(report):
         yield _title(table.title)
         yield grid(table)
@@ -78,25 +79,24 @@ def _title(text: str) -> Text:
     return Text("\n") + line(text, "bold")
 
 
-def _failed_runs(report: Report) -> Grid:
-    modes = tables.failing(report)
-    drawn = grid(tables.Table("", ("Mode", "Failed"), [], range(1, 2)))
+def _modes(group: tables.ModeGroup) -> Grid:
+    drawn = grid(tables.Table("", ("Mode", group.unit), [], range(1, 2)))
     drawn.add_column("Trend", max_width=12)
     drawn.add_column("What happened", overflow="fold")
-    for mode in modes.shown:
+    for mode in group.shown:
         trend = line(wording.trend(mode), _COLOURS.get(mode.status, ""))
-        drawn.add_row(mode.id, f"{mode.failed_runs:,}", trend, _story(mode))
-    if modes.rest:
-        drawn.add_row("", f"{modes.rest_failed:,}", "", modes.rest_label)
-    drawn.add_row("Total", f"{report.runs.failed:,}", style="bold")
+        drawn.add_row(mode.id, f"{group.size(mode):,}", trend, _story(mode))
+    for label, count in group.closing_rows():
+        drawn.add_row("", count, "", label)
     return drawn
 
 
-def _story(mode: ModeReport) -> Text:
+def _story(mode: ModeReport) -> Group:
     details = wording.findings(mode)
     if mode.cause:
         details.append(f"cause: {mode.cause}")
     if mode.fix or mode.owner or mode.test:
         details.append(f"fix: {wording.remedy(mode)}")
     details.append(f"example: {mode.examples[0]}")
-    return Text("\n  ").join([line(wording.name(mode)), *(line(each, "dim") for each in details)])
+    indented = (Padding.indent(line(each, "dim"), 2) for each in details)
+    return Group(line(wording.name(mode)), *indented)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from backtrail.projections.report import wording
 from backtrail.projections.report.model import AgentReport, ModeReport, Report
 from backtrail.projections.report.text import MISSING, dollars, duration, percent, plural
 
-MODES_SHOWN = 30
+_MODES_SHOWN = 30
 _TOOLS_SHOWN = 20
 
 
@@ -20,52 +19,40 @@ class Table(NamedTuple):
     note: str = ""
 
 
-class Split(NamedTuple):
-    """Modes to show one by one, and the small ones that share a row."""
-
+class ModeGroup(NamedTuple):
+    title: str
+    unit: str
+    """What `size` counts."""
     shown: list[ModeReport]
     rest: list[ModeReport]
+    adds_up: bool
 
-    @property
-    def rest_label(self) -> str:
-        return plural(len(self.rest), "smaller mode")
+    def size(self, mode: ModeReport) -> int:
+        return mode.failed_runs if self.adds_up else mode.runs
 
-    @property
-    def rest_failed(self) -> int:
-        return sum(mode.failed_runs for mode in self.rest)
+    def closing_rows(self) -> list[tuple[str, str]]:
+        """A label and a count, for the modes that share a row and for the total."""
+        smaller = plural(len(self.rest), "smaller mode")
+        if not self.adds_up:
+            return [(f"{smaller}; `backtrail modes` lists them", "")] if self.rest else []
+        rest, shown = (sum(map(self.size, modes)) for modes in (self.rest, self.shown))
+        return [(smaller, f"{rest:,}")] * bool(rest) + [("Total", f"{shown + rest:,}")]
 
 
-def failing(report: Report) -> Split:
-    return _split([mode for mode in report.modes if mode.failed_runs], MODES_SHOWN)
-
-
-def survived(report: Report) -> Table:
-    modes = _split([mode for mode in report.modes if not mode.failed_runs], MODES_SHOWN)
-    rows = [
-        (
-            mode.id,
-            wording.name(mode),
-            wording.trend(mode),
-            *(
-                f"{n:,}"
-                for n in (mode.occurrences, mode.runs, mode.recovered_runs, mode.degraded_runs)
-            ),
-            mode.examples[0],
-        )
-        for mode in modes.shown
-    ]
-    return Table(
-        "Errors that are no run's primary mode" if report.runs.judged else "Errors",
-        ("Mode", "What happened", "Trend", "Times", "Runs", "Recovered", "Degraded", "Example"),
-        rows,
-        range(3, 7),
-        f"And {modes.rest_label}: `backtrail modes` lists them all." if modes.rest else "",
-    )
+def mode_groups(report: Report) -> list[ModeGroup]:
+    failing = ModeGroup("Failed runs, by primary mode", "Failed runs", [], [], adds_up=True)
+    title = "Other errors" if report.runs.judged else "Errors"
+    others = ModeGroup(title, "Runs", [], [], adds_up=False)
+    for mode in report.modes:
+        group = failing if mode.failed_runs else others
+        room = len(group.shown) < _MODES_SHOWN * (2 if mode.flagged else 1)
+        (group.shown if room else group.rest).append(mode)
+    return [group for group in (failing, others) if group.shown]
 
 
 def figures(report: Report) -> list[Table]:
-    """The tables that follow the failed runs. Empty ones are left out."""
-    tables = [survived(report), _agents(report), *map(_tools, report.agents)]
+    """The tables that follow the modes. Empty ones are left out."""
+    tables = [_agents(report), *map(_tools, report.agents)]
     return [_without_blank_columns(table) for table in tables if table.rows]
 
 
@@ -118,7 +105,7 @@ def _tools(agent: AgentReport) -> Table:
     )
     rest = len(agent.tools) - len(rows)
     note = f"And {plural(rest, 'more tool')}, which --json lists." if rest else ""
-    return Table(f"Tools of {agent.agent}", headers, rows, range(1, 9), note)
+    return Table(f"Tools: {agent.agent}", headers, rows, range(1, 9), note)
 
 
 def _without_blank_columns(table: Table) -> Table:
@@ -131,10 +118,3 @@ def _without_blank_columns(table: Table) -> Table:
         rows=[[row[i] for i in kept] for row in table.rows],
         numbers=range(table.numbers.start, table.numbers.stop - len(columns) + len(kept)),
     )
-
-
-def _split(modes: list[ModeReport], most: int) -> Split:
-    split = Split([], [])
-    for place, mode in enumerate(modes):
-        (split.shown if place < most or mode.flagged else split.rest).append(mode)
-    return split

@@ -1,0 +1,44 @@
+-- What the segment stores.
+
+CREATE VIEW with_signatures AS
+FROM candidates JOIN (FROM already_signed UNION ALL FROM newly_signed) USING (digest);
+
+CREATE VIEW segment_runs AS
+SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
+    imported, fork, has_gap, events, steps, tool_calls, tool_errors,
+    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
+    outcome = 'completed' AND NOT degraded AND (tool_errors > 0 OR had_failed_turn) AS recovered,
+    asked OR coalesce(reached_person, false) AS asked_person,
+    input_tokens, output_tokens,
+    CASE WHEN unpriced THEN NULL WHEN imported THEN known_cost ELSE coalesce(known_cost, 0) END
+        AS cost,
+    error_kind, error_message,
+    signature AS silent_signature,  -- where it would go if it failed with no error
+    md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
+FROM runs LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') USING (key);
+
+CREATE VIEW segment_calls AS
+SELECT key, run_id, agent, started_at, position, time, call_id, step, tool, effect, args,
+    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape
+FROM calls JOIN runs USING (key) WHERE NOT fork;
+
+-- The candidates that the report counts: every failed attempt, check and loop, and each primary.
+CREATE VIEW segment_signals AS
+WITH primaries AS (
+    SELECT key, unnest(arg_min({'origin': origin, 'position': position}, (rank, -position))),
+        true AS is_primary
+    FROM candidates SEMI JOIN (FROM runs WHERE outcome = 'failed') USING (key)
+    WHERE rank IS NOT NULL GROUP BY key
+)
+SELECT key, run_id, agent, version, started_at, outcome,
+    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
+    origin, position, time, step, call_id, attempt, tool, layer, kind, c.error_type, c.status,
+    message, recovered, digest, signature,
+    coalesce(is_primary, false) AS is_primary, coalesce(is_primary AND guess, false) AS guess,
+    md5_number_lower(run_id) AS draw
+FROM with_signatures c
+JOIN runs USING (key)
+LEFT JOIN primaries USING (key, origin, position)
+WHERE always_shown OR primaries.is_primary;
+
+CREATE TABLE segment_signatures AS FROM found ANTI JOIN known USING (id);
