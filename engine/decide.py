@@ -62,7 +62,7 @@ def _go_on_with_calls(
         elif seen := settle(agent, call, now, stopping, failed_write if writes else None):
             settled.append(seen)
         elif call.phase == "in_doubt":
-            if _can_reconcile(agent, call):
+            if _can_reconcile(agent, call) and state.crashes < agent.limits.crashes:
                 starts.append(Reconcile(call))
         elif _is_due(call, now) and not (state.paused or (writes and behind_open_write)):
             starts.append(Attempt(call))
