@@ -30,6 +30,8 @@ def model(run):
     task, steps = run.input, len(run.steps)
     if task == "endless":
         return Reply(calls=[Call("lookup", {"order": str(steps)})])
+    if task == "stubborn":
+        return Reply(calls=[Call("lookup", {"wrong": steps})])
     if not steps:
         name = {"slow": "refund", "large": "refund", "typo": "look_up"}.get(task, "lookup")
         return Reply(calls=[Call(name, {"order": task})])
@@ -41,16 +43,17 @@ async def test_each_kind_of_ending_lands_in_its_mode(engine):
     agent = Agent(
         "shop", model=model, tools=tools, checks=[paid_if_promised], limits=Limits(steps=3)
     )
-    for task in ("fine", "typo", "missing", "lie", "endless", "slow", "large"):
+    for task in ("fine", "typo", "missing", "lie", "endless", "stubborn", "slow", "large"):
         await engine.run(agent, task, id=task)
 
     report = await Review(engine, clock=lambda: time.time() + 2 * 86_400).report(all=True)
     runs = report.runs
-    assert (runs.completed, runs.recovered, runs.failed, runs.open) == (2, 1, 3, 2)
+    assert (runs.completed, runs.recovered, runs.failed, runs.open) == (2, 1, 4, 2)
     assert {mode.examples[0]: mode.kind for mode in report.modes if mode.failed_runs} == {
         "missing": "not_found",
         "lie": "check_failed",
         "endless": "limit",
+        "stubborn": "invalid_input",
     }
     waiting = {task.topic: task.items[0].run_id for task in report.act_today}
     assert waiting == {"in_doubt": "slow", "approval": "large"}

@@ -37,9 +37,9 @@ SELECT * FROM declared wait WHERE NOT EXISTS (
     )
 );
 
--- Giving up is how a run ends, and no failure of the model's turn.
+-- A reply that gives up or passes a limit is how the run ends, and no failure of the model.
 CREATE VIEW failed_turns AS
-FROM parsed WHERE type = 'thought' AND kind IS NOT NULL AND error_type IS DISTINCT FROM 'GaveUp';
+FROM parsed WHERE type = 'thought' AND layer <> 'flow' AND error_type IS DISTINCT FROM 'GaveUp';
 
 CREATE TABLE runs AS
 WITH totals AS (
