@@ -4,11 +4,19 @@ from typing import Any
 
 from faststream.nats import NatsBroker, security
 
-from backtrail.engine.server.client import Endpoint, Reconnection
+from backtrail.engine.server.client import Endpoint, Reconnection, ResilientClient
+
+
+class _Broker(NatsBroker):
+    async def _connect(self) -> ResilientClient:
+        client = ResilientClient()
+        await client.connect(**self._connection_kwargs)
+        self.config.connect(client)
+        return client
 
 
 def make_broker(endpoint: Endpoint, **options: Any) -> NatsBroker:
-    return NatsBroker(
+    return _Broker(
         endpoint.access["servers"],
         security=to_security(endpoint.access),
         **Reconnection(endpoint).options | options,

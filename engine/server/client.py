@@ -5,6 +5,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +62,14 @@ class ResilientClient(Client):
     async def _attempt_reconnect(self) -> None:
         self._drop_socket()
         await super()._attempt_reconnect()
+
+    async def close(self) -> None:
+        # nats-py would write what is unsent to the dead socket, and raise what comes of that.
+        if self.is_reconnecting and self._transport:
+            self._transport.close()
+            self._transport = None
+        with suppress(ConnectionError):
+            await super().close()
 
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:

@@ -39,7 +39,7 @@ class Worker:
     def __init__(
         self, engine: Engine, agents: Agent | Sequence[Agent], *, concurrency: int = 64
     ) -> None:
-        self.agents = _checked([agents] if isinstance(agents, Agent) else list(agents))
+        self.agents = _checked(agents)
         if not isinstance(concurrency, int) or concurrency < 1:
             raise InvalidInput(f"A worker's concurrency must be 1 or more, not {concurrency!r}.")
         log, server = engine.log, engine.backend.server
@@ -171,9 +171,10 @@ class Worker:
         await (finish(message) if again is None else put_off(message, again))
 
 
-def _checked(agents: list[Agent]) -> list[Agent]:
+def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
+    agents = list(given) if isinstance(given, Sequence) else [given]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
-        raise InvalidInput(f"A worker needs an Agent or a list of them, not {agents!r:.80}.")
+        raise InvalidInput(f"A worker needs an Agent or a list of them, not {given!r:.80}.")
     if twice := [name for name, n in Counter(agent.name for agent in agents).items() if n > 1]:
         raise InvalidInput(f"A worker was given more than one agent named {twice[0]!r}.")
     return agents

@@ -106,12 +106,14 @@ class NatsCluster:
         ports = free_ports(2 * size)
         client_ports, route_ports = ports[:size], ports[size:]
         routes = [f"nats://127.0.0.1:{port}" for port in route_ports]
+        # With pooled routes, a node of 2.10 that starts beside the others may never hear a leader.
+        cluster = {"name": "test", "routes": routes, "pool_size": -1}
         self.nodes = [
             NatsServer(
                 Path(folder) / f"n{index}",
                 port=client_ports[index],
                 server_name=f"n{index}",
-                cluster={"name": "test", "listen": f"127.0.0.1:{port}", "routes": routes},
+                cluster=cluster | {"listen": f"127.0.0.1:{port}"},
                 **config,
             )
             for index, port in enumerate(route_ports)

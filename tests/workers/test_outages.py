@@ -1,0 +1,179 @@
+"""Servers that die, fill up or lose their leader."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, tool
+from backtrail.engine.doctor import examine
+from backtrail.engine.log.streams import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
+from backtrail.errors import RunNotFound, ServerError
+from support.nats import (
+    NatsCluster,
+    NatsServer,
+    embedded_processes,
+    eventually,
+    kill_and_wait,
+    stop_embedded,
+)
+from support.waiting import ended
+
+RESULT = "receipt " * 20_000
+
+
+class Shop:
+    """Its one write waits at a gate, so that a fault can come between intent and result."""
+
+    def __init__(self):
+        self.paid, self.gate = [], asyncio.Event()
+
+        @tool
+        async def pay(ctx: ToolContext) -> str:
+            """Pay."""
+            self.paid.append(ctx.run_id)
+            await self.gate.wait()
+            return RESULT
+
+        async def model(run):
+            return Reply(answer="done") if run.steps else Reply(calls=[Call("pay")])
+
+        self.agent = Agent("shop", model, tools=[pay])
+
+    async def start_paying(self, engine):
+        await engine.submit(self.agent, id="order")
+        await eventually(lambda: self.paid)
+
+    async def check(self, engine):
+        assert (await ended(engine, "order")).steps[0].observations[0].output == RESULT
+        assert (await ended(engine, await engine.submit(self.agent, id="next"))).output == "done"
+        assert self.paid == ["order", "next"]
+
+
+IDLE = Agent("idle", lambda run: Reply())
+
+
+async def fill(engine):
+    """Submit until the store refuses. Returns the ids that were acknowledged, and the error."""
+    stored = []
+    while True:
+        try:
+            stored.append((await engine.submit(IDLE, "x" * 50_000, id=f"{len(stored)}")).id)
+        except ServerError as error:
+            return stored, str(error)
+
+
+async def test_work_pauses_while_the_server_is_down(home, tmp_path):
+    shop = Shop()
+    with NatsServer(tmp_path / "nats") as server:
+        async with Engine(home, server.url) as engine, Worker(engine, shop.agent):
+            await shop.start_paying(engine)
+            server.kill()
+            shop.gate.set()
+            await asyncio.sleep(0.5)
+            await asyncio.to_thread(server.start)
+            await shop.check(engine)
+            server.kill()  # an idle worker can still stop
+
+
+async def test_work_goes_on_after_the_embedded_server_is_killed(engine, tmp_path):
+    shop = Shop()
+    async with Worker(engine, shop.agent):
+        await shop.start_paying(engine)
+        kill_and_wait(*embedded_processes(tmp_path)["server"])
+        shop.gate.set()
+        await shop.check(engine)
+
+
+async def test_at_a_storage_limit_callers_are_told_and_workers_wait(home, tmp_path, caplog):
+    def account(limit):
+        user = {"user": "u", "password": "p"}
+        return {"A": {"jetstream": {"max_file": limit}, "users": [user]}}
+
+    shop = Shop()
+    with NatsServer(tmp_path / "nats", accounts=account(1_000_000), no_auth_user="u") as server:
+        async with Engine(home, server.url) as engine, Worker(engine, shop.agent):
+            await shop.start_paying(engine)
+            with pytest.raises(ServerError, match="free some space"):
+                await engine.submit(IDLE, "large " * 400_000)
+            stored, error = await fill(engine)
+            assert len(stored) > 10  # the large value left nothing behind
+            assert "free some space" in error
+            assert "space" in [f.check for f in await examine(engine) if f.status == "problem"]
+            shop.gate.set()
+            await eventually(lambda: "paused until you free some space" in caplog.text)
+
+            server.config["accounts"] = account(100_000_000)
+            await asyncio.to_thread(server.restart)
+            await shop.check(engine)
+            assert all([(await engine.load(run_id)).input for run_id in stored])
+
+
+@pytest.fixture
+def small_disk(tmp_path, home):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("Mounting a small disk is not allowed here.")
+    yield disk
+    stop_embedded(disk)
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
+    shop, ballast = Shop(), small_disk / "ballast"
+    ballast.write_bytes(bytes(6_000_000))
+    async with Engine(small_disk / "home") as engine, Worker(engine, shop.agent):
+        await shop.start_paying(engine)
+        stored, error = await fill(engine)
+        assert "no space left on device" in error
+        shop.gate.set()
+        await eventually(lambda: "paused until you free some space" in caplog.text)
+
+        ballast.unlink()
+        await shop.check(engine)
+        kill_and_wait(*embedded_processes(small_disk)["server"])
+        assert (await engine.load("order")).steps[0].observations[0].output == RESULT
+        assert all([(await engine.load(run_id)).input for run_id in stored])
+        with pytest.raises(RunNotFound):
+            await engine.load(f"{len(stored)}")
+
+
+async def test_a_cluster_keeps_large_values_across_a_leader_kill(home, tmp_path):
+    value = "".join(f"{number} " for number in range(1_500_000))
+    with NatsCluster(tmp_path) as cluster:
+        async with Engine(home, cluster.url) as engine:
+            link = engine.log.link
+            [replicas] = [f for f in await examine(engine) if f.check == "replicas"]
+            assert replicas.detail == "3 copies of each stream."
+
+            writing = asyncio.create_task(engine.submit(IDLE, value))
+            while not (info := await link.api(f"STREAM.INFO.{BLOB_STREAM}"))["state"]["messages"]:
+                assert not writing.done()
+            assert not writing.done()
+            leader = cluster.node(info["cluster"]["leader"])
+            leader.kill()
+            await asyncio.to_thread(leader.start)
+            assert (await engine.load(await writing)).input == value
+
+            store = await link.client.jetstream().object_store(BLOB_BUCKET)
+            [found] = await store.list()
+            assert value.encode() in (await store.get(found.name)).data
+
+            config = (await link.api(f"STREAM.INFO.{LOG_STREAMS[0]}"))["config"]
+            await link.api(f"STREAM.UPDATE.{LOG_STREAMS[0]}", config | {"num_replicas": 1})
+            fixes = [f.fix for f in await examine(engine) if LOG_STREAMS[0] in f.detail]
+            assert "--replicas 3" in fixes[0]
+
+
+def test_chaos(home):
+    script = Path(__file__).parents[2] / "bench" / "chaos.py"
+    options = ["--runs", "40", "--faults", "4", "--longest-freeze", "2"]
+    result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert json.loads(result.stdout)["by kind"]["kill before request"] == 1
