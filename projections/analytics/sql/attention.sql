@@ -8,15 +8,14 @@ WITH waiting AS (
     WHERE reason IN ('approval', 'input', 'in_doubt')
 ), last_words AS (
     -- On each write that is still open, or that was closed without an answer.
-    SELECT key, call_id, calls.tool, unnest(arg_max(
-        {'type': e.type, 'time': e.time, 'next': next, 'kind': kind, 'happened': happened}, e.position
-    ))
+    SELECT key, call_id, calls.tool, unnest(arg_max({
+        'type': e.type, 'time': e.time, 'next': next, 'kind': kind, 'happened': happened
+    }, e.position))
     FROM calls JOIN parsed e USING (key, call_id)
     WHERE calls.effect = 'write' AND calls.status <> 'ok' GROUP BY key, call_id, calls.tool
 ), unsettled AS (
-    SELECT key, CASE
-            WHEN type = 'intent' THEN 'unanswered' WHEN next = 'settle' THEN 'in_doubt' ELSE 'abandoned'
-        END AS topic, call_id, tool, time
+    SELECT key, call_id, tool, time,
+        if(type = 'intent', 'unanswered', if(next = 'settle', 'in_doubt', 'abandoned')) AS topic
     FROM last_words ANTI JOIN (FROM waiting WHERE topic = 'in_doubt') USING (key, call_id)
     WHERE type = 'intent' OR next = 'settle' OR kind = 'in_doubt' AND happened IS NULL
 ), contradicted AS (

@@ -24,12 +24,13 @@ WITH names AS (
     ).string_split(' ') AS words
     FROM (SELECT DISTINCT tool FROM parsed WHERE type = 'action')
 ), verbs AS (
-    SELECT string_split('get list search find read fetch lookup look query check view show describe '
-        || 'count calculate think todo', ' ') AS reads,
-    string_split('add append apply approve assign book buy cancel change charge close commit create '
-        || 'delete deploy drop edit exchange grant insert issue merge modify move patch pay place '
-        || 'post publish push put refund remove rename replace reply reserve reset return revoke '
-        || 'save schedule send set submit transfer update upload upsert write', ' ') AS writes
+    SELECT string_split('get list search find read fetch lookup look query check view show '
+        || 'describe count calculate think todo', ' ') AS reads,
+    string_split('add append apply approve assign book buy cancel change charge close commit '
+        || 'create delete deploy drop edit exchange grant insert merge modify move patch pay '
+        || 'place post publish push put refund remove rename replace reply reserve reset return '
+        || 'revoke save schedule send set submit transfer update upload upsert write', ' '
+    ) AS writes
 )
 SELECT tool,
     list_has_any(words, ['human', 'humans', 'escalate', 'escalation'])

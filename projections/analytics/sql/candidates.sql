@@ -70,8 +70,8 @@ WITH last_success AS (
         next <> 'fail' AND (recovered OR step < steps) AS guess, true AS always_shown
     FROM tool_failures f JOIN counted USING (key)
     UNION ALL BY NAME
-    SELECT 'model' AS origin, key, position, time, step, layer, kind, e.error_type, e.status, message,
-        position < last_thought AS recovered, if(position = last_thought, 1, NULL) AS rank,
+    SELECT 'model' AS origin, key, position, time, step, layer, kind, e.error_type, e.status,
+        message, position < last_thought AS recovered, if(position = last_thought, 1, NULL) AS rank,
         true AS always_shown
     FROM failed_turns e JOIN counted USING (key)
     UNION ALL BY NAME

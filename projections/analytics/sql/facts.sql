@@ -15,7 +15,8 @@ SELECT key, batches, run_id, agent, version, model, status, outcome, started_at,
     error_kind, error_message,
     signature AS silent_signature,  -- where it would go if it failed with no error
     md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
-FROM runs LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') USING (key);
+FROM runs
+LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') USING (key);
 
 CREATE VIEW segment_calls AS
 SELECT key, run_id, agent, started_at, position, time, call_id, step, tool, effect, args,

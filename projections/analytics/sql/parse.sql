@@ -1,7 +1,8 @@
 -- Every event of the touched runs as one wide row. A field at its default is not on the wire.
 
 -- The fields and types of a value, without its content. Text that holds JSON counts as that JSON.
-CREATE MACRO structure(value) AS CASE WHEN strlen(value) <= 20000 THEN try(json_structure(value)) END;
+CREATE MACRO structure(value) AS
+    CASE WHEN strlen(value) <= 20000 THEN try(json_structure(value)) END;
 CREATE MACRO shape(value) AS CASE
     WHEN value = '""' THEN '"EMPTY"'
     WHEN starts_with(value, '"{') OR starts_with(value, '"[')

@@ -9,7 +9,8 @@ SELECT run_id, agent, version, model, status, outcome, recovered, degraded, aske
     mode_id, guess AS mode_is_guess,
     to_timestamp(started_at) AS started_at, to_timestamp(ended_at) AS ended_at,
     steps, tool_calls, tool_errors,
-    try_cast(input_tokens AS BIGINT) AS input_tokens, try_cast(output_tokens AS BIGINT) AS output_tokens,
+    try_cast(input_tokens AS BIGINT) AS input_tokens,
+    try_cast(output_tokens AS BIGINT) AS output_tokens,
     cost::DOUBLE AS cost, error_kind, error_message, imported, fork, has_gap, events
 FROM stored.runs LEFT JOIN (
     SELECT key, mode_id, guess FROM stored.signals JOIN stored.membership USING (signature)
