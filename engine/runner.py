@@ -106,7 +106,8 @@ class Runner:
     async def _call_model(self) -> None:
         writer, began = self.writer, self._now()
         oldest = writer.oldest_unacknowledged
-        if oldest and (writer.unacknowledged > _EVENTS_AHEAD or began - oldest > _SECONDS_AHEAD):
+        late = oldest and began - oldest > _SECONDS_AHEAD
+        if late or writer.unacknowledged > _EVENTS_AHEAD or writer.is_tentative:
             await writer.flush()
             return
         if notice := await self._services.lean_mode.notice(self._agent, writer.state):

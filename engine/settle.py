@@ -58,7 +58,7 @@ def refused(call: OpenCall, error: Error, now: float) -> Observation:
         doubt = problem("flow", "in_doubt", error.type, message)
         return _about(call, now)(error=doubt, source="engine", final=False, then=SETTLE)
     if call.phase in ("input", "sleeping"):
-        return _about(call, now)(error=error, source="engine")
+        return _about(call, now)(error=error, source="engine", happened=call.observed[-1].happened)
     return not_run(call.action, error, now, call.attempt + 1)
 
 

@@ -53,6 +53,11 @@ class Writer:
     def oldest_unacknowledged(self) -> float | None:
         return self._buffer[0].events[0].at if self._buffer else None
 
+    @property
+    def is_tentative(self) -> bool:
+        """Whether `state` rests on a decision that a conflict may yet drop."""
+        return not all(batch.is_result for batch in self._buffer)
+
     def add(self, events: Sequence[Event]) -> None:
         """Record results. They are sent as soon as the caller yields, and nobody waits for them."""
         if self.fenced:

@@ -126,7 +126,7 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if event.final:
         changes = _with_result(state, state.steps[call.action.step - 1], event)
         changes["calls"] = {k: other for k, other in state.calls.items() if other is not call}
-        if event.source != "engine":  # closing a call in order to stop the run is no progress
+        if event.source not in ("engine", "person", "late"):  # these also close a stopped run
             changes["crashes"] = 0
         if event.source in DEGRADED_SOURCES:
             changes["degraded"] = True
