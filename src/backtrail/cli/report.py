@@ -1,13 +1,16 @@
 """The report, and its settings."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from backtrail.cli.output import JsonOption, print_json, printable
 from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
 from backtrail.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backtrail.projections.report.model import Report
 
 app = typer.Typer()
 
@@ -40,8 +43,7 @@ def report(
         )
     )
     if output:
-        # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
-        _write(output, render(result, chosen), "utf-8-sig" if chosen == "csv" else "utf-8")
+        write_report(result, output, chosen)
     if json:
         print_json(result)
     elif output:
@@ -89,7 +91,11 @@ def settings(
         print(printable(f"{name}: target {percent(goals.target)}, human cost {cost}"))
 
 
-def _write(path: Path, text: str, encoding: str) -> None:
+def write_report(report: "Report", path: Path, format: str) -> None:
+    from backtrail.projections.report.formats import render
+
+    # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
+    text, encoding = render(report, format), "utf-8-sig" if format == "csv" else "utf-8"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding)
