@@ -42,7 +42,7 @@ def admit(state: RunState, event: Event) -> list[Event]:
         case CancelRequested():
             return _cancellation(state, event)
         case Resolved():
-            _open_call(state, event.call_id, "in_doubt", event.at)
+            _check_resolution(state, event)
         case _ if state.cancel and not isinstance(event, Resumed):
             _refuse(state, "it is being cancelled")
         case Approved() | Rejected():
@@ -99,6 +99,14 @@ def _addressed(state: RunState, message: Message) -> Message:
     if call_id is not None:
         _open_call(state, call_id, "input", message.at)
     return message.model_copy(update={"call_id": call_id})
+
+
+def _check_resolution(state: RunState, event: Resolved) -> None:
+    """A word on one attempt that was slow to arrive must not settle the next."""
+    call = _open_call(state, event.call_id, "in_doubt", event.at)
+    doubted_at = next(seen.at for seen in call.observed if seen.attempt == call.attempt)
+    if call.attempt > 1 and event.at < doubted_at:
+        _refuse(state, f"call {event.call_id} has been tried again meanwhile. Look into it anew")
 
 
 def _check_correction(state: RunState, event: Corrected) -> None:
