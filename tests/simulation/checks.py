@@ -1,0 +1,221 @@
+"""The promises, as checks on a finished history. Each yields what it finds broken."""
+
+from collections import Counter, defaultdict
+
+from backtrail.events import (
+    Action,
+    Approved,
+    CancelRequested,
+    Claimed,
+    Intent,
+    LateResult,
+    Message,
+    Observation,
+    Paused,
+    Rejected,
+    Resolved,
+    Resumed,
+    RunEnded,
+    Suspended,
+    Thought,
+    Verdict,
+)
+from backtrail.events.people import Decision
+from simulation.people import CARELESS
+from simulation.workload import has_key, needs_approval
+
+
+def live_state_equals_the_log(run, ledger):
+    for state in run.returned:
+        if state.events >= len(run.states) or state != run.states[state.events]:
+            yield f"the state held after {state.events} events is not what the log gives"
+
+
+def intent_comes_first(run, ledger):
+    intents = {
+        (e.call_id, e.attempt, e.tool, run.stored[n].author): n for n, e in run.events(Intent)
+    }
+    for process, request, on_disk in run.started:
+        position = intents.get((request.call_id, request.attempt, request.tool, process), on_disk)
+        if request.effect != "read" and position >= on_disk:
+            yield f"{process} started {request[:4]} with no Intent of its own on disk"
+
+
+def an_intent_is_used_once(run, ledger):
+    starts = Counter(request[:3] for _, request, _ in run.started if request.effect != "read")
+    yield from (f"{attempt} started {n} times" for attempt, n in starts.items() if n > 1)
+
+
+def no_effect_twice(run, ledger):
+    effects = Counter(request.call_id for request in _undenied(run, ledger))
+    yield from (f"{call_id} took effect {n} times" for call_id, n in effects.items() if n > 1)
+
+
+def outcomes_are_not_guessed(run, ledger):
+    made = {request.call_id for request in _undenied(run, ledger)}
+    writes = {action.call_id for _, action in run.events(Action) if action.effect != "read"}
+    for _, seen in run.events(Observation):
+        if not (seen.final and seen.call_id in writes):
+            continue
+        says_made = seen.error is None or seen.happened
+        if seen.call_id in made and not says_made:
+            yield f"{seen.call_id} took effect, but its result says {seen.error.message!r}"
+        in_ledger = any(request[:2] == (run.id, seen.call_id) for request in ledger)
+        if says_made and not in_ledger and seen.source not in ("person", "key"):
+            yield f"{seen.call_id} took no effect, but its result says that it did"
+
+
+def only_the_holder_acts(run, ledger):
+    holder = None
+    for event, author, commit in run.stored[1:]:
+        if isinstance(event, Claimed):
+            holder = author
+        elif isinstance(event, Decision | LateResult):
+            continue
+        elif author != holder and not (holder is None and isinstance(commit[0], CancelRequested)):
+            yield f"{author} appended {event.type} while {holder} held the run"
+        if isinstance(event, Suspended | RunEnded):
+            holder = None
+
+
+def one_final_observation(run, ledger):
+    finals = Counter(seen.call_id for _, seen in run.events(Observation) if seen.final)
+    for _, action in run.events(Action):
+        if finals[action.call_id] > 1 or (not finals[action.call_id] and run.states[-1].ended):
+            yield f"{action.call_id} has {finals[action.call_id]} final Observations"
+
+
+def nothing_gated_runs_unapproved(run, ledger):
+    tools = {action.call_id: action.tool for _, action in run.events(Action)}
+    approved = {event.call_id: n for n, event in run.events(Approved)}
+    rejected = {event.call_id for _, event in run.events(Rejected)}
+    for _, request, on_disk in run.started:
+        # A read can start before its Action is stored, so its own name is all there is to go by.
+        tool = request.tool if request.effect == "read" else tools.get(request.call_id, "")
+        allowed = approved.get(request.call_id, on_disk) < on_disk
+        if needs_approval(tool, request.order) and (request.call_id in rejected or not allowed):
+            yield f"{request[:4]} ran without approval"
+
+
+def writes_keep_their_order(run, ledger):
+    for n, intent in run.events(Intent):
+        step = run.states[n].steps[-1]
+        ids = [action.call_id for action in step.actions]
+        for earlier in step.actions[: ids.index(intent.call_id)]:
+            seen = step.result(earlier.call_id)
+            if earlier.effect != "read" and not (seen and (seen.happened or not seen.error)):
+                yield f"{intent.call_id} started though {earlier.call_id} had not succeeded"
+
+
+def people_are_obeyed(run, ledger):
+    paused = cancelled = ended = False
+    for event, _, _ in run.stored:
+        if isinstance(event, Intent) and (paused or cancelled):
+            yield f"{event.call_id} started after a pause or a cancellation"
+        if ended and not isinstance(event, LateResult | Verdict):
+            yield f"{event.type} follows the end"
+        if isinstance(event, RunEnded) and cancelled != (event.status == "cancelled"):
+            yield f"it ended as {event.status}"
+        paused = isinstance(event, Paused) or (paused and not isinstance(event, Resumed))
+        cancelled |= isinstance(event, CancelRequested)
+        ended |= isinstance(event, RunEnded)
+    if run.states[-1].status == "completed":
+        sent = sum(message.call_id is None for _, message in run.events(Message))
+        if not any(_times_greeted(prompt) == sent for _, prompt in run.prompts):
+            yield f"it completed, but no prompt held its {sent} messages"
+
+
+def a_stopped_run_stays_stopped(run, ledger):
+    for n, seen in run.events(Observation):
+        stopped = seen.error and seen.error.type == "Stopped" and seen.source == "engine"
+        if stopped and any(later > n for later, _ in run.events(Thought)):
+            yield f"the model was called after {seen.call_id} had been stopped"
+
+
+def prompts_are_valid(run, ledger):
+    for state, prompt in run.prompts:
+        due = []
+        for message in prompt.messages:
+            answers = message.calls[0] if message.role == "tool" else None
+            if answers != (due.pop(0) if due else None):
+                yield f"a call is not followed by its result, in step {len(state.steps)}"
+            due += message.calls if message.role == "assistant" else ()
+        if due or any(len(step.observations) != len(step.actions) for step in state.steps):
+            yield f"the model was called with a result missing, in step {len(state.steps)}"
+    for n, action in run.events(Action):
+        if any(call.action.step != action.step for call in run.states[n].calls.values()):
+            yield f"step {action.step} began with an earlier call open"
+
+
+RUN_CHECKS = (
+    only_the_holder_acts,
+    intent_comes_first,
+    an_intent_is_used_once,
+    no_effect_twice,
+    outcomes_are_not_guessed,
+    one_final_observation,
+    nothing_gated_runs_unapproved,
+    writes_keep_their_order,
+    people_are_obeyed,
+    a_stopped_run_stays_stopped,
+    prompts_are_valid,
+    live_state_equals_the_log,
+)
+
+
+def one_effect_per_key(runs, ledger):
+    calls = defaultdict(list)
+    for run in runs:
+        actions = {action.call_id: action for _, action in run.events(Action)}
+        for request in _undenied(run, ledger):
+            if (action := actions.get(request.call_id)) and has_key(action.tool):
+                calls[action.tool, request.order // 2].append(request[:3])
+    yield from (f"the key {key} was used by {made}" for key, made in calls.items() if len(made) > 1)
+
+
+def waits_only_for_people(state):
+    """For a run that no worker will look at again unless somebody decides something."""
+    if state.status != "waiting" or state.worker or state.wake_at:
+        yield f"it is {state.status}, and no wake-up is due"
+    waits = {wait.call_id: wait for wait in state.waiting}
+    behind_write = False
+    for call_id, call in state.calls.items():
+        wait, writes = waits.pop(call_id, None), call.action.effect != "read"
+        if wait:
+            stuck = wait.until or wait.reason != call.phase
+        else:
+            stuck = call.phase != "ready" or not (state.paused or (writes and behind_write))
+        if stuck or call.answer or (state.cancel and call.phase != "in_doubt"):
+            yield f"{call_id} is {call.phase} and could go on, but no wake-up is due"
+        behind_write |= writes
+    if any(wait.reason != "paused" or not state.paused for wait in waits.values()):
+        yield f"it waits for {list(waits.values())}, which is over"
+
+
+def violations(runs, ledger):
+    for run in runs:
+        for check in RUN_CHECKS:
+            yield from (f"{check.__name__}: {run.id}: {found}" for found in check(run, ledger))
+    yield from (f"one_effect_per_key: {found}" for found in one_effect_per_key(runs, ledger))
+
+
+def _undenied(run, ledger):
+    """The run's effects, less those that the log shows a person to have wrongly denied."""
+    denied = {
+        (event.call_id, attempt)
+        for n, event in run.events(Resolved)
+        if not event.happened and event.by == CARELESS
+        for attempt in _attempts_in_doubt(run.states[n].calls[event.call_id])
+    }
+    return [
+        request for request in ledger if request.run_id == run.id and request[1:3] not in denied
+    ]
+
+
+def _attempts_in_doubt(call):
+    """An idempotent call is repeated unasked, so a person's word covers all its attempts."""
+    return range(1 if call.action.effect == "idempotent" else call.attempt, call.attempt + 1)
+
+
+def _times_greeted(prompt):
+    return sum(m.role == "user" and m.text in ("Hello?", "Yes.") for m in prompt.messages)
