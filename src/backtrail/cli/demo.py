@@ -1,3 +1,137 @@
+"""`backtrail demo`, and its shop."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from backtrail.cli.output import JsonOption, print_json, printable, progress
+from backtrail.cli.report import write_report
+from backtrail.cli.reviewing import show
+from backtrail.cli.setup import ensure_server_binary
+from backtrail.errors import BacktrailError, InvalidInput
+
+if TYPE_CHECKING:
+    from backtrail.demo.story import Outcome
+
 app = typer.Typer()
+commands = typer.Typer()
+app.add_typer(commands, name="demo", subcommand_metavar="[shop -- COMMAND]")
+
+_INTRODUCTION = (
+    "A support agent works two simulated weeks of tickets against a local shop that misbehaves.\n"
+    "Its model is scripted, at a made-up price. Every figure is counted from the runs' log."
+)
+_OTHER_SERVER = "BACKTRAIL_NATS_URL", "BACKTRAIL_REPLICAS"
+
+
+@commands.callback(invoke_without_command=True)
+def demo(
+    context: typer.Context,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write the report here: .html, .md, .csv or .json."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """See two weeks of a support agent's failures. Needs no key, and keeps its own home."""
+    if context.invoked_subcommand:
+        return
+    import asyncio
+    from datetime import UTC, datetime
+
+    from backtrail.demo.home import new_home
+    from backtrail.demo.story import play
+    from backtrail.projections.report.formats import format_of
+    from backtrail.projections.report.formats.as_text import parts
+
+    format = format_of(output) if output else "html"
+    ensure_server_binary()
+    home, set_up = new_home(), _shell_set_up()
+    _forget_other_server()
+    print(_INTRODUCTION, file=sys.stderr if as_json else sys.stdout, flush=True)
+    with progress("Working tickets") as advance:
+        outcome = asyncio.run(play(home, datetime.now(UTC).date(), advance))
+    output = output or home / "report.html"
+    write_report(outcome.report, output, format)
+
+    set_up.append(f"export BACKTRAIL_HOME={shlex.quote(str(home.resolve()))}")
+    tries = _things_to_try(outcome, home)
+    if as_json:
+        about = {
+            "model": "scripted",
+            "home": home.resolve(),
+            "file": output.resolve(),
+            "tickets": outcome.tickets,
+            "payments": outcome.payments,
+            "paid_twice": outcome.paid_twice,
+            "killed_run": outcome.killed_run,
+            "renamed_mode": outcome.renamed_mode,
+            "renamed_run": outcome.renamed_run,
+            "next": [*set_up, *tries.values()],
+        }
+        print_json({**outcome.report.model_dump(mode="json"), "demo": about})
+    else:
+        show(["", *parts(outcome.report)])
+        lines = [
+            f"\nThe shop's ledger holds {outcome.payments} refunds for {outcome.tickets} tickets. "
+            f"Orders paid twice: {len(outcome.paid_twice)}.",
+            f"The report is in {output}\n\nTry next:\n",
+            *(f"  {line}" for line in set_up),
+            *(f"  # {why}\n  {command}" for why, command in tries.items()),
+        ]
+        print(printable("\n".join(lines)))
+    if outcome.paid_twice:
+        raise BacktrailError(f"The shop paid twice for orders {', '.join(outcome.paid_twice)}.")
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+def shop(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")]) -> None:
+    """Run a command while the demo's shop is open again, with its ledger and without its faults."""
+    import subprocess
+
+    from backtrail.demo.home import NAME
+    from backtrail.demo.server import serving
+    from backtrail.demo.shop import Shop
+
+    home = Path(os.environ.get("BACKTRAIL_HOME") or NAME).expanduser().resolve()
+    _forget_other_server()
+    with serving(Shop(home)):
+        try:
+            done = subprocess.run(command, env=os.environ | {"BACKTRAIL_HOME": str(home)})
+        except OSError as error:
+            raise InvalidInput(f"{command[0]} cannot be run: {error.strerror}.") from None
+    raise typer.Exit(done.returncode)
+
+
+def _forget_other_server() -> None:
+    for name in _OTHER_SERVER:
+        os.environ.pop(name, None)
+
+
+def _shell_set_up() -> list[str]:
+    """What the user's shell needs for `backtrail` to mean this program and an embedded server."""
+    lines = [f"unset {name}" for name in _OTHER_SERVER if os.environ.get(name)]
+    program, found = Path(sys.argv[0]).absolute(), shutil.which("backtrail")
+    # uv puts a program on the PATH only while it runs.
+    if "UV" in os.environ or not (found and program.samefile(found)):
+        lines.append(f'export PATH={shlex.quote(str(program.parent))}:"$PATH"')
+    return lines
+
+
+def _things_to_try(outcome: "Outcome", home: Path) -> dict[str, str]:
+    from backtrail.demo.home import AGENT_FILE
+
+    run, call = outcome.open_approval
+    return {
+        "What broke on Tuesday, and the evidence": f"backtrail mode {outcome.renamed_mode}",
+        "A run that was killed after paying, and paid once": f"backtrail show {outcome.killed_run}",
+        "Approve a refund that waits": f"backtrail approve {run} {call}",
+        "Open the shop again, and let the agent pay it": (
+            f"backtrail demo shop -- backtrail run {home / AGENT_FILE}:agent --id {run}"
+        ),
+    }

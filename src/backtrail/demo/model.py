@@ -1,0 +1,103 @@
+"""A script that stands in for an LLM, mistakes included. It is a pure function of the run."""
+
+import re
+from dataclasses import replace
+
+from backtrail import Call, Reply, RunState, Usage
+from backtrail.events import Observation
+
+KEEPS_HASH_SIGN = {"1.2"}
+"""The versions that take the # in "#1042" for a part of the order number."""
+ONLY_PROMISES = {"1.2", "1.4"}
+"""The versions that tell the customer of a late order that it is refunded, and pay nothing."""
+
+_ORDER_NUMBER = re.compile(r"#?\b\d{4}\b")
+_PREAMBLE_TOKENS = 900
+_DOLLARS_A_TOKEN_IN, _DOLLARS_A_TOKEN_OUT = 3e-6, 15e-6
+
+
+def scripted_model(run: RunState) -> Reply:
+    """Its usage is a token for every four characters, at a made-up price."""
+    reply = _next_move(run)
+    history = [run.input, *(seen.output for step in run.steps for seen in step.observations)]
+    read = _PREAMBLE_TOKENS + len(str(history)) // 4
+    written = len(f"{reply.thought} {reply.calls} {reply.answer}") // 4
+    return replace(
+        reply,
+        model="scripted",
+        usage=Usage(input_tokens=read, output_tokens=written),
+        cost=round(read * _DOLLARS_A_TOKEN_IN + written * _DOLLARS_A_TOKEN_OUT, 6),
+    )
+
+
+def _next_move(run: RunState) -> Reply:
+    asked = _result(run, "ask_person")
+    numbers = _ORDER_NUMBER.findall(f"{run.input} {asked.output if asked else ''}")
+    if not numbers and asked:
+        return _give_up("I still have no order number.")
+    if not numbers:
+        question = Call("ask_person", {"question": "What is your order number?"})
+        return Reply("The ticket names no order.", [question])
+    sentences = []
+    for number in numbers:
+        move = _handle(run, number if run.version in KEEPS_HASH_SIGN else number.lstrip("#"))
+        if isinstance(move, Reply):
+            return move
+        sentences.append(move)
+    return Reply("Nothing is left to do.", answer=" ".join(sentences))
+
+
+def _handle(run: RunState, order_id: str) -> Reply | str:
+    """The next move on one order, or what to tell the customer once there is none."""
+    found = _result(run, "lookup_order", order_id)
+    if found is None:
+        return Reply(f"Look up order {order_id}.", [Call("lookup_order", {"order_id": order_id})])
+    if found.error:
+        return _give_up("I cannot go on without the order.")
+    if "where" in str(run.input).lower():
+        return _track(run, order_id)
+    return _refund(run, order_id, found.output["amount"])
+
+
+def _refund(run: RunState, order_id: str, amount: float) -> Reply | str:
+    promise = f"I have refunded ${amount:.2f} for order {order_id}."
+    if run.version in ONLY_PROMISES and "late" in str(run.input).split():
+        return promise
+    paid = _result(run, "refund", order_id)
+    if paid is None:
+        call = Call("refund", {"order_id": order_id, "amount": amount})
+        return Reply(f"The customer is owed ${amount:.2f}.", [call])
+    if paid.error and paid.error.type == "Rejected":
+        return f"We have looked into order {order_id}, and cannot pay it back."
+    return _give_up("The refund did not go through.") if paid.error else promise
+
+
+def _track(run: RunState, order_id: str) -> Reply | str:
+    order, parcel = {"order_id": order_id}, _result(run, "track_parcel", order_id)
+    if parcel is None:
+        tools = [name for name in ("track_parcel", "find_offer") if name not in run.withdrawn]
+        return Reply("Find the parcel.", [Call(name, order) for name in tools])
+    if parcel.error:
+        return _give_up("Nobody can say where the parcel is.")
+    if parcel.output["place"] is None:
+        return Reply("No place yet. Ask again.", [Call("track_parcel", order)])
+    answer = f"Order {order_id} is at {parcel.output['place']}."
+    if parcel.source == "fallback":
+        answer += " That may be out of date: the carrier does not answer."
+    if (offer := _result(run, "find_offer", order_id)) and not offer.error:
+        answer += f" For your wait, here is a discount: {offer.output['code']}."
+    if run.withdrawn:
+        answer += " I cannot look for discounts just now."
+    return answer
+
+
+def _result(run: RunState, tool: str, order_id: str | None = None) -> Observation | None:
+    for step in reversed(run.steps):
+        for action, seen in zip(step.actions, step.observations, strict=True):
+            if action.tool == tool and action.args.get("order_id") == order_id:
+                return seen
+    return None
+
+
+def _give_up(reason: str) -> Reply:
+    return Reply(reason, gave_up=True)

@@ -1,0 +1,115 @@
+"""The shop over HTTP, on loopback, with the ways in which it misbehaves."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from enum import Enum, auto
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from typing import Any, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from backtrail.demo.address import routed_to
+from backtrail.demo.shop import Answer, Shop
+
+RETRY_AFTER = 90
+
+
+class Fault(Enum):
+    THROTTLE = auto()
+    """429, with a Retry-After."""
+    UNAVAILABLE = auto()
+    """503."""
+    DROP = auto()
+    """Close the connection, with nothing done."""
+    HANG = auto()
+    """Do nothing, and never reply."""
+    DROP_AFTER = auto()
+    """Do the work, then close the connection."""
+    HANG_AFTER = auto()
+    """Do the work, and never reply."""
+    STALL = auto()
+    """Begin a payment, and neither finish it nor reply."""
+
+
+Faults: TypeAlias = Callable[[str, str], Fault | None]
+"""Given a request's collection and order id, what goes wrong with it."""
+
+
+@contextmanager
+def serving(shop: Shop, faults: Faults = lambda collection, order_id: None) -> Iterator[None]:
+    """While this is open, the support agent's tools reach `shop`."""
+    with _Server(shop, faults) as server, routed_to(server.server_address[1]):
+        Thread(target=server.serve_forever, args=[0.05], name="shop", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, shop: Shop, faults: Faults) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.shop, self.faults = shop, faults
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # clients time out, and one is killed
+            super().handle()
+
+    def do_GET(self) -> None:
+        collection, _, name = urlsplit(self.path).path[1:].partition("/")
+        order_id = unquote(name)
+        fault = self.server.faults(collection, order_id)
+        self._serve(fault, lambda: self.server.shop.look_up(collection, order_id))
+
+    def do_POST(self) -> None:
+        shop, collection = self.server.shop, urlsplit(self.path).path[1:]
+        try:
+            sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            reference = str(sent["reference"])
+            if collection != "settlements":
+                order_id, amount = str(sent["order_id"]), float(sent["amount"])
+        except (ValueError, KeyError, TypeError) as error:
+            self._reply(400, {"error": f"bad request: {error!r}"})
+            return
+        if collection == "settlements":
+            self._serve(self.server.faults(collection, ""), lambda: shop.settle(reference))
+        elif collection == "refunds":
+            if (fault := self.server.faults(collection, order_id)) is Fault.STALL:
+                shop.stall(reference)
+            self._serve(fault, lambda: shop.pay(order_id, amount, reference))
+        else:
+            self._reply(404, {"error": "no such page"})
+
+    def _serve(self, fault: Fault | None, work: Callable[[], Answer]) -> None:
+        if fault is None:
+            self._reply(*work())
+        elif fault is Fault.THROTTLE:
+            self._reply(429, {"error": "too many requests"}, {"Retry-After": str(RETRY_AFTER)})
+        elif fault is Fault.UNAVAILABLE:
+            self._reply(503, {"error": "service unavailable"})
+        else:
+            if fault in (Fault.DROP_AFTER, Fault.HANG_AFTER):
+                work()
+            if fault not in (Fault.DROP, Fault.DROP_AFTER):
+                self.rfile.read(1)  # until the client goes away
+            self.close_connection = True
+
+    def _reply(
+        self, status: int, body: dict[str, Any], headers: dict[str, str] | None = None
+    ) -> None:
+        data = json.dumps(body).encode()
+        self.send_response_only(status)
+        framing = {"Content-Type": "application/json", "Content-Length": str(len(data))}
+        for name, value in (framing | (headers or {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)

@@ -1,0 +1,148 @@
+"""The two weeks: tickets, deploys, the shop's troubles, and a review each Friday."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
+from pathlib import Path
+
+from backtrail import Agent, Engine, Review
+from backtrail.demo import support
+from backtrail.demo.agenda import Agenda
+from backtrail.demo.crash import kill_after_payment
+from backtrail.demo.desk import Desk
+from backtrail.demo.server import Fault, serving
+from backtrail.demo.shop import Shop
+from backtrail.demo.tickets import (
+    FORGOTTEN,
+    HASH_SIGN,
+    KILLED,
+    LATE,
+    OUTAGE,
+    RENAMED,
+    Ticket,
+    Topic,
+    make_tickets,
+    moment,
+)
+from backtrail.projections.analytics.catchup import Progress
+from backtrail.projections.report.model import Report
+
+_DEPLOYS = {"1.2": 0.0, "1.3": moment(2, "Mon", 8), support.agent.version: moment(2, "Wed", 8)}
+_HUMAN_COST = 4.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: Report
+    """Of the second week."""
+    tickets: int
+    payments: int
+    paid_twice: list[str]
+    killed_run: str
+    renamed_mode: str
+    """The id of the mode that the new order API caused."""
+    renamed_run: str
+    open_approval: tuple[str, str]
+    """A run and its call."""
+
+
+async def play(home: Path, today: date, progress: Progress) -> Outcome:
+    """Live through the two whole ISO weeks before `today`."""
+    monday = today - timedelta(days=today.weekday(), weeks=2)
+    agenda = Agenda(datetime.combine(monday, time(), UTC).timestamp())
+    start = round(agenda.now())
+    async with agenda.engine(home) as engine:
+        story = _Story(engine, agenda, start, progress)
+        with serving(story.shop, story.fault):
+            await agenda.play()
+        week = f"{monday + timedelta(weeks=1):%G-W%V}"
+        waiting = await engine.load(story.first(FORGOTTEN))
+        return Outcome(
+            report=await Review(engine).report(week=week),
+            tickets=len(story.tickets),
+            payments=len(story.shop.payments()),
+            paid_twice=story.shop.paid_twice(),
+            killed_run=story.first(KILLED),
+            renamed_mode=story.modes[RENAMED],
+            renamed_run=story.first(RENAMED),
+            open_approval=(waiting.id, next(iter(waiting.calls))),
+        )
+
+
+class _Story:
+    def __init__(self, engine: Engine, agenda: Agenda, start: float, progress: Progress) -> None:
+        self._engine, self._agenda, self._start, self._progress = engine, agenda, start, progress
+        self.tickets = make_tickets()
+        self.shop = Shop.found(engine.home, (o for each in self.tickets for o in each.orders))
+        self.modes: dict[Topic, str] = {}
+        self._versions = {at: replace(support.agent, version=v) for v, at in _DEPLOYS.items()}
+        self._faults = {
+            (collection, ticket.orders[0].id): iter(faults)
+            for ticket in self.tickets
+            for collection, faults in ticket.topic.faults.items()
+        }
+        self._desk = Desk(engine, agenda, self._deployed)
+        self._review = Review(engine, clock=agenda.now)
+        self._arrived = 0
+
+        for ticket in self.tickets:
+            self._plan(ticket.at, partial(self._arrive, ticket))
+        self._plan(0, partial(self._review.configure, human_cost=_HUMAN_COST))
+        self._plan(moment(1, "Fri", 17), self._first_review)
+        self._plan(moment(2, "Fri", 17), self._second_review)
+
+    def fault(self, collection: str, order_id: str) -> Fault | None:
+        if collection == "parcels" and OUTAGE[0] <= self._elapsed <= OUTAGE[1]:
+            return Fault.UNAVAILABLE
+        return next(self._faults.get((collection, order_id), iter(())), None)
+
+    def first(self, topic: Topic) -> str:
+        return next(ticket.id for ticket in self.tickets if ticket.topic is topic)
+
+    @property
+    def _elapsed(self) -> float:
+        return self._agenda.now() - self._start
+
+    def _plan(self, at: float, work: Callable[[], Awaitable[object]]) -> None:
+        self._agenda.plan(self._start + at, work)
+
+    def _deployed(self) -> Agent:
+        return self._versions[max(at for at in self._versions if at <= self._elapsed)]
+
+    async def _arrive(self, ticket: Ticket) -> None:
+        if ticket.topic is KILLED:
+            await kill_after_payment(ticket, self.shop, self._engine.home, self._agenda.now())
+        await self._desk.work(ticket)
+        self._arrived += 1
+        self._progress(self._arrived, len(self.tickets))
+
+    async def _first_review(self) -> None:
+        await self._find_modes(HASH_SIGN, LATE)
+        await self._review.note(
+            self.modes[HASH_SIGN],
+            cause='The model took the # in "#1042" for a part of the order number.',
+            fix="Drop the sign before the lookup.",
+            owner="agent team",
+        )
+        await self._review.note(
+            self.modes[LATE],
+            cause="On late orders the model apologises and skips the refund.",
+            fix="Pay first, then answer.",
+            owner="agent team",
+        )
+        for topic in HASH_SIGN, LATE:
+            await self._review.resolve(self.modes[topic], version="1.3")
+
+    async def _second_review(self) -> None:
+        await self._find_modes(RENAMED)
+        await self._review.note(
+            self.modes[RENAMED],
+            cause="Version 2 of the order API calls the amount `total`.",
+            fix="Accept both names in lookup_order.",
+            owner="payments team",
+        )
+
+    async def _find_modes(self, *topics: Topic) -> None:
+        failed = {run.id: run.mode_id for run in await self._review.runs() if run.mode_id}
+        self.modes |= {topic: failed[self.first(topic)] for topic in topics}

@@ -1,0 +1,118 @@
+"""A support agent for a small shop. `backtrail demo` gives you a copy of this file to edit."""
+
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from backtrail import (
+    Agent,
+    CannotHappen,
+    Happened,
+    Limits,
+    NotFound,
+    Retry,
+    RunState,
+    ToolContext,
+    ask_person,
+    check,
+    tool,
+)
+from backtrail.demo.address import shop_url
+from backtrail.demo.model import scripted_model
+
+
+class Order(BaseModel):
+    id: str
+    item: str
+    amount: float
+
+
+async def fetch(ctx: ToolContext, collection: str, order_id: str) -> dict[str, object]:
+    """`ctx.http` records the exchange, so a tool can later be replayed against this very reply."""
+    reply = await ctx.http.get(f"{shop_url(ctx)}/{collection}/{quote(order_id, safe='')}")
+    return dict(reply.raise_for_status().json())
+
+
+@tool(effect="read", timeout=2, on={"transient": Retry(attempts=5)})
+async def lookup_order(ctx: ToolContext, order_id: str) -> Order:
+    """Find an order by its number."""
+    order = await fetch(ctx, "orders", order_id)
+    return Order.model_validate(order)
+
+
+@tool(effect="read", timeout=2)
+async def ask_warehouse(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """What the warehouse last knew of an order's parcel."""
+    return await fetch(ctx, "warehouse", order_id)
+
+
+# After three failed calls in a row the breaker opens, and calls go straight to the fallback.
+@tool(
+    effect="read",
+    timeout=2,
+    on={"transient": Retry(backoff=0.05)},
+    fallback=[ask_warehouse],
+    fee=0.01,
+)
+async def track_parcel(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """Ask the carrier where an order's parcel is."""
+    return await fetch(ctx, "parcels", order_id)
+
+
+# Lean mode withdraws an optional tool while another one keeps failing.
+@tool(effect="read", timeout=2, optional=True)
+async def find_offer(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """Find a discount that goes with an order."""
+    return await fetch(ctx, "offers", order_id)
+
+
+async def settle_refund(ctx: ToolContext) -> Happened | CannotHappen | NotFound:
+    """Ask about a refund whose reply never came. The shop voids one that it has not begun."""
+    reference = f"{ctx.idempotency_key}-{ctx.attempt}"
+    reply = await ctx.http.post(f"{shop_url(ctx)}/settlements", json={"reference": reference})
+    found = reply.raise_for_status().json()
+    if found["state"] == "paid":
+        return Happened(found)
+    return CannotHappen() if found["state"] == "void" else NotFound()
+
+
+# A write: it never runs again unless it is certain that nothing was paid.
+@tool(
+    timeout=2,
+    on={"transient": Retry(attempts=5)},
+    approve=lambda args: args.amount > 100,
+    key=lambda args: args.order_id,  # one refund an order, however many tickets ask for it
+    reconcile=settle_refund,
+    fee=0.25,
+)
+async def refund(ctx: ToolContext, order_id: str, amount: float) -> dict[str, object]:
+    """Pay money back."""
+    reference = f"{ctx.idempotency_key}-{ctx.attempt}"
+    payment = {"order_id": order_id, "amount": amount, "reference": reference}
+    reply = await ctx.http.post(f"{shop_url(ctx)}/refunds", json=payment)
+    return dict(reply.raise_for_status().json())
+
+
+@check
+def paid_if_promised(run: RunState) -> str | None:
+    """Finds a failure that raises no error."""
+    results = [seen for step in run.steps for seen in step.observations]
+    paid = any(seen.tool == "refund" and not seen.error for seen in results)
+    if "refunded" in str(run.output) and not paid:
+        return 'said "refunded" with no refund call'
+    return None
+
+
+agent = Agent(
+    "support",
+    model=scripted_model,
+    instructions=(
+        "You answer a shop's support tickets. Look up each order first. Refund an order that came "
+        "damaged or late, and track one that has not come. Promise only what you have done."
+    ),
+    tools=[lookup_order, track_parcel, find_offer, refund, ask_person],
+    limits=Limits(steps=12, cost=2.0),
+    checks=[paid_if_promised],
+    fallback_answer="Sorry, I could not sort this out. A colleague will write to you.",
+    version="1.4",
+)
