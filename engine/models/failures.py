@@ -1,0 +1,65 @@
+"""What the errors of pydantic-ai and the SDKs mean, in the kinds that tools use."""
+
+import re
+
+from pydantic_ai import exceptions as known
+
+from backtrail.events import Kind
+from backtrail.tools.classify import Failure, classify
+from backtrail.tools.secrets import mask
+
+_MEANINGS: tuple[tuple[type[Exception], Kind, str], ...] = (
+    (known.ModelContextWindowExceededError, "limit", "ContextWindowExceeded"),
+    (known.ModelQuotaExceededError, "limit", "QuotaExceeded"),  # a 429 that no waiting cures
+    (known.ModelRateLimitError, "rate_limit", "RateLimited"),
+    (known.ModelAuthenticationError, "auth", "NotAuthorized"),
+    (known.ModelNotFoundError, "not_found", "UnknownModel"),
+    (known.ModelTimeoutError, "timeout", "Timeout"),
+    (known.ModelConnectionError, "network", "ConnectionFailed"),
+    (known.ModelEmptyResponseError, "network", "ConnectionFailed"),
+    (known.ModelUnavailableError, "unavailable", "Unavailable"),
+    (known.ModelRequestRejectedError, "invalid_input", "RequestRefused"),
+    (known.UserError, "invalid_input", "RequestRefused"),
+)
+_NO_TOOLS = re.compile(
+    r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
+    r"[^.]{0,40}\b(?:tools\b|tool.(?:use|call|choice)|function.call)"
+    r"|\b(?:tools|tool.(?:use|choice|calling)|function.calling)\b[^.]{0,40}"
+    r"(?:not (?:supported|enabled|allowed|permitted|available)|unsupported|requires --)"
+    r"|no endpoints found that support tool",
+    re.IGNORECASE,
+)
+_NO_SCHEMA = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
+_REFUSALS = 400, 404, 422, 500, 501
+_COMPLAINT_CHARS = 2_000
+
+
+def failure_of(error: Exception, host: str) -> Failure:
+    found = classify(error)
+    kind, name = found.kind, found.type
+    if isinstance(error, known.AgentRunError):
+        kind, name = kind if found.status else "unavailable", "ProviderError"
+    kind, name = next(((k, n) for cls, k, n in _MEANINGS if isinstance(error, cls)), (kind, name))
+    message = found.message
+    if kind == "network":
+        name, message = "ConnectionFailed", f"No whole reply came from {host}: {message}"
+    elif found.status and (complaint := _complaint(getattr(error, "body", None))):
+        message = f"HTTP {found.status}: {mask(complaint)[:_COMPLAINT_CHARS]}"
+    retry_after = getattr(error, "retry_after", None) or found.retry_after
+    return Failure(kind, name, message, found.status, retry_after)
+
+
+def _complaint(body: object) -> str:
+    """The sentence in an error's JSON. The rest holds request ids, which say nothing."""
+    if not isinstance(body, dict):
+        return ""
+    inner = body.get("message") or body.get("error")
+    return inner if isinstance(inner, str) else _complaint(inner)
+
+
+def refuses_tools(failure: Failure) -> bool:
+    return failure.status in _REFUSALS and bool(_NO_TOOLS.search(failure.message))
+
+
+def refuses_schema(failure: Failure) -> bool:
+    return failure.status in _REFUSALS and bool(_NO_SCHEMA.search(failure.message))

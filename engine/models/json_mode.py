@@ -1,0 +1,147 @@
+"""Tool calls for models that have none: each reply is one JSON object that names an action."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from pydantic_core import from_json
+
+from backtrail.engine.models import lenient
+from backtrail.engine.models.history import result_as_text
+from backtrail.engine.reply import Call, Reply
+from backtrail.events import Json, ToolSchema
+from backtrail.events.values import as_text
+from backtrail.projections.prompt import Prompt, PromptMessage
+
+_INSTRUCTIONS = """\
+Reply with one JSON object and nothing else:
+{"thought": "why you take this action", "tool_name": "...", "tool_params": {...}}
+The tool's result comes in the next message. The tools, each with the JSON Schema of its params:"""
+
+
+class JsonMode:
+    def __init__(self, prompt: Prompt, output_schema: Json) -> None:
+        self._asked = prompt
+        self._final = "final_answer"
+        while any(tool.name == self._final for tool in prompt.tools):
+            self._final += "_"
+        answer, definitions = _hoisted(output_schema or {"type": "string"}, "answer.")
+        final = ToolSchema(
+            name=self._final,
+            description="Give the user your answer, once you have it. This ends your work.",
+            parameters=_object(answer=answer) | ({"$defs": definitions} if definitions else {}),
+            effect="read",
+        )
+        self._actions = (*prompt.tools, final)
+
+    def prompt(self) -> Prompt:
+        tools = [f"- {t.name}: {t.description} {as_text(t.parameters)}" for t in self._actions]
+        instructions = "\n".join([f"{self._asked.instructions}\n", _INSTRUCTIONS, *tools]).strip()
+        return Prompt(instructions, (), tuple(self._messages()))
+
+    def schema(self) -> Json:
+        """Ties each tool's name to its params, for servers that hold the model to a grammar."""
+        choices = []
+        definitions: dict[str, Json] = {}
+        for index, tool in enumerate(self._actions):
+            params, used = _hoisted(tool.parameters, f"tool{index}.")
+            definitions |= used
+            name = {"type": "string", "enum": [tool.name]}
+            choices.append(_object(thought={"type": "string"}, tool_name=name, tool_params=params))
+        return {"anyOf": choices} | ({"$defs": definitions} if definitions else {})
+
+    def read(self, text: str) -> Reply:
+        """Raises ValueError, with words for the model."""
+        action = lenient.parse(text)
+        if not (isinstance(action, dict) and isinstance(action.get("tool_name"), str)):
+            raise ValueError("expected one object with thought, tool_name and tool_params")
+        thought, params = as_text(action.get("thought") or ""), action.get("tool_params")
+        if "tool_params" not in action and (stray := action.keys() - {"thought", "tool_name"}):
+            raise ValueError(f"expected tool_params, but found {', '.join(sorted(stray))}")
+        if action["tool_name"] != self._final:
+            return Reply(thought, [Call(action["tool_name"], lenient.arguments(params))])
+        given = lenient.arguments(params)
+        answer = given.get("answer") if isinstance(given, dict) else None
+        if answer in (None, ""):
+            raise ValueError(f'the tool_params of {self._final} must be {{"answer": ...}}')
+        return Reply(thought, answer=answer)
+
+    def answer_stream(self, on_text: Callable[[str], None]) -> "AnswerStream":
+        return AnswerStream(self._final, on_text)
+
+    def _messages(self) -> Iterator[PromptMessage]:
+        """Calls that were made together are told one by one, as this mode would make them."""
+        thought = ""
+        for message in self._asked.messages:
+            if message.role == "tool":
+                yield _action(thought, message.calls[0].tool, message.calls[0].args)
+                yield result_as_text(message)
+                thought = ""
+            elif message.calls:
+                thought = message.text
+            elif message.role == "assistant" and message.text and not message.is_error:
+                yield _action("", self._final, {"answer": message.text})
+            else:
+                yield message
+
+
+class AnswerStream:
+    """Passes on the text of a final answer as it grows inside the JSON."""
+
+    def __init__(self, final: str, on_text: Callable[[str], None]) -> None:
+        self._final, self._on_text = final, on_text
+        self._text, self._parsed, self._sent = "", 0, 0
+
+    def add(self, text: str) -> None:
+        self._text += text
+        if len(self._text) > self._parsed * 1.01:  # keeps the work linear in the reply's length
+            self.flush()
+
+    def flush(self) -> None:
+        self._parsed, answer = len(self._text), None
+        with suppress(ValueError, LookupError, TypeError):
+            start = self._text.index("{")
+            action = from_json(self._text[start:], allow_partial="trailing-strings")
+            answer = action["tool_params"]["answer"] if action["tool_name"] == self._final else None
+        if isinstance(answer, str) and len(answer) > self._sent:
+            self._on_text(answer[self._sent :])
+            self._sent = len(answer)
+
+
+def _action(thought: str, tool: str, params: Json) -> PromptMessage:
+    action = {"thought": thought, "tool_name": tool, "tool_params": params}
+    return PromptMessage("assistant", as_text(action))
+
+
+def _object(**properties: Json) -> dict[str, Json]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def _hoisted(schema: dict[str, Json], prefix: str) -> tuple[Json, dict[str, Json]]:
+    """A schema that can be nested in another, and the definitions that the outer one must hold."""
+    itself = f"#/$defs/{prefix}self"
+    targets = {"#": itself}
+    definitions = schema.get("$defs", {}) | schema.get("definitions", {})
+    for name in definitions:
+        for section in ("$defs", "definitions"):
+            targets[f"#/{section}/{name}"] = f"#/$defs/{prefix}{name}"
+
+    def moved(value: Json) -> Json:
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: targets.get(item, item) if key == "$ref" and isinstance(item, str) else moved(item)
+            for key, item in value.items()
+        }
+
+    body = moved({k: v for k, v in schema.items() if k not in ("$defs", "definitions", "$schema")})
+    hoisted = {prefix + name: moved(value) for name, value in definitions.items()}
+    if itself in as_text([body, hoisted]):
+        hoisted[f"{prefix}self"] = body
+    return body, hoisted

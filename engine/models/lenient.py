@@ -1,0 +1,48 @@
+"""JSON as models write it. Only what has a single reading is taken."""
+
+import json
+import re
+
+from backtrail.events import Json
+
+_DECODER = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
+_OPENING = re.compile(r"[{\[]")
+_MORE_JSON = re.compile(r'[{}]|"\s?:')
+
+
+def parse(text: str) -> Json:
+    """The one value in `text`, which may be fenced, set in prose, or encoded twice.
+
+    Raises ValueError if there is none, or a second one.
+    """
+    try:
+        value = _parse_once(text)
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[", "```")):
+            return _parse_once(value)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+    return value
+
+
+def _parse_once(text: str) -> Json:
+    try:
+        return _DECODER.decode(text)
+    except ValueError:
+        if not (opening := _OPENING.search(text)):
+            raise
+    value, end = _DECODER.raw_decode(text, opening.start())
+    if _MORE_JSON.search(text, 0, opening.start()) or _MORE_JSON.search(text, end):
+        raise ValueError("expected one JSON value, but found parts of another beside it")
+    return value
+
+
+def arguments(given: Json) -> dict[str, Json] | str:
+    """An object if `given` amounts to one. Otherwise its text, which the engine refuses."""
+    text = given if isinstance(given, str) else json.dumps(given)
+    try:
+        value = parse(text) if text.strip() else None
+    except ValueError:
+        return text
+    if value in (None, "", []):
+        return {}
+    return value if isinstance(value, dict) else text
