@@ -117,7 +117,7 @@ async def attend(engine, service, unended):
                     if wait.reason == "approval":
                         await engine.approve(run, wait.call_id)
                     elif wait.reason == "in_doubt":
-                        paid = service.void(run_id, run.calls[wait.call_id].attempt)
+                        paid = service.void(run_id, wait.call_id, run.calls[wait.call_id].attempt)
                         output = "paid" if paid else None
                         await engine.resolve(run, wait.call_id, happened=paid, output=output)
         await asyncio.sleep(0.5)
@@ -135,7 +135,7 @@ async def audit(engine, service, ids, acknowledged):
     for run_id in ids:
         run, events = await engine.load(run_id), await engine.events(run_id)
         endings[run.error.type if run.error else f"{run.status}: {run.output}"] += 1
-        intents |= {(run_id, event.attempt) for event in events if isinstance(event, Intent)}
+        intents |= {(run_id, e.call_id, e.attempt) for e in events if isinstance(e, Intent)}
         seen.update(getattr(event, "source", event.type) for event in events)
     faults = {
         "paid twice": sum(count > 1 for count in service.ledger.values()),

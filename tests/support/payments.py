@@ -27,6 +27,7 @@ from backtrail import (
 from backtrail.engine.log.jetstream import JetStreamLog
 
 LARGE = 1_500_000
+VOIDED = "This attempt was voided."
 
 
 class PaymentService:
@@ -34,7 +35,7 @@ class PaymentService:
         """The hooks are given the calling worker's pid while it waits at that point."""
         self.ledger = Counter()
         self.intents = set()
-        """Each attempt that a worker was about to make, as (order, attempt)."""
+        """Each attempt that a worker was about to make, as (order, call id, number)."""
         self._voided = set()
         self._before_request, self._before_reply = before_request, before_reply
 
@@ -50,20 +51,21 @@ class PaymentService:
     async def __aexit__(self, *_):
         await self._runner.cleanup()
 
-    def void(self, order, attempt):
+    def void(self, order, call_id, number):
         """Whether the order is paid. If it is not, this attempt never will be."""
-        self._voided.add((order, attempt))
+        self._voided.add((order, call_id, number))
         return order in self.ledger
 
     async def _handle(self, request):
         operation, query = request.match_info["operation"], request.query
-        order, attempt, pid = query["order"], int(query["attempt"]), int(query["pid"])
+        order, pid = query["order"], int(query["pid"])
+        attempt = order, query["call"], int(query["attempt"])
         if operation == "about-to-pay":
-            self.intents.add((order, attempt))
+            self.intents.add(attempt)
             self._before_request(pid)
         elif operation == "void":
-            self.void(order, attempt)
-        elif (order, attempt) in self._voided:
+            self.void(*attempt)
+        elif attempt in self._voided:
             return web.json_response(False)
         else:
             self.ledger[order] += 1
@@ -72,7 +74,7 @@ class PaymentService:
 
 
 async def _ask(ctx, operation, order):
-    query = {"order": order, "attempt": ctx.attempt, "pid": os.getpid()}
+    query = {"order": order, "call": ctx.call_id, "attempt": ctx.attempt, "pid": os.getpid()}
     return (await ctx.http.post(f"{os.environ['PAYMENTS_URL']}/{operation}", params=query)).json()
 
 
@@ -80,7 +82,7 @@ async def _pay(ctx: ToolContext, order: str) -> str:
     """Pay for an order."""
     await _ask(ctx, "about-to-pay", order)
     if not await _ask(ctx, "pay", order):
-        raise ToolError("this attempt was voided", kind="business_rule")
+        raise ToolError(VOIDED, kind="business_rule")
     return "paid"
 
 
@@ -105,9 +107,12 @@ async def model(run):
         Call("pay_by_hand" if number % 4 == 2 else "pay", {"order": run.id}),
         Call("look_up", {"size": 6}),
     ]
-    if len(run.steps) < len(plan):
-        return Reply(calls=[plan[len(run.steps)]])
-    return Reply(answer=run.steps[-2].observations[0].output)
+    # A frozen worker may wake to report that its attempt was voided. Only then is it asked again.
+    results = [step.observations[0] for step in run.steps]
+    done = [seen for seen in results if not (seen.error and VOIDED in seen.error.message)]
+    if len(done) < len(plan):
+        return Reply(calls=[plan[len(done)]])
+    return Reply(answer=done[-2].output)
 
 
 agent = Agent(

@@ -20,9 +20,9 @@ async def waiting(engine, run):
     return await until(engine, run, lambda state: state.status == "waiting")
 
 
-async def queued(engine, count, queue=READY):
+async def queued(engine, count, queue=READY, timeout=60):
     """Until the queue holds exactly so many wake-ups."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(timeout):
         while True:
             info = await engine.log.link.api(f"STREAM.INFO.{queue.stream}")
             if info["state"]["messages"] == count:
