@@ -25,7 +25,7 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
     figures = ModeFigures(tally, view.catalog)
     modes = by_weight(map(figures.report, figures.present))
     agents = agent_reports(tally, view.settings)
-    previous = "last week" if period.weekly else "the period before"
+    previous = f"the {'week' if period.weekly else 'period'} before"
     return Report(
         period=PeriodReport(
             label=period.label,

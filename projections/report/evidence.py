@@ -7,6 +7,7 @@ id, so the evidence costs the same at any size and is the same each time.
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 
 from backtrail.projections.analytics.database import Row, load, rows
 from backtrail.projections.report.contrast import SIGNIFICANCE, Traits, contrast
@@ -109,7 +110,20 @@ class _Sample:
             [self._traits(row["key"], tool, row["call_id"]) for row in cases],
             [self._traits(row["key"], tool, None) for row in controls],
         )
+        if self._is_cutover(cases, controls):
+            found = [
+                each.model_copy(update={"text": f"{each.text}, or something else from that time"})
+                if each.facet == "version"
+                else each
+                for each in found
+            ]
         return _onset(mode, cases, controls) + found
+
+    def _is_cutover(self, cases: list[Row], controls: list[Row]) -> bool:
+        """Versions that hardly ran side by side cannot be told from other news of the time."""
+        runs = sorted((row["started_at"], self._labels[row["key"]][0]) for row in cases + controls)
+        switches = sum(before[1] != after[1] for before, after in pairwise(runs))
+        return switches < 2 * len({version for _, version in runs})
 
     def _traits_of(self, key: int, tool: str, call_id: str | None) -> Traits:
         calls = self._calls[key]

@@ -90,7 +90,7 @@ def changes(report: Report) -> list[str]:
 
 
 def _news(mode: ModeReport) -> str:
-    text = f"up from {mode.trend}" if mode.status == "escalating" else mode.trend
+    text = f"up from {mode.trend} of runs" if mode.status == "escalating" else mode.trend
     return text[0].upper() + text[1:]
 
 
@@ -155,11 +155,11 @@ def others(mode: ModeReport) -> list[str]:
 
 
 def remedy(mode: ModeReport) -> str:
-    test = mode.test and f"pinned in {mode.test}"
-    return ", ".join(filter(None, (mode.fix, mode.owner or "no owner", test, mode.archive_id)))
+    fix, test = mode.fix.removesuffix("."), mode.test and f"pinned in {mode.test}"
+    return "; ".join(filter(None, (fix, mode.owner or "no owner", test, mode.archive_id)))
 
 
 def waiting(item: TaskItem) -> str:
     call = " ".join(filter(None, (item.tool, item.call_id and f"(call {item.call_id})")))
-    parts = (f"run {item.run_id}", call, f"since {item.since:%a %d %b %H:%M}", item.detail)
-    return ", ".join(filter(None, parts))
+    parts = (f"run {item.run_id}", call, f"since {item.since:%a %d %b %H:%M}")
+    return ", ".join(filter(None, parts)) + (f": {item.detail}" if item.detail else "")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from backtrail.events import Exchange
 from backtrail.projections.report.lifecycle import Series, escalation
 from backtrail.projections.report.stats import chance_of_excess
-from support.history import DAY, MONDAY, WEEK, Run, error
+from support.history import DAY, MONDAY, WEEK, Run, broken, error, healthy
 
 USUAL = {
     "the disk is full": 0.05,
@@ -148,3 +148,12 @@ async def test_the_evidence_shows_when_and_how_a_reply_changed(history):
         "the reply of lookup lacks amount",
         "the reply of lookup has total",
     ]
+
+
+async def test_a_version_is_not_blamed_alone_when_it_replaced_the_last_at_once(history):
+    def run(n):
+        make = broken if n >= 60 and n % 2 else healthy
+        return make(f"r{n}", at=MONDAY + n, version="2" if n >= 60 else "1")
+
+    report = await history.report(*map(run, range(100)))
+    assert report.modes[0].evidence[1].text == "agent version 2, or something else from that time"
