@@ -99,7 +99,7 @@ def nothing_gated_runs_unapproved(run, ledger):
 
 def writes_keep_their_order(run, ledger):
     for n, intent in run.events(Intent):
-        step = run.states[n].steps[-1]
+        step, _ = run.states[n].find(intent.call_id)
         ids = [action.call_id for action in step.actions]
         for earlier in step.actions[: ids.index(intent.call_id)]:
             seen = step.result(earlier.call_id)
@@ -192,11 +192,23 @@ def waits_only_for_people(state):
         yield f"it waits for {list(waits.values())}, which is over"
 
 
-def violations(runs, ledger):
+def known_results_reach_the_log(history):
+    """Even from a stale worker or a timed-out thread: it is how a wrong denial comes to light."""
+    for process, request in history.confirmed:
+        if request.effect == "write" and process not in history.cut_off:
+            run = history.runs[request.run_id]
+            results = (result for _, result in run.events(Observation) + run.events(LateResult))
+            if not any((r.call_id, r.attempt, r.error) == (*request[1:3], None) for r in results):
+                yield f"{process} knew that {request[:3]} took effect, but the log does not say so"
+
+
+def violations(history, ledger):
+    runs = history.runs.values()
     for run in runs:
         for check in RUN_CHECKS:
             yield from (f"{check.__name__}: {run.id}: {found}" for found in check(run, ledger))
     yield from (f"one_effect_per_key: {found}" for found in one_effect_per_key(runs, ledger))
+    yield from (f"known_results_reach_the_log: {f}" for f in known_results_reach_the_log(history))
 
 
 def _undenied(run, ledger):

@@ -24,11 +24,9 @@ _MOST_OF_A_KIND = 6
 
 
 class Faults:
-    def __init__(self, random, kinds=None):
+    def __init__(self, random):
         self._random = random
-        if kinds is None:
-            kinds = [kind for kind in RATES if random.random() < 0.6]
-        self._rates = {kind: RATES[kind] for kind in kinds}
+        self._rates = {kind: rate for kind, rate in RATES.items() if random.random() < 0.6}
         self.struck = Counter()
 
     def strikes(self, kind):

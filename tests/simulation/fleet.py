@@ -68,8 +68,9 @@ class Fleet:
             self._history.note(f"{process.name} freezes")
             process.frozen = True
             self._scheduler.later(faults.age(), process.thaw)
-            for run_id, work in self._workers[process].jobs:
-                self._owe(run_id, work, _REDELIVER_AFTER)
+            for run_id in dict(self._workers[process].jobs):
+                if self._history.latest(run_id).events:
+                    self.wake(run_id, self._scheduler.now + _REDELIVER_AFTER)
         elif faults.strikes("drain"):
             self._history.note(f"{process.name} drains")
             worker = self._retire(process)
@@ -79,6 +80,7 @@ class Fleet:
     def crash(self, process):
         self._history.note(f"{process.name} crashes")
         process.dead = True
+        self._history.cut_off.add(process.name)
         for job in self._retire(process).jobs:
             self._scheduler.later(_REDELIVER_AFTER, self._deliver, job)
 

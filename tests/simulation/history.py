@@ -34,6 +34,10 @@ class History:
         self._scheduler = scheduler
         self.runs = {run_id: Run(run_id) for run_id in run_ids}
         self.timeline = []
+        self.confirmed = []
+        """Each process that a tool told of a success, and the request."""
+        self.cut_off = set()
+        """The processes that crashed, or had a request to the log fail."""
 
     def note(self, what, *details):
         self.timeline.append((self._scheduler.now, what, details))
@@ -46,8 +50,8 @@ class History:
         run = self.runs[run_id]
         run.end = end
         for event in events:
-            run.stored.append(Stored(event, author, events))
             run.states.append(evolve(run.states[-1], event))
+            run.stored.append(Stored(event, author, events))
 
     def started(self, process, request):
         self.note(f"{process} starts {request.tool}", request[:3])

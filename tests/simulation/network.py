@@ -31,8 +31,9 @@ def deliver(future, result):
 
 
 class Network:
-    def __init__(self, scheduler, faults, on_commit):
+    def __init__(self, scheduler, faults, history, on_commit):
         self.scheduler, self.faults, self.on_commit = scheduler, faults, on_commit
+        self.history = history
         self.log, self.board = MemoryLog(), MemoryBoard()
         self.listeners, self.announced = [], {}
         self._back_at = 0.0
@@ -82,14 +83,20 @@ class _Log(_Client):
             there=faults.age() if faults.strikes("late append") else 0.0,
             back=faults.age() if faults.strikes("lost ack") else 0.0,
         )
-        if faults.strikes("disconnect"):
+        if self._disconnects():
             network.scheduler.later(faults.moment(), deliver, answer, Disconnected())
         return await answer
 
     async def read(self, journal, after=START):
-        if self._faults.strikes("disconnect"):
+        if self._disconnects():
             raise Disconnected
         return await self._request(lambda: at_once(self._network.log.read(journal, after)))
+
+    def _disconnects(self):
+        if struck := self._faults.strikes("disconnect"):
+            self._network.history.note(f"{self._process.name} is disconnected")
+            self._network.history.cut_off.add(self._process.name)
+        return struck
 
 
 class _Board(_Client):

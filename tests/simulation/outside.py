@@ -31,9 +31,9 @@ class Request(NamedTuple):
 
 
 class Outside:
-    def __init__(self, scheduler, faults, random, on_start):
+    def __init__(self, scheduler, faults, random, history):
         self._scheduler, self._faults, self._random = scheduler, faults, random
-        self._on_start = on_start
+        self._history = history
         self.ledger = []
         """The requests that took effect."""
         self._voided = {}
@@ -41,16 +41,21 @@ class Outside:
     async def call(self, tool, ctx, args):
         request = self._start(tool, ctx, args)
         await asyncio.sleep(0)  # a process can die between an intent's ack and the request
-        reply = asyncio.get_running_loop().create_future()
+        process = asyncio.get_running_loop()
+        reply = process.create_future()
         self._send(request, lambda result: deliver(reply, result))
-        return await reply
+        return self._heard(process, request, await reply)
 
     def call_in_thread(self, tool, ctx, args):
         """Like a sync tool, whose result can still come after its timeout."""
         process, thread = asyncio.get_running_loop(), Future()
         thread.set_running_or_notify_cancel()
         request = self._start(tool, ctx, args)
-        self._send(request, lambda result: process.call_soon(deliver, thread, result))
+
+        def finish(result):
+            deliver(thread, self._heard(process, request, result))
+
+        self._send(request, lambda result: process.call_soon(finish, result))
         return ThreadCall(thread)
 
     async def reconcile(self, ctx):
@@ -77,8 +82,13 @@ class Outside:
     def _start(self, tool, ctx, args):
         about = ctx.run_id, ctx.call_id, ctx.attempt, tool.name, tool.effect
         request = Request(*about, args["order"], ctx.idempotency_key)
-        self._on_start(asyncio.get_running_loop().name, request)
+        self._history.started(asyncio.get_running_loop().name, request)
         return request
+
+    def _heard(self, process, request, result):
+        if isinstance(result, str):
+            self._history.confirmed.append((process.name, request))
+        return result
 
     def _send(self, request, reply):
         faults, later = self._faults, self._scheduler.later

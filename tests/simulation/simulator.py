@@ -18,15 +18,15 @@ _STORMY_ROUNDS, _MOST_ROUNDS = 4, 200
 
 
 class Simulation:
-    def __init__(self, seed, *, faults=None, crash_at=None):
-        """`faults` names the only kinds that may strike. `crash_at` is the number of a step."""
+    def __init__(self, seed, *, crash_at=None):
+        """With `crash_at`, the one fault of a process is a crash before that step."""
         self.seed, self._crash_at = seed, crash_at
         self._random = random = Random(seed)
         self._scheduler = scheduler = Scheduler()
-        self.faults = faults = Faults(random, faults)
+        self.faults = faults = Faults(random)
         self.history = history = History(scheduler, ["r1", "r2"][: random.choice((1, 1, 2))])
-        self._network = Network(scheduler, faults, self._on_commit)
-        self.outside = Outside(scheduler, faults, random, history.started)
+        self._network = Network(scheduler, faults, history, self._on_commit)
+        self.outside = Outside(scheduler, faults, random, history)
         agent = Workload(random, faults, self.outside, history.prompted).agent
         self._fleet = Fleet(scheduler, self._network, faults, random, agent, history)
         self._people = People(random, faults, self._fleet, self.outside, history)
@@ -43,7 +43,7 @@ class Simulation:
             for error in self._scheduler.errors()
             if not isinstance(error, Disconnected)
         ]
-        self.violations[:0] = checks.violations(self.history.runs.values(), self.outside.ledger)
+        self.violations[:0] = checks.violations(self.history, self.outside.ledger)
         self.steps = self._scheduler.steps
         self._scheduler.close()
         return self

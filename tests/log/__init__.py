@@ -1,0 +1,1 @@
+"""What the engine may assume of a log and a board, whatever stands behind them."""

@@ -1,0 +1,85 @@
+"""JetStream's side of what the simulator assumes about lost acks and late appends."""
+
+import asyncio
+
+import pytest
+
+from backtrail.engine.log import link
+from backtrail.engine.log.protocol import Conflict
+from backtrail.events import START
+from log.notes import notes, texts
+from log.proxy import Proxy
+
+
+@pytest.fixture
+async def proxy(server, monkeypatch):
+    monkeypatch.setattr(link, "ANSWER_WITHIN", 0.2)
+    async with Proxy(server.port).serving() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def far(proxy, open_log):
+    """The log as seen through the proxy."""
+    return await open_log(proxy.url)
+
+
+@pytest.fixture
+async def near(open_log):
+    return await open_log()
+
+
+async def landed(log, journal):
+    while not (tail := await log.read(journal)).events:  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
+    return tail.end
+
+
+@pytest.mark.parametrize("followed_by", [(), ("rival",)])
+async def test_a_commit_whose_ack_was_lost_succeeds_once(proxy, far, near, journal, followed_by):
+    proxy.loses_replies = True
+    append = asyncio.create_task(far.append(journal, START, notes("mine")))
+    end = await landed(near, journal)
+    if followed_by:
+        await near.append(journal, end, notes(*followed_by))
+    assert not append.done()
+    proxy.cut()
+    assert await append == end
+    assert await texts(near, journal) == ["mine", *followed_by]
+
+
+async def test_a_large_commit_outlasts_a_lost_ack(proxy, far, near, journal, server):
+    text = "x" * 3 * server.config["max_payload"]
+    proxy.loses_replies = True
+    proxy.passes_requests.clear()
+    append = asyncio.create_task(far.append(journal, START, notes(text)))
+    await proxy.holds_request.wait()
+    proxy.passes_requests.set()
+    proxy.cut()
+    assert (await append).events == 1
+    assert await texts(near, journal) == [text]
+
+
+async def test_a_delayed_commit_that_lost_the_race_is_a_conflict(proxy, far, near, journal):
+    proxy.passes_requests.clear()
+    append = asyncio.create_task(far.append(journal, START, notes("late")))
+    await proxy.holds_request.wait()
+    await near.append(journal, START, notes("rival"))
+    proxy.passes_requests.set()
+    with pytest.raises(Conflict):
+        await append
+    assert await texts(near, journal) == ["rival"]
+
+
+async def test_a_commit_can_land_after_its_sender_has_gone(proxy, far, near, journal):
+    proxy.passes_requests.clear()
+    append = asyncio.create_task(far.append(journal, START, notes("late")))
+    await proxy.holds_request.wait()
+    append.cancel()
+    await far.link.client.close()
+    assert await texts(near, journal) == []
+    proxy.passes_requests.set()
+    await landed(near, journal)
+    with pytest.raises(Conflict):
+        await near.append(journal, START, notes("rival"))
+    assert await texts(near, journal) == ["late"]

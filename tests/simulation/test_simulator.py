@@ -1,0 +1,135 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from backtrail.engine import attempts, decisions
+from backtrail.engine.log.memory import MemoryLog
+from backtrail.engine.writer import Writer
+from backtrail.events import Intent, Observation, RunEnded
+from simulation.faults import RATES
+from simulation.scheduler import Scheduler
+from simulation.simulator import Simulation
+
+
+def test_seeds_keep_every_promise_and_reach_every_fault_and_outcome():
+    reached = Counter()
+    for seed in range(600):
+        simulation = Simulation(seed).run()
+        assert not simulation.violations, simulation.report()
+        reached += simulation.faults.struck
+        for run in simulation.history.runs.values():
+            reached.update(event.type for event, _, _ in run.stored)
+            reached.update(event.status for _, event in run.events(RunEnded))
+            for _, seen in run.events(Observation):
+                reached.update([seen.source, seen.then and seen.then.do])
+    events = "approved rejected resolved message paused resumed corrected late_result"
+    sources = "cache fallback key reconcile late person"
+    choices = "retry wait refresh pause fail settle ask sleep queue"
+    endings = "completed failed cancelled"
+    assert not {*RATES, *f"{events} {sources} {choices} {endings}".split()} - set(reached)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3, 4])
+def test_a_crash_at_each_step_in_turn(seed):
+    for step in range(1, Simulation(seed, crash_at=0).run().steps + 1):
+        simulation = Simulation(seed, crash_at=step).run()
+        assert not simulation.violations, simulation.report()
+        assert "crashes" in str(simulation.history)
+
+
+def test_a_crashed_process_runs_no_more_code():
+    scheduler, ran = Scheduler(), []
+    process = scheduler.process("doomed")
+    never = process.create_future()
+
+    async def work():
+        try:
+            ran.append("start")
+            await never
+        finally:
+            ran.append("finally")
+
+    process.create_task(work())
+    scheduler.run(1)
+    process.dead = True
+    never.cancel()
+    scheduler.run(1)
+    assert ran == ["start"]
+    scheduler.close()
+
+
+def test_one_seed_gives_one_history_in_any_process():
+    histories = [str(Simulation(seed).run().history) for seed in (*range(30), *range(30))]
+    assert histories[:30] == histories[30:]
+    assert len(set(histories)) == 30
+    seed = max(range(30), key=lambda seed: len(histories[seed]))
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "simulation", str(seed)],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "1"},
+        text=True,
+    )
+    assert printed.startswith(histories[seed])
+
+
+def remove_the_fence(patch):
+    append = MemoryLog.append
+
+    async def unchecked(log, journal, after, events, wake=None):
+        if journal.space == "run" and after.seq:
+            after = (await log.read(journal)).end
+        return await append(log, journal, after, events, wake)
+
+    patch.setattr(MemoryLog, "append", unchecked)
+
+
+def remove_the_intent_barrier(patch):
+    commit = Writer.commit
+
+    async def hasty(writer, events, wake=None):
+        if not isinstance(events[0], Intent):
+            return await commit(writer, events, wake)
+        writer.add(events)
+        return True
+
+    patch.setattr(Writer, "commit", hasty)
+
+
+def remove_key_reservations(patch):
+    async def always_free(*_):
+        return None
+
+    patch.setattr(attempts, "reserve", always_free)
+
+
+def remove_wake_ups_after_decisions(patch):
+    patch.setattr(decisions, "Wake", lambda agent: None)
+
+
+def remove_late_results(patch):
+    async def keep_quiet(*_):
+        return None
+
+    patch.setattr(attempts.Attempts, "hand_over_results", keep_quiet)
+
+
+@pytest.mark.parametrize(
+    ("mutate", "check"),
+    [
+        (remove_the_fence, "only_the_holder_acts"),
+        (remove_the_fence, "no_effect_twice"),
+        (remove_the_intent_barrier, "intent_comes_first"),
+        (remove_the_intent_barrier, "no_effect_twice"),
+        (remove_key_reservations, "one_effect_per_key"),
+        (remove_wake_ups_after_decisions, "no_run_is_stranded"),
+        (remove_late_results, "known_results_reach_the_log"),
+    ],
+)
+def test_a_broken_engine_is_caught(monkeypatch, mutate, check):
+    mutate(monkeypatch)
+    simulations = (Simulation(seed).run() for seed in range(2000))
+    caught = next(s for s in simulations if any(found.startswith(check) for found in s.violations))
+    assert f"python -m simulation {caught.seed}" in caught.report()
