@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from backtrail.engine.settle import settle
+from backtrail.engine.undo import undo_actions
 from backtrail.errors import InvalidInput
 from backtrail.events import (
     Approved,
@@ -11,6 +12,7 @@ from backtrail.events import (
     Event,
     LateResult,
     Message,
+    Notice,
     Paused,
     Rejected,
     Resolved,
@@ -26,6 +28,8 @@ def admit(state: RunState, event: Event) -> list[Event]:
     """The events to append. A decision that already stands needs none."""
     if isinstance(event, LateResult):
         return [event]
+    if isinstance(event, Notice):
+        return [] if state.ended else [event]
     if isinstance(event, Verdict):
         if not state.ended:
             _refuse(state, f"it is {state.status}, and a verdict is for an ended run")
@@ -33,7 +37,9 @@ def admit(state: RunState, event: Event) -> list[Event]:
         return [] if any(v.model_dump(exclude={"at"}) == said for v in state.verdicts) else [event]
     if isinstance(event, Approved | Rejected | Resolved) and _already_decided(state, event):
         return []
-    if isinstance(event, CancelRequested) and state.cancel:
+    if isinstance(event, CancelRequested) and (
+        state.cancel or (state.stopping and not state.ended)
+    ):
         return []
     if state.ended:
         hint = ". Start a run that `continues` it" if isinstance(event, Message) else ""
@@ -85,7 +91,7 @@ def _open_call(state: RunState, call_id: str, phase: str, now: float) -> OpenCal
         _refuse(state, f"call {call_id!r} is not {what[phase]}. Calls that are: {others}")
     call = state.calls[call_id]
     until = call.action.approve_by if phase == "approval" else call.then and call.then.at
-    if until and until <= now:
+    if until and until <= now and phase != "in_doubt":
         _refuse(state, f"the time to answer call {call_id} has run out")
     return call
 
@@ -118,7 +124,7 @@ def _check_correction(state: RunState, event: Corrected) -> None:
 
 
 def _cancellation(state: RunState, event: CancelRequested) -> list[Event]:
-    """A run that no worker holds ends on the spot, unless something is left to settle."""
+    """A run that no worker holds ends on the spot, unless something is left to settle or undo."""
     if state.worker:
         return [event]
     events: list[Event] = [event]
@@ -127,7 +133,9 @@ def _cancellation(state: RunState, event: CancelRequested) -> list[Event]:
         if seen := settle(None, call, event.at, stopping=True, failed_write=None):
             events.append(seen)
             state = evolve(state, seen)
-    return [event] if state.calls else [*events, RunEnded(at=event.at, status="cancelled")]
+    if state.calls or undo_actions(state, event.at):
+        return [event]
+    return [*events, RunEnded(at=event.at, status="cancelled")]
 
 
 def _refuse(state: RunState, reason: str) -> NoReturn:

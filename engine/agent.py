@@ -1,19 +1,36 @@
 """An agent: a model, its tools, and the rules that bound it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypedDict, Unpack
 
+from pydantic import BaseModel, TypeAdapter
+
+from backtrail.engine.models.protocol import Provider
+from backtrail.engine.read_result import read_result_tool
 from backtrail.engine.reply import Model
 from backtrail.errors import InvalidInput
-from backtrail.events import Action, Definition
+from backtrail.events import Action, Definition, Fork
 from backtrail.projections.checks import Check, Rule, check
 from backtrail.projections.prompt import Prompt, prompt
+from backtrail.projections.results import READ_RESULT
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.function import tool
 from backtrail.tools.limits import LeanMode
 from backtrail.tools.tool import Tool
+from backtrail.tools.undoing import undo_tool
+
+_PROMPT_TOKENS = 100_000
+
+
+class ChildOptions(TypedDict, total=False):
+    approve: bool | Callable[[Any], bool]
+    undo: Callable[..., object]
+    optional: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +48,10 @@ class Limits:
     crashes: int = 5
     """Workers in a row that may die on one step."""
     model_timeout: Seconds = 600.0
+    depth: int = 3
+    """Levels of sub-agents below the run."""
+    prompt_tokens: int | None = None
+    """Past this, old steps are summarised. With a provider's model, the default is 100,000."""
     result_chars: int = 20_000
     """A longer result is shortened for the model."""
 
@@ -43,12 +64,19 @@ class Limits:
 @dataclass(frozen=True, eq=False)
 class Agent:
     name: str
-    model: Model
+    model: Model | Provider | str
     _: KW_ONLY
     instructions: str = ""
     tools: Sequence[Tool] = ()
     limits: Limits = Limits()
     version: str = ""
+    fallback_models: Sequence[Model | Provider | str] = ()
+    output: Any = None
+    """A type, such as a pydantic model, that the answer must fit for the run to complete."""
+    data: type[BaseModel] | None = None
+    """The type of the run's working data, which tools change through `ctx.data`."""
+    pause_on_model_failure: bool = False
+    """Wait for a person, who can `correct` the history, where the run would otherwise fail."""
     checks: Sequence[Check | Rule] = ()
     """Judge the run once it has ended."""
     invariants: Sequence[Check | Rule] = ()
@@ -59,14 +87,13 @@ class Agent:
     """The output of a run that fails."""
     lean_mode: LeanMode | None = field(default_factory=LeanMode)
     by_name: dict[str, Tool] = field(init=False, repr=False)
+    models: tuple[Model | Provider, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and 0 < len(self.name) <= 200):
             raise InvalidInput("An agent's name must be text of 1 to 200 characters.")
-        if not callable(self.model):
-            raise InvalidInput(
-                f"Agent {self.name}: the model must be a function from a RunState to a Reply."
-            )
+        models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
+        object.__setattr__(self, "models", models)
         for each in self.tools:
             if not isinstance(each, Tool):
                 raise InvalidInput(f"Agent {self.name}: {each!r} is not a tool. Add @tool to it.")
@@ -77,26 +104,109 @@ class Agent:
 
     @cached_property
     def definition(self) -> Definition:
+        prompted = any(isinstance(model, Provider) for model in self.models)
         return Definition(
             instructions=self.instructions,
             tools=tuple(each.schema for each in self.tools),
             result_chars=self.limits.result_chars,
+            prompt_tokens=self.limits.prompt_tokens or (_PROMPT_TOKENS if prompted else None),
+            output_schema=self.contract and self.contract.json_schema(),
+            data_schema=self.data and self.data.model_json_schema(by_alias=False),
         )
+
+    @cached_property
+    def contract(self) -> TypeAdapter[object] | None:
+        return None if self.output is None else TypeAdapter(self.output)
+
+    @cached_property
+    def family(self) -> tuple["Agent", ...]:
+        """This agent and all its sub-agents."""
+        children = (each.agent for each in self.tools if isinstance(each, AgentTool))
+        return tuple(dict.fromkeys((self, *(kin for child in children for kin in child.family))))
 
     @cached_property
     def optional_tools(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.tools if each.optional)
 
+    def offered(self, name: str) -> Tool | None:
+        """A tool that the model may call."""
+        return self.by_name.get(name) or (self._read_result if name == READ_RESULT.name else None)
+
+    def called(self, action: Action) -> Tool | None:
+        return self._undo_tools.get(action.tool) if action.undoes else self.offered(action.tool)
+
     def tool_for(self, call: OpenCall) -> Tool | None:
         """The tool whose turn it is: the one that was called, or one of its fallbacks."""
-        called = self.by_name.get(call.action.tool)
+        called = self.called(call.action)
         if called is None or call.tool == called.name:
             return called
         return called.fallbacks.get(call.tool)
 
+    @cached_property
+    def _read_result(self) -> Tool:
+        return read_result_tool(self.definition)
+
+    @cached_property
+    def _undo_tools(self) -> dict[str, Tool]:
+        tools = (each for called in self.tools for each in (called, *called.fallbacks.values()))
+        return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
+
+    def in_fork(self, fork: Fork | None) -> "Agent":
+        """This agent with the fork's edits to its instructions and model."""
+        if fork is None or (fork.instructions is None and fork.model is None):
+            return self
+        instructions = self.instructions if fork.instructions is None else fork.instructions
+        return replace(self, instructions=instructions, model=fork.model or self.model)
+
+    def as_tool(
+        self,
+        name: str = "",
+        description: str = "",
+        task: Any = str,
+        **options: Unpack[ChildOptions],
+    ) -> "AgentTool":
+        """A tool that hands its `task` to a run of this agent, and returns that run's answer.
+
+        `task` is the type of that argument, which becomes the run's input.
+        """
+
+        def parameters(task: Any) -> None: ...
+
+        parameters.__annotations__["task"] = task
+        shape = tool(parameters)
+        return AgentTool(
+            name=name or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64],
+            description=description or f"Hand a task to the agent {self.name}.",
+            parameters=shape.parameters,
+            parse=shape.parse,
+            run=shape.run,
+            effect="idempotent",  # a second attempt resumes the same run
+            breaker=None,
+            agent=self,
+            **options,
+        )
+
     def prompt(self, run: RunState) -> Prompt:
         """What a model should be shown for the next step of `run`."""
         return prompt(run, self.definition)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentTool(Tool):
+    agent: Agent
+
+
+def resolve_model(model: Model | Provider | str) -> Model | Provider:
+    if isinstance(model, str):
+        from backtrail.engine.models.providers import provider
+
+        return provider(model)
+    if not (callable(model) or isinstance(model, Provider)):
+        raise InvalidInput(
+            "A model is a name such as 'anthropic:claude-sonnet-4-5', "
+            f"or a function from a RunState to a Reply, not {model!r}."
+        )
+    return model
 
 
 def as_checks(rules: Sequence[Check | Rule]) -> list[Check]:

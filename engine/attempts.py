@@ -5,34 +5,42 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from backtrail.engine import decisions
-from backtrail.engine.agent import Agent
-from backtrail.engine.following import send_progress
+from backtrail.engine import decisions, task_data
+from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.children import run_child
+from backtrail.engine.following import Progress, send_live
 from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.keys import reserve
-from backtrail.engine.respond import AGAIN, observe, reconciled
+from backtrail.engine.reconciling import reconciled
+from backtrail.engine.respond import AGAIN, observe
 from backtrail.engine.services import Services
 from backtrail.engine.settle import refused
 from backtrail.engine.turn import arguments, invalid_arguments
 from backtrail.engine.writer import Writer
+from backtrail.errors import InvalidInput
 from backtrail.events import Error, Event, Intent, Json, LateResult, Observation, Source
 from backtrail.projections.state import OpenCall
 from backtrail.tools.calling import awaitable
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.function import call_like_tool
-from backtrail.tools.invoke import Outcome, guarded, invoke, problem, raised, returned
+from backtrail.tools.invoke import Outcome, attempt_hook, guarded, invoke, problem, raised, returned
 from backtrail.tools.policy import Refresh
 from backtrail.tools.tool import Arguments, Tool
 
 
 class Attempts:
     def __init__(
-        self, services: Services, agent: Agent, writer: Writer, interrupts: Interrupts
+        self,
+        services: Services,
+        agent: Agent,
+        writer: Writer,
+        interrupts: Interrupts,
+        patience: float,
     ) -> None:
         self._services, self._agent = services, agent
         self._writer, self._interrupts = writer, interrupts
-        self._now = services.clock
+        self._now, self._patience = services.clock, patience
 
     async def attempt(self, call: OpenCall, time_left: float | None) -> None:
         services, writer, tool = self._services, self._writer, self._agent.tool_for(call)
@@ -50,7 +58,8 @@ class Attempts:
             await writer.flush()
             if writer.rebases != decided_at:
                 return
-        async with self._interrupts.scope(time_left) as scope:
+        # A sub-agent that has started is seen through, even by a run that is stopping.
+        async with self._interrupts.scope(None if call.action.child else time_left) as scope:
             if instead := await self._answer_without_tool(call, tool, args):
                 scope.protect()
                 if writer.rebases == decided_at:
@@ -70,6 +79,10 @@ class Attempts:
                     scope.protect()
                     if not await writer.commit([self._intent(call)]):
                         return
+                if isinstance(tool, AgentTool):
+                    agent, patience = self._agent, self._patience
+                    writer.add([await run_child(services, agent, writer, call, tool, patience)])
+                    return
                 seen = await self._run(call, tool, args)
             gave_up = not (seen.then and seen.then.do in AGAIN)
             await services.breakers.report(tool, seen.error, gave_up, probe=admission)
@@ -79,13 +92,17 @@ class Attempts:
         tool = self._agent.tool_for(call)
         assert tool
 
+        ctx = self._context(call, tool, call.attempt)
+
         def ask() -> Any:
             assert tool.reconcile
-            ctx, args = self._context(call, tool, call.attempt), arguments(tool, call.action.args)
+            args = arguments(tool, call.action.args)
             return call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
 
-        answer = await guarded(ask, seconds(tool.timeout))
-        self._writer.add([reconciled(call, answer, self._now())])
+        asked = await attempt_hook(ask, seconds(tool.timeout))
+        self._writer.add(
+            [reconciled(tool, call, asked, self._now(), exchanges=tuple(ctx.exchanges))]
+        )
 
     async def hand_over_results(self) -> None:
         """All that a worker may still append once it has lost the run."""
@@ -100,7 +117,7 @@ class Attempts:
         self, call: OpenCall, tool: Tool, args: Arguments
     ) -> Event | None:
         agent, action = self._agent, call.action
-        if agent.permit:
+        if agent.permit and not call.has_child:
             asked = action.model_copy(update={"tool": tool.name})
             permit = partial(awaitable(agent.permit, "permit"), self._writer.state, asked)
             answer = await guarded(permit, seconds(tool.timeout))
@@ -143,13 +160,14 @@ class Attempts:
 
     async def _run(self, call: OpenCall, tool: Tool, args: Arguments) -> Observation:
         ctx, began = self._context(call, tool, call.attempt + 1), self._now()
-        outcome = await invoke(tool, ctx, args)
+        outcome, data = await self._invoke(tool, ctx, args)
         seen = await self._record(
             call,
             outcome,
             "tool" if tool.name == call.action.tool else "fallback",
             seconds=round(self._now() - began, 6),
             fee=tool.fee,
+            data=data,
             exchanges=tuple(ctx.exchanges),
         )
         self._services.lean_mode.count(self._agent, tool, outcome.error)
@@ -157,10 +175,28 @@ class Attempts:
             self._services.spawn(self._wait_for_thread(tool, ctx, seen, outcome.unfinished))
         return seen
 
+    async def _invoke(self, tool: Tool, ctx: ToolContext, args: Arguments) -> tuple[Outcome, Json]:
+        """The outcome, and the fields of the working data that the tool changed."""
+        if not (model := self._agent.data):
+            return await invoke(tool, ctx, args), None
+        outcome = None
+        try:
+            before = task_data.stored(model, ctx.run.data)
+            ctx.data = task_data.typed(model, before)
+            outcome = await invoke(tool, ctx, args)
+            after = before if outcome.error else task_data.stored(model, ctx.data)
+        except InvalidInput as error:
+            invalid = problem("observation", "bad_output", "InvalidData", str(error))
+            return Outcome(error=invalid, happened=outcome is not None), None
+        return outcome, {
+            name: value for name, value in after.items() if value != before.get(name)
+        } or None
+
     async def _record(
         self, call: OpenCall, outcome: Outcome, source: Source = "engine", **measured: Json
     ) -> Observation:
-        agent, services, called = self._agent, self._services, self._agent.by_name[call.action.tool]
+        agent, services, called = self._agent, self._services, self._agent.called(call.action)
+        assert called
         last_good = None
         if outcome.error and called.keeps_last_good:
             last_good = await services.shelf.get(agent, called, call.action.args)
@@ -200,5 +236,9 @@ class Attempts:
             attempt=attempt,
             run_started_at=state.started_at,
             timeout=seconds(tool.timeout),
-            on_progress=partial(send_progress, self._services, state.id, call_id),
+            run=state,
+            engine=self._services.engine,
+            on_progress=lambda text, fraction: send_live(
+                self._services, state.id, Progress, call_id=call_id, text=text, fraction=fraction
+            ),
         )

@@ -8,6 +8,7 @@ from secrets import token_hex
 from backtrail.engine.agent import Agent
 from backtrail.engine.commands import Idle
 from backtrail.engine.decide import decide
+from backtrail.engine.decisions import tell_parent
 from backtrail.engine.loading import refresh
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.runner import Runner
@@ -73,7 +74,7 @@ class Claims:
         first: Sequence[Event] = (),
     ) -> tuple[RunState, Position]:
         """Claim the run, in one commit with `first`, and drive it. `Conflict` if it has moved."""
-        services = self._services
+        services, agent = self._services, agent.in_fork(state.fork)
         await services.presence.announce(self._process, self._held.__contains__)
         definition = await services.definitions.store(agent, services.clock())
         claim = f"{self._process}.{next(self._numbers)}"
@@ -91,11 +92,14 @@ class Claims:
             if self._draining:
                 runner.drain()
             await runner.drive()
-            return runner.writer.state, runner.writer.position
+            state, end = runner.writer.state, runner.writer.position
         finally:
             self._held.remove(claim)
             if runner:
                 del self._runners[runner]
+        if state.parent and state.parent.run_id not in self._runners.values():
+            await tell_parent(services, state)
+        return state, end
 
     def drain(self) -> None:
         """Take no more runs, and let go of each one once its calls under way have ended."""

@@ -4,6 +4,7 @@ Invariants:
 - The model is called only when every call has its final Observation.
 - A write with an unknown outcome never starts again unless it is settled, and its run cannot end.
 - Writes start one at a time, in the order asked, and none behind one that did not succeed.
+- A run that fails or is cancelled ends only after its writes that can be undone have been.
 """
 
 from collections.abc import Container
@@ -11,8 +12,10 @@ from collections.abc import Container
 from backtrail.engine import watchdog
 from backtrail.engine.agent import Agent, as_checks
 from backtrail.engine.commands import Attempt, CallModel, Command, Idle, Reconcile, Record
-from backtrail.engine.settle import settle
-from backtrail.events import Action, Error, Notice, RunEnded, Thought, Wait
+from backtrail.engine.compaction import compact
+from backtrail.engine.settle import from_record, settle
+from backtrail.engine.undo import undo_actions
+from backtrail.events import Action, Ending, Error, Json, RunEnded, Stopping, Thought, Wait
 from backtrail.events.values import storable
 from backtrail.projections.checks import run_checks
 from backtrail.projections.evolve import evolve
@@ -23,95 +26,135 @@ def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ())
     """`busy` holds the ids of the calls that this process is working on."""
     if state.ended:
         return []
-    error = watchdog.halted(agent, state, now)
+    error = None if state.stopping else watchdog.halted(agent, state, now)
     if state.calls:
-        return _go_on_with_calls(agent, state, now, busy, stopping=bool(error or state.cancel))
+        halting = bool(error or state.cancel) and not state.stopping
+        return _go_on_with_calls(agent, state, now, busy, halting)
+    if stop := state.stopping:
+        return [_end(agent, state, now, stop.status, stop.output, stop.error)]
     if state.cancel:
-        return [Record([RunEnded(at=now, status="cancelled")])]
+        return [_end(agent, state, now, "cancelled")]
     if state.paused and not error:
-        return [_idle(agent, state, now, stopping=False)]
-    if state.said and isinstance(reply := state.said[-1], Thought):
-        if reply.error:
-            return [_end(agent, state, now, reply.answer, reply.error)]
-        if not state.unread:
-            return [_end(agent, state, now, reply.answer)]
-    found = error or watchdog.review(agent, state, now)
-    if isinstance(found, Notice):
-        return [Record([found])]
-    return [_end(agent, state, now, error=found) if found else CallModel()]
+        return [_idle(agent, state, now, halting=False)]
+    return [_between_steps(agent, state, now, error)]
+
+
+def _between_steps(agent: Agent, state: RunState, now: float, error: Error | None) -> Command:
+    reply = state.said[-1] if state.said else None
+    if isinstance(reply, Thought):
+        if reply.error and not reply.then:
+            return _end(agent, state, now, "failed", reply.answer, reply.error)
+        if not (reply.error or state.unread):
+            return _end(agent, state, now, "completed", reply.answer)
+        if reply.then and (at := reply.then.at) and at > now and not error:
+            wait = Wait(reason="timer", until=at, detail="The model will be asked again.")
+            return Idle((wait,), min(at, watchdog.deadline(agent, state) or at), retry_at=at)
+    found = error or watchdog.review(agent, state, now) or compact(state, agent.definition, now)
+    if isinstance(found, Error):
+        return _end(agent, state, now, "failed", error=found)
+    return Record([found]) if found else CallModel()
 
 
 def _go_on_with_calls(
-    agent: Agent, state: RunState, now: float, busy: Container[str], stopping: bool
+    agent: Agent, state: RunState, now: float, busy: Container[str], halting: bool
 ) -> list[Command]:
-    step = state.steps[-1]
+    step = state.undo or state.steps[-1]
     results = {seen.call_id: seen for seen in step.observations}
-    failed_write: Action | None = None
-    behind_open_write = False
+    failed_writes: list[Action] = []
+    open_writes: list[Action] = []
     settled = []
     starts: list[Command] = []
     for action in step.actions:
         writes = action.effect in ("write", "idempotent")
         if result := results.get(action.call_id):
             if writes and result.error and not result.happened:
-                failed_write = failed_write or action
+                failed_writes.append(action)
             continue
         call = state.calls[action.call_id]
         if action.call_id in busy:
             pass
-        elif seen := settle(agent, call, now, stopping, failed_write if writes else None):
+        elif seen := settle(agent, call, now, halting, _in_the_way(failed_writes, action)):
             settled.append(seen)
         elif call.phase == "in_doubt":
-            if _can_reconcile(agent, call) and state.crashes < agent.limits.crashes:
+            if _can_reconcile(agent, call, now) and state.crashes < agent.limits.crashes:
                 starts.append(Reconcile(call))
-        elif _is_due(call, now) and not (state.paused or (writes and behind_open_write)):
-            starts.append(Attempt(call))
-        behind_open_write |= writes
+        elif _is_due(call, now) and (halting or not state.paused):
+            if _in_the_way(open_writes, action):
+                pass
+            elif call.recorded:
+                settled.append(from_record(call, now))
+            else:
+                starts.append(Attempt(call))
+        if writes:
+            open_writes.append(action)
     if settled:
         return [Record(settled)]
-    return starts or [_idle(agent, state, now, stopping)]
+    return starts or [_idle(agent, state, now, halting)]
+
+
+def _in_the_way(earlier_writes: list[Action], action: Action) -> Action | None:
+    """Nothing is in the way of a read, and sub-agents are not in each other's."""
+    if action.effect == "read":
+        return None
+    return next((write for write in earlier_writes if not (write.child and action.child)), None)
 
 
 def _is_due(call: OpenCall, now: float) -> bool:
     return call.phase == "ready" and not (call.then and call.then.at and call.then.at > now)
 
 
-def _can_reconcile(agent: Agent, call: OpenCall) -> bool:
+def _can_reconcile(agent: Agent, call: OpenCall, now: float) -> bool:
     tool = agent.tool_for(call)
     asked = call.then is not None and call.observed[-1].source == "reconcile"
-    return bool(tool and tool.reconcile and not asked)
+    again = call.then and call.then.at and call.then.at <= now
+    return bool(tool and tool.reconcile and (again or not asked))
 
 
-def _idle(agent: Agent, state: RunState, now: float, stopping: bool) -> Idle:
-    waits = [wait for call in state.calls.values() if (wait := _wait(call, now))]
-    times = [wait.until for wait in waits] + [None if stopping else watchdog.deadline(agent, state)]
-    wake_at = min(filter(None, times), default=None)
-    if state.paused and not stopping:
+def _idle(agent: Agent, state: RunState, now: float, halting: bool) -> Idle:
+    waits = [wait for call in state.calls.values() for wait in _waits(call, now)]
+    thens = [call.then for call in state.calls.values() if call.then]
+    deadline = None if halting else watchdog.deadline(agent, state)
+
+    def soonest(*times: float | None) -> float | None:
+        return min((at for at in times if at and at > now), default=None)
+
+    wake_at = soonest(deadline, *(wait.until for wait in waits), *(then.at for then in thens))
+    if state.paused and not halting:
         return Idle((*waits, Wait(reason="paused")), wake_at)
-    retries = [c.then.at for c in state.calls.values() if c.then and c.then.do == "retry"]
-    return Idle(tuple(waits), wake_at, min((at for at in retries if at and at > now), default=None))
+    return Idle(
+        tuple(waits), wake_at, soonest(*(t.at for t in thens if t.do in ("retry", "settle")))
+    )
 
 
-def _wait(call: OpenCall, now: float) -> Wait | None:
+def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:
     call_id, then = call.action.call_id, call.then
     if call.phase == "approval":
-        return Wait(reason="approval", call_id=call_id, until=call.action.approve_by)
+        return (Wait(reason="approval", call_id=call_id, until=call.action.approve_by),)
     if call.phase == "in_doubt":
         error = call.observed[-1].error
-        return Wait(reason="in_doubt", call_id=call_id, detail=error.message if error else "")
+        return (Wait(reason="in_doubt", call_id=call_id, detail=error.message if error else ""),)
     if then and call.phase == "input":
-        return Wait(reason="input", call_id=call_id, until=then.at, detail=then.detail)
+        return (Wait(reason="input", call_id=call_id, until=then.at, detail=then.detail),)
     if then and then.at and then.at > now:
-        return Wait(reason="timer", call_id=call_id, until=then.at, detail=then.detail)
-    return None
+        return then.waits or (
+            Wait(reason="timer", call_id=call_id, until=then.at, detail=then.detail),
+        )
+    return ()
 
 
 def _end(
-    agent: Agent, state: RunState, now: float, output: object = None, error: Error | None = None
+    agent: Agent,
+    state: RunState,
+    now: float,
+    status: Ending,
+    output: Json = None,
+    error: Error | None = None,
 ) -> Record:
     if error and output is None:
         output = storable(agent.fallback_answer)
-    ending = RunEnded(at=now, status="failed" if error else "completed", output=output, error=error)
-    if not agent.checks:
+    if status != "completed" and not state.stopping and (undos := undo_actions(state, now)):
+        return Record([Stopping(at=now, status=status, output=output, error=error), *undos])
+    ending = RunEnded(at=now, status=status, output=output, error=error)
+    if not agent.checks or status == "cancelled":
         return Record([ending])
     return Record([ending, *run_checks(as_checks(agent.checks), evolve(state, ending), now)])

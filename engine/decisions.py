@@ -1,31 +1,67 @@
 """Appending to a run from outside, under the same compare-and-set as its worker."""
 
+from contextlib import suppress
+
 from backtrail.engine.admission import admit
 from backtrail.engine.loading import load, refresh
 from backtrail.engine.log.protocol import Conflict, Wake
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
-from backtrail.events import Event, Journal
+from backtrail.errors import InvalidInput, RunNotFound
+from backtrail.events import CancelRequested, Event, Journal, Message, Notice, Position
 from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState
+from backtrail.projections.state import RunState, child_id
 
 NUDGE = "nudge"
 """The signal that tells a run's worker to read the log. Without it, its next commit finds out."""
 
 
 async def append(services: Services, run_id: str, event: Event) -> RunState:
+    """A decision on a sub-agent's call goes down to its run, and so does a cancellation."""
+    state, end = await load(services.log, run_id)
+    call, nested, inner = (_call_meant(state, event) or "").partition("/")
+    if nested and (found := state.find(call)) and found[1].child:
+        await append(services, child_id(run_id, call), event.model_copy(update={"call_id": inner}))
+        return (await refresh(services.log, state, end))[0]
+
+    after = await _commit(services, state, end, event)
+    if isinstance(event, CancelRequested):
+        for call_id in [call_id for call_id, each in after.calls.items() if each.has_child]:
+            with suppress(RunNotFound, InvalidInput):  # it has not started, or has ended
+                await append(services, child_id(run_id, call_id), event)
+    if after is not state and not state.ended:
+        await tell_parent(services, after)
+    return after
+
+
+async def tell_parent(services: Services, child: RunState) -> None:
+    if child.parent and not child.worker:
+        text = f"The run of {child.parent.call_id} is {child.status}."
+        news = Notice(
+            at=services.clock(), topic="child", text=text, for_model=False, severity="info"
+        )
+        await append(services, child.parent.run_id, news)
+
+
+def _call_meant(state: RunState, event: Event) -> str | None:
+    if isinstance(event, Message) and event.call_id is None:
+        questions = [wait.call_id for wait in state.waiting if wait.reason == "input"]
+        return questions[0] if len(questions) == 1 else None
+    return getattr(event, "call_id", None)
+
+
+async def _commit(services: Services, state: RunState, end: Position, event: Event) -> RunState:
     log = services.log
-    state, end = await load(log, run_id)
     while sealed := [seal(each) for each in admit(state, event)]:
         after = fold(state, (each for each, _ in sealed))
         wake = None if after.ended else Wake(state.agent)
         try:
-            end = await log.append(Journal(run_id), end, [data for _, data in sealed], wake)
+            end = await log.append(Journal(state.id), end, [data for _, data in sealed], wake)
         except Conflict:
             state, end = await refresh(log, state, end)
             continue
         if state.worker:
-            services.signals.send(NUDGE, run_id.encode())
+            services.signals.send(NUDGE, state.id.encode())
             # This round trip also keeps the caller from getting ahead of the signal.
             after, _ = await refresh(log, after, end)
         return after

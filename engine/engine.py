@@ -1,15 +1,16 @@
 """The public face of the engine."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypedDict, Unpack
 from uuid import uuid4
 
 from pydantic import ValidationError
 
-from backtrail.engine import decisions
+from backtrail.engine import decisions, task_data
 from backtrail.engine.agent import Agent
 from backtrail.engine.backend import Backend, open_nats
 from backtrail.engine.claims import Claims
@@ -19,12 +20,14 @@ from backtrail.engine.loading import load, run_journal
 from backtrail.engine.log.protocol import Conflict, Log, Wake
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
+from backtrail.engine.starting import started
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import (
     START,
     Approved,
     CancelRequested,
     Corrected,
+    DataEdited,
     Event,
     Message,
     Paused,
@@ -48,6 +51,17 @@ _PATIENCE = 60.0
 """`run` sits out a backoff this long, because there may be no worker to go on after it."""
 
 
+class Start(TypedDict, total=False):
+    """What a new run can be given besides its input."""
+
+    continues: Run | None
+    """An ended run, whose history comes before this one's."""
+    deadline: Seconds | datetime | None
+    data: object
+    """The first value of the agent's working data."""
+    metadata: Mapping[str, object] | None
+
+
 class Engine:
     """Runs agents, and takes people's decisions about them. Use it with `async with`."""
 
@@ -56,9 +70,10 @@ class Engine:
         home: str | Path | None = None,
         url: str | None = None,
         *,
+        clock: Callable[[], float] | None = None,
         backend: Backend | None = None,
     ) -> None:
-        self._home, self._url, self._given = home, url, backend
+        self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, Claims, AsyncExitStack] | None = None
 
     async def __aenter__(self) -> Self:
@@ -67,7 +82,8 @@ class Engine:
             backend = self._given or await stack.enter_async_context(
                 open_nats(self._home, self._url)
             )
-            services = Services(backend)
+            backend = replace(backend, clock=self._clock or backend.clock)
+            services = Services(self, backend)
             claims = Claims(services)
             stack.push_async_callback(close_http)
             stack.push_async_callback(services.close)
@@ -115,19 +131,12 @@ class Engine:
         return Path(self._home)
 
     async def run(
-        self,
-        agent: Agent,
-        input: object = None,
-        *,
-        id: str | None = None,
-        continues: Run | None = None,
-        deadline: Seconds | datetime | None = None,
-        metadata: Mapping[str, object] | None = None,
+        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
         """Return when the run ends or waits. An existing id is resumed, followed or returned."""
         run_id = uuid4().hex if id is None else id
         if input is not None or id is None:
-            start = await self._start(agent, run_id, input, continues, deadline, metadata)
+            start = await self._start(agent, run_id, input, options)
             with suppress(Conflict):
                 state, end = await self.claims.drive(
                     agent, RunState(run_id), START, _PATIENCE, [start]
@@ -139,18 +148,11 @@ class Engine:
         return await self.services.conversations.joined(state)
 
     async def submit(
-        self,
-        agent: Agent,
-        input: object = None,
-        *,
-        id: str | None = None,
-        continues: Run | None = None,
-        deadline: Seconds | datetime | None = None,
-        metadata: Mapping[str, object] | None = None,
+        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
         """Leave the run to workers. An existing id starts nothing, and is returned as it is."""
         run_id = uuid4().hex if id is None else id
-        start, data = seal(await self._start(agent, run_id, input, continues, deadline, metadata))
+        start, data = seal(await self._start(agent, run_id, input, options))
         try:
             await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
         except Conflict:
@@ -225,6 +227,15 @@ class Engine:
             run, Corrected, call_id=call_id, output=storable(output), by=by, reason=reason
         )
 
+    async def edit_data(
+        self, run: Run, changes: Mapping[str, object], *, by: str = "", reason: str = ""
+    ) -> RunState:
+        """Set fields of the run's working data."""
+        state, data = await self.load(run), storable(changes)
+        definition = await self.services.definitions.load(state.definition)
+        task_data.check_edit(definition.data_schema, state.data, data)
+        return await self._decide(run, DataEdited, data=data, by=by, reason=reason)
+
     async def verdict(
         self, run: Run, passed: bool, *, name: str = "", by: str = "", reason: str = ""
     ) -> RunState:
@@ -239,28 +250,19 @@ class Engine:
         state = await decisions.append(self.services, _id(run), event)
         return await self.services.conversations.joined(state)
 
-    async def _start(
-        self,
-        agent: Agent,
-        run_id: str,
-        input: object,
-        continues: Run | None,
-        deadline: Seconds | datetime | None,
-        metadata: Mapping[str, object] | None,
-    ) -> RunStarted:
+    async def _start(self, agent: Agent, run_id: str, input: object, options: Start) -> RunStarted:
+        if unknown := options.keys() - Start.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         run_journal(run_id)
-        if continues is not None:
-            await self.services.conversations.up_to(_id(continues))
-        now = self.services.clock()
-        return RunStarted(
-            at=now,
-            agent=agent.name,
-            input=storable(input),
-            version=agent.version,
-            definition=await self.services.definitions.store(agent, now),
+        continues, deadline = options.get("continues"), options.get("deadline")
+        return await started(
+            self.services,
+            agent,
+            input,
             continues=None if continues is None else _id(continues),
-            deadline=None if deadline is None else moment(deadline, now),
-            metadata=storable(metadata) if metadata else None,
+            deadline=None if deadline is None else moment(deadline, self.services.clock()),
+            data=options.get("data"),
+            metadata=options.get("metadata"),
         )
 
 

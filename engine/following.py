@@ -11,11 +11,12 @@ from backtrail.engine.log.protocol import digest
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.errors import RunNotFound
-from backtrail.events import START, Event, RunEnded
+from backtrail.events import START, Event, Json, RunEnded
+from backtrail.events.base import Record
 
 _QUICKEST, _SLOWEST = 0.005, 0.1
 _WAIT_FOR_START = 5.0
-_PROGRESS_KEPT, _PROGRESS_CHARS = 1000, 10_000
+_LIVE_KEPT, _LIVE_CHARS = 10_000, 10_000
 
 
 class Progress(Event):
@@ -27,29 +28,42 @@ class Progress(Event):
     fraction: float | None = None
 
 
-def send_progress(
-    services: Services, run_id: str, call_id: str, text: str, fraction: float | None
+class Token(Event):
+    """A piece of the model's reply as it streams in. It is not stored either."""
+
+    type: Literal["token"] = "token"
+    text: str
+
+
+class _Live(Record):
+    event: Progress | Token
+
+
+def send_live(
+    services: Services, run_id: str, kind: type[Progress | Token], **fields: Json
 ) -> None:
-    note, _ = seal(Progress(at=services.clock(), call_id=call_id, text=text, fraction=fraction))
-    data = note.model_copy(update={"text": note.text[:_PROGRESS_CHARS]}).model_dump_json()
-    services.signals.send(f"progress.{digest(run_id)}", data.encode())
+    event, _ = seal(kind(at=services.clock(), **fields))
+    live = _Live(event=event.model_copy(update={"text": event.text[:_LIVE_CHARS]}))
+    services.signals.send(f"live.{digest(run_id)}", live.model_dump_json().encode())
 
 
 async def follow(services: Services, run_id: str) -> AsyncIterator[Event]:
     """Polls the log, since a consumer for each viewer would run into the server's limit."""
     journal, end, pause, began = run_journal(run_id), START, _QUICKEST, services.clock()
-    notes: deque[bytes] = deque(maxlen=_PROGRESS_KEPT)
+    notes: deque[bytes] = deque(maxlen=_LIVE_KEPT)
     noted = asyncio.Event()
 
-    def on_progress(data: bytes) -> None:
+    def on_live(data: bytes) -> None:
         notes.append(data)
         noted.set()
 
-    async with services.signals.listen(f"progress.{digest(run_id)}", on_progress):
+    async with services.signals.listen(f"live.{digest(run_id)}", on_live):
         while True:
             events, end = await services.log.read(journal, end)
             noted.clear()
-            news: list[Event] = [Progress.model_validate_json(notes.popleft()) for _ in list(notes)]
+            news: list[Event] = [
+                _Live.model_validate_json(notes.popleft()).event for _ in list(notes)
+            ]
             for event in events:
                 while news and news[0].at <= event.at:
                     yield news.pop(0)

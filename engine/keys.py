@@ -16,7 +16,7 @@ from backtrail.engine.services import Services
 from backtrail.engine.turn import not_run
 from backtrail.events import Journal, KeyReserved, Observation, Then
 from backtrail.events.values import storable
-from backtrail.projections.state import OpenCall
+from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.invoke import problem
 from backtrail.tools.tool import Arguments
 
@@ -40,9 +40,8 @@ async def reserve(
             if (owner.run_id, owner.call_id) == (run_id, action.call_id):
                 return None
             other, _ = await load(log, owner.run_id)
-            found = other.find(owner.call_id)
-            result = found[0].result(owner.call_id) if found else None
-        if not events or (result and result.error and result.happened is False):
+            result, released = _standing(other, owner.call_id)
+        if not events or released:
             mine = KeyReserved(at=now, run_id=run_id, call_id=action.call_id, args_hash=args_hash)
             with suppress(Conflict):
                 await log.append(journal, end, [seal(mine)[1]])
@@ -60,6 +59,16 @@ async def reserve(
             then = Then(do="queue", at=now + delay, detail=f"{held}, which has no result yet.")
             return about(at=now, attempt=0, final=False, then=then)
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
+
+
+def _standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
+    """The owner's result once it is settled, and whether the key is free again."""
+    for undo in owner.undo.actions if owner.undo else ():
+        if undo.undoes == call_id:
+            return None, undo.call_id not in owner.calls
+    found = owner.find(call_id)
+    result = found[0].result(call_id) if found else None
+    return result, bool(result and result.error and result.happened is False)
 
 
 def _hash(args: Arguments) -> str:

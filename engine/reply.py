@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
-from backtrail.events import Usage
+from backtrail.events import Error, Usage
 from backtrail.projections.state import RunState
 
 
@@ -27,6 +27,8 @@ class Reply:
     _: KW_ONLY
     gave_up: bool = False
     """The answer is an apology: the run counts as failed."""
+    error: Error | None = None
+    """The run fails with this error."""
     goal: str = ""
     facts: Sequence[str] = ()
     next_intent: str = ""

@@ -1,22 +1,18 @@
 """Turn the outcome of an attempt into Observations, and choose what follows. Pure."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 
 from backtrail.engine.agent import Agent
-from backtrail.engine.settle import RETRY, SETTLE
+from backtrail.engine.settle import SETTLE
 from backtrail.events import Error, Json, Observation, Source, Then
-from backtrail.events.values import storable
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import Outcome, explain, problem
 from backtrail.tools.policy import LAST_GOOD, Trouble
-from backtrail.tools.reconcile import CannotHappen, Happened, NotFound
 from backtrail.tools.tool import Tool
 
 AGAIN = "retry", "wait", "refresh"
-_VOIDED_ATTEMPTS = 3
 
 
 def observe(
@@ -54,6 +50,7 @@ def observe(
         source=source,
         happened=outcome.happened,
         then=then,
+        retry_after=outcome.retry_after,
         **measured,
     )
     if not (last_good and then and then.tool == LAST_GOOD):
@@ -79,7 +76,8 @@ def _choose(
     has_last_good: bool,
 ) -> tuple[Then | None, bool]:
     """What follows a failed attempt, and whether its Observation is final."""
-    called, tool = agent.by_name[call.action.tool], agent.tool_for(call)
+    called, tool = agent.called(call.action), agent.tool_for(call)
+    assert called
     assert tool
     reads, refused = tool.effect == "read", outcome.happened is False
     doubtful = not reads and (outcome.unknown or (refused and call.uncertain))
@@ -102,7 +100,8 @@ def _choose(
         streak = _streak(state, call, called, cause, now)
         inherited = replace(trouble, tool=called.name, error=cause, repeatable=False, streak=streak)
         then = called.policies[cause.kind].choose(inherited)
-    if doubtful and not (then and then.do in AGAIN):
+    failed_undo = call.action.undoes and not outcome.happened
+    if (doubtful or failed_undo) and not (then and then.do in AGAIN):
         return SETTLE, False
     if then and then.do == "pause":
         return Then(do="pause", tool=called.name), not trouble.harmless
@@ -117,40 +116,3 @@ def _streak(state: RunState, call: OpenCall, tool: Tool, error: Error, now: floa
     cooldown = tool.policies[error.kind].cooldown
     breaks = [i for i, (a, b) in enumerate(pairwise(times), 1) if b - a > cooldown]
     return len(times) - max(breaks, default=0)
-
-
-def reconciled(call: OpenCall, answer: object, now: float) -> Observation:
-    """`answer` is what the `reconcile` function returned, or the Error that it met."""
-    about = partial(
-        Observation,
-        at=now,
-        call_id=call.action.call_id,
-        tool=call.tool,
-        attempt=call.attempt,
-        source="reconcile",
-    )
-    if isinstance(answer, Happened):
-        try:
-            return about(
-                output="It took effect." if answer.output is None else storable(answer.output)
-            )
-        except ValueError as error:
-            invalid = problem("observation", "bad_output", "InvalidResult", str(error))
-            return about(error=invalid, happened=True)
-    if isinstance(answer, CannotHappen):
-        voided = problem("tool", "unavailable", "CannotHappen", f"{call.tool} did not take effect.")
-        again = sum(o.source == "reconcile" and o.happened is False for o in call.observed) + 1
-        if again < _VOIDED_ATTEMPTS:
-            return about(error=voided, happened=False, final=False, then=RETRY)
-        return about(error=voided, happened=False)
-    if answer is None or isinstance(answer, NotFound):
-        found = "`reconcile` found no trace of it, but it may still take effect."
-    elif isinstance(answer, Error):
-        found = f"`reconcile` failed: {answer.message}"
-    else:
-        found = (
-            f"`reconcile` returned a {type(answer).__name__}, "
-            "not Happened(), NotFound() or CannotHappen()."
-        )
-    doubt = problem("flow", "in_doubt", "Unsettled", f"{call.tool} is in doubt. {found}")
-    return about(error=doubt, final=False, then=SETTLE)

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 
 from backtrail.engine import watchdog
 from backtrail.engine.agent import Agent
@@ -12,13 +11,10 @@ from backtrail.engine.decide import decide
 from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.log.protocol import Wake
 from backtrail.engine.services import Services
-from backtrail.engine.turn import turn
+from backtrail.engine.thinking import think
 from backtrail.engine.writer import Writer
 from backtrail.events import Position, Suspended
 from backtrail.projections.state import RunState
-from backtrail.tools.calling import awaitable
-from backtrail.tools.durations import seconds
-from backtrail.tools.invoke import guarded
 
 # A run gets only this far ahead of the disk, so work pauses while the log is away.
 _EVENTS_AHEAD = 64
@@ -32,10 +28,9 @@ class Runner:
         """A backoff of up to `patience` seconds is sat out; a longer one suspends the run."""
         self._services, self._agent, self._patience = services, agent, patience
         self._now = services.clock
-        self._model = awaitable(agent.model, lane=f"model of {agent.name}")
         self.writer = Writer(services.log, state, position, self._on_news)
         self._interrupts = Interrupts()
-        self._attempts = Attempts(services, agent, self.writer, self._interrupts)
+        self._attempts = Attempts(services, agent, self.writer, self._interrupts, patience)
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._draining = self._nudged = False
@@ -113,10 +108,8 @@ class Runner:
         if notice := await self._services.lean_mode.notice(self._agent, writer.state):
             writer.add([notice])
             return
-        seen, timeout = writer.state, seconds(self._agent.limits.model_timeout)
         async with self._interrupts.scope(self._time_left()):
-            reply = await guarded(partial(self._model, seen), timeout)
-            writer.add(turn(self._agent, seen, reply, began, self._now()))
+            writer.add(await think(self._services, self._agent, writer.state))
 
     async def _idle(self, idle: Idle) -> None:
         now = self._now()

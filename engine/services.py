@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from typing import TYPE_CHECKING
 
 from backtrail.engine.backend import Backend
 from backtrail.engine.definitions import Definitions
@@ -14,11 +15,15 @@ from backtrail.engine.guards.shelf import Shelf
 from backtrail.engine.guards.throttles import Throttles
 from backtrail.engine.loading import Conversations
 
+if TYPE_CHECKING:
+    from backtrail.engine.engine import Engine
+
 logger = logging.getLogger("backtrail")
 
 
 class Services:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, engine: "Engine", backend: Backend) -> None:
+        self.engine = engine
         self.log, self.signals, self.presence = backend.log, backend.signals, backend.presence
         self.clock = clock = backend.clock
         self.definitions = Definitions(self.log)

@@ -28,7 +28,7 @@ def settle(
         return _answered(call, call.answer, now)
     if call.phase == "started":
         return _lost(agent, call, now)
-    if call.phase == "in_doubt":
+    if call.phase == "in_doubt" or (call.has_child and (agent is None or agent.tool_for(call))):
         return None
     if call.phase == "sleeping" and call.then and call.then.at and call.then.at <= now:
         return _about(call, now)(output=f"Slept until {iso(call.then.at)}.", source="engine")
@@ -51,10 +51,18 @@ def settle(
     return refused(call, error, now)
 
 
+def from_record(call: OpenCall, now: float) -> Observation:
+    assert call.recorded
+    return _about(call, now)(attempt=1, output=call.recorded.output, source="record")
+
+
 def refused(call: OpenCall, error: Error, now: float) -> Observation:
     """Close a call without a further attempt, unless an earlier one leaves it in doubt."""
-    if call.uncertain:
-        message = f"{error.message} An earlier attempt may have taken effect."
+    if call.uncertain or call.action.undoes:
+        left = (
+            "An earlier attempt may have taken effect." if call.uncertain else "Nothing is undone."
+        )
+        message = f"{error.message} {left}"
         doubt = problem("flow", "in_doubt", error.type, message)
         return _about(call, now)(error=doubt, source="engine", final=False, then=SETTLE)
     if call.phase in ("input", "sleeping"):
@@ -66,6 +74,7 @@ def _lost(agent: Agent | None, call: OpenCall, now: float) -> Observation:
     tool = agent.tool_for(call) if agent else None
     # Both versions of the code must agree that it is safe.
     repeatable = tool is not None and tool.effect == call.action.effect == "idempotent"
+    repeatable |= call.action.child
     message = f"The worker was lost while {call.tool} ran, so it may or may not have taken effect."
     return _about(call, now)(
         error=problem("flow", "in_doubt", "WorkerLost", message),
@@ -79,6 +88,13 @@ def _answered(
     call: OpenCall, answer: Rejected | Resolved | Message | LateResult, now: float
 ) -> Observation:
     about = _about(call, now)
+    if (
+        isinstance(answer, LateResult)
+        and answer.error
+        and call.action.undoes
+        and not answer.happened
+    ):
+        return about(error=answer.error, source="late", final=False, then=SETTLE)
     if isinstance(answer, LateResult):
         return about(
             output=answer.output, error=answer.error, happened=answer.happened, source="late"

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 from pydantic_core import from_json, to_json
 
-from backtrail.engine.agent import Agent
+from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.model_policy import after_failure
+from backtrail.engine.models.protocol import BadReply
 from backtrail.engine.reply import Call, Reply
 from backtrail.events import Action, Error, Event, Json, Observation, Thought, Usage
-from backtrail.events.values import map_text, storable
+from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.state import RunState
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import explain, problem
@@ -21,32 +23,72 @@ MAX_CALLS = 256
 def turn(agent: Agent, seen: RunState, reply: object, began: float, now: float) -> list[Event]:
     """A Thought, its Actions, and the Observations of those that are refused outright.
 
-    `reply` is what the model returned when shown `seen`, or the Error that it met.
+    `reply` is whatever the model gave when it was shown `seen`.
     """
-    if isinstance(reply, Error):
-        message = f"The model failed: {reply.message}"
-        error = problem("thought", reply.kind, reply.type, message, reply.status)
-    else:
-        try:
-            if not isinstance(reply, Reply):
-                raise ValueError(f"expected a Reply, but got {type(reply).__name__}")
+    try:
+        if isinstance(reply, Reply):
             return _events(agent, seen, reply, began, now)
-        except (ValueError, TypeError) as cause:
-            message = f"The model's reply is invalid: {explain(cause)}"
-            error = problem("thought", "bad_output", "InvalidReply", message)
-    return [Thought(at=now, error=error, heard=len(seen.unread), seconds=round(now - began, 6))]
+        if not isinstance(reply, BadReply):
+            raise ValueError(f"expected a Reply, but got {type(reply).__name__}")
+        bad = reply
+    except (ValueError, TypeError) as cause:
+        bad = _invalid(reply, cause)
+    thought = Thought(
+        at=now,
+        text=storable(bad.text),
+        error=bad.error,
+        then=after_failure(agent, seen, bad.error, bad.retry_after, now),
+        heard=len(seen.unread),
+        model=bad.model,
+        usage=bad.usage,
+        cost=bad.cost,
+        seconds=round(now - began, 6),
+    )
+    return [thought]
+
+
+def _invalid(reply: object, cause: Exception) -> BadReply:
+    missed = isinstance(cause, _MissedContract)
+    message = f"The {'answer' if missed else 'reply'} is invalid: {explain(cause)}"
+    error = problem("thought", "bad_output", "InvalidAnswer" if missed else "InvalidReply", message)
+    if not isinstance(reply, Reply):
+        return BadReply(error)
+    return BadReply(
+        error,
+        text=as_text(storable(reply.answer)) if missed else "",
+        model=str(reply.model),
+        usage=reply.usage if isinstance(reply.usage, Usage) else None,
+        cost=reply.cost
+        if isinstance(reply.cost, float | int) and math.isfinite(reply.cost)
+        else None,
+    )
+
+
+class _MissedContract(ValueError):
+    pass
+
+
+def _answer(agent: Agent, reply: Reply, ends_well: bool) -> Json:
+    answer = None if reply.answer is None else storable(reply.answer)
+    if not (agent.contract and ends_well):
+        return answer
+    try:
+        fitted = agent.contract.validate_json(to_json(answer))
+    except Exception as error:  # a validator may raise anything
+        raise _MissedContract(explain(error)) from None
+    return storable(fitted)
 
 
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
     if reply.cost is not None and not math.isfinite(reply.cost):
         raise ValueError(f"its cost is {reply.cost}")
-    error = _refusal(agent, seen, reply)
+    error = reply.error or _refusal(agent, seen, reply)
     step = len(seen.steps) + 1 if reply.calls and not error else None
     thought = Thought(
         at=now,
         step=step,
         text=storable(reply.thought or ""),
-        answer=None if reply.answer is None else storable(reply.answer),
+        answer=_answer(agent, reply, ends_well=not (reply.calls or error)),
         error=error,
         goal=reply.goal,
         facts=tuple(reply.facts),
@@ -87,7 +129,7 @@ def _action(
 ) -> tuple[Action, Error | None]:
     if not isinstance(call, Call):
         raise ValueError(f"expected a Call, but got {type(call).__name__}")
-    tool = None if call.tool in seen.withdrawn else agent.by_name.get(call.tool)
+    tool = None if call.tool in seen.withdrawn else agent.offered(call.tool)
     args, error, gated, key = None, None, False, None
     try:
         args = storable(call.args)
@@ -121,6 +163,8 @@ def _action(
         needs_approval=gated,
         approve_by=now + seconds(wait) if gated and wait else None,
         key=key,
+        child=isinstance(tool, AgentTool),
+        undoable=tool is not None and tool.undoable,
     )
     return action, error
 

@@ -1,6 +1,7 @@
 """Reasons to stop a run: limits, loops and broken invariants. Pure, and constant work a step."""
 
 import re
+from typing import TypeVar
 
 from backtrail.engine.agent import Agent, as_checks
 from backtrail.events import Error, Message, Notice
@@ -10,6 +11,8 @@ from backtrail.projections.state import RunState, Step
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import problem
 
+N = TypeVar("N", int, float)
+
 _LONGEST_CYCLE = 3
 _NOT_DONE_YET = re.compile(
     r"\b(pending|queued|running|processing|in[ _-]progress|waiting|not[ _-]ready)\b", re.IGNORECASE
@@ -18,10 +21,23 @@ _STATUS_CHARS = 300
 
 
 def deadline(agent: Agent, state: RunState) -> float | None:
+    if state.stopping:
+        return None  # taking writes back is never cut short
     if agent.limits.seconds is None:
         return state.deadline
-    limit = state.started_at + seconds(agent.limits.seconds)
-    return min(limit, state.deadline or limit)
+    return _least(state.started_at + seconds(agent.limits.seconds), state.deadline)
+
+
+def budget(agent: Agent, state: RunState) -> tuple[int | None, float | None]:
+    """Tokens and money: the agent's own limits, or the share that a parent run has left it."""
+    limits, share = agent.limits, state.parent
+    if share is None:
+        return limits.tokens, limits.cost
+    return _least(limits.tokens, share.tokens), _least(limits.cost, share.cost)
+
+
+def _least(*limits: N | None) -> N | None:
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def halted(agent: Agent, state: RunState, now: float) -> Error | None:
@@ -47,7 +63,7 @@ def review(agent: Agent, state: RunState, now: float) -> Error | Notice | None:
 
 
 def over_budget(agent: Agent, state: RunState) -> Error | None:
-    tokens, cost = agent.limits.tokens, agent.limits.cost
+    tokens, cost = budget(agent, state)
     if tokens is not None and (used := state.tokens[0] + state.tokens[1]) >= tokens:
         return problem("flow", "limit", "TokenLimit", f"The run used {used} of {tokens} tokens.")
     if cost is not None and state.cost is None:

@@ -8,16 +8,20 @@ Invariants:
 - Word from outside only marks a call. The runner turns it into an Observation.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from backtrail.events import (
     DEGRADED_SOURCES,
+    UNDO_STEP,
     Action,
     Approved,
     CancelRequested,
     Claimed,
+    Compacted,
     Corrected,
+    DataEdited,
     Event,
     Intent,
     Kind,
@@ -31,8 +35,10 @@ from backtrail.events import (
     Resumed,
     RunEnded,
     RunStarted,
+    Stopping,
     Suspended,
     Thought,
+    Usage,
     Verdict,
     Wait,
 )
@@ -42,7 +48,6 @@ Changes = dict[str, Any]
 T = TypeVar("T", RunState, Step, OpenCall)
 
 _PHASE_AFTER: dict[str, Phase] = {"settle": "in_doubt", "ask": "input", "sleep": "sleeping"}
-_RECHECKED = "queue", "settle"
 _STREAK_MEMORY = 100
 
 
@@ -64,9 +69,8 @@ def _changed(frozen: T, **changes: Any) -> T:
 
 
 def _started(state: RunState, event: RunStarted) -> Changes:
-    return {name: value for name, value in vars(event).items() if name in vars(state)} | {
-        "started_at": event.at
-    }
+    given = {name: value for name, value in vars(event).items() if name in vars(state)}
+    return given | {"started_at": event.at, "recorded": event.fork.writes if event.fork else ()}
 
 
 def _claimed(state: RunState, event: Claimed) -> Changes:
@@ -75,13 +79,17 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
         "version": event.version,
         "definition": event.definition,
         "crashes": state.crashes + (state.worker is not None),
-        # Whoever takes the run looks again at a busy key or a write in doubt.
-        "calls": {
-            call_id: _changed(call, then=None) if call.then and call.then.do in _RECHECKED else call
-            for call_id, call in state.calls.items()
-        },
+        # Whoever takes the run looks again at a busy key, a sub-agent or a write in doubt.
+        "calls": _due_again(state, "queue", "settle"),
         "wake_at": None,
         **_waiting(()),
+    }
+
+
+def _due_again(state: RunState, *waits: str) -> dict[str, OpenCall]:
+    return {
+        call_id: _changed(call, then=None) if call.then and call.then.do in waits else call
+        for call_id, call in state.calls.items()
     }
 
 
@@ -94,27 +102,29 @@ def _thought(state: RunState, event: Thought) -> Changes:
     else:
         changes["said"] = ()
         changes["steps"] = state.steps.appended(Step(event.step, event, said))
-    if usage := event.usage:
-        read, written, cached = state.tokens
-        changes["tokens"] = (
-            read + usage.input_tokens,
-            written + usage.output_tokens,
-            cached + usage.cached_tokens,
-        )
-    if usage or event.cost is not None:
-        changes["cost"] = _add_cost(state.cost, event.cost)
+    if event.usage or event.cost is not None:
+        changes |= _spending(state, event.usage, event.cost)
+    if event.then and event.then.do == "pause":
+        changes["paused"] = True
     return changes
 
 
 def _action(state: RunState, event: Action) -> Changes:
-    step = state.steps[event.step - 1]
-    call = OpenCall(event, "approval" if event.needs_approval else "ready", event.tool)
-    return {
-        "steps": state.steps.replaced(
-            event.step - 1, _changed(step, actions=(*step.actions, event))
-        ),
-        "calls": {**state.calls, event.call_id: call},
-    }
+    step = state.step(event.step)
+    changes = _with_step(state, _changed(step, actions=(*step.actions, event)))
+    gated, recorded = event.needs_approval, None
+    if (fork := state.fork) and event.effect != "read" and event.step >= fork.step:
+        same = (
+            write
+            for write in state.recorded
+            if (write.tool, write.args) == (event.tool, event.args)
+        )
+        if recorded := next(same, None):
+            changes["recorded"] = tuple(write for write in state.recorded if write is not recorded)
+        gated = not recorded and (gated or fork.holds(event.tool))
+    call = OpenCall(event, "approval" if gated else "ready", event.tool, recorded=recorded)
+    changes["calls"] = {**state.calls, event.call_id: call}
+    return changes
 
 
 def _intent(state: RunState, event: Intent) -> Changes:
@@ -124,7 +134,7 @@ def _intent(state: RunState, event: Intent) -> Changes:
 def _observation(state: RunState, event: Observation) -> Changes:
     call, then = state.calls[event.call_id], event.then
     if event.final:
-        changes = _with_result(state, state.steps[call.action.step - 1], event)
+        changes = _with_result(state, state.step(call.action.step), event)
         changes["calls"] = {k: other for k, other in state.calls.items() if other is not call}
         if event.source not in ("engine", "person", "late"):  # these also close a stopped run
             changes["crashes"] = 0
@@ -146,7 +156,11 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if event.error or state.streaks:
         changes["streaks"] = _streaks(state, event)
     if event.fee:
-        changes["cost"] = _add_cost(state.cost, event.fee)
+        changes |= _spending(state, None, event.fee)
+    if event.spent:
+        changes |= _spending(state, event.spent.usage, event.spent.cost)
+    if event.data:
+        changes |= _data(state, event)
     if then and then.do == "pause":
         changes["paused"] = True
     if then and then.do == "fail":
@@ -155,7 +169,7 @@ def _observation(state: RunState, event: Observation) -> Changes:
 
 
 def _still_uncertain(call: OpenCall, event: Observation) -> bool:
-    if call.action.effect == "read":
+    if call.action.effect == "read" or call.action.child:
         return False
     if event.happened is False:
         # A refusal speaks for its own attempt; a settlement speaks for all before it too.
@@ -202,6 +216,9 @@ def _message(state: RunState, event: Message) -> Changes:
 
 
 def _notice(state: RunState, event: Notice) -> Changes:
+    if event.topic == "child":
+        own = (w for w in state.waiting if not (w.call_id and "/" in w.call_id))
+        return {"calls": _due_again(state, "queue"), **_waiting(own)}
     changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}
     return changes | {"unread": (*state.unread, event)} if event.for_model else changes
 
@@ -234,6 +251,18 @@ def _suspended(state: RunState, event: Suspended) -> Changes:
     return {"worker": None, "wake_at": event.wake_at, **_waiting(event.waits)}
 
 
+def _data(state: RunState, event: Observation | DataEdited) -> Changes:
+    return {"data": {**(state.data or {}), **(event.data or {})}}
+
+
+def _compacted(state: RunState, event: Compacted) -> Changes:
+    return {"compacted": event}
+
+
+def _stopping(state: RunState, event: Stopping) -> Changes:
+    return {"stopping": event, "undo": Step(UNDO_STEP, Thought(at=event.at)), "paused": False}
+
+
 def _ended(state: RunState, event: RunEnded) -> Changes:
     return {
         "status": event.status,
@@ -257,7 +286,13 @@ def _call(state: RunState, call_id: str, **changes: Any) -> Changes:
 def _with_result(state: RunState, step: Step, result: Observation) -> Changes:
     results = {seen.call_id: seen for seen in (*step.observations, result)}
     ordered = tuple([results[a.call_id] for a in step.actions if a.call_id in results])
-    return {"steps": state.steps.replaced(step.number - 1, _changed(step, observations=ordered))}
+    return _with_step(state, _changed(step, observations=ordered))
+
+
+def _with_step(state: RunState, step: Step) -> Changes:
+    if step.number == UNDO_STEP:
+        return {"undo": step}
+    return {"steps": state.steps.replaced(step.number - 1, step)}
 
 
 def _waiting(waits: Iterable[Wait]) -> Changes:
@@ -269,8 +304,12 @@ def _stop_waiting(state: RunState, call_id: str | None) -> Changes:
     return {} if state.ended else _waiting(w for w in state.waiting if w.call_id != call_id)
 
 
-def _add_cost(total: float | None, cost: float | None) -> float | None:
-    return None if total is None or cost is None else total + cost
+def _spending(state: RunState, usage: Usage | None, cost: float | None) -> Changes:
+    used = (usage.input_tokens, usage.output_tokens, usage.cached_tokens) if usage else (0, 0, 0)
+    return {
+        "tokens": tuple(map(operator.add, state.tokens, used)),
+        "cost": None if state.cost is None or cost is None else state.cost + cost,
+    }
 
 
 _TRANSITIONS: dict[str, Callable[[RunState, Any], Changes]] = {
@@ -291,6 +330,9 @@ _TRANSITIONS: dict[str, Callable[[RunState, Any], Changes]] = {
     "resumed": _resumed,
     "cancel_requested": _cancel_requested,
     "run.suspended": _suspended,
+    "data_edited": _data,
+    "compacted": _compacted,
+    "run.stopping": _stopping,
     "run.ended": _ended,
     "verdict": _verdict,
 }

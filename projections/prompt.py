@@ -5,20 +5,25 @@ Every call is followed by its result, whatever the log holds, so the prompt is a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from backtrail.events import (
-    TRANSIENT_KINDS,
     Action,
+    Compacted,
     Definition,
     Json,
     Message,
     Notice,
-    Observation,
+    Summary,
     ToolSchema,
 )
-from backtrail.events.values import as_text
-from backtrail.projections.state import Remark, RunState
+from backtrail.events.values import Image, as_text
+from backtrail.projections.results import READ_RESULT, shorten, shown_result
+from backtrail.projections.state import Remark, RunState, Step
+
+_BYTES_PER_TOKEN = 3  # on the safe side for prose, and about right for JSON and Chinese
+_MESSAGE_TOKENS, _IMAGE_TOKENS = 4, 1600
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,16 @@ class PromptMessage:
     """An assistant's calls, or the one that a tool message answers."""
     is_error: bool = False
     provider: Json = None
+    images: tuple[Image, ...] = ()
+    shortened: bool = False
+
+    @property
+    def tokens(self) -> int:
+        calls = self.calls if self.role == "assistant" else ()
+        texts = self.text, *(call.tool + as_text(call.args) for call in calls)
+        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + _IMAGE_TOKENS * len(
+            self.images
+        )
 
 
 @dataclass(frozen=True)
@@ -37,66 +52,160 @@ class Prompt:
     tools: tuple[ToolSchema, ...]
     messages: tuple[PromptMessage, ...]
 
+    @property
+    def tokens(self) -> int:
+        """An estimate, the same for every provider."""
+        schemas = sum(tokens(tool.model_dump_json()) for tool in self.tools)
+        return (
+            tokens(self.instructions) + schemas + sum(message.tokens for message in self.messages)
+        )
 
-def prompt(state: RunState, definition: Definition) -> Prompt:
-    messages = (m for run in (*state.earlier, state) for m in _messages(run, definition))
-    tools = tuple(tool for tool in definition.tools if tool.name not in state.withdrawn)
-    return Prompt(definition.instructions, tools, tuple(messages))
 
+@dataclass(frozen=True)
+class Block:
+    """A part of the history that stays or goes as a whole."""
 
-def _messages(run: RunState, definition: Definition) -> Iterator[PromptMessage]:
-    if run.input is not None:
-        yield PromptMessage("user", as_text(run.input))
-    for step in run.steps:
-        yield from _remarks(step.before)
-        yield PromptMessage("assistant", step.thought, step.actions, provider=step.reply.provider)
+    run: int
+    """The run's place in its conversation."""
+    steps: int
+    """How many of that run's steps come before the block."""
+    definition: Definition
+    input: Json = None
+    remarks: tuple[Remark, ...] = ()
+    step: Step | None = None
+
+    @property
+    def tokens(self) -> int:
+        return sum(message.tokens for message in self.messages)
+
+    @cached_property
+    def messages(self) -> list[PromptMessage]:
+        messages = _input(self.input, self.definition)
+        for remark in self.remarks:
+            messages += _remark(remark, _room(self.definition))
+        if not (step := self.step):
+            return messages
+        messages.append(
+            PromptMessage("assistant", step.thought, step.actions, provider=step.reply.provider)
+        )
+        limit = result_chars(self.definition, len(step.actions))
         results = {seen.call_id: seen for seen in step.observations}
         for action in step.actions:
-            if result := results.get(action.call_id):
-                text = result_text(action, result, definition.result_chars)
-                yield PromptMessage("tool", text, (action,), is_error=result.error is not None)
-            else:
-                yield PromptMessage("tool", "No result was recorded.", (action,), is_error=True)
-    yield from _remarks((*run.said, *run.unread))
+            result = results.get(action.call_id)
+            text, images, cut = shown_result(action, result, limit, f"{self.run}:{action.call_id}")
+            failed = result is None or result.error is not None
+            messages.append(PromptMessage("tool", text, (action,), failed, None, images, cut))
+        return messages
 
 
-def _remarks(remarks: tuple[Remark, ...]) -> Iterator[PromptMessage]:
-    for remark in remarks:
-        if isinstance(remark, Message):
-            yield PromptMessage(remark.role, remark.text)
-        elif isinstance(remark, Notice):
-            yield PromptMessage("user", f"[System notice] {remark.text}")
-        elif remark.answer is not None or not remark.error:
-            text = remark.text if remark.answer is None else as_text(remark.answer)
-            yield PromptMessage("assistant", text, provider=remark.provider)
+def prompt(state: RunState, definition: Definition) -> Prompt:
+    messages, compacted = [], latest_compaction(state)
+    if compacted:
+        if compacted.runs == len(state.earlier) and compacted.steps:
+            messages += _input(state.input, definition)  # the task at hand is never summarised
+        messages.append(PromptMessage("user", summary_text(compacted.summary)))
+    messages += [message for block in blocks(state, definition) for message in block.messages]
+    tools = [tool for tool in definition.tools if tool.name not in state.withdrawn]
+    has_more = compacted or any(message.shortened for message in messages)
+    if has_more and all(tool.name != READ_RESULT.name for tool in tools):
+        tools.append(READ_RESULT)
+    return Prompt(definition.instructions, tuple(tools), (*messages, *_task_data(state)))
 
 
-def result_text(action: Action, result: Observation, limit: int) -> str:
-    if (error := result.error) is None:
-        text = shorten(as_text(result.output), limit)
-        if result.source == "fallback":
-            return f"[{action.tool} failed. This is from its fallback, {result.tool}.]\n{text}"
-        if result.source == "last_good":
-            return (
-                f"[{action.tool} failed. This is its last good result, and may be stale.]\n{text}"
-            )
-        if result.source == "key":
-            return f"[This was done before, and was not repeated. Its result was:]\n{text}"
-        return text
-    if action.effect is None and error.layer == "tool":
-        return shorten(error.message, limit)  # imported: the words that the model saw then
-    if result.happened and action.effect != "read":
-        advice = "The action did take effect. Do not repeat it."
-    elif error.kind in TRANSIENT_KINDS:
-        advice = "Trying again later may help."
+def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
+    """The history since the last compaction. The final block holds the latest remarks."""
+    compacted = latest_compaction(state)
+    first_run, first_step = (compacted.runs, compacted.steps) if compacted else (0, 0)
+    for index, run in enumerate((*state.earlier[first_run:], state), first_run):
+        skipped = first_step if index == first_run else 0
+        opening = None if skipped else run.input
+        for step in run.steps[skipped:]:
+            yield Block(index, step.number - 1, definition, opening, step.before, step)
+            opening = None
+        remarks = (*run.said, *run.unread, *_undone(run))
+        yield Block(index, len(run.steps), definition, opening, remarks)
+
+
+def latest_compaction(state: RunState) -> Compacted | None:
+    return state.compacted or next(
+        filter(None, (r.compacted for r in reversed(state.earlier))), None
+    )
+
+
+def fixed_tokens(state: RunState, definition: Definition) -> int:
+    """The part of the prompt that no compaction can shrink."""
+    messages = (*_input(state.input, definition), *_task_data(state))
+    return (
+        Prompt(definition.instructions, (*definition.tools, READ_RESULT), messages).tokens
+        + _MESSAGE_TOKENS
+    )
+
+
+def tokens(text: str) -> int:
+    return -(-(len(text) if text.isascii() else len(text.encode())) // _BYTES_PER_TOKEN)
+
+
+def result_chars(definition: Definition, calls: int = 1) -> int:
+    return min(definition.result_chars, max(_room(definition) // calls, 200))
+
+
+def summary_text(summary: Summary) -> str:
+    counts = ", ".join(f"{tool} x{count}" for tool, count in summary.calls.items())
+    parts = {
+        "Task": summary.task,
+        "Calls made": [counts],
+        "Changes made, not to be repeated (the latest)": summary.writes,
+        "Done (the latest)": summary.done,
+        "To do": [summary.to_do],
+        "Key values": [f"{k} = {v}" if v else k for k, v in summary.key_values.items()],
+        "Anomalies": summary.anomalies,
+    }
+    sections = ("\n".join((f"{title}:", *lines)) for title, lines in parts.items() if any(lines))
+    return "\n".join(("[System notice] Earlier steps are summarised here.", *sections))
+
+
+def _room(definition: Definition) -> int:
+    """Characters for one message: a sixth of the budget in English, and half of it in Chinese."""
+    return definition.prompt_tokens // 2 if definition.prompt_tokens else 2**62
+
+
+def _input(value: Json, definition: Definition) -> list[PromptMessage]:
+    return (
+        [] if value is None else [PromptMessage("user", shorten(as_text(value), _room(definition)))]
+    )
+
+
+def _remark(remark: Remark, limit: int) -> Iterator[PromptMessage]:
+    if isinstance(remark, Message):
+        yield PromptMessage(remark.role, shorten(remark.text, limit))
+    elif isinstance(remark, Notice):
+        yield PromptMessage("user", f"[System notice] {remark.text}")
     else:
-        advice = "Trying the same call again will not help."
-    return f"Error ({error.kind}): {shorten(error.message, limit)}\n{advice}"
+        text = shorten(remark.text if remark.answer is None else as_text(remark.answer), limit)
+        if not remark.error:
+            yield PromptMessage("assistant", text, provider=remark.provider)
+        elif text:
+            yield PromptMessage("assistant", text, is_error=True)
+        if remark.error and remark.then and remark.error.kind == "bad_output":
+            why = shorten(remark.error.message, min(limit, 2000))
+            yield PromptMessage("user", f"[System notice] {why}\nReply again, and put that right.")
 
 
-def shorten(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    head, tail = limit * 3 // 4, limit // 4
-    notice = f"[Shortened: {len(text) - head - tail:,} of {len(text):,} characters left out here.]"
-    return f"{text[:head]}\n{notice}\n{text[len(text) - tail :]}"
+def _undone(run: RunState) -> list[Notice]:
+    if not (run.undo and run.ended):
+        return []
+    calls = ", ".join(f"{a.tool} {shorten(as_text(a.args['args']), 200)}" for a in run.undo.actions)
+    return [
+        Notice(
+            at=0, topic="undo", text=f"That run {run.status}, and took its changes back: {calls}"
+        )
+    ]
+
+
+def _task_data(state: RunState) -> list[PromptMessage]:
+    """It comes last because it changes, and a provider caches a prompt by its start."""
+    if not state.data:
+        return []
+    return [
+        PromptMessage("user", f"[System notice] The task's working data: {as_text(state.data)}")
+    ]

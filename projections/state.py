@@ -3,22 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 from backtrail.events import (
+    UNDO_STEP,
     Action,
     Approved,
     CancelRequested,
+    Compacted,
     Ending,
     Error,
+    Fork,
     Json,
     Kind,
     LateResult,
     Message,
     Notice,
     Observation,
+    Parent,
+    RecordedWrite,
     Rejected,
     Resolved,
+    Stopping,
     Then,
     Thought,
     Usage,
@@ -52,6 +59,14 @@ class Step:
     def result(self, call_id: str) -> Observation | None:
         return next((o for o in self.observations if o.call_id == call_id), None)
 
+    def to_json(self) -> Json:
+        return {
+            "number": self.number,
+            "thought": self.thought,
+            "actions": [action.model_dump(mode="json") for action in self.actions],
+            "observations": [seen.model_dump(mode="json") for seen in self.observations],
+        }
+
 
 @dataclass(frozen=True)
 class OpenCall:
@@ -69,6 +84,13 @@ class OpenCall:
     """Word from outside, which the runner has yet to turn into an Observation."""
     uncertain: bool = False
     """Whether a failed attempt may have taken effect, or may yet."""
+    recorded: RecordedWrite | None = None
+    """In a fork, the parent's write that answers this call."""
+
+    @property
+    def has_child(self) -> bool:
+        """Whether a sub-agent's run may have started, and so must be seen to its end."""
+        return self.action.child and self.attempt > 0
 
 
 class Streak(NamedTuple):
@@ -98,6 +120,13 @@ class RunState:
     unread: tuple[Message | Notice, ...] = ()
     calls: Mapping[str, OpenCall] = field(default_factory=dict)
     """By call id, in the order asked."""
+    data: Mapping[str, Json] | None = None
+    """The task's working data."""
+    compacted: Compacted | None = None
+    parent: Parent | None = None
+    fork: Fork | None = None
+    recorded: tuple[RecordedWrite, ...] = ()
+    """Those of a fork's recorded writes that have not answered a call yet."""
     continues: str | None = None
     earlier: tuple["RunState", ...] = field(default=(), repr=False)
     """The runs of the conversation before this one, oldest first."""
@@ -109,6 +138,9 @@ class RunState:
     cancel: CancelRequested | None = None
     fatal: Error | None = None
     """The error that a policy has chosen to end the run with."""
+    stopping: Stopping | None = None
+    undo: Step | None = None
+    """The calls that take back the writes of a run that is stopping."""
     streaks: Mapping[tuple[str, Kind], Streak] = field(default_factory=dict)
     withdrawn: tuple[str, ...] = ()
     """Optional tools that lean mode has taken away."""
@@ -123,6 +155,7 @@ class RunState:
     """Results that came after their attempt had been settled another way."""
     decisions: tuple[Approved | Rejected | Resolved, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    traceparent: str = ""
     imported: bool = False
     metadata: Mapping[str, Json] | None = None
     started_at: float = 0.0
@@ -138,8 +171,11 @@ class RunState:
         read, written, cached = self.tokens
         return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)
 
+    def step(self, number: int) -> Step:
+        return self.undo if self.undo and number == UNDO_STEP else self.steps[number - 1]
+
     def find(self, call_id: str) -> tuple[Step, Action] | None:
-        for step in reversed(self.steps):
+        for step in chain([self.undo] if self.undo else [], reversed(self.steps)):
             for action in step.actions:
                 if action.call_id == call_id:
                     return step, action
@@ -155,15 +191,11 @@ class RunState:
             "status": self.status,
             "output": self.output,
             "error": self.error and self.error.model_dump(),
-            "steps": [
-                {
-                    "number": step.number,
-                    "thought": step.thought,
-                    "actions": [action.model_dump(mode="json") for action in step.actions],
-                    "observations": [seen.model_dump(mode="json") for seen in step.observations],
-                }
-                for step in self.steps
-            ],
+            "steps": [step.to_json() for step in self.steps],
+            "undo": self.undo and self.undo.to_json(),
+            "data": self.data,
+            "parent": self.parent and self.parent.model_dump(),
+            "fork": self.fork and self.fork.model_dump(mode="json", exclude={"writes"}),
             "waiting": [wait.model_dump() | {"until": iso(wait.until)} for wait in self.waiting],
             "continues": self.continues,
             "degraded": self.degraded,
@@ -176,6 +208,10 @@ class RunState:
             "started_at": iso(self.started_at),
             "ended_at": iso(self.ended_at),
         }
+
+
+def child_id(parent: str, call_id: str) -> str:
+    return f"{parent}/{call_id}"
 
 
 def iso(moment: float | None) -> str | None:

@@ -6,10 +6,13 @@ from typing import Literal, NamedTuple
 from backtrail.events import (
     Action,
     Claimed,
+    Compacted,
     Corrected,
+    DataEdited,
     Decision,
     Error,
     Event,
+    Exchange,
     Json,
     LateResult,
     Message,
@@ -18,6 +21,7 @@ from backtrail.events import (
     Resolved,
     RunEnded,
     RunStarted,
+    Stopping,
     Suspended,
     Then,
     Thought,
@@ -46,7 +50,8 @@ class Entry(NamedTuple):
     """Set on the entry that opens a step."""
 
 
-def timeline(events: Iterable[Event]) -> Iterator[Entry]:
+def timeline(events: Iterable[Event], all_exchanges: bool = False) -> Iterator[Entry]:
+    """HTTP exchanges are listed for the attempts that failed, or for all."""
     held, version = False, ""
     for event in events:
         if isinstance(event, Claimed):
@@ -57,6 +62,8 @@ def timeline(events: Iterable[Event]) -> Iterator[Entry]:
             if event.version != version:
                 yield Entry(event.at, "Version", f"now {event.version!r}")
         elif entry := _entry(event):
+            if isinstance(event, Observation) and (event.error or all_exchanges):
+                yield from (_exchange(event.at, exchange) for exchange in event.exchanges)
             yield entry
         if isinstance(event, RunStarted | Claimed):
             version = event.version
@@ -70,7 +77,7 @@ def _entry(event: Event) -> Entry | None:
         case RunStarted() if event.input is not None:
             return Entry(at, "Input", as_text(event.input), "person")
         case Thought(error=Error() as error):
-            return Entry(at, "Thought", _error(error), "error")
+            return Entry(at, "Thought", describe(error), "error")
         case Thought(step=None):
             said = [event.text, "" if event.answer is None else as_text(event.answer)]
             return Entry(at, "Answer", "\n".join(dict.fromkeys(filter(None, said))))
@@ -91,13 +98,17 @@ def _entry(event: Event) -> Entry | None:
             return _observation(event)
         case LateResult():
             return Entry(at, "Late result", f"{event.call_id} {_result(event.output, event.error)}")
-        case Notice():
+        case Notice() if event.topic != "child":
             return Entry(at, "Notice", event.text, "error")
+        case Compacted():
+            return Entry(at, "Compacted", f"the prompt now summarises up to step {event.steps}")
+        case Stopping():
+            return Entry(at, "Stopping", f"{event.status}; taking its writes back", "error")
         case Suspended() if event.waits:
             waits = (" ".join(filter(None, (w.reason, w.call_id))) for w in event.waits)
             return Entry(at, "Waiting", ", ".join(waits), "person")
         case RunEnded(error=Error() as error):
-            return Entry(at, "Ended", f"{event.status}: {_error(error)}", "error")
+            return Entry(at, "Ended", f"{event.status}: {describe(error)}", "error")
         case RunEnded():
             return Entry(
                 at, "Ended", event.status, "error" if event.status == "failed" else "plain"
@@ -120,6 +131,13 @@ def _observation(seen: Observation) -> Entry:
     return Entry(seen.at, "Observation", text, "error" if seen.error else "plain")
 
 
+def _exchange(at: float, sent: Exchange) -> Entry:
+    body = "" if sent.response_body is None else as_text(sent.response_body)
+    return Entry(
+        at, "HTTP", f"{sent.method} {sent.url} -> {sent.status or sent.error} {body}".strip()
+    )
+
+
 def _decision(event: Decision) -> Entry:
     label, what = event.type.split("_")[0].capitalize(), getattr(event, "call_id", None) or ""
     match event:
@@ -129,6 +147,8 @@ def _decision(event: Decision) -> Entry:
             what += " happened" if event.happened else " did not happen"
         case Corrected():
             what += f" {as_text(event.output)}"
+        case DataEdited():
+            what = as_text(event.data)
         case Verdict():
             what = f"{event.name} {'passed' if event.passed else 'failed'}"
     text = _noted(what.strip(), [event.by and f"by {event.by}", event.reason])
@@ -141,11 +161,12 @@ def _decision(event: Decision) -> Entry:
 
 
 def _result(output: Json, error: Error | None) -> str:
-    return _error(error) if error else as_text(output)
+    return describe(error) if error else as_text(output)
 
 
-def _error(error: Error) -> str:
-    return f"{error.kind}: {error.message}"
+def describe(error: Error) -> str:
+    name = "gave up" if error.type == "GaveUp" else error.type if error.kind == "unknown" else ""
+    return f"{name or error.kind}: {error.message}"
 
 
 def _noted(text: str, marks: Iterable[str | None]) -> str:

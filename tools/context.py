@@ -23,6 +23,11 @@ class ToolContext:
     run_started_at: float = 0.0
     timeout: float = 30.0
     """Seconds that this attempt may take."""
+    run: Any = field(default=None, repr=False)
+    """The RunState as the attempt began."""
+    data: Any = field(default=None, repr=False)
+    """The run's working data. Changes to it are recorded if the call succeeds."""
+    engine: Any = field(default=None, repr=False)
     on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
     transport: "MockTransport | None" = field(default=None, repr=False)

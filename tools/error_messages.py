@@ -1,6 +1,7 @@
 """Word an exception for the model and the report: bounded, with its cause and no credentials."""
 
 import os
+import re
 from contextlib import suppress
 from subprocess import CalledProcessError
 
@@ -12,6 +13,7 @@ from backtrail.tools.secrets import mask
 
 _MESSAGE_BYTES = 8_000
 _STDERR_LENGTH = 1_000
+_PYDANTIC_LINK = re.compile(r"\n    For further information visit \S+")
 
 
 def message_of(error: BaseException, cause: BaseException) -> str:
@@ -28,7 +30,7 @@ def _describe(error: BaseException) -> str:
         return text_of(error)
     if isinstance(error, CalledProcessError):
         return _describe_exit(error)
-    text = text_of(error)
+    text = _PYDANTIC_LINK.sub("", text_of(error))
     if reply_of(error):
         text = text.partition("\nFor more information check:")[0]
         with suppress(Exception):

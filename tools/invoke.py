@@ -57,18 +57,26 @@ async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
     return returned(tool, ctx, result)
 
 
-async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
-    """The result of a user's hook or model, or the Error that it met."""
+async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) -> Outcome:
+    """Call a user's hook or model. The outcome's output is whatever it returned."""
     try:
         async with asyncio.timeout(timeout) as timer:
-            return await call()
+            return Outcome(await call())
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if _is_own_cancellation(error):
             raise
         if timer.expired():
-            return problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s")
-        failure = classify(error)
-        return problem("flow", failure.kind, failure.type, failure.message, failure.status)
+            return Outcome(
+                error=problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s")
+            )
+        kind, name, message, status, retry_after, _ = classify(error)
+        return Outcome(error=problem("flow", kind, name, message, status), retry_after=retry_after)
+
+
+async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
+    """The result of a user's hook, or the Error that it met."""
+    outcome = await attempt_hook(call, timeout)
+    return outcome.error or outcome.output
 
 
 def _is_own_cancellation(error: BaseException) -> bool:

@@ -59,15 +59,19 @@ class Retry:
     """A longer `Retry-After` is still obeyed, as a durable timer, up to a day."""
 
     def choose(self, trouble: Trouble) -> Then | None:
-        retries, asked = trouble.count("retry"), trouble.retry_after or 0.0
-        if not trouble.repeatable or retries + 1 >= self.attempts:
+        if not trouble.repeatable or trouble.error.type == BREAKER_OPEN:
             return None
-        if trouble.error.type == BREAKER_OPEN or asked > 86_400:
+        delay = self.delay(trouble.count("retry"), trouble.retry_after, trouble.seed)
+        return None if delay is None else Then(do="retry", at=trouble.now + delay)
+
+    def delay(self, retries: int, retry_after: float | None, seed: str) -> float | None:
+        """None once the attempts are used up."""
+        if retries + 1 >= self.attempts or (retry_after or 0) > 86_400:
             return None
-        delay = min(seconds(self.backoff) * 2 ** min(retries, 40), seconds(self.max_delay))
+        delay = min(seconds(self.backoff) * 2.0 ** min(retries, 40), seconds(self.max_delay))
         # Jitter comes from a hash, so that the choice is a pure function of the log.
-        jitter = zlib.crc32(f"{trouble.seed} {retries}".encode()) / 2**33
-        return Then(do="retry", at=trouble.now + max(delay * (1 - jitter), asked))
+        jitter = zlib.crc32(f"{seed} {retries}".encode()) / 2**33
+        return max(delay * (1 - jitter), retry_after or 0)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class ToolOptions(TypedDict, total=False):
     approve: bool | Callable[[Any], bool]
     key: Callable[[Any], str | None]
     reconcile: Callable[..., object]
+    undo: Callable[..., object]
     check: Callable[[Any], object]
     secrets: Sequence[str]
     fee: float
@@ -58,6 +59,8 @@ class Tool:
     """Gives the call's business key: a second call with it returns the first one's result."""
     reconcile: Callable[..., object] | None = None
     """Asks the outside system about a write in doubt."""
+    undo: Callable[..., object] | None = None
+    """Takes a completed call back, if its run fails or is cancelled."""
     check: Callable[[Any], object] | None = None
     """Looks at a valid result, and raises ToolError, or returns False or a message, to fail it."""
     secrets: Sequence[str] = ()
@@ -98,8 +101,8 @@ class Tool:
                 f'Tool {self.name}: only a tool with effect="read" can be answered from an old '
                 "result. To make a write happen once, give it a key."
             )
-        if self.effect == "read" and self.key:
-            raise InvalidInput(f"Tool {self.name}: a read has no use for a key. Give it a cache.")
+        if self.effect == "read" and (self.key or self.undo):
+            raise InvalidInput(f"Tool {self.name}: a read has no use for `key` or `undo`.")
         for other in self.fallbacks.values():
             if (other.effect == "read") != (self.effect == "read") or other.approve or other.key:
                 raise InvalidInput(
@@ -114,6 +117,10 @@ class Tool:
     @cached_property
     def fallbacks(self) -> dict[str, "Tool"]:
         return {to.name: to for to in self._fallback_targets if isinstance(to, Tool)}
+
+    @cached_property
+    def undoable(self) -> bool:
+        return any(each.undo for each in (self, *self.fallbacks.values()))
 
     @cached_property
     def keeps_last_good(self) -> bool:
@@ -132,3 +139,7 @@ class Tool:
             parameters=self.parameters,
             effect=self.effect,
         )
+
+
+def undo_name(tool: str) -> str:
+    return f"undo_{tool}"[:64]

@@ -1,19 +1,38 @@
-"""A circuit breaker for each tool, shared by all workers.
+"""A circuit breaker for each tool and model, shared by all workers.
 
 Closed, it counts failed calls. Open, it refuses calls until its time is up. Then the one caller
 that wins a compare-and-set, which moves that time on, is the probe.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Protocol
 
 from backtrail.engine.guards.mirror import Mirror
+from backtrail.engine.log.protocol import digest
 from backtrail.events import TRANSIENT_KINDS, Error, Json
-from backtrail.tools.durations import seconds
+from backtrail.tools.durations import Seconds, seconds
 from backtrail.tools.invoke import Outcome, problem
+from backtrail.tools.limits import Breaker
 from backtrail.tools.policy import BREAKER_OPEN
-from backtrail.tools.tool import Tool
 
 _CLOSED: Json = {}
+
+
+class Guarded(Protocol):
+    """A tool or a model."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def breaker(self) -> Breaker | None: ...
+    @property
+    def timeout(self) -> Seconds: ...
+
+
+@lru_cache(maxsize=1024)
+def _key(name: str) -> str:
+    return f"breaker.{digest(name)}"
 
 
 class Breakers:
@@ -21,10 +40,10 @@ class Breakers:
         self._mirror, self._clock = mirror, clock
 
     async def open_until(self, tool_name: str) -> float | None:
-        state = await self._mirror.get(f"breaker.{tool_name}")
+        state = await self._mirror.get(_key(tool_name))
         return state.get("open_until") if state else None
 
-    async def admit(self, tool: Tool) -> Outcome | bool:
+    async def admit(self, tool: Guarded) -> Outcome | bool:
         """The refusal, or whether this attempt is the probe."""
         if not tool.breaker or (until := await self.open_until(tool.name)) is None:
             return False
@@ -36,7 +55,7 @@ class Breakers:
             return {"open_until": self._clock() + probe_for} if due else None
 
         if until <= self._clock():
-            if await self._mirror.update(f"breaker.{tool.name}", take_probe):
+            if await self._mirror.update(_key(tool.name), take_probe):
                 return True
             if (until := await self.open_until(tool.name)) is None:
                 return False
@@ -47,8 +66,8 @@ class Breakers:
             retry_after=min(until - self._clock(), seconds(tool.breaker.cooldown)),
         )
 
-    async def report(self, tool: Tool, error: Error | None, gave_up: bool, probe: bool) -> None:
-        breaker, key = tool.breaker, f"breaker.{tool.name}"
+    async def report(self, tool: Guarded, error: Error | None, gave_up: bool, probe: bool) -> None:
+        breaker, key = tool.breaker, _key(tool.name)
         failed = error is not None and error.kind in TRANSIENT_KINDS
         if not breaker or not (failed or await self._mirror.get(key)):
             return

@@ -31,6 +31,7 @@ class BadReply:
     model: str = ""
     usage: Usage | None = None
     cost: float | None = None
+    retry_after: float | None = None
 
 
 class Provider(ABC):

@@ -95,7 +95,7 @@ async def test_an_idempotent_write_that_never_answers_ends_in_doubt(engine, paym
         (NotFound(), ["in_doubt"], []),
         (None, ["in_doubt"], []),
         ([], ["in_doubt"], []),
-        (ConnectionError(), ["in_doubt"], []),
+        (KeyError(), ["in_doubt"], []),
     ],
 )
 async def test_only_cannot_happen_allows_a_retry(timeless, payments, answer, waits, outcome):
@@ -174,3 +174,21 @@ async def test_only_proven_non_execution_releases_a_key(timeless, happened, seco
 
     agent = scripted(Call("pay"), Call("pay"), tools=[pay])
     assert results(await timeless.run(agent)) == ["ToolError", second]
+
+
+@pytest.mark.parametrize(("failures", "outcome"), [(2, ["found"]), (3, [])])
+async def test_reconcile_is_retried_by_the_policy_of_its_tool(engine, payments, failures, outcome):
+    asked = []
+
+    def reconcile():
+        asked.append(1)
+        if len(asked) <= failures:
+            raise ConnectionResetError
+        return Happened("found")
+
+    payments.refusals.append((500, {}))
+    pay = paying(payments, reconcile=reconcile, on={"transient": Retry(3, backoff=0.001)})
+    assert (results(await engine.run(scripted(Call("pay"), tools=[pay]))), len(asked)) == (
+        outcome,
+        3,
+    )

@@ -1,11 +1,11 @@
 """Stepping in. Each command only appends; a worker, or the next `run`, goes on from it."""
 
 import getpass
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from backtrail.cli.output import JsonOption
+from backtrail.cli.output import JsonOption, print_json
 from backtrail.cli.running import RunArgument, print_run, with_engine
 from backtrail.errors import InvalidInput
 
@@ -100,6 +100,22 @@ def correct(
 
 
 @app.command()
+def data(
+    run: RunArgument,
+    changes: Annotated[str | None, typer.Option("--set", help="A JSON object of fields.")] = None,
+    by: By = "",
+    reason: Reason = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Print a run's working data as JSON, or edit it."""
+    if changes is None:
+        state = with_engine(lambda e: e.load(run))
+    else:
+        state = with_engine(lambda e: e.edit_data(run, _value(changes), by=_who(by), reason=reason))
+    print_json(state.data)
+
+
+@app.command()
 def verdict(
     run: RunArgument,
     passed: Annotated[bool, typer.Option("--passed", help="It did its job.")] = False,
@@ -127,7 +143,7 @@ def _one_of(first: bool, second: bool, options: str) -> None:
         raise InvalidInput(f"Give exactly one of {options}.")
 
 
-def _value(text: str) -> object:
+def _value(text: str) -> Any:
     from pydantic_core import from_json
 
     try:

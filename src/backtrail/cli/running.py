@@ -50,10 +50,15 @@ def print_run(run: "RunState", as_json: bool) -> None:
 def print_status(run: "RunState") -> None:
     """Where the run stands, and the commands that move it on."""
     from backtrail.projections.state import iso
+    from backtrail.projections.timeline import describe
 
     lines = [f"Run {run.id} of {' '.join(filter(None, (run.agent, run.version)))}: {run.status}"]
+    spent = f", {sum(run.tokens[:2]):,} tokens" * any(
+        run.tokens
+    ) + f", ${run.cost or 0:.4f}" * bool(run.cost)
+    lines.append(f"  Started {iso(int(run.started_at))}{spent}")
     if run.error:
-        lines.append(f"  {run.error.kind}: {clipped(run.error.message)}")
+        lines.append(f"  {clipped(describe(run.error))}")
     lines += [f"  Judged as failed: {v.name} {v.reason}" for v in run.verdicts if not v.passed]
     if run.cancel and not run.ended:
         lines.append("  It is being cancelled, once no write is under way or in doubt.")
@@ -72,7 +77,7 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
     from backtrail.events.values import as_text
 
     target = shlex.join(filter(None, (run.id, wait.call_id)))
-    call = ""
+    call = wait.detail  # a sub-agent's call is described there
     if wait.call_id and wait.call_id in run.calls:
         action = run.calls[wait.call_id].action
         # Never clipped, and on one line: this is what a person approves.

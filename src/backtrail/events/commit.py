@@ -24,13 +24,16 @@ AnyEvent: TypeAlias = Annotated[
     | run.Observation
     | run.LateResult
     | run.Notice
+    | run.Compacted
     | run.Suspended
+    | run.Stopping
     | run.RunEnded
     | people.Message
     | people.Approved
     | people.Rejected
     | people.Resolved
     | people.Corrected
+    | people.DataEdited
     | people.Paused
     | people.Resumed
     | people.CancelRequested

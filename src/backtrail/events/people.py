@@ -45,6 +45,12 @@ class Corrected(Decision):
     output: Json = None
 
 
+class DataEdited(Decision):
+    type: Literal["data_edited"] = "data_edited"
+    data: dict[str, Json]
+    """The fields that change."""
+
+
 class Paused(Decision):
     type: Literal["paused"] = "paused"
 

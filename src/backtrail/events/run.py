@@ -2,16 +2,65 @@
 
 from typing import Literal, TypeAlias
 
+from pydantic import Field
+
 from backtrail.events.base import Effect, Error, Event, Json, Record, Usage
+from backtrail.events.lineage import Fork, Parent
 
 WaitReason: TypeAlias = Literal["approval", "in_doubt", "input", "timer", "paused"]
 Ending: TypeAlias = Literal["completed", "failed", "cancelled", "unknown"]
 """Only an imported run with no stated outcome ends as `unknown`."""
 Source: TypeAlias = Literal[
-    "tool", "engine", "cache", "fallback", "last_good", "key", "reconcile", "late", "person"
+    "tool",
+    "engine",
+    "cache",
+    "fallback",
+    "last_good",
+    "key",
+    "record",
+    "reconcile",
+    "late",
+    "person",
 ]
 """Who gave an Observation its result. `engine`: the tool was not called, or never answered."""
 DEGRADED_SOURCES: frozenset[Source] = frozenset({"fallback", "last_good"})
+UNDO_STEP = 0
+"""The `step` of an Action that takes a write back, which no model asked for."""
+
+
+class Wait(Record):
+    reason: WaitReason
+    call_id: str | None = None
+    until: float | None = None
+    detail: str = ""
+
+
+class Then(Record):
+    """What the rules chose to do after an attempt."""
+
+    do: Literal[
+        "retry",
+        "wait",
+        "refresh",
+        "fallback",
+        "tell",
+        "pause",
+        "fail",
+        "settle",
+        "ask",
+        "sleep",
+        "queue",
+    ]
+    """`wait` is a retry after a durable timer. `settle`: the write is in doubt. `queue`: another
+    call holds the business key, or a sub-agent's run waits."""
+    at: float | None = None
+    """When to retry or wake, or when a question expires, or `reconcile` is asked again."""
+    tool: str = ""
+    """The tool to fall back to."""
+    detail: str = ""
+    """The question, or what the call waits for."""
+    waits: tuple[Wait, ...] = ()
+    """What a sub-agent's run waits for."""
 
 
 class RunStarted(Event):
@@ -24,6 +73,10 @@ class RunStarted(Event):
     continues: str | None = None
     """The run whose history comes before this one's."""
     deadline: float | None = None
+    data: dict[str, Json] | None = None
+    fork: Fork | None = None
+    parent: Parent | None = None
+    traceparent: str = ""
     imported: bool = False
     metadata: dict[str, Json] | None = None
 
@@ -47,6 +100,8 @@ class Thought(Event):
     answer: Json = None
     error: Error | None = None
     """Set when the model failed, or its reply was refused. It is then no answer."""
+    then: Then | None = None
+    """What follows an error. With none, the run fails."""
     goal: str = ""
     facts: tuple[str, ...] = ()
     next_intent: str = ""
@@ -75,6 +130,11 @@ class Action(Event):
     approve_by: float | None = None
     key: str | None = None
     """The business key, which all runs share."""
+    child: bool = False
+    """The work is a sub-agent's run."""
+    undoable: bool = False
+    undoes: str | None = None
+    """The call that this one takes back."""
 
 
 class Intent(Event):
@@ -84,32 +144,6 @@ class Intent(Event):
     call_id: str
     tool: str
     attempt: int = 1
-
-
-class Then(Record):
-    """What the rules chose to do after an attempt."""
-
-    do: Literal[
-        "retry",
-        "wait",
-        "refresh",
-        "fallback",
-        "tell",
-        "pause",
-        "fail",
-        "settle",
-        "ask",
-        "sleep",
-        "queue",
-    ]
-    """`wait` is a retry after a durable timer. `settle`: the write is in doubt. `queue`: another
-    call holds the business key."""
-    at: float | None = None
-    """When to retry or wake, or when a question expires."""
-    tool: str = ""
-    """The tool to fall back to."""
-    detail: str = ""
-    """The question, or what the call waits for."""
 
 
 class Exchange(Record):
@@ -126,6 +160,11 @@ class Exchange(Record):
     truncated: bool = False
     error: str = ""
     """The class of the transport error, when no whole reply came."""
+
+
+class Spent(Record):
+    usage: Usage
+    cost: float | None = None
 
 
 class Observation(Event):
@@ -146,8 +185,13 @@ class Observation(Event):
     """Beside an error: True if the write was made all the same, False if it provably was not."""
     then: Then | None = None
     seconds: float | None = None
+    retry_after: float | None = None
     fee: float | None = None
     """The tool's declared price for this attempt, in US dollars."""
+    spent: Spent | None = None
+    """By a sub-agent's run, which counts against this run's budget."""
+    data: dict[str, Json] | None = None
+    """The fields of the run's working data that the tool changed."""
     exchanges: tuple[Exchange, ...] = ()
 
 
@@ -167,7 +211,7 @@ class Notice(Event):
     """Something that the engine tells the model, the user or both."""
 
     type: Literal["notice"] = "notice"
-    topic: Literal["loop", "lean_mode", "alert"]
+    topic: Literal["loop", "lean_mode", "alert", "child", "undo"]
     text: str
     for_model: bool = True
     severity: Literal["info", "warning", "critical"] = "warning"
@@ -175,11 +219,23 @@ class Notice(Event):
     """For `lean_mode`, the tools that are withdrawn from here on."""
 
 
-class Wait(Record):
-    reason: WaitReason
-    call_id: str | None = None
-    until: float | None = None
-    detail: str = ""
+class Summary(Record):
+    task: tuple[str, ...] = ()
+    calls: dict[str, int] = Field(default={})
+    writes: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    to_do: str = ""
+    key_values: dict[str, str] = Field(default={})
+    anomalies: tuple[str, ...] = ()
+
+
+class Compacted(Event):
+    """In the prompt, the summary stands for a conversation's first `runs` and `steps` more."""
+
+    type: Literal["compacted"] = "compacted"
+    runs: int = 0
+    steps: int = 0
+    summary: Summary
 
 
 class Suspended(Event):
@@ -192,6 +248,15 @@ class Suspended(Event):
 
 class RunEnded(Event):
     type: Literal["run.ended"] = "run.ended"
+    status: Ending
+    output: Json = None
+    error: Error | None = None
+
+
+class Stopping(Event):
+    """The run will end like this once the undo Actions that follow are done."""
+
+    type: Literal["run.stopping"] = "run.stopping"
     status: Ending
     output: Json = None
     error: Error | None = None

@@ -19,6 +19,9 @@ class Definition(Record):
     tools: tuple[ToolSchema, ...] = ()
     result_chars: int = 20_000
     """A longer result is shortened for the model."""
+    prompt_tokens: int | None = None
+    output_schema: Json = None
+    data_schema: Json = None
 
 
 class LogCreated(Event):

@@ -6,7 +6,7 @@ The result survives a round trip through the log unchanged, so live and resumed 
 import math
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 
 from pydantic import BaseModel
@@ -19,11 +19,31 @@ MAX_VALUE_SIZE = 64 * 2**20
 """Characters of text, plus `_ITEM_SIZE` for each item."""
 MAX_NESTING = 100
 _ITEM_SIZE = 16
+_IMAGE_TYPES = "image/png", "image/jpeg", "image/gif", "image/webp"
 _MAX_INT_BITS = 14_000  # JSON parsers refuse integers of over 4,300 digits
 
 
 class UnstorableValue(InvalidInput):
     pass
+
+
+@dataclass(frozen=True)
+class Image:
+    """Anywhere in a tool's result, it is shown to the model as a picture."""
+
+    media_type: str
+    base64: str
+
+    @classmethod
+    def of(cls, data: bytes, media_type: str = "image/png") -> "Image":
+        return cls(media_type, b64encode(data).decode())
+
+    @classmethod
+    def stored_as(cls, value: Json) -> "Image | None":
+        if not (isinstance(value, dict) and value.keys() == {"media_type", "base64"}):
+            return None
+        known = value["media_type"] in _IMAGE_TYPES and isinstance(value["base64"], str)
+        return cls(**value) if known else None
 
 
 def storable(value: object) -> Json:

@@ -1,0 +1,131 @@
+"""Sub-agents: a call whose work is a run of its own, named `<parent run>/<call>`.
+
+The parent drives its child in the same process. When the child waits, so does the parent, and
+then any worker may go on with the child, and tells the parent.
+"""
+
+from contextlib import suppress
+
+from backtrail.engine import decisions, watchdog
+from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.loading import load, run_journal
+from backtrail.engine.log.protocol import Conflict
+from backtrail.engine.seal import seal
+from backtrail.engine.services import Services
+from backtrail.engine.starting import started
+from backtrail.engine.writer import Writer
+from backtrail.errors import InvalidInput
+from backtrail.events import START, CancelRequested, Error, Observation, Parent, Spent, Then, Wait
+from backtrail.events.values import as_text
+from backtrail.projections.state import OpenCall, RunState, child_id
+from backtrail.tools.invoke import problem
+
+_FIRST_LOOK, _LONGEST_SLEEP = 30, 3600  # only in case the child's word to its parent is lost
+
+
+async def run_child(
+    services: Services,
+    agent: Agent,
+    writer: Writer,
+    call: OpenCall,
+    tool: AgentTool,
+    patience: float,
+) -> Observation:
+    parent, now = writer.state, services.clock()
+    link = _link(agent, parent, call)
+    run_id = child_id(parent.id, call.action.call_id)
+    if link.depth_left < 0:
+        message = f"{tool.name} was not started: sub-agents are nested to their depth limit."
+        return _seen(
+            call, now, error=problem("flow", "limit", "DepthLimit", message), happened=False
+        )
+    try:
+        journal = run_journal(run_id)
+        start = await started(
+            services,
+            tool.agent,
+            call.action.args["task"],
+            parent=link,
+            deadline=watchdog.deadline(agent, parent),
+            metadata=parent.metadata,
+            fork=parent.fork and parent.fork.for_child(),
+        )
+    except InvalidInput as error:
+        return _seen(
+            call, now, error=problem("flow", "internal", "BadChild", str(error)), happened=False
+        )
+    with suppress(Conflict):
+        await services.log.append(journal, START, [seal(start)[1]])
+    child, end = await load(services.log, run_id)
+    if not child.parent or child.parent.run_id != parent.id or child.agent != tool.agent.name:
+        message = f"The id {run_id!r} belongs to another run."
+        return _seen(
+            call, now, error=problem("flow", "internal", "BadChild", message), happened=False
+        )
+
+    # A cancellation that came before the child existed could not reach it.
+    await writer.catch_up()
+    stopping = writer.state.cancel or writer.state.fatal
+    if stopping and not (child.ended or child.cancel):
+        with suppress(InvalidInput):
+            stop = CancelRequested(at=services.clock(), reason="Its parent is stopping.")
+            await decisions.append(services, run_id, stop)
+        child, end = await load(services.log, run_id)
+    child = await services.engine.claims.see_through(tool.agent, child, end, patience)
+    return _outcome(call, child, services.clock())
+
+
+def _link(agent: Agent, parent: RunState, call: OpenCall) -> Parent:
+    """Children that run together share what is left of the budget equally."""
+    tokens, cost = watchdog.budget(agent, parent)
+    sharing = sum(other.action.child for other in parent.calls.values())
+    above = parent.parent.depth_left if parent.parent else agent.limits.depth
+    return Parent(
+        run_id=parent.id,
+        call_id=call.action.call_id,
+        depth_left=min(above, agent.limits.depth) - 1,
+        tokens=None if tokens is None else max(tokens - sum(parent.tokens[:2]), 0) // sharing,
+        cost=None if cost is None else max(cost - (parent.cost or 0), 0) / sharing,
+    )
+
+
+def _outcome(call: OpenCall, child: RunState, now: float) -> Observation:
+    if not child.ended:
+        delay = min(_FIRST_LOOK * 2 ** min(len(call.observed), 10), _LONGEST_SLEEP)
+        at = (
+            now + 0.001
+            if child.status == "running"
+            else min(now + delay, child.wake_at or now + delay)
+        )
+        waits = tuple(_passed_up(call, child, wait) for wait in child.waiting)
+        then = Then(
+            do="queue", at=at, detail=f"The run {child.id!r} is {child.status}.", waits=waits
+        )
+        return _seen(call, now, final=False, then=then)
+    spent = Spent(usage=child.usage, cost=child.cost)
+    if child.status == "completed":
+        return _seen(call, now, output=child.output, spent=spent)
+    cause = child.error or Error(layer="flow", kind="limit", type="Stopped", message="cancelled")
+    error = cause.model_copy(update={"message": f"{child.agent} did not finish: {cause.message}"})
+    return _seen(call, now, output=child.output, error=error, spent=spent)
+
+
+def _passed_up(call: OpenCall, child: RunState, wait: Wait) -> Wait:
+    """The child's wait as the parent's own. A decision on the joined id reaches the child."""
+    if wait.call_id is None:
+        return Wait(reason="timer", call_id=call.action.call_id, detail=f"{child.id!r} is paused.")
+    detail = wait.detail
+    if wait.reason in ("approval", "in_doubt") and (open_call := child.calls.get(wait.call_id)):
+        detail = f"{open_call.action.tool} {as_text(open_call.action.args)} {detail}".strip()
+    call_id = child_id(call.action.call_id, wait.call_id)
+    return Wait(reason=wait.reason, call_id=call_id, until=wait.until, detail=detail)
+
+
+def _seen(call: OpenCall, now: float, **fields: object) -> Observation:
+    known = {
+        "at": now,
+        "call_id": call.action.call_id,
+        "tool": call.tool,
+        "attempt": call.attempt + 1,
+    }
+    return Observation.model_validate(known | fields)

@@ -1,0 +1,38 @@
+"""The first event of a run."""
+
+from backtrail.engine import task_data
+from backtrail.engine.agent import Agent
+from backtrail.engine.services import Services
+from backtrail.errors import InvalidInput
+from backtrail.events import Json, RunStarted
+from backtrail.events.values import storable
+
+
+async def started(
+    services: Services,
+    agent: Agent,
+    input: object,
+    *,
+    continues: str | None = None,
+    data: object = None,
+    metadata: object = None,
+    **fields: Json,
+) -> RunStarted:
+    """A run that continues another starts with that one's data, unless it is given its own."""
+    earlier = () if continues is None else await services.conversations.up_to(continues)
+    if agent.data:
+        data = task_data.stored(agent.data, earlier[-1].data if earlier and data is None else data)
+    elif data is not None:
+        raise InvalidInput(f"Agent {agent.name} declares no `data`, so the run can take none.")
+    now = services.clock()
+    return RunStarted(
+        at=now,
+        agent=agent.name,
+        input=storable(input),
+        version=agent.version,
+        definition=await services.definitions.store(agent, now),
+        continues=continues,
+        data=data,
+        metadata=storable(metadata) if metadata else None,
+        **fields,
+    )

@@ -1,0 +1,147 @@
+"""Short-term memory, and a task's working data."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field
+
+from backtrail import Agent, Call, Engine, Limits, Reply, ToolContext, ToolError, tool
+from backtrail.engine.backend import Backend
+from backtrail.errors import InvalidInput
+from support.agents import of_type, results, scripted
+
+
+@tool(effect="read")
+async def fetch(n: int, size: int = 300, letter: str = "x") -> dict:
+    if n % 7 == 3:
+        raise ToolError(f"no page {n}", kind="not_found")
+    return {"page": n, "text": letter * size}
+
+
+def watched(turns, prompts, **limits):
+    async def model(run):
+        prompts.append(agent.prompt(run))
+        calls = turns[len(run.steps)] if len(run.steps) < len(turns) else []
+        return Reply(calls=calls, answer=None if calls else "done", next_intent="Read on.")
+
+    agent = Agent(
+        "reader",
+        model,
+        tools=[fetch, tool(lambda: "receipt-7", name="pay")],
+        limits=Limits(**limits),
+    )
+    return agent
+
+
+def assert_paired(prompt):
+    expected = []
+    for message in prompt.messages:
+        if message.role == "tool":
+            assert message.calls[0] == expected.pop(0)
+        else:
+            assert not expected
+            expected = list(message.calls)
+    assert not expected
+
+
+async def test_a_thousand_steps_stay_under_budget_with_a_stable_prefix(timeless):
+    prompts, turns = [], [[Call("pay")], *([Call("fetch", {"n": n})] for n in range(999))]
+    run = await timeless.run(watched(turns, prompts, steps=1000, prompt_tokens=4000), "Read all.")
+
+    assert run.status == "completed"
+    assert max(prompt.tokens for prompt in prompts) <= 4000
+    changed = sum(b.messages[: len(a.messages)] != a.messages for a, b in pairwise(prompts))
+    assert changed == len(await of_type(timeless, run, "compacted")) < 150
+    task, summary = (message.text for message in prompts[-1].messages[:2])
+    assert task == "Read all."
+    for kept in (
+        "pay {} -> receipt-7",
+        "To do:\nRead on.",
+        "fetch.page = 9",
+        "not_found: no page 9",
+    ):
+        assert kept in summary
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 4000), min_size=1, max_size=10), max_size=6),
+    st.integers(1500, 6000),
+    st.sampled_from("x字"),
+)
+async def test_no_cut_parts_a_result_from_its_call(sizes, budget, letter):
+    turns = [
+        [
+            Call("fetch", {"n": 10 * step + n, "size": size, "letter": letter})
+            for n, size in enumerate(turn)
+        ]
+        for step, turn in enumerate(sizes)
+    ]
+    prompts, last = [], None
+    agent = watched(turns, prompts, prompt_tokens=budget)
+    async with Engine(backend=Backend()) as engine:
+        for turn in range(2):
+            last = await engine.run(agent, f"Task {turn}.", continues=last)
+            assert last.status == "completed"
+    for prompt in prompts:
+        assert prompt.tokens <= budget
+        assert_paired(prompt)
+    assert "Task 1." in [message.text for message in prompts[-1].messages]
+
+
+async def test_a_budget_that_nothing_can_meet_is_a_named_failure(timeless):
+    run = await timeless.run(
+        scripted(instructions="x" * 9000, limits=Limits(prompt_tokens=1000)), "go"
+    )
+    assert run.error.type == "PromptLimit"
+
+
+async def test_the_model_can_read_the_rest_of_a_shortened_result(timeless):
+    text = "".join(f"{n:05}" for n in range(1000))
+    rest = Call("read_result", {"result": "0:c1-1", "start": 750})
+    agent = scripted(
+        Call("dump"),
+        rest,
+        tools=[tool(lambda: text, name="dump")],
+        limits=Limits(result_chars=1000),
+    )
+    shown = agent.prompt(await timeless.run(agent))
+
+    assert "call read_result with 0:c1-1 from 750" in shown.messages[1].text
+    assert shown.messages[3].text == f"{text[750:1670]}\n[It goes on from 1670, up to 5000.]"
+    assert [each.name for each in shown.tools] == ["dump", "read_result"]
+
+
+class Basket(BaseModel):
+    items: list[str] = []
+    discount: float = Field(0, le=0.5)
+
+
+@tool
+def add(ctx: ToolContext, item: str) -> int:
+    ctx.data.items.append(item)
+    if item == "broken":
+        raise ToolError("out of stock")
+    if item == "greedy":
+        ctx.data.discount = 1
+    return len(ctx.data.items)
+
+
+async def test_working_data_is_typed_recorded_and_editable(engine, cli):
+    items = "tea", "broken", "greedy", "gated"
+    gated = tool(add.function, approve=lambda args: args.item == "gated")
+    agent = scripted(*(Call("add", {"item": item}) for item in items), tools=[gated], data=Basket)
+    run = await engine.run(agent, "go", id="r", data=Basket(items=["milk"]))
+    assert (run.data["items"], results(run)) == (["milk", "tea"], [2, "ToolError", "InvalidData"])
+
+    for bad in ({"discount": 0.9}, {"colour": "red"}, {"items": "tea"}):
+        with pytest.raises(InvalidInput, match="does not fit"):
+            await engine.edit_data(run, bad)
+    assert '"discount": 0.1' in cli("data", "r", "--set", '{"discount": 0.1}').stdout
+    await engine.approve(run, "c4-1")
+    run = await engine.run(agent, id="r")
+
+    assert run.data == {"items": ["milk", "tea", "gated"], "discount": 0.1}
+    assert '"discount":0.1' in agent.prompt(run).messages[-1].text
+    assert (await engine.submit(agent, "more", continues=run)).data == run.data
