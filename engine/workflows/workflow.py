@@ -1,0 +1,43 @@
+"""A workflow is a model: it maps a run's state to the calls that come next."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backtrail.engine.agent import Agent, Limits
+from backtrail.engine.reply import Reply
+from backtrail.engine.workflows.graph import Graph
+from backtrail.engine.workflows.mermaid import flowchart
+from backtrail.engine.workflows.progress import Progress
+from backtrail.engine.workflows.steps import Step
+from backtrail.engine.workflows.values import Halt, template
+from backtrail.projections.state import RunState
+
+
+class Workflow:
+    """`answer` is built like an argument. By default it is the last listed step that succeeded."""
+
+    def __init__(self, name: str, steps: Sequence[Step], *, answer: object = None) -> None:
+        self.name = name
+        self._graph = Graph(steps, template(answer))
+        self.tools = self._graph.tools()
+
+    async def __call__(self, run: RunState) -> Reply:
+        try:
+            progress = Progress(self._graph, run)
+            return progress.reply(progress.ready)
+        except Halt as halt:
+            return Reply(error=halt.error)
+
+    def agent(self, *, limits: Limits | None = None, **options: Any) -> Agent:
+        """An agent that follows this graph. The options are those of `Agent`."""
+        limits = for_graph(limits, len(self._graph.steps))
+        return Agent(self.name, self, tools=self.tools, limits=limits, **options)
+
+    def mermaid(self) -> str:
+        return flowchart(self._graph)
+
+
+def for_graph(limits: Limits | None, steps: int) -> Limits:
+    """A graph ends by itself, and two of its steps that make the same call are no loop."""
+    return replace(limits or Limits(), steps=steps, repeats=None)
