@@ -1,0 +1,1 @@
+"""Long-term memory: past decisions and resolved failures, indexed by meaning."""

@@ -1,0 +1,99 @@
+"""What is worth remembering of a run that has ended. Pure."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from backtrail.events import Message, Observation
+from backtrail.events.values import as_text
+from backtrail.projections.results import READ_RESULT
+from backtrail.projections.state import Remark, RunState, Step
+
+RECALL_TOOL = "recall"
+ANSWER = "(answer)"
+"""The action of a run that called no tool."""
+TRIGGER_CHARS = 1000
+_LOOKING_BACK = RECALL_TOOL, READ_RESULT.name
+_FIELD_CHARS = 300
+
+
+class Decision(NamedTuple):
+    trigger: str
+    action: str
+    args: str
+    reason: str
+    result: str
+    succeeded: bool | None
+    """None where nobody knows, as in a cancelled run."""
+    at: float
+
+
+def scope(agent: str, user: object) -> str:
+    """The name of one memory. Runs with no user have one of their own."""
+    return as_text([agent, None if user is None else as_text(user)])
+
+
+def scope_of(run: RunState) -> str:
+    """A conversation keeps the user that it last named."""
+    named = ((each.metadata or {}).get("user") for each in (run, *reversed(run.earlier)))
+    return scope(run.agent, next((user for user in named if user is not None), None))
+
+
+def outcome_of(run: RunState) -> str:
+    """The run's status, unless a verdict overrules it."""
+    if any(not verdict.passed for verdict in run.verdicts):
+        return "failed"
+    return "completed" if any(not verdict.name for verdict in run.verdicts) else run.status
+
+
+def decisions_in(run: RunState) -> list[Decision]:
+    if run.fork and not run.fork.redrive:
+        return []  # an experiment
+    went_well = {"completed": True, "failed": False}.get(outcome_of(run))
+    found = list(_calls(run, went_well))
+    if not found and run.output is not None and run.ended_at is not None:
+        trigger = _trigger(run, _message_in(run.said), "")
+        found = [Decision(trigger, ANSWER, "", "", _cut(run.output), went_well, run.ended_at)]
+    return [decision for decision in found if decision.trigger]
+
+
+def _calls(run: RunState, went_well: bool | None) -> Iterator[Decision]:
+    message = trouble = ""
+    for step in run.steps[run.fork.step - 1 if run.fork else 0 :]:
+        message = _message_in(step.before) or message
+        trigger = _trigger(run, message, trouble)
+        for action in step.actions:
+            if action.tool not in _LOOKING_BACK and (seen := step.result(action.call_id)):
+                yield Decision(
+                    trigger=trigger,
+                    action=action.tool,
+                    args=_cut(action.args),
+                    reason=_cut(step.thought or step.reply.next_intent),
+                    result=_result(seen),
+                    succeeded=False if seen.error else went_well,
+                    at=action.at,
+                )
+        trouble = _trouble_in(step)
+
+
+def _trigger(run: RunState, message: str, trouble: str) -> str:
+    """The newest part first, since an embedding reads only the start of a long text."""
+    task = "" if run.input is None else _cut(run.input, TRIGGER_CHARS)
+    return _cut("\n".join(filter(None, (trouble, message, task))).strip(), TRIGGER_CHARS)
+
+
+def _message_in(remarks: tuple[Remark, ...]) -> str:
+    said = (r.text for r in reversed(remarks) if isinstance(r, Message) and r.role == "user")
+    return _cut(next(said, ""))
+
+
+def _trouble_in(step: Step) -> str:
+    return next((f"{seen.tool} {_result(seen)}" for seen in step.observations if seen.error), "")
+
+
+def _result(seen: Observation) -> str:
+    return _cut(f"failed ({seen.error.kind}): {seen.error.message}" if seen.error else seen.output)
+
+
+def _cut(value: object, limit: int = _FIELD_CHARS) -> str:
+    text = as_text(value)
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
