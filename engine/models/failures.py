@@ -23,7 +23,7 @@ _MEANINGS: tuple[tuple[type[Exception], Kind, str], ...] = (
 )
 _NO_TOOLS = re.compile(
     r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
-    r"[^.]{0,40}\b(?:tools\b|tool.(?:use|call|choice)|function.call)"
+    r"[^.]{0,40}\b(?:tools(?![\w[]|\.\d)|tool.(?:use|call|choice)|function.call)"
     r"|\b(?:tools|tool.(?:use|choice|calling)|function.calling)\b[^.]{0,40}"
     r"(?:not (?:supported|enabled|allowed|permitted|available)|unsupported|requires --)"
     r"|no endpoints found that support tool",

@@ -7,11 +7,13 @@ name, an object of arguments, and a well-formed id that no other call has.
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
 from pydantic_ai import (
     BinaryContent,
+    CachePoint,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -21,12 +23,13 @@ from pydantic_ai import (
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
+    UserContent,
     UserPromptPart,
 )
 
 from backtrail.engine.models.signed import Part, Signer
 from backtrail.events import Action, Json
-from backtrail.events.values import as_text
+from backtrail.events.values import Image, as_text
 from backtrail.projections.prompt import Prompt, PromptMessage
 
 _WELL_FORMED_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -37,7 +40,7 @@ def history(prompt: Prompt, signer: Signer, system: str) -> list[ModelMessage]:
     """`system` is pydantic-ai's name for the provider."""
     # Some servers refuse calls in the history when no tool is on offer.
     messages = prompt.messages if prompt.tools else [_narrated(m) for m in prompt.messages]
-    said = [m for m in messages if m.text.strip() or m.calls or m.images]
+    said = [m for m in messages if not _is_blank(m)]
     if not said or said[0].role == "assistant":
         said.insert(0, PromptMessage("user", "Begin."))
     if said[-1].role == "assistant":
@@ -53,15 +56,16 @@ def history(prompt: Prompt, signer: Signer, system: str) -> list[ModelMessage]:
     return turns
 
 
-def continues_foreign_turn(prompt: Prompt, signer: Signer) -> bool:
-    """Whether the calls that are being answered began with a reply that has no thinking of ours."""
-    opening = None
-    for message in reversed(prompt.messages):
-        if message.role == "assistant":
-            if not message.calls:
-                break
-            opening = message
-    return opening is not None and signer.own_parts(opening.provider) is None
+def began_without_thinking(messages: Sequence[ModelMessage]) -> bool:
+    """Whether the model is in the midst of tool calls, the first of which came with no thinking."""
+    opening = len(messages)
+    while opening > 1 and isinstance(messages[opening - 1].parts[0], ToolReturnPart):
+        opening -= 2
+    return opening < len(messages) and not isinstance(messages[opening].parts[0], ThinkingPart)
+
+
+def _is_blank(message: PromptMessage) -> bool:
+    return not (message.text.strip() or message.calls or message.images)
 
 
 class _CallIds:
@@ -117,11 +121,9 @@ def _reply_parts(
 
 def _request_parts(messages: Sequence[PromptMessage], ids: _CallIds) -> Iterator[ModelRequestPart]:
     texts: list[str] = []
-    images: list[BinaryContent] = []
+    images: list[UserContent] = []
     for message in messages:
-        shown = [
-            BinaryContent(b64decode(i.base64), media_type=i.media_type) for i in message.images
-        ]
+        shown = [_picture(image) for image in message.images]
         if message.role != "tool":
             texts.append(f"[System] {message.text}" if message.role == "system" else message.text)
             images += shown
@@ -136,6 +138,21 @@ def _request_parts(messages: Sequence[PromptMessage], ids: _CallIds) -> Iterator
     if texts:
         text = "\n\n".join(texts)
         yield UserPromptPart([text, *images] if images else text)
+
+
+def _picture(image: Image) -> UserContent:
+    with suppress(ValueError):
+        if data := b64decode(image.base64):
+            return BinaryContent(data, media_type=image.media_type)
+    return "[An image that cannot be read.]"
+
+
+def mark_stable_prefix(messages: list[ModelMessage]) -> None:
+    """What follows the last results, such as the task's data, may differ in the next prompt."""
+    *results, last = messages[-1].parts
+    if results and isinstance(last, UserPromptPart):
+        said = [last.content] if isinstance(last.content, str) else last.content
+        last.content = [CachePoint(), *said]
 
 
 def _narrated(message: PromptMessage) -> PromptMessage:

@@ -19,6 +19,8 @@ from backtrail.tools.threads import start_in_thread
 if TYPE_CHECKING:
     from backtrail.engine.models.session import Session
 
+_HOUR = 3_600
+
 
 def provider(name: str, **settings: object) -> Provider:
     """The model `API:NAME`. Nothing is imported or contacted before its first request.
@@ -42,7 +44,8 @@ def provider(name: str, **settings: object) -> Provider:
     if checked.api_key and secrets.looks_like_key(key := checked.api_key.get_secret_value()):
         secrets.register_secret(f"{prefix}.api_key", key)
     served = _Served(f"{prefix}:{model}", APIS[prefix], model, checked)
-    return Cached(served, checked.cache) if checked.cache else served
+    keep = _HOUR if checked.cache is True else checked.cache
+    return Cached(served, keep) if keep else served
 
 
 class _Served(Provider):
@@ -64,7 +67,7 @@ class _Served(Provider):
     def _open(self, endpoint: Endpoint) -> "Session":
         if opened := self._sessions.get(endpoint):
             return opened
-        if endpoint.lacks_key and self._api.name != "ollama":
+        if endpoint.key is None and endpoint.is_default and self._api.name != "ollama":
             message = (
                 f"{self.name} needs a key: set {self._api.key_variables[0]}, or pass api_key. "
                 f"For a server of your own, set {self._api.url_variable}, or pass base_url."

@@ -18,7 +18,7 @@ from pydantic_ai.models import ModelRequestParameters
 
 from backtrail.engine.models.clients import connect
 from backtrail.engine.models.failures import failure_of, refuses_schema, refuses_tools
-from backtrail.engine.models.history import continues_foreign_turn, history
+from backtrail.engine.models.history import began_without_thinking, history, mark_stable_prefix
 from backtrail.engine.models.json_mode import JsonMode
 from backtrail.engine.models.protocol import BadReply, Request
 from backtrail.engine.models.reading import read
@@ -37,7 +37,7 @@ _THINKING_ROOM = 4
 
 class Session:
     def __init__(self, name: str, endpoint: Endpoint, settings: Settings) -> None:
-        self._api, self._host, self._settings = endpoint.api, endpoint.host, settings
+        self._endpoint, self._api, self._settings = endpoint, endpoint.api, settings
         self._model = connect(endpoint)
         self._signer = Signer(name, endpoint)
         self._native = settings.mode != "json"
@@ -49,7 +49,7 @@ class Session:
         try:
             return await (self._natively(request) if native else self._in_json(request))
         except Exception as error:
-            failure = failure_of(error, self._host)
+            failure = failure_of(error, self._endpoint.host)
         if native and request.prompt.tools and refuses_tools(failure):
             if self._settings.mode == "auto":
                 self._native = False
@@ -59,6 +59,13 @@ class Session:
         elif not native and sends_schema and refuses_schema(failure):
             self._sends_schema = False
             return await self.reply(request)
+        elif (
+            self._api.name == "openai"
+            and failure.status in (404, 405)
+            and not self._endpoint.is_default
+        ):
+            advice = "For a server without the Responses API, name the model openai-chat:NAME."
+            failure = failure._replace(message=f"{failure.message} {advice}")
         raise ClassifiedError(failure)
 
     async def _natively(self, request: Request) -> Reply | BadReply:
@@ -92,10 +99,7 @@ class Session:
         settings["max_tokens"] = chosen.max_tokens or room
         if chosen.temperature is not None:
             settings["temperature"] = chosen.temperature
-        # Anthropic refuses to start thinking in the middle of a turn.
-        if chosen.thinking is not None and not (
-            self._api.name == "anthropic" and continues_foreign_turn(request.prompt, self._signer)
-        ):
+        if chosen.thinking is not None:
             settings["thinking"] = chosen.thinking
         return settings
 
@@ -104,6 +108,12 @@ class Session:
     ) -> ModelResponse:
         model, parameters = self._model, _parameters(prompt)
         messages = history(prompt, self._signer, model.system)
+        if self._api.name == "anthropic":
+            mark_stable_prefix(messages)
+            # A model that thinks on a budget refuses to start doing so in the middle of a turn.
+            adapts = model.profile.get("anthropic_supports_adaptive_thinking")
+            if not adapts and began_without_thinking(messages):
+                settings.pop("thinking", None)
         held: list[bytes] = []
         unstreamed.set(held)
         try:

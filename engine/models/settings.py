@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, SecretStr
+from pydantic import ConfigDict, Field, SecretStr, StrictBool
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record, Usage
@@ -38,7 +38,7 @@ class Settings(Record):
     thinking: bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     price: Price | None = None
     mode: Literal["auto", "native", "json"] = "auto"
-    cache: Seconds | None = None
+    cache: StrictBool | Seconds = False
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,8 @@ class Endpoint:
         return cls(api, model, url, SecretStr(key.strip()) if key.strip() else None)
 
     @property
-    def lacks_key(self) -> bool:
-        return self.key is None and self.url == self.api.url
+    def is_default(self) -> bool:
+        return self.url == self.api.url
 
     @property
     def host(self) -> str:

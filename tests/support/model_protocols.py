@@ -8,7 +8,7 @@ from support.model_servers import ModelServer, halves, is_name, require
 
 def chunk(finish=None, **delta):
     choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    return {"id": "r", "object": "chat.completion.chunk", "model": "gpt-4o", "choices": [choice]}
+    return {"id": "r", "object": "chat.completion.chunk", "choices": [choice]}
 
 
 class Calls:

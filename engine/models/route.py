@@ -1,0 +1,46 @@
+"""Choose between a small and a large model, turn by turn."""
+
+from collections.abc import Callable
+from typing import cast
+
+from backtrail.engine.agent import resolve_model
+from backtrail.engine.models.protocol import BadReply, Provider, Request
+from backtrail.engine.reply import Model, Reply
+from backtrail.errors import InvalidInput
+from backtrail.events import Thought
+from backtrail.projections.state import RunState
+from backtrail.tools.calling import awaitable
+
+
+class Route(Provider):
+    """The large model takes a turn that `when` picks, and one that has just failed."""
+
+    def __init__(
+        self,
+        small: Model | Provider | str,
+        large: Model | Provider | str,
+        *,
+        when: Callable[[RunState], object] = lambda run: False,
+    ) -> None:
+        if not callable(when):
+            raise InvalidInput(f"Route: when must be a function of the run, not {when!r}.")
+        self._small, self._large, self._when = resolve_model(small), resolve_model(large), when
+        self.name = f"{_name(self._small)} or {_name(self._large)}"
+        self.fallbacks = (self._large,)
+
+    async def reply(self, request: Request) -> Reply | BadReply:
+        run = request.run
+        needs_large = _has_just_failed(run) or await awaitable(self._when, self.name)(run)
+        model = self._large if needs_large else self._small
+        if isinstance(model, Provider):
+            return await model.reply(request)
+        return cast(Reply, await awaitable(model, self.name)(run))
+
+
+def _has_just_failed(run: RunState) -> bool:
+    last = next((said for said in reversed(run.said) if isinstance(said, Thought)), None)
+    return bool(last and last.error)
+
+
+def _name(model: Model | Provider) -> str:
+    return model.name if isinstance(model, Provider) else getattr(model, "__name__", "function")

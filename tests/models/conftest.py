@@ -1,0 +1,32 @@
+import pytest
+
+from backtrail.engine.models.settings import APIS
+from support.model_protocols import PROTOCOLS, Anthropic, Chat
+
+
+@pytest.fixture(autouse=True)
+def no_real_provider(monkeypatch):
+    for api in APIS.values():
+        for name in (api.url_variable, *api.key_variables):
+            monkeypatch.delenv(name, raising=False)
+
+
+def serve(protocol):
+    with protocol() as server:
+        yield server
+    assert server.malformed == []
+
+
+@pytest.fixture(params=PROTOCOLS)
+def server(request):
+    yield from serve(request.param)
+
+
+@pytest.fixture
+def chat():
+    yield from serve(Chat)
+
+
+@pytest.fixture
+def anthropic():
+    yield from serve(Anthropic)

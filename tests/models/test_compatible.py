@@ -1,0 +1,119 @@
+"""Servers that speak Chat Completions in their own way."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backtrail import Usage
+from backtrail.engine.models import lenient
+from support.model_protocols import chunk
+from support.model_requests import ask, failure
+from support.model_servers import Raw
+
+ONE, TWO = '{"order": 1}', '{"order": 2}'
+
+
+def fragment(arguments, name="lookup", **fields):
+    return fields | {"function": {"name": name, "arguments": arguments}}
+
+
+def stream(*fragments):
+    return Raw([*(chunk(tool_calls=[each]) for each in fragments), "[DONE]"])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        stream(fragment(ONE), fragment(TWO)),
+        stream(fragment(ONE, index=0, id="a"), fragment(TWO, index=0, id="b")),
+        stream(fragment(ONE, index=0, id="a"), fragment(TWO, index=0, id="a")),
+        stream(fragment(ONE, index=0, id="a"), fragment(TWO, index=1, id="a")),
+        stream(fragment({"order": 1}, id=1), fragment({"order": 2}, id=2)),
+        stream(fragment(json.dumps(ONE)), fragment(f"```json\n{TWO}\n```")),
+        stream(fragment(ONE, "functions.lookup", index=0), fragment(TWO, "lookup ", index=1)),
+        stream(*(fragment(piece, index=0, id="a") for piece in ("", ONE[:4], ONE[4:], TWO))),
+        stream(fragment("{}", index=0), fragment(ONE, None, index=0), fragment(TWO, index=1)),
+        stream(
+            fragment(ONE[:4], index=0),
+            fragment(TWO[:4], index=1),
+            fragment(ONE[4:], None, index=0),
+            fragment(TWO[4:], None, index=1),
+        ),
+        Raw({"choices": [{"message": {"tool_calls": [fragment(ONE), fragment({"order": 2})]}}]}),
+    ],
+    ids=[
+        "no index or id",
+        "one index",
+        "one index and id",
+        "one id",
+        "objects",
+        "encoded twice, and fenced",
+        "decorated names",
+        "a name in every fragment",
+        "empty arguments first",
+        "interleaved",
+        "no stream",
+    ],
+)
+async def test_two_calls_are_read_as_two(chat, reply):
+    chat.play(reply)
+    calls = (await ask(chat.model())).calls
+    assert [(c.tool, c.args) for c in calls] == [("lookup", {"order": 1}), ("lookup", {"order": 2})]
+    assert len(chat.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [ONE + TWO, '{"order": 1', '{"order": 1}, "rush": true', "[1]", "{'order': 1}", "[" * 9999],
+)
+def test_arguments_with_no_single_reading_are_left_as_text(text):
+    assert lenient.arguments(text) == text
+
+
+@given(st.dictionaries(st.text(), st.text() | st.integers() | st.lists(st.text())))
+def test_arguments_survive_any_wrapping(value):
+    text = json.dumps(value)
+    for wrapped in (value, text, json.dumps(text), f"```json\n{text}\n```"):
+        assert lenient.arguments(wrapped) == value
+
+
+async def test_no_usage_means_an_unknown_cost(chat):
+    chat.play(Raw([chunk(content="Hi"), chunk("eos")]))
+    reply = await ask(chat.model(price=(1, 1)))
+    assert (reply.answer, reply.usage, reply.cost) == ("Hi", Usage(), None)
+
+
+async def test_running_totals_of_usage_are_not_added_up(chat):
+    counts = [{"prompt_tokens": 9, "completion_tokens": n} for n in (1, 2)]
+    chat.play(Raw([*(chunk(content="a") | {"usage": usage} for usage in counts), "[DONE]"]))
+    assert (await ask(chat.model())).usage == Usage(input_tokens=9, output_tokens=2)
+
+
+async def test_think_tags_stay_out_of_the_answer(chat):
+    message = {"content": "<think>Hmm.</think>\n\nYes."}
+    chat.play(Raw({"choices": [{"message": message, "finish_reason": "stop"}]}))
+    assert (await ask(chat.model())).answer.strip() == "Yes."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Raw([chunk(content="Half"), {"error": {"message": "Out of memory"}}, "[DONE]"]),
+        Raw([chunk(content="Half"), chunk("error"), "[DONE]"]),
+        Raw([chunk(content="Half"), '{"choices": [{"del']),
+        Raw({"error": "Out of memory"}),
+        Raw({"choices": []}),
+        Raw("<html>Sign in</html>"),
+    ],
+)
+async def test_a_broken_reply_with_status_200_is_a_transient_failure(chat, reply):
+    chat.play(reply)
+    assert (await failure(chat.model())).kind in ("network", "unavailable")
+
+
+async def test_a_refusal_is_no_answer(chat):
+    chat.play(Raw([chunk(refusal="I cannot."), chunk("stop"), "[DONE]"]))
+    reply = await ask(chat.model())
+    assert (reply.error.type, reply.text) == ("Refused", "I cannot.")
