@@ -49,7 +49,7 @@ def demo(
     from backtrail.projections.report.formats import format_of
     from backtrail.projections.report.formats.as_text import parts
 
-    format = format_of(output) if output else "html"
+    chosen = format_of(output) if output else "html"
     ensure_server_binary()
     home, set_up = new_home(), _shell_set_up()
     _forget_other_server()
@@ -57,7 +57,9 @@ def demo(
     with progress("Working tickets") as advance:
         outcome = asyncio.run(play(home, datetime.now(UTC).date(), advance))
     output = output or home / "report.html"
-    write_report(outcome.report, output, format)
+    # The file may be passed on, so it says what it is.
+    labelled = {"warnings": [f"This is a demo. {_INTRODUCTION}", *outcome.report.warnings]}
+    write_report(outcome.report.model_copy(update=labelled), output, chosen)
 
     set_up.append(f"export BACKTRAIL_HOME={shlex.quote(str(home.resolve()))}")
     tries = _things_to_try(outcome, home)

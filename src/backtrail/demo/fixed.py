@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from backtrail import ToolContext, tool
 from backtrail.demo import support
-from backtrail.demo.support import Order, fetch
+from backtrail.demo.support import Order, ask_shop
 
 
 @tool(effect="read", timeout=support.lookup_order.timeout, on=support.lookup_order.on)
 async def lookup_order(ctx: ToolContext, order_id: str) -> Order:
     """Find an order by its number."""
-    order = await fetch(ctx, "orders", order_id)
+    order = await ask_shop(ctx, "orders", order_id)
     return Order.model_validate({"amount": order.get("total"), **order})
 
 

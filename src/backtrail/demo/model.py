@@ -44,7 +44,7 @@ def _next_move(run: RunState) -> Reply:
         if isinstance(move, Reply):
             return move
         sentences.append(move)
-    return Reply("Nothing is left to do.", answer=" ".join(sentences))
+    return Reply(answer=" ".join(sentences))
 
 
 def _handle(run: RunState, order_id: str) -> Reply | str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import Any, TypeAlias
@@ -65,29 +66,29 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        collection, _, name = urlsplit(self.path).path[1:].partition("/")
-        order_id = unquote(name)
-        fault = self.server.faults(collection, order_id)
-        self._serve(fault, lambda: self.server.shop.look_up(collection, order_id))
+        about = self._about()
+        self._serve(self.server.faults(*about), lambda: self.server.shop.look_up(*about))
 
     def do_POST(self) -> None:
-        shop, collection = self.server.shop, urlsplit(self.path).path[1:]
+        shop, (collection, order_id) = self.server.shop, self._about()
         try:
             sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
             reference = str(sent["reference"])
-            if collection != "settlements":
-                order_id, amount = str(sent["order_id"]), float(sent["amount"])
+            if collection == "refunds":
+                work = partial(shop.pay, order_id, float(sent["amount"]), reference)
+            else:
+                work = {"settlements": partial(shop.settle, reference)}[collection]
         except (ValueError, KeyError, TypeError) as error:
             self._reply(400, {"error": f"bad request: {error!r}"})
             return
-        if collection == "settlements":
-            self._serve(self.server.faults(collection, ""), lambda: shop.settle(reference))
-        elif collection == "refunds":
-            if (fault := self.server.faults(collection, order_id)) is Fault.STALL:
-                shop.stall(reference)
-            self._serve(fault, lambda: shop.pay(order_id, amount, reference))
-        else:
-            self._reply(404, {"error": "no such page"})
+        if (fault := self.server.faults(collection, order_id)) is Fault.STALL:
+            shop.stall(reference)
+        self._serve(fault, work)
+
+    def _about(self) -> tuple[str, str]:
+        """Every path is /COLLECTION/ORDER."""
+        collection, _, order_id = urlsplit(self.path).path[1:].partition("/")
+        return collection, unquote(order_id)
 
     def _serve(self, fault: Fault | None, work: Callable[[], Answer]) -> None:
         if fault is None:

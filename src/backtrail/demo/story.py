@@ -50,9 +50,8 @@ class Outcome:
 async def play(home: Path, today: date, progress: Progress) -> Outcome:
     """Live through the two whole ISO weeks before `today`."""
     monday = today - timedelta(days=today.weekday(), weeks=2)
-    agenda = Agenda(datetime.combine(monday, time(), UTC).timestamp())
-    start = round(agenda.now())
-    async with agenda.engine(home) as engine:
+    agenda = Agenda(start := datetime.combine(monday, time(), UTC).timestamp())
+    async with Engine(home, clock=agenda.now) as engine:
         story = _Story(engine, agenda, start, progress)
         with serving(story.shop, story.fault):
             await agenda.play()
@@ -121,14 +120,16 @@ class _Story:
         await self._find_modes(HASH_SIGN, LATE)
         await self._review.note(
             self.modes[HASH_SIGN],
+            title="order numbers with a # are not found",
             cause='The model took the # in "#1042" for a part of the order number.',
-            fix="Drop the sign before the lookup.",
+            fix="Drop the sign before the lookup",
             owner="agent team",
         )
         await self._review.note(
             self.modes[LATE],
+            title='said "refunded", no refund call',
             cause="On late orders the model apologises and skips the refund.",
-            fix="Pay first, then answer.",
+            fix="Pay first, then answer",
             owner="agent team",
         )
         for topic in HASH_SIGN, LATE:
@@ -138,8 +139,8 @@ class _Story:
         await self._find_modes(RENAMED)
         await self._review.note(
             self.modes[RENAMED],
-            cause="Version 2 of the order API calls the amount `total`.",
-            fix="Accept both names in lookup_order.",
+            cause="Version 2 of the order API renamed amount to total.",
+            fix="Accept both names in lookup_order",
             owner="payments team",
         )
 

@@ -13,6 +13,7 @@ from backtrail import (
     Retry,
     RunState,
     ToolContext,
+    WaitAndRetry,
     ask_person,
     check,
     tool,
@@ -27,23 +28,26 @@ class Order(BaseModel):
     amount: float
 
 
-async def fetch(ctx: ToolContext, collection: str, order_id: str) -> dict[str, object]:
+async def ask_shop(
+    ctx: ToolContext, collection: str, order_id: str, post: object = None
+) -> dict[str, object]:
     """`ctx.http` records the exchange, so a tool can later be replayed against this very reply."""
-    reply = await ctx.http.get(f"{shop_url(ctx)}/{collection}/{quote(order_id, safe='')}")
+    url = f"{shop_url(ctx)}/{collection}/{quote(order_id, safe='')}"
+    reply = await (ctx.http.post(url, json=post) if post else ctx.http.get(url))
     return dict(reply.raise_for_status().json())
 
 
 @tool(effect="read", timeout=2, on={"transient": Retry(attempts=5)})
 async def lookup_order(ctx: ToolContext, order_id: str) -> Order:
     """Find an order by its number."""
-    order = await fetch(ctx, "orders", order_id)
+    order = await ask_shop(ctx, "orders", order_id)
     return Order.model_validate(order)
 
 
 @tool(effect="read", timeout=2)
 async def ask_warehouse(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """What the warehouse last knew of an order's parcel."""
-    return await fetch(ctx, "warehouse", order_id)
+    return await ask_shop(ctx, "warehouse", order_id)
 
 
 # After three failed calls in a row the breaker opens, and calls go straight to the fallback.
@@ -56,21 +60,24 @@ async def ask_warehouse(ctx: ToolContext, order_id: str) -> dict[str, object]:
 )
 async def track_parcel(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Ask the carrier where an order's parcel is."""
-    return await fetch(ctx, "parcels", order_id)
+    return await ask_shop(ctx, "parcels", order_id)
 
 
 # Lean mode withdraws an optional tool while another one keeps failing.
 @tool(effect="read", timeout=2, optional=True)
 async def find_offer(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Find a discount that goes with an order."""
-    return await fetch(ctx, "offers", order_id)
+    return await ask_shop(ctx, "offers", order_id)
 
 
-async def settle_refund(ctx: ToolContext) -> Happened | CannotHappen | NotFound:
+def reference(ctx: ToolContext) -> str:
+    """One for each attempt, so that the shop can void an attempt and still take the next."""
+    return f"{ctx.idempotency_key}-{ctx.attempt}"
+
+
+async def settle_refund(ctx: ToolContext, order_id: str) -> Happened | CannotHappen | NotFound:
     """Ask about a refund whose reply never came. The shop voids one that it has not begun."""
-    reference = f"{ctx.idempotency_key}-{ctx.attempt}"
-    reply = await ctx.http.post(f"{shop_url(ctx)}/settlements", json={"reference": reference})
-    found = reply.raise_for_status().json()
+    found = await ask_shop(ctx, "settlements", order_id, {"reference": reference(ctx)})
     if found["state"] == "paid":
         return Happened(found)
     return CannotHappen() if found["state"] == "void" else NotFound()
@@ -79,7 +86,7 @@ async def settle_refund(ctx: ToolContext) -> Happened | CannotHappen | NotFound:
 # A write: it never runs again unless it is certain that nothing was paid.
 @tool(
     timeout=2,
-    on={"transient": Retry(attempts=5)},
+    on={"transient": [Retry(attempts=5), WaitAndRetry(90, times=3)]},  # outlasts an open breaker
     approve=lambda args: args.amount > 100,
     key=lambda args: args.order_id,  # one refund an order, however many tickets ask for it
     reconcile=settle_refund,
@@ -87,10 +94,7 @@ async def settle_refund(ctx: ToolContext) -> Happened | CannotHappen | NotFound:
 )
 async def refund(ctx: ToolContext, order_id: str, amount: float) -> dict[str, object]:
     """Pay money back."""
-    reference = f"{ctx.idempotency_key}-{ctx.attempt}"
-    payment = {"order_id": order_id, "amount": amount, "reference": reference}
-    reply = await ctx.http.post(f"{shop_url(ctx)}/refunds", json=payment)
-    return dict(reply.raise_for_status().json())
+    return await ask_shop(ctx, "refunds", order_id, {"amount": amount, "reference": reference(ctx)})
 
 
 @check

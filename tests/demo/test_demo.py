@@ -1,0 +1,140 @@
+"""One demo serves all these tests. Those that pay a refund come last."""
+
+import json
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+
+from backtrail import Engine, Review, ToolContext
+from backtrail.demo import fixed, support
+from backtrail.demo.model import scripted_model
+from backtrail.demo.server import serving
+from backtrail.demo.shop import Shop
+from backtrail.demo.tickets import FORGOTTEN, make_tickets
+from backtrail.events import Notice, Observation
+
+TICKETS = make_tickets()
+
+
+@pytest.fixture
+async def engine(demo):
+    async with Engine(demo.home) as engine:
+        yield engine
+
+
+def mode_of(demo, kind):
+    [mode] = [mode for mode in demo.report["modes"] if mode["kind"] == kind]
+    return mode
+
+
+def test_it_keeps_to_a_home_of_its_own(demo):
+    assert demo.home == demo.folder / "backtrail-demo-2"
+    assert not (demo.folder / "my-home").exists()
+    assert {name: (demo.folder / name).read_text() for name in demo.planted} == demo.planted
+    assert (demo.home / "support.py").read_text() == Path(support.__file__).read_text()
+
+
+def test_it_says_that_the_model_is_scripted(demo):
+    assert "model is scripted" in demo.result.stderr
+    assert "model is scripted" in Path(demo.about["file"]).read_text()
+
+
+def test_the_report_tells_the_story(demo):
+    report = demo.report
+    assert report["period"]["label"] == f"{datetime.now(UTC) - timedelta(weeks=1):%G-W%V}"
+    assert sum(mode["failed_runs"] for mode in report["modes"]) == report["runs"]["failed"]
+    assert {task["topic"]: task["count"] for task in report["act_today"]} == {
+        "in_doubt": 1,
+        "approval": 2,
+    }
+
+    renamed = mode_of(demo, "bad_output")
+    assert (renamed["id"], renamed["status"]) == (demo.about["renamed_mode"], "new")
+    assert renamed["failed_runs"] == sum(ticket.topic.new_api for ticket in TICKETS)
+    assert any("total" in evidence["text"] for evidence in renamed["evidence"])
+
+    throttled = mode_of(demo, "rate_limit")
+    assert throttled["recovered_runs"] > throttled["failed_runs"] > 0
+    assert mode_of(demo, "loop")["failed_runs"] > 0
+    assert report["runs"]["degraded"] > 0
+    assert report["agents"][0]["cost"] > 0
+
+    fixes = {mode["kind"]: mode for mode in report["fixes"]}
+    assert fixes["not_found"]["status"] == "resolved"
+    assert fixes["not_found"]["resolution"]["runs_since"] > 100
+    assert fixes["check_failed"]["status"] == "regressed"
+    assert fixes["check_failed"]["resolution"]["regressed_in"] == "1.4"
+
+
+async def test_the_log_shows_each_feature_and_agrees_with_the_ledger(demo, engine):
+    runs = [await engine.load(ticket.id) for ticket in TICKETS]
+    events = [event for run in runs for event in await engine.events(run)]
+    results = [event for event in events if isinstance(event, Observation)]
+    assert {"fallback", "key", "reconcile", "person"} <= {seen.source for seen in results}
+    assert {"BreakerOpen", "Rejected", "Timeout"} <= {s.error.type for s in results if s.error}
+    assert {event.topic for event in events if isinstance(event, Notice)} == {"loop", "lean_mode"}
+    assert {v.passed for run in runs for v in run.verdicts if v.by == "customer"} == {True, False}
+    assert {httpx.URL(sent.url).netloc for s in results for sent in s.exchanges} == {b"shop.test"}
+
+    in_log = Counter(
+        seen.output["order_id"]
+        for seen in results
+        if seen.tool == "refund" and seen.final and not seen.error and seen.source != "key"
+    )
+    assert in_log == Counter(payment["order_id"] for payment in Shop(demo.home).payments())
+    assert set(in_log.values()) == {1}
+
+
+async def test_the_killed_run_resumes_and_does_not_pay_again(demo, engine):
+    events = await engine.events(demo.about["killed_run"])
+    processes = {event.worker.partition(".")[0] for event in events if event.type == "run.claimed"}
+    lost, settled = [e for e in events if isinstance(e, Observation) and e.tool == "refund"]
+    assert (len(processes), lost.error.type, settled.source) == (2, "WorkerLost", "reconcile")
+    assert [event.type for event in events].count("intent") == 1
+    assert (await engine.load(demo.about["killed_run"])).status == "completed"
+
+
+async def test_the_fixed_tool_reads_the_recorded_reply_offline(demo, engine):
+    [step] = (await engine.load(demo.about["renamed_run"])).steps
+    [recorded] = step.observations[0].exchanges
+
+    def answer(request):
+        assert str(request.url) == recorded.url
+        return httpx.Response(recorded.status, text=recorded.response_body)
+
+    ctx = ToolContext(transport=httpx.MockTransport(answer))
+    with pytest.raises(ValueError, match="amount"):
+        await support.lookup_order(ctx, **step.actions[0].args)
+    order = await fixed.lookup_order(ctx, **step.actions[0].args)
+    assert order.amount == json.loads(recorded.response_body)["total"]
+    assert fixed.agent.definition == support.agent.definition
+
+
+async def test_the_model_gives_the_same_reply_to_the_same_run(demo, engine):
+    for summary in await Review(engine).runs(status="completed", limit=20):
+        run = await engine.load(summary.id)
+        reply = scripted_model(run)
+        assert (reply.answer, reply.usage) == (run.output, run.said[-1].usage)
+
+
+async def test_the_fixed_agent_finishes_a_half_paid_ticket_with_no_second_payment(demo, engine):
+    ticket = next(t for t in TICKETS if t.topic.new_api and len(t.orders) == 2)
+    shop, wanted = Shop(demo.home), [order.id for order in ticket.orders]
+
+    def paid():
+        return [each["order_id"] for each in shop.payments() if each["order_id"] in wanted]
+
+    assert paid() == wanted[:1]
+    with serving(shop):
+        run = await engine.run(fixed.agent, ticket.text, id="again")
+    assert (run.status, paid()) == ("completed", wanted)
+
+
+async def test_the_commands_to_try_work(demo, engine):
+    demo.shell("\n".join(demo.about["next"]))
+    approved = next(ticket for ticket in TICKETS if ticket.topic is FORGOTTEN)
+    assert (await engine.load(approved.id)).status == "completed"
+    assert Shop(demo.home).payments()[-1]["order_id"] == approved.orders[0].id
