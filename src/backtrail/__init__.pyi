@@ -8,7 +8,9 @@ from .engine.models.protocol import BadReply as BadReply
 from .engine.models.protocol import Provider as Provider
 from .engine.models.protocol import Request as Request
 from .engine.models.providers import provider as provider
+from .engine.models.route import Route as Route
 from .engine.models.settings import Price as Price
+from .engine.replay.debugger import Debugger as Debugger
 from .engine.reply import Call as Call
 from .engine.reply import Reply as Reply
 from .engine.review import Review as Review

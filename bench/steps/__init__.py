@@ -1,0 +1,1 @@
+"""The cost of a durable step, beside DBOS. Run it with `./dev bench`."""
