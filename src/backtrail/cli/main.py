@@ -12,6 +12,7 @@ from backtrail.cli import (
     replay,
     report,
     run,
+    serve,
     setup,
     tables,
     transfer,
@@ -36,6 +37,7 @@ for commands in (
     modes,
     replay,
     tables,
+    serve,
     setup,
     transfer,
 ):
