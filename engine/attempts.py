@@ -41,6 +41,8 @@ class Attempts:
         self._services, self._agent = services, agent
         self._writer, self._interrupts = writer, interrupts
         self._now, self._patience = services.clock, patience
+        self._writes: set[str] = set()
+        """Writes begun here. The id of a read that was never stored can be another's write."""
 
     async def attempt(self, call: OpenCall, time_left: float | None) -> None:
         services, writer, tool = self._services, self._writer, self._agent.tool_for(call)
@@ -79,6 +81,8 @@ class Attempts:
                     scope.protect()
                     if not await writer.commit([self._intent(call)]):
                         return
+                    if call.action.effect == "write":
+                        self._writes.add(call.action.call_id)
                 if isinstance(tool, AgentTool):
                     agent, patience = self._agent, self._patience
                     writer.add([await run_child(services, agent, writer, call, tool, patience)])
@@ -108,9 +112,8 @@ class Attempts:
         """All that a worker may still append once it has lost the run."""
         for event in self._writer.orphans:
             if isinstance(event, Observation) and event.source in ("tool", "fallback"):
-                found = self._writer.state.find(event.call_id)
                 known = event.final or event.happened is False
-                if known and found and found[1].effect == "write":
+                if known and event.call_id in self._writes:
                     await self._append_late(event, event)
 
     async def _answer_without_tool(
