@@ -8,7 +8,7 @@ from backtrail import Agent, AskPerson, Call, Engine, Limits, Reply, ToolError, 
 from backtrail.engine.backend import Backend
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.errors import InvalidInput
-from backtrail.events import Claimed, Journal, LateResult, Message
+from backtrail.events import Action, Claimed, Intent, Journal, LateResult, Message, Thought
 from backtrail.events.commit import encode_event
 from simulation.scheduler import Scheduler
 
@@ -142,3 +142,21 @@ def test_a_slow_resolution_does_not_settle_the_next_attempt(play):
 
     call = play(scenario).calls["c1-1"]
     assert (call.phase, call.attempt) == ("in_doubt", 2)
+
+
+def test_a_stale_workers_unstored_read_does_not_settle_its_successors_write(play):
+    async def scenario(engine):
+        @tool(effect="read")
+        async def look():
+            await engine.log.slip_in(
+                Claimed(at=0, worker="successor.1"),
+                Thought(at=0, step=1),
+                Action(at=0, call_id="c1-1", step=1, tool="pay", args={}, effect="write"),
+                Intent(at=0, call_id="c1-1", tool="pay"),
+            )
+            return "in stock"
+
+        await engine.run(calling(look), "Go.", id="r")
+        return await engine.load("r")
+
+    assert [wait.reason for wait in play(scenario).waiting] == ["in_doubt"]
