@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -102,6 +103,7 @@ def shop(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")]) ->
 
     home = Path(os.environ.get("BACKTRAIL_HOME") or NAME).expanduser().resolve()
     _forget_other_server()
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the command's: a worker drains
     with serving(Shop(home)):
         try:
             done = subprocess.run(command, env=os.environ | {"BACKTRAIL_HOME": str(home)})
@@ -118,7 +120,7 @@ def _forget_other_server() -> None:
 def _shell_set_up() -> list[str]:
     """What the user's shell needs for `backtrail` to mean this program and an embedded server."""
     lines = [f"unset {name}" for name in _OTHER_SERVER if os.environ.get(name)]
-    program, found = Path(sys.argv[0]).absolute(), shutil.which("backtrail")
+    program, found = Path(sys.argv[0]).resolve(), shutil.which("backtrail")
     # uv puts a program on the PATH only while it runs.
     if "UV" in os.environ or not (found and program.samefile(found)):
         lines.append(f'export PATH={shlex.quote(str(program.parent))}:"$PATH"')
