@@ -104,7 +104,7 @@ class _Reply:
     def __init__(self) -> None:
         self.finish = ""
         self._model = ""
-        self._usage: Json = None
+        self._usage: dict[str, Json] = {}
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
 
@@ -113,7 +113,7 @@ class _Reply:
         if chunk.get("error"):
             return {"error": chunk["error"]}
         self._model = chunk.get("model") or self._model
-        self._usage = chunk.get("usage") or self._usage  # a repeated count is a running total
+        self._usage = dict(chunk.get("usage") or self._usage)  # a repeat is a running total
         if not chunk.get("choices"):
             return None
         choice = chunk["choices"][0]
@@ -152,7 +152,8 @@ class _Reply:
             for index, call in enumerate(self._calls)
             if call.name or call.pieces
         ]
-        usage = self._usage and {"completion_tokens": 0, "prompt_tokens": 0} | self._usage
+        counts = {name: count for name, count in self._usage.items() if count is not None}
+        usage = {"completion_tokens": 0, "prompt_tokens": 0} | counts if counts else None
         return self._chunk({"tool_calls": calls}, self.finish) | {"usage": usage}
 
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:

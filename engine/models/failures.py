@@ -40,8 +40,14 @@ def failure_of(error: Exception, host: str) -> Failure:
     if isinstance(error, known.AgentRunError):
         kind, name = kind if found.status else "unavailable", "ProviderError"
     kind, name = next(((k, n) for cls, k, n in _MEANINGS if isinstance(error, cls)), (kind, name))
+    if kind == "bad_output":  # of the server, so there is nothing for the model to put right
+        kind = "invalid_input" if found.status else "unavailable"
     message = found.message
-    if kind == "network":
+    if found.status and found.status < 400:
+        message = (
+            f"HTTP {found.status}: {host} redirects the request. Set the URL that it leads to."
+        )
+    elif kind == "network":
         name, message = "ConnectionFailed", f"No whole reply came from {host}: {message}"
     elif found.status and (complaint := _complaint(getattr(error, "body", None))):
         message = f"HTTP {found.status}: {mask(complaint)[:_COMPLAINT_CHARS]}"

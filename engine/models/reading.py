@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
+from pydantic_core import from_json
 
 from backtrail.engine.models import lenient
 from backtrail.engine.models.protocol import BadReply, Request
 from backtrail.engine.models.settings import Price
 from backtrail.engine.reply import Call, Reply
-from backtrail.events import Kind, Usage
+from backtrail.events import Json, Kind, Usage
 from backtrail.tools.invoke import problem
 
 _UNFINISHED: dict[str | None, tuple[Kind, str, str]] = {
@@ -56,13 +57,22 @@ def _understood(
         message = "The reply was empty. Call a tool, or give the answer."
         return BadReply(problem("thought", "bad_output", "EmptyReply", message))
     try:
-        reply = read_action(text) if read_action else Reply(answer=text)
+        reply = read_action(text) if read_action else Reply(answer=text.lstrip("\n"))
         if request.output_schema is not None and isinstance(reply.answer, str):
-            reply.answer = lenient.parse(reply.answer)
+            reply.answer = _typed(reply.answer, request.output_schema)
     except ValueError as error:
         message = f"The reply is not the JSON that was asked for: {error}."
         return BadReply(problem("thought", "bad_output", "InvalidJson", message), text)
     return reply
+
+
+def _typed(answer: str, schema: Json) -> Json:
+    if schema.get("type") != "string":
+        return lenient.parse(answer)
+    with suppress(ValueError):  # models leave out the quotes around a lone string
+        if isinstance(text := from_json(answer), str):
+            return text
+    return answer.strip()
 
 
 def _call(part: ToolCallPart) -> Call:

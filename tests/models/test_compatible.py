@@ -80,7 +80,7 @@ def test_arguments_survive_any_wrapping(value):
 
 
 async def test_no_usage_means_an_unknown_cost(chat):
-    chat.play(Raw([chunk(content="Hi"), chunk("eos")]))
+    chat.play(Raw([chunk(content="Hi"), chunk("eos") | {"usage": {"prompt_tokens": None}}]))
     reply = await ask(chat.model(price=(1, 1)))
     assert (reply.answer, reply.usage, reply.cost) == ("Hi", Usage(), None)
 
@@ -94,7 +94,13 @@ async def test_running_totals_of_usage_are_not_added_up(chat):
 async def test_think_tags_stay_out_of_the_answer(chat):
     message = {"content": "<think>Hmm.</think>\n\nYes."}
     chat.play(Raw({"choices": [{"message": message, "finish_reason": "stop"}]}))
-    assert (await ask(chat.model())).answer.strip() == "Yes."
+    assert (await ask(chat.model())).answer == "Yes."
+
+
+@pytest.mark.parametrize("pieces", [["Use the <think> tag."], ["Use the ", "<think>", " tag."]])
+async def test_a_think_tag_in_mid_answer_is_text(chat, pieces):
+    chat.play(Raw([*(chunk(content=piece) for piece in pieces), "[DONE]"]))
+    assert (await ask(chat.model())).answer == "Use the <think> tag."
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,21 @@ async def test_an_error_is_classified_and_not_retried(server, status, kind):
     assert len(server.requests) == 1
 
 
+async def test_a_redirect_is_not_followed(server):
+    server.play(server.error(307, "Moved.", location=f"{server.url}/elsewhere"))
+    found = await failure(server.model())
+    assert (found.kind, len(server.requests)) == ("invalid_input", 1)
+
+
+async def test_a_request_can_be_cancelled_in_mid_stream(server):
+    server.play(Turn("A long reply."))
+    model = server.model()
+    asking = asyncio.create_task(ask(model, on_text=lambda text: asking.cancel()))
+    await asyncio.wait([asking])
+    assert asking.cancelled()
+    assert (await ask(model)).answer == "done"
+
+
 async def test_a_server_that_is_down_is_named(server):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -132,6 +147,12 @@ async def test_an_answer_under_a_contract_is_parsed(server):
     assert "total" in server.sent()
     missed = await ask(model, output_schema=schema)
     assert (missed.error.type, missed.text) == ("InvalidJson", "Three.")
+
+
+@pytest.mark.parametrize("text", ["42", '"42"', " 42\n"])
+async def test_a_string_under_a_contract_needs_no_quotes(chat, text):
+    chat.play(Turn(text))
+    assert (await ask(chat.model(), output_schema={"type": "string"})).answer == "42"
 
 
 async def test_a_stated_price_wins(server):
