@@ -230,7 +230,7 @@ def _stuck_runs(stuck: list[Stuck]) -> Iterator[Finding]:
             ),
             "unserved": (
                 f"Runs that could go on, but {agent!r} has no worker: {named}.",
-                "Start one with `backtrail worker APP`.",
+                "Start one with `backtrail worker APP`, or use `backtrail run APP --id RUN`.",
             ),
             "damaged": (
                 f"Runs of {agent!r} that cannot be loaded: {named}.",

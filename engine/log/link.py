@@ -24,6 +24,7 @@ ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10
 _HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
+_NO_PEERS = 10005
 _OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
 _NO_ANSWER = (
     "JetStream is not answering, so work is paused until it does. "
@@ -126,4 +127,6 @@ def refusal(reply: Reply, what: str) -> ServerError:
             " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
             "free some space, and run again."
         )
+    elif error_code(reply) == _NO_PEERS:
+        message += " Each replica needs a node with room: start more, or lower BACKTRAIL_REPLICAS."
     return ServerError(message)

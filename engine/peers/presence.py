@@ -54,7 +54,7 @@ class NatsPresence:
         while doubt < 1:
             # The wait for a process is sat out once, not again for each of its runs.
             was_gone = self._gone_until.get(process, 0) > time.monotonic()
-            timeout = _ASK_EVERY if was_gone else _ANSWER_WITHIN
+            timeout = _ANSWER_WITHIN / 10 if was_gone else _ANSWER_WITHIN
             try:
                 reply = await self._client.request(_subject(process), claim.encode(), timeout)
             except NoRespondersError:

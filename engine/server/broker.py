@@ -7,9 +7,21 @@ from faststream.nats import NatsBroker, security
 from backtrail.engine.server.client import Endpoint, Reconnection, ResilientClient
 
 
+class _BrokerClient(ResilientClient):
+    def __init__(self, broker: NatsBroker) -> None:
+        super().__init__()
+        self._broker = broker
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # On a closed connection, FastStream's pull loop would spin without ever yielding.
+        for subscriber in self._broker.subscribers:
+            subscriber.running = False
+        await super()._close(status, do_cbs)
+
+
 class _Broker(NatsBroker):
     async def _connect(self) -> ResilientClient:
-        client = ResilientClient()
+        client = _BrokerClient(self)
         await client.connect(**self._connection_kwargs)
         self.config.connect(client)
         return client

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +41,15 @@ class Endpoint:
         return ", ".join(self.access["servers"])
 
 
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Return once they have ended. nats-py can swallow a cancellation, so it is repeated."""
+    left = set(tasks)
+    while left:
+        for task in left:
+            task.cancel()
+        _, left = await asyncio.wait(left, timeout=0.25)
+
+
 class ResilientClient(Client):
     """Before it closes or reconnects, nats-py waits for its socket to send what it holds.
 
@@ -49,6 +57,12 @@ class ResilientClient(Client):
     """
 
     async def close(self) -> None:
+        if self._reconnection_task:
+            await cancel_all([self._reconnection_task])
+        if self.is_reconnecting:
+            # nats-py would write what is unsent to the dead socket, and raise what comes of that.
+            self._drop_socket()
+            self._transport = None
         deadline = asyncio.get_running_loop().call_later(CLOSE_SECONDS, self._drop_socket)
         try:
             with suppress(ConnectionError):
@@ -62,14 +76,6 @@ class ResilientClient(Client):
     async def _attempt_reconnect(self) -> None:
         self._drop_socket()
         await super()._attempt_reconnect()
-
-    async def close(self) -> None:
-        # nats-py would write what is unsent to the dead socket, and raise what comes of that.
-        if self.is_reconnecting and self._transport:
-            self._transport.close()
-            self._transport = None
-        with suppress(ConnectionError):
-            await super().close()
 
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:

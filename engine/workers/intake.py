@@ -39,6 +39,15 @@ async def finish(message: Msg) -> None:
         await message.ack()
 
 
+async def ensure_intake(link: Link, queue: Queue, agent: str) -> None:
+    await ensure_consumer(link, queue.stream, agent, ACK_WAIT, filter_subject=queue.subject(agent))
+
+
+def lanes(concurrency: int, agents: int) -> int:
+    """Intakes for each queue. One alone could start only one run in each round trip."""
+    return max(1, min(8, concurrency // (8 * agents)))
+
+
 class Intake:
     def __init__(
         self,
@@ -52,12 +61,6 @@ class Intake:
         self._queue, self._agent = queue, agent
         self._slots, self._clock, self._start = slots, clock, start
         self._reservation: asyncio.TimerHandle | None = None
-
-    async def ensure_consumer(self, link: Link) -> None:
-        subject = self._queue.subject(self._agent)
-        await ensure_consumer(
-            link, self._queue.stream, self._agent, ACK_WAIT, filter_subject=subject
-        )
 
     def subscribe(self, broker: NatsBroker) -> None:
         async def raw(message: Any) -> Any:

@@ -16,7 +16,7 @@ from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.wakeups import WakeUp
 from backtrail.engine.services import Services
 from backtrail.engine.workers import intake
-from backtrail.engine.workers.roster import is_served
+from backtrail.engine.workers.roster import refer
 from backtrail.engine.workers.slots import Share
 from backtrail.events import Position
 from backtrail.projections.evolve import fold
@@ -69,8 +69,8 @@ class Visits:
         state = fold(RunState(run_id), events)
         if state.ended or not (agent := self._agents.get(state.agent)):
             return None
-        if await self._suits_another(agent, state):
-            return _SOON
+        if await self._refer(agent, state, wake_up):
+            return intake.ACK_WAIT
         while share.count < (
             needed := slots_needed(state, agent.limits.crashes, self._concurrency)
         ):
@@ -98,14 +98,14 @@ class Visits:
             return max(wake_up.at - self._services.clock(), _SOON)
         return None
 
-    async def _suits_another(self, agent: Agent, state: RunState) -> bool:
+    async def _refer(self, agent: Agent, state: RunState, wake_up: WakeUp) -> bool:
         """Mid-deploy, a call to a tool that this worker lacks is left to the code that made it."""
         if all(agent.tool_for(call) for call in state.calls.values()):
             return False
         mine = await self._services.definitions.store(agent, self._services.clock())
         if state.definition == mine:
             return False
-        return await is_served(self._log.link.client, agent.name, state.definition)
+        return await refer(self._log.link.client, agent.name, state.definition, wake_up)
 
     async def _acquit(self, state: RunState, end: Position, share: Share) -> None:
         """A run that gets past its step is no suspect any more."""

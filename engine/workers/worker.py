@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from faststream.nats import NatsBroker
+from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
@@ -17,11 +18,11 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import WAIT_FOR_SPACE
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.log.streams import LOG_STREAMS, ensure_stream
+from backtrail.engine.log.streams import LOG_STREAMS, ensure_stream, locate_digest
 from backtrail.engine.log.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
-from backtrail.engine.server import Server
+from backtrail.engine.server.client import cancel_all
 from backtrail.engine.workers import intake, roster
-from backtrail.engine.workers.intake import Intake, finish, put_off
+from backtrail.engine.workers.intake import Intake, ensure_intake, finish, put_off
 from backtrail.engine.workers.relay import ensure_relay, relay
 from backtrail.engine.workers.slots import Share, Slots
 from backtrail.engine.workers.visits import Visits
@@ -48,12 +49,8 @@ class Worker:
         self._services, self._log, self._server = engine.services, log, server
         self._slots = Slots(concurrency)
         self._visits = Visits(self._services, log, self.agents, concurrency)
-        self._intakes = [
-            Intake(queue, digest(agent.name), self._slots, self._services.clock, self._start)
-            for agent in self.agents
-            for queue in QUEUES
-        ]
-        self._taken: dict[asyncio.Task[None], Msg] = {}
+        self._queues = [(queue, digest(agent.name)) for agent in self.agents for queue in QUEUES]
+        self._taken: dict[asyncio.Task[None], Msg | None] = {}
         self._ready, self._draining = asyncio.Event(), asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
 
@@ -63,7 +60,7 @@ class Worker:
         try:
             await self._ready.wait()
         except asyncio.CancelledError:
-            await _cancel([self._serving])
+            await cancel_all([self._serving])
             raise
         if self._serving.done():
             self._serving.result()
@@ -87,21 +84,35 @@ class Worker:
         async with AsyncExitStack() as stack:
             nudges = self._services.signals.listen(NUDGE, self._visits.claims.on_nudge)
             await stack.enter_async_context(nudges)
-            broker = await stack.enter_async_context(_connected(self._server))
-            stack.push_async_callback(lambda: _cancel(list(self._taken)))
-            relays = [relay(self._log.link, stream) for stream in LOG_STREAMS]
-            await stack.enter_async_context(_running(self._keep_taken(), self._repair(), *relays))
-            await self._take_until_drained(broker)
-            if self._taken:
-                logger.info("Draining: waiting for the calls of %d runs.", len(self._taken))
-                await asyncio.wait(self._taken)
+            broker = self._server.broker(logger=None, apply_types=False, graceful_timeout=None)
+            client = await broker.connect()
+            stack.push_async_callback(client.close)  # `broker.stop` fails while the server is away
+            stack.push_async_callback(lambda: cancel_all(self._taken))
+            work = (
+                self._serve(broker),
+                self._keep_taken(),
+                self._repair(),
+                _watch(client, self._log.link.client),
+                *(relay(self._log.link, stream) for stream in LOG_STREAMS),
+            )
+            tasks = [asyncio.create_task(each) for each in work]
+            stack.push_async_callback(cancel_all, tasks)
+            # Only the first ends without an error.
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+
+    async def _serve(self, broker: NatsBroker) -> None:
+        await self._take_until_drained(broker)
+        if self._taken:
+            logger.info("Draining: waiting for the calls of %d runs.", len(self._taken))
+            await asyncio.wait(self._taken)
 
     async def _take_until_drained(self, broker: NatsBroker) -> None:
-        for each in self._intakes:
-            each.subscribe(broker)
+        for queue, name in self._queues * intake.lanes(self._slots.size, len(self.agents)):
+            Intake(queue, name, self._slots, self._services.clock, self._start).subscribe(broker)
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
-            roster.enlist(broker, agent.name, definition)
+            roster.enlist(broker, agent.name, definition, self._on_referral)
         try:
             while not self._ready.is_set():
                 try:
@@ -125,7 +136,7 @@ class Worker:
         link = self._log.link
         await asyncio.gather(*(ensure_stream(link, c, self._log.replicas) for c in QUEUE_CONFIGS))
         await asyncio.gather(
-            *(each.ensure_consumer(link) for each in self._intakes),
+            *(ensure_intake(link, queue, name) for queue, name in self._queues),
             *(ensure_relay(link, stream) for stream in LOG_STREAMS),
         )
 
@@ -143,32 +154,38 @@ class Worker:
         while True:
             await asyncio.sleep(intake.ACK_WAIT / 3)
             with suppress(NatsError):
-                for message in list(self._taken.values()):
+                for message in list(filter(None, self._taken.values())):
                     await message.in_progress()
 
-    def _start(self, wake_up: WakeUp, message: Msg) -> None:
+    def _on_referral(self, wake_up: WakeUp) -> None:
+        """The wake-up itself stays in its queue, so this may be ignored."""
+        if self._slots.take_now():
+            self._start(wake_up, None)
+
+    def _start(self, wake_up: WakeUp, message: Msg | None) -> None:
         task = asyncio.create_task(self._handle(wake_up, message))
         self._taken[task] = message
         task.add_done_callback(self._taken.pop)
 
-    async def _handle(self, wake_up: WakeUp, message: Msg) -> None:
+    async def _handle(self, wake_up: WakeUp, message: Msg | None) -> None:
         WAIT_FOR_SPACE.set(True)  # giving up would turn a write's known result into a doubt
-        share, tries = Share(self._slots), message.metadata.num_delivered
+        share, tries = Share(self._slots), message.metadata.num_delivered if message else 1
         try:
             again = await self._visits.visit(wake_up, share, tries)
         except Exception as error:
             # Never dropped: a restored backup or a newer release may be able to read the run.
             again = min(2.0 ** min(tries, 10), _LONGEST_RETRY)
             logger.error(
-                "The run of %s cannot go on, and is tried again in %g s. %s",
-                message.subject,
+                "The run on %s cannot go on, and is tried again in %g s. %s",
+                locate_digest(wake_up.run)[1],
                 again,
                 error,
                 exc_info=not isinstance(error, BacktrailError),
             )
         finally:
             share.shrink(0)
-        await (finish(message) if again is None else put_off(message, again))
+        if message:
+            await (finish(message) if again is None else put_off(message, again))
 
 
 def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
@@ -180,25 +197,10 @@ def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
     return agents
 
 
-@asynccontextmanager
-async def _connected(server: Server) -> AsyncIterator[NatsBroker]:
-    broker = server.broker(logger=None, apply_types=False, graceful_timeout=None)
-    client = await broker.connect()
-    try:
-        yield broker
-    finally:
-        await client.close()  # `broker.stop` drains, which fails while the server is away
-
-
-@asynccontextmanager
-async def _running(*chores: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(chore) for chore in chores]
-        yield
-        await _cancel(tasks)
-
-
-async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+async def _watch(*clients: Client) -> None:
+    """Clients outlast an outage, but not a server that turns them away."""
+    while True:
+        await asyncio.sleep(intake.ACK_WAIT / 3)
+        for client in clients:
+            if client.is_closed:
+                raise ServerError(f"NATS closed the worker's connection: {client.last_error}.")

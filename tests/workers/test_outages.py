@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,18 @@ async def test_work_goes_on_after_the_embedded_server_is_killed(engine, tmp_path
         kill_and_wait(*embedded_processes(tmp_path)["server"])
         shop.gate.set()
         await shop.check(engine)
+
+
+async def test_a_worker_that_is_turned_away_stops_with_an_error(home, tmp_path):
+    with NatsServer(tmp_path / "nats", authorization={"token": "old"}) as server:
+        async with Engine(home, f"nats://old@127.0.0.1:{server.port}") as engine:
+            serving = asyncio.create_task(Worker(engine, IDLE).run())
+            await ended(engine, await engine.submit(IDLE))
+            config = server.config | {"authorization": {"token": "new"}}
+            (server.folder / "server.json").write_text(json.dumps(config, indent=2))
+            server.process.send_signal(signal.SIGHUP)
+            with pytest.raises(ServerError, match=r"(?i)authorization"):
+                await serving
 
 
 async def test_at_a_storage_limit_callers_are_told_and_workers_wait(home, tmp_path, caplog):
