@@ -22,6 +22,7 @@ WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
 
 ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10
+_FORMING_SECONDS = 15
 _HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
 _NO_PEERS = 10005
@@ -65,6 +66,8 @@ class Link:
                 code = error_code(reply)
                 if code in _OUT_OF_SPACE and WAIT_FOR_SPACE.get():
                     trouble = _NO_SPACE % reply["error"].get("description")
+                elif code == _NO_PEERS and self._loop.time() - began < _FORMING_SECONDS:
+                    pass  # the nodes of a new cluster count as offline until they have reported
                 elif code not in _NO_LEADER:
                     return reply
             now = self._loop.time()

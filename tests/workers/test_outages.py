@@ -184,6 +184,18 @@ async def test_a_cluster_keeps_large_values_across_a_leader_kill(home, tmp_path)
             assert "--replicas 3" in fixes[0]
 
 
+async def test_a_first_start_waits_for_a_late_node(home, tmp_path):
+    with NatsCluster(tmp_path) as cluster:
+        late = next(node for node in cluster.nodes if "Self is new" not in node.log)
+        late.stop()
+        starting = asyncio.get_running_loop().call_later(0.5, late.start)
+        try:
+            async with Engine(home, cluster.url) as engine:
+                assert (await engine.run(IDLE)).status == "completed"
+        finally:
+            starting.cancel()
+
+
 def test_chaos(home):
     script = Path(__file__).parents[2] / "bench" / "chaos.py"
     options = ["--runs", "40", "--faults", "4", "--longest-freeze", "2"]
