@@ -93,7 +93,8 @@ class Agent:
         if not (isinstance(self.name, str) and 0 < len(self.name) <= 200):
             raise InvalidInput("An agent's name must be text of 1 to 200 characters.")
         models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
-        object.__setattr__(self, "models", models)
+        chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
+        object.__setattr__(self, "models", tuple(chain))
         for each in self.tools:
             if not isinstance(each, Tool):
                 raise InvalidInput(f"Agent {self.name}: {each!r} is not a tool. Add @tool to it.")

@@ -34,7 +34,10 @@ def load_agents(app: str) -> list[Agent]:
 
 
 def load_agent(app: str, name: str | None = None) -> Agent:
+    """With a name, it may also be a sub-agent."""
     agents = load_agents(app)
+    if name is not None:
+        agents = list(dict.fromkeys(kin for agent in agents for kin in agent.family))
     matching = [agent for agent in agents if name in (None, agent.name)]
     if len(matching) != 1:
         wanted = "one agent" if name is None else f"the agent {name!r}"

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from backtrail.engine import decisions, task_data
+from backtrail.engine import decisions
 from backtrail.engine.agent import Agent, AgentTool
 from backtrail.engine.children import run_child
 from backtrail.engine.following import Progress, send_live
@@ -14,17 +14,17 @@ from backtrail.engine.keys import reserve
 from backtrail.engine.reconciling import reconciled
 from backtrail.engine.respond import AGAIN, observe
 from backtrail.engine.services import Services
-from backtrail.engine.settle import refused
+from backtrail.engine.settle import SETTLE, refused
+from backtrail.engine.task_data import invoke_with_data
 from backtrail.engine.turn import arguments, invalid_arguments
 from backtrail.engine.writer import Writer
-from backtrail.errors import InvalidInput
 from backtrail.events import Error, Event, Intent, Json, LateResult, Observation, Source
 from backtrail.projections.state import OpenCall
 from backtrail.tools.calling import awaitable
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.function import call_like_tool
-from backtrail.tools.invoke import Outcome, attempt_hook, guarded, invoke, problem, raised, returned
+from backtrail.tools.invoke import Outcome, attempt_hook, guarded, problem, raised, returned
 from backtrail.tools.policy import Refresh
 from backtrail.tools.tool import Arguments, Tool
 
@@ -88,8 +88,10 @@ class Attempts:
                     writer.add([await run_child(services, agent, writer, call, tool, patience)])
                     return
                 seen = await self._run(call, tool, args)
-            gave_up = not (seen.then and seen.then.do in AGAIN)
-            await services.breakers.report(tool, seen.error, gave_up, probe=admission)
+            goes_on = seen.then and (
+                seen.then.do in AGAIN or (tool.reconcile and seen.then == SETTLE)
+            )
+            await services.breakers.report(tool, seen, not goes_on, probe=admission)
             await services.shelf.keep(self._agent, tool, call.action.args, seen)
 
     async def reconcile(self, call: OpenCall) -> None:
@@ -104,9 +106,12 @@ class Attempts:
             return call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
 
         asked = await attempt_hook(ask, seconds(tool.timeout))
-        self._writer.add(
-            [reconciled(tool, call, asked, self._now(), exchanges=tuple(ctx.exchanges))]
-        )
+        seen = reconciled(tool, call, asked, self._now(), exchanges=tuple(ctx.exchanges))
+        self._writer.add([seen])
+        first_verdict = call.observed[-1].then != SETTLE or call.observed[-1].source != "reconcile"
+        if seen.error and (seen.final or seen.then == SETTLE) and first_verdict:
+            attempt = next(o for o in call.observed if o.attempt == call.attempt)
+            await self._services.breakers.report(tool, attempt, gave_up=True, probe=False)
 
     async def hand_over_results(self) -> None:
         """All that a worker may still append once it has lost the run."""
@@ -163,7 +168,7 @@ class Attempts:
 
     async def _run(self, call: OpenCall, tool: Tool, args: Arguments) -> Observation:
         ctx, began = self._context(call, tool, call.attempt + 1), self._now()
-        outcome, data = await self._invoke(tool, ctx, args)
+        outcome, data = await invoke_with_data(self._agent.data, tool, ctx, args)
         seen = await self._record(
             call,
             outcome,
@@ -177,23 +182,6 @@ class Attempts:
         if outcome.unfinished and tool.effect == "write":
             self._services.spawn(self._wait_for_thread(tool, ctx, seen, outcome.unfinished))
         return seen
-
-    async def _invoke(self, tool: Tool, ctx: ToolContext, args: Arguments) -> tuple[Outcome, Json]:
-        """The outcome, and the fields of the working data that the tool changed."""
-        if not (model := self._agent.data):
-            return await invoke(tool, ctx, args), None
-        outcome = None
-        try:
-            before = task_data.stored(model, ctx.run.data)
-            ctx.data = task_data.typed(model, before)
-            outcome = await invoke(tool, ctx, args)
-            after = before if outcome.error else task_data.stored(model, ctx.data)
-        except InvalidInput as error:
-            invalid = problem("observation", "bad_output", "InvalidData", str(error))
-            return Outcome(error=invalid, happened=outcome is not None), None
-        return outcome, {
-            name: value for name, value in after.items() if value != before.get(name)
-        } or None
 
     async def _record(
         self, call: OpenCall, outcome: Outcome, source: Source = "engine", **measured: Json

@@ -47,7 +47,7 @@ from backtrail.tools.invoke import explain
 
 Run: TypeAlias = str | RunState
 
-_PATIENCE = 60.0
+PATIENCE = 60.0
 """`run` sits out a backoff this long, because there may be no worker to go on after it."""
 
 
@@ -139,12 +139,12 @@ class Engine:
             start = await self._start(agent, run_id, input, options)
             with suppress(Conflict):
                 state, end = await self.claims.drive(
-                    agent, RunState(run_id), START, _PATIENCE, [start]
+                    agent, RunState(run_id), START, PATIENCE, [start]
                 )
                 if state.status != "running":
                     return state
         state, end = await load(self.log, run_id)
-        state = await self.claims.see_through(agent, state, end, _PATIENCE)
+        state = await self.claims.see_through(agent, state, end, PATIENCE)
         return await self.services.conversations.joined(state)
 
     async def submit(

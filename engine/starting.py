@@ -1,5 +1,7 @@
 """The first event of a run."""
 
+from collections.abc import Mapping
+
 from backtrail.engine import task_data
 from backtrail.engine.agent import Agent
 from backtrail.engine.services import Services
@@ -15,15 +17,17 @@ async def started(
     *,
     continues: str | None = None,
     data: object = None,
-    metadata: object = None,
+    metadata: Mapping[str, object] | None = None,
     **fields: Json,
 ) -> RunStarted:
-    """A run that continues another starts with that one's data, unless it is given its own."""
+    """A run that continues another starts with that one's data and metadata."""
     earlier = () if continues is None else await services.conversations.up_to(continues)
     if agent.data:
         data = task_data.stored(agent.data, earlier[-1].data if earlier and data is None else data)
     elif data is not None:
         raise InvalidInput(f"Agent {agent.name} declares no `data`, so the run can take none.")
+    if earlier and earlier[-1].metadata:
+        metadata = {**earlier[-1].metadata, **(metadata or {})}
     now = services.clock()
     return RunStarted(
         at=now,

@@ -6,7 +6,9 @@ from pydantic_core import to_json
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import storable
-from backtrail.tools.invoke import explain
+from backtrail.tools.context import ToolContext
+from backtrail.tools.invoke import Outcome, explain, invoke, problem
+from backtrail.tools.tool import Arguments, Tool
 
 
 def typed(model: type[BaseModel], data: Json) -> BaseModel:
@@ -41,3 +43,21 @@ def check_edit(schema: Json, data: Json, changes: Json) -> None:
         raise InvalidInput(
             f"The edit does not fit the data at {error.json_path}: {error.message:.300}"
         )
+
+
+async def invoke_with_data(
+    model: type[BaseModel] | None, tool: Tool, ctx: ToolContext, args: Arguments
+) -> tuple[Outcome, Json]:
+    """The outcome of an attempt, and the fields of the working data that it changed."""
+    if model is None:
+        return await invoke(tool, ctx, args), None
+    outcome = None
+    try:
+        before = stored(model, ctx.run.data)
+        ctx.data = typed(model, before)
+        outcome = await invoke(tool, ctx, args)
+        after = before if outcome.error else stored(model, ctx.data)
+    except InvalidInput as error:
+        invalid = problem("observation", "bad_output", "InvalidData", str(error))
+        return Outcome(error=invalid, happened=outcome is not None), None
+    return outcome, {k: value for k, value in after.items() if value != before.get(k)} or None

@@ -41,7 +41,7 @@ async def think(services: Services, agent: Agent, seen: RunState) -> list[Event]
     thought = events[0]
     assert isinstance(thought, Thought)
     gave_up = not (thought.then and thought.then.do == "retry")
-    services.spawn(services.breakers.report(circuit, thought.error, gave_up, probe=admission))
+    services.spawn(services.breakers.report(circuit, thought, gave_up, probe=admission))
     return events
 
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from backtrail.engine.guards.mirror import Mirror
 from backtrail.engine.log.protocol import digest
-from backtrail.events import TRANSIENT_KINDS, Error, Json
+from backtrail.events import TRANSIENT_KINDS, Json, Observation, Thought
 from backtrail.tools.durations import Seconds, seconds
 from backtrail.tools.invoke import Outcome, problem
 from backtrail.tools.limits import Breaker
@@ -38,6 +38,7 @@ def _key(name: str) -> str:
 class Breakers:
     def __init__(self, mirror: Mirror, clock: Callable[[], float]) -> None:
         self._mirror, self._clock = mirror, clock
+        self._succeeded_at: dict[str, float] = {}
 
     async def open_until(self, tool_name: str) -> float | None:
         state = await self._mirror.get(_key(tool_name))
@@ -66,12 +67,20 @@ class Breakers:
             retry_after=min(until - self._clock(), seconds(tool.breaker.cooldown)),
         )
 
-    async def report(self, tool: Guarded, error: Error | None, gave_up: bool, probe: bool) -> None:
+    async def report(
+        self, tool: Guarded, attempt: Observation | Thought, gave_up: bool, probe: bool
+    ) -> None:
+        """`gave_up`: the call has no further attempt coming."""
+        error = attempt.error
         breaker, key = tool.breaker, _key(tool.name)
         failed = error is not None and error.kind in TRANSIENT_KINDS
+        if not failed:
+            self._succeeded_at[tool.name] = attempt.at
         if not breaker or not (failed or await self._mirror.get(key)):
             return
-        if failed and not (gave_up or probe):
+        # Timeouts end late and together. They are not in a row if others succeeded meanwhile.
+        overtaken = attempt.at - (attempt.seconds or 0) < self._succeeded_at.get(tool.name, 0)
+        if failed and not probe and (overtaken or not gave_up):
             return
 
         def change(state: Json) -> Json:

@@ -1,10 +1,10 @@
 """What the runner asks of a model that needs more than the run's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from backtrail.engine.reply import Reply
+from backtrail.engine.reply import Model, Reply
 from backtrail.events import Error, Json, Usage
 from backtrail.projections.prompt import Prompt
 from backtrail.projections.state import RunState
@@ -37,6 +37,8 @@ class BadReply:
 class Provider(ABC):
     name: str
     """Such as `anthropic:claude-sonnet-4-5`. It names the model in the log and its breaker."""
+    fallbacks: Sequence["Model | Provider"] = ()
+    """Tried in order, before the agent's own fallback models, once this one has failed."""
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply | BadReply:

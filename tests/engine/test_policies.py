@@ -11,7 +11,9 @@ from backtrail import (
     Engine,
     Fail,
     Fallback,
+    Happened,
     LeanMode,
+    NotFound,
     Pause,
     Policy,
     Rate,
@@ -308,3 +310,24 @@ async def test_concurrency_and_rate_are_limited_across_runs(engine):
 def test_an_unsafe_or_mistyped_declaration_is_refused(options):
     with pytest.raises(InvalidInput):
         Service(**options)
+
+
+async def test_timeouts_that_other_calls_overtook_do_not_open_the_breaker(engine):
+    @tool(effect="read", on=NO_RETRY)
+    async def fetch(slow: bool) -> None:
+        await asyncio.sleep(0.1 if slow else 0.01)
+        if slow:
+            raise TimeoutError
+
+    calls = [Call("fetch", {"slow": slow}) for slow in (True, True, True, False)]
+    run = await engine.run(scripted(calls, calls[3], tools=[fetch]))
+    assert results(run) == ["TimeoutError"] * 3 + [None] * 2
+
+
+@pytest.mark.parametrize(("answer", "opens"), [(Happened(), False), (NotFound(), True)])
+async def test_a_write_counts_against_its_breaker_only_if_it_stays_in_doubt(
+    timeless, answer, opens
+):
+    agent = Service(down(), effect="write", reconcile=lambda: answer).agent()
+    runs = [await timeless.run(agent) for _ in range(4)]
+    assert (results(runs[-1]) == ["BreakerOpen"]) == opens
