@@ -4,6 +4,7 @@ Closed, it counts failed calls. Open, it refuses calls until its time is up. The
 that wins a compare-and-set, which moves that time on, is the probe.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Protocol
@@ -17,6 +18,7 @@ from backtrail.tools.limits import Breaker
 from backtrail.tools.policy import BREAKER_OPEN
 
 _CLOSED: Json = {}
+_FIRST_ATTEMPTS_PER_FAILURE = 4
 
 
 class Guarded(Protocol):
@@ -39,6 +41,7 @@ class Breakers:
     def __init__(self, mirror: Mirror, clock: Callable[[], float]) -> None:
         self._mirror, self._clock = mirror, clock
         self._succeeded_at: dict[str, float] = {}
+        self._failing: Counter[str] = Counter()
 
     async def open_until(self, tool_name: str) -> float | None:
         state = await self._mirror.get(_key(tool_name))
@@ -75,12 +78,19 @@ class Breakers:
         breaker, key = tool.breaker, _key(tool.name)
         failed = error is not None and error.kind in TRANSIENT_KINDS
         if not failed:
-            self._succeeded_at[tool.name] = attempt.at
+            self._succeeded_at[tool.name], self._failing[tool.name] = attempt.at, 0
         if not breaker or not (failed or await self._mirror.get(key)):
             return
         # Timeouts end late and together. They are not in a row if others succeeded meanwhile.
         overtaken = attempt.at - (attempt.seconds or 0) < self._succeeded_at.get(tool.name, 0)
-        if failed and not probe and (overtaken or not gave_up):
+        if failed and overtaken and not probe:
+            return
+        # A busy tool need not wait for any call's last attempt to know that it is down.
+        self._failing[tool.name] += (
+            failed and isinstance(attempt, Observation) and attempt.attempt == 1
+        )
+        swamped = self._failing[tool.name] >= _FIRST_ATTEMPTS_PER_FAILURE * breaker.failures
+        if failed and not (gave_up or probe or swamped):
             return
 
         def change(state: Json) -> Json:
@@ -89,7 +99,7 @@ class Breakers:
             if not failed:
                 return _CLOSED if state else None
             failures = (state or {}).get("failures", 0) + 1
-            if probe or failures >= breaker.failures:
+            if probe or swamped or failures >= breaker.failures:
                 return {"open_until": self._clock() + seconds(breaker.cooldown)}
             return {"failures": failures}
 

@@ -331,3 +331,9 @@ async def test_a_write_counts_against_its_breaker_only_if_it_stays_in_doubt(
     agent = Service(down(), effect="write", reconcile=lambda: answer).agent()
     runs = [await timeless.run(agent) for _ in range(4)]
     assert (results(runs[-1]) == ["BreakerOpen"]) == opens
+
+
+async def test_a_busy_tool_opens_its_breaker_before_any_call_has_given_up(timeless):
+    service = Service(down(), on={"transient": Retry(backoff=1000, max_delay=1000)})
+    runs = [await timeless.run(service.agent()) for _ in range(20)]
+    assert (service.calls, results(runs[-1])) == (12, ["BreakerOpen"])

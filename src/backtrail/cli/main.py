@@ -8,13 +8,16 @@ from backtrail.cli import (
     decisions,
     demo,
     doctor,
+    feed,
     modes,
     replay,
     report,
+    retention,
     run,
     serve,
     setup,
     tables,
+    telemetry,
     transfer,
     worker,
 )
@@ -40,6 +43,9 @@ for commands in (
     serve,
     setup,
     transfer,
+    retention,
+    telemetry,
+    feed,
 ):
     app.add_typer(commands.app)
 
