@@ -1,1 +1,166 @@
-"""For the tests of your own agents."""
+"""For tests of your own agents: no server, no model and no waiting."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias, Unpack
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.app import load_agent
+from backtrail.engine.backend import Backend
+from backtrail.engine.engine import PATIENCE, Engine, Start
+from backtrail.engine.loading import load
+from backtrail.engine.replay.fixtures import Fixture
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.replay.replaying import replay, retest
+from backtrail.engine.replay.results import Replay
+from backtrail.engine.replay.today import Today
+from backtrail.engine.reply import Call, Reply
+from backtrail.errors import InvalidInput
+from backtrail.events import Thought
+from backtrail.projections.state import RunState, child_id
+from backtrail.tools import secrets
+from backtrail.tools.durations import Seconds, seconds
+
+__all__ = ["Clock", "ScriptedModel", "assert_fixed", "assert_same", "memory_engine"]
+
+Turn: TypeAlias = Reply | Call | Sequence[Call] | str | Exception
+
+
+class ScriptedModel:
+    """Gives its turns in order: text is an answer, calls are a step, an exception is raised.
+
+    Its place follows from the run, so one script serves many runs, and resumed ones.
+    """
+
+    def __init__(self, *turns: Turn) -> None:
+        self.turns = turns
+        self.seen: list[RunState] = []
+        """The run as it stood at each call."""
+
+    async def __call__(self, run: RunState) -> Reply:
+        self.seen.append(run)
+        taken = sum(map(_turns_taken, (*run.earlier, run)))
+        if taken >= len(self.turns):
+            raise InvalidInput(f"the script has {len(self.turns)} turns, and the run wants another")
+        match turn := self.turns[taken]:
+            case Exception():
+                raise turn
+            case Reply():
+                return turn
+            case str():
+                return Reply(answer=turn)
+        return Reply(calls=[turn] if isinstance(turn, Call) else turn)
+
+
+def _turns_taken(run: RunState) -> int:
+    remarks = (*(remark for step in run.steps for remark in step.before), *run.said)
+    return len(run.steps) + sum(isinstance(remark, Thought) for remark in remarks)
+
+
+class Clock:
+    """Stands still until it is moved."""
+
+    def __init__(self, start: datetime | None = None) -> None:
+        self.now = (start or datetime.now(UTC)).timestamp()
+
+    def __call__(self) -> float:
+        return self.now
+
+    def advance(self, by: Seconds) -> None:
+        if not seconds(by) >= 0:
+            raise InvalidInput(f"A clock only moves forward, not by {by!r}.")
+        self.now += seconds(by)
+
+
+class _MemoryEngine(Engine):
+    def __init__(self, home: str, clock: Clock) -> None:
+        super().__init__(home, backend=Backend(clock=clock))
+        self._time = clock
+
+    async def run(
+        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
+    ) -> RunState:
+        """Where a real engine sits out a backoff, this one moves the clock."""
+        is_new = input is not None or id is None
+        run_id = (await self.submit(agent, input, id=id, **options)).id if is_new else str(id)
+        while True:
+            state = await self.claims.see_through(agent, *await load(self.log, run_id), patience=0)
+            wake_at = state.wake_at or 0
+            if not (0 < wake_at - self._time() <= PATIENCE and await self._backs_off(state)):
+                return await self.load(run_id)
+            self._time.now = wake_at
+
+    async def _backs_off(self, run: RunState) -> bool:
+        if run.paused:
+            return False
+        for call_id, call in run.calls.items():
+            if call.has_child and await self._backs_off(await self.load(child_id(run.id, call_id))):
+                return True
+        thens = [call.then for call in run.calls.values()]
+        thens += [said.then for said in run.said[-1:] if isinstance(said, Thought)]
+        return any(then and then.at and then.do in ("retry", "settle") for then in thens)
+
+
+@asynccontextmanager
+async def memory_engine(clock: Clock | None = None) -> AsyncIterator[Engine]:
+    """A whole engine on a log in memory. `Review` and `Debugger` work on it too."""
+    with TemporaryDirectory(prefix="backtrail-") as home:
+        async with _MemoryEngine(home, clock or Clock()) as engine:
+            yield engine
+
+
+def assert_same(
+    fixture: str | Path, agent: Agent | str, *, tools: Collection[str] = (), model: bool = False
+) -> None:
+    """Fail if today's code does anything else than the pinned run did.
+
+    `agent` may be `module:name`, or `file.py:name` with the file's path from the fixture's folder.
+    """
+    __tracebackhide__ = True
+    result = _replayed(replay, Path(fixture), agent, tools, model)
+    if result.divergences:
+        raise AssertionError(str(result))
+
+
+def assert_fixed(
+    fixture: str | Path, agent: Agent | str, *, tools: Collection[str] = (), model: bool = False
+) -> None:
+    """Pass once the step that failed in the pinned run passes.
+
+    If the agent has changed so that the record cannot tell, the test is skipped with the reason.
+    """
+    __tracebackhide__ = True
+    result = _replayed(retest, Path(fixture), agent, tools, model)
+    if result.finding == "unverified":
+        from unittest import SkipTest
+
+        raise SkipTest(str(result))
+    if not result.cured:
+        raise AssertionError(str(result))
+    print(result)
+
+
+def _replayed(
+    how: Callable[[Recording, Today], Awaitable[Replay]],
+    fixture: Path,
+    agent: Agent | str,
+    tools: Collection[str],
+    model: bool,
+) -> Replay:
+    secrets.refresh()
+    recording = Fixture.read(fixture).recording()
+    if isinstance(agent, str):
+        in_file = agent.rpartition(":")[0].endswith(".py")
+        agent = load_agent(str(fixture.parent / agent) if in_file else agent, recording.start.agent)
+    today = Today(agent, tools, model)
+
+    async def work() -> Replay:
+        return await how(recording, today)
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+        return thread.submit(asyncio.run, work()).result()

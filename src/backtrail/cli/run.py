@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_json, printable
+from backtrail.cli.replay import with_debugger
+from backtrail.cli.replay_text import print_moment
 from backtrail.cli.running import (
     AppArgument,
     RunArgument,
@@ -84,9 +86,20 @@ def submit(
 def show(
     run: RunArgument,
     full: Annotated[bool, typer.Option("--full", help="Do not clip long text.")] = False,
+    at: Annotated[
+        int | None,
+        typer.Option(metavar="STEP", help="The state before this step, and the model's prompt."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a run's thoughts, actions and observations."""
+    if at is not None:
+        moment = with_debugger(lambda debugger, _: debugger.at(run, at))
+        if as_json:
+            print_json(moment.to_json())
+        else:
+            print_moment(moment)
+        return
     from backtrail.projections.evolve import fold
     from backtrail.projections.state import RunState
     from backtrail.projections.timeline import timeline
@@ -96,7 +109,7 @@ def show(
     if as_json:
         print_json(state.to_json())
     else:
-        print_timeline(timeline(events), full)
+        print_timeline(timeline(events, all_exchanges=full), full)
         print_status(state)
 
 

@@ -1,0 +1,1 @@
+"""Replay debugging. `debugger.Debugger` is the way in."""

@@ -1,0 +1,118 @@
+"""Many replays, grouped by how they went."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from pydantic import computed_field
+
+from backtrail.engine.replay.recording import Recordings
+from backtrail.engine.replay.replaying import replay, retest, unfit
+from backtrail.engine.replay.results import FINDINGS, Replay, Result
+from backtrail.engine.replay.today import Today
+from backtrail.errors import BacktrailError
+
+_NAMED = 5
+
+
+class Group(Result):
+    summary: str
+    passed: bool
+    runs: list[str]
+    example: Replay | None = None
+
+
+class Replays(Result):
+    mode: str | None
+    """With a mode, a run passes if its failing step does. Without, if nothing else has changed."""
+    steps: int
+    groups: list[Group]
+    """Those that did not pass come first, and the larger before the smaller."""
+    skipped: dict[str, list[str]]
+    """For each reason, the runs that no agent here can replay."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total(self) -> int:
+        return sum(len(group.runs) for group in self.groups)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> int:
+        return sum(len(group.runs) for group in self.groups if group.passed)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        """A gate that replayed nothing has not passed."""
+        return 0 < self.passed == self.total
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        if not self.total:
+            return "No run was replayed."
+        cured = any(group.example and group.example.cured for group in self.groups)
+        what = "replay the same" + " or now pass the failing step" * cured
+        return (
+            f"{self.passed} of {self.total} {'now pass the failing step' if self.mode else what}."
+        )
+
+    def __str__(self) -> str:
+        lines = [self.summary]
+        for group in self.groups:
+            lines += ["", f"{len(group.runs)} x {group.summary}", f"  {_some(group.runs)}"]
+            if group.example and not group.passed:
+                lines += [f"    {line}" for line in str(group.example).split("\n")]
+        for reason, runs in self.skipped.items():
+            lines += ["", f"{len(runs)} skipped: {reason}", f"  {_some(runs)}"]
+        return "\n".join(lines)
+
+
+async def replay_all(
+    recordings: Recordings,
+    run_ids: Sequence[str],
+    agents: Sequence[Today],
+    mode: str | None,
+    progress: Callable[[int, int], None] | None,
+) -> Replays:
+    by_name = {today.agent.name: today for today in agents}
+    runs: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    examples: dict[tuple[bool, str], Replay] = {}
+    skipped: dict[str, list[str]] = defaultdict(list)
+    steps = done = 0
+    async for run_id, recording in recordings.many(run_ids):
+        done += 1
+        if progress:
+            progress(done, len(run_ids))
+        if isinstance(recording, BacktrailError):
+            runs[False, f"cannot be read ({type(recording).__name__})"].append(run_id)
+            continue
+        today = by_name.get(recording.start.agent, agents[0])
+        if reason := unfit(recording, today.agent.name):
+            skipped[reason].append(run_id)
+            continue
+        result = await (retest if mode else replay)(recording, today)
+        key = result.cured if mode else result.holds, _heading(result, mode)
+        runs[key].append(run_id)
+        steps += result.steps
+        if key not in examples or run_id < examples[key].run:
+            examples[key] = result
+    groups = [
+        Group(passed=key[0], summary=key[1], runs=sorted(ids), example=examples.get(key))
+        for key, ids in runs.items()
+    ]
+    groups.sort(key=lambda group: (group.passed, -len(group.runs), group.summary))
+    in_order = {reason: sorted(ids) for reason, ids in sorted(skipped.items())}
+    return Replays(mode=mode, steps=steps, groups=groups, skipped=in_order)
+
+
+def _heading(result: Replay, mode: str | None) -> str:
+    if mode and result.finding:
+        last = result.divergences[-1:] if not result.cured else ()
+        return ": ".join([FINDINGS[result.finding], *(each.summary for each in last)])
+    first = result.divergence
+    return f"{first.aspect}: {first.summary}" if first and not result.holds else result.summary
+
+
+def _some(runs: list[str]) -> str:
+    return ", ".join(runs[:_NAMED]) + f" and {len(runs) - _NAMED:,} more" * (len(runs) > _NAMED)

@@ -1,0 +1,171 @@
+"""Two runs side by side."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from json import dumps, loads
+
+from pydantic import computed_field
+
+from backtrail.engine.replay.differences import diff
+from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.replay.results import Aspect, Divergence, Result
+from backtrail.events import Action, Json, Observation, Usage
+from backtrail.events.values import as_text
+from backtrail.projections.state import RunState, Step
+
+
+class Write(Result):
+    step: int
+    tool: str
+    args: Json
+    outcome: str
+
+
+class Side(Result):
+    id: str
+    agent: str
+    version: str
+    status: str
+    outcome: str
+    """`failed` also for a run that ended well and then failed a check."""
+    output: Json
+    error: str
+    steps: int
+    writes: list[Write]
+    """Every call that is not known to be a read."""
+    usage: Usage
+    cost: float | None
+
+
+class Row(Result):
+    a: int | None
+    b: int | None
+    """The step's number in each run that has it."""
+    a_calls: str
+    b_calls: str
+    differs: Aspect | None
+    diff: str
+
+
+class Comparison(Result):
+    a: Side
+    b: Side
+    rows: list[Row]
+    divergence: Divergence | None
+    """The first. In its diff, `-` is the first run and `+` the second."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def same(self) -> bool:
+        return self.divergence is None
+
+
+def compare(a: Recording, b: Recording) -> Comparison:
+    rows = [_row(*pair) for pair in _aligned(a.state, b.state)]
+    first = next(_divergences(a, b, rows), None)
+    return Comparison(a=_side(a.state), b=_side(b.state), rows=rows, divergence=first)
+
+
+def _aligned(a: RunState, b: RunState) -> Iterator[tuple[Step | None, Step | None]]:
+    left, right = (list(map(_key, run.steps)) for run in (a, b))
+    for _, a_from, a_to, b_from, b_to in SequenceMatcher(None, left, right).get_opcodes():
+        yield from zip_longest(a.steps[a_from:a_to], b.steps[b_from:b_to])
+
+
+def _key(step: Step) -> str:
+    """The same for 5 and 5.0, and for any order of arguments."""
+    return dumps(loads(dumps(_calls(step)), parse_int=float), sort_keys=True)
+
+
+def _row(a: Step | None, b: Step | None) -> Row:
+    aspects: dict[Aspect, list[Json]] = {
+        "prompt": [step and _heard(step) for step in (a, b)] if a and b else [None, None],
+        "decision": [step and [action.tool for action in step.actions] for step in (a, b)],
+        "arguments": [step and _calls(step) for step in (a, b)],
+        "result": [step and _results(step) for step in (a, b)],
+    }
+    aspect = next((aspect for aspect, (was, now) in aspects.items() if was != now), None)
+    a_calls, b_calls = (
+        "; ".join(f"{each.tool} {as_text(each.args)}" for each in step.actions) if step else ""
+        for step in (a, b)
+    )
+    shown = aspects["arguments" if aspect == "decision" else aspect] if aspect else None
+    return Row(
+        a=a.number if a else None,
+        b=b.number if b else None,
+        a_calls=a_calls,
+        b_calls=b_calls,
+        differs=aspect,
+        diff=diff(*shown) if shown else "",
+    )
+
+
+def _divergences(a: Recording, b: Recording, rows: list[Row]) -> Iterator[Divergence]:
+    def between(step: int, aspect: Aspect, what: str, *sides: Json) -> Iterator[Divergence]:
+        if sides[0] != sides[1]:
+            yield Divergence(step=step, aspect=aspect, summary=f"{what} differ", diff=diff(*sides))
+
+    runs = a.state, b.state
+    yield from between(1, "prompt", "the inputs", *(run.input for run in runs))
+    for row in rows:
+        if row.differs:
+            what = {"prompt": "messages", "decision": "calls", "result": "results"}
+            summary = f"the {what.get(row.differs, row.differs)} differ"
+            step = row.a or row.b or 1
+            yield Divergence(step=step, aspect=row.differs, summary=summary, diff=row.diff)
+    endings = (_side(run).model_dump(include={"outcome", "output", "error"}) for run in runs)
+    yield from between(len(a.state.steps) + 1, "decision", "the outcomes", *endings)
+
+
+def _calls(step: Step) -> list[Json]:
+    return [{"call": action.tool, "arguments": action.args} for action in step.actions]
+
+
+def _heard(step: Step) -> list[str]:
+    return [remark.text for remark in step.before if remark.type == "message"]
+
+
+def _results(step: Step) -> list[Json]:
+    return [
+        {"result of": seen.tool}
+        | ({"error": seen.error.message} if seen.error else {"output": seen.output})
+        for seen in step.observations
+    ]
+
+
+def _side(run: RunState) -> Side:
+    return Side(
+        id=run.id,
+        agent=run.agent,
+        version=run.version,
+        status=run.status,
+        outcome="failed" if failed(run) else run.status,
+        output=run.output,
+        error=f"{run.error.kind}: {run.error.message}" if run.error else "",
+        steps=len(run.steps),
+        writes=[
+            Write(
+                step=step.number,
+                tool=action.tool,
+                args=action.args,
+                outcome=_outcome(run, action, step.result(action.call_id)),
+            )
+            for step in run.steps
+            for action in step.actions
+            if action.effect != "read"
+        ],
+        usage=run.usage,
+        cost=run.cost,
+    )
+
+
+def _outcome(run: RunState, action: Action, seen: Observation | None) -> str:
+    if seen is None:
+        phase = run.calls[action.call_id].phase
+        return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
+    if seen.error and not seen.happened:
+        return "failed"
+    kept = run.fork is not None and action.step < run.fork.step
+    return "from the record" if kept or seen.source in ("record", "key") else "made"

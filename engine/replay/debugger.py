@@ -1,0 +1,239 @@
+"""Replay debugging. The command line calls these same methods."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING, Unpack
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.app import load_agent
+from backtrail.engine.engine import Engine, Run
+from backtrail.engine.loading import run_journal
+from backtrail.engine.log.protocol import Conflict
+from backtrail.engine.replay import pinning, redriving
+from backtrail.engine.replay.bulk import Replays, replay_all
+from backtrail.engine.replay.comparing import Comparison, compare
+from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.forking import Edits, opening
+from backtrail.engine.replay.moments import Moment, moment
+from backtrail.engine.replay.pinning import Pinned
+from backtrail.engine.replay.recording import Recording, Recordings
+from backtrail.engine.replay.redriving import Redrive
+from backtrail.engine.replay.replaying import replay, retest
+from backtrail.engine.replay.results import Replay
+from backtrail.engine.replay.today import Today, runnable
+from backtrail.engine.replay.writes import writes_of
+from backtrail.engine.seal import seal
+from backtrail.errors import InvalidInput, RunNotFound
+from backtrail.events import START, Fork
+from backtrail.projections.state import RunState
+
+if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does without
+    from backtrail.engine.review import Review
+    from backtrail.projections.analytics.catchup import Progress
+    from backtrail.projections.report.period import Scope
+
+_REDRIVES_AT_ONCE = 8
+
+
+class Debugger:
+    """Only `fork` and `redrive` call a provider or reach outside, and none changes a run."""
+
+    def __init__(self, engine: Engine, *, progress: "Progress | None" = None) -> None:
+        self._engine, self._progress = engine, progress
+        self._recordings = Recordings(engine.services)
+
+    async def at(self, run: Run, step: int) -> Moment:
+        """The state before a step, and the prompt that the model was shown for it."""
+        return moment(await self._recording(run), step)
+
+    async def replay(
+        self, run: Run, agent: Agent, *, tools: Collection[str] = (), model: bool = False
+    ) -> Replay:
+        """The named `tools` run on their recorded HTTP. With `model`, a model function runs."""
+        return await replay(await self._recording(run), Today(agent, tools, model))
+
+    async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
+        """Is a failed run's fault still there? Its failing read and a model function run too."""
+        return await retest(await self._recording(run), Today(agent, tools))
+
+    async def replay_all(
+        self,
+        agents: Agent | Sequence[Agent],
+        *,
+        runs: Sequence[Run] | None = None,
+        mode: str | None = None,
+        tools: Collection[str] = (),
+        model: bool = False,
+        **scope: "Unpack[Scope]",
+    ) -> Replays:
+        """These runs, a period's, or a mode's failed ones. With a mode, its fault is tested."""
+        listed = _listed(agents)
+        Today(listed[0], set(tools).difference(*map(runnable, listed)))  # refuses an unknown name
+        todays = [Today(agent, runnable(agent).keys() & tools, model) for agent in listed]
+        ids = await self._selected(runs, mode, scope)
+        return await replay_all(self._recordings, ids, todays, mode, self._progress)
+
+    async def fork(
+        self,
+        run: Run,
+        agent: Agent,
+        *,
+        at: int,
+        id: str | None = None,
+        thought: str | None = None,
+        args: Mapping[str, Mapping[str, object]] | None = None,
+        results: Mapping[str, object] | None = None,
+        instructions: str | None = None,
+        model: str | None = None,
+        allow: Collection[str] = (),
+    ) -> RunState:
+        """A new run that keeps the steps before `at`, and goes on live until it ends or waits.
+
+        `thought`, `args` and `results` edit step `at`; their keys are call ids or tool names.
+        A write is answered from the record, or held for approval unless its tool is in `allow`.
+        """
+        parent = await self._recording(run)
+        if unknown := sorted(set(allow) - agent.by_name.keys()):
+            raise InvalidInput(
+                f"The agent {agent.name!r} has no tool {unknown[0]!r} to allow. "
+                f"It has: {', '.join(agent.by_name) or 'none'}."
+            )
+        fork = Fork(
+            parent=parent.id,
+            step=at,
+            allow=tuple(allow),
+            instructions=instructions,
+            model=model,
+            writes=tuple(write for _, write in writes_of(parent.state, agent).standing),
+        )
+        agent.in_fork(fork)  # refuses an unknown model before anything is stored
+        run_id = f"{parent.id}.fork-{token_hex(3)}" if id is None else id
+        try:
+            await self._open(parent, agent, run_id, fork, Edits(thought, args or {}, results or {}))
+        except Conflict:
+            raise InvalidInput(f"There is already a run {run_id!r}. Use another id.") from None
+        return await self._engine.run(agent, id=run_id)
+
+    async def diff(self, a: Run, b: Run) -> Comparison:
+        return compare(await self._recording(a), await self._recording(b))
+
+    async def pin(
+        self,
+        run: Run,
+        app: str,
+        folder: str | Path,
+        *,
+        tools: Collection[str] = (),
+        model: bool = False,
+        overwrite: bool = False,
+        by: str = "",
+    ) -> Pinned:
+        """Write a test of the agent at `app`, and note it on the run's failure mode."""
+        recording = await self._recording(run)
+        agent = load_agent(app, None if recording.start.imported else recording.start.agent)
+        earlier = [await self._recording(each) for each in recording.earlier]
+        mode = await self._mode_of(recording.state)
+        today = Today(agent, tools, model)
+        pinned = await pinning.pin(recording, earlier, today, app, Path(folder), mode, overwrite)
+        if mode:
+            review, path = self._review(), pinned.test_file.as_posix()
+            known = [each for each in (await review.mode(mode)).test.split(", ") if each]
+            if path not in known:
+                await review.note(mode, test=", ".join([*known, path]), by=by)
+        return pinned
+
+    async def plan_redrive(
+        self,
+        agents: Agent | Sequence[Agent],
+        *,
+        runs: Sequence[Run] | None = None,
+        mode: str | None = None,
+        **scope: "Unpack[Scope]",
+    ) -> list[Redrive]:
+        """What `redrive` would do for each of these runs, or of a mode's. It changes nothing."""
+        if runs is None and mode is None:
+            raise InvalidInput("Name the runs to redrive, or their failure mode.")
+        ids = await self._selected(runs, mode, scope)
+        return [(await self._plan(run_id, agents))[0] for run_id in ids]
+
+    async def redrive(
+        self, agents: Agent | Sequence[Agent], plans: Sequence[Redrive]
+    ) -> list[Redrive]:
+        """Finish these tasks for real. A redrive that was interrupted, or waits, is resumed."""
+        slots = asyncio.Semaphore(_REDRIVES_AT_ONCE)
+
+        async def finish(run_id: str) -> Redrive:
+            async with slots:
+                plan, parent, agent = await self._plan(run_id, agents)
+                if plan.plan == "blocked":
+                    return plan
+                if plan.plan == "start":
+                    with suppress(Conflict):  # another process has just begun the same one
+                        await self._open(parent, agent, plan.id, plan.fork(), Edits())
+                state = await self._engine.run(agent, id=plan.id)
+                return plan.model_copy(update={"status": _status(state)})
+
+        return await asyncio.gather(*(finish(plan.run) for plan in plans))
+
+    async def _plan(
+        self, run_id: str, agents: Agent | Sequence[Agent]
+    ) -> tuple[Redrive, Recording, Agent]:
+        parent, listed = await self._recording(run_id), _listed(agents)
+        agent = next((each for each in listed if each.name == parent.start.agent), listed[0])
+        plan = redriving.plan(parent, agent)
+        if plan.plan == "start":
+            with suppress(RunNotFound):
+                found = await self._engine.load(plan.id)
+                ours = found.fork and found.fork.redrive and found.fork.parent == run_id
+                taken = {"plan": "blocked", "reason": f"another run has the id {plan.id!r}"}
+                exists = {"plan": "exists", "status": _status(found)}
+                plan = plan.model_copy(update=exists if ours else taken)
+        return plan, parent, agent
+
+    async def _open(
+        self, parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits
+    ) -> None:
+        events = opening(parent, agent, run_id, fork, edits, self._engine.services.clock())
+        await self._engine.log.append(run_journal(run_id), START, [seal(e)[1] for e in events])
+
+    async def _recording(self, run: Run) -> Recording:
+        return await self._recordings.one(_id(run))
+
+    async def _selected(
+        self, runs: Sequence[Run] | None, mode: str | None, scope: "Scope"
+    ) -> list[str]:
+        if runs is not None:
+            return list(dict.fromkeys(map(_id, runs)))
+        found = await self._review().runs(mode=mode, **scope)
+        return [run.id for run in reversed(found) if not run.fork]
+
+    async def _mode_of(self, run: RunState) -> str | None:
+        if run.fork or not failed(run):
+            return None
+        since, until = (datetime.fromtimestamp(run.started_at + gap, UTC) for gap in (-1, 1))
+        nearby = await self._review().runs(since=since, until=until, agent=run.agent)
+        return next((each.mode_id for each in nearby if each.id == run.id), None)
+
+    def _review(self) -> "Review":
+        from backtrail.engine.review import Review
+
+        return Review(self._engine, clock=self._engine.services.clock, progress=self._progress)
+
+
+def _listed(agents: Agent | Sequence[Agent]) -> Sequence[Agent]:
+    if not agents:
+        raise InvalidInput("Expected at least one agent, but the list is empty.")
+    listed = [agents] if isinstance(agents, Agent) else agents
+    return [kin for agent in listed for kin in agent.family]
+
+
+def _status(run: RunState) -> str:
+    return "failed" if failed(run) else run.status
+
+
+def _id(run: Run) -> str:
+    return run.id if isinstance(run, RunState) else run

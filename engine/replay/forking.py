@@ -1,0 +1,157 @@
+"""The first commit of a fork: its start, and the steps that it keeps. Pure."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.replay.moments import before
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.reply import Call, Reply
+from backtrail.engine.turn import not_run, turn
+from backtrail.errors import InvalidInput
+from backtrail.events import (
+    Action,
+    Claimed,
+    Corrected,
+    DataEdited,
+    Decision,
+    Event,
+    Fork,
+    Intent,
+    LateResult,
+    Message,
+    Observation,
+    Resumed,
+    RunEnded,
+    RunStarted,
+    Suspended,
+    Thought,
+)
+from backtrail.events.values import storable
+from backtrail.projections.evolve import fold
+from backtrail.projections.state import RunState, Step
+from backtrail.tools.invoke import problem
+
+_UNBILLED = {"usage": None, "cost": None, "seconds": None}
+
+
+@dataclass(frozen=True)
+class Edits:
+    """To the step that the fork starts at. A call is named by its id or by its tool."""
+
+    thought: str | None = None
+    args: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    results: Mapping[str, object] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return self.thought is not None or bool(self.args or self.results)
+
+
+def opening(
+    parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits, now: float
+) -> list[Event]:
+    history = before(parent, fork.step)
+    start = RunStarted(
+        at=now,
+        agent=agent.name,
+        input=parent.start.input,
+        version=agent.version,
+        definition=fold(parent.blank, history).definition,  # what the kept steps were shown
+        continues=parent.start.continues,
+        metadata=parent.start.metadata,
+        data=parent.start.data,
+        fork=fork,
+    )
+    events = [start, *_kept(history, parent.state, now)]
+    while not edits and isinstance(events[-1], Thought):
+        events.pop()  # an answer or a model's failure, which would end the fork at once
+    if edits:
+        seen = fold(RunState(run_id, earlier=parent.earlier), events)
+        events += _edited(parent.state, fork.step, agent, seen, edits, now)
+    return events
+
+
+def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Event]:
+    """What the model saw, without the attempts, waits and bills behind it."""
+    for event in history:
+        match event:
+            case Thought():
+                yield event.model_copy(update={"at": now, **_UNBILLED})
+            case Action():
+                yield event.model_copy(update={"at": now})
+                if event.call_id in parent.calls:  # an import may lack a result
+                    lost = problem("flow", "unknown", "NoResult", "No result was recorded.")
+                    yield not_run(event, lost, now)
+            case Observation(final=True):
+                yield _copied(event, now)
+            case Message(call_id=None) | Corrected() | DataEdited() | Resumed():
+                yield event.model_copy(update={"at": now})
+            case RunStarted() | Claimed() | Suspended() | RunEnded():
+                pass
+            case Intent() | Observation() | LateResult() | Decision():
+                pass
+            case _:
+                yield event.model_copy(update={"at": now})
+
+
+def _copied(seen: Observation, now: float) -> Observation:
+    unbilled = {"then": None, "fee": None, "spent": None, "seconds": None, "exchanges": ()}
+    return seen.model_copy(update={"at": now, **unbilled})
+
+
+def _edited(
+    parent: RunState, number: int, agent: Agent, seen: RunState, edits: Edits, now: float
+) -> list[Event]:
+    """The step's own turn. A call with new arguments is made afresh; the rest keep their result."""
+    if number > len(parent.steps):
+        raise InvalidInput(
+            f"Step {number} of run {parent.id!r} has no calls, so there is nothing to edit. "
+            "Fork at an earlier step, or change the instructions or the model."
+        )
+    step = parent.steps[number - 1]
+    args = {_named(step, name).call_id: storable(value) for name, value in edits.args.items()}
+    results = {_named(step, name).call_id: storable(value) for name, value in edits.results.items()}
+    calls = [Call(a.tool, _merged(a, args.get(a.call_id)), a.provider_id) for a in step.actions]
+    # A provider's signature covers the words and calls that it gave.
+    signed = step.reply.provider if edits.thought is None and not args else None
+    text = step.thought if edits.thought is None else edits.thought
+    reply = Reply(text, calls, model=step.reply.model, provider=signed)
+    thought, *rest = turn(agent, seen, reply, now, now)
+    if isinstance(thought, Thought) and thought.error:
+        raise InvalidInput(f"Step {number} cannot be kept: {thought.error.message}")
+    refusals = {event.call_id: event for event in rest if isinstance(event, Observation)}
+    actions = [event for event in rest if isinstance(event, Action)]
+    observations = []
+    for action in actions:
+        call_id, refusal = action.call_id, refusals.get(action.call_id)
+        if call_id in results:
+            about = {"call_id": call_id, "tool": action.tool, "output": results[call_id]}
+            observations.append(Observation(at=now, source="person", **about))
+        elif call_id in args and refusal and refusal.error:
+            raise InvalidInput(f"The edit of call {call_id} is refused. {refusal.error.message}")
+        elif call_id not in args and (kept := step.result(call_id) or refusal):
+            observations.append(_copied(kept, now))
+    given = {seen.call_id for seen in observations}  # not made here, so never undone from here
+    actions = [
+        a.model_copy(update={"undoable": False}) if a.call_id in given else a for a in actions
+    ]
+    return [thought, *actions, *observations]
+
+
+def _merged(action: Action, changes: Mapping[str, object] | None) -> Mapping[str, object] | str:
+    if changes is not None and not isinstance(changes, Mapping):
+        raise InvalidInput(f"The new arguments of {action.tool} must be a JSON object.")
+    recorded: Mapping[str, object] | str = action.args
+    if changes is None:
+        return recorded
+    return {**recorded, **changes} if isinstance(recorded, Mapping) else changes
+
+
+def _named(step: Step, name: str) -> Action:
+    """An empty name stands for the step's only call."""
+    found = [action for action in step.actions if name in ("", action.call_id, action.tool)]
+    if len(found) != 1:
+        calls = ", ".join(f"{action.call_id} ({action.tool})" for action in step.actions)
+        wanted = f"one call named {name!r}" if name else "the name of a call"
+        raise InvalidInput(f"Expected {wanted} in step {step.number}. Its calls are: {calls}.")
+    return found[0]

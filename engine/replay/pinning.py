@@ -1,0 +1,124 @@
+"""Turns a run into a pytest file and its fixture."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from backtrail.engine.log.protocol import digest
+from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.fixtures import fixture_text
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.replay.replaying import replay, retest
+from backtrail.engine.replay.results import Replay, Result
+from backtrail.engine.replay.today import Today, has_function_model, runnable
+from backtrail.errors import InvalidInput
+from backtrail.events import Observation
+
+_NAME_CHARS = 60
+_TEST = '''"""{about}"""
+
+from pathlib import Path
+
+from backtrail.testing import {assertion}
+
+HERE = Path(__file__).parent
+
+
+def test_{name}():
+    {assertion}(
+{arguments}    )
+'''
+
+
+class Pinned(Result):
+    run: str
+    test_file: Path
+    fixture: Path
+    test: str
+    """The text of the test file."""
+    mode: str | None
+    passes: bool
+    """Whether the test passes with today's code."""
+    replay: Replay
+
+
+async def pin(
+    recording: Recording,
+    earlier: list[Recording],
+    today: Today,
+    app: str,
+    folder: Path,
+    mode: str | None,
+    overwrite: bool,
+) -> Pinned:
+    if failed(recording.state):
+        result = await retest(recording, today)
+        assertion, passes = "assert_fixed", result.cured
+        about = f"Fails while the fault of a recorded run is there{f' ({mode})' if mode else ''}."
+    else:
+        today = await _widest(recording, today)
+        result = await replay(recording, today)
+        assertion, passes = "assert_same", not result.divergences
+        about = "Holds the agent to the behaviour of a recorded run."
+    name = _name(recording.id)
+    test_file, fixture = folder / f"test_{name}.py", folder / f"{name}.json"
+    arguments = [
+        f"HERE / {_literal(fixture.name)}",
+        _literal(_seen_from(folder, app)),
+        *([f"tools=[{', '.join(map(_literal, sorted(today.tools)))}]"] if today.tools else []),
+        *(["model=True"] if today.model else []),
+    ]
+    listed = "".join(f"        {argument},\n" for argument in arguments)
+    test = _TEST.format(about=about, assertion=assertion, name=name, arguments=listed)
+    try:
+        if test_file.exists() and test_file.read_bytes() != test.encode() and not overwrite:
+            raise InvalidInput(f"{test_file} exists with other content. --force replaces it.")
+        folder.mkdir(parents=True, exist_ok=True)
+        fixture.write_bytes(fixture_text(recording, earlier).encode())
+        test_file.write_bytes(test.encode())
+    except OSError as error:
+        raise InvalidInput(f"The test cannot be written to {folder}: {error.strerror}.") from None
+    return Pinned(
+        run=recording.id,
+        test_file=test_file,
+        fixture=fixture,
+        test=test,
+        mode=mode,
+        passes=passes,
+        replay=result,
+    )
+
+
+async def _widest(recording: Recording, today: Today) -> Today:
+    """Also hold each read that used `ctx.http`, and a model function, if they replay the same."""
+    agent, run = today.agent, recording.state
+    reads = {name for name, tool in runnable(agent).items() if tool.effect == "read"}
+    reads -= {a.tool for step in run.steps for a in step.actions if a.effect != "read"}
+    with_http = {e.tool for e in recording.events if isinstance(e, Observation) and e.exchanges}
+    additions = [({name}, False) for name in sorted(reads & with_http)]
+    for tools, model in [*additions, (set(), has_function_model(agent))]:
+        wider = Today(agent, today.tools | tools, today.model or model)
+        if not (await replay(recording, wider)).divergences:
+            today = wider
+    return today
+
+
+def _name(run_id: str) -> str:
+    """Safe for a file and a function. Unless the id is plain, a hash keeps two ids apart."""
+    if re.fullmatch(rf"[a-z0-9-]{{1,{_NAME_CHARS}}}", run_id):
+        return run_id.replace("-", "_")
+    words = re.sub(r"[^a-z0-9]+", "_", run_id[:_NAME_CHARS].lower()).strip("_")
+    return f"{words}_{digest(run_id)[:8]}".lstrip("_")
+
+
+def _seen_from(folder: Path, app: str) -> str:
+    """So that the test works from any directory, and in any checkout."""
+    source, _, name = app.rpartition(":")
+    if not source.endswith(".py"):
+        return app
+    return f"{Path(os.path.relpath(Path(source).resolve(), folder.resolve())).as_posix()}:{name}"
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,107 @@
+"""A run with all that is needed to go through it again, and the ways to read many of them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from backtrail.engine.loading import run_journal
+from backtrail.engine.log.gaps import join
+from backtrail.engine.log.protocol import digest, partition_of
+from backtrail.engine.services import Services
+from backtrail.errors import BacktrailError, DamagedLog, RunNotFound
+from backtrail.events import START, Claimed, Definition, Event, Journal, RunStarted
+from backtrail.events.base import Record
+from backtrail.events.commit import decode_commit
+from backtrail.projections.evolve import fold
+from backtrail.projections.state import RunState
+
+_AT_ONCE = 32
+_COMMITS_PER_READ = 50
+"""Scanning this many commits costs about as much as reading one run by its name."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: str
+    events: Sequence[Event]
+    definitions: Mapping[str, Definition]
+    earlier: tuple[RunState, ...] = ()
+    """The runs of the conversation before this one."""
+
+    @property
+    def start(self) -> RunStarted:
+        assert isinstance(self.events[0], RunStarted)
+        return self.events[0]
+
+    @property
+    def blank(self) -> RunState:
+        return RunState(self.id, earlier=self.earlier)
+
+    @cached_property
+    def state(self) -> RunState:
+        return fold(self.blank, self.events)
+
+
+class _Address(Record):
+    space: str
+    name: str
+
+
+class Recordings:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._definitions: dict[str, Definition] = {}
+
+    async def one(self, run_id: str, events: Sequence[Event] = ()) -> Recording:
+        services = self._services
+        events = events or (await services.log.read(run_journal(run_id))).events
+        if not events:
+            raise RunNotFound(run_id)
+        if not isinstance(start := events[0], RunStarted):
+            raise DamagedLog(f"The log of run {run_id!r} does not begin with the run's start.")
+        names = {start.definition, *(e.definition for e in events if type(e) is Claimed)}
+        for name in names - self._definitions.keys():
+            self._definitions[name] = await services.definitions.load(name)
+        earlier = await services.conversations.up_to(start.continues) if start.continues else ()
+        return Recording(run_id, events, {name: self._definitions[name] for name in names}, earlier)
+
+    async def many(
+        self, run_ids: Sequence[str]
+    ) -> AsyncIterator[tuple[str, Recording | BacktrailError]]:
+        """In any order. A run that cannot be read comes with its error."""
+        partitions: dict[int, list[str]] = defaultdict(list)
+        for run_id in dict.fromkeys(run_ids):
+            partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
+        ends = await self._services.log.ends()
+        for partition, ids in partitions.items():
+            worth_a_scan = len(ids) * _COMMITS_PER_READ >= ends[partition]
+            scanned = await self._scan(partition, ends[partition], ids) if worth_a_scan else {}
+            for at in range(0, len(ids), _AT_ONCE):
+                reads = (
+                    self._read(each, scanned.pop(each, [])) for each in ids[at : at + _AT_ONCE]
+                )
+                for found in await asyncio.gather(*reads):
+                    yield found
+
+    async def _scan(
+        self, partition: int, end: int, run_ids: list[str]
+    ) -> dict[str, list[tuple[int, bytes]]]:
+        """Commits stay encoded until their run's turn, which keeps them small."""
+        found: dict[str, list[tuple[int, bytes]]] = {run_id: [] for run_id in run_ids}
+        async for batch in self._services.log.scan(partition, 0, end):
+            for stored in batch:
+                address = _Address.model_validate_json(stored[1])
+                if address.space == "run" and address.name in found:
+                    found[address.name].append(stored)
+        return found
+
+    async def _read(
+        self, run_id: str, commits: list[tuple[int, bytes]]
+    ) -> tuple[str, Recording | BacktrailError]:
+        try:
+            decoded = ((seq, decode_commit(data)) for seq, data in commits)
+            return run_id, await self.one(run_id, join(Journal(run_id), START, decoded).events)
+        except (DamagedLog, RunNotFound) as error:
+            return run_id, error

@@ -1,0 +1,75 @@
+"""Plans how a failed task is finished for real, without its completed writes. Pure."""
+
+from functools import partial
+from typing import Literal
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.replay.faults import fault_of
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.replay.results import Result
+from backtrail.engine.replay.writes import Writes, writes_of
+from backtrail.events import Fork, RecordedWrite
+
+
+class Redrive(Result):
+    run: str
+    id: str
+    """Of the new run."""
+    plan: Literal["start", "exists", "blocked"]
+    reason: str = ""
+    step: int | None = None
+    """The first step that is taken again."""
+    writes: tuple[RecordedWrite, ...] = ()
+    """Completed, and never repeated."""
+    asks_before: tuple[str, ...] = ()
+    """Tools whose other calls wait for approval."""
+    status: str | None = None
+    """Of the new run, once there is one."""
+
+    def fork(self) -> Fork:
+        assert self.step
+        # A write without arguments answers no call, but still makes its tool wait for approval.
+        completed = {write.tool for write in self.writes}
+        wary = (RecordedWrite(tool=tool) for tool in self.asks_before if tool not in completed)
+        return Fork(parent=self.run, step=self.step, redrive=True, writes=(*self.writes, *wary))
+
+
+def redrive_id(run_id: str) -> str:
+    """It follows from the run's own, so the log itself refuses a second redrive."""
+    return f"{run_id}.redrive"
+
+
+def plan(recording: Recording, agent: Agent) -> Redrive:
+    run, writes = recording.state, writes_of(recording.state, agent)
+    about = partial(Redrive, run=run.id, id=redrive_id(run.id))
+    fault = fault_of(run)
+    if (reason := _obstacle(recording, agent, writes)) or not fault:
+        return about(plan="blocked", reason=reason or "it did not fail")
+    # Only a tool's failure says where things went wrong. What was undone has to be done again.
+    step = min([fault.step if fault.origin == "tool" else 1, *(a.step for a in writes.undone)])
+    completed = [write for _, write in writes.standing]
+    wary = {action.tool for action in writes.suspect}
+    met = [(a.tool, a.args) for a in (*writes.undone, *(action for action, _ in writes.standing))]
+    for write in run.fork.writes if run.fork else ():  # made by the run that this one redrove
+        if write.args is None:
+            wary.add(write.tool)
+        elif (write.tool, write.args) not in met:
+            completed.append(write)
+    asks_before = tuple(sorted(wary | {write.tool for write in completed}))
+    return about(plan="start", step=step, writes=tuple(completed), asks_before=asks_before)
+
+
+def _obstacle(recording: Recording, agent: Agent, writes: Writes) -> str:
+    run = recording.state
+    if run.imported:
+        return "it was imported, so what it wrote is not known for certain"
+    if run.agent != agent.name:
+        return f"it belongs to the agent {run.agent!r}"
+    if run.fork and not run.fork.redrive:
+        return f"it is a fork. Redrive the run that it came from, {run.fork.parent!r}"
+    if run.parent:
+        return f"it is a sub-agent's. Redrive the run that called it, {run.parent.run_id!r}"
+    if writes.in_doubt:
+        action = writes.in_doubt[0]
+        return f"its call {action.call_id} to {action.tool} is in doubt"
+    return "" if run.ended else f"it is still {run.status}"

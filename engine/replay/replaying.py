@@ -1,0 +1,147 @@
+"""One replay, and what it says about the fault of a failed run.
+
+"Fixed" is said only when today's code has been followed to a good end. When the failing step
+passes and the record ends there, the step is fixed and the outcome unverified.
+"""
+
+from collections.abc import Container
+
+from backtrail.engine.replay.faults import fault_of
+from backtrail.engine.replay.onward import onward
+from backtrail.engine.replay.recording import Recording
+from backtrail.engine.replay.results import Fault, Finding, Replay
+from backtrail.engine.replay.today import Today, has_function_model, runnable
+from backtrail.engine.replay.walk import Walk
+from backtrail.errors import InvalidInput
+from backtrail.events import Observation
+from backtrail.projections.state import RunState
+
+_ASKED_AMISS = "not_found", "invalid_input", "business_rule"
+"""Errors that are about the call, so that asking for another can cure them."""
+
+
+async def replay(recording: Recording, today: Today, calls: Container[str] = ()) -> Replay:
+    if reason := unfit(recording, today.agent.name):
+        raise InvalidInput(f"Run {recording.id!r} cannot be replayed: {reason}.")
+    walk = await Walk(recording, today.in_fork(recording.start.fork), calls).go()
+    last = [walk.departure.divergence] if walk.departure else []
+    fault = fault_of(recording.state if walk.departure else walk.state)
+    finding, reason = await _finding(walk, fault) if fault else (None, "")
+    return Replay(
+        run=recording.id,
+        steps=len(walk.state.steps),
+        divergences=(*walk.changes.values(), *last),
+        fault=fault,
+        finding=finding,
+        reason=reason,
+        notes=tuple(
+            f"What version {version!r} of the agent did was taken from the record, not compared."
+            for version in sorted({version for version, _ in walk.other_versions})
+        ),
+    )
+
+
+async def retest(recording: Recording, today: Today) -> Replay:
+    """Replay a failed run, and run the code that may hold its fault, as far as that is harmless.
+
+    That is the failing call if it is a read, and the model if it is a plain function.
+    """
+    agent, fault = today.agent, fault_of(recording.state)
+    calls = {fault.call_id} if fault and _is_read(recording.state, fault, today) else set()
+    first = await replay(recording, today, calls)
+    if not fault or today.model or not has_function_model(agent):
+        return first
+    if fault.origin == "tool" and first.cured:
+        return first
+    second = await replay(recording, Today(agent, today.tools, model=True), calls)
+    if second.divergences and second.divergences[-1].aspect == "offline":
+        return first  # such as a function that calls a provider
+    # A tool that still fails is not excused by a model that merely goes another way.
+    return second if second.cured or fault.origin != "tool" else first
+
+
+def unfit(recording: Recording, agent: str) -> str:
+    if recording.start.imported:
+        return "it was imported, so no code here made it. It can be shown, compared and forked"
+    if recording.start.agent != agent:
+        return f"it belongs to the agent {recording.start.agent!r}, not {agent!r}"
+    return ""
+
+
+def _is_read(run: RunState, fault: Fault, today: Today) -> bool:
+    """Both versions of the code must agree."""
+    found, tool = run.find(fault.call_id), runnable(today.agent).get(fault.tool)
+    if not (found and tool):
+        return False
+    only_functions = tool.fallbacks.keys() <= runnable(today.agent).keys()
+    return only_functions and found[1].effect == tool.effect == "read"
+
+
+async def _finding(walk: Walk, fault: Fault) -> tuple[Finding, str]:
+    if not walk.departure:
+        return _unchanged(walk, fault)
+    divergence = walk.departure.divergence
+    if divergence.aspect == "offline":
+        return "untested", "A replay is offline. To run the code for real, fork the run."
+    state = await onward(walk)
+    if again := fault_of(state):
+        return _still(walk, fault, f"The run fails at step {again.step}: {again.message}")
+    judged = {verdict.name for verdict in state.verdicts}
+    missing = [v for v in walk.recording.state.verdicts if not (v.passed or v.name in judged)]
+    if state.status == "completed" and not missing:
+        return "fixed", "The run now completes on the recorded results."
+    if divergence.step >= fault.step and _passes(walk, fault, state):
+        return "step_fixed", "The record ends there. To see the outcome, fork the run."
+    if fault.origin == "tool" and (seen := _result(state, fault)) and seen.error:
+        return _still(walk, fault, f"{fault.tool} fails: {seen.error.message:.500}")
+    return "unverified", "The record does not say how this ends. To find out, fork the run."
+
+
+def _unchanged(walk: Walk, fault: Fault) -> tuple[Finding, str]:
+    seen = _result(walk.state, fault)
+    by_the_tool = seen is not None and seen.seconds is not None
+    if walk.changes and not (walk.today.model or by_the_tool):
+        return "unverified", "The recorded replies answer the old prompt. A fork gets new ones."
+    return _still(walk, fault, "")
+
+
+def _still(walk: Walk, fault: Fault, reason: str) -> tuple[Finding, str]:
+    """A failure that was only read from the record says nothing about today's tool."""
+    seen = _result(walk.recording.state, fault)
+    if not seen or seen.seconds is None or walk.runs(seen):
+        return "present", reason
+    if seen.tool not in runnable(walk.today.agent):
+        return "untested", f"{seen.tool} is no @tool function, so only a fork can run it."
+    return "untested", f"To run today's {seen.tool} against its record, name it: --tool {seen.tool}"
+
+
+def _passes(walk: Walk, fault: Fault, state: RunState) -> bool:
+    """Whether the step that failed went well, in a run that has left the record."""
+    assert walk.departure
+    recorded = walk.recording.state
+    if fault.origin == "tool":
+        was, found = _result(recorded, fault), state.find(fault.call_id)
+        assert was
+        assert was.error
+        if now := _result(state, fault):
+            return not now.error and found is not None and found[1].tool == fault.tool
+        if was.error.layer == "thought":  # it had been refused
+            return fault.call_id in state.calls and not state.calls[fault.call_id].observed
+        return was.error.kind in _ASKED_AMISS and _chose_anew(walk, state)
+    if state.ended or fault.origin == "verdict":
+        return False  # whoever judged the old answer has not seen the new one
+    at_the_end = walk.departure.divergence.step > len(recorded.steps)
+    limit_lifted = at_the_end and recorded.error is not None and recorded.error.kind == "limit"
+    return limit_lifted or _chose_anew(walk, state)
+
+
+def _chose_anew(walk: Walk, state: RunState) -> bool:
+    """Whether the model function now asks for a call that the run never made."""
+    made = [(a.tool, a.args) for step in walk.recording.state.steps for a in step.actions]
+    asked = ((call.action.tool, call.action.args) for call in state.calls.values())
+    return walk.today.model and any(call not in made for call in asked)
+
+
+def _result(run: RunState, fault: Fault) -> Observation | None:
+    found = run.find(fault.call_id) if fault.call_id else None
+    return found[0].result(fault.call_id) if found else None

@@ -1,0 +1,101 @@
+"""What a replay finds."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import computed_field
+
+from backtrail.events import Json
+from backtrail.events.base import Record
+
+Aspect: TypeAlias = Literal[
+    "prompt", "schema", "decision", "arguments", "result", "check", "offline"
+]
+"""`offline`: today's code needed something that the record does not hold."""
+Finding: TypeAlias = Literal["present", "untested", "unverified", "step_fixed", "fixed"]
+
+FINDINGS: dict[Finding, str] = {
+    "present": "the fault is still there",
+    "untested": "the failing code was not run",
+    "unverified": "behaviour changed, fix unverified",
+    "step_fixed": "step fixed, outcome unverified",
+    "fixed": "fixed",
+}
+
+
+class Result(Record):
+    def to_json(self) -> Json:
+        """As `--json` prints it."""
+        return self.model_dump(mode="json")
+
+
+class Divergence(Result):
+    step: int
+    """The turn after the last step counts as one more."""
+    aspect: Aspect
+    summary: str
+    """Free of the run's own values, so that runs can be grouped by it."""
+    diff: str = ""
+    """A unified diff: `-` is what was recorded, `+` is what happens today."""
+
+    def __str__(self) -> str:
+        return f"Step {self.step}, {self.aspect}: {self.summary}\n{self.diff}".rstrip()
+
+
+class Fault(Result):
+    """What made a run fail."""
+
+    origin: Literal["tool", "model", "limit", "check", "verdict"]
+    step: int
+    message: str
+    tool: str = ""
+    call_id: str = ""
+
+
+class Replay(Result):
+    run: str
+    steps: int
+    """How many steps were replayed."""
+    divergences: tuple[Divergence, ...] = ()
+    """In order. A replay goes on past a changed prompt or schema, and stops at any other."""
+    fault: Fault | None = None
+    finding: Finding | None = None
+    """What became of the fault."""
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Literal["same", "diverged", "step_fixed", "fixed"]:
+        if self.finding == "fixed" or self.finding == "step_fixed":
+            return self.finding
+        return "diverged" if self.divergences else "same"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        return FINDINGS[self.finding] if self.finding and self.cured else self.status
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def divergence(self) -> Divergence | None:
+        """The first."""
+        return self.divergences[0] if self.divergences else None
+
+    @property
+    def cured(self) -> bool:
+        """Whether the step that failed now passes."""
+        return self.finding in ("step_fixed", "fixed")
+
+    @property
+    def holds(self) -> bool:
+        """Whether nothing has changed, other than a fault being cured."""
+        if self.cured:
+            return not any(each.aspect in ("prompt", "schema") for each in self.divergences)
+        return not self.divergences
+
+    def __str__(self) -> str:
+        lines = [f"Run {self.run}: {self.summary}", *map(str, self.divergences)]
+        if self.fault and self.finding:
+            lines.append(f"It had failed at step {self.fault.step}: {self.fault.message}")
+            lines.append(f"Now: {FINDINGS[self.finding]}. {self.reason}".rstrip())
+        return "\n".join([*lines, *self.notes])
