@@ -1,7 +1,7 @@
 """A plan's comparisons: the conditions of its steps, and the hard constraints of its run."""
 
-import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeAlias
 
 from backtrail.engine.workflows.values import Absent, Halt, Ref, Result, Results
 from backtrail.events import Json
-from backtrail.events.values import as_text
 from backtrail.tools.invoke import problem
 
 Operator: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in"]
@@ -24,10 +23,21 @@ _OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
     "in": lambda left, right: left in right,
     "not in": lambda left, right: left not in right,
 }
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 
 
 def compare(left: Json, op: Operator, right: Json) -> bool:
-    return _OPERATORS[op](left, right)
+    if op in ("in", "not in") and not isinstance(right, list):
+        return _OPERATORS[op](left, right)
+    return _OPERATORS[op](_comparable(left), _comparable(right))
+
+
+def _comparable(value: Json) -> Json:
+    """Numbers as decimals, so 0.1 + 0.2 is 0.3. Money is often text, where "90" exceeds "100"."""
+    if isinstance(value, list):
+        return [_comparable(item) for item in value]
+    is_number = isinstance(value, str | int | float) and _NUMBER.fullmatch(str(value))
+    return Decimal(str(value)) if is_number else value
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Invariant:
             right = known.value(self.right, in_part=self.op in (">", ">="))
             if compare(left, self.op, right):
                 return
-            reason = f"{as_text(left):.200} {self.op} {as_text(right):.200} is false."
+            reason = f"{left!s:.200} {self.op} {right!s:.200} is false."
         except (_NotYet, Absent):
             return
         except Halt as halt:
@@ -83,8 +93,7 @@ class _Known:
 
     def value(self, data: object, in_part: bool = False) -> Json:
         if isinstance(data, Total):
-            # In decimal, so that 0.1 + 0.2 stays within a budget of 0.3.
-            return float(sum(map(Decimal, map(repr, self._amounts(data, in_part)))))
+            return sum(self._amounts(data, in_part))
         if isinstance(data, Argument):
             return self._argument(data.ref)
         return self._output(data) if isinstance(data, Ref) else data
@@ -106,16 +115,16 @@ class _Known:
             raise _NotYet
         return ref.get({ref.source: Result("done", given)})
 
-    def _amounts(self, total: Total, in_part: bool) -> Iterator[float]:
+    def _amounts(self, total: Total, in_part: bool) -> Iterator[Decimal]:
         for term in total.terms:
             try:
-                amount = self.value(term)
+                amount = _comparable(self.value(term))
             except Absent:
                 continue
             except _NotYet:
                 if in_part:
                     continue
                 raise
-            if type(amount) not in (int, float) or not math.isfinite(amount):
+            if not isinstance(amount, Decimal):
                 raise TypeError(f"{amount!r:.80} is not a number")
             yield amount

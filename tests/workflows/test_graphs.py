@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from backtrail import Agent, Engine, Reply, Step, ToolError, Workflow, failed, first, ref, tool
 from backtrail.engine.backend import Backend
+from backtrail.engine.replay.debugger import Debugger
 
 
 @tool(effect="read", on={"transient": ()}, breaker=None)
@@ -222,6 +223,28 @@ async def test_another_engine_goes_on_without_running_a_function_again(home):
     async with Engine(home=home) as engine:
         done = await engine.run(agent(), id="r")
     assert (done.output, drawn) == (1, [1])
+
+
+async def test_a_run_replays_and_forks_without_writing_again(quick):
+    paid = []
+
+    @tool
+    def pay(amount: int) -> int:
+        paid.append(amount)
+        return amount
+
+    steps = [
+        Step("never", write, when=False),
+        Step("pay", pay, {"amount": 5}),
+        Step("rate", read, {"value": 2}, needs="pay"),
+        Step("sum", lambda a, b: a * b, {"a": ref("pay"), "b": ref("rate")}),
+    ]
+    agent, debugger = Workflow("w", steps).agent(), Debugger(quick)
+    done = await quick.run(agent, "go")
+    assert (await debugger.replay(done, agent, model=True)).status == "same"
+    assert (await debugger.fork(done, agent, at=1)).output == 10
+    assert (await debugger.fork(done, agent, at=2, args={"read": {"value": 3}})).output == 15
+    assert paid == [5]
 
 
 @st.composite

@@ -1,7 +1,12 @@
+import json
+
 import pytest
 
 from backtrail import Limits, Reply, ToolError, Usage, planning_agent, tool
 from backtrail.engine.models.protocol import Provider
+from backtrail.engine.workflows.constraints import compare
+from support.model_protocols import Chat
+from support.model_servers import Turn
 
 PRICES = {"flight": 300, "hotel": 250}
 
@@ -71,10 +76,20 @@ async def test_a_plan_is_recorded_and_followed(engine, tools, booked):
     assert run.usage.input_tokens == 100
 
 
+async def test_the_planner_may_be_named_by_a_string(quick, tools, booked, monkeypatch):
+    with Chat() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "test")
+        server.play(Turn(json.dumps({"steps": [step("a", "fly")]})), Turn(json.dumps(trip())))
+        run = await quick.run(planning_agent("trip", server.model_name, tools=tools), "go")
+    assert (run.error, booked, server.malformed) == (None, ["flight", "hotel"], [])
+    assert "there is no tool 'fly'" in server.sent()
+
+
 async def test_no_write_is_made_when_the_known_amounts_break_the_budget(quick, tools):
     run = await quick.run(planning_agent("trip", Planner(trip(budget(549))), tools=tools), "go")
     assert (run.error.kind, run.error.type) == ("check_failed", "Invariant")
-    assert "'the budget' does not hold. 550.0 <= 549 is false" in run.error.message
+    assert "'the budget' does not hold. 550 <= 549 is false" in run.error.message
     assert "book" not in calls(run)
 
 
@@ -120,6 +135,21 @@ async def test_conditions_error_branches_and_decimal_totals(quick, tools, booked
     assert (run.error, run.output, booked) == (None, 250, ["a", "b"])
 
 
+@pytest.mark.parametrize(
+    ("left", "op", "right"),
+    [
+        ("1000.00", ">", "500"),
+        ("12.50", "==", 12.5),
+        ("7", "in", [7]),
+        ("7", "in", "17"),
+        ("007", "!=", 7),
+        ("2027-01-02", "<", "2027-01-10"),
+    ],
+)
+def test_amounts_in_text_compare_as_numbers(left, op, right):
+    assert compare(left, op, right)
+
+
 BUY = step("a", "book", what="x", price=5)
 
 
@@ -133,7 +163,7 @@ BUY = step("a", "book", what="x", price=5)
         ({"steps": [step("a", "quote", what={"$sum": [1]})]}, "not valid in that place"),
         ({"steps": [BUY | {"when": "1 + 1"}]}, "when"),
         ({"steps": [BUY | {"name": f"s{i}"} for i in range(6)]}, "the limit is 5"),
-        ({"steps": [BUY], "hard": [budget(4, {"$arg": "a.price"})]}, "5.0 <= 4 is false"),
+        ({"steps": [BUY], "hard": [budget(4, {"$arg": "a.price"})]}, "5 <= 4 is false"),
         ({"steps": [BUY], "hard": [budget(9, {"$arg": "a.cost"})]}, "not STEP.ARGUMENT"),
         ({"steps": [BUY], "hard": [budget(9, 5)]}, "checks nothing"),
     ],
