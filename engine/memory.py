@@ -14,9 +14,10 @@ from backtrail.engine.services import Services
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.events import START, Position
 from backtrail.events.values import valid_text
-from backtrail.projections.memory.decisions import RECALL_TOOL, TRIGGER_CHARS, scope, scope_of
+from backtrail.projections.memory.decisions import RECALL_TOOL, TRIGGER_CHARS
 from backtrail.projections.memory.embedding import DEFAULT_MODEL, Embedder, LocalModel
 from backtrail.projections.memory.results import Recollection
+from backtrail.projections.memory.scopes import scope, scope_of
 from backtrail.projections.memory.store import Outdated, Store, erase
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import Seconds, seconds
@@ -58,7 +59,7 @@ class Memory:
         *,
         ttl: Seconds = timedelta(days=90),
         limit: int = 5,
-        min_similarity: float = 0.5,
+        min_similarity: float = 0.4,
         model: str | Embedder = DEFAULT_MODEL,
         timeout: Seconds = 120.0,
     ) -> None:
@@ -88,7 +89,8 @@ class Memory:
         Args:
             situation: The task or the error at hand, in a sentence.
         """
-        return await self._recall(ctx.engine, situation, ctx.run.agent, scope_of(ctx.run))
+        whose = await scope_of(ctx.run, ctx.engine.load)
+        return await self._recall(ctx.engine, situation, ctx.run.agent, whose)
 
     async def _recall(self, engine: Engine, situation: str, agent: str, scope: str) -> Recollection:
         from backtrail.projections.memory import search

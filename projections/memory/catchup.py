@@ -1,9 +1,8 @@
 """Brings the memory's cache up to the end of the log, a batch of commits at a time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeAlias
 from zlib import crc32
 
 from backtrail.errors import DamagedLog, RunNotFound
@@ -11,11 +10,10 @@ from backtrail.events.commit import decode_commit
 from backtrail.projections.analytics.catchup import CommitSource
 from backtrail.projections.analytics.store import Cursor
 from backtrail.projections.evolve import fold
-from backtrail.projections.memory.decisions import decisions_in, outcome_of, scope_of
+from backtrail.projections.memory.decisions import decisions_in, outcome_of
+from backtrail.projections.memory.scopes import Load, scope_of
 from backtrail.projections.memory.store import Episode, Outdated, Store, erase
 from backtrail.projections.state import RunState
-
-Load: TypeAlias = Callable[[str], Awaitable[RunState]]
 
 
 async def catch_up(store: Store, log: CommitSource, load: Load) -> None:
@@ -31,10 +29,10 @@ async def catch_up(store: Store, log: CommitSource, load: Load) -> None:
         async for commits in log.scan(partition, cursor.seq, end):
             if not commits:
                 continue
-            episodes, unseen = await asyncio.to_thread(reader.read, commits)
-            for run_id in unseen:
+            episodes = []
+            for run_id, run in (await asyncio.to_thread(reader.read, commits)).items():
                 with suppress(DamagedLog, RunNotFound):
-                    episodes.append(_episode(await load(run_id)))
+                    episodes.append(await _episode(run or await load(run_id), load))
             reached = Cursor(seq=commits[-1][0], checksum=crc32(commits[-1][1]))
             await asyncio.to_thread(store.add, partition, cursor, reached, episodes)
             cursor = reached
@@ -53,9 +51,9 @@ class _Reader:
     def __init__(self) -> None:
         self._open: dict[str, RunState] = {}
 
-    def read(self, commits: Sequence[tuple[int, bytes]]) -> tuple[list[Episode], list[str]]:
-        """The runs that ended or were judged: those seen whole, and the ids of the others."""
-        episodes, unseen = [], {}
+    def read(self, commits: Sequence[tuple[int, bytes]]) -> dict[str, RunState | None]:
+        """The runs that ended or were judged, by id. None for one that was not seen whole."""
+        ended: dict[str, RunState | None] = {}
         for _, data in commits:
             try:
                 commit = decode_commit(data)
@@ -64,15 +62,16 @@ class _Reader:
             if commit.space != "run":
                 continue
             run = self._open.pop(commit.name, None) or RunState(commit.name)
-            if run.events == commit.offset and not (run := fold(run, commit.events)).continues:
+            if run.events == commit.offset:
+                run = fold(run, commit.events)
                 if run.ended:
-                    episodes.append(_episode(run))
+                    ended[run.id] = run
                 else:
                     self._open[run.id] = run
             elif any(event.type in ("run.ended", "verdict") for event in commit.events):
-                unseen[run.id] = True
-        return episodes, list(unseen)
+                ended[run.id] = None
+        return ended
 
 
-def _episode(run: RunState) -> Episode:
-    return Episode(run.id, scope_of(run), outcome_of(run), decisions_in(run))
+async def _episode(run: RunState, load: Load) -> Episode:
+    return Episode(run.id, await scope_of(run, load), outcome_of(run), decisions_in(run))

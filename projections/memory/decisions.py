@@ -27,17 +27,6 @@ class Decision(NamedTuple):
     at: float
 
 
-def scope(agent: str, user: object) -> str:
-    """The name of one memory. Runs with no user have one of their own."""
-    return as_text([agent, None if user is None else as_text(user)])
-
-
-def scope_of(run: RunState) -> str:
-    """A conversation keeps the user that it last named."""
-    named = ((each.metadata or {}).get("user") for each in (run, *reversed(run.earlier)))
-    return scope(run.agent, next((user for user in named if user is not None), None))
-
-
 def outcome_of(run: RunState) -> str:
     """The run's status, unless a verdict overrules it."""
     if any(not verdict.passed for verdict in run.verdicts):

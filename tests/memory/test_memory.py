@@ -10,6 +10,7 @@ import pytest
 from backtrail import Agent, Call, Engine, Memory, Reply, Review, ToolError, tool
 from backtrail.engine.backend import Backend
 from backtrail.engine.memory import erase_memory
+from backtrail.engine.replay.debugger import Debugger
 from backtrail.errors import InvalidInput
 from support.agents import Clock, of_type
 
@@ -107,7 +108,8 @@ async def test_a_conversation_and_a_sub_agent_keep_the_user(quick):
 
     boss = Agent("boss", delegate, tools=[REFUNDS.as_tool(name="ask")])
     await quick.run(boss, "Hello", metadata={"user": "ada"})
-    assert (await count(quick, user="ada"), await count(quick)) == (2, 0)
+    await quick.run(boss, "Hello", continues=hello)
+    assert (await count(quick, user="ada"), await count(quick)) == (3, 0)
 
 
 async def test_a_later_verdict_changes_the_outcome(quick):
@@ -116,6 +118,11 @@ async def test_a_later_verdict_changes_the_outcome(quick):
     await quick.verdict(run, False)
     found = (await memory.recall(quick, DAMAGED, agent="support")).similar
     assert (found.count, found.success_rate) == (1, 0)
+
+
+async def test_a_fork_is_no_experience(quick):
+    fork = await Debugger(quick).fork(await quick.run(REFUNDS, BROKEN), REFUNDS, at=1)
+    assert (fork.status, await count(quick)) == ("completed", 1)
 
 
 async def test_a_run_counts_once_it_has_ended(quick):

@@ -1,0 +1,28 @@
+"""Whose memory a run reads and adds to."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from backtrail.events.values import as_text
+from backtrail.projections.state import RunState
+
+Load: TypeAlias = Callable[[str], Awaitable[RunState]]
+
+
+def scope(agent: str, user: object) -> str:
+    """The name of one memory. Runs with no user have one of their own."""
+    return as_text([agent, None if user is None else as_text(user)])
+
+
+async def scope_of(run: RunState, load: Load) -> str:
+    return scope(run.agent, await _user(run, load))
+
+
+async def _user(run: RunState, load: Load) -> object:
+    """A run that names no user belongs to the user of its conversation, or of its parent."""
+    if run.continues and not run.earlier:
+        run = await load(run.id)
+    for each in (run, *reversed(run.earlier)):
+        if (user := (each.metadata or {}).get("user")) is not None:
+            return user
+    return run.parent and await _user(await load(run.parent.run_id), load)
