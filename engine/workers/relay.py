@@ -41,8 +41,9 @@ async def relay(link: Link, stream: str) -> None:
         with suppress(NatsError):  # they come again
             for commit in commits:
                 await commit.ack()
-        # Through a backlog, it rests as long as it worked, which leaves time for runs.
-        await asyncio.sleep(REST_SECONDS if len(commits) < _BATCH else loop.time() - began)
+        # Even through a backlog it mostly rests, which leaves the event loop to the runs.
+        worked = loop.time() - began
+        await asyncio.sleep(REST_SECONDS if len(commits) < _BATCH else 4 * worked)
 
 
 async def _queue(link: Link, commit: Msg) -> None:
