@@ -62,30 +62,33 @@ class Review:
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
         """For the current week, unless told otherwise. The other lists cover all time."""
-        return await self._read(lambda view: build_report(view, scope, self._clock()))
+        return await self.read(lambda view: build_report(view, scope, self._clock()))
 
     async def runs(
         self,
         *,
         status: str | None = None,
         mode: str | None = None,
+        version: str | None = None,
+        search: str | None = None,
         limit: int | None = None,
+        offset: int = 0,
         **scope: Unpack[Scope],
     ) -> list[RunSummary]:
         """The latest first. With `mode`, the failed runs whose primary mode it is."""
-        now = self._clock()
-        return await self._read(
-            lambda view: listings.list_runs(view, or_all(scope), now, status, mode, limit)
+        now, wanted = self._clock(), listings.RunFilter(status, mode, version, search)
+        return await self.read(
+            lambda view: listings.list_runs(view, or_all(scope), now, wanted, limit, offset)
         )
 
     async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
-        return await self._read(
+        return await self.read(
             lambda view: listings.list_modes(view, or_all(scope), self._clock())
         )
 
     async def mode(self, mode: str, **scope: Unpack[Scope]) -> ModeDetail:
         now = self._clock()
-        return await self._read(lambda view: listings.mode_detail(view, mode, or_all(scope), now))
+        return await self.read(lambda view: listings.mode_detail(view, mode, or_all(scope), now))
 
     async def sql(self, query: str, *, timeout: float = QUERY_SECONDS) -> list[dict[str, Any]]:
         return (await self.table(query, timeout=timeout)).records()
@@ -181,7 +184,8 @@ class Review:
 
         return await asyncio.to_thread(work), end
 
-    async def _read(self, read: Callable[[View], T]) -> T:
+    async def read(self, read: Callable[[View], T]) -> T:
+        """Call a function on the tables as they are now, in a thread."""
         async with self._snapshot() as snapshot:
             return (await self._look(snapshot, read))[0]
 

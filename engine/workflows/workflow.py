@@ -19,23 +19,23 @@ class Workflow:
 
     def __init__(self, name: str, steps: Sequence[Step], *, answer: object = None) -> None:
         self.name = name
-        self._graph = Graph(steps, template(answer))
-        self.tools = self._graph.tools()
+        self.graph = Graph(steps, template(answer))
+        self.tools = self.graph.tools()
 
     async def __call__(self, run: RunState) -> Reply:
         try:
-            progress = Progress(self._graph, run)
+            progress = Progress(self.graph, run)
             return progress.reply(progress.ready)
         except Halt as halt:
             return Reply(error=halt.error)
 
     def agent(self, *, limits: Limits | None = None, **options: Any) -> Agent:
         """An agent that follows this graph. The options are those of `Agent`."""
-        limits = for_graph(limits, len(self._graph.steps))
+        limits = for_graph(limits, len(self.graph.steps))
         return Agent(self.name, self, tools=self.tools, limits=limits, **options)
 
     def mermaid(self) -> str:
-        return flowchart(self._graph)
+        return flowchart(self.graph)
 
 
 def for_graph(limits: Limits | None, steps: int) -> Limits:

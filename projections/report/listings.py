@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
@@ -27,6 +28,20 @@ _MODE_COLUMNS = {
     **dict.fromkeys(("first_seen", "last_seen"), "TIMESTAMPTZ"),
     **dict.fromkeys(("cause", "fix", "owner", "test", "archive_id"), "TEXT"),
 }
+_MENTIONS = """key IN (
+    SELECT key FROM stored.runs
+    WHERE contains(lower(concat_ws(' ', run_id, task, error_message)), lower($search))
+    UNION SELECT key FROM stored.calls WHERE contains(lower(tool || ' ' || args), lower($search))
+    UNION SELECT key FROM stored.signals WHERE contains(lower(message), lower($search))
+)"""
+
+
+class RunFilter(NamedTuple):
+    status: str | None = None
+    mode: str | None = None
+    version: str | None = None
+    search: str | None = None
+    """Text in the id, the start of the input, a call or an error, in any case."""
 
 
 class RunSummary(Record):
@@ -37,7 +52,10 @@ class RunSummary(Record):
     """As the log has it: a run that ended well but failed a check is `completed` here."""
     outcome: str
     mode_id: str | None
+    task: str
+    """The start of the input."""
     started_at: datetime
+    seconds: float | None
     steps: int
     tool_calls: int
     tool_errors: int
@@ -62,16 +80,18 @@ class ModeDetail(ModeReport):
 
 
 def list_runs(
-    view: View, scope: Scope, now: float, status: str | None, mode: str | None, limit: int | None
+    view: View, scope: Scope, now: float, wanted: RunFilter, limit: int | None, offset: int
 ) -> list[RunSummary]:
     """The latest first. With a mode, the failed runs whose primary mode it is."""
+    status, mode, version, search = wanted
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
     period = period_for(view, scope, now)
     found = rows(
         view.db,
-        """
+        f"""
         SELECT run_id AS id, agent, version, status, outcome, mode_id, started_at, steps,
+            coalesce(task, '') AS task, ended_at - started_at AS seconds,
             tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap
         FROM stored.runs LEFT JOIN (
             SELECT key, mode_id FROM signals JOIN stored.membership USING (signature)
@@ -80,14 +100,18 @@ def list_runs(
         WHERE started_at >= $start AND started_at < $end AND agent = coalesce($agent, agent)
             AND ($mode IS NULL OR mode_id = $mode)
             AND ($status IS NULL OR outcome = $status OR outcome = 'open' AND status = $status)
-        ORDER BY started_at DESC, id LIMIT $limit
+            AND version = coalesce($version, version) AND {_MENTIONS if search else "true"}
+        ORDER BY started_at DESC, id LIMIT $limit OFFSET $offset
         """,
         start=period.start,
         end=period.end,
         agent=scope.get("agent"),
         mode=None if mode is None else view.catalog.find(mode).id,
         status=status,
+        version=version,
         limit=limit,
+        offset=offset,
+        **({"search": search} if search else {}),
     )
     return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]
 

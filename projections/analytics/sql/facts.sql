@@ -12,7 +12,7 @@ SELECT key, batches, run_id, agent, version, model, status, outcome, started_at,
     input_tokens, output_tokens,
     CASE WHEN unpriced THEN NULL WHEN imported THEN known_cost ELSE coalesce(known_cost, 0) END
         AS cost,
-    error_kind, error_message,
+    task, error_kind, error_message,
     signature AS silent_signature,  -- where it would go if it failed with no error
     md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
 FROM runs
