@@ -6,8 +6,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from backtrail import Agent, Engine, Image, Limits, Reply, Usage, tool
-from backtrail.engine.models.route import Route
+from backtrail import Agent, Debugger, Engine, Image, Limits, Reply, Route, Usage, tool
 from support.agents import eventually, of_type, reasons, results
 from support.model_protocols import Anthropic, Chat, chunk
 from support.model_requests import lookup
@@ -30,7 +29,7 @@ async def failures(engine, run):
 
 async def test_a_refused_result_can_be_masked_and_the_run_goes_on(engine, server):
     server.objects_to = lambda body: "has shipped" in json.dumps(body) and "Invalid content."
-    server.play(Turn("", [LOOKUP]), Turn("", [LOOKUP]))
+    server.play(Turn("", [LOOKUP]))
     failed = await engine.run(agent_of(server), "Hi")
     assert (failed.status, failed.error.type, failed.error.status) == (
         "failed",
@@ -39,6 +38,10 @@ async def test_a_refused_result_can_be_masked_and_the_run_goes_on(engine, server
     )
     assert len(server.requests) == 2
 
+    mended = await Debugger(engine).fork(failed, agent_of(server), at=1, results={"c1-1": "[gone]"})
+    assert mended.output == "done"
+
+    server.play(Turn("", [LOOKUP]))
     patient = agent_of(server, pause_on_model_failure=True)
     run = await engine.run(patient, "Hi")
     assert reasons(run) == ["paused"]
@@ -58,9 +61,13 @@ async def test_no_compaction_parts_a_result_from_its_call(engine, server):
         rounds = [[("page", {"n": 10 * i + n}) for n in range(10)] for i in range(5)]
         server.play(Turn("", rounds[0], "Hmm."), *(Turn("", calls) for calls in rounds[1:]))
         model, limits = server.model(thinking=True), Limits(prompt_tokens=budget)
-        run = await engine.run(Agent("a", model, tools=[page], limits=limits), "Read")
+        agent = Agent("a", model, tools=[page], limits=limits)
+        run = await engine.run(agent, "Read")
         assert (run.output, len(results(run))) == ("done", 50)
         assert "summarised" in server.sent()
+        asked, debugger = len(server.requests), Debugger(engine)
+        assert (await debugger.replay(run, agent)).holds
+        assert len(server.requests) == asked
         cuts |= {event.steps for event in await of_type(engine, run, "compacted")}
     assert cuts >= {1, 2, 3, 4, 5}
 
@@ -75,6 +82,15 @@ async def test_signatures_go_back_after_a_restart(home, server):
         run = await engine.run(Agent("a", server.model(thinking=True), tools=[gated]), id=run.id)
     assert (run.output, run.steps[0].thought) == ("done", "Paying.")
     assert all(text in server.sent() for text in ("Private.", *server.signatures))
+
+
+async def test_a_fork_keeps_the_signatures_and_is_not_billed_for_its_prefix(engine, server):
+    server.play(Turn("", [LOOKUP], "Private.", fresh=1000), Turn("", [("lookup", {"order": 8})]))
+    agent = Agent("a", server.model(thinking=True, price=(1e6, 0)), tools=[lookup])
+    run = await engine.run(agent, "Hi")
+    fork = await Debugger(engine).fork(run, agent, at=2)
+    assert all(text in server.sent() for text in ("Private.", *server.signatures))
+    assert (fork.output, run.cost, fork.cost, fork.usage.input_tokens) == ("done", 1020, 10, 10)
 
 
 async def test_signatures_never_reach_another_provider(engine, server):

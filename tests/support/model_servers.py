@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from threading import Thread
 
-import backtrail.engine.models.providers
+from backtrail import provider
 
 
 @dataclass
@@ -88,7 +88,7 @@ class ModelServer(ThreadingHTTPServer):
 
     def model(self, name=None, **settings):
         settings = {"base_url": self.url, "api_key": "test"} | settings
-        return backtrail.engine.models.providers.provider(name or self.model_name, **settings)
+        return provider(name or self.model_name, **settings)
 
     def sign(self, thinking):
         signature = f"c2ln{next(self.numbers):04}{self.server_port:08}"
