@@ -1,3 +1,78 @@
+"""`backtrail serve`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
 import typer
 
+from backtrail.cli.output import JsonOption
+from backtrail.cli.worker import _log_to_stderr, _on_stop_signal
+from backtrail.errors import InvalidInput
+
 app = typer.Typer()
+
+
+@app.command()
+def serve(
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[APP]", help="file.py:name or module:name, to fork and replay."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A name to answer as. Repeatable.")
+    ] = None,
+    worker: Annotated[
+        bool | None,
+        typer.Option(help="Drive APP's runs too.  [default: only on the embedded server]"),
+    ] = None,
+    pins: Annotated[Path, typer.Option(help="Where pinned tests go.")] = Path("tests/pinned"),
+    as_json: JsonOption = False,
+) -> None:
+    """Open the web console, the JSON API and the OTLP endpoint."""
+    import asyncio
+    from contextlib import AsyncExitStack
+
+    from backtrail.engine.engine import Engine
+    from backtrail.observability.console.access import home_token
+    from backtrail.observability.console.app import create_app
+    from backtrail.observability.console.desk import Desk
+    from backtrail.observability.console.server import Server, address_of, listen
+
+    if worker and not target:
+        raise InvalidInput("A worker needs the agent's code. Use `backtrail serve APP --worker`.")
+
+    async def main() -> None:
+        async with AsyncExitStack() as stack:
+            listener = stack.enter_context(listen(host, port))
+            engine = await stack.enter_async_context(Engine())
+            desk, token = Desk(engine, target, pins), home_token(engine.home)
+            _log_to_stderr()
+            # On a shared server, a console on someone's laptop must not take real work unasked.
+            is_own = engine.backend.server and engine.backend.server.embedded
+            if desk.agents and (is_own if worker is None else worker):
+                from backtrail.engine.workers.worker import Worker
+
+                await stack.enter_async_context(Worker(engine, desk.agents))
+            server = Server(create_app(desk, token, [host, *(allow_host or ())]))
+            loop = asyncio.get_running_loop()
+            _on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
+            print(_greeting(address_of(listener), token, as_json), flush=True)
+            await server.serve([listener])
+
+    asyncio.run(main())
+
+
+def _greeting(address: str, token: str, as_json: bool) -> str:
+    link = f"{address}/?token={quote(token, safe='')}"
+    if as_json:
+        return json.dumps({"link": link, "address": address, "token": token})
+    return (
+        f"The console is at {link}\n\n"
+        "For traces from an agent on another framework:\n"
+        f"  export OTEL_EXPORTER_OTLP_ENDPOINT={address}\n"
+        f"  export OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20{quote(token, safe='')}\n"
+    )

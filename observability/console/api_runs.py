@@ -1,0 +1,171 @@
+"""The API for runs: submitting, reading, following and deciding."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request
+from starlette.responses import StreamingResponse
+
+from backtrail.engine.following import Progress, Token
+from backtrail.events import Event, Json
+from backtrail.observability.console import bodies, overview
+from backtrail.observability.console.desk import RunId, TheDesk
+from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.outline import outcome
+from backtrail.projections.report.listings import RunSummary
+from backtrail.projections.state import RunState
+
+router = APIRouter(prefix="/api", tags=["runs"])
+
+_HEARTBEAT_SECONDS = 15
+_EVENT_STREAM = "text/event-stream"
+
+
+def shown(run: RunState) -> Json:
+    return run.to_json() | {"outcome": outcome(run)}
+
+
+@router.get("/status")
+async def status(desk: TheDesk) -> overview.Status:
+    """Open breakers, lean mode, and how many decisions are open."""
+    return await overview.status(desk)
+
+
+@router.get("/inbox")
+async def inbox(desk: TheDesk, paging: PagingQuery) -> Json:
+    """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
+    found, _ = await overview.inbox(desk, paging.limit, paging.offset)
+    return [each.to_json() for each in found]
+
+
+@router.get("/runs")
+async def runs(desk: TheDesk, wanted: RunQuery) -> list[RunSummary]:
+    """List runs, the latest first."""
+    return await desk.ask(desk.review.runs, **dict(wanted))
+
+
+@router.post("/runs", status_code=202)
+async def submit(desk: TheDesk, body: bodies.Submission) -> Json:
+    """Leave a run to workers. Needs `serve APP`."""
+    options = dict(body)
+    return shown(await desk.engine.submit(desk.agent(options.pop("agent")), **options))
+
+
+@router.get("/runs/{run}")
+async def show(desk: TheDesk, run_id: RunId) -> Json:
+    """The run's state."""
+    return shown(await desk.engine.load(run_id))
+
+
+@router.get("/runs/{run}/events")
+async def events(desk: TheDesk, run_id: RunId) -> Json:
+    """The run's events so far."""
+    return [event.model_dump(mode="json") for event in await desk.engine.events(run_id)]
+
+
+@router.get(
+    "/runs/{run}/stream",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_EVENT_STREAM: {}}}},
+)
+async def stream(
+    request: Request,
+    desk: TheDesk,
+    run_id: RunId,
+    after: Annotated[int, Query(description="How many stored events to skip.")] = 0,
+    last_event_id: Annotated[int | None, Header()] = None,
+) -> StreamingResponse:
+    """Server-sent events, past and to come, until the run ends."""
+    run, skip = (await desk.recording(run_id)).state, last_event_id or after
+    if run.ended and skip >= run.events:
+        return StreamingResponse(iter(()), 204)  # which tells a browser not to reconnect
+    frames = _frames(desk.engine.follow(run_id), skip)
+    return StreamingResponse(
+        _kept_alive(frames, request.app.state.closing), 200, None, _EVENT_STREAM
+    )
+
+
+async def _frames(events: AsyncIterator[Event], skip: int) -> AsyncIterator[str]:
+    position = 0
+    async for event in events:
+        if isinstance(event, Progress | Token):
+            yield f"data: {event.model_dump_json()}\n\n"
+        elif (position := position + 1) > skip:
+            yield f"id: {position}\ndata: {event.model_dump_json()}\n\n"
+
+
+async def _kept_alive(frames: AsyncIterator[str], closing: asyncio.Event) -> AsyncIterator[str]:
+    """With a comment now and then, for proxies. It ends when the server does."""
+    closed = asyncio.ensure_future(closing.wait())
+    coming = asyncio.ensure_future(anext(frames))
+    try:
+        with suppress(StopAsyncIteration):
+            yield ":\n\n"
+            while not closed.done():
+                await asyncio.wait(
+                    [coming, closed], timeout=_HEARTBEAT_SECONDS, return_when="FIRST_COMPLETED"
+                )
+                if coming.done():
+                    frame, coming = coming.result(), asyncio.ensure_future(anext(frames))
+                    yield frame
+                else:
+                    yield ":\n\n"
+    finally:
+        closed.cancel()
+        coming.cancel()
+
+
+@router.post("/runs/{run}/approve")
+async def approve(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Json:
+    """Let a call run with its recorded arguments."""
+    return shown(await desk.engine.approve(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/reject")
+async def reject(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Json:
+    """Refuse a call. The model is told the reason."""
+    return shown(await desk.engine.reject(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/resolve")
+async def resolve(desk: TheDesk, run_id: RunId, body: bodies.Resolution) -> Json:
+    """Settle a write in doubt. One that did not happen is tried again."""
+    return shown(await desk.engine.resolve(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/send")
+async def send(desk: TheDesk, run_id: RunId, body: bodies.Said) -> Json:
+    """Answer the run's question, or add a message to its next prompt."""
+    return shown(await desk.engine.send(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/pause")
+async def pause(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+    """Let the calls under way finish, and start no other."""
+    return shown(await desk.engine.pause(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/resume")
+async def resume(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+    """End a pause."""
+    return shown(await desk.engine.resume(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/cancel")
+async def cancel(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+    """End a run. A write under way finishes first."""
+    return shown(await desk.engine.cancel(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/correct")
+async def correct(desk: TheDesk, run_id: RunId, body: bodies.Correction) -> Json:
+    """Replace a call's result in a paused run."""
+    return shown(await desk.engine.correct(run_id, **dict(body)))
+
+
+@router.post("/runs/{run}/verdict")
+async def verdict(desk: TheDesk, run_id: RunId, body: bodies.Judgement) -> Json:
+    """Say whether an ended run did its job."""
+    return shown(await desk.engine.verdict(run_id, **dict(body)))

@@ -1,0 +1,58 @@
+"""Puts the console together."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from starlette.staticfiles import StaticFiles
+
+from backtrail.observability.console import (
+    api_replay,
+    api_review,
+    api_runs,
+    api_traces,
+    pages_review,
+    pages_runs,
+)
+from backtrail.observability.console.access import Gate
+from backtrail.observability.console.desk import Desk
+from backtrail.observability.console.refusals import HANDLED, refusal
+from backtrail.observability.console.rendering import STATIC
+from backtrail.observability.otlp_intake.intake import QUIET_SECONDS, Intake
+
+
+def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
+    """Every route is behind the token, those added later too."""
+    app = FastAPI(
+        title="Backtrail",
+        version=version("backtrail"),
+        lifespan=_background,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two pages load their scripts from a CDN
+        redoc_url=None,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # documents what `Gate` enforces
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.desk, app.state.intake = desk, Intake(desk.engine)
+    app.state.closing = asyncio.Event()
+    for module in (api_runs, api_replay, api_review, api_traces, pages_runs, pages_review):
+        app.include_router(module.router)
+    for kind in HANDLED:
+        app.add_exception_handler(kind, refusal)
+    app.add_api_route("/healthz", lambda: "ok", include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.add_middleware(Gate, token=token, hosts=hosts)
+    return app
+
+
+@asynccontextmanager
+async def _background(app: FastAPI) -> AsyncIterator[None]:
+    """Work that lasts as long as the server. It stops in reverse order."""
+    intake: Intake = app.state.intake
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(intake.store_due, QUIET_SECONDS)
+        stack.callback(asyncio.create_task(intake.run()).cancel)
+        yield

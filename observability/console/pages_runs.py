@@ -1,0 +1,135 @@
+"""The pages about runs. They only read: their forms post to the API."""
+
+import asyncio
+from datetime import tzinfo
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from starlette.responses import HTMLResponse
+
+from backtrail.engine.replay.comparing import compare
+from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.moments import moment
+from backtrail.engine.replay.results import FINDINGS
+from backtrail.engine.workflows.workflow import Workflow
+from backtrail.errors import InvalidInput
+from backtrail.observability.console import overview
+from backtrail.observability.console.desk import Desk, RunId, TheDesk
+from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.graphs import draw
+from backtrail.observability.console.outline import Outline, outcome
+from backtrail.observability.console.rendering import page
+from backtrail.projections.report.listings import RUN_STATES
+from backtrail.projections.review.settings import zone
+
+router = APIRouter(include_in_schema=False)
+
+Tab = Literal["step", "prompt", "state", "events", "fork", "replay"]
+
+
+@router.get("/")
+@router.get("/runs")
+async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLResponse:
+    version, one_more = await desk.version(), dict(wanted) | {"limit": wanted.limit + 1}
+    found, facets = await asyncio.gather(
+        desk.ask(desk.review.runs, **one_more), desk.ask(desk.review.read, overview.facets)
+    )
+    return page(
+        request,
+        "runs.html",
+        version=version,
+        runs=found[: wanted.limit],
+        more=len(found) > wanted.limit,
+        wanted=wanted,
+        facets=facets,
+        states=RUN_STATES,
+        agents=desk.agents,
+    )
+
+
+@router.get("/runs/{run}")
+async def run(
+    request: Request,
+    desk: TheDesk,
+    run_id: RunId,
+    step: int | None = None,
+    tab: Tab = "step",
+    pane: bool = False,
+    full: bool = False,
+) -> HTMLResponse:
+    """With `pane`, only the part beside the list of steps. With `full`, nothing is shortened."""
+    recording = await desk.recording(run_id)
+    outline, state = Outline(recording), recording.state
+    if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
+        raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
+    agent, no_agent, drawing, mode = None, "", None, None
+    try:
+        agent = desk.agent_of(recording)
+    except InvalidInput as error:
+        no_agent = str(error)
+    if not pane:
+        if agent and isinstance(agent.model, Workflow):
+            drawing = draw(agent.model.graph, state)
+        if outline.fault:
+            mode = await overview.primary_mode(desk, run_id)
+    return page(
+        request,
+        "pane.html" if pane else "run.html",
+        run=state,
+        outline=outline,
+        part=outline.parts[number],
+        tab=tab,
+        full=full,
+        moment=moment(recording, max(number, 1)) if tab in ("prompt", "state") else None,
+        instructions=recording.definitions[state.definition].instructions,
+        pending=overview.pending(state),
+        agent=agent,
+        no_agent=no_agent,
+        drawing=drawing,
+        mode=mode,
+        pins=desk.pins,
+        zone=await _zone(desk),
+        now=desk.clock(),
+    )
+
+
+@router.post("/runs/{run}/replay")
+async def replay(request: Request, desk: TheDesk, run_id: RunId) -> HTMLResponse:
+    """A POST, since it runs the user's code. A failed run is tested for its fault."""
+    recording = await desk.recording(run_id)
+    again = desk.debugger.retest if failed(recording.state) else desk.debugger.replay
+    result = await again(run_id, desk.agent_of(recording))
+    return page(request, "replay.html", result=result, findings=FINDINGS)
+
+
+@router.get("/compare")
+async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = "") -> HTMLResponse:
+    version = await desk.version()
+    pair = [await desk.recording(run_id) for run_id in (a, b)] if a and b else []
+    return page(
+        request,
+        "compare.html",
+        version=None if all(each.state.ended for each in pair) else version,
+        comparison=await asyncio.to_thread(compare, *pair) if pair else None,
+        outcomes=[outcome(each.state) for each in pair],
+    )
+
+
+@router.get("/inbox")
+async def inbox(request: Request, desk: TheDesk, paging: PagingQuery) -> HTMLResponse:
+    version = await desk.version()
+    found, more = await overview.inbox(desk, paging.limit, paging.offset)
+    return page(
+        request,
+        "inbox.html",
+        version=version,
+        pending=found,
+        more=more,
+        paging=paging,
+        zone=await _zone(desk),
+        now=desk.clock(),
+    )
+
+
+async def _zone(desk: Desk) -> tzinfo:
+    return zone((await desk.review.settings()).timezone)

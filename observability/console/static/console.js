@@ -1,0 +1,50 @@
+// The entry point, and the keyboard.
+import { handleForms } from "./forms.js";
+import { watchStatus } from "./live.js";
+import { move, openRun } from "./run.js";
+
+const isRun = Boolean(document.getElementById("steps"));
+
+function focusRow(by) {
+  const rows = [...document.querySelectorAll("[data-row]")];
+  rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
+}
+
+function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
+  if (key === "Escape") {
+    return () => {
+      const open = target.closest(".menu, .note");
+      open?.removeAttribute("open");
+      if (open) open.firstElementChild.focus();
+      else target.blur();
+    };
+  }
+  if (ctrlKey || metaKey || altKey) {
+    // A form with several buttons, such as Approve and Reject, has no safe default.
+    const buttons = target.form?.querySelectorAll("button") ?? [];
+    return key === "Enter" && buttons.length === 1 && (() => buttons[0].click());
+  }
+  if (target.matches("input:not([type=range]), textarea, select")) return null;
+  const arrows = target.matches("[data-row]") ? { ArrowDown: 1, ArrowUp: -1 } : {};
+  const by = { j: 1, k: -1, ...arrows }[key];
+  if (by) return () => (isRun ? move(by) : focusRow(by));
+  const search = key === "/" && document.querySelector("[type=search]");
+  if (search) return () => search.focus();
+  const tab = /^[1-9]$/.test(key) && document.querySelectorAll(".tabs a")[key - 1];
+  return tab && (() => tab.click());
+}
+
+document.addEventListener("keydown", (event) => {
+  const action = actionFor(event);
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
+document.addEventListener("click", ({ target }) => {
+  const note = target.closest(".note:not([open])");
+  if (note) setTimeout(() => note.querySelector("textarea").focus());
+});
+
+handleForms();
+if (isRun) openRun();
+watchStatus();

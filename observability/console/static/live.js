@@ -1,0 +1,93 @@
+// Brings parts of a page up to date. The server renders all markup; recorded text is only ever
+// set here as textContent.
+
+export function element(tag, className, text) {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+
+export function isEdited(field) {
+  if (field.type === "checkbox") return field.checked !== field.defaultChecked;
+  if (field.options) return field.selectedIndex > 0;
+  return "defaultValue" in field && field.value !== field.defaultValue;
+}
+
+// Keeps what the reader has typed, opened, focused and scrolled to.
+export function swap(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  const focused = old.contains(document.activeElement) && document.activeElement;
+  const marked = [old, ...old.querySelectorAll("[id]")];
+  const scrolls = marked.filter((each) => each.scrollTop).map((each) => [each.id, each.scrollTop]);
+  const inUse = (form) => form.contains(focused || null) || [...form.elements].some(isEdited);
+  const kept = marked.filter((each) => each.matches("form:not([data-sent])") && inUse(each));
+  old.replaceWith(fresh);
+  for (const form of kept) document.getElementById(form.id)?.replaceWith(form);
+  for (const { id } of marked.filter((each) => each.open)) {
+    document.getElementById(id)?.setAttribute("open", "");
+  }
+  for (const [id, top] of scrolls) document.getElementById(id)?.scrollTo({ top });
+  if (focused) twinOf(focused, fresh)?.focus({ preventScroll: true });
+}
+
+function twinOf(focused, fresh) {
+  if (focused.isConnected) return focused;
+  const link = focused.getAttribute("href");
+  const holder = document.getElementById(focused.closest("[id]").id) ?? fresh;
+  if (link && !focused.id) return holder.querySelector(`[href="${CSS.escape(link)}"]`);
+  return focused.id ? holder : holder.querySelector(focused.localName);
+}
+
+export async function refresh() {
+  const address = location.href;
+  const response = await fetch(address);
+  const page = parse(await response.text());
+  if (!response.ok || address !== location.href) return false;
+  for (const old of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(old.id);
+    if (fresh) swap(old, fresh);
+  }
+  document.title = page.title;
+  return true;
+}
+
+// Nothing may move under the hand of someone who is about to approve.
+export const isDeciding = () => document.querySelector(".decision form:hover, .decision:focus-within");
+
+const POLL_MS = 2000;
+
+export async function watchStatus() {
+  const main = document.querySelector("main");
+  for (;;) {
+    if (!document.hidden) {
+      try {
+        const { version } = await showStatus();
+        const isStale = main.dataset.version && main.dataset.version !== version;
+        if (isStale && !isDeciding() && (await refresh())) main.dataset.version = version;
+      } catch {
+        announce(["The console cannot be reached, so this page may be out of date."]);
+      }
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  }
+}
+
+export async function showStatus() {
+  const status = await (await fetch("/api/status")).json();
+  const count = document.getElementById("inbox-count");
+  Object.assign(count, { textContent: status.inbox, hidden: !status.inbox });
+  const breakers = status.open_breakers.join(", ");
+  const failing = status.lean_mode.join(", ");
+  announce([
+    breakers && `The circuit breaker is open for ${breakers}: calls are refused until a probe succeeds.`,
+    failing && `Lean mode is on because of ${failing}: optional tools are withdrawn.`,
+  ].filter(Boolean));
+  return status;
+}
+
+function announce(lines) {
+  const banner = document.getElementById("banner");
+  if (banner.textContent !== lines.join("")) {
+    banner.replaceChildren(...lines.map((line) => element("p", "", line)));
+  }
+}

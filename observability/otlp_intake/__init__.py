@@ -1,0 +1,1 @@
+"""Traces of agents on other frameworks, received over OTLP/HTTP and stored as runs."""

@@ -1,0 +1,93 @@
+"""Takes spans, and moves each trace to the log once it looks whole.
+
+A span leaves the waiting room only after the log has it. Storing it again adds nothing, so a kill
+at any point loses nothing and doubles nothing.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import NoReturn
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.importers.spans import Span
+from backtrail.engine.log.protocol import Conflict, Tail
+from backtrail.engine.seal import seal
+from backtrail.events import Journal, RunStarted
+from backtrail.observability.otlp_intake.merging import news
+from backtrail.observability.otlp_intake.waiting_room import SUFFIX, Due, WaitingRoom
+from backtrail.observability.otlp_intake.wire import read_export
+
+logger = logging.getLogger("backtrail.otlp")
+
+QUIET_SECONDS = 1.0
+"""A trace whose root has come is stored after this long without another span."""
+PATIENCE_SECONDS = 300.0
+"""And one without its root, as after a crash, after this long."""
+_AT_ONCE = 64
+_LOOK_EVERY = 0.25
+
+
+class Intake:
+    def __init__(self, engine: Engine) -> None:
+        self._log, self._clock = engine.log, engine.services.clock
+        self._room = WaitingRoom(engine.home)
+
+    async def receive(self, body: bytes, media_type: str) -> bytes:
+        """Returns the reply to the exporter, once the spans are on disk."""
+        export = await asyncio.to_thread(read_export, body, media_type)
+        now = self._clock()
+        await asyncio.to_thread(self._room.add, export.arrivals, now, now + QUIET_SECONDS)
+        return export.reply(media_type)
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await self.store_due()
+            except Exception as error:
+                logger.warning("Received spans are kept, but are not in the log yet: %s", error)
+                await asyncio.sleep(10)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def store_due(self, ahead: float = 0) -> None:
+        """Store the traces that are due now, or will be within `ahead` seconds."""
+        now = self._clock() + ahead
+        while batch := await asyncio.to_thread(self._room.due, now, _AT_ONCE):
+            stored: list[Span] = []
+            put_off: list[tuple[Due, float]] = []
+            work = (self._store(due, now) for due in batch)
+            results = await asyncio.gather(*work, return_exceptions=True)
+            for due, result in zip(batch, results, strict=True):
+                if isinstance(result, BaseException):
+                    logger.warning("The trace %r is kept for another try: %s", due.trace, result)
+                    put_off.append((due, now + PATIENCE_SECONDS))
+                elif result is None:
+                    put_off.append((due, due.last_received + PATIENCE_SECONDS))
+                else:
+                    stored += result
+            await asyncio.to_thread(self._room.update, stored, put_off)
+
+    async def _store(self, due: Due, now: float) -> list[Span] | None:
+        """The spans that are done with, or None if more of the trace is to be expected."""
+        is_overdue = now >= due.last_received + PATIENCE_SECONDS
+        while True:
+            journal, (stored, end) = await self._run_of(due.trace)
+            if not (stored or due.has_entry or is_overdue):
+                return None
+            arrivals = await asyncio.to_thread(self._room.arrivals, due.trace)
+            events = await asyncio.to_thread(news, stored, arrivals) if arrivals else []
+            if not (events or stored or is_overdue):
+                return None
+            with suppress(Conflict):
+                if events:
+                    await self._log.append(journal, end, [seal(event)[1] for event in events])
+                return [span for span, _ in arrivals]
+
+    async def _run_of(self, trace: str) -> tuple[Journal, Tail]:
+        """A run that the engine drives is never added to, even if it has the trace's id."""
+        journal = Journal(trace)
+        while (tail := await self._log.read(journal)).events:
+            if isinstance(start := tail.events[0], RunStarted) and start.imported:
+                break
+            journal = Journal(journal.name + SUFFIX)
+        return journal, tail

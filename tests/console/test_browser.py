@@ -1,0 +1,261 @@
+"""The console as a person uses it, in Chromium."""
+
+import re
+import shutil
+import subprocess
+import sys
+from urllib.parse import quote, urlencode
+from zipfile import ZipFile
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.order_desk import order_api
+
+expect.set_options(timeout=20_000)
+TABS = "step", "prompt", "state", "events", "fork", "replay"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def signed_in(browser, console):
+    page = browser.new_context(base_url=console.address).new_page()
+    page.goto(console.link)
+    page.get_by_label("Your name").fill("ana")
+    return page
+
+
+@pytest.fixture
+def page(signed_in):
+    """Fails the test on any script error, and on anything that the security policy blocks."""
+    problems = []
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda said: "Security Policy" in said.text and problems.append(said.text),
+    }
+    for event, listener in listeners.items():
+        signed_in.on(event, listener)
+    yield signed_in
+    for event, listener in listeners.items():
+        signed_in.remove_listener(event, listener)
+    assert not problems
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
+    console.run("support", "99", "lost-order")
+    page.goto("/report?all=1&agent=support")
+    page.locator(".modes .what > a", has_text="not found").first.click()
+    page.wait_for_url("**/modes/*")
+    mode_page = page.url
+    page.get_by_role("link", name="List them").click()
+    page.get_by_role("link", name="lost-order", exact=True).click()
+    expect(page.locator("#summary .badge")).to_have_text("failed")
+    expect(page.locator("#steps .fault[aria-current]")).to_contain_text("lookup")
+    expect(page.locator("#pane")).to_contain_text("order 99 was not found")
+
+    page.get_by_role("link", name="Fork", exact=True).click()
+    page.get_by_label("Arguments of lookup").fill('{"order": 18')
+    press(page, "Fork from step 1")
+    expect(page.get_by_role("alert")).to_contain_text("takes JSON")
+    page.get_by_label("Arguments of lookup").fill('{"order": "17"}')
+    press(page, "Fork from step 1")
+    expect(page.locator("#summary .badge")).to_have_text("waiting")
+    fork = page.locator("h1").inner_text()
+    assert console.paid(fork) == []
+
+    page.get_by_role("link", name="Compare with the original").click()
+    expect(page.locator("#comparison")).to_contain_text("They part at step 1")
+    expect(page.locator(".diff .added").first).to_contain_text('"17"')
+    expect(page.locator("#comparison .tag")).to_have_text("held")
+
+    page.get_by_role("link", name="Inbox").click()
+    decision = page.locator(".decision", has_text=fork)
+    expect(decision).to_contain_text("This run is a fork")
+    press(decision, "Approve")
+    expect(decision).to_have_count(0)
+    assert console.until(fork, "completed")["decisions"][0]["by"] == "ana"
+    assert console.paid(fork) == [40]
+    assert console.state("lost-order")["status"] == "failed"
+
+    page.goto(mode_page)
+    page.get_by_label("Root cause").fill("Old ids were not migrated")
+    press(page, "Save")
+    expect(page.get_by_text("cause: Old ids were not migrated")).to_be_visible()
+    press(page, "Resolve")
+    expect(page.locator("#mode .badge")).to_have_text("resolved")
+    page.goto("/report?all=1&agent=support")
+    row = page.locator(".modes tr", has_text="Old ids were not migrated")
+    row.get_by_text("Add an owner").click()
+    page.keyboard.type("payments")
+    page.keyboard.press("Control+Enter")
+    expect(row.locator("summary").last).to_have_text("payments")
+
+
+def test_stepping_back_by_keyboard_and_slider(page, console):
+    console.run("support", "17", "good")
+    page.goto("/?search=good")
+    page.keyboard.press("j")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("#steps a", has=page.locator(".write"))).to_contain_text("refund")
+    page.keyboard.press("k")
+    expect(page.locator("#pane")).to_contain_text("Pay it back.")
+    page.keyboard.press("2")
+    expect(page.locator(".message h3")).to_have_text(
+        ["system", "tools", "user", "assistant", "tool"]
+    )
+    page.get_by_role("slider").fill("1")
+    expect(page.locator(".message h3")).to_have_text(["system", "tools", "user"])
+    page.reload()  # the address names the step and the tab
+    expect(page.locator(".message h3")).to_have_text(["system", "tools", "user"])
+
+
+def test_a_run_that_ended_well_and_is_judged_failed_is_never_green(page, console):
+    console.run("support", "17", "judged")
+    page.goto("/runs/judged")
+    page.get_by_text("Judge", exact=True).click()
+    press(page, "It did not")
+    expect(page.locator("#summary .badge")).to_have_text("failed")
+    for address in ("/runs/judged", "/?search=judged", "/compare?a=judged&b=judged"):
+        page.goto(address)
+        expect(page.locator(".badge").first).to_have_text("failed")
+        expect(page.locator(".badge.completed")).to_have_count(0)
+
+
+def test_replay_and_the_pinned_test(page, console):
+    console.run("support", "98", "to-pin")
+    page.goto("/runs/to-pin?tab=replay")
+    press(page, "Replay")
+    expect(page.locator("#replayed .badge")).to_be_visible()
+    with page.expect_download() as download:
+        press(page, "Download the test")
+    folder = console.folder / "tests" / "downloaded"
+    with ZipFile(download.value.path()) as archive:
+        archive.extractall(folder)
+    command = [sys.executable, "-c", "import test_to_pin; test_to_pin.test_to_pin()"]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert "AssertionError" in ran.stderr
+    assert "order 98 was not found" in ran.stderr
+
+
+def test_lists_and_runs_update_by_themselves(page, console):
+    page.goto("/?agent=chatty")
+    console.start("chatty", "Hello", "talk")
+    page.get_by_role("link", name="talk").click()
+    expect(page.locator("#streaming")).to_contain_text("thinking thinking")
+    (console.folder / "talk").touch()
+    expect(page.locator("#summary .badge")).to_have_text("completed")
+    expect(page.locator("#pane")).to_contain_text("That is all.")
+
+
+def test_the_inbox_takes_answers_and_keeps_what_is_typed(page, console):
+    console.run("clerk", [["ask_person", {"question": "Which colour?"}]], "asking")
+    console.run("clerk", [["wire", {"amount": 70}]], "doubted")
+    page.goto("/inbox")
+    question, doubt = (page.locator(".decision", has_text=id) for id in ("asking", "doubted"))
+    question.get_by_label("Answer").fill("Blue")
+    expect(doubt).to_contain_text("timeout")
+    doubt.get_by_label("Result").fill("receipt 5")
+    press(doubt, "It happened")
+    expect(doubt).to_have_count(0)
+    press(question, "Answer")
+    assert console.until("doubted", "completed")["output"] == "receipt 5"
+    assert console.until("asking", "completed")["output"] == "Blue"
+
+
+def test_a_banner_shows_an_open_breaker_and_lean_mode(page, console):
+    console.run("keeper", [["stock", {}]], "no-stock")
+    page.goto("/")
+    expect(page.locator("#banner")).to_contain_text("breaker is open for stock")
+    expect(page.locator("#banner")).to_contain_text("Lean mode is on")
+
+
+def test_workflow_graphs_and_sub_agents(page, console):
+    console.run("purchase", "17", "bought")
+    page.goto("/runs/bought")
+    expect(page.locator("#graph title")).to_have_text(
+        ["live: done", "listed: not run", "pay: done"]
+    )
+    page.locator("#graph a").first.click()
+    expect(page.locator("#tab-step")).to_have_text("Step 1")
+
+    console.run("clerk", [["delegate", {"task": "17"}]], "boss")
+    console.until("boss", "completed")
+    page.goto("/runs/boss?step=1")
+    page.get_by_role("link", name="sub-agent's run").click()
+    expect(page.locator("h1")).to_have_text("boss/c1-1")
+
+
+def test_a_fork_keeps_every_digit_of_an_edit(page, console):
+    console.run("clerk", [["echo", {"value": 1}]], "digits")
+    page.goto("/runs/digits?step=1&tab=fork")
+    page.get_by_label("Arguments of echo").fill('{"value": 9007199254740993}')
+    press(page, "Fork from step 1")
+    page.wait_for_url(re.compile("fork-"))
+    assert console.until(page.locator("h1").inner_text(), "completed")["output"] == 2**53 + 1
+
+
+def test_markup_in_every_recorded_field_stays_text(page, console):
+    with order_api() as ours:
+        markup = (
+            f"\"'></textarea></title></pre><img src={ours.url}/x class=live><script>hit=1</script>"
+        )
+        texts = {"value": {markup: markup}}
+        console.run("clerk", [["echo", texts], ["complain", {"message": markup}]], markup)
+        console.run("clerk", [["echo", texts], ["publish", texts]], f"gated {markup}")
+        console.run("clerk", [["ask_person", {"question": markup}]], f"asks {markup}")
+        run = f"/runs/{quote(markup, safe='')}"
+        signed = {"by": markup, "reason": markup}
+        console.post(f"/api{run}/verdict", json={"passed": False, **signed}).raise_for_status()
+        [found] = console.read("/api/runs", search=markup, status="failed")
+        mode = f"/modes/{found['mode_id']}"
+        notes = dict.fromkeys(("cause", "fix", "owner", "test", "title", "by"), markup)
+        console.post(f"/api{mode}/note", json=notes).raise_for_status()
+        # Only another framework can name an agent, a version, a model or a tool so.
+        names = "agent.name", "agent.version", "request.model", "tool.name", "conversation.id"
+        attributes = {f"gen_ai.{name}": markup for name in names}
+        times = {"start_time": found["started_at"], "end_time": found["started_at"]}
+        span = {"trace_id": "bad", "span_id": "1", "name": markup, "status": "error", **times}
+        console.post("/v1/traces", json=span | {"attributes": attributes}).raise_for_status()
+        console.until("bad", "unknown")
+
+        for address in (
+            "/?" + urlencode({"search": markup}),
+            "/?" + urlencode({"agent": markup, "version": markup}),
+            "/runs/bad?step=1",
+            "/inbox",
+            "/report?all=1",
+            "/modes",
+            mode,
+            *(f"{run}?step={step}" for step in (0, 2, 3)),
+            *(f"{run}?step=2&tab={tab}" for tab in TABS[1:]),
+            "/compare?" + urlencode({"a": markup, "b": f"gated {markup}"}),
+            "/sql?" + urlencode({"q": "SELECT run_id, message FROM failures"}),
+            f"{run}-missing",
+        ):
+            response = page.goto(address)
+            assert response.status == (404 if "missing" in address else 200), address
+            assert "<img src=" in page.locator("main").text_content(), address
+            assert page.locator("img.live, main script").count() == 0, address
+            assert page.evaluate("window.hit") is None
+        assert ours.requests == []
+
+
+def test_a_deep_link_survives_signing_in(browser, console):
+    page = browser.new_page()
+    assert page.goto(f"{console.address}/?status=failed").status == 401
+    page.get_by_label("Token").fill(console.token)
+    press(page, "Sign in")
+    expect(page.get_by_label("Status")).to_have_value("failed")
+    assert page.url == f"{console.address}/?status=failed"
