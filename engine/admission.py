@@ -30,6 +30,8 @@ def admit(state: RunState, event: Event) -> list[Event]:
         return [event]
     if isinstance(event, Notice):
         return [] if state.ended else [event]
+    if isinstance(event, Message) and event.key in state.message_keys:
+        return []
     if isinstance(event, Verdict):
         if not state.ended:
             _refuse(state, f"it is {state.status}, and a verdict is for an ended run")

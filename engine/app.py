@@ -25,12 +25,14 @@ def load_app(app: str) -> object:
 
 
 def load_agents(app: str) -> list[Agent]:
-    """The name may hold one agent, or a list of them."""
+    """The name may hold one agent, or a list of them, with triggers and projections too."""
     found = load_app(app)
-    agents: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
+    parts: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
+    # A trigger or a projection names the agents that it needs.
+    agents = [agent for part in parts for agent in getattr(part, "needs", [part])]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"{app} is a {type(found).__name__}, not an Agent or a list of them.")
-    return agents
+    return list(dict.fromkeys(agents))
 
 
 def load_agent(app: str, name: str | None = None) -> Agent:

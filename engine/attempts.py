@@ -7,7 +7,7 @@ from typing import Any
 
 from backtrail.engine import decisions
 from backtrail.engine.agent import Agent, AgentTool
-from backtrail.engine.children import run_child
+from backtrail.engine.children import SeeThrough, run_child
 from backtrail.engine.following import Progress, send_live
 from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.keys import reserve
@@ -36,11 +36,11 @@ class Attempts:
         agent: Agent,
         writer: Writer,
         interrupts: Interrupts,
-        patience: float,
+        see_through: SeeThrough,
     ) -> None:
         self._services, self._agent = services, agent
         self._writer, self._interrupts = writer, interrupts
-        self._now, self._patience = services.clock, patience
+        self._now, self._see_through = services.clock, see_through
         self._writes: set[str] = set()
         """Writes begun here. The id of a read that was never stored can be another's write."""
 
@@ -84,8 +84,8 @@ class Attempts:
                     if call.action.effect == "write":
                         self._writes.add(call.action.call_id)
                 if isinstance(tool, AgentTool):
-                    agent, patience = self._agent, self._patience
-                    writer.add([await run_child(services, agent, writer, call, tool, patience)])
+                    agent, drive = self._agent, self._see_through
+                    writer.add([await run_child(services, agent, writer, call, tool, drive)])
                     return
                 seen = await self._run(call, tool, args)
             goes_on = seen.then and (
@@ -168,7 +168,8 @@ class Attempts:
 
     async def _run(self, call: OpenCall, tool: Tool, args: Arguments) -> Observation:
         ctx, began = self._context(call, tool, call.attempt + 1), self._now()
-        outcome, data = await invoke_with_data(self._agent.data, tool, ctx, args)
+        with self._services.traced(ctx.run, ctx.call_id, ctx.attempt) as ctx.traceparent:
+            outcome, data = await invoke_with_data(self._agent.data, tool, ctx, args)
         seen = await self._record(
             call,
             outcome,

@@ -26,13 +26,14 @@ class Backend:
     board: Board = field(default_factory=MemoryBoard)
     clock: Callable[[], float] = time.time
     server: "Server | None" = None
+    cursors: Board = field(default_factory=MemoryBoard)
+    """How far each named reader of the log has come. Unlike the board's, these never expire."""
 
 
 @asynccontextmanager
 async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[Backend]:
     from backtrail.engine.log.jetstream import JetStreamLog
-    from backtrail.engine.log.streams import ensure_stream
-    from backtrail.engine.peers.board import BOARD_CONFIG, NatsBoard
+    from backtrail.engine.peers.board import NatsBoard
     from backtrail.engine.peers.presence import NatsPresence
     from backtrail.engine.peers.signals import NatsSignals
     from backtrail.engine.server import open_server
@@ -42,8 +43,9 @@ async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[B
         client = await server.connect()
         stack.push_async_callback(client.close)
         log = await JetStreamLog.open(client, server.replicas)
-        await ensure_stream(log.link, BOARD_CONFIG, log.replicas)
+        board = await NatsBoard.open(log.link, log.replicas, "backtrail_board", days_kept=30)
+        cursors = await NatsBoard.open(log.link, log.replicas, "backtrail_cursors")
         signals, presence = NatsSignals(client), NatsPresence(client, server.connect)
         stack.push_async_callback(signals.close)
         stack.push_async_callback(presence.close)
-        yield Backend(log, signals, presence, NatsBoard(log.link), server=server)
+        yield Backend(log, signals, presence, board, server=server, cursors=cursors)

@@ -4,7 +4,9 @@ The parent drives its child in the same process. When the child waits, so does t
 then any worker may go on with the child, and tells the parent.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeAlias
 
 from backtrail.engine import decisions, watchdog
 from backtrail.engine.agent import Agent, AgentTool
@@ -13,12 +15,25 @@ from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.engine.starting import started
+from backtrail.engine.tracing import call_traceparent
 from backtrail.engine.writer import Writer
 from backtrail.errors import InvalidInput
-from backtrail.events import START, CancelRequested, Error, Observation, Parent, Spent, Then, Wait
+from backtrail.events import (
+    START,
+    CancelRequested,
+    Error,
+    Observation,
+    Parent,
+    Position,
+    Spent,
+    Then,
+    Wait,
+)
 from backtrail.events.values import as_text
 from backtrail.projections.state import OpenCall, RunState, child_id
 from backtrail.tools.invoke import problem
+
+SeeThrough: TypeAlias = Callable[[Agent, RunState, Position], Awaitable[RunState]]
 
 _FIRST_LOOK, _LONGEST_SLEEP = 30, 3600  # only in case the child's word to its parent is lost
 
@@ -29,7 +44,7 @@ async def run_child(
     writer: Writer,
     call: OpenCall,
     tool: AgentTool,
-    patience: float,
+    see_through: SeeThrough,
 ) -> Observation:
     parent, now = writer.state, services.clock()
     link = _link(agent, parent, call)
@@ -48,6 +63,7 @@ async def run_child(
             parent=link,
             deadline=watchdog.deadline(agent, parent),
             metadata=parent.metadata,
+            traceparent=call_traceparent(parent, call.action.call_id),
             fork=parent.fork and parent.fork.for_child(),
         )
     except InvalidInput as error:
@@ -71,7 +87,7 @@ async def run_child(
             stop = CancelRequested(at=services.clock(), reason="Its parent is stopping.")
             await decisions.append(services, run_id, stop)
         child, end = await load(services.log, run_id)
-    child = await services.engine.claims.see_through(tool.agent, child, end, patience)
+    child = await see_through(tool.agent, child, end)
     return _outcome(call, child, services.clock())
 
 

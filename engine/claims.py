@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from secrets import token_hex
 
@@ -87,11 +88,14 @@ class Claims:
         runner = None
         try:
             end = await services.log.append(Journal(state.id), end, [data for _, data in sealed])
-            runner = Runner(services, agent, state, end, patience)
+            runner = Runner(
+                services, agent, state, end, patience, partial(self.see_through, patience=patience)
+            )
             self._runners[runner] = state.id
             if self._draining:
                 runner.drain()
-            await runner.drive()
+            with services.traced(state):
+                await runner.drive()
             state, end = runner.writer.state, runner.writer.position
         finally:
             self._held.remove(claim)

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Self, TypeAlias, TypedDict, Unpack
 from uuid import uuid4
 
@@ -17,9 +18,9 @@ from backtrail.engine.claims import Claims
 from backtrail.engine.following import follow
 from backtrail.engine.guards.mirror import CHANGED
 from backtrail.engine.loading import load, run_journal
-from backtrail.engine.log.protocol import Conflict, Log, Wake
+from backtrail.engine.log.protocol import Conflict, Log, Wake, digest
 from backtrail.engine.seal import seal
-from backtrail.engine.services import Services
+from backtrail.engine.services import Services, telemetry_is_configured
 from backtrail.engine.starting import started
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import (
@@ -47,6 +48,8 @@ from backtrail.tools.invoke import explain
 
 Run: TypeAlias = str | RunState
 
+_TELEMETRY = "backtrail.observability.attach:attach"
+
 PATIENCE = 60.0
 """`run` sits out a backoff this long, because there may be no worker to go on after it."""
 
@@ -72,7 +75,10 @@ class Engine:
         *,
         clock: Callable[[], float] | None = None,
         backend: Backend | None = None,
+        telemetry: bool = True,
     ) -> None:
+        """With `telemetry`, the exporters and alerts that the environment sets up run here."""
+        self._telemetry = telemetry and backend is None
         self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, Claims, AsyncExitStack] | None = None
 
@@ -93,12 +99,16 @@ class Engine:
             await stack.enter_async_context(
                 backend.signals.listen(CHANGED, services.mirror.on_signal)
             )
+            self._open = backend, services, claims, stack
+            stack.callback(setattr, self, "_open", None)
+            if self._telemetry and telemetry_is_configured():
+                # By name, like a plug-in: observability is built on the engine, not the reverse.
+                await stack.enter_async_context(resolve_name(_TELEMETRY)(self))
             self._open = backend, services, claims, stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        stack, self._open = self._parts[3], None
-        await stack.aclose()
+        await self._parts[3].aclose()
 
     @property
     def _parts(self) -> tuple[Backend, Services, Claims, AsyncExitStack]:
@@ -202,10 +212,16 @@ class Engine:
         )
 
     async def send(
-        self, run: Run, text: str, *, call_id: str | None = None, by: str = ""
+        self, run: Run, text: str, *, call_id: str | None = None, by: str = "", key: str = ""
     ) -> RunState:
-        """Answer the run's question if it has one. Otherwise the text joins the next prompt."""
-        return await self._decide(run, Message, text=storable(text), call_id=call_id, by=by)
+        """Answer the run's question if it has one. Otherwise the text joins the next prompt.
+
+        A second message with the same `key` is ignored.
+        """
+        key = key and digest(storable(key))  # so that masking cannot change it
+        return await self._decide(
+            run, Message, text=storable(text), call_id=call_id, by=by, key=key
+        )
 
     async def pause(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
         """Calls under way finish, and no other starts."""

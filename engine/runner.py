@@ -6,6 +6,7 @@ from contextlib import suppress
 from backtrail.engine import watchdog
 from backtrail.engine.agent import Agent
 from backtrail.engine.attempts import Attempts
+from backtrail.engine.children import SeeThrough
 from backtrail.engine.commands import Attempt, CallModel, Idle, Reconcile, Record
 from backtrail.engine.decide import decide
 from backtrail.engine.interrupts import Interrupts
@@ -23,14 +24,20 @@ _SECONDS_AHEAD = 1.0
 
 class Runner:
     def __init__(
-        self, services: Services, agent: Agent, state: RunState, position: Position, patience: float
+        self,
+        services: Services,
+        agent: Agent,
+        state: RunState,
+        position: Position,
+        patience: float,
+        drive_child: SeeThrough,
     ) -> None:
         """A backoff of up to `patience` seconds is sat out; a longer one suspends the run."""
         self._services, self._agent, self._patience = services, agent, patience
         self._now = services.clock
         self.writer = Writer(services.log, state, position, self._on_news)
         self._interrupts = Interrupts()
-        self._attempts = Attempts(services, agent, self.writer, self._interrupts, patience)
+        self._attempts = Attempts(services, agent, self.writer, self._interrupts, drive_child)
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._draining = self._nudged = False

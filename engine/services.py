@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from backtrail.engine.backend import Backend
@@ -14,11 +16,22 @@ from backtrail.engine.guards.mirror import Mirror
 from backtrail.engine.guards.shelf import Shelf
 from backtrail.engine.guards.throttles import Throttles
 from backtrail.engine.loading import Conversations
+from backtrail.engine.tracing import call_context, exports
+from backtrail.projections.state import RunState
 
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
 
 logger = logging.getLogger("backtrail")
+
+
+def telemetry_is_configured() -> bool:
+    named = "BACKTRAIL_ALERT_WEBHOOK", "BACKTRAIL_LOG_FORMAT"
+    return exports("TRACES") or exports("METRICS") or any(map(os.environ.get, named))
+
+
+def _untraced(run: RunState, call_id: str = "", attempt: int = 0) -> AbstractContextManager[str]:
+    return nullcontext("")
 
 
 class Services:
@@ -34,6 +47,7 @@ class Services:
         self.shelf = Shelf(backend.board, clock)
         self.throttles = Throttles()
         self.alerts = Alerts()
+        self.traced = call_context if telemetry_is_configured() else _untraced
         self._background: dict[asyncio.Task[object], None] = {}
 
     def spawn(self, work: Coroutine[None, None, object]) -> None:

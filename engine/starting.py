@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from backtrail.engine import task_data
 from backtrail.engine.agent import Agent
 from backtrail.engine.services import Services
+from backtrail.engine.tracing import current_traceparent
 from backtrail.errors import InvalidInput
 from backtrail.events import Json, RunStarted
 from backtrail.events.values import storable
@@ -28,6 +29,7 @@ async def started(
         raise InvalidInput(f"Agent {agent.name} declares no `data`, so the run can take none.")
     if earlier and earlier[-1].metadata:
         metadata = {**earlier[-1].metadata, **(metadata or {})}
+    fields.setdefault("traceparent", current_traceparent())
     now = services.clock()
     return RunStarted(
         at=now,

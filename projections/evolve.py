@@ -212,7 +212,8 @@ def _answered(state: RunState, event: Rejected | Resolved | Message | LateResult
 
 
 def _message(state: RunState, event: Message) -> Changes:
-    return _answered(state, event) if event.call_id else {"unread": (*state.unread, event)}
+    changes = _answered(state, event) if event.call_id else {"unread": (*state.unread, event)}
+    return changes | {"message_keys": state.message_keys | {event.key}} if event.key else changes
 
 
 def _notice(state: RunState, event: Notice) -> Changes:

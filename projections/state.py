@@ -155,6 +155,7 @@ class RunState:
     """Results that came after their attempt had been settled another way."""
     decisions: tuple[Approved | Rejected | Resolved, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    message_keys: frozenset[str] = frozenset()
     traceparent: str = ""
     imported: bool = False
     metadata: Mapping[str, Json] | None = None

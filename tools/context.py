@@ -27,6 +27,8 @@ class ToolContext:
     """The RunState as the attempt began."""
     data: Any = field(default=None, repr=False)
     """The run's working data. Changes to it are recorded if the call succeeds."""
+    traceparent: str = ""
+    """Names this attempt's span while traces are exported. `http` sends it."""
     engine: Any = field(default=None, repr=False)
     on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
@@ -56,7 +58,7 @@ class ToolContext:
     def _clients(self) -> "Clients":
         from backtrail.tools.http import Clients
 
-        return Clients(self.exchanges, self.timeout, self.transport)
+        return Clients(self.exchanges, self.timeout, self.transport, self.traceparent)
 
 
 async def close_http() -> None:

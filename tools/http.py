@@ -21,8 +21,13 @@ _LATE_REPLY_SECONDS = 60.0
 
 class Clients:
     def __init__(
-        self, exchanges: list[Exchange], timeout: float, stand_in: httpx.MockTransport | None
+        self,
+        exchanges: list[Exchange],
+        timeout: float,
+        stand_in: httpx.MockTransport | None,
+        traceparent: str,
     ) -> None:
+        self.headers = {"traceparent": traceparent} if traceparent else {}
         self.transport = _Transport(Recorder(exchanges), stand_in)
         self.timeout = timeout
 
@@ -37,11 +42,11 @@ class Clients:
 
     @cached_property
     def _async(self) -> httpx.AsyncClient:
-        return _AsyncClient(transport=self.transport, timeout=self._patience)
+        return _AsyncClient(transport=self.transport, timeout=self._patience, headers=self.headers)
 
     @cached_property
     def _sync(self) -> httpx.Client:
-        return _Client(transport=self.transport, timeout=self._patience)
+        return _Client(transport=self.transport, timeout=self._patience, headers=self.headers)
 
     @property
     def _patience(self) -> float:

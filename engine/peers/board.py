@@ -1,29 +1,35 @@
 """The board as a NATS KV bucket."""
 
+from typing import Self
+
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.log import fetch
 from backtrail.engine.log.link import Link, error_code, refusal
-from backtrail.engine.log.streams import EXPECTED_HEADER, WRONG_SEQUENCE
+from backtrail.engine.log.streams import EXPECTED_HEADER, NANOSECONDS, WRONG_SEQUENCE, ensure_stream
 from backtrail.events import Json
-
-_BUCKET = "backtrail_board"
-_DAYS_KEPT = 30
-BOARD_CONFIG = {
-    "name": f"KV_{_BUCKET}",
-    "subjects": [f"$KV.{_BUCKET}.>"],
-    "max_msgs_per_subject": 1,
-    "max_age": _DAYS_KEPT * 86_400 * 10**9,
-    "allow_rollup_hdrs": True,
-}
 
 
 class NatsBoard:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, bucket: str) -> None:
+        self._link, self._stream, self._prefix = link, f"KV_{bucket}", f"$KV.{bucket}."
+
+    @classmethod
+    async def open(cls, link: Link, replicas: int, bucket: str, days_kept: int = 0) -> Self:
+        """With no `days_kept`, values never expire."""
+        board = cls(link, bucket)
+        config = {
+            "name": board._stream,
+            "subjects": [f"{board._prefix}>"],
+            "max_msgs_per_subject": 1,
+            "max_age": days_kept * 86_400 * NANOSECONDS,
+            "allow_rollup_hdrs": True,
+        }
+        await ensure_stream(link, config, replicas)
+        return board
 
     async def get(self, key: str) -> tuple[int, Json]:
-        found = await fetch.get(self._link, f"KV_{_BUCKET}", last_by_subj=f"$KV.{_BUCKET}.{key}")
+        found = await fetch.get(self._link, self._stream, last_by_subj=self._prefix + key)
         # An operator's `nats kv del` leaves an empty message.
         return (found[0], from_json(found[1] or "null")) if found else (0, None)
 
@@ -32,7 +38,7 @@ class NatsBoard:
         if not self._link.fits(body):
             return None
         headers = None if revision is None else {EXPECTED_HEADER: str(revision)}
-        reply = await self._link.request(f"$KV.{_BUCKET}.{key}", body, headers)
+        reply = await self._link.request(self._prefix + key, body, headers)
         if error_code(reply) in WRONG_SEQUENCE:
             return None
         if "error" in reply:

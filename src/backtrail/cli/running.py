@@ -26,14 +26,14 @@ _SHOWN_CHARS, _SHOWN_LINES = 600, 8
 _INDENT = 15
 
 
-def with_engine(work: Callable[["Engine"], Awaitable[T]]) -> T:
+def with_engine(work: Callable[["Engine"], Awaitable[T]], telemetry: bool = False) -> T:
     """Whatever the user's code prints goes to standard error, so `--json` stays JSON."""
     import asyncio
 
     from backtrail.engine.engine import Engine
 
     async def main() -> T:
-        async with Engine() as engine:
+        async with Engine(telemetry=telemetry) as engine:
             return await work(engine)
 
     with redirect_stdout(sys.stderr):

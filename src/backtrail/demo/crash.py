@@ -29,7 +29,7 @@ async def kill_after_payment(ticket: Ticket, shop: Shop, home: Path, now: float)
 
 
 async def _take_ticket(home: str, now: str, ticket_id: str, text: str) -> None:
-    async with Engine(home, clock=Agenda(float(now)).now) as engine:
+    async with Engine(home, clock=Agenda(float(now)).now, telemetry=False) as engine:
         await engine.run(agent, text, id=ticket_id)
 
 

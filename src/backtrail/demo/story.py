@@ -51,7 +51,7 @@ async def play(home: Path, today: date, progress: Progress) -> Outcome:
     """Live through the two whole ISO weeks before `today`."""
     monday = today - timedelta(days=today.weekday(), weeks=2)
     agenda = Agenda(start := datetime.combine(monday, time(), UTC).timestamp())
-    async with Engine(home, clock=agenda.now) as engine:
+    async with Engine(home, clock=agenda.now, telemetry=False) as engine:
         story = _Story(engine, agenda, start, progress)
         with serving(story.shop, story.fault):
             await agenda.play()

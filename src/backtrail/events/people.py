@@ -16,6 +16,8 @@ class Message(Decision):
     role: Literal["user", "system"] = "user"
     call_id: str | None = None
     """The question that it answers. Without one it joins the next prompt."""
+    key: str = ""
+    """The sender's name for it. A run takes one message with each key."""
 
 
 class Approved(Decision):
