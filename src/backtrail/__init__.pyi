@@ -24,6 +24,11 @@ from .engine.workflows.workflow import Workflow as Workflow
 from .errors import BacktrailError as BacktrailError
 from .events import Usage as Usage
 from .events.values import Image as Image
+from .observability.feed.recorded import Recorded as Recorded
+from .observability.feed.service import Feed as Feed
+from .observability.feed.triggers import Trigger as Trigger
+from .observability.projections import Projection as Projection
+from .observability.projections import projection as projection
 from .projections.checks import check as check
 from .projections.state import RunState as RunState
 from .tools.builtin import calculator as calculator
