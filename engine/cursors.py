@@ -6,12 +6,13 @@ holds each name; the others stand by, and take over when it ends or stops answer
 
 import asyncio
 import logging
+import operator
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from itertools import count
 from secrets import token_hex
-from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic_core import from_json, to_json
 
@@ -78,28 +79,37 @@ class Cursor:
                     await self._store.put(self._key, record | {"holder": ""}, revision)
         self.held = False
 
-    async def follow(self, handle: Handler, every: float | None = None) -> NoReturn:
-        """Work until cancelled. A batch whose handler raises is handed over again.
+    async def follow(
+        self, handle: Handler, every: float | None = None, until: asyncio.Event | None = None
+    ) -> None:
+        """Work until cancelled, or until the event is set and the log up to then is handled.
 
-        With `every`, the log is looked at only that often, and the holder's handler is also
-        called when there is nothing new, with an empty batch.
+        A batch whose handler raises is handed over again. With `every`, the log is looked at
+        only that often, and each complete pass ends with an empty batch.
         """
-        pause, failures = _BUSY_PAUSE, 0
+        pause, failures, until = _BUSY_PAUSE, 0, until or asyncio.Event()
+        goal: list[int] | None = None
         while True:
             try:
+                if until.is_set():
+                    goal = goal or await self._backend.log.ends()
                 handled = await self.catch_up(handle)
-                if every and handled == 0:
+                if every and handled is not None:
                     await handle([])
                     await self.save()
             except Exception as error:
                 failures += 1
+                if until.is_set() or failures.bit_count() == 1:  # ever more rarely
+                    logger.warning("The reader %r is held up: %s", self.name, error)
+                if until.is_set():
+                    return
                 pause = min(2 * max(pause, _IDLE_PAUSE / 2), _LONGEST_RETRY)
-                if failures.bit_count() == 1:  # ever more rarely
-                    logger.warning("%s is held up, and will try again: %s", self.name, error)
             else:
+                if goal and all(map(operator.ge, self._position, goal)):
+                    return
                 failures = 0
                 pause = every or (_BUSY_PAUSE if handled else min(1.5 * pause, _IDLE_PAUSE))
-            await asyncio.sleep(pause)
+            await (asyncio.sleep(_BUSY_PAUSE) if goal else rest(pause, until))
 
     async def catch_up(self, handle: Handler) -> int | None:
         """Handle all that the log holds now. How many commits; None if another holds the name."""
@@ -167,6 +177,14 @@ class Cursor:
         async for batch in self._backend.log.scan(partition, self._position[partition], end):
             for seq, data in batch:
                 yield Entry(partition, seq, data)
+
+
+async def rest(seconds: float, until: asyncio.Event) -> bool:
+    """Sleep, but not past the event. False once it is set."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await until.wait()
+    return not until.is_set()
 
 
 async def stored_position(backend: Backend, name: str) -> list[int] | None:

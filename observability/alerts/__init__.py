@@ -1,0 +1,1 @@
+"""Alerts and the weekly report, sent to a webhook."""

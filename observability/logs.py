@@ -1,0 +1,37 @@
+"""Log records as lines of JSON, with the ids of the run and the call that they came from."""
+
+import json
+import logging
+
+from backtrail.engine import tracing
+from backtrail.projections.state import iso
+from backtrail.tools.secrets import mask
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": iso(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": mask(record.getMessage()),
+        }
+        if place := tracing.place.get():
+            line |= {
+                "agent": place.run.agent,
+                "run_id": place.run.id,
+                "call_id": place.call_id or None,
+                "trace_id": tracing.trace_id(place.run),
+                "span_id": tracing.span_id(*place),
+            }
+        if record.exc_info:
+            line["exception"] = mask(self.formatException(record.exc_info))
+        return json.dumps({name: value for name, value in line.items() if value is not None})
+
+
+def log_as_json() -> None:
+    logging.basicConfig(level=logging.WARNING)
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(JsonFormatter())
+    ours = logging.getLogger("backtrail")
+    ours.setLevel(ours.level or logging.INFO)

@@ -1,0 +1,1 @@
+"""Metrics, counted from the log."""

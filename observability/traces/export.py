@@ -1,0 +1,92 @@
+"""Sending spans: as runs go on, or for old runs on request."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from backtrail.engine import tracing
+from backtrail.engine.cursors import Entry
+from backtrail.engine.engine import Engine
+from backtrail.errors import InvalidInput
+from backtrail.events import Journal
+from backtrail.observability.changes import Changes, Trail
+from backtrail.observability.host import Host
+from backtrail.observability.otlp import Exporter
+from backtrail.observability.traces.spans import Spans
+from backtrail.projections.state import RunState, child_id
+
+_REQUEST_CHARS = 500_000  # collectors refuse requests over 4 MiB
+_CHARS_PER_SPAN = 500
+
+
+class Exported(NamedTuple):
+    traces: dict[str, str]
+    """Each run's trace id."""
+    spans: int
+
+
+class _Outbox:
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter = exporter
+        self._spans: list[ReadableSpan] = []
+        self._chars = self.sent = 0
+
+    async def add(self, spans: Iterable[ReadableSpan]) -> None:
+        for span in spans:
+            self._spans.append(span)
+            texts = span.status.description, *(span.attributes or {}).values()
+            self._chars += _CHARS_PER_SPAN + sum(len(t) for t in texts if isinstance(t, str))
+            if self._chars >= _REQUEST_CHARS:
+                await self.flush()
+
+    async def flush(self) -> None:
+        if self._spans:
+            await self._exporter.send(self._spans)
+            self.sent += len(self._spans)
+            self._spans, self._chars = [], 0
+
+
+async def start_traces(host: Host) -> None:
+    exporter = host.stack.enter_context(closing(Exporter("TRACES", host.closing)))
+    changes, spans = Changes(host.engine.log), Spans()
+
+    async def export(batch: list[Entry]) -> None:
+        outbox = _Outbox(exporter)
+        async for _, commit in changes.of(batch):
+            await outbox.add(spans.of(commit))
+        await outbox.flush()
+
+    host.follow(await host.cursor("traces", "now"), export, every=0.5)
+
+
+async def export_runs(
+    engine: Engine, run_ids: Iterable[str], progress: Callable[[float, float], None] | None = None
+) -> Exported:
+    """Send these runs and their sub-agents' runs, each as far as it has come."""
+    if not tracing.exports("TRACES"):
+        raise InvalidInput(
+            "Traces have nowhere to go. Set OTEL_EXPORTER_OTLP_ENDPOINT to a collector's address, "
+            "and check that OTEL_TRACES_EXPORTER and OTEL_SDK_DISABLED do not turn them off."
+        )
+    wanted, spans, traces = list(run_ids), Spans(), dict[str, str]()
+    with closing(Exporter("TRACES", asyncio.Event())) as exporter:
+        outbox = _Outbox(exporter)
+        for done, run_id in enumerate(wanted, 1):
+            if run_id not in traces:
+                changes = list(Trail(RunState(run_id)).walk(await engine.events(run_id)))
+                await outbox.add(spans.of(changes))
+                traces[run_id] = tracing.trace_id(changes[-1].after)
+                wanted += await _children(engine, changes[-1].after)
+            if progress:
+                progress(done, len(wanted))
+        await outbox.flush()
+    return Exported(traces, outbox.sent)
+
+
+async def _children(engine: Engine, run: RunState) -> list[str]:
+    """Those that started: a call may have been refused first."""
+    ids = (child_id(run.id, a.call_id) for step in run.steps for a in step.actions if a.child)
+    return [child for child in ids if (await engine.log.read(Journal(child))).events]
