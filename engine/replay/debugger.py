@@ -174,8 +174,7 @@ class Debugger:
                 if plan.plan == "start":
                     with suppress(Conflict):  # another process has just begun the same one
                         await self._open(parent, agent, plan.id, plan.fork(), Edits())
-                state = await self._engine.run(agent, id=plan.id)
-                return plan.model_copy(update={"status": _status(state)})
+                return plan.as_it_stands(await self._engine.run(agent, id=plan.id))
 
         return await asyncio.gather(*(finish(plan.run) for plan in plans))
 
@@ -188,10 +187,11 @@ class Debugger:
         if plan.plan == "start":
             with suppress(RunNotFound):
                 found = await self._engine.load(plan.id)
-                ours = found.fork and found.fork.redrive and found.fork.parent == run_id
-                taken = {"plan": "blocked", "reason": f"another run has the id {plan.id!r}"}
-                exists = {"plan": "exists", "status": _status(found)}
-                plan = plan.model_copy(update=exists if ours else taken)
+                if found.fork and found.fork.redrive and found.fork.parent == run_id:
+                    plan = plan.as_it_stands(found).model_copy(update={"plan": "exists"})
+                else:
+                    reason = f"another run has the id {plan.id!r}"
+                    plan = Redrive(run=run_id, id=plan.id, plan="blocked", reason=reason)
         return plan, parent, agent
 
     async def _open(
@@ -229,10 +229,6 @@ def _listed(agents: Agent | Sequence[Agent]) -> Sequence[Agent]:
         raise InvalidInput("Expected at least one agent, but the list is empty.")
     listed = [agents] if isinstance(agents, Agent) else agents
     return [kin for agent in listed for kin in agent.family]
-
-
-def _status(run: RunState) -> str:
-    return "failed" if failed(run) else run.status
 
 
 def _id(run: Run) -> str:

@@ -32,6 +32,7 @@ from backtrail.projections.evolve import fold
 from backtrail.projections.state import RunState, Step
 from backtrail.tools.invoke import problem
 
+_NO_RESULT = problem("flow", "unknown", "NoResult", "No result was recorded.")
 _UNBILLED = {"usage": None, "cost": None, "seconds": None}
 
 
@@ -79,9 +80,8 @@ def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Ev
                 yield event.model_copy(update={"at": now, **_UNBILLED})
             case Action():
                 yield event.model_copy(update={"at": now})
-                if event.call_id in parent.calls:  # an import may lack a result
-                    lost = problem("flow", "unknown", "NoResult", "No result was recorded.")
-                    yield not_run(event, lost, now)
+                if event.call_id in parent.calls:  # it still waits, or an import lacks its result
+                    yield not_run(event, _NO_RESULT, now).model_copy(update={"happened": None})
             case Observation(final=True):
                 yield _copied(event, now)
             case Message(call_id=None) | Corrected() | DataEdited() | Resumed():
@@ -112,10 +112,8 @@ def _edited(
     args = {_named(step, name).call_id: storable(value) for name, value in edits.args.items()}
     results = {_named(step, name).call_id: storable(value) for name, value in edits.results.items()}
     calls = [Call(a.tool, _merged(a, args.get(a.call_id)), a.provider_id) for a in step.actions]
-    # A provider's signature covers the words and calls that it gave.
-    signed = step.reply.provider if edits.thought is None and not args else None
     text = step.thought if edits.thought is None else edits.thought
-    reply = Reply(text, calls, model=step.reply.model, provider=signed)
+    reply = Reply(text, calls, model=step.reply.model, provider=step.reply.provider)
     thought, *rest = turn(agent, seen, reply, now, now)
     if isinstance(thought, Thought) and thought.error:
         raise InvalidInput(f"Step {number} cannot be kept: {thought.error.message}")

@@ -64,7 +64,8 @@ class Recordings:
         names = {start.definition, *(e.definition for e in events if type(e) is Claimed)}
         for name in names - self._definitions.keys():
             self._definitions[name] = await services.definitions.load(name)
-        earlier = await services.conversations.up_to(start.continues) if start.continues else ()
+        last = start.continues
+        earlier = () if last is None else await services.conversations.up_to(last)
         return Recording(run_id, events, {name: self._definitions[name] for name in names}, earlier)
 
     async def many(
@@ -78,11 +79,12 @@ class Recordings:
         for partition, ids in partitions.items():
             worth_a_scan = len(ids) * _COMMITS_PER_READ >= ends[partition]
             scanned = await self._scan(partition, ends[partition], ids) if worth_a_scan else {}
-            for at in range(0, len(ids), _AT_ONCE):
-                reads = (
-                    self._read(each, scanned.pop(each, [])) for each in ids[at : at + _AT_ONCE]
-                )
-                for found in await asyncio.gather(*reads):
+            for run_id, commits in scanned.items():
+                yield await self._read(run_id, commits)
+                await asyncio.sleep(0)  # nothing else here waits, and others need the event loop
+            rest = [run_id for run_id in ids if run_id not in scanned]
+            for at in range(0, len(rest), _AT_ONCE):
+                for found in await asyncio.gather(*map(self._read, rest[at : at + _AT_ONCE])):
                     yield found
 
     async def _scan(
@@ -98,7 +100,7 @@ class Recordings:
         return found
 
     async def _read(
-        self, run_id: str, commits: list[tuple[int, bytes]]
+        self, run_id: str, commits: Sequence[tuple[int, bytes]] = ()
     ) -> tuple[str, Recording | BacktrailError]:
         try:
             decoded = ((seq, decode_commit(data)) for seq, data in commits)

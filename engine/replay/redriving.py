@@ -4,11 +4,12 @@ from functools import partial
 from typing import Literal
 
 from backtrail.engine.agent import Agent
-from backtrail.engine.replay.faults import fault_of
+from backtrail.engine.replay.faults import failed, fault_of
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Result
 from backtrail.engine.replay.writes import Writes, writes_of
-from backtrail.events import Fork, RecordedWrite
+from backtrail.events import Action, Fork, RecordedWrite
+from backtrail.projections.state import RunState
 
 
 class Redrive(Result):
@@ -25,6 +26,15 @@ class Redrive(Result):
     """Tools whose other calls wait for approval."""
     status: str | None = None
     """Of the new run, once there is one."""
+    held: tuple[Action, ...] = ()
+    """Its calls that wait for approval."""
+
+    def as_it_stands(self, run: RunState) -> "Redrive":
+        calls = (
+            call for call in run.calls.values() if call.phase == "approval" and not call.answer
+        )
+        status = "failed" if failed(run) else run.status
+        return self.model_copy(update={"status": status, "held": tuple(c.action for c in calls)})
 
     def fork(self) -> Fork:
         assert self.step

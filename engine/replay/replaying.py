@@ -7,6 +7,7 @@ passes and the record ends there, the step is fixed and the outcome unverified.
 from collections.abc import Container
 
 from backtrail.engine.replay.faults import fault_of
+from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.onward import onward
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Fault, Finding, Replay
@@ -14,7 +15,7 @@ from backtrail.engine.replay.today import Today, has_function_model, runnable
 from backtrail.engine.replay.walk import Walk
 from backtrail.errors import InvalidInput
 from backtrail.events import Observation
-from backtrail.projections.state import RunState
+from backtrail.projections.state import RunState, child_id
 
 _ASKED_AMISS = "not_found", "invalid_input", "business_rule"
 """Errors that are about the call, so that asking for another can cure them."""
@@ -23,10 +24,17 @@ _ASKED_AMISS = "not_found", "invalid_input", "business_rule"
 async def replay(recording: Recording, today: Today, calls: Container[str] = ()) -> Replay:
     if reason := unfit(recording, today.agent.name):
         raise InvalidInput(f"Run {recording.id!r} cannot be replayed: {reason}.")
-    walk = await Walk(recording, today.in_fork(recording.start.fork), calls).go()
+    today = today.in_fork(recording.start.fork)
+    with offline() as ban:  # checks, rules and validators are the user's code too
+        walk = await Walk(recording, today, calls).go()
+        fault = fault_of(recording.state if walk.departure else walk.state)
+        finding, reason = await _finding(walk, fault) if fault else (None, "")
     last = [walk.departure.divergence] if walk.departure else []
-    fault = fault_of(recording.state if walk.departure else walk.state)
-    finding, reason = await _finding(walk, fault) if fault else (None, "")
+    notes = [
+        f"What version {version!r} of the agent did was taken from the record, not compared."
+        for version in sorted({version for version, _ in walk.other_versions})
+    ]
+    notes += [f"A check or rule was stopped, because it {what}." for what in ban.refusals[:1]]
     return Replay(
         run=recording.id,
         steps=len(walk.state.steps),
@@ -34,10 +42,7 @@ async def replay(recording: Recording, today: Today, calls: Container[str] = ())
         fault=fault,
         finding=finding,
         reason=reason,
-        notes=tuple(
-            f"What version {version!r} of the agent did was taken from the record, not compared."
-            for version in sorted({version for version, _ in walk.other_versions})
-        ),
+        notes=tuple(notes),
     )
 
 
@@ -108,6 +113,9 @@ def _unchanged(walk: Walk, fault: Fault) -> tuple[Finding, str]:
 def _still(walk: Walk, fault: Fault, reason: str) -> tuple[Finding, str]:
     """A failure that was only read from the record says nothing about today's tool."""
     seen = _result(walk.recording.state, fault)
+    if seen and seen.spent:
+        child = child_id(walk.recording.id, fault.call_id)
+        return "untested", f"The fault is in the sub-agent's run. Replay or pin that: {child}"
     if not seen or seen.seconds is None or walk.runs(seen):
         return "present", reason
     if seen.tool not in runnable(walk.today.agent):

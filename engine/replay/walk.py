@@ -148,7 +148,7 @@ class Walk:
             if thought.step is None and len(turns[0]) > 1:
                 # The calls of a refused reply are not stored, so there is nothing to go on with.
                 raise Departure(differences.between(step, recorded, []))
-            if not any(differences.alike(recorded, today) for today in turns[1:]):
+            if len(turns) == 1 or not differences.alike(recorded, turns[1]):
                 self._compare(step, recorded, turns[0])
         self._feed(len(recorded))
 

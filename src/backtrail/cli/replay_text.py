@@ -94,6 +94,9 @@ def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
             lines.append(f"{each.run}: from step {each.step}, as {each.id}{status}")
             lines += [f"  not repeated: {w.tool} {clipped(as_text(w.args))}" for w in each.writes]
             lines += [f"  any other call to {tool} needs approval" for tool in each.asks_before]
+        for call in each.held:
+            lines.append(f"  needs approval: {call.tool} {as_text(call.args)}")
+            lines.append(f"    backtrail approve {shlex.join([each.id, call.call_id])}")
     if done:
         counts = Counter(each.status or each.plan for each in redrives)
         lines.append(", ".join(f"{n} {what}" for what, n in counts.items()) or "No run to redrive.")

@@ -1,0 +1,37 @@
+import json
+
+from backtrail.engine.app import load_agent
+
+APP = """
+from support.order_desk import desk
+print("Loading.")
+agent = desk({url!r})
+firm = desk({url!r}, instructions="Be \\x1b[31mfirm.")
+"""
+
+
+async def test_show_replay_fork_and_diff(cli, engine, api, tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "desk_app.py").write_text(APP.format(url=api.url))
+    await engine.run(load_agent(f"{tmp_path}/desk_app.py:agent"), "go", id="r")
+    app = "--app", "desk_app.py:agent"
+
+    moment = json.loads(cli("show", "r", "--at", 2, "--json").stdout)
+    assert (len(moment["steps"]), moment["prompt"]["messages"][-1]["text"]) == (1, "40.0")
+    assert "Result of c1-1\n  40.0" in cli("show", "r", "--at", 2).stdout
+
+    same = cli("replay", "r", *app, "--json")
+    assert (same.returncode, json.loads(same.stdout)["status"]) == (0, "same")
+    changed = cli("replay", "r", "--app", "desk_app.py:firm")
+    assert (changed.returncode, "+Be \\x1b[31mfirm." in changed.stdout) == (1, True)
+    assert "Name the runs" in cli("replay", *app).stderr
+
+    edit = "--args", 'refund={"amount": 5}'
+    fork = json.loads(cli("fork", "r", "--at", 2, *app, *edit, "--json").stdout)
+    assert (fork["status"], fork["fork"]["parent"], len(api.paid)) == ("waiting", "r", 1)
+    assert "double quotes" in cli("fork", "r", "--at", 2, *app, "--result", "paid").stderr
+
+    compared = cli("diff", "r", fork["id"]).stdout
+    assert "First divergence. Step 2, arguments" in compared
+    assert 'refund {"order":"17","amount":5} (held)' in compared

@@ -1,0 +1,97 @@
+import asyncio
+
+from backtrail import Agent, Call, Reply, Review, ToolError, tool
+from backtrail.testing import ScriptedModel
+from support.agents import reasons, results, scripted
+from support.order_desk import desk
+
+PAY = Call("refund", {"order": "17", "amount": 40})
+GIVE_UP = Reply(gave_up=True)
+
+
+async def redrive(debugger, agent, *runs):
+    return await debugger.redrive(agent, await debugger.plan_redrive(agent, runs=runs))
+
+
+async def test_a_mode_is_finished_once_and_without_a_second_payment(memory, debugger, api):
+    agent = desk(api.url)
+    api.statuses = [200, 200, 404]
+    await memory.run(agent, "go", id="after-paying")
+    api.statuses = [404]
+    await memory.run(agent, "go", id="before-paying")
+    [mode] = await Review(memory).modes()
+
+    plans = await debugger.plan_redrive(agent, mode=mode.id)
+    assert {(p.run, p.step, len(p.writes)) for p in plans} == {
+        ("after-paying", 3, 1),
+        ("before-paying", 1, 0),
+    }
+    assert len(api.paid) == 1
+
+    racing = await asyncio.gather(debugger.redrive(agent, plans), debugger.redrive(agent, plans))
+    assert [each.status for done in racing for each in done] == ["completed"] * 4
+    again = await debugger.plan_redrive(agent, mode=mode.id)
+    assert [(each.plan, each.status) for each in again] == [("exists", "completed")] * 2
+    assert len(api.paid) == 2
+    assert (await Review(memory).report(all=True)).runs.total == 2
+
+
+async def test_the_same_write_is_answered_and_a_different_one_waits(memory, debugger, api):
+    run = await memory.run(desk(api.url, model=ScriptedModel(PAY, GIVE_UP)), "go")
+    today = desk(api.url, model=ScriptedModel(PAY, Call("refund", PAY.args | {"amount": 41})))
+
+    [done] = await redrive(debugger, today, run)
+
+    new = await memory.load(done.id)
+    assert (results(new), reasons(new), len(api.paid)) == ([1], ["approval"], 1)
+
+
+async def test_a_redrive_of_a_redrive_still_knows_the_first_payment(memory, debugger, api):
+    run = await memory.run(desk(api.url, model=ScriptedModel(PAY, GIVE_UP)), "go")
+    [first] = await redrive(debugger, desk(api.url, model=ScriptedModel(GIVE_UP)), run)
+    [second] = await redrive(debugger, desk(api.url, model=ScriptedModel(PAY, "Done.")), first.id)
+    assert (first.status, second.status, len(api.paid)) == ("failed", "completed", 1)
+
+
+async def test_a_write_that_raised_after_paying_waits_for_approval(memory, debugger, api):
+    run = await memory.run(desk(api.url, receipt="renamed"), "go")
+    assert (results(run)[-1], len(api.paid)) == ("KeyError", 1)
+
+    [done] = await redrive(debugger, desk(api.url), run)
+
+    assert (done.status, done.asks_before, len(api.paid)) == ("waiting", ("refund",), 1)
+
+
+async def test_an_undone_write_is_made_again(memory, debugger):
+    ledger = []
+    book = tool(lambda: ledger.append("book"), name="book", undo=lambda: ledger.append("undo"))
+
+    def agent(check, last):
+        model = ScriptedModel(Call("book"), Call("check"), last)
+        return Agent("test", model, tools=[book, tool(check, name="check", effect="read")])
+
+    run = await memory.run(agent(lambda: 1 / 0, GIVE_UP), "go")
+    [done] = await redrive(debugger, agent(lambda: 1, "Done."), run)
+
+    assert (done.step, done.status, ledger) == (1, "completed", ["book", "undo", "book"])
+
+
+async def test_what_blocks_a_redrive(memory, debugger):
+    @tool
+    def pay():
+        raise ToolError("no reply", "timeout")
+
+    agent = scripted(Call("pay"), tools=[pay])
+    await memory.run(agent, "go", id="doubt")
+    await memory.run(scripted(), "go", id="good")
+    failed = await memory.verdict(await memory.run(scripted(), "go", id="taken"), False)
+    await memory.run(scripted(), "go", id="taken.redrive")
+    fork = await debugger.fork(failed, scripted(), at=1)
+    ends = await memory.log.ends()
+
+    done = await redrive(debugger, agent, "doubt", "good", "taken", fork)
+
+    assert {each.plan for each in done} == {"blocked"}
+    for each, why in zip(done, ["in doubt", "did not fail", "another run", "a fork"], strict=True):
+        assert why in each.reason
+    assert await memory.log.ends() == ends
