@@ -1,0 +1,1 @@
+"""Integration over NATS: events out, commands in, and triggers."""

@@ -1,0 +1,30 @@
+"""Following a cursor for the length of a block."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from backtrail.engine.cursors import Cursor, Handler
+from backtrail.engine.server.client import cancel_all
+
+logger = logging.getLogger("backtrail.feed")
+
+LAST_PASS_SECONDS = 3.0
+
+
+@asynccontextmanager
+async def keeping_up(cursor: Cursor, handle: Handler) -> AsyncIterator[None]:
+    """It ends with a last pass, so that a short script's events do not wait for the next one."""
+    async with cursor:
+        task = asyncio.create_task(cursor.follow(handle))
+        try:
+            yield
+        finally:
+            await cancel_all([task])
+        try:
+            async with asyncio.timeout(LAST_PASS_SECONDS):
+                await cursor.catch_up(handle)
+        except Exception as error:
+            cause = str(error) or "out of time"
+            logger.warning("%s is behind, and goes on at its next start: %s", cursor.name, cause)

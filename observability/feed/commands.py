@@ -1,0 +1,154 @@
+"""Commands over NATS. Each gets one reply: the run as it now stands, or why it was refused."""
+
+import logging
+from collections.abc import Sequence
+
+from faststream.nats import NatsBroker, NatsResponse
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from nats.errors import NoRespondersError
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.engine import Engine
+from backtrail.engine.log.link import Link
+from backtrail.engine.log.protocol import digest
+from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
+from backtrail.events.values import map_text, storable
+from backtrail.observability.feed import contract
+from backtrail.observability.feed.contract import Code, Piece, Refused, RunSummary
+from backtrail.observability.feed.messages import fitted, senders_trace, undecoded
+from backtrail.observability.feed.subjects import COMMANDS, run_subject
+from backtrail.projections.state import RunState
+from backtrail.tools.invoke import explain
+from backtrail.tools.secrets import mask
+
+logger = logging.getLogger("backtrail.feed")
+
+_AT_ONCE = 64
+_REFERRAL_SECONDS = 10.0
+_MESSAGE_CHARS = 2000
+
+
+class Commands:
+    def __init__(self, engine: Engine, link: Link, agents: Sequence[Agent]) -> None:
+        self._engine, self._link = engine, link
+        self._agents = {agent.name: agent for agent in agents}
+
+    def subscribe(self, broker: NatsBroker) -> None:
+        async def handle(message: Msg) -> NatsResponse:
+            reply = await self._answer(message)
+            return NatsResponse(reply, headers={"content-type": "application/json"})
+
+        for subject in (f"{COMMANDS}.>", *map(_starter, self._agents)):
+            broker.subscriber(subject, "backtrail", max_workers=_AT_ONCE, decoder=undecoded)(handle)
+
+    async def _answer(self, message: Msg) -> bytes:
+        name = message.subject.split(".", 2)[2] if message.subject.startswith(COMMANDS) else "start"
+        if not (kind := contract.BY_NAME.get(name)):
+            known = ", ".join(contract.BY_NAME)
+            return _refusal(message, "invalid", f"There is no command {name!r}. Use: {known}.")
+        try:
+            command = kind.model_validate_json(message.data)
+        except ValidationError as error:
+            return _refusal(message, "invalid", f"Not a valid {name} command: {explain(error)}.")
+        try:
+            return await self._perform(name, command, message)
+        except Exception as error:
+            if not isinstance(error, BacktrailError | NatsError):
+                logger.exception("The command %s failed.", name)
+            return _refusal(message, _code(error), str(error) or type(error).__name__)
+
+    async def _perform(self, name: str, command: contract.Command, message: Msg) -> bytes:
+        match command:
+            case contract.Start() if command.agent not in self._agents:
+                return await self._refer(command.agent, message)
+            case contract.Start():
+                with senders_trace(message.headers):
+                    run = await self._start(command)
+            case contract.Read():
+                return to_json(await self._read(command))
+            case contract.Show():
+                run = await self._engine.load(command.run_id)
+            case _:  # the engine has a method of the same name and fields
+                fields = command.model_dump(exclude={"run_id"})
+                run = await getattr(self._engine, name)(command.run_id, **fields)
+        return fitted(self._link, {"ok": True, "run": _summary(run)}, "run")
+
+    async def _start(self, command: contract.Start) -> RunState:
+        run = await self._engine.submit(
+            self._agents[command.agent],
+            command.input,
+            id=command.run_id,
+            continues=command.continues,
+            deadline=command.deadline,
+            data=command.data,
+            metadata=command.metadata,
+        )
+        if [run.agent, run.input] != map_text([command.agent, storable(command.input)], mask):
+            raise InvalidInput(
+                f"Run {run.id!r} already exists, with another agent or input. Choose a new run_id."
+            )
+        return run
+
+    async def _refer(self, agent: str, message: Msg) -> bytes:
+        """Any process may get a command, but only one with the agent's code can start it."""
+        try:
+            reply = await self._link.client.request(
+                _starter(agent), message.data, _REFERRAL_SECONDS, headers=message.headers
+            )
+        except NoRespondersError:
+            return _refusal(
+                message,
+                "not_found",
+                f"No process takes commands for the agent {agent!r:.220}. Check the name, or run "
+                f"`backtrail feed APP`. This one has: {', '.join(self._agents) or 'none'}.",
+            )
+        return reply.data
+
+    async def _read(self, command: contract.Read) -> Piece:
+        events = await self._engine.events(command.run_id)
+        if command.position >= len(events):
+            raise InvalidInput(
+                f"Run {command.run_id!r} has events at positions 0 to {len(events) - 1}, "
+                f"and none at {command.position}."
+            )
+        text = events[command.position].model_dump_json()
+        # As JSON inside JSON, a character takes at most four bytes.
+        end = command.offset + self._link.client.max_payload // 5
+        return Piece(text=text[command.offset : end], next_offset=end if end < len(text) else None)
+
+
+def _starter(agent: str) -> str:
+    return f"backtrail.starter.{digest(agent)}"
+
+
+def _summary(run: RunState) -> RunSummary:
+    return RunSummary(
+        id=run.id,
+        agent=run.agent,
+        status=run.status,
+        output=run.output,
+        error=run.error,
+        waiting=run.waiting,
+        subject=run_subject(run.agent, run.id),
+    )
+
+
+def _code(error: Exception) -> Code:
+    match error:
+        case RunNotFound():
+            return "not_found"
+        case InvalidInput():
+            return "refused"
+        case ServerError() | NatsError():
+            return "unavailable"
+    return "internal"
+
+
+def _refusal(message: Msg, code: Code, reason: str) -> bytes:
+    reason = mask(reason)[:_MESSAGE_CHARS]
+    if not message.reply:
+        logger.warning("Refused a command that asked for no reply: %s", reason)
+    return to_json(Refused(code=code, message=reason))

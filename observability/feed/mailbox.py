@@ -1,0 +1,125 @@
+"""Where a trigger's messages wait: in the user's stream for that subject, or else in ours."""
+
+import logging
+
+from faststream import AckPolicy
+from faststream.nats import JStream, NatsBroker, PullSub
+from nats.aio.msg import Msg
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.log import fetch
+from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.log.link import Link
+from backtrail.engine.log.protocol import digest
+from backtrail.engine.log.streams import ensure_consumer, ensure_stream
+from backtrail.engine.workers.intake import finish, put_off
+from backtrail.errors import BacktrailError, InvalidInput
+from backtrail.observability.feed.messages import undecoded
+from backtrail.observability.feed.stream import overwrite
+from backtrail.observability.feed.subjects import covers
+from backtrail.observability.feed.triggers import Trigger, start_run
+
+logger = logging.getLogger("backtrail.feed")
+
+OWN_PREFIX = "BACKTRAIL_TRIGGER_"
+ACK_WAIT = 10.0
+_BATCH = 32
+_LONGEST_RETRY = 60.0
+
+
+class Mailbox:
+    def __init__(self, engine: Engine, log: JetStreamLog, trigger: Trigger) -> None:
+        self._engine, self._log, self._trigger = engine, log, trigger
+        self.stream, self._held = trigger.stream, [trigger.subject]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.stream.startswith(OWN_PREFIX)
+
+    async def declare(self) -> None:
+        link, trigger = self._log.link, self._trigger
+        self.stream = self.stream or await self._find_stream()
+        if self.is_ours:
+            config = {"name": self.stream, "subjects": self._held}
+            await ensure_stream(link, config, self._log.replicas)
+        config = (await link.api(f"STREAM.INFO.{self.stream}"))["config"]
+        # All that a work queue holds is still to do. Any other stream may hold years of history.
+        take_all = trigger.backlog or self.is_ours or config["retention"] == "workqueue"
+        await ensure_consumer(
+            link,
+            self.stream,
+            trigger.consumer,
+            ACK_WAIT,
+            filter_subject=trigger.subject,
+            deliver_policy="all" if take_all else "new",
+        )
+
+    def subscribe(self, broker: NatsBroker) -> None:
+        async def handle(message: Msg) -> None:
+            await self._receive(message)
+
+        broker.subscriber(
+            self._trigger.subject,
+            durable=self._trigger.consumer,
+            stream=JStream(self.stream, declare=False),
+            pull_sub=PullSub(batch_size=_BATCH, timeout=1),
+            ack_policy=AckPolicy.MANUAL,
+            decoder=undecoded,
+            no_reply=True,
+        )(handle)
+
+    async def _receive(self, message: Msg) -> None:
+        try:
+            await start_run(self._engine, self._trigger, message)
+        except Exception as error:
+            again = min(2.0 ** min(message.metadata.num_delivered, 10), _LONGEST_RETRY)
+            logger.error(
+                "A message on %s is tried again in %g s. %s",
+                self._trigger.subject,
+                again,
+                error,
+                exc_info=not isinstance(error, BacktrailError),
+            )
+            await put_off(message, again)
+        else:
+            await finish(message)
+
+    async def _find_stream(self) -> str:
+        subject = self._trigger.subject
+        found = (await self._log.link.api("STREAM.LIST", {"subject": subject}))["streams"]
+        if not found:
+            return OWN_PREFIX + digest(subject)
+        name, held = found[0]["config"]["name"], found[0]["config"]["subjects"]
+        if any(covers(each, subject) for each in held):
+            self._held = held
+            return str(name)
+        names = " and ".join(stream["config"]["name"] for stream in found)
+        problem = f"Only part of {subject} is kept, in {names}"
+        if len(found) > 1 or name.startswith(OWN_PREFIX):
+            raise InvalidInput(
+                f"{problem}, and a trigger reads one stream. Make a trigger for each part, "
+                f"or keep all of {subject} in one stream."
+            )
+        logger.warning("%s (%s). The rest starts no run.", problem, ", ".join(held))
+        return str(name)
+
+
+async def sweep(link: Link, stream: str) -> None:
+    """Overwrite what every trigger is done with. Unlike the log, this stream masks no secrets."""
+    info = await link.api(f"STREAM.INFO.{stream}")
+    if not info["state"]["messages"]:
+        return
+    listed = await link.api(f"CONSUMER.LIST.{stream}")
+    consumers = listed["consumers"]
+    if not consumers or listed.get("missing") or listed["total"] > len(consumers):
+        return
+    end = info["state"]["last_seq"] + 1
+    for consumer in consumers:
+        # The stream is asked, because a consumer's count of what it has pending may lag.
+        seq, subject = (
+            consumer["ack_floor"]["stream_seq"] + 1,
+            consumer["config"].get("filter_subject"),
+        )
+        if needed := await fetch.get(link, stream, seq=seq, next_by_subj=subject or ">"):
+            end = min(end, needed[0])
+    await overwrite(link, info, range(info["state"]["first_seq"], end))

@@ -1,0 +1,60 @@
+"""What every outgoing message and incoming header has in common."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry import context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from backtrail.engine.log.link import Link
+from backtrail.events import Json
+
+
+def fitted(link: Link, message: dict[str, Json], field: str) -> bytes:
+    """Empty the largest values of the record in `field` until the message fits, and name them.
+
+    Each keeps its type, so the message still matches its schema.
+    """
+    if link.fits(body := to_json(message)):
+        return body
+    record: BaseModel = message[field]
+    plain, omitted = record.model_dump(), []
+    leaves = sorted(_leaves(record, plain, ""), key=lambda leaf: -len(to_json(leaf[1][leaf[2]])))
+    for path, holder, name in leaves:
+        holder[name] = type(holder[name])()
+        omitted.append(path)
+        if link.fits(body := to_json(message | {field: plain, "omitted": ",".join(omitted)})):
+            break
+    return body
+
+
+def _leaves(
+    record: BaseModel, plain: dict[str, Json], prefix: str
+) -> Iterator[tuple[str, dict[str, Json], str]]:
+    for name, value in record:
+        if isinstance(value, BaseModel):
+            yield from _leaves(value, plain[name], f"{prefix}{name}.")
+        elif isinstance(value, str | list | tuple | dict):
+            yield prefix + name, plain, name
+
+
+def lowered(headers: Mapping[str, str] | None) -> dict[str, str]:
+    return {name.lower(): value for name, value in (headers or {}).items()}
+
+
+@contextmanager
+def senders_trace(headers: Mapping[str, str] | None) -> Iterator[None]:
+    """A run that is started inside joins the trace in the message's `traceparent` header."""
+    outer = context.attach(TraceContextTextMapPropagator().extract(lowered(headers)))
+    try:
+        yield
+    finally:
+        context.detach(outer)
+
+
+async def undecoded(message: Any) -> Any:
+    """A FastStream decoder. A handler that never saw a malformed message could not say why."""
+    return message.raw_message

@@ -1,0 +1,149 @@
+"""Starting an agent for each message on a subject of the user's own.
+
+The run's id follows from the message, so the log itself turns away a second start.
+"""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from pydantic_core import from_json
+
+from backtrail.engine.agent import Agent
+from backtrail.engine.engine import Engine
+from backtrail.engine.loading import run_journal
+from backtrail.engine.log.protocol import Conflict, digest
+from backtrail.engine.seal import seal
+from backtrail.errors import InvalidInput
+from backtrail.events import START, Error, Json, RunEnded, RunStarted
+from backtrail.events.values import storable
+from backtrail.observability.feed.messages import lowered, senders_trace
+from backtrail.tools.invoke import explain
+
+if TYPE_CHECKING:
+    from nats.aio.msg import Msg
+
+logger = logging.getLogger("backtrail.feed")
+
+_TOKEN = re.compile(r"\*|[^\s\x00-\x1f*>{}]+")
+_SUBJECT_CHARS = 500
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Each function is given the message's body: a JSON object or array, or else text."""
+
+    subject: str
+    agent: Agent
+    _: KW_ONLY
+    when: Callable[[Json], object] | None = None
+    """Whether the message starts a run at all."""
+    input: Callable[[Json], object] | None = None
+    """The run's input, in place of the body."""
+    id: Callable[[Json], str] | None = None
+    """The run's id. Messages with the same one share a run."""
+    backlog: bool = False
+    """On first use, also take the messages that the user's stream already holds."""
+    stream: str = ""
+    """Needed only for a stream that does not list the subject, such as a mirror."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.agent, Agent):
+            raise InvalidInput(f"Expected Trigger(subject, agent), but got {self.agent!r:.80}.")
+        if not _is_subject(self.subject):
+            raise InvalidInput(
+                "A trigger needs a NATS subject such as 'orders.created' or 'orders.*', "
+                f"not {self.subject!r:.80}."
+            )
+        if self.stream and not (_TOKEN.fullmatch(self.stream) and "." not in self.stream):
+            raise InvalidInput(f"{self.stream!r:.80} is not the name of a stream.")
+        for function in filter(None, (self.when, self.input, self.id)):
+            if not callable(function) or inspect.iscoroutinefunction(function):
+                raise InvalidInput(
+                    f"A trigger's when, input and id are sync functions, not {function!r:.80}."
+                )
+        first = self.subject.partition(".")[0]
+        if first in ("backtrail", "_INBOX", "*") or first.startswith("$"):
+            raise InvalidInput(
+                f"The subject {self.subject!r} takes in messages of Backtrail or NATS itself. "
+                "Begin it with a word of your own."
+            )
+
+    @property
+    def needs(self) -> tuple[Agent, ...]:
+        return (self.agent,)
+
+    @property
+    def consumer(self) -> str:
+        return f"backtrail_{digest(repr((self.subject, self.agent.name)))}"
+
+
+def _is_subject(subject: object) -> bool:
+    if not isinstance(subject, str) or len(subject) > _SUBJECT_CHARS:
+        return False
+    return all(map(_TOKEN.fullmatch, subject.removesuffix(".>").split(".")))
+
+
+async def start_run(engine: Engine, trigger: Trigger, message: "Msg") -> None:
+    """Once this returns, the message is dealt with. It raises only if the log cannot be written."""
+    agent, stored = trigger.agent, message.metadata
+    # With the time, since a stream that is made again counts from 1 again.
+    place = stored.stream, stored.sequence.stream, stored.timestamp.timestamp()
+    run_id = f"{agent.name}-{digest(repr(place))[:20]}"
+    source = {"subject": message.subject, "stream": stored.stream, "sequence": place[1]}
+    try:
+        body = _body(message)
+        if trigger.when and not trigger.when(body):
+            return
+        chosen_id = run_journal(trigger.id(body)).name if trigger.id else run_id
+        task = trigger.input(body) if trigger.input else body
+    except Exception as error:  # the user's functions may raise anything
+        await _record_failure(engine, trigger, run_id, message, source, error)
+        return
+    try:
+        with senders_trace(message.headers):
+            run = await engine.submit(agent, task, id=chosen_id, metadata={"trigger": source})
+        if run.agent != agent.name:
+            raise InvalidInput(f"The id {run.id!r} is taken by a run of the agent {run.agent}.")
+    except InvalidInput as error:
+        await _record_failure(engine, trigger, run_id, message, source, error)
+
+
+def _body(message: "Msg") -> Json:
+    text = message.data.decode("utf-8-sig")
+    if "json" in lowered(message.headers).get("content-type", "") or text.lstrip()[:1] == "{":
+        return from_json(text)
+    with suppress(ValueError):  # such as "[urgent] Call me"
+        return from_json(text) if text.lstrip()[:1] == "[" else text
+    return text
+
+
+async def _record_failure(
+    engine: Engine, trigger: Trigger, run_id: str, message: "Msg", source: Json, cause: Exception
+) -> None:
+    """A message that cannot start its agent becomes a failed run, so that it is kept and seen."""
+    now, agent = engine.services.clock(), trigger.agent
+    reason = f"{type(cause).__name__}: {explain(cause)}"
+    error = Error(
+        layer="flow",
+        kind="invalid_input",
+        type="BadMessage",
+        message=f"A message on {trigger.subject} could not start the agent. {reason}",
+    )
+    start = RunStarted(
+        at=now,
+        agent=agent.name,
+        version=agent.version,
+        input=storable(message.data.decode(errors="backslashreplace")),
+        metadata={"trigger": source},
+    )
+    events = [seal(start)[1], seal(RunEnded(at=now, status="failed", error=error))[1]]
+    with suppress(Conflict):
+        await engine.log.append(run_journal(run_id), START, events)
+        logger.warning(
+            "A message on %s could not start its agent: see run %s.", trigger.subject, run_id
+        )

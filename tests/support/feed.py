@@ -1,0 +1,32 @@
+"""A client of the feed, as another program would be."""
+
+import asyncio
+import json
+
+from backtrail.engine.cursors import stored_position
+from backtrail.engine.log import fetch
+from backtrail.observability.feed.stream import STREAM
+
+
+async def command(engine, name, body=None, headers=None, **fields):
+    body = json.dumps(fields).encode() if body is None else body
+    reply = await engine.log.link.client.request(
+        f"backtrail.commands.{name}", body, timeout=60, headers=headers
+    )
+    return json.loads(reply.data)
+
+
+async def published(engine, subject=">"):
+    """The CloudEvents in the stream, once the feed has caught up with the log."""
+    link, ends = engine.log.link, await engine.log.ends()
+    async with asyncio.timeout(60):
+        while any(map(int.__lt__, await stored_position(engine.backend, "feed"), ends)):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    last = (await link.api(f"STREAM.INFO.{STREAM}"))["state"]["last_seq"]
+    batches = fetch.between(link, STREAM, subject, 0, last)
+    return [json.loads(data) async for batch in batches for _, data in batch]
+
+
+def files_holding(folder, text):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [str(path) for path in files if text.encode() in path.read_bytes()]
