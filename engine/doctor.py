@@ -40,7 +40,7 @@ async def diagnose() -> list[Finding]:
     try:
         async with AsyncExitStack() as stack:
             async with asyncio.timeout(ANSWER_SECONDS):
-                engine = await stack.enter_async_context(Engine())
+                engine = await stack.enter_async_context(Engine(telemetry=False))
             return await examine(engine)
     except ServerError as error:
         detail, fix = str(error), "Correct that, and run `backtrail doctor` again."

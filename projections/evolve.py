@@ -193,7 +193,8 @@ def _streaks(state: RunState, event: Observation) -> Mapping[tuple[str, Kind], S
 
 def _late_result(state: RunState, event: LateResult) -> Changes:
     call = state.calls.get(event.call_id)
-    if call is None or call.attempt != event.attempt:
+    confirms_failure = call and call.phase == "ready" and event.error and not event.happened
+    if call is None or call.attempt != event.attempt or confirms_failure:
         return {"late": (*state.late, event)}
     return _answered(state, event)
 

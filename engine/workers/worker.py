@@ -192,6 +192,7 @@ def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
     agents = list(given) if isinstance(given, Sequence) else [given]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"A worker needs an Agent or a list of them, not {given!r:.80}.")
+    agents = list(dict.fromkeys(kin for agent in agents for kin in agent.family))
     if twice := [name for name, n in Counter(agent.name for agent in agents).items() if n > 1]:
         raise InvalidInput(f"A worker was given more than one agent named {twice[0]!r}.")
     return agents

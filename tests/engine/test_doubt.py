@@ -6,6 +6,8 @@ import threading
 import pytest
 
 from backtrail import Call, CannotHappen, Happened, NotFound, Retry, ToolContext, ToolError, tool
+from backtrail.engine.decisions import append
+from backtrail.events import Error, LateResult
 from support.agents import eventually, of_type, reasons, results, scripted
 
 
@@ -192,3 +194,22 @@ async def test_reconcile_is_retried_by_the_policy_of_its_tool(engine, payments, 
         outcome,
         3,
     )
+
+
+async def test_the_late_failure_of_a_voided_attempt_leaves_its_retry_standing(timeless, payments):
+    def void():
+        return CannotHappen() if voiding else NotFound()
+
+    voiding = False
+    payments.refusals.append((500, {}))
+    agent = scripted(Call("pay"), tools=[paying(payments, reconcile=void)])
+    run = await timeless.run(agent)
+    voiding = True
+    await timeless.pause(run)
+    run = await timeless.run(agent, id=run.id)
+    refused = Error(layer="tool", kind="business_rule", message="this attempt was voided")
+    await append(
+        timeless.services, run.id, LateResult(at=0, call_id="c1-1", tool="pay", error=refused)
+    )
+    await timeless.resume(run)
+    assert results(await timeless.run(agent, id=run.id)) == ["paid-1"]
