@@ -61,7 +61,7 @@ class Attempts:
             if writer.rebases != decided_at:
                 return
         # A sub-agent that has started is seen through, even by a run that is stopping.
-        async with self._interrupts.scope(None if call.action.child else time_left) as scope:
+        with self._interrupts.scope(None if call.action.child else time_left) as scope:
             if instead := await self._answer_without_tool(call, tool, args):
                 scope.protect()
                 if writer.rebases == decided_at:

@@ -1,48 +1,48 @@
 """Work that a cancellation or a deadline may cut short: model calls and reads, never writes."""
 
 import asyncio
-from types import TracebackType
+from typing import TypeAlias
+
+_Open: TypeAlias = dict["Scope", None]
 
 
 class Interrupts:
     def __init__(self) -> None:
-        self._open: dict[Scope, None] = {}
+        self._open: _Open = {}
 
     def scope(self, seconds: float | None) -> "Scope":
         return Scope(self._open, seconds)
 
     def fire(self) -> None:
         for scope in self._open:
-            if not scope.timer.expired():
-                scope.timer.reschedule(0)
+            asyncio.get_running_loop().call_soon(scope.cut)
 
 
 class Scope:
-    """When it is cut short, its block is simply left."""
+    """When it is cut short, its block is simply left. It costs less than `asyncio.timeout`."""
 
-    def __init__(self, open_scopes: dict["Scope", None], seconds: float | None) -> None:
-        self._open = open_scopes
-        self.timer = asyncio.timeout(seconds)
+    def __init__(self, open_scopes: _Open, seconds: float | None) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._open, self._task, self._was_cut = open_scopes, task, False
+        self._timer = None if seconds is None else task.get_loop().call_later(seconds, self.cut)
+
+    def cut(self) -> None:
+        if self in self._open:
+            self.protect()
+            self._was_cut = True
+            self._task.cancel()
 
     def protect(self) -> None:
         """From here on the block runs to its end."""
-        del self._open[self]
-        self.timer.reschedule(None)
+        self._open.pop(self, None)
+        if self._timer:
+            self._timer.cancel()
 
-    async def __aenter__(self) -> "Scope":
-        await self.timer.__aenter__()
+    def __enter__(self) -> "Scope":
         self._open[self] = None
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
-        self._open.pop(self, None)
-        try:
-            await self.timer.__aexit__(kind, error, traceback)
-        except TimeoutError:
-            return True
-        return False
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        self.protect()
+        return self._was_cut and self._task.uncancel() == 0 and kind is asyncio.CancelledError

@@ -115,7 +115,7 @@ class Runner:
         if notice := await self._services.lean_mode.notice(self._agent, writer.state):
             writer.add([notice])
             return
-        async with self._interrupts.scope(self._time_left()):
+        with self._interrupts.scope(self._time_left()):
             writer.add(await think(self._services, self._agent, writer.state))
 
     async def _idle(self, idle: Idle) -> None:

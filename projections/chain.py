@@ -45,10 +45,11 @@ class Chain(Sequence[T]):
     @overload
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
-        at = range(len(self))[index]
+        count, shared, last = self._count, self._shared, self._last
+        at = range(count + len(last))[index]
         if isinstance(at, range):
-            return [self[i] for i in at]
-        return self._last[0] if at == self._count else self._shared[at]
+            return [last[0] if i == count else shared[i] for i in at]
+        return last[0] if at == count else shared[at]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Chain | list | tuple) and list(self) == list(other)

@@ -55,7 +55,7 @@ def run(
         state = await engine.run(agent, text, id=id, continues=continues, deadline=deadline)
         return state, [] if as_json else await engine.events(state)
 
-    state, events = with_engine(work)
+    state, events = with_engine(work, telemetry=True)
     print_timeline(timeline(events))
     print_run(state, as_json)
     if state.status in ("failed", "cancelled"):
