@@ -93,7 +93,7 @@ def drain_ids(messages: list[str], masks: list[str]) -> list[int]:
 
 
 def report_quality(has_drain: bool) -> None:
-    sets = {"written examples": written_examples()}
+    sets = {f"written: {name}": written_examples(name) for name in ("causes", "agent_tools")}
     if RECORDED.exists():
         rows = [json.loads(line) for line in RECORDED.read_text().splitlines()]
         sets["recorded, all"] = rows

@@ -29,7 +29,9 @@ _EXCEPTION_LINE = re.compile(
     rf"((?:[\w$]+\.)*{_EXCEPTION}(?: \[\w+\])?(?::.*|$))"
 )
 _PYTEST_LINE = re.compile(r"E {3,}(.*)")
-_FRAME = re.compile(r"at \S.*[\d)]( \{)?$|File \"|Cell In|Input In|-+> *\d|[\^~ ]+$|\d+ +\|")
+_FRAME = re.compile(
+    r"at \S.*[\d)]( \{)?$|File (?:\"|\S+:\d+$)|Cell In|Input In|-+> *\d|[\^~ ]+$|\d+ +\|"
+)
 _ERROR_LINE = re.compile(
     r"(?:^|[:\])] |\d )(?:fatal error|error|fatal|panic|critical)(?:\[\w+\]| [A-Z]*\d+)?[:\]]"
     r"|^(?-i:E: |FAIL|(?:\S+ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
@@ -45,6 +47,9 @@ _EXIT = re.compile(
     r"\W*(?:\w+ ){0,4}(?:exit|return)(?:ed with|ed)?[ _]?(?:code|status)\W{1,3}(\d{1,3})\W*",
     re.IGNORECASE,
 )
+_LABEL = re.compile(r"(?:\w+ ){0,3}(?:error|exception|failed)[:.] +(.+)", re.IGNORECASE)
+_STACK_IN_A_REPR = re.compile(r"\\n +(?:File|at) ")
+_DIAGNOSTIC = re.compile(r"[\w./-]+: \S")
 _PASSES_ON = re.compile(r"\b(?:fail|error|could not|unable)", re.IGNORECASE)
 _VALIDATION = re.compile(r"\d validation errors? for .{1,200}\n(?:(\S.*)\n)? +(.+)")
 
@@ -73,7 +78,7 @@ def _choose(text: str, depth: int) -> Line:
     text = (without_markup(text) if "</" in text else text).strip()
     line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
     body = open_body(_body_source(text, line)) if depth and "{" in text else None
-    if not body and depth and "\\n  " in line.text:  # a traceback inside a repr
+    if not body and depth and _STACK_IN_A_REPR.search(line.text):
         return _choose(line.text.replace("\\n", "\n").strip("'\""), depth - 1)
     if not body:
         return line
@@ -99,10 +104,17 @@ def _choose_among_lines(text: str) -> Line:
     if exception := _deepest_needed(_python_exceptions(text)):
         return Line(exception, "it is the traceback's last exception that names a cause", True)
     lines = [line[:LONGEST_LINE].strip() for line in _join_quotation(text).split("\n")]
-    lines = list(filter(None, lines))
+    lines = list(filter(None, [_without_label(lines[0]), *lines[1:]]))
     if exception := _deepest_needed(_other_exceptions(lines)):
         return Line(exception, "it is the exception at the root of the output", True)
     return _line_of_output(lines)
+
+
+def _without_label(opening: str) -> str:
+    """In `Error: Exit code 1`, the label marks the whole output, and not that line."""
+    rest = labelled[1] if (labelled := _LABEL.match(opening)) else opening
+    leads_in = "Traceback" in rest or not _says_something(rest)
+    return rest if leads_in or _EXIT.fullmatch(rest) or _FRAME.match(rest) else opening
 
 
 def _python_exceptions(text: str) -> Iterator[str]:
@@ -177,6 +189,9 @@ def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int
             yield index, "it is the first line that is marked as an error"
     if lines and lines[-1].startswith("[") and gist(lines[-1]).troubled:
         yield len(lines) - 1, "it is the note that ends the output"
+    for index, line in enumerate(lines if is_program_output else ()):
+        if _DIAGNOSTIC.match(line) and gist(line[:300]).complete:
+            yield index, "a program says there what went wrong"
     for index, line in enumerate(lines):
         said = gist(line[:300])
         if said.states_cause or Role.NEGATION in said.roles or (index == 0 and said.troubled):
@@ -184,7 +199,8 @@ def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int
 
 
 def _is_heading(line: str) -> bool:
-    return line.endswith(":") and not gist(line).complete
+    said = gist(line) if line.endswith(":") else None
+    return said is not None and not (said.complete or (said.states_cause and said.subjects > 3))
 
 
 def _says_something(line: str) -> bool:

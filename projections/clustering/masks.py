@@ -3,9 +3,8 @@
 import re
 from functools import lru_cache
 
-from backtrail.projections.clustering.vocabulary import UNSPACED, VALUE, gist
+from backtrail.projections.clustering.vocabulary import LETTER, UNSPACED, VALUE, gist
 
-_LETTER = rf"[^\W{UNSPACED}]"
 _BOUNDARY = rf"\s,;()\[\]{{}}<>\"'`“”„‘’«»、-】{UNSPACED}"
 _PLAIN_VALUE = re.compile(
     rf"(?<![^{_BOUNDARY}=:])([^{_BOUNDARY}=:\d/\\@]*+[\d/\\@][^{_BOUNDARY}]*(?<![.:!?]))"
@@ -35,7 +34,7 @@ _VENDOR_CODE = re.compile(r"ERR[-_]?\d{1,5}|E\d{3,5}")
 
 # A quotation that never closes runs to the end of the line, so no pattern ever has to back up.
 _QUOTED = (
-    rf"""(?<!{_LETTER})(?:"[^"]*"?|[bu]?'(?:[^']|'(?={_LETTER}|<|\]\S))*'?|`[^`]*`?)"""
+    rf"""(?<!{LETTER})(?:"[^"]*"?|[bu]?'(?:[^']|'(?={LETTER}|<|\]\S))*'?|`[^`]*`?)"""
     r"|“[^”]*”?|„[^“]*“?|‘[^’]*’?|«[^»]*»?|「[^」]*」?|『[^』]*』?|【[^】]*】?|《[^》]*》?"
 )
 
@@ -55,6 +54,10 @@ _DATE_WORDS = re.compile(
     r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?(?:<\*> )?"
     r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} <\*>"
     r"|(?<=<\*> )(?:[AP]M|UTC|GMT)\b"
+)
+_NAMED_IN_WORDS = re.compile(
+    r"\b(?:Dr|Mrs?|Ms|Prof)\.(?: [A-Z]\w+){1,3}"
+    r"|(?:(?<=status is )|(?<=state is ))(?!un|in|miss|req)[a-z]+(?=[.,;]|$)"
 )
 _VALUES = re.compile(r"<\*>(?:[\s,;+*^%'\"-]*<\*>)+")
 _LITERAL = re.compile("True|False|None")
@@ -140,6 +143,8 @@ def mask_enclosed(text: str, keep: tuple[str, ...]) -> str:
         text = _ENCLOSED.sub(enclosed, text)
     if _COMPOUND.search(text) or "=" in text or _LITERAL.search(text):
         text = _TOKEN.sub(token, text)
+    if ". " in text or " is " in text:
+        text = _NAMED_IN_WORDS.sub(VALUE, text)
     if VALUE in text:
         text = _VALUES.sub(VALUE, _DATE_WORDS.sub(VALUE, text))
     return " ".join(text.split())

@@ -22,6 +22,7 @@ _VARIANTS_OF_A_CLAUSE = 4
 _LONG_CONTEXT = 5
 """With this much in common, two one-word variants are evidence enough."""
 _INTRODUCERS = frozenset({"for", "in", "on", "from", "expected", "got", "named", "called"})
+_AFTER_A_WHOLE_PHRASE = frozenset({BREAK, _END, "is", "in"})
 _CLAUSE_STARTS = frozenset({BREAK, "because", "due"})
 _MAY_VARY = frozenset({Role.SUBJECT, Role.CHARACTER, Role.NAME, Role.FILLER, Role.ACTION})
 _NEEDS_NEXT_WORD = frozenset({Role.NEGATION, Role.ACTION, Role.BROAD, Role.DEFINITE})
@@ -79,7 +80,7 @@ def _by_word_after_gap(
     for wording, position, fills in matches:
         for end in _gap_ends(wording, position):
             word = wording[end]
-            if introduced or word in (BREAK, "is", _END):
+            if introduced or word in _AFTER_A_WHOLE_PHRASE:
                 match = (wording, end + 1, (*fills, wording[position:end]))
                 found[word, 2].append(match)
                 if end - position > 1:
@@ -104,7 +105,7 @@ def _gap_ends(wording: Wording, start: int) -> Iterator[int]:
 
 
 def _fixed(pattern: Wording) -> Gist:
-    return Gist(word for word in pattern if word not in (_GAP, BREAK))
+    return Gist([word for word in pattern if word not in (_GAP, BREAK)])
 
 
 def _clause_at(pattern: Wording, position: int) -> Gist:

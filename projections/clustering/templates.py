@@ -73,8 +73,12 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
         exception, start = named[1], named.end()
     if "Error" in text or "Exception" in text:
         for named in _NAMED_EXCEPTION.finditer(text, start):
+            if text.count("`", 0, named.start()) % 2:  # in quoted code
+                continue
             if named[1] not in _ANY_EXCEPTION:
                 exception, start = named[1], named.end()
+            elif named.start() == 0 and named[0].endswith(":"):
+                start = named.end()
     return "" if exception in _ANY_EXCEPTION else exception, start
 
 

@@ -11,6 +11,10 @@ _LISTED = 3
 _SAMPLE = 200
 """A large mode is described from this many of its signatures, the first in order of id."""
 _PLACEHOLDERS = re.compile(r"<\*>(?:[ ,:]*<\*>)*(?:\.\.\.|\(\))?")
+_HTTP_CLIENT_ERROR = re.compile(  # as httpx and requests word it
+    r"(?:HTTP\w+: )?(?:\w+ error '(?P<code>\d{3}) )?(?P<phrase>[\w ]{1,40})'? for url:? …"
+    r"[:.]? ?(?P<detail>.*?)(?:\((?P<trailing_code>\d{3})\))?"
+)
 
 
 def title_of(mode: list[Signature]) -> str:
@@ -19,7 +23,7 @@ def title_of(mode: list[Signature]) -> str:
     usual = _usual_words(templates)
     plainest = min(templates, key=lambda template: len(usual ^ _words_of(template)))
     title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, plainest)
-    title = _PLACEHOLDERS.sub("…", title)
+    title = _without_http_wrapping(_PLACEHOLDERS.sub("…", title))
     if len(title) > _LONGEST_TITLE:
         title = title[: _LONGEST_TITLE - 2].rsplit(" ", 1)[0].rstrip(" ,.:…") + " …"
     return title if words(title) else "an error that gives no cause"
@@ -47,6 +51,16 @@ def kind_of(mode: list[Signature]) -> str:
     """The kind that most signatures have, preferring any to "unknown"."""
     kinds = Counter(signature.kind for signature in mode)
     return min(kinds, key=lambda kind: (kind == "unknown", -kinds[kind], kind))
+
+
+def _without_http_wrapping(title: str) -> str:
+    """The status, and whatever the reply adds to it."""
+    if not (found := _HTTP_CLIENT_ERROR.fullmatch(title)):
+        return title
+    status = f"{found['code'] or found['trailing_code'] or ''} {found['phrase']}".lstrip()
+    detail = found["detail"].strip()
+    adds = not _words_of(detail) <= _words_of(status)
+    return f"{status}: {detail}" if adds else status
 
 
 def _templates(mode: list[Signature]) -> list[str]:

@@ -5,7 +5,7 @@ of them is a subject, which is also how a language that is not listed gets by.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
@@ -23,7 +23,7 @@ class Role(Enum):
     VAGUE = "says that something went wrong, but not what: rejected, too"
     BROAD = "names a family of causes: invalid, denied"
     DEFINITE = "names a cause: missing, expired"
-    ACTION = "names a cause straight after a negation: not exist, no such"
+    ACTION = "names a cause next after a negation: no such, unable to find"
     OUTCOME = "names a cause anywhere after a negation: no flights found"
     NAME = "looks like the name of one thing: get_user, --limit"
     SUBJECT = "says what the failure is about: order, column"
@@ -101,9 +101,9 @@ _ROLES = {
 
 _UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _UNSPACED_WORDS = sorted(filter(_UNSPACED_CHARACTER.match, _ROLES), key=len, reverse=True)
-_LETTER = rf"[^\W{UNSPACED}]"
+LETTER = rf"[^\W{UNSPACED}]"
 WORD = re.compile(
-    rf"-{{0,2}}{_LETTER}+(?:['-]{_LETTER}+)*(?:\(\))?|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
+    rf"-{{0,2}}{LETTER}+(?:['-]{LETTER}+)*(?:\(\))?|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
 )
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ERRNO = re.compile(
@@ -145,13 +145,17 @@ class Gist:
 
     __slots__ = ("roles", "subjects")
 
-    def __init__(self, said: Iterable[str]) -> None:
+    def __init__(self, said: Sequence[str]) -> None:
         played = [*map(role, said)]
         self.roles = set(played) - _SAYS_NOTHING
         self.subjects = played.count(Role.SUBJECT) + played.count(Role.CHARACTER) / 2
         if Role.NEGATION in self.roles:
-            negated = played[played.index(Role.NEGATION) :]
+            negated = [r for r in played[played.index(Role.NEGATION) :] if r is not Role.FILLER]
             if Role.OUTCOME in negated or (Role.NEGATION, Role.ACTION) in pairwise(negated):
+                self.roles.add(Role.DEFINITE)
+        elif Role.ACTION in self.roles:
+            before = said[: played.index(Role.ACTION)][-2:]
+            if " ".join(before).lower() == "failed to":
                 self.roles.add(Role.DEFINITE)
 
     @property

@@ -1,7 +1,6 @@
 """The words by which two signatures are compared."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import TypeAlias
 
 from backtrail.projections.clustering.templates import CLAUSE_END
@@ -25,7 +24,7 @@ def wording_of(template: str, marks: str) -> Wording:
         if (said := [word for word in words(clause) if word not in ignored])
     ]
     clauses = clauses[_root_clause(clauses) :]
-    whole = Gist(word for clause in clauses for word in clause)
+    whole = Gist([word for clause in clauses for word in clause])
     wording: list[str] = []
     for clause in clauses:
         # Where the other words explain nothing, a name such as `card_stolen` is the cause.
@@ -50,12 +49,15 @@ def _root_clause(clauses: list[list[str]]) -> int:
 
 def _without_names(clause: list[str]) -> Iterator[str]:
     in_sentence_case = any(word.islower() for word in clause)
-    for previous, word in pairwise(["", *clause]):
-        proper_noun = (
-            in_sentence_case
-            and word[0].isupper()
-            and role(word) is Role.SUBJECT
-            and (previous in _PREPOSITIONS or (previous and role(previous) is Role.SUBJECT))
-        )
-        if not proper_noun and role(word) is not Role.NAME:
+    previous, in_name = "", False
+    for word in clause:
+        played = role(word)
+        if not (in_sentence_case and word[0].isupper()):
+            in_name = False
+        elif played is Role.SUBJECT:
+            in_name |= previous in _PREPOSITIONS or (previous != "" and role(previous) is played)
+        else:  # "Visual Studio Code" goes on through a filler.
+            in_name &= played is Role.FILLER
+        if not in_name and played is not Role.NAME:
             yield word
+        previous = word

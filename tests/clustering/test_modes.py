@@ -99,3 +99,15 @@ def test_a_missing_argument_is_one_mode_whatever_its_name():
 
 def test_a_remark_does_not_split_giving_up():
     assert len(modes("I cannot find the order.", "This is too hard.", type="GaveUp")) == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "title"),
+    [
+        ("Client error '429 Too Many Requests' for url 'http://a/1': too many requests", ""),
+        ("429 Client Error: Too Many Requests for url: http://a/1", ""),
+        ("Client error '429 Too Many Requests' for url 'http://a/1': slow down", ": slow down"),
+    ],
+)
+def test_an_http_clients_wrapping_is_left_out_of_the_title(message, title):
+    assert titles(message, type="HTTPStatusError") == [f"429 Too Many Requests{title}"]

@@ -33,8 +33,13 @@ def test_kinds_of_recorded_errors_are_mostly_guessed_right(recorded):
     assert right / len(recorded) >= 0.9
 
 
-def test_written_examples_fall_into_their_causes():
-    assert score(written_examples()).f1 >= 0.97
+def test_a_label_before_each_message_changes_little(recorded):
+    assert score([row | {"message": f"Error: {row['message']}"} for row in recorded]).f1 >= 0.91
+
+
+@pytest.mark.parametrize(("name", "least"), [("causes", 0.97), ("agent_tools", 0.95)])
+def test_written_examples_fall_into_their_causes(name, least):
+    assert score(written_examples(name)).f1 >= least
 
 
 @pytest.mark.parametrize("tool", sorted({row["tool"] for row in written_examples()}))

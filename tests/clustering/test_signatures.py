@@ -45,6 +45,9 @@ def test_ids_stay_as_they_are_within_a_version_of_the_rules():
         ("order 404 not found", "order <*> not found"),
         ("no such order: 404", "no such order: <*>"),
         ("User 'o'neil' not found. Did you mean Neil?", "User <*> not found"),
+        ("Error: Exit code 2\nfatal: disk is full", "disk is full"),
+        ("Exit code 127\nif not x:\nsh: jq: command not found", "sh: jq: command not found"),
+        ("Text `except KeyError:` occurs twice", "Text <*> occurs twice"),
         ("请求超时，请稍后重试", "请求超时"),
     ],
 )

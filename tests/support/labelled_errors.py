@@ -19,9 +19,9 @@ class Score(NamedTuple):
     f1: float
 
 
-def written_examples():
+def written_examples(name="causes"):
     """Rows of `tool`, `mode` and `message`, like the recorded ones."""
-    tools = tomllib.loads((_TESTS / "clustering/causes.toml").read_text(encoding="utf-8"))
+    tools = tomllib.loads((_TESTS / f"clustering/{name}.toml").read_text(encoding="utf-8"))
     return [
         {"tool": tool, "mode": f"{tool}.{cause}", "message": message}
         for tool, causes in tools.items()
