@@ -22,6 +22,7 @@ _OPENS_AS_ERROR = re.compile(
     | error\ (?!handling|logging|reporting|tracking|monitoring)\w{1,20}ing\b
     | an?\ (?:\w{1,20}\ )?(?:error|exception)\ (?:has\ )?occurred
     | failed\ to\b
+    | \{'error':\ (?:'[^']|"[^"]|\{')  # a Python dict
     | (?:tool|command|request)\ (?:call\ |execution\ )?failed
     | (?:错误|錯誤|エラー|ошибка|fehler|erreur|erro|오류)\ ?[:：]
     """,
@@ -52,7 +53,7 @@ def stated_error(value: Json, layer: Layer, error_type: str = "") -> Error:
 def _is_plainly_an_error(output: Json) -> bool:
     if isinstance(output, str):
         opening = output[:_OPENING_CHARS].strip()
-        if not opening.startswith("{"):
+        if not opening.startswith("{") or opening.startswith("{'"):
             return bool(_OPENS_AS_ERROR.match(opening.removeprefix('"')))
         if "rror" not in output:  # spares parsing most results
             return False

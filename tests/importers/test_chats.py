@@ -154,6 +154,8 @@ async def test_a_result_answers_the_latest_unanswered_call_with_its_id(importer)
         ({"status": "error", "message": "no"}, True),
         ("错误：订单不存在", True),
         ('{"error": null, "total": 3}', False),
+        ("{'error': 'no such user'}", True),
+        ("{'error': None}", False),
         ("Errors: 0", False),
         ("failed: 0, passed: 12", False),
         ("Error rate is 2%", False),
