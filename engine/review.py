@@ -1,13 +1,12 @@
 """The failure review: reports, queries and notes. The command line calls these same methods."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from pathlib import Path
-from typing import Any, Protocol, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
-from backtrail.engine.log.protocol import Conflict, Log
+from backtrail.engine.engine import Engine
+from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.recheck import Rechecked, append_at_end, recheck
 from backtrail.engine.seal import seal
 from backtrail.events import Journal, Position
@@ -21,27 +20,15 @@ from backtrail.projections.report.build import build_report
 from backtrail.projections.report.listings import ModeDetail, RunSummary
 from backtrail.projections.report.model import ModeReport, Report
 from backtrail.projections.report.period import Scope, or_all
+from backtrail.projections.report.public_tables import public_tables
 from backtrail.projections.review import edits
 from backtrail.projections.review.settings import Settings, settings_from
 from backtrail.projections.review.view import View, open_view
-from backtrail.projections.state import RunState
 
 T = TypeVar("T")
 
 JOURNAL = Journal("review", "review")
 QUERY_SECONDS = 60.0
-
-
-class Recorder(Protocol):
-    """What a review needs of an `Engine`."""
-
-    @property
-    def log(self) -> Log: ...
-
-    @property
-    def home(self) -> Path: ...
-
-    async def load(self, run_id: str, /) -> RunState: ...
 
 
 class Review:
@@ -52,13 +39,13 @@ class Review:
 
     def __init__(
         self,
-        engine: Recorder,
+        engine: Engine,
         *,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
         progress: Progress | None = None,
     ) -> None:
         self._engine, self._log = engine, engine.log
-        self._clock, self._progress = clock, progress
+        self._clock, self._progress = clock or engine.services.clock, progress
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
         """For the current week, unless told otherwise. The other lists cover all time."""
@@ -82,9 +69,7 @@ class Review:
         )
 
     async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
-        return await self.read(
-            lambda view: listings.list_modes(view, or_all(scope), self._clock())
-        )
+        return await self.read(lambda view: listings.list_modes(view, or_all(scope), self._clock()))
 
     async def mode(self, mode: str, **scope: Unpack[Scope]) -> ModeDetail:
         now = self._clock()
@@ -97,12 +82,15 @@ class Review:
         """Like `sql`, but it names the columns even when there are no rows."""
         async with self._snapshot() as snapshot:
             (setup, files), _ = await self._look(
-                snapshot, lambda view: listings.public_tables(view, self._clock())
+                snapshot, lambda view: public_tables(view, self._clock())
             )
             return await run_query(query, setup, files, timeout)
 
     async def rebuild(self) -> int:
-        """Make the cache again from the log. Returns how many events of runs it holds."""
+        """Make the caches again from the log. Returns how many events of runs they hold."""
+        from backtrail.engine.memory import erase_memory  # no other method pays for this import
+
+        await asyncio.to_thread(erase_memory, self._engine.home)
         async with self._snapshot(rebuild=True) as snapshot:
             return snapshot.events
 

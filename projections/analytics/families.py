@@ -12,20 +12,22 @@ from pydantic_core import from_json, to_json
 from backtrail.projections.analytics.database import Database, load
 from backtrail.projections.clustering import Signature, cluster, signature
 
+_BY_ENDING = "Grouped by how the run ended."
+_BY_DEEDS = "No error reached the model, so these runs are grouped by what the agent did."
 # Failures with no error message to cluster. `sql/candidates.sql` picks the rule and its subject.
-_CAUSES = {
-    "check": "check {} failed",
-    "limit": "stopped at a limit: {}",
-    "gave_up": "gave up after {}",
-    "stuck": "stopped in a loop on {}",
+_RULES = {
+    "check": ("check {} failed", "Grouped by the check's name.", True),
+    "limit": ("stopped at a limit: {}", _BY_ENDING, False),
+    "gave_up": ("gave up after {}", _BY_ENDING, False),
+    "stuck": ("stopped in a loop on {}", _BY_ENDING, False),
+    "expired": ("nobody answered in time for {}", "Grouped by the call that waited.", False),
+    "child": ("the sub-agent {} failed", "The sub-agent's own runs have the cause.", False),
+    "loop": ("no error was raised; repeated {} with the same result", _BY_DEEDS, True),
+    "handoff": ("no error was raised; handed over to a person with {}", _BY_DEEDS, True),
+    "last_write": ("no error was raised; last write was {}", _BY_DEEDS, True),
+    "no_write": ("no error was raised; nothing was written", _BY_DEEDS, True),
 }
-_SILENCES = {
-    "loop": "repeated {} with the same result",
-    "handoff": "handed over to a person with {}",
-    "last_write": "last write was {}",
-    "no_write": "nothing was written",
-}
-NO_ERROR = "no error was raised"
+"""Each rule's title, why its failures are one mode, and whether they raised nothing."""
 
 
 class Member(NamedTuple):
@@ -84,10 +86,6 @@ def read(path: Path) -> list[Family]:
 
 
 def _built_in(name: str, rule: str, subject: str, tool: str, kind: str) -> Family:
-    if rule in _SILENCES:
-        title = f"{NO_ERROR}; {_SILENCES[rule].format(subject)}"
-        why = "No error reached the model, so these runs are grouped by what the agent did."
-    else:
-        title = _CAUSES[rule].format(subject or "no call")
-        why = "Grouped by the check's name." if rule == "check" else "Grouped by how the run ended."
-    return Family((Member(name, tool, kind, title),), tool, kind, title, why, rule in _SILENCES)
+    pattern, why, silent = _RULES[rule]
+    title = pattern.format(subject or "no call")
+    return Family((Member(name, tool, kind, title),), tool, kind, title, why, silent)

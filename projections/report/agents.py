@@ -24,33 +24,44 @@ _TOOLS = """
 
 def agent_reports(tally: Tally, settings: Settings) -> list[AgentReport]:
     tools = _tools(tally)
-    reports = []
-    for agent in sorted({group["agent"] for group in tally.inside}):
-        groups = [group for group in tally.inside if group["agent"] == agent]
-        runs, goals = counts(groups), settings.goals(agent)
-        unpriced = total(groups, "unpriced")
-        cost = None if unpriced else float(total(groups, "cost"))
-        each = cost / runs.completed if cost is not None and runs.completed else None
-        human = goals.human_cost or None
-        previous = counts(group for group in tally.previous if group["agent"] == agent)
-        reports.append(
-            AgentReport(
-                agent=agent,
-                runs=runs,
-                completion_rate=runs.completion_rate,
-                previous_completion_rate=previous.completion_rate,
-                target=goals.target,
-                asked_person_rate=runs.asked_person / runs.total,
-                cost=cost,
-                unpriced_runs=unpriced,
-                cost_per_completed=each,
-                human_cost=human,
-                net_value=None if human is None or cost is None else runs.completed * human - cost,
-                too_costly=bool(human and each and each > COSTLY_SHARE * human),
-                tools=tools[agent],
-            )
-        )
+    reports = (
+        _agent(agent, tally, settings, tools[agent])
+        for agent in sorted({group["agent"] for group in tally.inside})
+    )
     return sorted(reports, key=lambda report: -report.runs.total)
+
+
+def _agent(agent: str, tally: Tally, settings: Settings, tools: list[ToolReport]) -> AgentReport:
+    groups = [group for group in tally.inside if group["agent"] == agent]
+    previous = counts(group for group in tally.previous if group["agent"] == agent)
+    runs, goals = counts(groups), settings.goals(agent)
+    unpriced = total(groups, "unpriced")
+    each = _spent(groups) / runs.completed if runs.completed and not unpriced else None
+    # A sub-agent does part of its parent's task, so it saves no further person's work.
+    tasks = [group for group in groups if not group["is_child"]]
+    human = goals.human_cost if tasks and goals.human_cost else None
+    return AgentReport(
+        agent=agent,
+        runs=runs,
+        completion_rate=runs.completion_rate,
+        previous_completion_rate=previous.completion_rate,
+        target=goals.target,
+        asked_person_rate=runs.asked_person / runs.total,
+        cost=None if unpriced else float(total(groups, "cost")),
+        sub_agent_cost=None if unpriced else float(total(groups, "child_cost")),
+        unpriced_runs=unpriced,
+        cost_per_completed=each,
+        human_cost=human,
+        net_value=None
+        if unpriced or not human
+        else counts(tasks).completed * human - _spent(tasks),
+        too_costly=bool(human and each and each > COSTLY_SHARE * human),
+        tools=tools,
+    )
+
+
+def _spent(groups: list[Row]) -> float:
+    return float(total(groups, "cost") + total(groups, "child_cost"))
 
 
 def _tools(tally: Tally) -> dict[str, list[ToolReport]]:

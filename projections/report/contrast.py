@@ -1,7 +1,7 @@
 """Finds the traits that set one group of runs apart from another. A set of runs is a bit mask."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from statistics import mode as commonest
 
 from backtrail.projections.report.model import Evidence
@@ -18,7 +18,9 @@ _ALIKE = 0.9
 Traits = dict[Trait, int]
 
 
-def contrast(cases: Sequence[Traits], controls: Sequence[Traits]) -> list[Evidence]:
+def contrast(
+    cases: Sequence[Traits], controls: Sequence[Traits], ruled_out: Container[Trait]
+) -> list[Evidence]:
     sick = (1 << len(cases)) - 1
     everyone = (1 << len(cases) + len(controls)) - 1
     holders = _holders([*cases, *controls], everyone)
@@ -46,7 +48,7 @@ def contrast(cases: Sequence[Traits], controls: Sequence[Traits]) -> list[Eviden
             callers = holders.get(Trait("earlier_step", "called", trait.tool), 0)
             if callers and not callers & ~runs & ~sick:
                 continue
-        if hits >= needed and share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO):
+        if hits >= needed and stands_out(share, usual) and trait not in ruled_out:
             raw = chance(runs, everyone)
             if (p := raw * tests[trait.facet] * len(tests)) < SIGNIFICANCE:
                 ranked.append((raw, PREFERENCE[trait.form], trait, p, hits, healthy))
@@ -75,6 +77,10 @@ def contrast(cases: Sequence[Traits], controls: Sequence[Traits]) -> list[Eviden
                 step=step,
             )
     return list(shown.values())
+
+
+def stands_out(share: float, usual: float) -> bool:
+    return share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO)
 
 
 def _holders(runs: Sequence[Traits], everyone: int) -> dict[Trait, int]:

@@ -7,14 +7,14 @@ id, so the evidence costs the same at any size and is the same each time.
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
 
 from backtrail.projections.analytics.database import Row, load, rows
 from backtrail.projections.report.contrast import SIGNIFICANCE, Traits, contrast
+from backtrail.projections.report.deploys import Deploys, Run
 from backtrail.projections.report.model import Evidence, ModeReport
 from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.tally import Tally
-from backtrail.projections.report.traits import Call, traits
+from backtrail.projections.report.traits import Call, labels_of, traits
 
 _FEWEST_RUNS = 3
 _CASES = 100
@@ -65,7 +65,7 @@ _SAMPLE = f"""
 _CALLS = f"""
     SELECT key, call_id, position, step, tool, status = 'ok', if(strlen(args) <= 4000, args, NULL),
         result_shape, reply_shape
-    FROM calls SEMI JOIN sampled USING (key)
+    FROM calls SEMI JOIN sampled USING (key) WHERE step > 0  -- an undo is an effect, not a cause
     QUALIFY row_number() OVER (PARTITION BY key ORDER BY position DESC) <= {_CALLS_PER_RUN}
     ORDER BY key, position
 """
@@ -94,7 +94,7 @@ class _Sample:
         self._cases = rows(db, "FROM cases ORDER BY draw")
         self._controls = rows(db, "FROM controls ORDER BY draw")
         labels = db.execute("SELECT key, version, model FROM runs SEMI JOIN sampled USING (key)")
-        self._labels = {key: (version, model) for key, version, model in labels.fetchall()}
+        self._labels = {key: labels_of(*names) for key, *names in labels.fetchall()}
         self._calls: dict[int, dict[str, Call]] = defaultdict(dict)
         for key, call_id, *fields in db.execute(_CALLS).fetchall():
             self._calls[key][call_id] = Call(*fields)
@@ -106,30 +106,24 @@ class _Sample:
         if len(cases) < _FEWEST_RUNS or not controls:
             return []
         tool = cases[0]["tool"]
+        deploys = Deploys(
+            Run(row["started_at"], failed, self._labels[row["key"]])
+            for failed, group in ((True, cases), (False, controls))
+            for row in group
+        )
         found = contrast(
             [self._traits(row["key"], tool, row["call_id"]) for row in cases],
             [self._traits(row["key"], tool, None) for row in controls],
+            ruled_out=deploys.confounded,
         )
-        if self._is_cutover(cases, controls):
-            found = [
-                each.model_copy(update={"text": f"{each.text}, or something else from that time"})
-                if each.facet == "version"
-                else each
-                for each in found
-            ]
-        return _onset(mode, cases, controls) + found
-
-    def _is_cutover(self, cases: list[Row], controls: list[Row]) -> bool:
-        """Versions that hardly ran side by side cannot be told from other news of the time."""
-        runs = sorted((row["started_at"], self._labels[row["key"]][0]) for row in cases + controls)
-        switches = sum(before[1] != after[1] for before, after in pairwise(runs))
-        return switches < 2 * len({version for _, version in runs})
+        suspect = mode.resolution.regressed_in if mode.resolution else ""
+        return _onset(mode, cases, controls) + found + deploys.steps(suspect)
 
     def _traits_of(self, key: int, tool: str, call_id: str | None) -> Traits:
         calls = self._calls[key]
         first_success = next((c for c in calls.values() if c.tool == tool and c.succeeded), None)
         pivot = calls.get(call_id or "", first_success)
-        return traits(*self._labels[key], list(calls.values()), pivot)
+        return traits(self._labels[key], list(calls.values()), pivot)
 
 
 def _onset(mode: ModeReport, cases: list[Row], controls: list[Row]) -> list[Evidence]:

@@ -1,14 +1,13 @@
-"""Lists of runs and modes, one mode in full, and the tables behind users' SQL."""
+"""Lists of runs and modes, and one mode in full."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
 from backtrail.events.review import ModeEvent
-from backtrail.projections.analytics.database import load, parquet, quoted, rows, script
+from backtrail.projections.analytics.database import rows
 from backtrail.projections.clustering import explain
 from backtrail.projections.report.build import period_for
 from backtrail.projections.report.evidence import with_evidence
@@ -21,13 +20,6 @@ from backtrail.projections.review.view import View
 
 RUN_STATES = ("completed", "failed", "unknown", "cancelled", "open", "running", "waiting")
 
-_MODE_COLUMNS = {
-    **dict.fromkeys(("id", "kind", "tool", "title", "status"), "TEXT"),
-    **dict.fromkeys(("failed_runs", "recovered_runs", "runs", "occurrences"), "BIGINT"),
-    "silent": "BOOLEAN",
-    **dict.fromkeys(("first_seen", "last_seen"), "TIMESTAMPTZ"),
-    **dict.fromkeys(("cause", "fix", "owner", "test", "archive_id"), "TEXT"),
-}
 _MENTIONS = """key IN (
     SELECT key FROM stored.runs
     WHERE contains(lower(concat_ws(' ', run_id, task, error_message)), lower($search))
@@ -149,18 +141,6 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
         explanation=explain(**latest[0]) if latest else [],
         history=_history(mode.history, view.settings.timezone),
     )
-
-
-def public_tables(view: View, now: float) -> tuple[str, list[Path]]:
-    """SQL that defines the public tables in another process, and the files that it reads."""
-    modes = list_modes(view, Scope(all=True), now)
-    load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
-    setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
-    for table in ("stored.membership", "modes"):
-        path = view.snapshot.scratch / f"{table}.parquet"
-        view.db.execute(f"COPY {table} TO {quoted(path)}")
-        setup.append(f"CREATE TABLE {table} AS FROM {parquet([path])};")
-    return "\n".join([*setup, script("public")]), view.snapshot.files()
 
 
 def _history(events: Sequence[ModeEvent], timezone: str) -> list[dict[str, object]]:

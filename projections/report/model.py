@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from pydantic import Field
+
 from backtrail.events.base import Record
 
 Status: TypeAlias = Literal["new", "ongoing", "escalating", "resolved", "regressed", "ignored"]
@@ -22,6 +24,9 @@ class Counts(Record):
     degraded: int = 0
     """Completed on a fallback or a stale result. These are not among the recovered."""
     asked_person: int = 0
+    """For an answer, an approval or a word on a write in doubt."""
+    lean: int = 0
+    """Ran with some tools withdrawn."""
 
     @property
     def judged(self) -> int:
@@ -54,6 +59,13 @@ class Sample(Record):
     occurred_at: datetime
     step: int | None
     message: str
+
+
+class Reason(Record):
+    """What a check or a verdict said."""
+
+    text: str
+    runs: int
 
 
 class Resolution(Record):
@@ -94,6 +106,8 @@ class ModeReport(Record):
     rates: list[float | None]
     """The share of runs in which it occurred, for each entry of the report's `history`."""
     evidence: list[Evidence]
+    reasons: list[Reason] = Field(default=[])
+    """The commonest few."""
     examples: list[str]
     samples: list[Sample]
     why: str
@@ -129,8 +143,11 @@ class AgentReport(Record):
     asked_person_rate: float
     cost: float | None
     """Of all its runs, failed ones too. None if any run's is unknown."""
+    sub_agent_cost: float | None = None
+    """What its sub-agents spent for it, which is in their own `cost`."""
     unpriced_runs: int
     cost_per_completed: float | None
+    """With that of its sub-agents; likewise `net_value`."""
     human_cost: float | None
     net_value: float | None
     too_costly: bool
@@ -153,6 +170,10 @@ class TaskItem(Record):
     tool: str | None
     since: datetime
     detail: str | None
+    args: str | None = None
+    """The start of the call's arguments, as JSON."""
+    command: str = ""
+    """What to type to deal with it."""
 
 
 class PeriodReport(Record):

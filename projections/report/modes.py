@@ -7,13 +7,14 @@ from backtrail.projections.analytics.database import Row, rows
 from backtrail.projections.report import lifecycle
 from backtrail.projections.report.fixes import resolutions
 from backtrail.projections.report.lifecycle import Series
-from backtrail.projections.report.model import ModeReport, Resolution, Sample, Status
+from backtrail.projections.report.model import ModeReport, Reason, Resolution, Sample, Status
 from backtrail.projections.report.period import SLOTS
 from backtrail.projections.report.tally import Tally, total
 from backtrail.projections.report.text import percent
 from backtrail.projections.review.catalog import Catalog, Mode
 
 _EXAMPLES = 3
+_REASONS_SHOWN = 2
 _MESSAGE_CHARS = 600
 
 _FIGURES = """
@@ -26,7 +27,15 @@ _FIGURES = """
 
 _ALIKE = """
     SELECT mode_id, count(*) FROM runs JOIN stored.membership ON signature = silent_signature
-    WHERE outcome = 'completed' AND started_at >= ? AND started_at < ? GROUP BY mode_id
+    WHERE outcome = 'completed' AND started_at >= $start AND started_at < $end GROUP BY mode_id
+"""
+
+_REASONS = f"""
+    SELECT mode_id, reason AS text, count(*) AS runs
+    FROM signals JOIN stored.membership USING (signature)
+    WHERE reason IS NOT NULL AND started_at >= $start AND started_at < $end GROUP BY mode_id, reason
+    QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY runs DESC, text) <= {_REASONS_SHOWN}
+    ORDER BY runs DESC, text
 """
 
 # The clearest come first: a run that it certainly failed, and a recent one.
@@ -52,7 +61,9 @@ class ModeFigures:
         self._tally = tally
         self._groups = _by_mode(rows(tally.db, _FIGURES))
         self._samples = _by_mode(rows(tally.db, _SAMPLES))
-        alike = tally.db.execute(_ALIKE, [tally.period.start, tally.period.end])
+        span = {"start": tally.period.start, "end": tally.period.end}
+        self._reasons = _by_mode(rows(tally.db, _REASONS, **span))
+        alike = tally.db.execute(_ALIKE, span)
         self._alike: dict[str, int] = dict(alike.fetchall())
         self._resolutions = resolutions(tally, catalog)
         self.present = [catalog.modes[name] for name in self._samples]
@@ -88,11 +99,12 @@ class ModeFigures:
             )
             for row in self._samples.get(mode.id, [])
         ]
+        reasons = [Reason(**row) for row in self._reasons.get(mode.id, [])]
         return ModeReport(
             id=mode.id,
             kind=mode.family.kind,
             tool=mode.family.tool,
-            title=mode.title,
+            title=_title(mode, reasons, total(inside, "runs")),
             status=status,
             flagged=flagged,
             trend=trend or _rate_change(rates),
@@ -109,6 +121,7 @@ class ModeFigures:
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
             rates=rates,
             evidence=[],
+            reasons=reasons,
             examples=[sample.run_id for sample in samples],
             samples=samples,
             why=mode.family.why,
@@ -152,6 +165,14 @@ def _by_mode(found: list[Row]) -> dict[str, list[Row]]:
     for row in found:
         grouped[row["mode_id"]].append(row)
     return grouped
+
+
+def _title(mode: Mode, reasons: list[Reason], runs: int) -> str:
+    """A check's name says less than the reason that it usually gives."""
+    named_by_check = mode.family.kind == "check_failed" and not mode.notes.title
+    if named_by_check and reasons and 2 * reasons[0].runs > runs:
+        return f"{mode.title}: {reasons[0].text}"
+    return mode.title
 
 
 def _rate_change(rates: list[float | None]) -> str:

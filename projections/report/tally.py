@@ -4,21 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from backtrail.projections.analytics.database import Database, Row, rows
+from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.model import Bar, Counts
 from backtrail.projections.report.period import SLOTS, Period, slot_sql, week_label
 
 _COUNTS = """
     outcome, count(*) AS total, count_if(recovered) AS recovered, count_if(degraded) AS degraded,
-    count_if(asked_person) AS asked_person
+    count_if(asked_person) AS asked_person, count_if(lean) AS lean
 """
 
 
 def focus(db: Database, agent: str | None) -> float | None:
     """Limit the views to one agent, or to none. Returns when its latest run started."""
     db.execute("SET VARIABLE agent = ?::TEXT", [agent])
-    for table in ("runs", "calls", "signals", "attention"):
-        chosen = "true" if agent is None else "agent = getvariable('agent')"
-        real = "AND NOT fork" if table == "runs" else ""
+    chosen = "true" if agent is None else "agent = getvariable('agent')"
+    for table in FACT_TABLES:
+        real = {"runs": "AND NOT fork", "attention": "AND NOT experiment"}.get(table, "")
         db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
     latest: float | None = rows(db, "SELECT max(started_at) AS latest FROM runs")[0]["latest"]
     return latest
@@ -32,7 +33,8 @@ class Tally:
             f"""
             SELECT agent, {slot_sql(period.edges)} AS slot, started_at >= $start AS inside,
                 {_COUNTS}, count_if(has_gap) AS gaps, sum(cost) AS cost,
-                count_if(cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
+                parent_id IS NOT NULL AS is_child, sum(child_cost) AS child_cost,
+                count_if(cost + child_cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
                 sum(tool_errors) AS tool_errors, min(started_at) AS first, max(started_at) AS last
             FROM runs WHERE started_at < $end GROUP BY ALL
             """,
@@ -106,7 +108,7 @@ def counts(groups: Iterable[Row]) -> Counts:
     totals: Counter[str] = Counter()
     for group in groups:
         totals[group["outcome"]] += group["total"]
-        for name in ("total", "recovered", "degraded", "asked_person"):
+        for name in ("total", "recovered", "degraded", "asked_person", "lean"):
             totals[name] += group[name]
     return Counts(**totals)
 

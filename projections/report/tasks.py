@@ -1,8 +1,9 @@
 """The "Act today" list: what waits for a person now."""
 
+import shlex
 from typing import NamedTuple
 
-from backtrail.projections.analytics.database import Database, rows
+from backtrail.projections.analytics.database import Database, Row, rows
 from backtrail.projections.report.model import Task, TaskItem
 from backtrail.projections.report.period import Period
 
@@ -15,6 +16,7 @@ class _Topic(NamedTuple):
     many: str
     age: float | None
     """How long it may wait unlisted. None for news, which is listed in its own period."""
+    command: str = "show {run}"
 
 
 _TOPICS = {
@@ -23,7 +25,12 @@ _TOPICS = {
         "writes were settled wrongly, as late results show",
         None,
     ),
-    "in_doubt": _Topic("write is in doubt", "writes are in doubt", 0),
+    "in_doubt": _Topic(
+        "write is in doubt",
+        "writes are in doubt",
+        0,
+        "resolve {run} {call} # add --happened or --did-not-happen",
+    ),
     "abandoned": _Topic(
         "write was still in doubt when its call was closed",
         "writes were still in doubt when their calls were closed",
@@ -34,8 +41,15 @@ _TOPICS = {
         "writes began over an hour ago and have no result",
         _HOUR,
     ),
-    "approval": _Topic("approval is over a day old", "approvals are over a day old", _DAY),
-    "input": _Topic("question is over a day old", "questions are over a day old", _DAY),
+    "approval": _Topic(
+        "approval is over a day old", "approvals are over a day old", _DAY, "approve {run} {call}"
+    ),
+    "input": _Topic(
+        "question is over a day old",
+        "questions are over a day old",
+        _DAY,
+        "send {run} ANSWER --call {call}",
+    ),
     "alert": _Topic("alert was raised", "alerts were raised", None),
 }
 
@@ -50,7 +64,8 @@ def tasks(db: Database, period: Period, now: float) -> list[Task]:
         items = rows(
             db,
             f"""
-            SELECT run_id, call_id, tool, time, detail, count(*) OVER () AS count FROM attention
+            SELECT run_id, call_id, tool, time, detail, args, count(*) OVER () AS count
+            FROM attention
             WHERE topic = $topic AND time >= $start AND (time < $end OR $at_once)
             ORDER BY time, run_id, call_id, detail LIMIT {_SHOWN}
             """,
@@ -66,7 +81,15 @@ def tasks(db: Database, period: Period, now: float) -> list[Task]:
                     topic=name,
                     text=f"{count:,} {topic.one if count == 1 else topic.many}",
                     count=count,
-                    items=[TaskItem(since=period.moment(item["time"]), **item) for item in items],
+                    items=[_item(item, topic, period) for item in items],
                 )
             )
     return found
+
+
+def _item(row: Row, topic: _Topic, period: Period) -> TaskItem:
+    run, call = shlex.quote(row["run_id"]), shlex.quote(row["call_id"] or "")
+    command = topic.command.format(run=run, call=call)
+    if row["run_id"].startswith("-"):  # it would be read as an option
+        command = f"show -- {run}"
+    return TaskItem(since=period.moment(row["time"]), command=f"backtrail {command}", **row)

@@ -70,11 +70,17 @@ _SENTENCES = {
 PREFERENCE = {form: place for place, form in enumerate(_SENTENCES)}
 
 
-def traits(version: str, model: str, calls: Sequence[Call], pivot: Call | None) -> dict[Trait, int]:
+def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
+    """The traits that a deploy changes."""
+    return (
+        Trait("version", "version", value=version or "(none)"),
+        Trait("model", "model", value=model or "(none)"),
+    )
+
+
+def traits(labels: Sequence[Trait], calls: Sequence[Call], pivot: Call | None) -> dict[Trait, int]:
     """Each trait, with its step. The pivot is the call that failed, or its healthy counterpart."""
-    found = {Trait("version", "version", value=version or "(none)"): 0}
-    if model:
-        found[Trait("model", "model", value=model)] = 0
+    found = dict.fromkeys(labels, 0)
     earlier = [call for call in calls if not pivot or call.position < pivot.position]
     for call in earlier:
         if not pivot or call.tool != pivot.tool:

@@ -2,7 +2,7 @@
 
 from backtrail.projections.report.agents import COSTLY_SHARE
 from backtrail.projections.report.model import AgentReport, Evidence, ModeReport, Report, TaskItem
-from backtrail.projections.report.text import dollars, duration, percent, plural
+from backtrail.projections.report.text import dollars, duration, one_line, percent, plural
 
 GUESSES = {False: "the error may not be the cause", True: "judged from the tools' names"}
 """What a guess rests on, by whether the mode is silent."""
@@ -34,6 +34,7 @@ def summary(report: Report) -> str:
     others = (
         (runs.recovered, "recovered from an error"),
         (runs.degraded, "completed on a fallback"),
+        (runs.lean, "ran in lean mode"),
         (runs.asked_person, "asked a person"),
         (runs.unknown < runs.total and runs.unknown, "with an unknown outcome"),
         (runs.cancelled, "cancelled"),
@@ -108,6 +109,7 @@ def fix_result(mode: ModeReport) -> str:
     )
     if result.regressions:
         verdict = f"did not hold: it came back in {plural(result.regressions, 'run')}"
+        verdict += f", first on version {result.regressed_in}" * bool(result.regressed_in)
     elif result.runs_since:
         verdict = f"has held for {plural(result.runs_since, 'run')}"
     elif result.runs_since is None:
@@ -115,6 +117,10 @@ def fix_result(mode: ModeReport) -> str:
     else:
         verdict = "is untested: no run has had it yet"
     return f"{fix} {verdict}"
+
+
+def fix_line(mode: ModeReport) -> str:
+    return f"{mode.id} {name(mode)}: {fix_result(mode)}" + f" ({mode.owner})" * bool(mode.owner)
 
 
 def name(mode: ModeReport) -> str:
@@ -130,8 +136,18 @@ def shares(evidence: Evidence) -> str:
     return f"{percent(ours)} of these runs, {percent(theirs)} of healthy ones"
 
 
+def reasons(mode: ModeReport) -> list[str]:
+    source = "the check said" if mode.kind == "check_failed" else "judged as failed"
+    return [
+        f"{source}: “{reason.text}” ({plural(reason.runs, 'run')})"
+        for reason in mode.reasons
+        if not mode.title.endswith(f": {reason.text}")
+    ]
+
+
 def findings(mode: ModeReport) -> list[str]:
-    found = [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
+    found = reasons(mode)
+    found += [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
     if doubt := guess(mode):
         found.append(f"{doubt}: {GUESSES[mode.silent]}")
     return found + others(mode)
@@ -160,6 +176,11 @@ def remedy(mode: ModeReport) -> str:
 
 
 def waiting(item: TaskItem) -> str:
-    call = " ".join(filter(None, (item.tool, item.call_id and f"(call {item.call_id})")))
+    return waiting_call(item) + (f": {item.detail}" if item.detail else "")
+
+
+def waiting_call(item: TaskItem) -> str:
+    args = one_line(item.args or "", 160) if item.args != "{}" else ""
+    call = " ".join(filter(None, (item.tool, args)))
     parts = (f"run {item.run_id}", call, f"since {item.since:%a %d %b %H:%M}")
-    return ", ".join(filter(None, parts)) + (f": {item.detail}" if item.detail else "")
+    return ", ".join(filter(None, parts))

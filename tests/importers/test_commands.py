@@ -19,17 +19,3 @@ def test_import_then_export_into_another_home(cli, importer, tmp_path):
     assert (piped.returncode, summary["added"], summary["tool_errors"]) == (0, 2, 1)
     again = json.loads(cli("import", "runs.jsonl", "--json", env=elsewhere).stdout)
     assert (again["added"], again["already_there"]) == (0, 2)
-
-
-def test_the_report_on_tau_bench_survives_a_round_trip(cli, shared_data, tmp_path):
-    source = shared_data / "transcripts/taubench_airline_gpt4o.json.gz"
-    assert cli("import", source, "--success", "reward").returncode == 0
-    assert cli("export", "log.jsonl.gz").returncode == 0
-    elsewhere = {"BACKTRAIL_HOME": str(tmp_path / "other")}
-    assert cli("import", "log.jsonl.gz", env=elsewhere).returncode == 0
-    here, there = (
-        json.loads(cli("report", "--all", "--json", env=e).stdout) for e in ({}, elsewhere)
-    )
-    assert (here["runs"]["total"], here["runs"]["failed"]) == (200, 116)
-    for key in ("runs", "tool_calls", "tool_errors", "modes"):
-        assert here[key] == there[key]

@@ -1,7 +1,8 @@
 import json
 import shutil
 
-from support.history import History, Run, broken
+from backtrail import Review, export_log, import_files
+from support.history import History, Run, broken, memory_engine
 
 CHECKS = """
 from backtrail import check
@@ -12,11 +13,10 @@ def paid_if_promised(run):
 """
 
 
-def test_the_report_on_tau_bench(engine, cli, home, shared_data):
+async def test_the_report_on_tau_bench(engine, cli, home, shared_data, tmp_path):
     transcripts = shared_data / "transcripts" / "taubench_airline_gpt4o.json.gz"
     assert cli("import", transcripts, "--success", "reward").returncode == 0
-    printed = cli("report", "--all", "--json").stdout
-    report = json.loads(printed)
+    report = json.loads(cli("report", "--all", "--json").stdout)
     assert (report["runs"]["total"], report["runs"]["failed"]) == (200, 116)
     assert (report["tool_calls"], report["tool_errors"]) == (1164, 73)
     assert sum(mode["failed_runs"] for mode in report["modes"]) == 116
@@ -24,7 +24,13 @@ def test_the_report_on_tau_bench(engine, cli, home, shared_data):
     assert sum(mode["failed_runs"] for mode in silent) == report["failed_without_error"] == 89
 
     shutil.rmtree(home / "analytics")
-    assert cli("report", "--all", "--json").stdout == printed
+    rebuilt = await Review(engine).report(all=True)
+    assert rebuilt.model_dump(mode="json") == report
+
+    await export_log(engine.log, tmp_path / "log.jsonl.gz")
+    async with memory_engine(tmp_path / "elsewhere") as elsewhere:
+        await import_files(elsewhere.log, tmp_path / "log.jsonl.gz")
+        assert await Review(elsewhere).report(all=True) == rebuilt
 
 
 async def test_a_review_from_the_command_line(engine, cli, tmp_path):

@@ -198,3 +198,14 @@ async def test_cost_value_and_drift_for_each_agent(history):
     assert (other.cost, other.net_value, other.unpriced_runs) == (None, None, 1)
     [lookup] = support.tools
     assert (lookup.previous_p50_seconds, lookup.p95_seconds, lookup.drifted) == (0.1, 0.5, True)
+
+
+async def test_checks_and_verdicts_raise_no_error_and_give_their_reasons(history):
+    report = await history.report(
+        *(healthy(f"lie{n}").verdict(False, "honest", "promised a refund") for n in range(2)),
+        healthy("wrong").verdict(False, reason="I wanted a new one"),
+    )
+    check, verdict = report.modes
+    assert report.failed_without_error == 3
+    assert check.title == "check honest failed: promised a refund"
+    assert [(reason.text, reason.runs) for reason in verdict.reasons] == [("I wanted a new one", 1)]

@@ -58,6 +58,7 @@ def test_the_page_loads_nothing_and_shows_markup_as_text(report):
     assert not page.tags & {"script", "img", "link"}
     assert all(link.startswith("#FM-") for link in page.links)
     assert "<script>x</script><img src=x>" in page.text
+    assert "<code>" not in page.text
 
 
 def test_markdown_shows_markup_as_text_and_its_rows_add_up(report):

@@ -157,3 +157,26 @@ async def test_a_version_is_not_blamed_alone_when_it_replaced_the_last_at_once(h
 
     report = await history.report(*map(run, range(100)))
     assert report.modes[0].evidence[1].text == "agent version 2, or something else from that time"
+
+
+@pytest.mark.parametrize(
+    ("sick", "blamed"),
+    [(range(100, 200), True), (range(140, 200), False), (range(85, 200), False)],
+    ids=["from the deploy on", "from a while after it", "from before it"],
+)
+async def test_a_deploy_is_blamed_only_for_a_rise_that_came_with_it(history, sick, blamed):
+    def run(n):
+        make = broken if n in sick and n % 3 == 0 else healthy
+        return make(f"r{n}", at=MONDAY + n, version="2" if n >= 100 else "1")
+
+    [mode] = (await history.report(*map(run, range(200)))).modes
+    assert any(evidence.facet == "version" for evidence in mode.evidence) == blamed
+
+
+async def test_a_mode_that_grows_during_a_rollout_is_not_blamed_on_it(history):
+    def run(n):
+        make = broken if n >= 150 and n % 3 == 0 else healthy
+        return make(f"r{n}", at=MONDAY + n, version="2" if n >= 120 and n % 4 else "1")
+
+    [mode] = (await history.report(*map(run, range(250)))).modes
+    assert [evidence.facet for evidence in mode.evidence] == ["onset"]

@@ -99,5 +99,5 @@ class History:
         return await (await self.add(*runs)).report(**scope)
 
 
-def memory_engine(home):
-    return Engine(home=home, backend=Backend())
+def memory_engine(home, **options):
+    return Engine(home=home, backend=Backend(), **options)

@@ -5,14 +5,15 @@ WITH waiting AS (
     SELECT key, reason AS topic, call_id, tool, detail,
         coalesce(if(reason = 'approval', calls.time, NULL), waits.time) AS time
     FROM waits LEFT JOIN calls USING (key, call_id)
-    WHERE reason IN ('approval', 'input', 'in_doubt')
+    WHERE reason IN ('approval', 'input', 'in_doubt') AND NOT passed_up
 ), last_words AS (
     -- On each write that is still open, or that was closed without an answer.
     SELECT key, call_id, calls.tool, unnest(arg_max({
         'type': e.type, 'time': e.time, 'next': next, 'kind': kind, 'happened': happened
     }, e.position))
     FROM calls JOIN parsed e USING (key, call_id)
-    WHERE calls.effect = 'write' AND calls.status <> 'ok' GROUP BY key, call_id, calls.tool
+    WHERE calls.effect = 'write' AND calls.status <> 'ok' AND NOT calls.child
+    GROUP BY key, call_id, calls.tool
 ), unsettled AS (
     SELECT key, call_id, tool, time,
         if(type = 'intent', 'unanswered', if(next = 'settle', 'in_doubt', 'abandoned')) AS topic
@@ -27,11 +28,14 @@ WITH waiting AS (
         AND (late.kind IS NULL OR late.happened)
             <> (settled.kind IS NULL AND settled.final OR coalesce(settled.happened, false))
 ), alerts AS (
-    SELECT key, 'alert' AS topic, time, data ->> 'text' AS detail FROM parsed
-    WHERE CASE WHEN type = 'notice' THEN (data ->> 'topic') = 'alert' END
+    SELECT key, topic, time, data ->> 'text' AS detail FROM parsed
+    WHERE type = 'notice' AND topic = 'alert'
 ), items AS (
     FROM waiting UNION ALL BY NAME FROM unsettled
     UNION ALL BY NAME FROM contradicted UNION ALL BY NAME FROM alerts
 )
-SELECT key, run_id, agent, topic, call_id, tool, time, left(detail, 500) AS detail
-FROM items JOIN runs USING (key);
+SELECT key, run_id, agent, topic, call_id, items.tool, items.time, left(detail, 500) AS detail,
+    left(args, 500) AS args,
+    -- A fork is an experiment, unless it has really written.
+    fork AND NOT redrive AND topic IN ('approval', 'input', 'alert') AS experiment
+FROM items JOIN runs USING (key) LEFT JOIN calls USING (key, call_id);

@@ -2,14 +2,18 @@
 
 CREATE VIEW outcomes AS
 SELECT *, kind IS NOT NULL AND layer = 'flow'
-    AND coalesce(error_type, '') IN ('Rejected', 'Skipped', 'Stopped') AS stopped
+    AND coalesce(error_type, '') IN ('Rejected', 'Skipped', 'Stopped', 'NoAnswer') AS stopped
 FROM parsed WHERE type = 'observation' AND next NOT IN ('ask', 'sleep', 'queue');
 
 -- Only the first word on an attempt can fail it. Later ones settle it.
+-- One with a `rule` can explain a run's failure, but is no tool error: the tool never ran, or the
+-- error is already counted in a sub-agent's run.
 CREATE TABLE failed_attempts AS
-SELECT key, position, time, call_id, attempt, tool, layer, kind, error_type, status, message, next
+SELECT key, position, time, call_id, attempt, tool, layer, kind, error_type, status, message, next,
+    CASE WHEN stopped THEN 'expired' WHEN from_child THEN 'child' END AS rule
 FROM outcomes o
-WHERE kind IS NOT NULL AND NOT stopped AND source NOT IN ('reconcile', 'person', 'late')
+WHERE kind IS NOT NULL AND (NOT stopped OR error_type = 'NoAnswer')
+    AND source NOT IN ('reconcile', 'person', 'late')
     AND NOT EXISTS (
         FROM outcomes earlier
         WHERE (earlier.key, earlier.call_id, earlier.attempt) = (o.key, o.call_id, o.attempt)
@@ -52,9 +56,10 @@ WITH tries AS (
         max(position) AS last_position
     FROM outcomes GROUP BY ALL
 ), errors AS (
-    SELECT key, call_id, count(*)::INTEGER AS errors FROM failed_attempts GROUP BY ALL
+    SELECT key, call_id, count(*)::INTEGER AS errors FROM failed_attempts
+    WHERE rule IS NULL GROUP BY ALL
 )
-SELECT a.key, a.position, a.time, a.call_id, a.step, a.tool, a.effect, a.args,
+SELECT a.key, a.position, a.time, a.call_id, a.step, a.tool, a.effect, a.args, a.child,
     coalesce(['ok', 'stopped', 'error'][ending], 'open') AS status,
     coalesce(attempts, 0) AS attempts, coalesce(errors, 0) AS errors,
     coalesce(degraded, false) AS degraded, tries.seconds, fee, reaches_person, sounds_like_wait,

@@ -56,9 +56,11 @@ WITH last_success AS (
     FROM failed_attempts f LEFT JOIN calls c USING (key, call_id)
     LEFT JOIN last_success s ON s.key = f.key AND s.tool = c.tool
 ), all_kinds AS (
-    SELECT 'tool' AS origin, key, position, time, step, call_id, attempt, tool, layer, kind,
-        f.error_type, f.status, message, coalesce(recovered, false) AS recovered,
+    SELECT coalesce(rule, 'tool') AS origin, key, position, time, step, call_id, attempt, tool,
+        layer, kind, f.error_type, f.status, message, rule, tool AS subject,
+        coalesce(recovered, false) AS recovered,
         CASE
+            WHEN step = 0 THEN NULL  -- an undo follows the failure
             WHEN next = 'fail' THEN 1
             WHEN unseen THEN NULL
             WHEN recovered THEN 7
@@ -67,11 +69,12 @@ WITH last_success AS (
             WHEN step = steps THEN 4
             ELSE 6
         END AS rank,
-        next <> 'fail' AND (recovered OR step < steps) AS guess, true AS always_shown
+        next <> 'fail' AND (recovered OR step < steps) AS guess,
+        rule IS DISTINCT FROM 'child' AS always_shown
     FROM tool_failures f JOIN counted USING (key)
     UNION ALL BY NAME
     SELECT 'model' AS origin, key, position, time, step, layer, kind, e.error_type, e.status,
-        message, position < last_thought AS recovered, if(position = last_thought, 1, NULL) AS rank,
+        message, position < last_reply AS recovered, if(position = last_thought, 1, NULL) AS rank,
         true AS always_shown
     FROM failed_turns e JOIN counted USING (key)
     UNION ALL BY NAME
@@ -85,7 +88,8 @@ WITH last_success AS (
     UNION ALL BY NAME
     SELECT 'check' AS origin, key, position, time, 'flow' AS layer, 'check_failed' AS kind,
         name AS error_type, coalesce(nullif(reason, ''), 'check ' || name || ' failed') AS message,
-        'check' AS rule, name AS subject, if(stands, 5, NULL) AS rank, stands AS always_shown
+        nullif(reason, '') AS reason, 'check' AS rule, name AS subject, if(stands, 5, NULL) AS rank,
+        stands AS always_shown
     FROM verdicts v SEMI JOIN counted USING (key) WHERE name <> '' AND NOT v.passed
     UNION ALL BY NAME
     SELECT 'loop' AS origin, *, 'loop' AS kind, 'loop' AS rule, tool AS subject, 8 AS rank,
@@ -93,7 +97,7 @@ WITH last_success AS (
     FROM loops
     UNION ALL BY NAME
     SELECT 'silent' AS origin, key, end_position AS position, ended_at AS time, 'unknown' AS kind,
-        coalesce(nullif(verdict_reason, ''), 'The task: ' || task) AS message,
+        coalesce(verdict_reason, 'The task: ' || task) AS message,
         if(handed_over, 'handoff', if(last_write IS NULL, 'no_write', 'last_write')) AS rule,
         if(handed_over, last_tool, last_write) AS subject, subject AS tool, 9 AS rank,
         handed_over OR effects_guessed AS guess

@@ -5,13 +5,13 @@ FROM candidates JOIN (FROM already_signed UNION ALL FROM newly_signed) USING (di
 
 CREATE VIEW segment_runs AS
 SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
-    imported, fork, has_gap, events, steps, tool_calls, tool_errors,
-    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
-    outcome = 'completed' AND NOT degraded AND (tool_errors > 0 OR had_failed_turn) AS recovered,
-    asked OR coalesce(reached_person, false) AS asked_person,
+    imported, fork, parent_id, has_gap, events, steps, tool_calls, tool_errors, asked_person, lean,
+    outcome = 'completed' AND stood_in AS degraded,
+    outcome = 'completed' AND NOT stood_in AND met_error AS recovered,
     input_tokens, output_tokens,
     CASE WHEN unpriced THEN NULL WHEN imported THEN known_cost ELSE coalesce(known_cost, 0) END
         AS cost,
+    CASE WHEN NOT child_unpriced THEN coalesce(child_cost, 0) END AS child_cost,
     task, error_kind, error_message,
     signature AS silent_signature,  -- where it would go if it failed with no error
     md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
@@ -32,9 +32,11 @@ WITH primaries AS (
     WHERE rank IS NOT NULL GROUP BY key
 )
 SELECT key, run_id, agent, version, started_at, outcome,
-    outcome = 'completed' AND coalesce(used_fallback, false) AS degraded,
+    outcome = 'completed' AND stood_in AS degraded,
     origin, position, time, step, call_id, attempt, tool, layer, kind, c.error_type, c.status,
     message, recovered, digest, signature,
+    left(CASE WHEN origin = 'check' THEN reason WHEN is_primary THEN verdict_reason END, 300)
+        AS reason,
     coalesce(is_primary, false) AS is_primary, coalesce(is_primary AND guess, false) AS guess,
     md5_number_lower(run_id) AS draw
 FROM with_signatures c

@@ -11,7 +11,7 @@ SELECT run_id, agent, version, model, status, outcome, recovered, degraded, aske
     steps, tool_calls, tool_errors,
     try_cast(input_tokens AS BIGINT) AS input_tokens,
     try_cast(output_tokens AS BIGINT) AS output_tokens,
-    cost::DOUBLE AS cost, error_kind, error_message, imported, fork, has_gap, events
+    cost::DOUBLE AS cost, error_kind, error_message, imported, fork, parent_id, has_gap, events
 FROM stored.runs LEFT JOIN (
     SELECT key, mode_id, guess FROM stored.signals JOIN stored.membership USING (signature)
     WHERE is_primary

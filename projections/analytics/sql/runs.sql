@@ -28,7 +28,8 @@ WITH marks AS (
         WHERE key = pause.key AND type IN ('run.claimed', 'run.suspended')
     )
 )
-SELECT * FROM declared wait WHERE NOT EXISTS (
+SELECT *, coalesce(contains(call_id, '/'), false) AS passed_up  -- a sub-agent's run has it too
+FROM declared wait WHERE NOT EXISTS (
     FROM marks later WHERE later.key = wait.key AND later.position > wait.position AND (
         later.type IN ('run.suspended', 'run.claimed')
         OR later.call_id = wait.call_id
@@ -47,17 +48,25 @@ WITH totals AS (
         min(time) AS first_time, coalesce(max(step), 0) AS steps,
         sum(input_tokens)::DOUBLE AS input_tokens, sum(output_tokens)::DOUBLE AS output_tokens,
         sum(cost)::DECIMAL(38, 9) AS known_cost, bool_or(unpriced) AS unpriced,
-        bool_or(next = 'ask') AS asked
+        sum(child_cost)::DECIMAL(38, 9) AS child_cost,
+        bool_or(from_child AND parsed.child_cost IS NULL) AS child_unpriced,
+        bool_or(next = 'ask' OR needs_approval IS TRUE OR type = 'resolved') AS asked,
+        bool_or(topic IS NOT DISTINCT FROM 'lean_mode') AS lean
     FROM parsed GROUP BY key
 ), thoughts AS (
-    SELECT key, arg_max(model, position) AS model, max(position) AS last_thought
+    SELECT key, max(position) AS last_thought, bool_or(next = 'fallback') AS changed_model,
+        max(position) FILTER (kind IS NULL OR error_type = 'GaveUp') AS last_reply,
+        -- A model that stood in must not be blamed for the failure of the first.
+        coalesce(arg_min(model, position) FILTER (next = 'fallback'), arg_max(model, position))
+            AS model
     FROM parsed WHERE type = 'thought' GROUP BY key
 ), places AS (
     SELECT key, list(batch ORDER BY batch) AS batches
     FROM (SELECT DISTINCT key, batch FROM parsed) GROUP BY key
 ), starts AS (
     SELECT key, min(time) AS start_time, arg_min(json_transform(data,
-        '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN", "fork": "JSON"}'
+        '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
+            "fork": {"redrive": "BOOLEAN"}, "parent": {"run_id": "TEXT"}}'
     ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
     FROM parsed WHERE type = 'run.started' GROUP BY key
 ), claims AS (
@@ -72,14 +81,16 @@ WITH totals AS (
 ), judged AS (
     SELECT key, bool_and(passed) FILTER (name = '') AS passed,
         bool_or(NOT passed AND name <> '') AS failed_check,
-        max(reason) FILTER (name = '') AS verdict_reason
+        max(nullif(reason, '')) FILTER (name = '' AND NOT passed) AS verdict_reason
     FROM verdicts WHERE stands GROUP BY key
 ), work AS (
     SELECT key, count(*)::INTEGER AS tool_calls, sum(errors)::INTEGER AS tool_errors,
         bool_or(degraded) AS used_fallback, bool_or(effect IS NULL) AS effects_guessed,
         bool_or(reaches_person) AS reached_person,
-        arg_max(tool, position) AS last_tool, arg_max(reaches_person, position) AS handed_over,
-        arg_max(tool, position) FILTER (wrote) AS last_write
+        -- Step 0 holds the undo calls, which come after the run has failed.
+        arg_max(tool, position) FILTER (step > 0) AS last_tool,
+        arg_max(reaches_person, position) FILTER (step > 0) AS handed_over,
+        arg_max(tool, position) FILTER (step > 0 AND wrote) AS last_write
     FROM calls GROUP BY key
 )
 SELECT * EXCLUDE (start) REPLACE (
@@ -89,8 +100,14 @@ SELECT * EXCLUDE (start) REPLACE (
     coalesce(start.agent, '') AS agent,
     coalesce(claimed_version, start.version, '') AS version,
     coalesce(start.imported, false) AS imported,
-    key IN (SELECT key FROM failed_turns) AS had_failed_turn,
+    key IN (SELECT key FROM failed_turns UNION ALL SELECT key FROM failed_attempts) AS met_error,
+    asked OR reached_person IS TRUE
+        OR key IN (SELECT key FROM waits WHERE reason = 'in_doubt' AND NOT passed_up)
+        AS asked_person,
+    used_fallback IS TRUE OR changed_model IS TRUE AS stood_in,
     start.fork IS NOT NULL AS fork,
+    start.fork.redrive IS TRUE AS redrive,
+    start.parent.run_id AS parent_id,
     coalesce(start_time, first_time) AS started_at,
     coalesce(ending, if(key IN (SELECT key FROM waits), 'waiting', 'running')) AS status,
     CASE

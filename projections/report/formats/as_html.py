@@ -1,7 +1,9 @@
 """One self-contained page, with no script, for a projector or a printer."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from backtrail.projections.report import text, wording
 from backtrail.projections.report.formats import tables
@@ -18,8 +20,15 @@ def render(report: Report) -> str:
         finalize=_shown,
     )
     pages.filters |= {"percent": text.percent, "plural": text.plural, "number": "{:,}".format}
+    pages.filters["prose"] = _prose
     pages.globals |= {"wording": wording, "tables": tables}
     return pages.get_template("report.html").render(report=report)
+
+
+def _prose(sentence: str) -> Markup:
+    """Sets what stands between backticks as code."""
+    safe = str(escape(text.visible(sentence)))
+    return Markup(re.sub("`([^`]{1,200})`", r"<code>\1</code>", safe))
 
 
 def _shown(value: object) -> object:

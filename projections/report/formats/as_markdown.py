@@ -29,12 +29,16 @@ def render(report: Report) -> str:
     ]
     blocks += [f"> **Warning:** {escape(warning)}" for warning in report.warnings]
     tasks = (
-        f"{task.text}: {'; '.join(map(wording.waiting, task.items))}" for task in report.act_today
+        f"- {escape(task.text)}"
+        + "".join(
+            f"\n  - {escape(wording.waiting(item))} → {escape(item.command)}" for item in task.items
+        )
+        for task in report.act_today
     )
-    fixes = (f"{mode.id} {wording.name(mode)}: {wording.fix_result(mode)}" for mode in report.fixes)
-    blocks += _list("Act today", tasks)
+    if report.act_today:
+        blocks += ["## Act today", "\n".join(tasks)]
     blocks += _list(wording.changes_title(report), wording.changes(report))
-    blocks += _list("Recent fixes", fixes)
+    blocks += _list("Recent fixes", map(wording.fix_line, report.fixes))
     for table in (*map(_modes, tables.mode_groups(report)), *tables.figures(report)):
         blocks += _table(table)
     return "\n\n".join(blocks) + "\n"

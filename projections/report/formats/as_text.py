@@ -36,10 +36,11 @@ def parts(report: Report) -> Iterator[RenderableType]:
         yield _title("Act today")
     for task in report.act_today:
         yield line(task.text, "red")
-        yield from (Text("  ") + line(wording.waiting(item), "dim") for item in task.items)
-    fixes = [f"{m.id} {wording.name(m)}: {wording.fix_result(m)}" for m in report.fixes]
+        for item in task.items:
+            yield Padding.indent(line(wording.waiting(item), "dim"), 2)
+            yield Padding.indent(line(item.command), 4)
     yield from section(wording.changes_title(report), wording.changes(report))
-    yield from section("Recent fixes", fixes)
+    yield from section("Recent fixes", [*map(wording.fix_line, report.fixes)])
     for group in tables.mode_groups(report):
         yield _title(group.title)
         yield _modes(group)

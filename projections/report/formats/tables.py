@@ -66,15 +66,17 @@ def _agents(report: Report) -> Table:
             percent(agent.target),
             percent(agent.asked_person_rate),
             dollars(agent.cost),
+            dollars(agent.sub_agent_cost or None),
             dollars(agent.cost_per_completed),
             dollars(agent.net_value),
         )
         for agent in report.agents
     ]
-    headers = ("Agent", "Runs", "Completed", "Before", "Target", "Asked a person", "Cost")
+    money = ("Cost", "Sub-agents' cost", "Per completed run", "Net value")
+    headers = ("Agent", "Runs", "Completed", "Before", "Target", "Asked a person", *money)
     unpriced = sum(agent.unpriced_runs for agent in report.agents)
     note = f"The cost of {plural(unpriced, 'run')} is unknown." if unpriced else ""
-    return Table("Agents", (*headers, "Per completed run", "Net value"), rows, range(1, 9), note)
+    return Table("Agents", headers, rows, range(1, 10), note)
 
 
 def _tools(agent: AgentReport) -> Table:
@@ -82,6 +84,7 @@ def _tools(agent: AgentReport) -> Table:
         (
             tool.tool,
             f"{tool.calls:,}",
+            f"{tool.attempts:,}",
             f"{tool.errors:,}",
             percent(tool.error_rate),
             percent(tool.previous_error_rate),
@@ -92,20 +95,11 @@ def _tools(agent: AgentReport) -> Table:
         )
         for tool in agent.tools[:_TOOLS_SHOWN]
     ]
-    headers = (
-        "Tool",
-        "Calls",
-        "Errors",
-        "Error rate",
-        "Before",
-        "p50",
-        "p95",
-        "p95 before",
-        "Drift",
-    )
+    counts = ("Calls", "Attempts", "Errors", "Error rate", "Before")
+    headers = ("Tool", *counts, "p50", "p95", "p95 before", "Drift")
     rest = len(agent.tools) - len(rows)
     note = f"And {plural(rest, 'more tool')}, which --json lists." if rest else ""
-    return Table(f"Tools: {agent.agent}", headers, rows, range(1, 9), note)
+    return Table(f"Tools: {agent.agent}", headers, rows, range(1, 10), note)
 
 
 def _without_blank_columns(table: Table) -> Table:

@@ -29,7 +29,7 @@ def with_review(work: Callable[["Review"], Awaitable[T]]) -> T:
     from backtrail.engine.review import Review
 
     async def main() -> T:
-        async with Engine() as engine:
+        async with Engine(telemetry=False) as engine:
             with progress("Reading the log") as advance:
                 return await work(Review(engine, progress=advance))
 

@@ -57,7 +57,7 @@ def import_(
     from backtrail.engine.importers import import_files
 
     async def run() -> "ImportSummary":
-        async with Engine() as engine:
+        async with Engine(telemetry=False) as engine:
             with progress("Importing") as advance:
                 return await import_files(
                     engine.log,
@@ -106,7 +106,7 @@ def export(
     target = file or output
 
     async def run() -> "ExportSummary":
-        async with Engine() as engine:
+        async with Engine(telemetry=False) as engine:
             with progress("Exporting") as advance:
                 return await export_log(engine.log, target, runs or (), advance)
 

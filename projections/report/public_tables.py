@@ -1,0 +1,28 @@
+"""The tables behind users' SQL."""
+
+from pathlib import Path
+
+from backtrail.projections.analytics.database import load, parquet, quoted, script
+from backtrail.projections.report.listings import list_modes
+from backtrail.projections.report.period import Scope
+from backtrail.projections.review.view import View
+
+_MODE_COLUMNS = {
+    **dict.fromkeys(("id", "kind", "tool", "title", "status"), "TEXT"),
+    **dict.fromkeys(("failed_runs", "recovered_runs", "runs", "occurrences"), "BIGINT"),
+    "silent": "BOOLEAN",
+    **dict.fromkeys(("first_seen", "last_seen"), "TIMESTAMPTZ"),
+    **dict.fromkeys(("cause", "fix", "owner", "test", "archive_id"), "TEXT"),
+}
+
+
+def public_tables(view: View, now: float) -> tuple[str, list[Path]]:
+    """SQL that defines the public tables in another process, and the files that it reads."""
+    modes = list_modes(view, Scope(all=True), now)
+    load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
+    setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
+    for table in ("stored.membership", "modes"):
+        path = view.snapshot.scratch / f"{table}.parquet"
+        view.db.execute(f"COPY {table} TO {quoted(path)}")
+        setup.append(f"CREATE TABLE {table} AS FROM {parquet([path])};")
+    return "\n".join([*setup, script("public")]), view.snapshot.files()
