@@ -204,7 +204,7 @@ def resolve_model(model: Model | Provider | str) -> Model | Provider:
         return provider(model)
     if not (callable(model) or isinstance(model, Provider)):
         raise InvalidInput(
-            "A model is a name such as 'anthropic:claude-sonnet-4-5', "
+            "A model is a name such as 'anthropic:claude-sonnet-5-5', "
             f"or a function from a RunState to a Reply, not {model!r}."
         )
     return model
