@@ -10,10 +10,10 @@ from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
 from backtrail.events import Event, Json
+from backtrail.observability.changes import outcome
 from backtrail.observability.console import bodies, overview
 from backtrail.observability.console.desk import RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
-from backtrail.observability.console.outline import outcome
 from backtrail.projections.report.listings import RunSummary
 from backtrail.projections.state import RunState
 

@@ -14,6 +14,7 @@ from backtrail.observability.console import (
     api_review,
     api_runs,
     api_traces,
+    overview,
     pages_review,
     pages_runs,
 )
@@ -21,7 +22,7 @@ from backtrail.observability.console.access import Gate
 from backtrail.observability.console.desk import Desk
 from backtrail.observability.console.refusals import HANDLED, refusal
 from backtrail.observability.console.rendering import STATIC
-from backtrail.observability.otlp_intake.intake import QUIET_SECONDS, Intake
+from backtrail.observability.otlp_intake.intake import Intake
 
 
 def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
@@ -51,8 +52,10 @@ def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
 @asynccontextmanager
 async def _background(app: FastAPI) -> AsyncIterator[None]:
     """Work that lasts as long as the server. It stops in reverse order."""
+    desk: Desk = app.state.desk
     intake: Intake = app.state.intake
+    desk.engine.services.spawn(overview.status(desk))  # catches the tables up before the first page
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(intake.store_due, QUIET_SECONDS)
+        stack.push_async_callback(intake.finish)
         stack.callback(asyncio.create_task(intake.run()).cancel)
         yield

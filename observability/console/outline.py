@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from backtrail.engine.replay.faults import failed, fault_of
+from backtrail.engine.replay.faults import fault_of
 from backtrail.engine.replay.recording import Recording
 from backtrail.events import (
     UNDO_STEP,
@@ -22,15 +22,9 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
-from backtrail.projections.state import RunState, Step
+from backtrail.observability.changes import outcome
+from backtrail.projections.state import Step
 from backtrail.projections.timeline import Entry, timeline
-
-
-def outcome(run: RunState) -> str:
-    """As the report counts it, so a run that ended well and failed a check has failed."""
-    if failed(run):
-        return "failed"
-    return "completed" if any(v.passed and not v.name for v in run.verdicts) else run.status
 
 
 @dataclass

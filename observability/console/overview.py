@@ -116,15 +116,14 @@ def facets(view: View) -> Facets:
     return Facets(values("agent"), values("version"), {mode.id: mode.title for mode in modes})
 
 
-async def primary_mode(desk: Desk, run_id: str) -> tuple[str, str] | None:
-    """The id and the title."""
-
-    def find(view: View) -> tuple[str, str] | None:
-        query = "SELECT signature FROM stored.signals WHERE is_primary AND run_id = $id"
-        modes = (view.catalog.mode_of(row["signature"]) for row in rows(view.db, query, id=run_id))
-        return next(((mode.id, mode.title) for mode in modes), None)
-
-    return await desk.review.read(find)
+def primary_mode(view: View, run_id: str) -> str | None:
+    found = rows(
+        view.db,
+        "SELECT mode_id FROM stored.signals JOIN stored.membership USING (signature) "
+        "WHERE is_primary AND run_id = $id",
+        id=run_id,
+    )
+    return found[0]["mode_id"] if found else None
 
 
 def _waiting_runs(view: View) -> list[str]:

@@ -26,9 +26,21 @@ async def report(request: Request, desk: TheDesk, period: PeriodQuery) -> HTMLRe
     found, facets = await asyncio.gather(
         desk.ask(desk.review.report, **dict(period)), desk.ask(desk.review.read, overview.facets)
     )
+    is_fallback = not (period.week or period.since or period.until) and bool(found.weeks_with_runs)
+    if is_fallback:
+        period = period.model_copy(update={"week": found.weeks_with_runs[-1]})
+        found = await desk.ask(desk.review.report, **dict(period))
     start = None if period.since else found.period.since
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
-    return page(request, "review.html", report=found, facets=facets, period=period, beside=beside)
+    return page(
+        request,
+        "review.html",
+        report=found,
+        facets=facets,
+        period=period,
+        beside=beside,
+        is_fallback=is_fallback,
+    )
 
 
 @router.get("/report.{format}")

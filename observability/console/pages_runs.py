@@ -4,8 +4,8 @@ import asyncio
 from datetime import tzinfo
 from typing import Literal
 
-from fastapi import APIRouter, Request
-from starlette.responses import HTMLResponse
+from fastapi import APIRouter, HTTPException, Request
+from starlette.responses import HTMLResponse, RedirectResponse
 
 from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.faults import failed
@@ -13,11 +13,12 @@ from backtrail.engine.replay.moments import moment
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
+from backtrail.observability.changes import outcome
 from backtrail.observability.console import overview
 from backtrail.observability.console.desk import Desk, RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.observability.console.graphs import draw
-from backtrail.observability.console.outline import Outline, outcome
+from backtrail.observability.console.outline import Outline
 from backtrail.observability.console.rendering import page
 from backtrail.projections.report.listings import RUN_STATES
 from backtrail.projections.review.settings import zone
@@ -62,16 +63,12 @@ async def run(
     outline, state = Outline(recording), recording.state
     if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
         raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
-    agent, no_agent, drawing, mode = None, "", None, None
+    agent, no_agent = None, ""
     try:
         agent = desk.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
-    if not pane:
-        if agent and isinstance(agent.model, Workflow):
-            drawing = draw(agent.model.graph, state)
-        if outline.fault:
-            mode = await overview.primary_mode(desk, run_id)
+    model = agent.model if agent and not pane else None
     return page(
         request,
         "pane.html" if pane else "run.html",
@@ -85,12 +82,19 @@ async def run(
         pending=overview.pending(state),
         agent=agent,
         no_agent=no_agent,
-        drawing=drawing,
-        mode=mode,
+        drawing=draw(model.graph, state) if isinstance(model, Workflow) else None,
         pins=desk.pins,
         zone=await _zone(desk),
         now=desk.clock(),
     )
+
+
+@router.get("/runs/{run}/mode")
+async def its_mode(desk: TheDesk, run_id: RunId) -> RedirectResponse:
+    """A link of its own, so that a run's page never waits for the tables."""
+    if not (mode := await desk.review.read(lambda view: overview.primary_mode(view, run_id))):
+        raise HTTPException(404, f"Run {run_id!r} is not counted under a failure mode.")
+    return RedirectResponse(f"/modes/{mode}")
 
 
 @router.post("/runs/{run}/replay")

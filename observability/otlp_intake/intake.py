@@ -25,7 +25,7 @@ QUIET_SECONDS = 1.0
 PATIENCE_SECONDS = 300.0
 """And one without its root, as after a crash, after this long."""
 _AT_ONCE = 64
-_LOOK_EVERY = 0.25
+_LOOK_EVERY, _FINISH_SECONDS = 0.25, 5.0
 
 
 class Intake:
@@ -48,6 +48,11 @@ class Intake:
                 logger.warning("Received spans are kept, but are not in the log yet: %s", error)
                 await asyncio.sleep(10)
             await asyncio.sleep(_LOOK_EVERY)
+
+    async def finish(self) -> None:
+        """Store the traces that are whole, if the log is there. The rest stay on disk."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.store_due(QUIET_SECONDS), _FINISH_SECONDS)
 
     async def store_due(self, ahead: float = 0) -> None:
         """Store the traces that are due now, or will be within `ahead` seconds."""

@@ -36,11 +36,9 @@ def news(stored: Sequence[Event], arrivals: Sequence[Arrival]) -> list[Event]:
     transcript.turns = [Said("user", ""), *_new_turns(transcript, stored)]
     _, *added, ending = events_of(transcript, 0)
     assert isinstance(ending, RunEnded)
-    if not is_outermost:
-        ending = ended.model_copy(update={"at": ending.at})
-    ending = ending.model_copy(
-        update={"at": max(ending.at, ended.at), "output": ending.output or ended.output}
-    )
+    at = max(ending.at, ended.at)
+    output = (ending.output if ending.at >= ended.at else None) or ended.output or ending.output
+    ending = (ending if is_outermost else ended).model_copy(update={"at": at, "output": output})
     if not added and (ending.status, ending.at) == (ended.status, ended.at):
         return []
     steps = max((event.step for event in stored if isinstance(event, Action)), default=0)
@@ -94,7 +92,7 @@ def _same_request(reply: Reply, thought: Thought) -> bool:
     ends_later = (reply.at or 0) - thought.at
     starts_later = ends_later - (reply.seconds or 0) + (thought.seconds or 0)
     nested = ends_later * starts_later <= 0 or min(abs(ends_later), abs(starts_later)) < _ROUNDING
-    return nested and reply.usage == thought.usage
+    return nested and (reply.usage, not reply.error) == (thought.usage, not thought.error)
 
 
 def _renumbered(event: Event, steps_before: int) -> Event:

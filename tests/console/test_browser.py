@@ -56,8 +56,6 @@ def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     console.run("support", "99", "lost-order")
     page.goto("/report?all=1&agent=support")
     page.locator(".modes .what > a", has_text="not found").first.click()
-    page.wait_for_url("**/modes/*")
-    mode_page = page.url
     page.get_by_role("link", name="List them").click()
     page.get_by_role("link", name="lost-order", exact=True).click()
     expect(page.locator("#summary .badge")).to_have_text("failed")
@@ -88,7 +86,8 @@ def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     assert console.paid(fork) == [40]
     assert console.state("lost-order")["status"] == "failed"
 
-    page.goto(mode_page)
+    page.goto("/runs/lost-order")
+    page.get_by_role("link", name="Failure mode").click()
     page.get_by_label("Root cause").fill("Old ids were not migrated")
     press(page, "Save")
     expect(page.get_by_text("cause: Old ids were not migrated")).to_be_visible()
@@ -99,7 +98,7 @@ def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     row.get_by_text("Add an owner").click()
     page.keyboard.type("payments")
     page.keyboard.press("Control+Enter")
-    expect(row.locator("summary").last).to_have_text("payments")
+    expect(row.locator("summary").last).to_have_text("Owner: payments")
 
 
 def test_stepping_back_by_keyboard_and_slider(page, console):
@@ -163,7 +162,7 @@ def test_the_inbox_takes_answers_and_keeps_what_is_typed(page, console):
     console.run("clerk", [["ask_person", {"question": "Which colour?"}]], "asking")
     console.run("clerk", [["wire", {"amount": 70}]], "doubted")
     page.goto("/inbox")
-    question, doubt = (page.locator(".decision", has_text=id) for id in ("asking", "doubted"))
+    question, doubt = (page.locator(".decision", has_text=run) for run in ("asking", "doubted"))
     question.get_by_label("Answer").fill("Blue")
     expect(doubt).to_contain_text("timeout")
     doubt.get_by_label("Result").fill("receipt 5")
@@ -172,6 +171,18 @@ def test_the_inbox_takes_answers_and_keeps_what_is_typed(page, console):
     press(question, "Answer")
     assert console.until("doubted", "completed")["output"] == "receipt 5"
     assert console.until("asking", "completed")["output"] == "Blue"
+
+
+def test_a_second_enter_does_not_reach_the_next_decision(page, console):
+    for run_id in ("first-of-two", "second-of-two"):
+        console.run("support", "18", run_id)
+    page.goto("/inbox")
+    decision = page.locator(".decision", has_text="first-of-two")
+    decision.get_by_role("button", name="Approve").press("Enter")
+    expect(decision).to_have_count(0)
+    expect(page.locator(".decision :focus")).to_have_count(0)
+    console.until("first-of-two", "completed")
+    assert console.state("second-of-two")["status"] == "waiting"
 
 
 def test_a_banner_shows_an_open_breaker_and_lean_mode(page, console):

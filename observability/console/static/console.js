@@ -40,9 +40,12 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   action();
 });
-document.addEventListener("click", ({ target }) => {
-  const note = target.closest(".note:not([open])");
-  if (note) setTimeout(() => note.querySelector("textarea").focus());
+document.addEventListener("click", (event) => {
+  const note = event.target.closest(".note:not([open])");
+  if (!note) return;
+  event.preventDefault(); // opened here, so that its field has the focus before the first key
+  note.open = true;
+  note.querySelector("textarea").focus();
 });
 
 handleForms();

@@ -27,13 +27,14 @@ export function swap(old, fresh) {
     document.getElementById(id)?.setAttribute("open", "");
   }
   for (const [id, top] of scrolls) document.getElementById(id)?.scrollTo({ top });
-  if (focused) twinOf(focused, fresh)?.focus({ preventScroll: true });
+  if (focused) twinOf(focused)?.focus({ preventScroll: true });
 }
 
-function twinOf(focused, fresh) {
+function twinOf(focused) {
   if (focused.isConnected) return focused;
   const link = focused.getAttribute("href");
-  const holder = document.getElementById(focused.closest("[id]").id) ?? fresh;
+  const holder = document.getElementById(focused.closest("[id]").id);
+  if (!holder) return null; // never the next decision's button, where one more Enter would approve
   if (link && !focused.id) return holder.querySelector(`[href="${CSS.escape(link)}"]`);
   return focused.id ? holder : holder.querySelector(focused.localName);
 }

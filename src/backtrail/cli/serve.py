@@ -37,6 +37,7 @@ def serve(
     from contextlib import AsyncExitStack
 
     from backtrail.engine.engine import Engine
+    from backtrail.observability.attach import attach
     from backtrail.observability.console.access import home_token
     from backtrail.observability.console.app import create_app
     from backtrail.observability.console.desk import Desk
@@ -48,15 +49,18 @@ def serve(
     async def main() -> None:
         async with AsyncExitStack() as stack:
             listener = stack.enter_context(listen(host, port))
-            engine = await stack.enter_async_context(Engine())
+            engine = await stack.enter_async_context(Engine(telemetry=False))
             desk, token = Desk(engine, target, pins), home_token(engine.home)
             _log_to_stderr()
+            await stack.enter_async_context(attach(engine, resident=True))
             # On a shared server, a console on someone's laptop must not take real work unasked.
             is_own = engine.backend.server and engine.backend.server.embedded
             if desk.agents and (is_own if worker is None else worker):
                 from backtrail.engine.workers.worker import Worker
 
-                await stack.enter_async_context(Worker(engine, desk.agents))
+                await stack.enter_async_context(
+                    Worker(engine, desk.agents)
+                )  # it logs that it serves
             server = Server(create_app(desk, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
             _on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
