@@ -64,7 +64,8 @@ def span_id(run: RunState, part: str = "", number: int = 0) -> str:
 
 def call_traceparent(run: RunState, call_id: str, attempt: int = 1) -> str:
     """Names an attempt's span, as the parent of a request or of a sub-agent's run."""
-    sampled = is_sampled(run) if exports("TRACES") else not run.traceparent.endswith("-00")
+    caller = _TRACEPARENT.fullmatch(run.traceparent)
+    sampled = is_sampled(run) if exports("TRACES") else not caller or int(caller[3], 16) & 1
     return f"00-{trace_id(run)}-{span_id(run, call_id, attempt)}-{sampled:02x}"
 
 
@@ -75,13 +76,15 @@ def caller_span(run: RunState) -> "SpanContext | None":
 def is_sampled(run: RunState) -> bool:
     """By OTEL_TRACES_SAMPLER, which gives the same answer in every process."""
     from opentelemetry.context import Context
+    from opentelemetry.sdk.trace.sampling import Decision
     from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
     context = Context()
     if caller := caller_span(run):
         context = set_span_in_context(NonRecordingSpan(caller), context)
     sampler = _sampler(*map(os.environ.get, ("OTEL_TRACES_SAMPLER", "OTEL_TRACES_SAMPLER_ARG")))
-    return bool(sampler.should_sample(context, int(trace_id(run), 16), "").decision.is_sampled())
+    result = sampler.should_sample(context, int(trace_id(run), 16), "")
+    return result.decision is Decision.RECORD_AND_SAMPLE
 
 
 @contextmanager

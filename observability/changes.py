@@ -108,8 +108,10 @@ def failed_verdict(run: RunState) -> Verdict | None:
 
 
 def outcome(run: RunState) -> str:
-    """A run that completed has still failed its task if a check or a person says so."""
-    return "failed" if run.status != "cancelled" and failed_verdict(run) else run.status
+    """As in the report: a check or a verdict overrules how the run ended."""
+    if failed_verdict(run):
+        return "failed"
+    return "completed" if any(not verdict.name for verdict in run.verdicts) else run.status
 
 
 def writes_in_doubt(run: RunState) -> list[OpenCall]:

@@ -48,14 +48,16 @@ class Exporter:
         result.set_running_or_notify_cancel()
         # A daemon, so that a collector which hangs cannot keep the process from ending.
         Thread(target=self._export, args=(data, result), daemon=True).start()
-        sent, closing = asyncio.wrap_future(result), asyncio.create_task(self._closing.wait())
+        sent = asyncio.wrap_future(result)
+        closing: asyncio.Task[bool] = asyncio.create_task(self._closing.wait())
         try:
             await asyncio.wait([sent, closing], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([sent], timeout=_PARTING_SECONDS)
             if not (sent.done() and sent.result()):
                 raise ServerError(
                     f"The OTLP collector did not take the {self._signal}. They stay in the log. "
-                    "Check that it runs, and check OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL."
+                    "Check that it runs, and check OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL. "
+                    f"If it takes none, set OTEL_{self._signal.upper()}_EXPORTER=none."
                 )
         finally:
             closing.cancel()

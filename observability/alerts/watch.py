@@ -56,7 +56,9 @@ class _Watch:
 
     async def handle(self, batch: list[Entry]) -> None:
         notes = self._cursor.memo
-        notes.setdefault("since", self._began)
+        if "since" not in notes:
+            notes["since"] = self._began
+            await self._cursor.save()
         incidents = Incidents(self._host.engine, self._webhook, notes)
         async for entry, commit in self._changes.of(batch):
             await incidents.note(entry, commit)

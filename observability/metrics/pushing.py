@@ -25,19 +25,19 @@ async def start_pushing(host: Host) -> None:
     meter, interval = Meter(host.engine, cursor), int(milliseconds) / 1000
     # The log is the instance, so a series goes on when another process takes over.
     resource = otlp.resource(**{"service.instance.id": await host.engine.log.identity()})
-    due = 0.0
+    due = time.monotonic() + interval
 
     async def handle(batch: list[Entry]) -> None:
         nonlocal due
         start = cursor.memo.setdefault("start", time.time_ns())
         await meter.handle(batch)
         if not batch and (time.monotonic() >= due or host.closing.is_set()):
+            due = time.monotonic() + interval  # after a failure too: totals lose nothing
             readings, now = meter.readings.items(), time.time_ns()
             metrics = [_metric(metric, series, start, now) for metric, series in readings if series]
             scopes = [sdk.ScopeMetrics(otlp.SCOPE, metrics, "")]
             if await cursor.save():
                 await exporter.send(sdk.MetricsData([sdk.ResourceMetrics(resource, scopes, "")]))
-            due = time.monotonic() + interval
 
     host.follow(cursor, handle)
 
