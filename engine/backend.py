@@ -15,6 +15,8 @@ from backtrail.engine.peers.protocol import Board, Presence, Signals
 if TYPE_CHECKING:
     from backtrail.engine.server import Server
 
+BOARD_BUCKET = "backtrail_board"
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -32,7 +34,7 @@ class Backend:
 
 @asynccontextmanager
 async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[Backend]:
-    from backtrail.engine.log.jetstream import JetStreamLog
+    from backtrail.engine.log.archived import FOLDER, ArchivedLog
     from backtrail.engine.peers.board import NatsBoard
     from backtrail.engine.peers.presence import NatsPresence
     from backtrail.engine.peers.signals import NatsSignals
@@ -42,8 +44,9 @@ async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[B
         server = await stack.enter_async_context(open_server(home, url))
         client = await server.connect()
         stack.push_async_callback(client.close)
-        log = await JetStreamLog.open(client, server.replicas)
-        board = await NatsBoard.open(log.link, log.replicas, "backtrail_board", days_kept=30)
+        log = await ArchivedLog.open(client, server.replicas)
+        log.folder = server.home / FOLDER
+        board = await NatsBoard.open(log.link, log.replicas, BOARD_BUCKET, days_kept=30)
         cursors = await NatsBoard.open(log.link, log.replicas, "backtrail_cursors")
         signals, presence = NatsSignals(client), NatsPresence(client, server.connect)
         stack.push_async_callback(signals.close)

@@ -5,12 +5,14 @@ them may still land, and replace that of the next try. Here every try sends the 
 """
 
 import hashlib
-from base64 import urlsafe_b64encode
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable
 
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.log import fetch
 from backtrail.engine.log.cas import append_once
+from backtrail.engine.log.erasing import erase_subject, list_subjects
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.log.streams import BLOB_BUCKET, BLOB_STREAM
@@ -24,7 +26,7 @@ class Blobs:
         self._link = link
 
     async def put(self, name: str, data: bytes) -> None:
-        link, size, nuid = self._link, self._link.client.max_payload // 2, digest(name)
+        link, size, nuid = self._link, self._link.client.max_payload // 2, _nuid(name)
         starts, seq = range(0, len(data), size), 0
         description = {
             "name": name,
@@ -41,9 +43,7 @@ class Blobs:
             await append_once(link, BLOB_STREAM, _meta(name), 0, to_json(description), _WHAT)
         except ServerError:
             # No commit will name them, and the disk may be full.
-            await link.request(
-                f"$JS.API.STREAM.PURGE.{BLOB_STREAM}", to_json({"filter": _chunks(nuid)})
-            )
+            await erase_subject(link, BLOB_STREAM, _chunks(nuid))
             raise
 
     async def get(self, name: str) -> bytes:
@@ -57,6 +57,40 @@ class Blobs:
             f"The log names the object {name}, which is missing or damaged. "
             f"Restore the stream {BLOB_STREAM} from a backup."
         )
+
+    async def names(self) -> list[str]:
+        subjects = await list_subjects(self._link, BLOB_STREAM, f"$O.{BLOB_BUCKET}.M.>")
+        return [urlsafe_b64decode(subject.rpartition(".")[2]).decode() for subject in subjects]
+
+    async def erase(self, name: str) -> None:
+        """The description goes last, since it is how a second try finds the chunks."""
+        if found := await fetch.get(self._link, BLOB_STREAM, last_by_subj=_meta(name)):
+            await erase_subject(self._link, BLOB_STREAM, _chunks(from_json(found[1])["nuid"]))
+            await erase_subject(self._link, BLOB_STREAM, _meta(name))
+
+    async def erase_all_of(self, subjects: Iterable[str]) -> None:
+        """Also what no commit names: objects whose commit lost, and chunks of a killed writer."""
+        owners = set(subjects)
+        for name in await self.names():
+            if owner_of(name) in owners:
+                await self.erase(name)
+        prefixes = tuple(_chunks(digest(owner)) for owner in owners)
+        for chunks in await list_subjects(self._link, BLOB_STREAM, _chunks(">")):
+            if chunks.startswith(prefixes):
+                await erase_subject(self._link, BLOB_STREAM, chunks)
+
+
+def blob_name(subject: str, commit_id: str) -> str:
+    return f"{subject}/{commit_id}"
+
+
+def owner_of(name: str) -> str:
+    """The subject of the journal that an object belongs to."""
+    return name.partition("/")[0]
+
+
+def _nuid(name: str) -> str:
+    return digest(owner_of(name)) + digest(name)
 
 
 def _chunks(nuid: str) -> str:

@@ -6,15 +6,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import count
 from secrets import token_hex
+from typing import Self
 
 from nats.aio.client import Client
 
 from backtrail.engine.log import fetch
-from backtrail.engine.log.blobs import Blobs
+from backtrail.engine.log.blobs import Blobs, blob_name
 from backtrail.engine.log.cas import append_once
 from backtrail.engine.log.gaps import gap, join
 from backtrail.engine.log.link import Link
-from backtrail.engine.log.protocol import Conflict, Tail, Wake
+from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
 from backtrail.engine.log.streams import (
     LOG_STREAMS,
     ensure_stream,
@@ -23,7 +24,7 @@ from backtrail.engine.log.streams import (
     log_configs,
 )
 from backtrail.engine.log.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
-from backtrail.errors import ServerError
+from backtrail.errors import DamagedLog, ServerError
 from backtrail.events import START, Commit, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
 from backtrail.events.shared import LogCreated
@@ -35,11 +36,11 @@ class JetStreamLog:
     def __init__(self, link: Link, replicas: int) -> None:
         self.link = link
         self.replicas = replicas
-        self._blobs = Blobs(link)
+        self.blobs = Blobs(link)
         self._writer, self._commits = token_hex(8), count()
 
     @classmethod
-    async def open(cls, client: Client, replicas: int | None = None) -> "JetStreamLog":
+    async def open(cls, client: Client, replicas: int | None = None) -> Self:
         info = client._server_info  # nats-py has no public view of it
         if not info.get("jetstream"):
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
@@ -52,15 +53,26 @@ class JetStreamLog:
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
     ) -> Position:
+        return await self.append_expecting(after.seq, journal, after, events, wake)
+
+    async def append_expecting(
+        self,
+        expected: int,
+        journal: Journal,
+        after: Position,
+        events: Sequence[bytes],
+        wake: Wake | None = None,
+    ) -> Position:
+        """For when the subject's last message, `expected`, is not the commit's predecessor."""
         stream, subject = locate(journal)
         commit_id = f"{self._writer}{next(self._commits):x}"
         body = encode_commit(commit_id, journal, after, events)
         if not self.link.fits(body):
-            blob = f"{subject}/{commit_id}"
-            await self._blobs.put(blob, body)
+            blob = blob_name(subject, commit_id)
+            await self.blobs.put(blob, body)
             body = encode_commit(commit_id, journal, after, (), blob)
         headers = {WAKE_HEADER: flag(wake)} if wake else {}
-        seq = await append_once(self.link, stream, subject, after.seq, body, journal, headers)
+        seq = await append_once(self.link, stream, subject, expected, body, journal, headers)
         if wake:
             await WakeUp.parse(subject, seq, headers[WAKE_HEADER]).send_ahead(self.link)
         return Position(seq, after.events + len(events))
@@ -76,13 +88,16 @@ class JetStreamLog:
         """The id and the events of the run that a wake-up names."""
         stream, subject = locate_digest(id_digest)
         if last := await fetch.get(self.link, stream, last_by_subj=subject):
-            run_id = decode_commit(last[1]).name
-            return run_id, await self._read_back(Journal(run_id), START, last)
+            commit = decode_commit(last[1])
+            if commit.space == "run":
+                return commit.name, await self._read_back(Journal(commit.name), START, last)
         return None
 
     async def _read_back(self, journal: Journal, after: Position, last: fetch.Stored) -> Tail:
         stream, subject = locate(journal)
         commits = [(last[0], await self._whole(last[1]))]
+        if commits[0][1].space == "forgotten" != journal.space:
+            raise WasForgotten(journal)
         while (oldest := commits[0][1]).prev > after.seq:
             if oldest.offset - after.events > _FEW_EVENTS:
                 batches = fetch.between(self.link, stream, subject, after.seq, oldest.prev)
@@ -98,31 +113,48 @@ class JetStreamLog:
     async def identity(self) -> str:
         """A token that the log itself holds, so it is the same on every replica and restart."""
         journal = Journal("identity", "log")
-        with suppress(Conflict):
-            if not (await self.read(journal)).events:
+        while not (events := (await self.read(journal)).events):
+            with suppress(Conflict):
                 created = LogCreated(at=time.time(), id=token_hex(16))
                 await self.append(journal, START, [encode_event(created)])
-        [event] = (await self.read(journal)).events
+        [event] = events
         assert isinstance(event, LogCreated)
         return event.id
+
+    async def edition(self) -> str:
+        return await self.identity()
 
     async def ends(self) -> list[int]:
         infos = await asyncio.gather(*(self.link.api(f"STREAM.INFO.{s}") for s in LOG_STREAMS))
         return [info["state"]["last_seq"] for info in infos]
 
-    async def scan(
+    def scan(self, partition: int, after: int, until: int) -> AsyncIterator[list[fetch.Stored]]:
+        return self.scan_nats(partition, after, until)
+
+    async def scan_nats(
         self, partition: int, after: int, until: int
-    ) -> AsyncIterator[list[tuple[int, bytes]]]:
-        async for batch in fetch.between(self.link, LOG_STREAMS[partition], ">", after, until):
+    ) -> AsyncIterator[list[fetch.Stored]]:
+        stream = LOG_STREAMS[partition]
+        async for batch in fetch.between(self.link, stream, ">", after, until):
             start = 0
             for index, (seq, data) in enumerate(batch):
                 # Only a commit without events can end otherwise.
                 if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
-                    yield [*batch[start:index], (seq, await self._blobs.get(blob))]
+                    if whole := batch[start:index] + await self._large(stream, seq, blob):
+                        yield whole
                     start = index + 1
             if batch[start:]:
                 yield batch[start:]
 
+    async def _large(self, stream: str, seq: int, blob: str) -> list[fetch.Stored]:
+        """Empty if the commit has just been archived or erased, and its object with it."""
+        try:
+            return [(seq, await self.blobs.get(blob))]
+        except DamagedLog:
+            if await fetch.get(self.link, stream, seq=seq):
+                raise
+            return []
+
     async def _whole(self, data: bytes) -> Commit:
         commit = decode_commit(data)
-        return decode_commit(await self._blobs.get(commit.blob)) if commit.blob else commit
+        return decode_commit(await self.blobs.get(commit.blob)) if commit.blob else commit

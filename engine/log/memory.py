@@ -35,6 +35,9 @@ class MemoryLog:
     async def identity(self) -> str:
         return self._identity
 
+    async def edition(self) -> str:
+        return self._identity
+
     async def ends(self) -> list[int]:
         return [len(stream) for stream in self._partitions]
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
+from backtrail.errors import BacktrailError, RunNotFound
 from backtrail.events import START, Event, Journal, Position
 
 PARTITIONS = 8
@@ -12,6 +13,13 @@ PARTITIONS = 8
 
 class Conflict(Exception):
     """Someone else appended first. The commit is not in the log, and never will be."""
+
+
+class WasForgotten(RunNotFound):
+    def __init__(self, journal: Journal) -> None:
+        BacktrailError.__init__(
+            self, f"The {journal} was erased by `backtrail forget`, and its name stays taken."
+        )
 
 
 class Wake(NamedTuple):
@@ -36,10 +44,16 @@ class Log(Protocol):
         """
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
-        """All events past `after`. A missing commit raises `DamagedLog`."""
+        """All events past `after`. A missing commit raises `DamagedLog`.
+
+        A journal that has been erased raises `WasForgotten`.
+        """
 
     async def identity(self) -> str:
         """Differs between logs, and changes when one is deleted and made again."""
+
+    async def edition(self) -> str:
+        """The identity, and more that changes when content is erased. Caches are tied to this."""
 
     async def ends(self) -> list[int]:
         """The last sequence of each partition."""

@@ -1,5 +1,6 @@
 """The names and settings of what Backtrail keeps in NATS."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -17,12 +18,25 @@ WRONG_SEQUENCE = {10071, 10164}
 NANOSECONDS = 10**9
 STREAM_NOT_FOUND = 10059
 _CONSUMER_NOT_FOUND = 10014
+_ERASABLE = re.compile(r"(run|key)\.[0-9a-f]{32}")
 
 
 @lru_cache(maxsize=1024)
 def locate(journal: Journal) -> tuple[str, str]:
     """A journal's stream and subject."""
-    return locate_digest(digest(journal.name), journal.space)
+    return locate_address(address(journal))
+
+
+def address(journal: Journal) -> str:
+    """`<space>.<digest>`. A tombstone is named by the address of the journal that it replaces."""
+    if journal.space == "forgotten" and _ERASABLE.fullmatch(journal.name):
+        return journal.name
+    return f"{journal.space}.{digest(journal.name)}"
+
+
+def locate_address(address: str) -> tuple[str, str]:
+    space, _, name = address.partition(".")
+    return locate_digest(name, space)
 
 
 def locate_digest(name: str, space: str = "run") -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """The wire format: one message is one commit of one or more events to one journal."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic_core import to_json
@@ -9,11 +9,12 @@ from pydantic_core import to_json
 from backtrail.errors import DamagedLog
 from backtrail.events import people, run, shared
 from backtrail.events.base import Event, Record
+from backtrail.events.retention import RetentionEvent
 from backtrail.events.review import ReviewEvent
 
 FORMAT_VERSION = 1
 
-Space: TypeAlias = Literal["run", "definition", "key", "review", "log"]
+Space: TypeAlias = Literal["run", "definition", "key", "review", "log", "forgotten"]
 
 AnyEvent: TypeAlias = Annotated[
     run.RunStarted
@@ -41,7 +42,8 @@ AnyEvent: TypeAlias = Annotated[
     | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved
-    | ReviewEvent,
+    | ReviewEvent
+    | RetentionEvent,
     Field(discriminator="type"),
 ]
 
@@ -67,7 +69,9 @@ class Position(NamedTuple):
 START = Position()
 
 
-class Commit(Record):
+class Header(Record):
+    """A commit without its events, which is quicker to read."""
+
     v: Literal[1]
     id: str
     space: Space
@@ -76,9 +80,15 @@ class Commit(Record):
     """The stream sequence of the journal's previous commit, or 0."""
     offset: int
     """How many events of the journal come before this commit."""
+
+
+class Commit(Header):
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """Set, with no events, when the commit is too large for a message and is an object."""
+
+
+H = TypeVar("H", bound=Header)
 
 
 def encode_event(event: Event) -> bytes:
@@ -102,8 +112,16 @@ def encode_commit(
 
 
 def decode_commit(data: bytes) -> Commit:
+    return _decode(Commit, data)
+
+
+def decode_header(data: bytes) -> Header:
+    return _decode(Header, data)
+
+
+def _decode(model: type[H], data: bytes) -> H:
     try:
-        return Commit.model_validate_json(data)
+        return model.model_validate_json(data)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"])) or "the message"

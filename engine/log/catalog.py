@@ -1,0 +1,105 @@
+"""Which archives there are, and which runs they hold. It is a journal, so every machine sees it.
+
+A process trusts its copy for `LEASE` seconds, and nothing leaves NATS until its archive has been
+listed for longer than that. So once `current` returns, the copy explains whatever NATS was found
+to lack before the call, and a busy process pays no round trip to know that an id is new.
+"""
+
+import asyncio
+import time
+from array import array
+from base64 import b64decode, b64encode
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import chain
+
+from backtrail.engine.log.protocol import Tail, partition_of
+from backtrail.events import START, Event, Journal, Position
+from backtrail.events.retention import Archived, Cleared, Erased
+
+JOURNAL = Journal("catalog", "log")
+LEASE = 0.5
+"""Part of the stored format, in that no later release may trust its copy for longer."""
+
+_PREFIX_DIGITS = 16
+
+
+def pack(digests: Iterable[str]) -> str:
+    return b64encode(bytes.fromhex("".join(d[:_PREFIX_DIGITS] for d in digests))).decode()
+
+
+def listed_in(packed: Iterable[str]) -> Callable[[str], bool]:
+    """A test for whether a digest is among those that were packed."""
+    digits = "".join(b64decode(each).hex() for each in packed)
+    known = {digits[at : at + _PREFIX_DIGITS] for at in range(0, len(digits), _PREFIX_DIGITS)}
+    return lambda digest: digest[:_PREFIX_DIGITS] in known
+
+
+class Catalog:
+    def __init__(self, read: Callable[[Journal, Position], Awaitable[Tail]]) -> None:
+        self.end = START
+        self.archives: list[Archived] = []
+        self.cleared: set[str] = set()
+        self.erasures = 0
+        self._read, self._turn = read, asyncio.Lock()
+        self._read_at = (float("-inf"), float("-inf"))
+        self._members: dict[str, array[int]] = {}
+        self._of_partition: dict[int, array[int]] = {}
+
+    async def current(self, lease: float = LEASE) -> None:
+        now = _clocks()
+        if self._is_stale(now, lease):
+            async with self._turn:
+                if self._is_stale(now, lease):
+                    began = _clocks()
+                    events, self.end = await self._read(JOURNAL, self.end)
+                    self._learn(events)
+                    self._read_at = began
+
+    async def refresh(self) -> None:
+        await self.current(lease=0)
+
+    def holding(self, run_digest: str) -> list[Archived]:
+        """The archives that hold commits of this run, oldest first."""
+        if not self.archives:
+            return []
+        partition = partition_of(run_digest)
+        [prefix] = array("Q", bytes.fromhex(run_digest[:_PREFIX_DIGITS]))
+        if partition not in self._of_partition:
+            members = map(self._members_of, self.of_partition(partition))
+            self._of_partition[partition] = array("Q", sorted(chain.from_iterable(members)))
+        if not _has(self._of_partition[partition], prefix):
+            return []
+        return [a for a in self.of_partition(partition) if _has(self._members_of(a), prefix)]
+
+    def of_partition(self, partition: int) -> list[Archived]:
+        return [archive for archive in self.archives if archive.partition == partition]
+
+    def _members_of(self, archive: Archived) -> "array[int]":
+        if archive.file not in self._members:
+            self._members[archive.file] = array("Q", sorted(array("Q", b64decode(archive.runs))))
+        return self._members[archive.file]
+
+    def _is_stale(self, now: tuple[float, float], lease: float) -> bool:
+        return now[0] - self._read_at[0] >= lease or now[1] - self._read_at[1] >= LEASE
+
+    def _learn(self, events: Iterable[Event]) -> None:
+        for event in events:
+            match event:
+                case Archived():
+                    self.archives.append(event)
+                    self._of_partition.pop(event.partition, None)
+                case Cleared():
+                    self.cleared.add(event.file)
+                case Erased():
+                    self.erasures += 1
+
+
+def _clocks() -> tuple[float, float]:
+    """One stands still while the machine sleeps, and the other can be set back."""
+    return time.monotonic(), time.time()
+
+
+def _has(ordered: "array[int]", value: int) -> bool:
+    index = bisect_left(ordered, value)
+    return index < len(ordered) and ordered[index] == value
