@@ -34,7 +34,7 @@ async def lookup() -> str:
 
 @projection
 def starts(recorded, state):
-    state["runs"] = state.get("runs", 0) + (recorded.position == 0)
+    state["runs"] = state.get("runs", 0) + (recorded.position == 1)
 
 
 agent = scripted(*[Call("lookup", {})] * 2, tools=[lookup])
@@ -150,8 +150,8 @@ async def kills(engine, server, folder, rounds):
     for event in events:
         positions[event["subject"]][event["position"]] = None
     for run_id, seen in positions.items():
-        assert list(seen) == list(range((await engine.load(run_id)).events)), run_id
-    inputs = Counter(event["data"]["input"] for event in events if event["position"] == 0)
+        assert list(seen) == list(range(1, (await engine.load(run_id)).events + 1)), run_id
+    inputs = Counter(event["data"]["input"] for event in events if event["position"] == 1)
     assert inputs == {"direct": sent} | dict.fromkeys(map(str, range(sent)), 1)
     await starts.catch_up(engine)
     assert await starts.state(engine) == {"runs": 2 * sent}

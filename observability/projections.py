@@ -108,7 +108,7 @@ class _Reader:
             self._done.clear()
             if not await self._cursor.save():
                 return
-        for recorded in await self._recorder.unpack(batch):
+        for recorded in await self._recorder.unpack(map(Entry.commit, batch)):
             if projection.keeps_state:
                 await self._call(recorded, projection.function, recorded, memo["state"])
             elif (key := (recorded.run_id, recorded.position)) not in self._done:

@@ -109,12 +109,12 @@ class Commands:
 
     async def _read(self, command: contract.Read) -> Piece:
         events = await self._engine.events(command.run_id)
-        if command.position >= len(events):
+        if command.position > len(events):
             raise InvalidInput(
-                f"Run {command.run_id!r} has events at positions 0 to {len(events) - 1}, "
+                f"Run {command.run_id!r} has events at positions 1 to {len(events)}, "
                 f"and none at {command.position}."
             )
-        text = events[command.position].model_dump_json()
+        text = events[command.position - 1].model_dump_json()
         # As JSON inside JSON, a character takes at most four bytes.
         end = command.offset + self._link.client.max_payload // 5
         return Piece(text=text[command.offset : end], next_offset=end if end < len(text) else None)

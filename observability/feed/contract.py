@@ -81,7 +81,7 @@ class Show(Command):
 class Read(Command):
     """Fetch one event whole, as JSON text, in as many pieces as it takes."""
 
-    position: Annotated[int, Field(ge=0)]
+    position: Annotated[int, Field(ge=1)]
     offset: Annotated[int, Field(ge=0, description="The last reply's `next_offset`.")] = 0
 
 

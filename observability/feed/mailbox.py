@@ -8,6 +8,7 @@ from nats.aio.msg import Msg
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.log import fetch
+from backtrail.engine.log.erasing import erase, refuse_compressed
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest
@@ -15,7 +16,6 @@ from backtrail.engine.log.streams import ensure_consumer, ensure_stream
 from backtrail.engine.workers.intake import finish, put_off
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.observability.feed.messages import undecoded
-from backtrail.observability.feed.stream import overwrite
 from backtrail.observability.feed.subjects import covers
 from backtrail.observability.feed.triggers import Trigger, start_run
 
@@ -122,4 +122,6 @@ async def sweep(link: Link, stream: str) -> None:
         )
         if needed := await fetch.get(link, stream, seq=seq, next_by_subj=subject or ">"):
             end = min(end, needed[0])
-    await overwrite(link, info, range(info["state"]["first_seq"], end))
+    await refuse_compressed(link, [stream])
+    for seq in range(info["state"]["first_seq"], end):
+        await erase(link, stream, seq)

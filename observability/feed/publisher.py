@@ -14,7 +14,7 @@ from backtrail.engine.log.streams import ensure_stream
 from backtrail.events import Json
 from backtrail.observability.feed.messages import fitted
 from backtrail.observability.feed.recorded import Recorded, Recorder
-from backtrail.observability.feed.stream import CONFIG, STREAM
+from backtrail.observability.feed.stream import CONFIG, STREAM, erase_digest
 from backtrail.observability.feed.subjects import run_subject
 from backtrail.projections.state import iso
 
@@ -49,9 +49,17 @@ class Publisher:
         await ensure_stream(self._log.link, CONFIG, self._log.replicas)
 
     async def publish(self, batch: list[Entry]) -> None:
+        commits = [entry.commit() for entry in batch]
+        await self._publish_events(await self._recorder.unpack(commits))
+        # `forget` erases from the feed too, but may do so while this process still holds events.
+        for commit in commits:
+            if commit.space == "forgotten" and commit.name.startswith("run."):
+                await erase_digest(self._log.link, commit.name.removeprefix("run."))
+
+    async def _publish_events(self, events: list[Recorded]) -> None:
         """Runs go side by side. Within one, each event waits until the last is stored."""
         runs: dict[str, list[Recorded]] = defaultdict(list)
-        for recorded in await self._recorder.unpack(batch):
+        for recorded in events:
             runs[recorded.run_id].append(recorded)
         shared = iter(runs.values())
         lanes = (self._publish_runs(shared) for _ in range(min(len(runs), _RUNS_AT_ONCE)))

@@ -1,13 +1,13 @@
 """Commits turned into single events, each with what is known of its run."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
-from backtrail.engine.cursors import Entry
 from backtrail.engine.log.protocol import Log, digest
 from backtrail.engine.tracing import call_traceparent
-from backtrail.errors import DamagedLog
+from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Commit, Event, Journal, RunStarted
 from backtrail.projections.evolve import evolve
 from backtrail.projections.state import RunState
@@ -21,7 +21,7 @@ class Recorded(NamedTuple):
     event: Event
     run_id: str
     position: int
-    """How many events of the run come before this one."""
+    """Its number in the run, from 1, as in the table `events`."""
     agent: str = ""
     """Empty if the start of the run is missing from the log."""
     origin: Origin = "live"
@@ -44,13 +44,14 @@ class Recorder:
         self._log = log
         self._runs: OrderedDict[str, _About] = OrderedDict()
 
-    async def unpack(self, batch: list[Entry]) -> list[Recorded]:
+    async def unpack(self, commits: Iterable[Commit]) -> list[Recorded]:
         found = []
-        for commit in map(Entry.commit, batch):
+        for commit in commits:
             if commit.space == "run" and commit.events:
-                about = await self._about(commit)
-                events = enumerate(commit.events, commit.offset)
-                found += [Recorded(event, commit.name, at, *about) for at, event in events]
+                with suppress(RunNotFound):  # it has been forgotten since the commit was read
+                    about = await self._about(commit)
+                    events = enumerate(commit.events, commit.offset + 1)
+                    found += [Recorded(event, commit.name, at, *about) for at, event in events]
         return found
 
     async def _about(self, commit: Commit) -> _About:

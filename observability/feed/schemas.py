@@ -25,7 +25,7 @@ class CloudEvent(BaseModel):
     time: str = Field(json_schema_extra={"format": "date-time"})
     datacontenttype: Literal["application/json"]
     agent: str
-    position: int = Field(description="How many events of the run come before this one.")
+    position: int = Field(description="The event's number in the run, from 1.")
     origin: Origin
     traceparent: str = Field("", description="Names the run's span.")
     omitted: str = Field("", description="Fields of `data` emptied to fit a message.")

@@ -74,7 +74,7 @@ class Feed:
                 await publisher.declare()
                 await stack.enter_async_context(keeping_up(self._cursor, publisher.publish))
             await broker.start()
-            await client.flush()  # the server now knows the subscriptions
+            await _delivered(client)
             self._stack = stack.pop_all()
         return self
 
@@ -85,7 +85,7 @@ class Feed:
         await asyncio.gather(*(each.stop() for each in broker.subscribers), return_exceptions=True)
         with suppress(TimeoutError, ServerError, NatsError):
             async with asyncio.timeout(LAST_PASS_SECONDS):
-                await client.flush()
+                await _delivered(client)
                 await self._sweep()
 
     async def _tidy(self) -> None:
@@ -105,6 +105,12 @@ class Feed:
     async def _sweep(self) -> None:
         for stream in {mailbox.stream for mailbox in self._mailboxes if mailbox.is_ours}:
             await sweep(self._log.link, stream)
+
+
+async def _delivered(client: Client) -> None:
+    """Return once the server has all that was sent. nats-py's first ping may overtake some."""
+    await client.flush()
+    await client.flush()
 
 
 def _sorted_out(

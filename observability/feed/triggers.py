@@ -18,7 +18,7 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.loading import run_journal
 from backtrail.engine.log.protocol import Conflict, digest
 from backtrail.engine.seal import seal
-from backtrail.errors import InvalidInput
+from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Error, Json, RunEnded, RunStarted
 from backtrail.events.values import storable
 from backtrail.observability.feed.messages import lowered, senders_trace
@@ -109,6 +109,8 @@ async def start_run(engine: Engine, trigger: Trigger, message: "Msg") -> None:
             run = await engine.submit(agent, task, id=chosen_id, metadata={"trigger": source})
         if run.agent != agent.name:
             raise InvalidInput(f"The id {run.id!r} is taken by a run of the agent {run.agent}.")
+    except RunNotFound:
+        pass  # the message had its run, which has since been forgotten
     except InvalidInput as error:
         await _record_failure(engine, trigger, run_id, message, source, error)
 

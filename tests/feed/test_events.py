@@ -11,9 +11,12 @@ from jsonschema import Draft202012Validator
 from backtrail import Agent, Call, Debugger, Engine, Reply, import_files, register_secret, tool
 from backtrail.engine.backend import Backend
 from backtrail.engine.cursors import Cursor
+from backtrail.engine.log.protocol import digest
 from backtrail.engine.log.streams import locate
 from backtrail.errors import InvalidInput, ServerError
-from backtrail.events import Journal
+from backtrail.events import START, Journal
+from backtrail.events.commit import encode_event
+from backtrail.events.retention import Forgotten
 from backtrail.observability.feed.publisher import Publisher
 from backtrail.observability.feed.schemas import asyncapi, json_schemas
 from backtrail.observability.feed.service import Feed
@@ -38,7 +41,7 @@ def of_run(events, run_id):
 
 async def assert_mirrored(engine, events, run_id):
     logged = [json.loads(event.model_dump_json()) for event in await engine.events(run_id)]
-    assert [(e["position"], e["data"]) for e in of_run(events, run_id)] == list(enumerate(logged))
+    assert [(e["position"], e["data"]) for e in of_run(events, run_id)] == [*enumerate(logged, 1)]
 
 
 async def test_each_event_is_one_valid_cloud_event_in_order(engine):
@@ -204,6 +207,15 @@ async def test_erasing_overwrites_one_run_and_leaves_the_others(engine, home):
         assert await erase_run(engine.log, "gone") == len(of_run(before, "gone"))
         assert await published(engine) == [e for e in before if e["subject"] != "gone"]
     assert files_holding(folder / STREAM, "planted-marker") == []
+
+
+async def test_a_tombstone_erases_what_was_published_behind_the_back_of_forget(engine):
+    async with Feed(engine):
+        await engine.run(echoing, "x", id="gone")
+        assert await published(engine)
+        tombstone = Journal(f"run.{digest('gone')}", "forgotten")
+        await engine.log.append(tombstone, START, [encode_event(Forgotten(at=0))])
+        assert await published(engine) == []
 
 
 async def test_erasing_refuses_a_compressed_stream(engine):

@@ -31,7 +31,7 @@ async def test_the_cursor_is_durable_and_a_rebuild_starts_afresh(engine, home):
         rows.append((recorded.run_id, recorded.position, recorded.event))
 
     async def expected(run_ids):
-        return [(run, *each) for run in run_ids for each in enumerate(await engine.events(run))]
+        return [(run, *each) for run in run_ids for each in enumerate(await engine.events(run), 1)]
 
     await engine.run(agent, "x", id="a")
     assert await collect.catch_up(engine) == len(await expected("a"))
@@ -61,13 +61,13 @@ async def test_a_failure_names_its_event_and_state_changes_exactly_once(in_memor
 
     @projection
     def starts(recorded, state):
-        if recorded.position == 0:
+        if recorded.position == 1:
             state["runs"] = state.get("runs", 0) + 1
             assert recorded.run_id not in broken
 
     for run_id in map(str, range(600)):
         await in_memory.submit(agent, "x", id=run_id)
-    with pytest.raises(ProjectionFailed, match="starts failed at event 0 of run '300'"):
+    with pytest.raises(ProjectionFailed, match="starts failed at event 1 of run '300'"):
         await starts.catch_up(in_memory)
     broken.clear()
     await starts.catch_up(in_memory)
@@ -88,7 +88,7 @@ async def test_a_failing_event_does_not_repeat_its_neighbours(in_memory):
     run = await in_memory.run(agent, "x")
     async with notify.following(in_memory):
         await done.wait()
-    assert seen == list(range(run.events))
+    assert seen == list(range(1, run.events + 1))
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,10 @@ def feed(
     """Publish events on NATS, take commands, and run an app's triggers and projections."""
     import asyncio
     import logging
+    import threading
 
     from backtrail.cli.worker import _log_to_stderr, _on_stop_signal
+    from backtrail.engine.log.jetstream import JetStreamLog
     from backtrail.observability.feed.app import load_parts, serve_app
     from backtrail.observability.feed.subjects import COMMANDS, EVENTS
 
@@ -38,11 +40,15 @@ def feed(
     _log_to_stderr()
 
     async def serve(engine: "Engine") -> None:
-        stopped, loop = asyncio.Event(), asyncio.get_running_loop()
-        _on_stop_signal(lambda: loop.call_soon_threadsafe(stopped.set))
+        assert isinstance(engine.log, JetStreamLog)
+        client, stopped = engine.log.link.client, threading.Event()
+        _on_stop_signal(stopped.set)
         async with serve_app(engine, target, feed=True, backlog=backlog):
             logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", EVENTS, COMMANDS)
-            await stopped.wait()
+            while not stopped.is_set():
+                if client.is_closed:  # it outlasts an outage, but not a server that turns it away
+                    raise ServerError(f"NATS closed the feed's connection: {client.last_error}.")
+                await asyncio.sleep(0.2)
 
     with_engine(serve)
 
