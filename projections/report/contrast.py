@@ -48,7 +48,8 @@ def contrast(
             callers = holders.get(Trait("earlier_step", "called", trait.tool), 0)
             if callers and not callers & ~runs & ~sick:
                 continue
-        if hits >= needed and stands_out(share, usual) and trait not in ruled_out:
+        stands_out = share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO)
+        if hits >= needed and stands_out and trait not in ruled_out:
             raw = chance(runs, everyone)
             if (p := raw * tests[trait.facet] * len(tests)) < SIGNIFICANCE:
                 ranked.append((raw, PREFERENCE[trait.form], trait, p, hits, healthy))
@@ -77,10 +78,6 @@ def contrast(
                 step=step,
             )
     return list(shown.values())
-
-
-def stands_out(share: float, usual: float) -> bool:
-    return share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO)
 
 
 def _holders(runs: Sequence[Traits], everyone: int) -> dict[Trait, int]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from backtrail.projections.report.contrast import SIGNIFICANCE, stands_out
+from backtrail.projections.report.contrast import SIGNIFICANCE
 from backtrail.projections.report.model import Evidence
 from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.traits import Trait
@@ -16,6 +16,7 @@ from backtrail.projections.report.traits import Trait
 _LIKELY = 0.05
 """The level for a question that is asked once, where nothing is searched for."""
 _FEWEST_CASES = 3
+_LEAST_RISE = 2
 
 
 class Run(NamedTuple):
@@ -43,7 +44,7 @@ class Deploys:
             after = [run for run in self._runs if label in run.labels]
             cases, hits = _cases(before + after), _cases(after)
             controls, healthy = len(before + after) - cases, len(after) - hits
-            if not controls or not stands_out(hits / cases, healthy / controls):
+            if hits * (controls - healthy) <= _LEAST_RISE * healthy * (cases - hits):  # as odds
                 continue
             suspected = (label.facet, label.value) == ("version", suspect)
             rivals = sum(other.facet == label.facet for other in changes)

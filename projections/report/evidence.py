@@ -19,6 +19,8 @@ from backtrail.projections.report.traits import Call, labels_of, traits
 _FEWEST_RUNS = 3
 _CASES = 100
 _CONTROLS = 200
+_TIMED_CONTROLS = 1000
+"""Judging a deploy takes more runs, but none of their calls."""
 _POOL = 5000
 _CALLS_PER_RUN = 200
 
@@ -54,13 +56,14 @@ _SAMPLE = f"""
         SELECT DISTINCT key, tool FROM calls SEMI JOIN pool USING (key) WHERE status = 'ok'
         UNION ALL SELECT key, '' FROM pool
     )
-    SELECT mode_id, key, draw, started_at
+    SELECT mode_id, key, started_at, row_number() OVER (PARTITION BY mode_id ORDER BY draw) AS place
     FROM (SELECT DISTINCT mode_id, agent, tool FROM cases)
     JOIN (FROM pool JOIN used USING (key)) USING (agent, tool)
     ANTI JOIN hits USING (mode_id, key)
-    QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY draw) <= {_CONTROLS};
+    QUALIFY place <= {_TIMED_CONTROLS};
 
-    CREATE OR REPLACE TABLE sampled AS SELECT key FROM cases UNION SELECT key FROM controls;
+    CREATE OR REPLACE TABLE sampled AS
+    SELECT key FROM cases UNION SELECT key FROM controls WHERE place <= {_CONTROLS};
 """
 _CALLS = f"""
     SELECT key, call_id, position, step, tool, status = 'ok', if(strlen(args) <= 4000, args, NULL),
@@ -92,8 +95,11 @@ class _Sample:
         db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
         db.execute(_SAMPLE)
         self._cases = rows(db, "FROM cases ORDER BY draw")
-        self._controls = rows(db, "FROM controls ORDER BY draw")
-        labels = db.execute("SELECT key, version, model FROM runs SEMI JOIN sampled USING (key)")
+        self._controls = rows(db, "FROM controls ORDER BY place")
+        labels = db.execute(
+            "SELECT key, version, model FROM runs "
+            "SEMI JOIN (SELECT key FROM cases UNION SELECT key FROM controls) USING (key)"
+        )
         self._labels = {key: labels_of(*names) for key, *names in labels.fetchall()}
         self._calls: dict[int, dict[str, Call]] = defaultdict(dict)
         for key, call_id, *fields in db.execute(_CALLS).fetchall():
@@ -113,7 +119,7 @@ class _Sample:
         )
         found = contrast(
             [self._traits(row["key"], tool, row["call_id"]) for row in cases],
-            [self._traits(row["key"], tool, None) for row in controls],
+            [self._traits(row["key"], tool, None) for row in controls[:_CONTROLS]],
             ruled_out=deploys.confounded,
         )
         suspect = mode.resolution.regressed_in if mode.resolution else ""

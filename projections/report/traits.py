@@ -70,6 +70,7 @@ _SENTENCES = {
 PREFERENCE = {form: place for place, form in enumerate(_SENTENCES)}
 
 
+@lru_cache(maxsize=256)
 def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
     """The traits that a deploy changes."""
     return (
