@@ -26,6 +26,7 @@ class Cached(Provider):
         if not seconds(keep) > 0:
             raise InvalidInput(f"Model {model.name}: cache must be a time above zero.")
         self.name, self._model, self._keep = model.name, model, seconds(keep)
+        self.prompt_tokens = model.prompt_tokens
         self._replies: OrderedDict[bytes, tuple[float, Reply]] = OrderedDict()
         self._lock = Lock()
 

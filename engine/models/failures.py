@@ -5,6 +5,7 @@ import re
 from pydantic_ai import exceptions as known
 
 from backtrail.events import Kind
+from backtrail.events.values import as_text
 from backtrail.tools.classify import Failure, classify
 from backtrail.tools.secrets import mask
 
@@ -30,6 +31,7 @@ _NO_TOOLS = re.compile(
     re.IGNORECASE,
 )
 _NO_SCHEMA = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
+_NO_STREAM = re.compile(r"\b(?:stream(?:ing|_options)?|include_usage)\b", re.IGNORECASE)
 _REFUSALS = 400, 404, 422, 500, 501
 _COMPLAINT_CHARS = 2_000
 
@@ -59,7 +61,10 @@ def _complaint(body: object) -> str:
     """The sentence in an error's JSON. The rest holds request ids, which say nothing."""
     if not isinstance(body, dict):
         return ""
-    inner = body.get("message") or body.get("error")
+    inner = body.get("message") or body.get("error") or body.get("detail")
+    if isinstance(inner, list):  # a validator's findings; each one's `input` may be the prompt
+        found = (each for each in inner if isinstance(each, dict))
+        return "; ".join(f"{as_text(each.get('loc'))}: {each.get('msg')}" for each in found)
     return inner if isinstance(inner, str) else _complaint(inner)
 
 
@@ -69,3 +74,8 @@ def refuses_tools(failure: Failure) -> bool:
 
 def refuses_schema(failure: Failure) -> bool:
     return failure.status in _REFUSALS and bool(_NO_SCHEMA.search(failure.message))
+
+
+def refuses_streaming(failure: Failure) -> bool:
+    """A 500 that speaks of a stream is more likely one that broke."""
+    return failure.status in (400, 422, 501) and bool(_NO_STREAM.search(failure.message))

@@ -36,9 +36,11 @@ class BadReply:
 
 class Provider(ABC):
     name: str
-    """Such as `anthropic:claude-sonnet-4-5`. It names the model in the log and its breaker."""
+    """Such as `anthropic:claude-sonnet-5-5`. It names the model in the log and its breaker."""
     fallbacks: Sequence["Model | Provider"] = ()
     """Tried in order, before the agent's own fallback models, once this one has failed."""
+    prompt_tokens: int = 100_000
+    """The agent's budget for a prompt, unless its limits give one."""
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply | BadReply:

@@ -1,6 +1,7 @@
-"""Models by name, such as `anthropic:claude-sonnet-4-5`."""
+"""Models by name, such as `anthropic:claude-sonnet-5-5`."""
 
 import asyncio
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,18 +21,20 @@ if TYPE_CHECKING:
     from backtrail.engine.models.session import Session
 
 _HOUR = 3_600
+_PROMPT_SHARE = 0.75
+"""Of the context. The rest is for the reply."""
 
 
 def provider(name: str, **settings: object) -> Provider:
     """The model `API:NAME`. Nothing is imported or contacted before its first request.
 
-    Settings: `base_url`, `api_key`, `max_tokens`, `temperature`, `thinking`, `price`, `mode` and
-    `cache`.
+    Settings: `base_url`, `api_key`, `max_tokens`, `context`, `temperature`, `thinking`, `price`,
+    `mode` and `cache`.
     """
     prefix, _, model = str(name).strip().partition(":")
     if prefix not in APIS or not model:
         raise InvalidInput(
-            f"The model {name!r} must be written API:NAME, such as anthropic:claude-sonnet-4-5. "
+            f"The model {name!r} must be written API:NAME, such as anthropic:claude-sonnet-5-5. "
             f"The APIs are {', '.join(APIS)}. For any OpenAI-compatible server, use openai-chat."
         )
     try:
@@ -52,6 +55,8 @@ class _Served(Provider):
     def __init__(self, name: str, api: Api, model: str, settings: Settings) -> None:
         self.name, self._api, self._model, self._settings = name, api, model, settings
         self._sessions: dict[Endpoint, Session] = {}
+        if context := settings.context or api.context:
+            self.prompt_tokens = math.ceil(context * _PROMPT_SHARE)
 
     def __repr__(self) -> str:
         return f"model({self.name!r})"

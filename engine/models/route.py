@@ -27,6 +27,8 @@ class Route(Provider):
         self._small, self._large, self._when = resolve_model(small), resolve_model(large), when
         self.name = f"{_name(self._small)} or {_name(self._large)}"
         self.fallbacks = (self._large,)
+        if isinstance(self._large, Provider):
+            self.prompt_tokens = self._large.prompt_tokens
 
     async def reply(self, request: Request) -> Reply | BadReply:
         run = request.run

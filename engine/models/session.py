@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 from pydantic_ai import (
     ModelResponse,
@@ -17,7 +18,12 @@ from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import ModelRequestParameters
 
 from backtrail.engine.models.clients import connect
-from backtrail.engine.models.failures import failure_of, refuses_schema, refuses_tools
+from backtrail.engine.models.failures import (
+    failure_of,
+    refuses_schema,
+    refuses_streaming,
+    refuses_tools,
+)
 from backtrail.engine.models.history import began_without_thinking, history, mark_stable_prefix
 from backtrail.engine.models.json_mode import JsonMode
 from backtrail.engine.models.protocol import BadReply, Request
@@ -42,14 +48,18 @@ class Session:
         self._signer = Signer(name, endpoint)
         self._native = settings.mode != "json"
         self._sends_schema = endpoint.api.compatible
+        self._streams = True
 
     async def reply(self, request: Request) -> Reply | BadReply:
         """What the server turns out not to support is left out, from then on."""
-        native, sends_schema = self._native, self._sends_schema
+        native, sends_schema, streams = self._native, self._sends_schema, self._streams
         try:
             return await (self._natively(request) if native else self._in_json(request))
         except Exception as error:
             failure = failure_of(error, self._endpoint.host)
+        if streams and self._api.compatible and refuses_streaming(failure):
+            self._streams = False
+            return await self.reply(request)
         if native and request.prompt.tools and refuses_tools(failure):
             if self._settings.mode == "auto":
                 self._native = False
@@ -85,9 +95,7 @@ class Session:
         settings = self._model_settings(request)
         if self._sends_schema:
             schema = {"name": "action", "schema": mode.schema()}
-            settings["extra_body"] = {
-                "response_format": {"type": "json_schema", "json_schema": schema}
-            }
+            _add_to_body(settings, response_format={"type": "json_schema", "json_schema": schema})
         answer = mode.answer_stream(request.on_text)
         response = await self._exchange(mode.prompt(), settings, answer.add)
         answer.flush()
@@ -101,11 +109,27 @@ class Session:
             settings["temperature"] = chosen.temperature
         if chosen.thinking is not None:
             settings["thinking"] = chosen.thinking
+        if not self._streams:
+            from openai import omit
+
+            # A stream without its options has no usage, and limits on cost would count nothing.
+            _add_to_body(settings, stream=False, stream_options=omit)
         return settings
+
+    def _check_length(self, prompt: Prompt) -> None:
+        context = self._settings.context or self._api.context
+        if context and prompt.tokens > context:
+            message = (
+                f"The prompt has about {prompt.tokens:,} tokens, and the context of "
+                f"{self._endpoint.model} is taken to be {context:,}. If the server has more, "
+                "say so with provider(..., context=TOKENS)."
+            )
+            raise ClassifiedError(Failure("limit", "ContextWindowExceeded", message))
 
     async def _exchange(
         self, prompt: Prompt, settings: ModelSettings, on_text: Callable[[str], None]
     ) -> ModelResponse:
+        self._check_length(prompt)
         model, parameters = self._model, _parameters(prompt)
         messages = history(prompt, self._signer, model.system)
         if self._api.name == "anthropic":
@@ -145,6 +169,10 @@ class Session:
         if not (response.finish_reason or "finish_reason" in (response.provider_details or {})):
             raise ConnectionError("the stream ended before the reply did")
         return response
+
+
+def _add_to_body(settings: ModelSettings, **fields: object) -> None:
+    settings["extra_body"] = cast(dict[str, object], settings.get("extra_body", {})) | fields
 
 
 def _parameters(prompt: Prompt) -> ModelRequestParameters:

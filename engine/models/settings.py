@@ -34,6 +34,7 @@ class Settings(Record):
     base_url: str | None = None
     api_key: SecretStr | None = None
     max_tokens: Annotated[int, Field(gt=0)] | None = None
+    context: Annotated[int, Field(gt=0)] | None = None
     temperature: _Amount | None = None
     thinking: bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     price: Price | None = None
@@ -51,6 +52,8 @@ class Api:
     max_tokens: int = 16_000
     compatible: bool = False
     """Chat Completions, which servers of every make speak in their own way."""
+    context: int | None = None
+    """The least that a server may have, if it cuts a longer prompt without a word."""
 
 
 _OPENAI = "openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)
@@ -79,6 +82,7 @@ APIS = {
         ("OLLAMA_API_KEY",),
         max_tokens=4_096,
         compatible=True,
+        context=4_096,
     ),
     "openai": Api("openai", *_OPENAI),
     "openai-chat": Api("openai-chat", *_OPENAI, max_tokens=4_096, compatible=True),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from backtrail import Usage
 from backtrail.engine.models import lenient
 from support.model_protocols import chunk
-from support.model_requests import ask, failure
+from support.model_requests import ask, failure, user
 from support.model_servers import Raw
 
 ONE, TWO = '{"order": 1}', '{"order": 2}'
@@ -123,3 +123,38 @@ async def test_a_refusal_is_no_answer(chat):
     chat.play(Raw([chunk(refusal="I cannot."), chunk("stop"), "[DONE]"]))
     reply = await ask(chat.model())
     assert (reply.error.type, reply.text) == ("Refused", "I cannot.")
+
+
+@pytest.mark.parametrize("mode", ["native", "json"])
+@pytest.mark.parametrize(
+    ("status", "complaint"),
+    [
+        (400, {"error": {"message": "Unrecognized request argument supplied: stream_options"}}),
+        (422, {"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]}),
+    ],
+)
+async def test_a_server_that_refuses_stream_options_gives_whole_replies(
+    chat, monkeypatch, mode, status, complaint
+):
+    action = {"thought": "", "tool_name": "final_answer", "tool_params": {"answer": "Hello"}}
+    whole = {
+        "choices": [{"message": {"content": json.dumps(action) if mode == "json" else "Hello"}}],
+        "usage": {"prompt_tokens": 7, "completion_tokens": 2},
+    }
+    monkeypatch.setattr(
+        chat, "answer", lambda body: Raw(complaint, status) if body["stream"] else Raw(whole)
+    )
+    model = chat.model(mode=mode)
+
+    for reply in await ask(model), await ask(model):
+        assert (reply.answer, reply.usage.input_tokens) == ("Hello", 7)
+    assert ["stream_options" in body for body in chat.requests] == [True, False, False]
+    assert ("response_format" in chat.requests[-1]) == (mode == "json")
+
+
+async def test_ollama_is_not_sent_a_prompt_that_it_would_cut(chat):
+    long = user("word " * 5000)
+    refused = await failure(chat.model("ollama:small"), long)
+    assert (refused.type, chat.requests) == ("ContextWindowExceeded", [])
+    assert "context=" in refused.message
+    assert (await ask(chat.model("ollama:small", context=16_384), long)).answer == "done"
