@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from backtrail.engine.loading import load
-from backtrail.engine.log.protocol import Conflict, digest
+from backtrail.engine.log.protocol import Conflict, WasForgotten, digest
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.engine.turn import not_run
@@ -28,6 +28,20 @@ async def reserve(
     services: Services, run_id: str, call: OpenCall, args: Arguments
 ) -> Observation | None:
     """None if this call now owns the key. Otherwise, what it gets instead of the tool."""
+    try:
+        return await _reserve(services, run_id, call, args)
+    except WasForgotten:
+        message = (
+            f"The key {call.action.key!r} belongs to a run that has been forgotten. "
+            "Its write may have been made, so it is not made again."
+        )
+        error = problem("tool", "business_rule", "KeyForgotten", message)
+        return not_run(call.action, error, services.clock())
+
+
+async def _reserve(
+    services: Services, run_id: str, call: OpenCall, args: Arguments
+) -> Observation | None:
     action, log, began = call.action, services.log, services.clock()
     journal = Journal(f"{action.tool}:{action.key}", "key")
     args_hash = _hash(args)
@@ -40,7 +54,7 @@ async def reserve(
             if (owner.run_id, owner.call_id) == (run_id, action.call_id):
                 return None
             other, _ = await load(log, owner.run_id)
-            result, released = _standing(other, owner.call_id)
+            result, released = standing(other, owner.call_id)
         if not events or released:
             mine = KeyReserved(at=now, run_id=run_id, call_id=action.call_id, args_hash=args_hash)
             with suppress(Conflict):
@@ -61,7 +75,7 @@ async def reserve(
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
 
 
-def _standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
+def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
     """The owner's result once it is settled, and whether the key is free again."""
     for undo in owner.undo.actions if owner.undo else ():
         if undo.undoes == call_id:

@@ -35,12 +35,14 @@ async def refresh(log: Log, state: RunState, end: Position) -> tuple[RunState, P
 
 
 class Conversations:
-    """Joins a run to those that it continues. They have ended, so they can be remembered."""
+    """Joins a run to those that it continues. They have ended, so they can be remembered
+    until a run is forgotten.
+    """
 
     _REMEMBERED = 128
 
     def __init__(self, log: Log) -> None:
-        self._log = log
+        self._log, self._edition = log, ""
         self._recent: dict[str, tuple[RunState, ...]] = {}
 
     async def joined(self, state: RunState) -> RunState:
@@ -49,9 +51,12 @@ class Conversations:
         return replace(state, earlier=await self.up_to(state.continues))
 
     async def up_to(self, last: str) -> tuple[RunState, ...]:
+        if (edition := await self._log.edition()) != self._edition:
+            self._edition, self._recent = edition, {}
+        recent = self._recent
         newest_first: list[RunState] = []
         run_id: str | None = last
-        while run_id is not None and run_id not in self._recent:
+        while run_id is not None and run_id not in recent:
             run, _ = await load(self._log, run_id)
             if not run.ended:
                 raise InvalidInput(
@@ -60,8 +65,8 @@ class Conversations:
                 )
             newest_first.append(run)
             run_id = run.continues
-        known = () if run_id is None else self._recent[run_id]
-        history = self._recent[last] = (*known, *reversed(newest_first))
-        if len(self._recent) > self._REMEMBERED:
-            del self._recent[next(iter(self._recent))]
+        known = () if run_id is None else recent[run_id]
+        history = recent[last] = (*known, *reversed(newest_first))
+        if len(recent) > self._REMEMBERED:
+            del recent[next(iter(recent))]
         return history

@@ -42,7 +42,6 @@ def erase_memory(home: str | Path) -> None:
 class _Session:
     """What a memory keeps in this process for one open engine."""
 
-    log_identity: str
     index: "Index"
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     review_end: Position = START
@@ -97,7 +96,7 @@ class Memory:
 
         if not situation.strip():
             raise InvalidInput("Describe the situation to recall: the text is empty.")
-        session, since = await self._session(engine), engine.services.clock() - self._ttl
+        session, since = self._session(engine), engine.services.clock() - self._ttl
         text = valid_text(situation[:TRIGGER_CHARS])
         [query] = await asyncio.to_thread(search.embed, self._embedder, [text])
 
@@ -121,12 +120,11 @@ class Memory:
                     pass  # each batch is kept, so a recall that times out is not wasted
                 return await asyncio.to_thread(look_up, store)
 
-    async def _session(self, engine: Engine) -> _Session:
+    def _session(self, engine: Engine) -> _Session:
         from backtrail.projections.memory.search import Index
 
         if engine.services not in self._sessions:
-            fresh = _Session(await engine.log.identity(), Index())
-            self._sessions.setdefault(engine.services, fresh)
+            self._sessions[engine.services] = _Session(Index())
         return self._sessions[engine.services]
 
     async def _caught_up(self, engine: Engine, session: _Session) -> Store:
@@ -135,7 +133,7 @@ class Memory:
         from backtrail.projections.memory.knowledge import entries
 
         store = await asyncio.to_thread(
-            Store.open, engine.home / _FOLDER, self._embedder.name, session.log_identity
+            Store.open, engine.home / _FOLDER, self._embedder.name, await engine.log.edition()
         )
         await catch_up(store, engine.log, engine.load)
         events, session.review_end = await engine.log.read(JOURNAL, session.review_end)

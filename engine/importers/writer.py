@@ -11,7 +11,7 @@ from backtrail.engine.importers.fields import brief
 from backtrail.engine.importers.outcomes import Grade
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.timeline import DIGEST_KEY
-from backtrail.engine.log.protocol import Conflict, Log
+from backtrail.engine.log.protocol import Conflict, Log, WasForgotten
 from backtrail.engine.seal import seal
 from backtrail.events import (
     START,
@@ -51,15 +51,16 @@ class Writer:
 
     async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
         sealed, encoded = zip(*map(seal, events), strict=True)
-        await self._start(self._add_run(place, names, sealed, encoded), sum(map(len, encoded)))
+        work = self._add_run(place, names, sealed, encoded)
+        await self._start(place, work, sum(map(len, encoded)))
 
     async def restore(self, place: str, exported: Exported) -> None:
         sealed, encoded = zip(*map(seal, exported.events), strict=True)
         work = self._restore(place, exported.journal, sealed, encoded)
-        await self._start(work, sum(map(len, encoded)))
+        await self._start(place, work, sum(map(len, encoded)))
 
     async def grade(self, grade: Grade) -> None:
-        await self._start(self._grade(grade), 0)
+        await self._start("outcomes", self._grade(grade), 0)
 
     async def drain(self) -> None:
         while self._tasks:
@@ -70,8 +71,14 @@ class Writer:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _start(self, work: Coroutine[Any, Any, None], size: int) -> None:
-        self._tasks[asyncio.create_task(work)] = size
+    async def _start(self, place: str, work: Coroutine[Any, Any, None], size: int) -> None:
+        async def unless_forgotten() -> None:
+            try:
+                await work
+            except WasForgotten as error:
+                self._summary.refuse(place, str(error).removesuffix("."))
+
+        self._tasks[asyncio.create_task(unless_forgotten())] = size
         await asyncio.sleep(0)  # sends it, and lets the rest of the program run
         while len(self._tasks) >= _IN_FLIGHT or sum(self._tasks.values()) > _IN_FLIGHT_BYTES:
             await self._collect()

@@ -23,7 +23,7 @@ Progress: TypeAlias = Callable[[float, float], None]
 
 
 class CommitSource(Protocol):
-    async def identity(self) -> str: ...
+    async def edition(self) -> str: ...
 
     async def ends(self) -> list[int]: ...
 
@@ -38,9 +38,9 @@ async def caught_up(
 ) -> AsyncIterator[Snapshot]:
     """A fixed view of at least everything that the log held on entry."""
     store = Store(folder)
-    source = f"{await log.identity()} format {CACHE_FORMAT} rules {RULES_VERSION}"
     with _explained(folder), ExitStack() as leases:
         async with store.locked():
+            source = f"{await log.edition()} format {CACHE_FORMAT} rules {RULES_VERSION}"
             ends = await log.ends()
             manifest = None if rebuild else await asyncio.to_thread(store.read)
             if not (manifest and manifest.source == source and await _follows(log, manifest, ends)):

@@ -29,6 +29,7 @@ from .observability.feed.service import Feed as Feed
 from .observability.feed.triggers import Trigger as Trigger
 from .observability.projections import Projection as Projection
 from .observability.projections import projection as projection
+from .observability.retention import Retention as Retention
 from .projections.checks import check as check
 from .projections.state import RunState as RunState
 from .tools.builtin import calculator as calculator
