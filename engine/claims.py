@@ -1,6 +1,7 @@
 """Who acts for a run. A claim is an event, so taking a run also fences its last holder."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
@@ -19,6 +20,8 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Claimed, Event, Journal, Position
 from backtrail.projections.evolve import evolve, fold
 from backtrail.projections.state import RunState
+
+logger = logging.getLogger("backtrail")
 
 _ASK_HOLDER_EVERY = 0.5
 
@@ -96,6 +99,7 @@ class Claims:
                 runner.drain()
             with services.traced(state):
                 await runner.drive()
+                logger.debug("The run is %s.", runner.writer.state.status)
             state, end = runner.writer.state, runner.writer.position
         finally:
             self._held.remove(claim)

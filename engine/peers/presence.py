@@ -105,7 +105,8 @@ class NatsPresence:
         try:
             client = await self._connect()
             await client.subscribe(_subject(process), cb=reply)
-            await client.flush()
+            for _ in range(2):  # nats-py sends a flush's ping ahead of what it has buffered
+                await client.flush()
         except Exception as error:
             ready.set_exception(error)
         else:

@@ -12,7 +12,7 @@ from backtrail.errors import ServerError
 from backtrail.events import Json
 from backtrail.events.values import map_text
 from backtrail.observability.settings import Settings
-from backtrail.projections.report.formats.as_digest import _inert
+from backtrail.projections.report.formats.as_digest import inert
 from backtrail.projections.state import iso
 from backtrail.tools.secrets import mask
 
@@ -70,7 +70,7 @@ class Webhook:
         return True
 
     def _body(self, alert: Alert, alert_id: str) -> Json:
-        text = "\n".join(map(_inert, mask(alert.text).splitlines()))
+        text = "\n".join(map(inert, mask(alert.text).splitlines()))
         headed = f"Backtrail{'' if alert.severity == 'info' else ' ' + alert.severity}: {text}"
         if self._format == "slack":
             return {"text": headed.replace("&", "&amp;"), "mrkdwn": False, "unfurl_links": False}

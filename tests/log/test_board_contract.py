@@ -3,16 +3,14 @@ from uuid import uuid4
 
 import pytest
 
-from backtrail.engine.log.streams import ensure_stream
-from backtrail.engine.peers.board import BOARD_CONFIG, NatsBoard
+from backtrail.engine.peers.board import NatsBoard
 from backtrail.engine.peers.memory import MemoryBoard
 
 
 @pytest.fixture
 async def nats_board(open_log):
     link = (await open_log()).link
-    await ensure_stream(link, BOARD_CONFIG, 1)
-    return NatsBoard(link)
+    return await NatsBoard.open(link, 1, "board")
 
 
 @pytest.fixture(params=["memory", "nats"])

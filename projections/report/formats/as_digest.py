@@ -24,10 +24,10 @@ def render(report: Report) -> str:
         if items:
             more = f" ({_LINES} of {len(items)})" if len(items) > _LINES else ""
             lines += [f"{title}{more}:", *(f"• {item}" for item in items[:_LINES])]
-    return "".join(_inert(line) + "\n" for line in lines)
+    return "".join(inert(line) + "\n" for line in lines)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     # A zero-width space keeps a mention from ringing, and a link from being fetched for a preview.
     line = one_line(text, 400).translate(_INERT)
     return line.replace("@", "@\u200b").replace("://", ":\u200b//").replace("www.", "www\u200b.")
