@@ -1,6 +1,7 @@
 import asyncio
 import json
 from pathlib import Path
+from unittest.mock import AsyncMock
 from urllib.parse import unquote
 
 import pytest
@@ -11,17 +12,15 @@ from jsonschema import Draft202012Validator
 from backtrail import Agent, Call, Debugger, Engine, Reply, import_files, register_secret, tool
 from backtrail.engine.backend import Backend
 from backtrail.engine.cursors import Cursor
-from backtrail.engine.log.protocol import digest
 from backtrail.engine.log.streams import locate
 from backtrail.errors import InvalidInput, ServerError
-from backtrail.events import START, Journal
-from backtrail.events.commit import encode_event
-from backtrail.events.retention import Forgotten
+from backtrail.events import Journal
 from backtrail.observability.feed.publisher import Publisher
 from backtrail.observability.feed.schemas import asyncapi, json_schemas
 from backtrail.observability.feed.service import Feed
 from backtrail.observability.feed.stream import CONFIG, STREAM, erase_run
 from backtrail.observability.feed.subjects import token
+from backtrail.observability.retention import Retention
 from support.agents import scripted
 from support.feed import command, files_holding, published
 
@@ -209,13 +208,14 @@ async def test_erasing_overwrites_one_run_and_leaves_the_others(engine, home):
     assert files_holding(folder / STREAM, "planted-marker") == []
 
 
-async def test_a_tombstone_erases_what_was_published_behind_the_back_of_forget(engine):
+async def test_the_feed_erases_what_forget_has_missed(engine, home, monkeypatch):
+    monkeypatch.setattr("backtrail.observability.feed.stream.erase_run", AsyncMock(return_value=0))
     async with Feed(engine):
-        await engine.run(echoing, "x", id="gone")
+        await engine.run(echoing, "planted-marker", id="gone")
         assert await published(engine)
-        tombstone = Journal(f"run.{digest('gone')}", "forgotten")
-        await engine.log.append(tombstone, START, [encode_event(Forgotten(at=0))])
+        await Retention(engine).forget("gone")
         assert await published(engine) == []
+    assert files_holding(home, "planted-marker") == []
 
 
 async def test_erasing_refuses_a_compressed_stream(engine):

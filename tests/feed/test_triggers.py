@@ -11,6 +11,7 @@ from backtrail.observability.feed import mailbox, service
 from backtrail.observability.feed.service import Feed
 from backtrail.observability.feed.subjects import covers
 from backtrail.observability.feed.triggers import Trigger
+from backtrail.observability.retention import Retention
 from support.agents import eventually, scripted
 from support.feed import files_holding
 
@@ -182,6 +183,15 @@ async def test_an_id_that_another_agent_has_taken_is_a_failure_not_a_silence(eng
         await publish(engine, "in", b"same")
         runs = await runs_once_done(engine, *triggers)
     assert sorted(run.status for run in runs) == ["failed", "running"]
+
+
+async def test_a_forgotten_run_is_not_started_again(engine):
+    await engine.run(clerk, "x", id="gone")
+    await Retention(engine).forget("gone")
+    trigger = Trigger("in", clerk, id=str)
+    async with serving(engine, trigger):
+        await publish(engine, "in", b"gone", b"new")
+        assert [run.id for run in await runs_once_done(engine, trigger)] == ["new"]
 
 
 async def test_a_message_comes_again_if_the_log_refused_it(engine, monkeypatch):
