@@ -8,6 +8,7 @@ import asyncio
 import logging
 import operator
 import os
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from itertools import count
@@ -25,6 +26,7 @@ from backtrail.events.commit import decode_commit
 logger = logging.getLogger("backtrail")
 
 _BATCH = 500
+_WAIT_FOR_HOLDER = 1.5
 _BUSY_PAUSE, _IDLE_PAUSE, _LONGEST_RETRY = 0.02, 0.5, 15.0
 
 _TOKEN, _numbers = token_hex(8), count()
@@ -82,34 +84,30 @@ class Cursor:
     async def follow(
         self, handle: Handler, every: float | None = None, until: asyncio.Event | None = None
     ) -> None:
-        """Work until cancelled, or until the event is set and the log up to then is handled.
+        """Work until cancelled, or until the event is set and a last pass is made.
 
         A batch whose handler raises is handed over again. With `every`, the log is looked at
         only that often, and each complete pass ends with an empty batch.
         """
         pause, failures, until = _BUSY_PAUSE, 0, until or asyncio.Event()
-        goal: list[int] | None = None
         while True:
+            is_last = until.is_set()
             try:
-                if until.is_set():
-                    goal = goal or await self._backend.log.ends()
-                handled = await self.catch_up(handle)
+                handled = await (self._catch_up_last if is_last else self.catch_up)(handle)
                 if every and handled is not None:
                     await handle([])
                     await self.save()
             except Exception as error:
-                failures += 1
-                if until.is_set() or failures.bit_count() == 1:  # ever more rarely
+                failures, is_last = failures + 1, until.is_set()
+                if is_last or failures.bit_count() == 1:  # ever more rarely
                     logger.warning("The reader %r is held up: %s", self.name, error)
-                if until.is_set():
-                    return
-                pause = min(2 * max(pause, _IDLE_PAUSE / 2), _LONGEST_RETRY)
+                pause = min(max(2 * pause, _IDLE_PAUSE), _LONGEST_RETRY)
             else:
-                if goal and all(map(operator.ge, self._position, goal)):
-                    return
                 failures = 0
                 pause = every or (_BUSY_PAUSE if handled else min(1.5 * pause, _IDLE_PAUSE))
-            await (asyncio.sleep(_BUSY_PAUSE) if goal else rest(pause, until))
+            if is_last:
+                return
+            await rest(pause, until)
 
     async def catch_up(self, handle: Handler) -> int | None:
         """Handle all that the log holds now. How many commits; None if another holds the name."""
@@ -153,6 +151,15 @@ class Cursor:
         """Go back to the beginning with an empty memo, whoever holds the name."""
         self._position, self.memo, self.held = [0] * PARTITIONS, {}, False
         await self._store.put(self._key, self._record(""))
+
+    async def _catch_up_last(self, handle: Handler) -> int | None:
+        """The holder may be leaving too, so wait a moment to see that it has come this far."""
+        ends, give_up = await self._backend.log.ends(), time.monotonic() + _WAIT_FOR_HOLDER
+        while (handled := await self.catch_up(handle)) is None:
+            if time.monotonic() > give_up or all(map(operator.ge, self._position, ends)):
+                break
+            await asyncio.sleep(_BUSY_PAUSE)
+        return handled
 
     async def _load(self) -> str:
         self._revision, record = await self._store.get(self._key)

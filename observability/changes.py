@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from backtrail.engine.cursors import Entry
 from backtrail.engine.log.protocol import Log
-from backtrail.errors import DamagedLog
+from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Commit, Event, Journal, Suspended, Verdict
 from backtrail.events.commit import encode_event
 from backtrail.projections.evolve import evolve
@@ -67,6 +67,8 @@ class Changes:
                 changes = (
                     await self._apply(commit, len(entry.data)) if commit.space == "run" else []
                 )
+            except RunNotFound:
+                continue  # forgotten since
             except (DamagedLog, LookupError) as error:
                 place = f"{entry.seq} of partition {entry.partition}"
                 logger.warning("Telemetry passes over commit %s: %s", place, error)
@@ -79,7 +81,7 @@ class Changes:
         if trail is None or trail.state.events != commit.offset:
             trail = await self._read(commit)
         if trail.state.events != commit.offset:
-            return []  # erased or archived since
+            return []  # the run's earlier commits are gone
         trail.size += size
         changes = list(trail.walk(commit.events))
         if not trail.state.ended:

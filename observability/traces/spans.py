@@ -68,13 +68,13 @@ class Spans:
                 yield draft
             case Decision():
                 attributes = {
-                    "gen_ai.tool.call.id": getattr(event, "call_id", None),
+                    "backtrail.call_id": getattr(event, "call_id", None),
                     "backtrail.by": self._content.text(event.by or None),
                     "backtrail.reason": self._content.text(event.reason or None),
                 }
                 yield _moment(change, event.type, attributes)
             case LateResult():
-                draft = _moment(change, "late_result", {"gen_ai.tool.call.id": event.call_id})
+                draft = _moment(change, "late_result", {"backtrail.call_id": event.call_id})
                 draft.error = event.error
                 yield draft
             case RunEnded():

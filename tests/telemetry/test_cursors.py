@@ -103,3 +103,14 @@ async def test_a_killed_holder_is_replaced_and_a_blocked_one_is_not(engine, home
             idle = await engine.log.link.api("STREAM.INFO.KV_backtrail_cursors")
     assert seen == [("r", 0)]
     assert idle["state"]["last_seq"] == revision["state"]["last_seq"]
+
+
+async def test_a_holder_that_is_stuck_does_not_keep_another_from_leaving(monkeypatch):
+    monkeypatch.setattr(cursors, "_WAIT_FOR_HOLDER", 0.05)
+    backend, seen, stop = Backend(), Seen(), asyncio.Event()
+    stop.set()
+    async with Cursor(backend, "c") as holder, Cursor(backend, "c") as standby:
+        await holder.take()
+        await write(backend, ["r"])
+        await standby.follow(seen, until=stop)
+    assert seen == []

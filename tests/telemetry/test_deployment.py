@@ -163,7 +163,8 @@ def test_every_dashboard_query_has_data_when_prometheus_scrapes_the_demo(cli, tm
     ):
         wait_until(lambda: ask("rate(backtrail_runs_total[1m])"), "two scrapes")
         assert [query for query in queries if not ask(query)] == []
-        assert int(ask("sum(backtrail_runs_started_total)")[0]["value"][1]) == about["tickets"]
+        [started] = ask('backtrail_runs_started_total{agent="support"}')
+        assert int(started["value"][1]) == about["tickets"]
         assert ask("sum(backtrail_writes_in_doubt)")[0]["value"][1] == "1"
         rules = (DEPLOY / "prometheus" / "rules.yml").read_text()
         assert [name for name in re.findall(r"backtrail_\w+", rules) if not ask(name)] == []
