@@ -24,8 +24,8 @@ from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.replay.redriving import Redrive
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay
-from backtrail.engine.replay.today import Today, runnable
-from backtrail.engine.replay.writes import writes_of
+from backtrail.engine.replay.today import Today, has_function_model, runnable
+from backtrail.engine.replay.writes import Forks, writes_of
 from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Fork
@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does w
     from backtrail.projections.report.period import Scope
 
 _REDRIVES_AT_ONCE = 8
+_MODEL_NOT_RUN = "The model function's replies came from the record. To run it too: --run-model"
 
 
 class Debugger:
@@ -54,7 +55,11 @@ class Debugger:
         self, run: Run, agent: Agent, *, tools: Collection[str] = (), model: bool = False
     ) -> Replay:
         """The named `tools` run on their recorded HTTP. With `model`, a model function runs."""
-        return await replay(await self._recording(run), Today(agent, tools, model))
+        today = Today(agent, tools, model)
+        result = await replay(await self._recording(run), today)
+        if result.divergences or today.model or not has_function_model(agent):
+            return result
+        return result.model_copy(update={"notes": (*result.notes, _MODEL_NOT_RUN)})
 
     async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
         """Is a failed run's fault still there? Its failing read and a model function run too."""
@@ -158,17 +163,18 @@ class Debugger:
         if runs is None and mode is None:
             raise InvalidInput("Name the runs to redrive, or their failure mode.")
         ids = await self._selected(runs, mode, scope)
-        return [(await self._plan(run_id, agents))[0] for run_id in ids]
+        forks = await self._forks()
+        return [(await self._plan(run_id, agents, forks))[0] for run_id in ids]
 
     async def redrive(
         self, agents: Agent | Sequence[Agent], plans: Sequence[Redrive]
     ) -> list[Redrive]:
         """Finish these tasks for real. A redrive that was interrupted, or waits, is resumed."""
-        slots = asyncio.Semaphore(_REDRIVES_AT_ONCE)
+        slots, forks = asyncio.Semaphore(_REDRIVES_AT_ONCE), await self._forks()
 
         async def finish(run_id: str) -> Redrive:
             async with slots:
-                plan, parent, agent = await self._plan(run_id, agents)
+                plan, parent, agent = await self._plan(run_id, agents, forks)
                 if plan.plan == "blocked":
                     return plan
                 if plan.plan == "start":
@@ -179,20 +185,22 @@ class Debugger:
         return await asyncio.gather(*(finish(plan.run) for plan in plans))
 
     async def _plan(
-        self, run_id: str, agents: Agent | Sequence[Agent]
+        self, run_id: str, agents: Agent | Sequence[Agent], forks: Forks
     ) -> tuple[Redrive, Recording, Agent]:
         parent, listed = await self._recording(run_id), _listed(agents)
         agent = next((each for each in listed if each.name == parent.start.agent), listed[0])
-        plan = redriving.plan(parent, agent)
+        plan = redriving.plan(parent, agent, forks.beside(parent))
         if plan.plan == "start":
             with suppress(RunNotFound):
-                found = await self._engine.load(plan.id)
-                if found.fork and found.fork.redrive and found.fork.parent == run_id:
-                    plan = plan.as_it_stands(found).model_copy(update={"plan": "exists"})
-                else:
-                    reason = f"another run has the id {plan.id!r}"
-                    plan = Redrive(run=run_id, id=plan.id, plan="blocked", reason=reason)
+                plan = redriving.resuming(plan, await self._engine.load(plan.id))
         return plan, parent, agent
+
+    async def _forks(self) -> Forks:
+        """A fork leaves no mark on its parent, so the tables have to find it."""
+        query = "SELECT run_id FROM stored.runs WHERE fork"
+        rows = await self._review().read(lambda view: view.db.execute(query).fetchall())
+        found = self._recordings.many([run_id for (run_id,) in rows])
+        return Forks([fork async for _, fork in found if isinstance(fork, Recording)])
 
     async def _open(
         self, parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits

@@ -34,6 +34,9 @@ def _behind(run: RunState, ending: Error, errors: list[tuple[Fault, Error]]) -> 
     blamed = [fault for fault, error in errors if error == ending]
     if ending.type == "GaveUp" or ending.layer in ("tool", "observation"):
         blamed += [fault for fault, _ in reversed(errors)]
+    if ending.layer == "thought" and ending.kind in ("internal", "unknown"):
+        # A model function that crashes on a result which is not there.
+        blamed += [fault for fault, _ in errors if fault.step == last]
     if stuck:
         blamed += [fault for fault, _ in errors if fault.step >= last - _JUST_BEFORE]
     if blamed:

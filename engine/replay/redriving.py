@@ -1,5 +1,6 @@
 """Plans how a failed task is finished for real, without its completed writes. Pure."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -7,7 +8,7 @@ from backtrail.engine.agent import Agent
 from backtrail.engine.replay.faults import failed, fault_of
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Result
-from backtrail.engine.replay.writes import Writes, writes_of
+from backtrail.engine.replay.writes import Writes, own_writes, writes_of
 from backtrail.events import Action, Fork, RecordedWrite
 from backtrail.projections.state import RunState
 
@@ -49,7 +50,8 @@ def redrive_id(run_id: str) -> str:
     return f"{run_id}.redrive"
 
 
-def plan(recording: Recording, agent: Agent) -> Redrive:
+def plan(recording: Recording, agent: Agent, forks: Sequence[Recording]) -> Redrive:
+    """`forks` are those of the same task, in which someone may have let a write through."""
     run, writes = recording.state, writes_of(recording.state, agent)
     about = partial(Redrive, run=run.id, id=redrive_id(run.id))
     fault = fault_of(run)
@@ -65,8 +67,35 @@ def plan(recording: Recording, agent: Agent) -> Redrive:
             wary.add(write.tool)
         elif (write.tool, write.args) not in met:
             completed.append(write)
+    for fork in forks:
+        own = own_writes(fork, agent)
+        if own.in_doubt:
+            return about(plan="blocked", reason=f"in its fork {fork.id!r}, {_doubt(own)}")
+        completed += [write for _, write in own.standing if write not in completed]
+        wary |= {action.tool for action in own.suspect}
+        if fork.start.fork and not fork.state.ended:
+            wary |= set(fork.start.fork.allow)
     asks_before = tuple(sorted(wary | {write.tool for write in completed}))
     return about(plan="start", step=step, writes=tuple(completed), asks_before=asks_before)
+
+
+def resuming(plan: Redrive, found: RunState) -> Redrive:
+    """The plan, given that a run with its id exists."""
+    blocked = partial(Redrive, run=plan.run, id=plan.id, plan="blocked")
+    if not (found.fork and found.fork.redrive and found.fork.parent == plan.run):
+        return blocked(reason=f"another run has the id {plan.id!r}")
+    unheld = [tool for tool in plan.asks_before if not found.fork.holds(tool)]
+    if unheld and not found.ended:
+        return blocked(
+            reason=f"{unheld[0]} was let through in a fork after {plan.id!r} began. "
+            "Compare them, then cancel the redrive, or resume it with `backtrail run`"
+        )
+    return plan.as_it_stands(found).model_copy(update={"plan": "exists"})
+
+
+def _doubt(writes: Writes) -> str:
+    action = writes.in_doubt[0]
+    return f"the call {action.call_id} to {action.tool} is in doubt"
 
 
 def _obstacle(recording: Recording, agent: Agent, writes: Writes) -> str:
@@ -80,6 +109,5 @@ def _obstacle(recording: Recording, agent: Agent, writes: Writes) -> str:
     if run.parent:
         return f"it is a sub-agent's. Redrive the run that called it, {run.parent.run_id!r}"
     if writes.in_doubt:
-        action = writes.in_doubt[0]
-        return f"its call {action.call_id} to {action.tool} is in doubt"
+        return _doubt(writes)
     return "" if run.ended else f"it is still {run.status}"

@@ -19,6 +19,10 @@ from backtrail.projections.state import RunState, child_id
 
 _ASKED_AMISS = "not_found", "invalid_input", "business_rule"
 """Errors that are about the call, so that asking for another can cure them."""
+_OFFLINE = (
+    "A replay is offline, and only requests made through ctx.http are on record. "
+    "To run the code for real, fork the run; if that goes well, pin the fork."
+)
 
 
 async def replay(recording: Recording, today: Today, calls: Container[str] = ()) -> Replay:
@@ -87,7 +91,7 @@ async def _finding(walk: Walk, fault: Fault) -> tuple[Finding, str]:
         return _unchanged(walk, fault)
     divergence = walk.departure.divergence
     if divergence.aspect == "offline":
-        return "untested", "A replay is offline. To run the code for real, fork the run."
+        return "untested", _OFFLINE
     state = await onward(walk)
     if again := fault_of(state):
         return _still(walk, fault, f"The run fails at step {again.step}: {again.message}")

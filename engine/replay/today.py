@@ -15,6 +15,7 @@ from backtrail.engine.services import Services
 from backtrail.engine.task_data import invoke_with_data
 from backtrail.engine.thinking import think
 from backtrail.engine.turn import arguments, invalid_arguments
+from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
 from backtrail.events import AgentDefined, Definition, Event, Fork, Json, Observation
 from backtrail.projections.state import OpenCall, RunState
@@ -27,8 +28,12 @@ from backtrail.tools.tool import Tool
 
 class Today:
     def __init__(self, agent: Agent, tools: Collection[str] = (), model: bool = False) -> None:
-        """`tools` are the names of those that run. With `model`, the model function runs too."""
-        self.agent, self.tools, self.model = agent, frozenset(tools), model
+        """`tools` are the names of those that run. With `model`, the model function runs too.
+
+        A workflow always does: it is the agent's code, and stands for no model's judgement.
+        """
+        self.agent, self.tools = agent, frozenset(tools)
+        self.model = model or all(isinstance(each, Workflow) for each in agent.models)
         if unknown := sorted(self.tools - runnable(agent).keys()):
             raise InvalidInput(
                 f"The agent {agent.name!r} has no @tool function {unknown[0]!r} to replay. "

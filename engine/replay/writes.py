@@ -1,10 +1,12 @@
 """What a run did to the outside world, so that a fork or a redrive does not do it again."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from backtrail.engine.agent import Agent
-from backtrail.events import Action, LateResult, Observation, RecordedWrite
+from backtrail.engine.replay.recording import Recording
+from backtrail.events import Action, Intent, LateResult, Observation, RecordedWrite
 from backtrail.projections.state import RunState
 
 _SAFE_METHODS = "GET", "HEAD", "OPTIONS"
@@ -16,6 +18,44 @@ class Writes(NamedTuple):
     suspect: list[Action]
     """They failed, but only after a request of theirs had been accepted."""
     in_doubt: list[Action]
+
+
+class Forks:
+    """The plain forks of each task: of its first run, of a redrive, or of one another."""
+
+    def __init__(self, runs: Iterable[Recording]) -> None:
+        # A fork's sub-agent is left out: its writes count as the call that started it.
+        forks = [(run, run.start.fork) for run in runs if run.start.fork and not run.start.parent]
+        self._parents = {run.id: fork.parent for run, fork in forks}
+        self._of_task: dict[str, list[Recording]] = defaultdict(list)
+        for run, fork in sorted(forks, key=lambda pair: pair[0].id):
+            if not fork.redrive:
+                self._of_task[self._first_run(run.id)].append(run)
+
+    def beside(self, run: Recording) -> list[Recording]:
+        return self._of_task[self._first_run(run.id)]
+
+    def _first_run(self, run_id: str) -> str:
+        while run_id in self._parents:
+            run_id = self._parents[run_id]
+        return run_id
+
+
+def own_writes(fork: Recording, agent: Agent) -> Writes:
+    """What someone allowed or approved in a fork, without what it took from a record."""
+    run, found = fork.state, writes_of(fork.state, agent)
+    begun = {event.call_id for event in fork.events if isinstance(event, Intent)}
+    # Whoever resumes the fork makes these, without being asked again.
+    due = [
+        call.action
+        for call in run.calls.values()
+        if call.action.effect != "read" and (call.phase != "approval" or call.answer)
+    ]
+    return found._replace(
+        standing=[(action, write) for action, write in found.standing if action.call_id in begun],
+        suspect=[*(action for action in found.suspect if action.call_id in begun), *due],
+        in_doubt=[action for action in found.in_doubt if action.call_id in begun],
+    )
 
 
 def writes_of(run: RunState, agent: Agent) -> Writes:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from backtrail import Agent, Call, Fail, Limits, Reply, Retry, check, tool
+from backtrail import Agent, Call, Fail, Limits, Reply, Retry, Step, Workflow, check, tool
 from backtrail.errors import InvalidInput
 from support.agents import scripted
 from support.order_desk import desk, refunding
@@ -136,3 +136,15 @@ async def test_many_runs_are_grouped_by_divergence(memory, debugger):
     assert list(found.skipped.values()) == [["foreign"]]
     assert not (await debugger.replay_all(agent, week="last")).ok
     assert not (await debugger.replay_all(agent, runs=["r1", "missing"])).ok
+
+
+async def test_a_changed_workflow_diverges_and_an_unrun_function_is_named(memory, debugger):
+    def flow(count):
+        return Workflow("flow", [Step("double", lambda n: 2 * n, {"n": count})]).agent()
+
+    run = await memory.run(flow(1), "go")
+    assert (await debugger.replay(run, flow(1))).status == "same"
+    assert (await debugger.replay(run, flow(2))).divergence.aspect == "arguments"
+
+    agent = Agent("plain", lambda run: Reply(answer="done"))
+    assert "--run-model" in str(await debugger.replay(await memory.run(agent, "go"), agent))

@@ -180,3 +180,20 @@ async def test_a_sub_agents_fault_is_tested_in_its_own_run(memory, debugger, fin
 
     assert "r/c1-1" in (await debugger.retest(run, parent)).reason
     assert await finding("r/c1-1", child) == "present"
+
+
+async def test_a_model_function_that_trips_over_a_tool_s_error_blames_the_tool(
+    memory, debugger, api
+):
+    def careless(run):
+        if not run.steps:
+            return Reply(calls=[Call("lookup", {"order": "17"})])
+        amount = round(run.steps[0].observations[0].output)
+        return Reply(calls=[Call("refund", {"order": "17", "amount": amount})])
+
+    api.order = {"total": 40}
+    broken, mended = (desk(api.url, field, model=careless) for field in ("amount", "total"))
+    run = await memory.run(broken, "go")
+
+    assert (await debugger.retest(run, broken)).finding == "present"
+    assert (await debugger.retest(run, mended)).finding == "step_fixed"

@@ -1,6 +1,9 @@
 import asyncio
+from dataclasses import replace
 
-from backtrail import Agent, Call, Reply, Review, ToolError, tool
+import pytest
+
+from backtrail import Agent, Call, Reply, Review, ToolError, ask_person, tool
 from backtrail.testing import ScriptedModel
 from support.agents import reasons, results, scripted
 from support.order_desk import desk
@@ -95,3 +98,67 @@ async def test_what_blocks_a_redrive(memory, debugger):
     for each, why in zip(done, ["in doubt", "did not fail", "another run", "a fork"], strict=True):
         assert why in each.reason
     assert await memory.log.ends() == ends
+
+
+async def failed_before_paying(memory, api):
+    api.statuses = [404]
+    return await memory.run(desk(api.url), "go", id="r")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_payment_allowed_in_a_fork_is_not_repeated(memory, debugger, api, depth):
+    agent, run = desk(api.url), await failed_before_paying(memory, api)
+    parent = run if depth == 1 else await debugger.fork(run, agent, at=1)
+    await debugger.fork(parent, agent, at=1, allow=["refund"])
+    assert len(api.paid) == 1
+
+    [done] = await redrive(debugger, agent, run)
+
+    assert (done.status, len(done.writes), len(api.paid)) == ("completed", 1, 1)
+
+
+async def test_a_payment_approved_in_a_fork_holds_the_redrive_s(memory, debugger, api):
+    agent, run = desk(api.url), await failed_before_paying(memory, api)
+    fork = await debugger.fork(run, agent, at=1)
+    await memory.approve(fork, fork.waiting[0].call_id)
+
+    [done] = await redrive(debugger, agent, run)
+    await memory.run(agent, id=fork.id)
+
+    assert (done.status, len(api.paid)) == ("waiting", 1)
+
+
+async def test_a_fork_that_wrote_nothing_leaves_the_redrive_to_pay(memory, debugger, api):
+    agent, run = desk(api.url), await failed_before_paying(memory, api)
+    held = await debugger.fork(run, agent, at=1)
+    await debugger.fork(held, agent, at=2, results={"refund": 7})
+
+    [done] = await redrive(debugger, agent, run)
+
+    assert (done.status, done.writes, len(api.paid)) == ("completed", (), 1)
+
+
+async def test_a_fork_s_write_in_doubt_blocks_the_redrive(memory, debugger, api):
+    @tool
+    def refund(order: str, amount: float):
+        raise ToolError("no reply", "timeout")
+
+    run = await failed_before_paying(memory, api)
+    await debugger.fork(run, scripted(PAY, tools=[refund]), at=1, id="f", allow=["refund"])
+
+    [done] = await redrive(debugger, desk(api.url), run)
+
+    assert (done.plan, "fork 'f'" in done.reason, api.paid) == ("blocked", True, [])
+
+
+async def test_a_waiting_redrive_is_not_resumed_once_a_fork_has_paid(memory, debugger, api):
+    run, ask = await failed_before_paying(memory, api), Call("ask_person", {"question": "Pay?"})
+    agent = desk(api.url, model=ScriptedModel(ask, PAY, "Done."))
+    agent = replace(agent, tools=[*agent.tools, ask_person])
+    [waiting] = await redrive(debugger, agent, run)
+    await debugger.fork(run, desk(api.url), at=1, allow=["refund"])
+    await memory.send(waiting.id, "Yes.")
+
+    [again] = await redrive(debugger, agent, run)
+
+    assert (again.plan, len(api.paid)) == ("blocked", 1)

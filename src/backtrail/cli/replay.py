@@ -36,11 +36,15 @@ RunModel = Annotated[
 ]
 
 
-def with_debugger(work: Callable[["Debugger", "Engine"], Awaitable[T]]) -> T:
+def with_debugger(
+    work: Callable[["Debugger", "Engine"], Awaitable[T]], telemetry: bool = False
+) -> T:
     from backtrail.engine.replay.debugger import Debugger
 
     with progress("Working") as advance:
-        return with_engine(lambda engine: work(Debugger(engine, progress=advance), engine))
+        return with_engine(
+            lambda engine: work(Debugger(engine, progress=advance), engine), telemetry
+        )
 
 
 @app.command()
@@ -116,7 +120,7 @@ def fork(
         typer.Option(metavar="[CALL=]JSON", help="Replace the result of a call in the step."),
     ] = None,
     instructions: Annotated[str | None, typer.Option(help="Replace the instructions.")] = None,
-    model: Annotated[str | None, typer.Option(help="Such as anthropic:claude-sonnet-4-5.")] = None,
+    model: Annotated[str | None, typer.Option(help="Such as anthropic:claude-sonnet-5-5.")] = None,
     allow: Annotated[
         list[str] | None, typer.Option(metavar="TOOL", help="Let this tool write for real.")
     ] = None,
@@ -144,7 +148,7 @@ def fork(
         )
         return state, [] if as_json else await engine.events(state)
 
-    state, events = with_debugger(work)
+    state, events = with_debugger(work, telemetry=True)
     print_timeline(timeline(events))
     print_run(state, as_json)
     if not as_json:
@@ -215,7 +219,7 @@ def redrive(
         )
         return await debugger.redrive(agents, plans) if yes else plans
 
-    redrives = with_debugger(work)
+    redrives = with_debugger(work, telemetry=yes)
     if as_json:
         print_json({"done": yes, "runs": [each.to_json() for each in redrives]})
     else:
