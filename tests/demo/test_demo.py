@@ -1,27 +1,33 @@
 """One demo serves all these tests. Those that pay a refund come last."""
 
+import asyncio
 import json
+import subprocess
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 
 from backtrail import Engine, Review, ToolContext
+from backtrail.cli.main import app
 from backtrail.demo import fixed, support
 from backtrail.demo.model import scripted_model
 from backtrail.demo.server import serving
 from backtrail.demo.shop import Shop
+from backtrail.demo.story import Outcome
 from backtrail.demo.tickets import FORGOTTEN, make_tickets
-from backtrail.events import Notice, Observation
+from backtrail.events import Notice, Observation, Verdict
+from support.played_demo import PLANTED
 
 TICKETS = make_tickets()
 
 
 @pytest.fixture
-async def engine(demo):
-    async with Engine(demo.home) as engine:
+async def engine(demo_home):
+    async with Engine(demo_home) as engine:
         yield engine
 
 
@@ -31,14 +37,15 @@ def mode_of(demo, kind):
 
 
 def test_it_keeps_to_a_home_of_its_own(demo):
-    assert demo.home == demo.folder / "backtrail-demo-2"
+    home = Path(demo.about["home"])
+    assert home == demo.folder / "backtrail-demo-2"
     assert not (demo.folder / "my-home").exists()
-    assert {name: (demo.folder / name).read_text() for name in demo.planted} == demo.planted
-    assert (demo.home / "support.py").read_text() == Path(support.__file__).read_text()
+    assert {name: (demo.folder / name).read_text() for name in PLANTED} == PLANTED
+    assert (home / "support.py").read_text() == Path(support.__file__).read_text()
 
 
 def test_it_says_that_the_model_is_scripted(demo):
-    assert "model is scripted" in demo.result.stderr
+    assert "model is scripted" in demo.stderr
     assert "model is scripted" in Path(demo.about["file"]).read_text()
 
 
@@ -69,14 +76,31 @@ def test_the_report_tells_the_story(demo):
     assert fixes["check_failed"]["resolution"]["regressed_in"] == "1.4"
 
 
+def test_without_json_it_prints_the_report_and_the_commands(demo, demo_home, tmp_path, monkeypatch):
+    async def already_played(*_):
+        async with Engine(demo_home) as engine:
+            report = await Review(engine).report(week="last")
+        known = {name: demo.about.get(name) for name in Outcome.__annotations__}
+        return Outcome(**known | {"report": report, "open_approval": ("t-1", "c2-1")})
+
+    monkeypatch.setattr("backtrail.demo.story.play", already_played)
+    monkeypatch.chdir(tmp_path)
+
+    printed = CliRunner().invoke(app, ["demo", "-o", "week.md"], catch_exceptions=False).stdout
+
+    for shown in demo.about["renamed_mode"], "Orders paid twice: 0", "backtrail serve":
+        assert shown in printed
+    assert "This is a demo" in (tmp_path / "week.md").read_text()
+
+
 async def test_the_log_shows_each_feature_and_agrees_with_the_ledger(demo, engine):
-    runs = [await engine.load(ticket.id) for ticket in TICKETS]
-    events = [event for run in runs for event in await engine.events(run)]
+    logs = await asyncio.gather(*(engine.events(ticket.id) for ticket in TICKETS))
+    events = [event for log in logs for event in log]
     results = [event for event in events if isinstance(event, Observation)]
     assert {"fallback", "key", "reconcile", "person"} <= {seen.source for seen in results}
     assert {"BreakerOpen", "Rejected", "Timeout"} <= {s.error.type for s in results if s.error}
     assert {event.topic for event in events if isinstance(event, Notice)} == {"loop", "lean_mode"}
-    assert {v.passed for run in runs for v in run.verdicts if v.by == "customer"} == {True, False}
+    assert {e.passed for e in events if type(e) is Verdict and e.by == "customer"} == {True, False}
     assert {httpx.URL(sent.url).netloc for s in results for sent in s.exchanges} == {b"shop.test"}
 
     in_log = Counter(
@@ -84,7 +108,7 @@ async def test_the_log_shows_each_feature_and_agrees_with_the_ledger(demo, engin
         for seen in results
         if seen.tool == "refund" and seen.final and not seen.error and seen.source != "key"
     )
-    assert in_log == Counter(payment["order_id"] for payment in Shop(demo.home).payments())
+    assert in_log == Counter(payment["order_id"] for payment in Shop(engine.home).payments())
     assert set(in_log.values()) == {1}
 
 
@@ -95,6 +119,14 @@ async def test_the_killed_run_resumes_and_does_not_pay_again(demo, engine):
     assert (len(processes), lost.error.type, settled.source) == (2, "WorkerLost", "reconcile")
     assert [event.type for event in events].count("intent") == 1
     assert (await engine.load(demo.about["killed_run"])).status == "completed"
+
+
+async def test_an_exchange_with_no_courier_is_undone_and_refunded(demo, engine):
+    child = await engine.load(demo.about["undone_run"])
+    [released] = child.undo.observations
+    assert (child.status, released.output["reserved"]) == ("failed", False)
+    assert "I have refunded" in (await engine.load(child.parent.run_id)).output
+    assert len(await Review(engine).runs(agent="exchanges", status="completed")) == 6
 
 
 async def test_the_fixed_tool_reads_the_recorded_reply_offline(demo, engine):
@@ -114,7 +146,7 @@ async def test_the_fixed_tool_reads_the_recorded_reply_offline(demo, engine):
 
 
 async def test_the_model_gives_the_same_reply_to_the_same_run(demo, engine):
-    for summary in await Review(engine).runs(status="completed", limit=20):
+    for summary in await Review(engine).runs(agent="support", status="completed", limit=20):
         run = await engine.load(summary.id)
         reply = scripted_model(run)
         assert (reply.answer, reply.usage) == (run.output, run.said[-1].usage)
@@ -122,7 +154,7 @@ async def test_the_model_gives_the_same_reply_to_the_same_run(demo, engine):
 
 async def test_the_fixed_agent_finishes_a_half_paid_ticket_with_no_second_payment(demo, engine):
     ticket = next(t for t in TICKETS if t.topic.new_api and len(t.orders) == 2)
-    shop, wanted = Shop(demo.home), [order.id for order in ticket.orders]
+    shop, wanted = Shop(engine.home), [order.id for order in ticket.orders]
 
     def paid():
         return [each["order_id"] for each in shop.payments() if each["order_id"] in wanted]
@@ -134,7 +166,15 @@ async def test_the_fixed_agent_finishes_a_half_paid_ticket_with_no_second_paymen
 
 
 async def test_the_commands_to_try_work(demo, engine):
-    demo.shell("\n".join(demo.about["next"]))
+    *lines, serve = demo.about["next"]
+    folder = engine.home.parent
+    script = "\n".join(lines).replace(str(demo.folder), str(folder))
+    options = {"cwd": folder, "env": demo.env, "capture_output": True, "text": True}
+    done = await asyncio.to_thread(subprocess.run, ["sh", "-ec", script], **options)
+
+    assert (done.returncode, serve) == (0, "backtrail serve"), done.stdout + done.stderr
+    for shown in "undo_reserve_item", "the fault is still there", "It fails today":
+        assert shown in done.stdout
     approved = next(ticket for ticket in TICKETS if ticket.topic is FORGOTTEN)
     assert (await engine.load(approved.id)).status == "completed"
-    assert Shop(demo.home).payments()[-1]["order_id"] == approved.orders[0].id
+    assert Shop(engine.home).payments()[-1]["order_id"] == approved.orders[0].id

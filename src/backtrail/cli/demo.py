@@ -70,9 +70,11 @@ def demo(
             "home": home.resolve(),
             "file": output.resolve(),
             "tickets": outcome.tickets,
+            "runs": outcome.runs,
             "payments": outcome.payments,
             "paid_twice": outcome.paid_twice,
             "killed_run": outcome.killed_run,
+            "undone_run": outcome.undone_run,
             "renamed_mode": outcome.renamed_mode,
             "renamed_run": outcome.renamed_run,
             "next": [*set_up, *tries.values()],
@@ -130,12 +132,21 @@ def _shell_set_up() -> list[str]:
 def _things_to_try(outcome: "Outcome", home: Path) -> dict[str, str]:
     from backtrail.demo.home import AGENT_FILE
 
-    run, call = outcome.open_approval
+    (run, call), broken = outcome.open_approval, outcome.renamed_run
+    app = f"{home / AGENT_FILE}:agent"
     return {
-        "What broke on Tuesday, and the evidence": f"backtrail mode {outcome.renamed_mode}",
         "A run that was killed after paying, and paid once": f"backtrail show {outcome.killed_run}",
+        "A sub-agent's workflow that undid its write": f"backtrail show {outcome.undone_run}",
         "Approve a refund that waits": f"backtrail approve {run} {call}",
         "Open the shop again, and let the agent pay it": (
-            f"backtrail demo shop -- backtrail run {home / AGENT_FILE}:agent --id {run}"
+            f"backtrail demo shop -- backtrail run {app} --id {run}"
         ),
+        "What broke on Tuesday, and the evidence": f"backtrail mode {outcome.renamed_mode}",
+        "Replay it offline, with the tool reading the recorded reply": (
+            f"backtrail replay {broken} --app {app} --tool lookup_order"
+        ),
+        "Pin it as a test, which fails until you fix lookup_order": (
+            f"backtrail pin {broken} --app {app} -o {home / 'tests'}"
+        ),
+        "Browse it all in the console": "backtrail serve",
     }

@@ -56,6 +56,12 @@ def _handle(run: RunState, order_id: str) -> Reply | str:
         return _give_up("I cannot go on without the order.")
     if "where" in str(run.input).lower():
         return _track(run, order_id)
+    if "exchange" in str(run.input):
+        swapped = _result(run, "exchange")
+        if swapped is None:
+            return Reply("Hand this over to exchanges.", [Call("exchange", {"task": order_id})])
+        if not swapped.error:
+            return f"A courier will swap order {order_id} on {swapped.output}."
     return _refund(run, order_id, found.output["amount"])
 
 

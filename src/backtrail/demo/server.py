@@ -76,6 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
             reference = str(sent["reference"])
             if collection == "refunds":
                 work = partial(shop.pay, order_id, float(sent["amount"]), reference)
+            elif collection in ("reservations", "releases", "couriers"):
+                work = partial(shop.arrange, collection, order_id)
             else:
                 work = {"settlements": partial(shop.settle, reference)}[collection]
         except (ValueError, KeyError, TypeError) as error:

@@ -28,6 +28,8 @@ class Order:
     """Where the carrier has its parcel."""
     api: int = 1
     """Version 2 of the order API calls the amount `total`."""
+    remote: bool = False
+    """No courier goes there."""
 
 
 class Shop:
@@ -81,6 +83,15 @@ class Shop:
             with self._ledger.open("a", encoding="utf-8") as ledger:
                 ledger.write(json.dumps(payment) + "\n")
         return _receipt(payment)
+
+    def arrange(self, collection: str, order_id: str) -> Answer:
+        """A part of an exchange. The shop keeps no books on these."""
+        if (order := self._orders.get(order_id)) is None:
+            return 404, {"error": "no such order"}
+        if collection == "couriers":
+            refusal = 409, {"error": "no courier serves this address"}
+            return refusal if order.remote else (200, {"day": "Monday"})
+        return 200, {"item": order.item, "reserved": collection == "reservations"}
 
     def stall(self, reference: str) -> None:
         """Begin a payment, and never get to its end."""

@@ -18,8 +18,10 @@ from backtrail.demo.tickets import (
     HASH_SIGN,
     KILLED,
     LATE,
+    NO_COURIER,
     OUTAGE,
     RENAMED,
+    WEEK,
     Ticket,
     Topic,
     make_tickets,
@@ -27,6 +29,7 @@ from backtrail.demo.tickets import (
 )
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.report.model import Report
+from backtrail.projections.state import child_id
 
 _DEPLOYS = {"1.2": 0.0, "1.3": moment(2, "Mon", 8), support.agent.version: moment(2, "Wed", 8)}
 _HUMAN_COST = 4.0
@@ -37,9 +40,13 @@ class Outcome:
     report: Report
     """Of the second week."""
     tickets: int
+    runs: int
+    """One for each ticket, and those of the sub-agent."""
     payments: int
     paid_twice: list[str]
     killed_run: str
+    undone_run: str
+    """The sub-agent's, which found no courier and released its item."""
     renamed_mode: str
     """The id of the mode that the new order API caused."""
     renamed_run: str
@@ -57,12 +64,17 @@ async def play(home: Path, today: date, progress: Progress) -> Outcome:
             await agenda.play()
         week = f"{monday + timedelta(weeks=1):%G-W%V}"
         waiting = await engine.load(story.first(FORGOTTEN))
+        review = Review(engine, clock=lambda: start + 2 * WEEK)
+        no_courier = await engine.load(story.first(NO_COURIER))
+        [exchange] = (call for step in no_courier.steps for call in step.actions if call.child)
         return Outcome(
-            report=await Review(engine).report(week=week),
+            report=await review.report(week=week),
             tickets=len(story.tickets),
+            runs=len(await review.runs()),
             payments=len(story.shop.payments()),
             paid_twice=story.shop.paid_twice(),
             killed_run=story.first(KILLED),
+            undone_run=child_id(no_courier.id, exchange.call_id),
             renamed_mode=story.modes[RENAMED],
             renamed_run=story.first(RENAMED),
             open_approval=(waiting.id, next(iter(waiting.calls))),

@@ -12,10 +12,13 @@ from backtrail import (
     NotFound,
     Retry,
     RunState,
+    Step,
     ToolContext,
     WaitAndRetry,
+    Workflow,
     ask_person,
     check,
+    ref,
     tool,
 )
 from backtrail.demo.address import shop_url
@@ -97,6 +100,37 @@ async def refund(ctx: ToolContext, order_id: str, amount: float) -> dict[str, ob
     return await ask_shop(ctx, "refunds", order_id, {"amount": amount, "reference": reference(ctx)})
 
 
+async def release_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    return await ask_shop(ctx, "releases", order_id, {"reference": ctx.idempotency_key})
+
+
+# If its run fails afterwards, the reservation is undone.
+@tool(effect="idempotent", timeout=2, undo=release_item)
+async def reserve_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """Set a new item aside for an order."""
+    return await ask_shop(ctx, "reservations", order_id, {"reference": ctx.idempotency_key})
+
+
+@tool(effect="idempotent", timeout=2)
+async def book_courier(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """Have a courier bring the new item and collect the old one."""
+    return await ask_shop(ctx, "couriers", order_id, {"reference": ctx.idempotency_key})
+
+
+# An exchange always goes the same way, so it is a workflow and needs no model.
+exchanges = Workflow(
+    "exchanges",
+    [
+        Step("reserve", reserve_item, {"order_id": ref("input")}),
+        Step("courier", book_courier, {"order_id": ref("input")}, needs=["reserve"]),
+    ],
+    answer=ref("courier.day"),
+).agent()
+
+# A sub-agent: each call is a run of its own.
+exchange = exchanges.as_tool("exchange", "Given an order's number, swap its item. Returns the day.")
+
+
 @check
 def paid_if_promised(run: RunState) -> str | None:
     """Finds a failure that raises no error."""
@@ -112,9 +146,10 @@ agent = Agent(
     model=scripted_model,
     instructions=(
         "You answer a shop's support tickets. Look up each order first. Refund an order that came "
-        "damaged or late, and track one that has not come. Promise only what you have done."
+        "damaged or late, exchange a wrong item or else refund it, and track an order that has "
+        "not come. Promise only what you have done."
     ),
-    tools=[lookup_order, track_parcel, find_offer, refund, ask_person],
+    tools=[lookup_order, track_parcel, find_offer, refund, exchange, ask_person],
     limits=Limits(steps=12, cost=2.0),
     checks=[paid_if_promised],
     fallback_answer="Sorry, I could not sort this out. A colleague will write to you.",

@@ -35,6 +35,7 @@ class Topic:
     new_api: bool = False
     """The last order that it names is served by version 2 of the order API."""
     parcel_lost: bool = False
+    remote: bool = False
     faults: Mapping[str, tuple[Fault, ...]] = field(default_factory=dict)
     """For a collection of the shop, what goes wrong with the first requests about the order."""
     approval: Literal["given", "refused", "withdrawn", "forgotten"] = "given"
@@ -55,6 +56,7 @@ class Ticket:
 _DAMAGED = "Order {} came damaged. Please refund it."
 _BOTH = "Orders {} and {} both came damaged. Please refund them."
 _WHERE = "Where is my order {}?"
+_WRONG = "Order {} is the wrong colour. Please exchange it."
 _LARGE = (120, 480)
 
 HASH_SIGN = Topic("My order #{} came damaged. Please refund it.", (12, 12))
@@ -62,6 +64,7 @@ LATE = Topic("Order {} came a week late and I want my money back.", (9, 12))
 RENAMED = Topic(_DAMAGED, (0, 14), NEW_ORDER_API, new_api=True)
 KILLED = Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.HANG_AFTER,)})
 FORGOTTEN = Topic(_DAMAGED, (0, 2), dollars=_LARGE, approval="forgotten")
+NO_COURIER = Topic(_WRONG, (1, 2), remote=True)
 TOPICS = (
     FORGOTTEN,
     HASH_SIGN,
@@ -91,6 +94,8 @@ TOPICS = (
     Topic(_DAMAGED, (1, 5), faults={"orders": (Fault.THROTTLE,) * 5}),
     Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.HANG_AFTER,)}),
     Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.STALL,)}),
+    Topic(_WRONG, (3, 3)),
+    NO_COURIER,
 )
 
 _ITEMS = ("lamp", "kettle", "rug", "mirror", "clock", "vase", "stool", "teapot")
@@ -112,6 +117,7 @@ def make_tickets() -> list[Ticket]:
                 amount=round(dice.uniform(*topic.dollars), 2),
                 place=None if topic.parcel_lost else dice.choice(_PLACES),
                 api=2 if topic.new_api and index == named else 1,
+                remote=topic.remote,
             )
             for index in range(1, named + 1)
         )

@@ -23,7 +23,7 @@ def session():
 
 
 @pytest.mark.usefixtures("home")
-def test_the_walkthrough(tmp_path):
+def test_the_walkthrough(demo, tmp_path):
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + env["PATH"]
 
@@ -35,12 +35,12 @@ def test_the_walkthrough(tmp_path):
         return done.stdout.split(NEXT)
 
     commands, shown = zip(*session(), strict=True)
-    outputs = shell(commands[0])
-    mode = re.search(r"backtrail mode (FM-\w+)", outputs[0])[1]
-    [found] = shell(f"backtrail mode {mode} --json", BACKTRAIL_HOME="backtrail-demo")
-    example = re.search(r"t-\d+", json.dumps(json.loads(found)["examples"]))[0]
-    names = {"MODE": mode, "RUN": example}
-    outputs += shell(*commands[1:], **names)
+    assert commands[0] == "backtrail demo"  # played already; what it prints is this report
+    demo.copy_home(tmp_path / "backtrail-demo")
+    report = "BACKTRAIL_HOME=backtrail-demo backtrail report --week last"
+    [mode] = (each for each in demo.report["modes"] if each["id"] == demo.about["renamed_mode"])
+    names = {"MODE": mode["id"], "RUN": re.search(r"t-\d+", json.dumps(mode["examples"]))[0]}
+    outputs = shell(report, *commands[1:], **names)
 
     for command, lines, output in zip(commands, shown, outputs, strict=True):
         rest = " ".join(output.split())
