@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, TypeVar, Unpack
 
 from backtrail.engine.engine import Engine
@@ -35,6 +35,7 @@ class Review:
     """Every method first catches up with the log. Any number of processes may call them at once.
 
     A `mode` is named by its id, by an id that it once had, or by its archive id.
+    A review that is given `as_of` reads the runs in that snapshot, and does not catch up.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Review:
         *,
         clock: Callable[[], float] | None = None,
         progress: Progress | None = None,
+        as_of: Snapshot | None = None,
     ) -> None:
-        self._engine, self._log = engine, engine.log
+        self._engine, self._log, self._as_of = engine, engine.log, as_of
         self._clock, self._progress = clock or engine.services.clock, progress
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
@@ -80,7 +82,7 @@ class Review:
 
     async def table(self, query: str, *, timeout: float = QUERY_SECONDS) -> Table:
         """Like `sql`, but it names the columns even when there are no rows."""
-        async with self._snapshot() as snapshot:
+        async with self.snapshot() as snapshot:
             (setup, files), _ = await self._look(
                 snapshot, lambda view: public_tables(view, self._clock())
             )
@@ -91,7 +93,7 @@ class Review:
         from backtrail.engine.memory import erase_memory  # no other method pays for this import
 
         await asyncio.to_thread(erase_memory, self._engine.home)
-        async with self._snapshot(rebuild=True) as snapshot:
+        async with self.snapshot(rebuild=True) as snapshot:
             return snapshot.events
 
     async def note(
@@ -159,7 +161,10 @@ class Review:
         log = self._log if record else None
         return await recheck(checks, ids, self._engine.load, log, self._clock(), self._progress)
 
-    def _snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
+    def snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
+        """The tables, fixed while this is entered. Forgetting a run waits until it is left."""
+        if self._as_of and not rebuild:
+            return nullcontext(self._as_of.for_another_reader())
         folder = self._engine.home / "analytics"
         return caught_up(self._log, folder, rebuild=rebuild, progress=self._progress)
 
@@ -174,13 +179,13 @@ class Review:
 
     async def read(self, read: Callable[[View], T]) -> T:
         """Call a function on the tables as they are now, in a thread."""
-        async with self._snapshot() as snapshot:
+        async with self.snapshot() as snapshot:
             return (await self._look(snapshot, read))[0]
 
     async def _edit(self, edit: Callable[[View, float], ModeEvent]) -> ModeDetail:
         """Decide and append, again if someone got in between. Returns the mode as it is then."""
         while True:
-            async with self._snapshot() as snapshot:
+            async with self.snapshot() as snapshot:
                 event, end = await self._look(snapshot, lambda view: edit(view, self._clock()))
             with suppress(Conflict):
                 await self._log.append(JOURNAL, end, [seal(event)[1]])

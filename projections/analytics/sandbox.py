@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -33,13 +34,19 @@ class Table(NamedTuple):
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-async def run_query(query: str, setup: str, files: Sequence[Path], seconds: float) -> Table:
-    request = {"query": query, "setup": setup, "files": list(map(str, files)), "seconds": seconds}
-    pipe = asyncio.subprocess.PIPE
+async def start_process() -> Process:
+    """It gets ready, and waits for one query. It ends when its input is closed."""
     # -P: a duckdb.py or json.py in the current folder must not be imported.
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE, stderr=PIPE
     )
+
+
+async def run_query(
+    query: str, setup: str, files: Sequence[Path], seconds: float, ready: Process | None = None
+) -> Table:
+    request = {"query": query, "setup": setup, "files": list(map(str, files)), "seconds": seconds}
+    process = ready or await start_process()
     try:
         async with asyncio.timeout(seconds):
             answer, problem = await process.communicate(json.dumps(request).encode())
@@ -58,8 +65,7 @@ async def run_query(query: str, setup: str, files: Sequence[Path], seconds: floa
     return Table(columns, rows)
 
 
-def _serve(query: str, setup: str, files: list[str], seconds: float) -> None:
-    db = connect(None, _MEMORY)
+def _serve(db: Database, query: str, setup: str, files: list[str], seconds: float) -> None:
     if sys.platform == "linux":
         import resource
 
@@ -116,7 +122,7 @@ def _plain(value: object) -> object:
 
 if __name__ == "__main__":
     try:
-        _serve(**json.load(sys.stdin))
+        _serve(connect(None, _MEMORY), **json.load(sys.stdin))
     except (duckdb.OutOfMemoryException, MemoryError):
         sys.exit(f"The query needs over {_MEMORY} of memory. Narrow it.")
     except duckdb.PermissionException:

@@ -1,7 +1,8 @@
 """One fixed version of the cache, as DuckDB views."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import mkdtemp
 
 from backtrail.projections.analytics import families
 from backtrail.projections.analytics.database import Database, connect, parquet
@@ -19,6 +20,15 @@ class Snapshot:
     @property
     def events(self) -> int:
         return sum(segment.events for segment in self.manifest.segments)
+
+    def for_another_reader(self) -> "Snapshot":
+        """Two databases cannot spill into one folder."""
+        return replace(self, scratch=Path(mkdtemp(dir=self.scratch)))
+
+    def is_withdrawn(self) -> bool:
+        """Whether the cache has been erased or written again from its start."""
+        now = self.store.read()
+        return not now or now.segments[:1] != self.manifest.segments[:1]
 
     def files(self) -> list[Path]:
         return [self.store.data / name for name in self.manifest.files]
