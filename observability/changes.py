@@ -109,13 +109,6 @@ def failed_verdict(run: RunState) -> Verdict | None:
     return next((verdict for verdict in run.verdicts if not verdict.passed), None)
 
 
-def outcome(run: RunState) -> str:
-    """As in the report: a check or a verdict overrules how the run ended."""
-    if failed_verdict(run):
-        return "failed"
-    return "completed" if any(not verdict.name for verdict in run.verdicts) else run.status
-
-
 def writes_in_doubt(run: RunState) -> list[OpenCall]:
     calls = () if run.ended else run.calls.values()
     return [call for call in calls if call.phase == "in_doubt" and call.answer is None]

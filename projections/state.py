@@ -168,6 +168,13 @@ class RunState:
         return self.ended_at is not None
 
     @property
+    def outcome(self) -> str:
+        """The status, unless a check or a verdict overrules it, as in the report."""
+        if any(not verdict.passed for verdict in self.verdicts):
+            return "failed"
+        return "completed" if any(not verdict.name for verdict in self.verdicts) else self.status
+
+    @property
     def usage(self) -> Usage:
         read, written, cached = self.tokens
         return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)

@@ -17,7 +17,7 @@ from backtrail.events import (
 from backtrail.events.commit import decode_commit
 from backtrail.observability.alerts import trends
 from backtrail.observability.alerts.webhook import Alert, Webhook
-from backtrail.observability.changes import Change, outcome, writes_in_doubt
+from backtrail.observability.changes import Change, writes_in_doubt
 from backtrail.projections.report.text import duration, one_line, plural
 from backtrail.projections.state import RunState
 from backtrail.tools.policy import BREAKER_OPEN
@@ -77,7 +77,7 @@ class Incidents:
                 yield Alert("policy", about, text, event.severity, details, once=True)
             case RunEnded() if not run.fork and run.status != "cancelled":
                 minutes = self._about("endings", run.agent)
-                if found := trends.burst(minutes, event.at, outcome(run) == "failed"):
+                if found := trends.burst(minutes, event.at, run.outcome == "failed"):
                     yield _burst(run, *found)
 
     def _about(self, topic: str, name: str) -> dict[str, Json]:

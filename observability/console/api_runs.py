@@ -10,7 +10,6 @@ from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
 from backtrail.events import Event, Json
-from backtrail.observability.changes import outcome
 from backtrail.observability.console import bodies, overview
 from backtrail.observability.console.desk import RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
@@ -24,7 +23,7 @@ _EVENT_STREAM = "text/event-stream"
 
 
 def shown(run: RunState) -> Json:
-    return run.to_json() | {"outcome": outcome(run)}
+    return run.to_json() | {"outcome": run.outcome}
 
 
 @router.get("/status")

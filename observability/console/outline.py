@@ -22,7 +22,6 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
-from backtrail.observability.changes import outcome
 from backtrail.projections.state import Step
 from backtrail.projections.timeline import Entry, timeline
 
@@ -72,7 +71,7 @@ class Part:
 class Outline:
     def __init__(self, recording: Recording) -> None:
         self.run = run = recording.state
-        self.outcome, self.fault = outcome(run), fault_of(run)
+        self.outcome, self.fault = run.outcome, fault_of(run)
         self.parts = [Part(0), *(Part(step.number, step) for step in run.steps)]
         self.parts.append(end := Part(len(self.parts), run.undo))
         self.last = end.number

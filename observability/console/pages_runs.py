@@ -13,7 +13,6 @@ from backtrail.engine.replay.moments import moment
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
-from backtrail.observability.changes import outcome
 from backtrail.observability.console import overview
 from backtrail.observability.console.desk import Desk, RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
@@ -115,7 +114,7 @@ async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = ""
         "compare.html",
         version=None if all(each.state.ended for each in pair) else version,
         comparison=await asyncio.to_thread(compare, *pair) if pair else None,
-        outcomes=[outcome(each.state) for each in pair],
+        outcomes=[each.state.outcome for each in pair],
     )
 
 

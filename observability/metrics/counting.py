@@ -17,7 +17,7 @@ from backtrail.events import (
     Verdict,
     WaitReason,
 )
-from backtrail.observability.changes import Change, outcome, writes_in_doubt
+from backtrail.observability.changes import Change, writes_in_doubt
 from backtrail.observability.metrics import catalog
 from backtrail.observability.metrics.catalog import Metric, Readings
 from backtrail.projections.state import RunState
@@ -65,7 +65,7 @@ class Totals:
                 case Verdict() if not run.fork:
                     self._add(catalog.VERDICTS, 1, agent, str(event.passed).lower())
                 case RunEnded() if not run.fork:
-                    self._add(catalog.RUNS, 1, agent, outcome(run))
+                    self._add(catalog.RUNS, 1, agent, run.outcome)
                     self._add(catalog.STATE_SIZE, each.size, agent)
 
     def _count_start(self, run: RunState, agent: str) -> None:

@@ -8,7 +8,6 @@ from opentelemetry.sdk.trace import SpanLimits
 
 from backtrail.events import Action, Error, Json, Observation, Thought, Verdict
 from backtrail.events.values import as_text
-from backtrail.observability.changes import outcome
 from backtrail.projections.state import RunState
 
 Attributes: TypeAlias = dict[str, Any]
@@ -39,7 +38,7 @@ def of_run(run: RunState) -> Attributes:
         "gen_ai.operation.name": INVOKE_AGENT,
         "gen_ai.agent.version": run.version or None,
         "backtrail.run.status": run.status,
-        "backtrail.run.outcome": outcome(run),
+        "backtrail.run.outcome": run.outcome,
         "backtrail.run.steps": len(run.steps),
         "backtrail.run.degraded": run.degraded,
         "backtrail.run.continues": run.continues,

@@ -19,7 +19,7 @@ from backtrail.events import (
     Verdict,
 )
 from backtrail.observability import otlp
-from backtrail.observability.changes import Change, failed_verdict, outcome
+from backtrail.observability.changes import Change, failed_verdict
 from backtrail.observability.traces import conventions
 from backtrail.observability.traces.conventions import Attributes, Content
 from backtrail.projections.state import RunState
@@ -90,7 +90,7 @@ class Spans:
             run.started_at,
             end.at,
             conventions.of_run(run) | self._content.of_run(run),
-            (error or unexplained) if outcome(run) == "failed" else None,
+            (error or unexplained) if run.outcome == "failed" else None,
         )
 
     def _reply(self, change: Change, reply: Thought, latest: RunState) -> _Draft:

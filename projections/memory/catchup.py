@@ -10,7 +10,7 @@ from backtrail.events.commit import decode_commit
 from backtrail.projections.analytics.catchup import CommitSource
 from backtrail.projections.analytics.store import Cursor
 from backtrail.projections.evolve import fold
-from backtrail.projections.memory.decisions import decisions_in, outcome_of
+from backtrail.projections.memory.decisions import decisions_in
 from backtrail.projections.memory.scopes import Load, scope_of
 from backtrail.projections.memory.store import Episode, Outdated, Store, erase
 from backtrail.projections.state import RunState
@@ -74,4 +74,4 @@ class _Reader:
 
 
 async def _episode(run: RunState, load: Load) -> Episode:
-    return Episode(run.id, await scope_of(run, load), outcome_of(run), decisions_in(run))
+    return Episode(run.id, await scope_of(run, load), run.outcome, decisions_in(run))

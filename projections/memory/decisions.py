@@ -27,17 +27,10 @@ class Decision(NamedTuple):
     at: float
 
 
-def outcome_of(run: RunState) -> str:
-    """The run's status, unless a verdict overrules it."""
-    if any(not verdict.passed for verdict in run.verdicts):
-        return "failed"
-    return "completed" if any(not verdict.name for verdict in run.verdicts) else run.status
-
-
 def decisions_in(run: RunState) -> list[Decision]:
     if run.fork and not run.fork.redrive:
         return []  # an experiment
-    went_well = {"completed": True, "failed": False}.get(outcome_of(run))
+    went_well = {"completed": True, "failed": False}.get(run.outcome)
     found = list(_calls(run, went_well))
     if not found and run.output is not None and run.ended_at is not None:
         trigger = _trigger(run, _message_in(run.said), "")

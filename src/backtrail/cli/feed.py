@@ -30,19 +30,19 @@ def feed(
     import logging
     import threading
 
-    from backtrail.cli.worker import _log_to_stderr, _on_stop_signal
+    from backtrail.cli.resident import log_to_stderr, on_stop_signal
     from backtrail.engine.log.jetstream import JetStreamLog
     from backtrail.observability.feed.app import load_parts, serve_app
     from backtrail.observability.feed.subjects import COMMANDS, EVENTS
 
     if target:
         load_parts(target)  # the app may set up logging of its own
-    _log_to_stderr()
+    log_to_stderr()
 
     async def serve(engine: "Engine") -> None:
         assert isinstance(engine.log, JetStreamLog)
         client, stopped = engine.log.link.client, threading.Event()
-        _on_stop_signal(stopped.set)
+        on_stop_signal(stopped.set)
         async with serve_app(engine, target, feed=True, backlog=backlog):
             logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", EVENTS, COMMANDS)
             while not stopped.is_set():

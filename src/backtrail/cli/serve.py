@@ -8,7 +8,7 @@ from urllib.parse import quote
 import typer
 
 from backtrail.cli.output import JsonOption
-from backtrail.cli.worker import _log_to_stderr, _on_stop_signal
+from backtrail.cli.resident import log_to_stderr, on_stop_signal
 from backtrail.errors import InvalidInput
 
 app = typer.Typer()
@@ -51,7 +51,7 @@ def serve(
             listener = stack.enter_context(listen(host, port))
             engine = await stack.enter_async_context(Engine(telemetry=False))
             desk, token = Desk(engine, target, pins), home_token(engine.home)
-            _log_to_stderr()
+            log_to_stderr()
             await stack.enter_async_context(attach(engine, resident=True))
             # On a shared server, a console on someone's laptop must not take real work unasked.
             is_own = engine.backend.server and engine.backend.server.embedded
@@ -63,7 +63,7 @@ def serve(
                 )  # it logs that it serves
             server = Server(create_app(desk, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
-            _on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
+            on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
             print(_greeting(address_of(listener), token, as_json), flush=True)
             await server.serve([listener])
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_json, printable, progress
+from backtrail.cli.resident import log_to_stderr, on_stop_signal
 from backtrail.cli.reviewing import AgentName, All, Since, Until, Week
-from backtrail.cli.worker import _log_to_stderr, _on_stop_signal
 from backtrail.errors import InvalidInput
 
 app = typer.Typer()
@@ -35,7 +35,7 @@ def observe(
 
     given = {"metrics_port": metrics_port, "metrics_host": metrics_host}
     settings = read_settings().model_copy(update={k: v for k, v in given.items() if v is not None})
-    _log_to_stderr()
+    log_to_stderr()
 
     async def main() -> None:
         async with (
@@ -48,7 +48,7 @@ def observe(
                     "OTEL_EXPORTER_OTLP_ENDPOINT or BACKTRAIL_ALERT_WEBHOOK."
                 )
             loop = asyncio.get_running_loop()
-            _on_stop_signal(lambda: loop.call_soon_threadsafe(host.closing.set))
+            on_stop_signal(lambda: loop.call_soon_threadsafe(host.closing.set))
             if as_json:
                 print_json({"metrics": host.metrics_url})
             else:

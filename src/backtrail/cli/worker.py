@@ -1,14 +1,10 @@
 """`backtrail worker`."""
 
-import os
-import signal
-import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from backtrail.cli.output import printable
+from backtrail.cli.resident import log_to_stderr, on_stop_signal
 
 app = typer.Typer()
 
@@ -38,7 +34,7 @@ def worker(
     from backtrail.observability.feed.app import serve_app
 
     agents = load_agents(target)
-    _log_to_stderr()
+    log_to_stderr()
 
     async def serve() -> None:
         async with (
@@ -48,35 +44,7 @@ def worker(
         ):
             serving = Worker(engine, agents, concurrency=concurrency)
             loop = asyncio.get_running_loop()
-            _on_stop_signal(lambda: loop.call_soon_threadsafe(serving.drain))
+            on_stop_signal(lambda: loop.call_soon_threadsafe(serving.drain))
             await serving.run()
 
     asyncio.run(serve())
-
-
-def _on_stop_signal(drain: Callable[[], object]) -> None:
-    """Not the event loop's handlers: those wait for a tool that blocks it."""
-    stops = signal.SIGINT, signal.SIGTERM
-
-    def first(*_: object) -> None:
-        for stop in stops:
-            signal.signal(stop, lambda number, _: os._exit(128 + number))
-        drain()
-
-    for stop in stops:
-        signal.signal(stop, first)
-
-
-def _log_to_stderr() -> None:
-    """Unless the app has set up logging of its own."""
-    import logging
-
-    class Printable(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return printable(super().format(record))
-
-    if not logging.getLogger().handlers:
-        handler = logging.StreamHandler(sys.stderr)
-        handler.setFormatter(Printable("%(asctime)s %(levelname)s %(message)s"))
-        logging.getLogger().addHandler(handler)
-        logging.getLogger("backtrail").setLevel(logging.INFO)
