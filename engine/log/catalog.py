@@ -28,6 +28,10 @@ def pack(digests: Iterable[str]) -> str:
     return b64encode(bytes.fromhex("".join(d[:_PREFIX_DIGITS] for d in digests))).decode()
 
 
+def count(packed: str) -> int:
+    return 2 * len(b64decode(packed)) // _PREFIX_DIGITS
+
+
 def listed_in(packed: Iterable[str]) -> Callable[[str], bool]:
     """A test for whether a digest is among those that were packed."""
     digits = "".join(b64decode(each).hex() for each in packed)
@@ -46,18 +50,20 @@ class Catalog:
         self._members: dict[str, array[int]] = {}
         self._of_partition: dict[int, array[int]] = {}
 
-    async def current(self, lease: float = LEASE) -> None:
-        now = _clocks()
-        if self._is_stale(now, lease):
-            async with self._turn:
-                if self._is_stale(now, lease):
-                    began = _clocks()
-                    events, self.end = await self._read(JOURNAL, self.end)
-                    self._learn(events)
-                    self._read_at = began
+    async def current(self) -> None:
+        if self._is_stale(now := _clocks(), LEASE):
+            await self._catch_up(now, LEASE)
 
     async def refresh(self) -> None:
-        await self.current(lease=0)
+        await self._catch_up(_clocks(), 0)
+
+    async def _catch_up(self, asked_at: tuple[float, float], lease: float) -> None:
+        async with self._turn:
+            if self._is_stale(asked_at, lease):  # else one read has served all who waited
+                began = _clocks()
+                events, self.end = await self._read(JOURNAL, self.end)
+                self._learn(events)
+                self._read_at = began
 
     def holding(self, run_digest: str) -> list[Archived]:
         """The archives that hold commits of this run, oldest first."""

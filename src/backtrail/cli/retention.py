@@ -1,3 +1,164 @@
+"""`archive`, `forget`, `backup` and `restore`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
 import typer
 
+from backtrail.cli.output import JsonOption, print_error, print_json, printable, progress
+from backtrail.cli.running import RunArgument, with_engine
+from backtrail.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backtrail.engine.engine import Engine
+    from backtrail.observability.retention import Retention
+
+T = TypeVar("T")
+
 app = typer.Typer()
+
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
+
+_AGE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([a-z]+)")
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_UNITS["year"] = 365 * _UNITS["day"]
+_LISTED = 20
+
+
+@app.command()
+def archive(
+    older_than: Annotated[
+        str,
+        typer.Option(
+            metavar="AGE", help="Since the run ended: 90d, 12h, 2w. Or a date, such as 2026-10-01."
+        ),
+    ],
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Move ended runs out of NATS into files. They are still shown, replayed and counted."""
+    age = _age(older_than)
+    done = _with_retention("Archiving", lambda it: it.archive(age, dry_run=dry_run))
+    if as_json:
+        print_json(done)
+    elif dry_run:
+        print(f"Runs that would be archived: {done.runs:,}.")
+    else:
+        print(f"Runs archived: {done.runs:,}.")
+        if done.files:
+            print(f"Keep {printable(str(done.files[0].parents[1]))}: it is now part of the log.")
+
+
+@app.command()
+def forget(
+    run: RunArgument,
+    cascade: Annotated[
+        bool,
+        typer.Option("--cascade", help="Also its forks, later turns and parent: they hold copies."),
+    ] = False,
+    dry_run: DryRunOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase an ended run, and its sub-agents' runs, for good."""
+    done = _with_retention(
+        "Forgetting", lambda it: it.forget(run, cascade=cascade, dry_run=dry_run)
+    )
+    if as_json:
+        print_json(asdict(done) | {"relatives": [each._asdict() for each in done.relatives]})
+        return
+    print(f"{'Would forget' if dry_run else 'Forgot'} {run!r}.")
+    _print_list("With it:", [str(each) for each in done.relatives])
+    if not cascade and any(each.relation != "sub-agent" for each in done.relatives):
+        print("That needs --cascade.")
+    if done.keys:
+        print(f"Business keys that stay taken: {done.keys:,}.")
+    if not dry_run:
+        print("Backups, exports and reports made before now still hold it.")
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, outside the home.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the whole log, with its archives, into one file. Agents can keep running."""
+    done = _with_retention("Backing up", lambda it: it.backup(file))
+    if as_json:
+        print_json(done)
+        return
+    print(f"Runs backed up to {printable(str(done.file))}: {done.runs:,}.")
+    if done.unreadable:
+        print(f"Messages left out, because they are not commits: {done.unreadable:,}.")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `backup` wrote.")],
+    pause: Annotated[
+        bool,
+        typer.Option(
+            help="Pause the runs that could repeat a write. "
+            "Use --no-pause only if nothing has run since the backup."
+        ),
+    ] = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Fill an empty home or server from a backup."""
+    done = _with_retention("Restoring", lambda it: it.restore(file, pause=pause))
+    if as_json:
+        print_json(done)
+    else:
+        print(f"Runs restored, as of {done.made_at:%Y-%m-%d %H:%M:%S} UTC: {done.runs:,}.")
+        _print_list(
+            "Paused, since they may have written after that. Check each, then `backtrail resume`:",
+            [repr(run) for run in done.paused],
+        )
+        _print_list(
+            "Waiting for a person. Check that nobody has answered since, or a write may repeat:",
+            [repr(run) for run in done.waiting],
+        )
+    for journal in done.clashes:
+        print_error(f"The {journal} was begun anew during the restore, so it was not restored.")
+    if done.clashes:
+        raise typer.Exit(1)
+
+
+def _with_retention(doing: str, work: Callable[["Retention"], Awaitable[T]]) -> T:
+    from backtrail.observability.retention import Retention
+
+    async def run(engine: "Engine") -> T:
+        with progress(doing) as advance:
+            return await work(Retention(engine, progress=advance))
+
+    return with_engine(run)
+
+
+def _age(text: str) -> float | datetime:
+    text = text.strip()
+    if text == "0":
+        return 0
+    if match := _AGE.fullmatch(text):
+        for name, size in _UNITS.items():
+            if f"{name}s".startswith(match[2]):
+                return float(match[1]) * size
+    try:
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidInput(
+            f"--older-than takes an age with a unit (s, m for minutes, h, d, w or y), such as 90d, "
+            f"or a date, such as 2026-10-01. Found {text!r:.80}."
+        ) from None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)
+
+
+def _print_list(heading: str, lines: list[str]) -> None:
+    if lines:
+        print(heading)
+    for line in lines[:_LISTED]:
+        print(f"  {printable(line)}")
+    if len(lines) > _LISTED:
+        print(f"  and {len(lines) - _LISTED:,} more, which --json lists")

@@ -1,0 +1,1 @@
+"""Data over time: archives, erasure, backup and restore. Each can be killed and run again."""

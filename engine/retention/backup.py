@@ -1,0 +1,88 @@
+"""The whole log, with its archives, as one file."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.log.commit_file import CommitFile, Row, sync
+from backtrail.engine.log.fetch import Stored
+from backtrail.engine.log.protocol import PARTITIONS
+from backtrail.engine.log.streams import address
+from backtrail.engine.retention.turns import (
+    exclusive,
+    no_progress,
+    refuse_while_forgetting,
+    whole_log,
+)
+from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
+from backtrail.events import Journal, Json
+from backtrail.events.commit import decode_header
+from backtrail.projections.analytics.catchup import Progress
+
+
+@dataclass
+class BackupSummary:
+    file: Path
+    runs: int = 0
+    commits: int = 0
+    unreadable: int = 0
+    """Messages in the log's streams that are no commits, and were left out."""
+
+
+async def backup(
+    engine: Engine, path: str | Path, extras: Json, progress: Progress = no_progress
+) -> BackupSummary:
+    """`extras` is what is kept outside the log. `restore` hands it back."""
+    async with exclusive(engine.log) as log:
+        summary = BackupSummary(_destination(Path(path), engine.home))
+        await refuse_while_forgetting(log)
+        edition, now, ends = await log.edition(), time.time(), await log.ends()
+        draft = CommitFile(Path(f"{summary.file}.partial"), "No backup was made.")
+        try:
+            await asyncio.to_thread(_begin, draft)
+            async for partition, batch in whole_log(log, None, ends, progress):
+                await asyncio.to_thread(_add, draft, partition, batch, summary)
+            await refuse_while_forgetting(log)
+            if await log.edition() != edition:
+                raise BacktrailError("A run was forgotten meanwhile. Run this again.")
+            archived = [each.runs for each in log.catalog.archives]
+            about = {"kind": "backup", "id": token_hex(16), "at": now, "archived": archived}
+            await asyncio.to_thread(draft.finish, about | {"extras": extras})
+            with draft.explained():
+                sync(draft.path.replace(summary.file).parent)
+        finally:
+            draft.discard()
+    return summary
+
+
+def _destination(path: Path, home: Path) -> Path:
+    path = path.expanduser().resolve()
+    if path.exists():
+        raise InvalidInput(f"{path} exists, and a backup replaces nothing. Name a new file.")
+    if path.is_relative_to(home):
+        raise InvalidInput(f"{path} would be lost with the home, {home}. Name a file outside it.")
+    return path
+
+
+def _begin(draft: CommitFile) -> None:
+    draft.discard()
+    draft.create()
+
+
+def _add(draft: CommitFile, partition: int, batch: list[Stored], summary: BackupSummary) -> None:
+    rows = []
+    for seq, data in batch:
+        try:
+            head = decode_header(data)
+        except DamagedLog:
+            summary.unreadable += 1
+            continue
+        if head.space != "log":  # those are about this log alone
+            journal = address(Journal(head.name, head.space))
+            rows.append(Row(seq * PARTITIONS + partition, journal, data))
+            summary.runs += head.space == "run" and not head.offset
+    summary.commits += len(rows)
+    draft.add(rows)

@@ -1,0 +1,70 @@
+"""Erasing what was derived from the log. A cache is emptied whole, which leaves no stray bytes."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from backtrail.engine.backend import BOARD_BUCKET
+from backtrail.engine.engine import Engine
+from backtrail.engine.log.erasing import list_subjects
+from backtrail.engine.log.link import Link
+from backtrail.engine.memory import erase_memory
+from backtrail.engine.peers.protocol import Board
+from backtrail.engine.retention.turns import for_each
+from backtrail.errors import BacktrailError
+from backtrail.events import Json
+from backtrail.projections.analytics.store import Manifest, Store
+
+_WAIT_FOR_READERS = 90
+_BOARD_BYTES_KEPT = 256 * 2**20
+
+
+async def erase_caches(engine: Engine, link: Link, began: float, ended: float) -> None:
+    """`began` and `ended` span the lives of the runs that are forgotten."""
+    await _erase_results(engine.backend.board, link, began, ended)
+    await asyncio.to_thread(erase_memory, engine.home)
+    if (folder := engine.home / "analytics").exists():
+        await _erase_tables(folder)
+
+
+async def _erase_results(board: Board, link: Link, began: float, ended: float) -> None:
+    """A value that was replaced stays in NATS's files until the whole stream is purged.
+
+    So it is, and then all is put back but the tools' results from that span of time.
+    """
+    stream, prefix = f"KV_{BOARD_BUCKET}", f"$KV.{BOARD_BUCKET}."
+    kept: dict[str, Json] = {}
+    room = _BOARD_BYTES_KEPT
+
+    async def keep(subject: str) -> None:
+        nonlocal room
+        _, value = await board.get(key := subject.removeprefix(prefix))
+        if value and key.startswith("result."):
+            room -= len(to_json(value))
+            if room < 0 or began <= value["at"] <= ended:
+                return
+        kept[key] = value
+
+    await for_each(await list_subjects(link, stream, f"{prefix}>"), keep)
+    await link.api(f"STREAM.PURGE.{stream}")
+    await for_each(kept, lambda key: board.put(key, kept[key], 0))
+
+
+async def _erase_tables(folder: Path) -> None:
+    store, give_up_at = Store(folder), time.monotonic() + _WAIT_FOR_READERS
+    async with store.locked():
+        manifest = store.publish(Manifest(source="erased", cursors=()))
+        old = [*store.data.iterdir(), *folder.glob("leases/*")]
+    while True:
+        async with store.locked():
+            await asyncio.to_thread(store.sweep, store.read() or manifest)
+            if not any(path.exists() for path in old):
+                return
+        if time.monotonic() > give_up_at:
+            raise BacktrailError(
+                f"A report or query is still reading the old tables in {folder}. "
+                "The rest is erased from the log: run this again once that has ended."
+            )
+        await asyncio.sleep(0.1)

@@ -1,0 +1,201 @@
+"""Erases runs for good.
+
+The plan is stored first and erased last, and every step between can be done twice. Tombstones go
+in before any content goes out, so no id or key is ever free by accident.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.keys import standing
+from backtrail.engine.loading import load, run_journal
+from backtrail.engine.log import catalog, fetch
+from backtrail.engine.log.archived import ArchivedLog
+from backtrail.engine.log.erasing import erase_subject, refuse_compressed
+from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
+from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
+from backtrail.engine.retention.archiving import finish_archiving
+from backtrail.engine.retention.caches import erase_caches
+from backtrail.engine.retention.lineage import Lineage, Relative
+from backtrail.engine.retention.turns import (
+    PLAN,
+    exclusive,
+    for_each,
+    no_progress,
+    unfinished_plan,
+)
+from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
+from backtrail.events import START, Journal, KeyReserved
+from backtrail.events.commit import decode_commit, encode_event
+from backtrail.events.retention import Erased, Forgetting, Forgotten
+from backtrail.projections.analytics.catchup import Progress
+from backtrail.projections.state import RunState
+
+Eraser = Callable[[str], Awaitable[object]]
+"""Erases a run, given its id, from a place that the engine does not know."""
+
+_LISTED = 10
+
+
+@dataclass
+class ForgetSummary:
+    runs: list[str]
+    """The one that was asked for comes first."""
+    relatives: list[Relative] = field(default_factory=list)
+    keys: int = 0
+    """Business keys whose write will be refused from now on."""
+
+
+async def forget(
+    engine: Engine,
+    run_id: str,
+    *,
+    cascade: bool = False,
+    dry_run: bool = False,
+    erasers: Sequence[Eraser] = (),
+    streams: Sequence[str] = (),
+    progress: Progress = no_progress,
+) -> ForgetSummary:
+    """`streams` are those that the `erasers` erase from."""
+    run_journal(run_id)
+    async with exclusive(engine.log) as log:
+        await refuse_compressed(log.link, [*LOG_STREAMS, BLOB_STREAM, *streams])
+        if not dry_run and (unfinished := await unfinished_plan(log)):
+            await _carry_out(engine, log, unfinished, erasers)
+        await _state(log, run_id)  # a mistyped id need not wait for the scan
+        lineage = Lineage(log)
+        await lineage.catch_up(progress)
+        relatives = lineage.relatives([run_id])
+        others = [each for each in relatives if each.relation != "sub-agent"]
+        if others and not (cascade or dry_run):
+            raise InvalidInput(
+                f"Other runs hold copies of what run {run_id!r} said and saw: {_listed(others)}. "
+                "Nothing was erased. Use --cascade to forget them with it."
+            )
+        plan = await _plan(log, lineage, [run_id, *(each.id for each in relatives)])
+        if not dry_run:
+            await _store(log, plan)
+            await _carry_out(engine, log, plan, erasers)
+            await lineage.catch_up()
+            if latecomers := lineage.relatives(plan.runs):
+                raise BacktrailError(
+                    f"Run {run_id!r} is forgotten, but meanwhile other runs began with copies of "
+                    f"it: {_listed(latecomers)}. Run this again with --cascade."
+                )
+        return ForgetSummary(list(plan.runs), relatives, len(plan.spent_keys))
+
+
+async def _state(log: Log, run_id: str) -> RunState | None:
+    """None if it cannot be loaded, in which case no worker can go on with it either."""
+    with suppress(WasForgotten, DamagedLog):
+        return (await load(log, run_id))[0]
+    return None
+
+
+async def _plan(log: Log, lineage: Lineage, run_ids: list[str]) -> Forgetting:
+    states = {run_id: await _state(log, run_id) for run_id in run_ids}
+    for run in states.values():
+        if run and not run.ended and (run.continues is None or await _state(log, run.continues)):
+            raise InvalidInput(
+                f"Run {run.id!r} is {run.status}, and only an ended run can be forgotten. "
+                "Nothing was erased. Let it end, or `backtrail cancel` it."
+            )
+    await lineage.catch_up()  # a run that ended just now may have taken a key just before
+
+    def is_free(owner: KeyReserved) -> bool:
+        run = states[owner.run_id]
+        return run is not None and standing(run, owner.call_id)[1]
+
+    keys = {key: is_free(owner) for key, owner in lineage.keys.items() if owner.run_id in states}
+    now = time.time()
+    return Forgetting(
+        at=now,
+        runs=tuple(run_ids),
+        spent_keys=tuple(key for key, free in keys.items() if not free),
+        free_keys=tuple(key for key, free in keys.items() if free),
+        began=min(run.started_at if run else 0 for run in states.values()),
+        ended=max((run and run.ended_at) or now for run in states.values()),
+    )
+
+
+async def _store(log: Log, plan: Forgetting) -> None:
+    try:
+        await log.append(PLAN, START, [encode_event(plan)])
+    except Conflict:
+        raise BacktrailError(
+            "Another machine is forgetting a run. Nothing was erased: run this again."
+        ) from None
+
+
+async def _carry_out(
+    engine: Engine, log: ArchivedLog, plan: Forgetting, erasers: Sequence[Eraser]
+) -> None:
+    planned_at = (await log.read(PLAN)).end.seq
+    await finish_archiving(log)
+    runs = [address(Journal(run_id)) for run_id in plan.runs]
+    spent, free = ([f"key.{key}" for key in keys] for keys in (plan.spent_keys, plan.free_keys))
+    tombstones: dict[str, int] = {}
+
+    async def bury(journal: str) -> None:
+        if seq := await _bury(log, journal, plan.runs):
+            tombstones[journal] = seq
+
+    async def erase(journal: str) -> None:
+        # A free key loses its tombstone too, so that it can be used again.
+        await erase_subject(
+            log.link, *locate_address(journal), before=tombstones[journal] + (journal in free)
+        )
+
+    await for_each([*spent, *free, *runs], bury)
+    await for_each(tombstones, erase)
+    await log.blobs.erase_all_of(locate_address(journal)[1] for journal in tombstones)
+    await _erase_archived(log, plan.runs)
+    await erase_caches(engine, log.link, plan.began, plan.ended)
+    for run_id in plan.runs:
+        for eraser in erasers:
+            await eraser(run_id)
+    await erase_subject(log.link, *locate(PLAN), before=planned_at + 1)
+    await log.blobs.erase_all_of([locate(PLAN)[1]])
+
+
+async def _bury(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int | None:
+    """The sequence of the journal's tombstone. None for a key that these runs no longer own."""
+    stream, subject = locate_address(journal)
+    while True:
+        seq, data = await fetch.get(log.link, stream, last_by_subj=subject) or (0, b"")
+        last = None
+        with suppress(DamagedLog):
+            last = next(reversed(decode_commit(data).events), None)
+        if isinstance(last, Forgotten):
+            return seq
+        is_theirs = isinstance(last, KeyReserved) and last.run_id in run_ids
+        if journal.startswith("key.") and not is_theirs:
+            return None
+        tombstone = [encode_event(Forgotten(at=time.time()))]
+        with suppress(Conflict):
+            end = await log.append_expecting(seq, Journal(journal, "forgotten"), START, tombstone)
+            return end.seq
+
+
+async def _erase_archived(log: ArchivedLog, run_ids: Sequence[str]) -> None:
+    """Ends by telling all caches, under a check that no other machine has listed a file since."""
+    while True:
+        await finish_archiving(log)
+        end, files = log.catalog.end, dict[str, list[str]]()
+        for run_id in run_ids:
+            for archived in log.catalog.holding(digest(run_id)):
+                files.setdefault(archived.file, []).append(address(Journal(run_id)))
+        for name, journals in files.items():
+            await asyncio.to_thread(log.file(name).erase, journals)
+        with suppress(Conflict):
+            await log.append(catalog.JOURNAL, end, [encode_event(Erased(at=time.time()))])
+            return
+
+
+def _listed(relatives: list[Relative]) -> str:
+    more = f" and {len(relatives) - _LISTED:,} more" if len(relatives) > _LISTED else ""
+    return ", ".join(map(str, relatives[:_LISTED])) + more

@@ -1,0 +1,79 @@
+"""Which runs hold copies of another's content, and which business keys each run owns."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, NamedTuple, TypeAlias
+
+from backtrail.engine.log.fetch import Stored
+from backtrail.engine.log.protocol import Log, digest
+from backtrail.engine.retention.turns import no_progress, whole_log
+from backtrail.errors import DamagedLog
+from backtrail.events import KeyReserved, RunStarted
+from backtrail.events.commit import decode_commit
+from backtrail.projections.analytics.catchup import Progress
+
+Relation: TypeAlias = Literal["sub-agent", "fork", "later turn", "parent"]
+
+_SIGNS = b'"space":"key"', b'"continues":', b'"fork":', b'"parent":'
+
+
+class Relative(NamedTuple):
+    id: str
+    relation: Relation
+    of: str
+
+    def __str__(self) -> str:
+        return f"{self.id!r} ({self.relation} of {self.of!r})"
+
+
+class Lineage:
+    def __init__(self, log: Log) -> None:
+        self.keys: dict[str, KeyReserved] = {}
+        """The owner of each business key, by the key's digest."""
+        self._log = log
+        self._ends: list[int] | None = None
+        self._holders: dict[str, list[Relative]] = defaultdict(list)
+
+    async def catch_up(self, progress: Progress = no_progress) -> None:
+        """From the log itself: a cache that is wrong must not decide what is destroyed."""
+        ends = await self._log.ends()
+        async for _, batch in whole_log(self._log, self._ends, ends, progress):
+            await asyncio.to_thread(self._learn, batch)
+        self._ends = ends
+
+    def relatives(self, run_ids: Iterable[str]) -> list[Relative]:
+        """All other runs that hold content of these, directly or through one another."""
+        queue, found = list(run_ids), []
+        seen = set(queue)
+        for run_id in queue:
+            for relative in self._holders.get(run_id, ()):
+                if relative.id not in seen:
+                    seen.add(relative.id)
+                    queue.append(relative.id)
+                    found.append(relative)
+        return found
+
+    def _learn(self, batch: list[Stored]) -> None:
+        for _, data in batch:
+            if any(sign in data for sign in _SIGNS):
+                with suppress(DamagedLog):
+                    commit = decode_commit(data)
+                    for event in commit.events:
+                        if isinstance(event, KeyReserved):
+                            self.keys[digest(commit.name)] = event
+                        elif isinstance(event, RunStarted):
+                            self._link(commit.name, event)
+
+    def _link(self, run_id: str, start: RunStarted) -> None:
+        def holds(holder: str, relation: Relation, source: str) -> None:
+            self._holders[source].append(Relative(holder, relation, source))
+
+        if start.parent:
+            holds(run_id, "sub-agent", start.parent.run_id)
+            holds(start.parent.run_id, "parent", run_id)
+        elif start.fork:
+            holds(run_id, "fork", start.fork.parent)
+        if start.continues is not None:
+            holds(run_id, "later turn", start.continues)

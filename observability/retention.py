@@ -1,0 +1,92 @@
+"""Archive, forget, backup and restore. It is here because `forget` reaches into every layer."""
+
+import asyncio
+import math
+from datetime import datetime
+from pathlib import Path
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.importers.spans import Span
+from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.retention.archiving import ArchiveSummary, archive
+from backtrail.engine.retention.backup import BackupSummary, backup
+from backtrail.engine.retention.forgetting import ForgetSummary, forget
+from backtrail.engine.retention.restoring import RestoreSummary, restore
+from backtrail.engine.retention.turns import no_progress
+from backtrail.errors import InvalidInput
+from backtrail.events import Json
+from backtrail.observability.feed import stream as feed
+from backtrail.observability.otlp_intake import waiting_room
+from backtrail.observability.otlp_intake.waiting_room import WaitingRoom
+from backtrail.observability.otlp_intake.wire import Arrival
+from backtrail.projections.analytics.catchup import Progress
+from backtrail.projections.state import RunState
+from backtrail.tools.durations import Seconds, seconds
+
+
+class Retention:
+    """Each method is safe beside running agents. If it is interrupted, call it again."""
+
+    def __init__(self, engine: Engine, *, progress: Progress = no_progress) -> None:
+        self._engine, self._progress = engine, progress
+
+    async def archive(
+        self, older_than: Seconds | datetime, *, dry_run: bool = False
+    ) -> ArchiveSummary:
+        """Move the runs that ended before then out of NATS. They can still be read and counted."""
+        if isinstance(older_than, datetime):
+            cutoff = older_than.timestamp()
+        elif seconds(older_than) >= 0:
+            cutoff = self._engine.services.clock() - seconds(older_than)
+        else:
+            raise InvalidInput(f"An age must be zero or more, not {older_than!r}.")
+        return await archive(
+            self._engine.log,
+            lambda _, ended_at: ended_at <= cutoff,
+            dry_run=dry_run,
+            progress=self._progress,
+        )
+
+    async def forget(
+        self, run: str | RunState, *, cascade: bool = False, dry_run: bool = False
+    ) -> ForgetSummary:
+        """Erase an ended run and its sub-agents' runs for good.
+
+        If forks, later turns or a parent hold copies of it, it is refused. `cascade` erases those
+        too, and `dry_run` only lists all that `cascade` would erase.
+        """
+        return await forget(
+            self._engine,
+            run.id if isinstance(run, RunState) else run,
+            cascade=cascade,
+            dry_run=dry_run,
+            erasers=[self._erase_from_feed, self._erase_spans],
+            streams=[feed.STREAM],
+            progress=self._progress,
+        )
+
+    async def backup(self, file: str | Path) -> BackupSummary:
+        # First, so that a span which moves to the log meanwhile is in both, rather than neither.
+        spans = await asyncio.to_thread(self._waiting_spans)
+        return await backup(self._engine, file, {"spans": spans}, self._progress)
+
+    async def restore(self, file: str | Path, *, pause: bool = True) -> RestoreSummary:
+        """Into an empty log. Turn `pause` off only if nothing has run since the backup."""
+        done, extras = await restore(self._engine.log, file, pause=pause, progress=self._progress)
+        if arrivals := [Arrival(Span(**span), is_entry) for span, is_entry in extras["spans"]]:
+            now = self._engine.services.clock()
+            await asyncio.to_thread(WaitingRoom(self._engine.home).add, arrivals, now, now)
+        return done
+
+    def _waiting_spans(self) -> list[tuple[Json, bool]]:
+        room = WaitingRoom(self._engine.home)
+        arrivals = (each for due in room.due(math.inf, -1) for each in room.arrivals(due.trace))
+        return [(span._asdict(), is_entry) for span, is_entry in arrivals]
+
+    async def _erase_from_feed(self, run_id: str) -> None:
+        log = self._engine.log
+        assert isinstance(log, JetStreamLog)
+        await feed.erase_run(log, run_id)
+
+    async def _erase_spans(self, run_id: str) -> None:
+        await asyncio.to_thread(waiting_room.erase, self._engine.home, run_id)
