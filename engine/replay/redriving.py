@@ -75,7 +75,11 @@ def plan(recording: Recording, agent: Agent, forks: Sequence[Recording]) -> Redr
         wary |= {action.tool for action in own.suspect}
         if fork.start.fork and not fork.state.ended:
             wary |= set(fork.start.fork.allow)
-    asks_before = tuple(sorted(wary | {write.tool for write in completed}))
+    wary |= {write.tool for write in completed}
+    if wary - agent.by_name.keys():  # any tool that is new may be that one, renamed
+        known = {tool.name for each in recording.definitions.values() for tool in each.tools}
+        wary |= {tool.name for tool in agent.tools if tool.effect != "read"} - known
+    asks_before = tuple(sorted(wary))
     return about(plan="start", step=step, writes=tuple(completed), asks_before=asks_before)
 
 

@@ -14,7 +14,7 @@ from backtrail.engine.replay.results import Fault, Finding, Replay
 from backtrail.engine.replay.today import Today, has_function_model, runnable
 from backtrail.engine.replay.walk import Walk
 from backtrail.errors import InvalidInput
-from backtrail.events import Observation
+from backtrail.events import Error, Observation
 from backtrail.projections.state import RunState, child_id
 
 _ASKED_AMISS = "not_found", "invalid_input", "business_rule"
@@ -53,16 +53,30 @@ async def replay(recording: Recording, today: Today, calls: Container[str] = ())
 async def retest(recording: Recording, today: Today) -> Replay:
     """Replay a failed run, and run the code that may hold its fault, as far as that is harmless.
 
-    That is the failing call if it is a read, and the model if it is a plain function.
+    That is the failing call if it is a read, the model if it is a plain function, and then the
+    reads that used `ctx.http`, since one of them may have misled the run without any error.
     """
-    agent, fault = today.agent, fault_of(recording.state)
-    calls = {fault.call_id} if fault and _is_read(recording.state, fault, today) else set()
+    run = recording.state
+    if not (fault := fault_of(run)):
+        return await replay(recording, today)
+    calls = {call for call in _failed_alike(run, fault) if _is_read(run, call, today)}
+    result = await _with_model(recording, today, fault, calls)
+    over_http = {seen.call_id for step in run.steps for seen in step.observations if seen.exchanges}
+    upstream = {call for call in over_http - calls if _is_read(run, call, today)}
+    if result.cured or not upstream:
+        return result
+    wider = await _with_model(recording, today, fault, calls | upstream)
+    return wider if wider.cured else result
+
+
+async def _with_model(recording: Recording, today: Today, fault: Fault, calls: set[str]) -> Replay:
+    """With the recorded replies, or with the model function if that says more."""
     first = await replay(recording, today, calls)
-    if not fault or today.model or not has_function_model(agent):
+    if today.model or not has_function_model(today.agent):
         return first
     if fault.origin == "tool" and first.cured:
         return first
-    second = await replay(recording, Today(agent, today.tools, model=True), calls)
+    second = await replay(recording, Today(today.agent, today.tools, model=True), calls)
     if second.divergences and second.divergences[-1].aspect == "offline":
         return first  # such as a function that calls a provider
     # A tool that still fails is not excused by a model that merely goes another way.
@@ -77,9 +91,22 @@ def unfit(recording: Recording, agent: str) -> str:
     return ""
 
 
-def _is_read(run: RunState, fault: Fault, today: Today) -> bool:
+def _failed_alike(run: RunState, fault: Fault) -> set[str]:
+    """The fault's call, and those beside it that failed in the same way."""
+    if not ((was := _result(run, fault)) and was.error):
+        return set()
+    way = was.tool, was.error.kind, was.error.type
+    return {
+        seen.call_id
+        for seen in run.step(fault.step).observations
+        if seen.error and (seen.tool, seen.error.kind, seen.error.type) == way
+    }
+
+
+def _is_read(run: RunState, call_id: str, today: Today) -> bool:
     """Both versions of the code must agree."""
-    found, tool = run.find(fault.call_id), runnable(today.agent).get(fault.tool)
+    found = run.find(call_id)
+    tool = found and runnable(today.agent).get(found[1].tool)
     if not (found and tool):
         return False
     only_functions = tool.fallbacks.keys() <= runnable(today.agent).keys()
@@ -101,8 +128,8 @@ async def _finding(walk: Walk, fault: Fault) -> tuple[Finding, str]:
         return "fixed", "The run now completes on the recorded results."
     if divergence.step >= fault.step and _passes(walk, fault, state):
         return "step_fixed", "The record ends there. To see the outcome, fork the run."
-    if fault.origin == "tool" and (seen := _result(state, fault)) and seen.error:
-        return _still(walk, fault, f"{fault.tool} fails: {seen.error.message:.500}")
+    if error := _still_failing(walk, fault, state):
+        return _still(walk, fault, f"{fault.tool} fails: {error.message:.500}")
     return "unverified", "The record does not say how this ends. To find out, fork the run."
 
 
@@ -135,8 +162,9 @@ def _passes(walk: Walk, fault: Fault, state: RunState) -> bool:
         was, found = _result(recorded, fault), state.find(fault.call_id)
         assert was
         assert was.error
-        if now := _result(state, fault):
-            return not now.error and found is not None and found[1].tool == fault.tool
+        if _result(state, fault):
+            same_tool = found is not None and found[1].tool == fault.tool
+            return same_tool and not _still_failing(walk, fault, state)
         if was.error.layer == "thought":  # it had been refused
             return fault.call_id in state.calls and not state.calls[fault.call_id].observed
         return was.error.kind in _ASKED_AMISS and _chose_anew(walk, state)
@@ -145,6 +173,18 @@ def _passes(walk: Walk, fault: Fault, state: RunState) -> bool:
     at_the_end = walk.departure.divergence.step > len(recorded.steps)
     limit_lifted = at_the_end and recorded.error is not None and recorded.error.kind == "limit"
     return limit_lifted or _chose_anew(walk, state)
+
+
+def _still_failing(walk: Walk, fault: Fault, state: RunState) -> Error | None:
+    """Today's error from the fault's call, or from one like it that was run too."""
+    recorded = walk.recording.state
+    for call_id in sorted(_failed_alike(recorded, fault)):
+        was = recorded.step(fault.step).result(call_id)
+        found = state.find(call_id)
+        now = found and found[0].result(call_id)
+        if was and now and now.error and (call_id == fault.call_id or walk.runs(was)):
+            return now.error
+    return None
 
 
 def _chose_anew(walk: Walk, state: RunState) -> bool:

@@ -197,3 +197,32 @@ async def test_a_model_function_that_trips_over_a_tool_s_error_blames_the_tool(
 
     assert (await debugger.retest(run, broken)).finding == "present"
     assert (await debugger.retest(run, mended)).finding == "step_fixed"
+
+
+async def test_a_read_that_misled_the_run_without_an_error_is_run_too(memory, debugger, api):
+    def doubling(run):
+        if not run.steps:
+            return Reply(calls=[Call("lookup", {"order": "17"})])
+        amount = run.steps[0].observations[0].output
+        return Reply(answer=2 * amount) if amount else Reply(gave_up=True)
+
+    api.order = {"amount": 0, "total": 40}
+    broken, mended = (desk(api.url, field, model=doubling) for field in ("amount", "total"))
+    run = await memory.run(broken, "go")
+
+    assert (await debugger.retest(run, broken)).finding == "present"
+    assert (await debugger.retest(run, mended)).finding == "fixed"
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"), [("a", "present"), ("b", "present"), ("ab", "step_fixed")]
+)
+async def test_a_step_is_fixed_only_once_all_its_like_calls_pass(memory, debugger, known, expected):
+    def agent(keys):
+        find = tool(lambda key: dict.fromkeys(keys, 1)[key], name="find", effect="read")
+        calls = [Call("find", {"key": key}) for key in "ab"]
+        return Agent("test", ScriptedModel(calls, Reply(gave_up=True)), tools=[find])
+
+    run = await memory.run(agent(""), "go")
+
+    assert (await debugger.retest(run, agent(known))).finding == expected

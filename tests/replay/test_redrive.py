@@ -162,3 +162,13 @@ async def test_a_waiting_redrive_is_not_resumed_once_a_fork_has_paid(memory, deb
     [again] = await redrive(debugger, agent, run)
 
     assert (again.plan, len(api.paid)) == ("blocked", 1)
+
+
+async def test_a_write_whose_tool_was_renamed_waits_for_approval(memory, debugger, api):
+    run = await memory.run(desk(api.url, model=ScriptedModel(PAY, GIVE_UP)), "go")
+    today = desk(api.url, model=ScriptedModel(Call("pay_back", PAY.args), "Done."))
+    today = replace(today, tools=[replace(today.by_name["refund"], name="pay_back")])
+
+    [done] = await redrive(debugger, today, run)
+
+    assert (done.status, len(api.paid)) == ("waiting", 1)
