@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import subprocess
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -9,10 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from typer.testing import CliRunner
 
 from backtrail import Engine, Review, ToolContext
-from backtrail.cli.main import app
 from backtrail.demo import fixed, support
 from backtrail.demo.model import scripted_model
 from backtrail.demo.server import serving
@@ -20,6 +19,7 @@ from backtrail.demo.shop import Shop
 from backtrail.demo.story import Outcome
 from backtrail.demo.tickets import FORGOTTEN, make_tickets
 from backtrail.events import Notice, Observation, Verdict
+from support.in_process import command
 from support.played_demo import PLANTED
 
 TICKETS = make_tickets()
@@ -86,7 +86,7 @@ def test_without_json_it_prints_the_report_and_the_commands(demo, demo_home, tmp
     monkeypatch.setattr("backtrail.demo.story.play", already_played)
     monkeypatch.chdir(tmp_path)
 
-    printed = CliRunner().invoke(app, ["demo", "-o", "week.md"], catch_exceptions=False).stdout
+    printed = command(tmp_path, "demo", "-o", "week.md").stdout
 
     for shown in demo.about["renamed_mode"], "Orders paid twice: 0", "backtrail serve":
         assert shown in printed
@@ -165,16 +165,23 @@ async def test_the_fixed_agent_finishes_a_half_paid_ticket_with_no_second_paymen
     assert (run.status, paid()) == ("completed", wanted)
 
 
-async def test_the_commands_to_try_work(demo, engine):
-    *lines, serve = demo.about["next"]
-    folder = engine.home.parent
-    script = "\n".join(lines).replace(str(demo.folder), str(folder))
-    options = {"cwd": folder, "env": demo.env, "capture_output": True, "text": True}
-    done = await asyncio.to_thread(subprocess.run, ["sh", "-ec", script], **options)
+async def test_the_commands_to_try_work(demo, engine, monkeypatch):
+    monkeypatch.chdir(engine.home.parent)
+    *lines, serve = (line.replace(str(demo.folder), str(Path.cwd())) for line in demo.about["next"])
+    set_up = [line for line in lines if not line.startswith("backtrail ")]
+    printed = ""
+    for line in lines[len(set_up) :]:
+        if "demo shop" in line:
+            script = ["sh", "-ec", "\n".join([*set_up, line])]
+            await asyncio.to_thread(subprocess.run, script, env=demo.env, check=True)
+        else:
+            done = command(engine.home, *shlex.split(line)[1:])
+            assert done.exit_code == 0, f"{line}\n{done.output}{done.exception}"
+            printed += done.stdout
 
-    assert (done.returncode, serve) == (0, "backtrail serve"), done.stdout + done.stderr
+    assert serve == "backtrail serve"
     for shown in "undo_reserve_item", "the fault is still there", "It fails today":
-        assert shown in done.stdout
+        assert shown in printed
     approved = next(ticket for ticket in TICKETS if ticket.topic is FORGOTTEN)
     assert (await engine.load(approved.id)).status == "completed"
     assert Shop(engine.home).payments()[-1]["order_id"] == approved.orders[0].id

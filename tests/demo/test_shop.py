@@ -7,6 +7,7 @@ from backtrail.demo.address import shop_url
 from backtrail.demo.server import serving
 from backtrail.demo.shop import Order, Shop
 from backtrail.engine.backend import Backend
+from support.in_process import command
 
 
 @pytest.fixture
@@ -56,7 +57,8 @@ def test_the_shop_command_needs_a_demo(cli, home):
     assert "is not the home of a demo" in result.stderr
 
 
-def test_a_bad_file_name_is_refused_before_the_demo_starts(cli, tmp_path):
-    result = cli("demo", "-o", "report.docx")
-    assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "report.docx" in result.stderr
+def test_a_bad_file_name_is_refused_before_the_demo_starts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = command(tmp_path, "demo", "-o", "report.docx")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "report.docx" in str(result.exception)

@@ -35,12 +35,11 @@ def test_the_walkthrough(demo, tmp_path):
         return done.stdout.split(NEXT)
 
     commands, shown = zip(*session(), strict=True)
-    assert commands[0] == "backtrail demo"  # played already; what it prints is this report
+    assert commands[0] == "backtrail demo"  # it has been played already
     demo.copy_home(tmp_path / "backtrail-demo")
-    report = "BACKTRAIL_HOME=backtrail-demo backtrail report --week last"
     [mode] = (each for each in demo.report["modes"] if each["id"] == demo.about["renamed_mode"])
     names = {"MODE": mode["id"], "RUN": re.search(r"t-\d+", json.dumps(mode["examples"]))[0]}
-    outputs = shell(report, *commands[1:], **names)
+    outputs = [json.dumps(mode), *shell(*commands[1:], **names)]
 
     for command, lines, output in zip(commands, shown, outputs, strict=True):
         rest = " ".join(output.split())

@@ -1,6 +1,8 @@
 import json
+from functools import partial
 
 from backtrail.engine.app import load_agent
+from support.in_process import command
 
 APP = """
 from support.order_desk import desk
@@ -10,8 +12,9 @@ firm = desk({url!r}, instructions="Be \\x1b[31mfirm.")
 """
 
 
-async def test_show_replay_fork_and_diff(cli, engine, api, tmp_path, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+async def test_show_replay_fork_and_diff(home, engine, api, tmp_path, monkeypatch):
+    cli = partial(command, home)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "desk_app.py").write_text(APP.format(url=api.url))
     await engine.run(load_agent(f"{tmp_path}/desk_app.py:agent"), "go", id="r")
@@ -22,15 +25,15 @@ async def test_show_replay_fork_and_diff(cli, engine, api, tmp_path, monkeypatch
     assert "Result of c1-1\n  40.0" in cli("show", "r", "--at", 2).stdout
 
     same = cli("replay", "r", *app, "--json")
-    assert (same.returncode, json.loads(same.stdout)["status"]) == (0, "same")
+    assert (same.exit_code, json.loads(same.stdout)["status"]) == (0, "same")
     changed = cli("replay", "r", "--app", "desk_app.py:firm")
-    assert (changed.returncode, "+Be \\x1b[31mfirm." in changed.stdout) == (1, True)
-    assert "Name the runs" in cli("replay", *app).stderr
+    assert (changed.exit_code, "+Be \\x1b[31mfirm." in changed.stdout) == (1, True)
+    assert "Name the runs" in str(cli("replay", *app).exception)
 
     edit = "--args", 'refund={"amount": 5}'
     fork = json.loads(cli("fork", "r", "--at", 2, *app, *edit, "--json").stdout)
     assert (fork["status"], fork["fork"]["parent"], len(api.paid)) == ("waiting", "r", 1)
-    assert "double quotes" in cli("fork", "r", "--at", 2, *app, "--result", "paid").stderr
+    assert "double quotes" in str(cli("fork", "r", "--at", 2, *app, "--result", "paid").exception)
 
     compared = cli("diff", "r", fork["id"]).stdout
     assert "First divergence. Step 2, arguments" in compared

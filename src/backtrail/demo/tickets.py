@@ -61,7 +61,7 @@ _LARGE = (120, 480)
 
 HASH_SIGN = Topic("My order #{} came damaged. Please refund it.", (12, 12))
 LATE = Topic("Order {} came a week late and I want my money back.", (9, 12))
-RENAMED = Topic(_DAMAGED, (0, 14), NEW_ORDER_API, new_api=True)
+RENAMED = Topic(_DAMAGED, (0, 17), NEW_ORDER_API, new_api=True)
 KILLED = Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.HANG_AFTER,)})
 FORGOTTEN = Topic(_DAMAGED, (0, 2), dollars=_LARGE, approval="forgotten")
 NO_COURIER = Topic(_WRONG, (1, 2), remote=True)
@@ -75,7 +75,7 @@ TOPICS = (
     Topic(_DAMAGED, (12, 12), verdict=(True, "Quick and easy.")),
     Topic(_DAMAGED, (3, 3), writes_again=True),
     Topic(_BOTH, (6, 3)),
-    Topic(_BOTH, (0, 5), (moment(2, "Wed", 10), moment(2, "Fri", 11)), new_api=True),
+    Topic(_BOTH, (0, 2), (moment(2, "Wed", 10), moment(2, "Fri", 11)), new_api=True),
     Topic(_WHERE, (48, 26)),
     Topic(_WHERE, (0, 7), (moment(2, "Tue", 16), moment(2, "Fri", 13)), new_api=True),
     Topic(_WHERE, (0, 12), OUTAGE),
