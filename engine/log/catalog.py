@@ -43,12 +43,17 @@ class Catalog:
     def __init__(self, read: Callable[[Journal, Position], Awaitable[Tail]]) -> None:
         self.end = START
         self.archives: list[Archived] = []
-        self.cleared: set[str] = set()
+        self._cleared: set[str] = set()
         self.erasures = 0
         self._read, self._turn = read, asyncio.Lock()
         self._read_at = (float("-inf"), float("-inf"))
         self._members: dict[str, array[int]] = {}
         self._of_partition: dict[int, array[int]] = {}
+
+    @property
+    def uncleared(self) -> list[Archived]:
+        """Those whose commits may still be in NATS too."""
+        return [archive for archive in self.archives if archive.file not in self._cleared]
 
     async def current(self) -> None:
         if self._is_stale(now := _clocks(), LEASE):
@@ -96,7 +101,7 @@ class Catalog:
                     self.archives.append(event)
                     self._of_partition.pop(event.partition, None)
                 case Cleared():
-                    self.cleared.add(event.file)
+                    self._cleared.add(event.file)
                 case Erased():
                     self.erasures += 1
 

@@ -71,6 +71,7 @@ async def archive(
         for known in log.catalog.archives:  # else no machine would have them all
             await asyncio.to_thread(log.file(known.file).about)
         if not dry_run:
+            summary.runs += sum(catalog.count(each.runs) for each in log.catalog.uncleared)
             await finish_archiving(log, progress)
         listed = log.catalog.end
         for partition, end in enumerate(await log.ends()):
@@ -90,8 +91,7 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
     """Erase from NATS what the listed files hold, and delete the files that were never listed."""
     await log.catalog.refresh()
     await asyncio.to_thread(_delete_unlisted, log, await log.identity())
-    uncleared = [each for each in log.catalog.archives if each.file not in log.catalog.cleared]
-    if not uncleared:
+    if not (uncleared := log.catalog.uncleared):
         return
     await asyncio.sleep(1.2 * catalog.LEASE)
     blobs, done = await log.blobs.names(), 0

@@ -48,6 +48,8 @@ class ForgetSummary:
     relatives: list[Relative] = field(default_factory=list)
     keys: int = 0
     """Business keys whose write will be refused from now on."""
+    replicated: bool = False
+    """Then each node's Raft log may hold the content until NATS compacts it."""
 
 
 async def forget(
@@ -86,7 +88,7 @@ async def forget(
                     f"Run {run_id!r} is forgotten, but meanwhile other runs began with copies of "
                     f"it: {_listed(latecomers)}. Run this again with --cascade."
                 )
-        return ForgetSummary(list(plan.runs), relatives, len(plan.spent_keys))
+        return ForgetSummary(list(plan.runs), relatives, len(plan.spent_keys), log.replicas > 1)
 
 
 async def _state(log: Log, run_id: str) -> RunState | None:

@@ -145,6 +145,7 @@ async def test_a_kill_at_any_step_loses_and_doubles_nothing(engine, retention, s
             assert (await commits(engine.log), await engine.events(f"r{step}")) == (log, events)
             await retention.archive(0)
         assert await runs_in_nats(engine) == 0
+        assert not engine.log.catalog.uncleared
         assert len(list(home.glob("archive/*/*"))) == step
         if finished:
             break

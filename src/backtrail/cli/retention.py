@@ -78,6 +78,8 @@ def forget(
         print(f"Business keys that stay taken: {done.keys:,}.")
     if not dry_run:
         print("Backups, exports and reports made before now still hold it.")
+        if done.replicated:
+            print("So may the Raft logs of the NATS cluster, until it compacts them.")
 
 
 @app.command()
