@@ -34,7 +34,7 @@ class Backend:
 
 @asynccontextmanager
 async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[Backend]:
-    from backtrail.engine.log.archived import FOLDER, ArchivedLog
+    from backtrail.engine.log.archived import ArchivedLog
     from backtrail.engine.peers.board import NatsBoard
     from backtrail.engine.peers.presence import NatsPresence
     from backtrail.engine.peers.signals import NatsSignals
@@ -44,8 +44,7 @@ async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[B
         server = await stack.enter_async_context(open_server(home, url))
         client = await server.connect()
         stack.push_async_callback(client.close)
-        log = await ArchivedLog.open(client, server.replicas)
-        log.folder = server.home / FOLDER
+        log = await ArchivedLog.on(server, client)
         board = await NatsBoard.open(log.link, log.replicas, BOARD_BUCKET, days_kept=30)
         cursors = await NatsBoard.open(log.link, log.replicas, "backtrail_cursors")
         signals, presence = NatsSignals(client), NatsPresence(client, server.connect)

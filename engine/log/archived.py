@@ -10,8 +10,11 @@ Invariants:
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Self
+
+from nats.aio.client import Client
 
 from backtrail.engine.log import fetch
 from backtrail.engine.log.catalog import Catalog
@@ -23,25 +26,43 @@ from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
 from backtrail.engine.log.streams import address, locate
+from backtrail.engine.server import Server
 from backtrail.errors import DamagedLog, ServerError
 from backtrail.events import START, Journal, Position
 from backtrail.events.commit import decode_commit, decode_header
 from backtrail.events.retention import Archived
 
-FOLDER = "archive"
+_FOLDER = "archive"
 _BATCH_BYTES = 4 * 2**20
 _ADVICE = (
     "It holds archived runs, which are part of the log. Put it back, or give this machine the "
-    f"`{FOLDER}` folder of the home in which `backtrail archive` was run."
+    f"`{_FOLDER}` folder of the home in which `backtrail archive` was run."
 )
 
 
 class ArchivedLog(JetStreamLog):
     folder: Path
+    _server: Server
 
     def __init__(self, link: Link, replicas: int) -> None:
         super().__init__(link, replicas)
         self.catalog = Catalog(super().read)
+
+    @classmethod
+    async def on(cls, server: Server, client: Client) -> Self:
+        log = await cls.open(client, server.replicas)
+        log.folder, log._server = server.home / _FOLDER, server
+        return log
+
+    @asynccontextmanager
+    async def another_link(self) -> AsyncIterator[Link]:
+        """The server answers one connection's API calls in turn, so slow ones need their own."""
+        client = await self._server.connect()
+        try:
+            await (link := Link(client)).open()
+            yield link
+        finally:
+            await client.close()
 
     def file(self, name: str) -> CommitFile:
         return CommitFile(self.folder / name, _ADVICE)

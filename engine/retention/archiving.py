@@ -19,7 +19,7 @@ from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.blobs import blob_name, owner_of
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
 from backtrail.engine.log.erasing import erase, refuse_compressed
-from backtrail.engine.log.protocol import Conflict, Log, digest
+from backtrail.engine.log.protocol import PARTITIONS, Conflict, Log, digest
 from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
 from backtrail.engine.recheck import append_at_end
 from backtrail.engine.retention.turns import (
@@ -39,7 +39,7 @@ IsDue = Callable[[str, float], bool]
 
 _RUNS_PER_FILE = 50_000
 _ERASURES_PER_FILE = 4
-"""At once. A stream syncs one at a time, so more would only make live runs wait in line."""
+"""At once. The server takes them in turn, so more would only time out in line."""
 _UNLISTED = ".unlisted"
 """The suffix of an empty file that stands beside an archive until the catalog lists it."""
 _ADVICE = "Nothing has left NATS for it. See that the disk has room, and run again."
@@ -105,15 +105,17 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
         async def erase_commits(seqs: list[int]) -> None:
             nonlocal done
             for seq in seqs:  # oldest first, so that the newest goes on fencing the subject
-                await erase(log.link, stream, seq)
+                await erase(link, stream, seq)
             progress(done := done + 1, total)
 
-        await for_each(journals.values(), erase_commits, _ERASURES_PER_FILE)
+        async with log.another_link() as link:
+            # In the stream's order, so that the server has to load each of its blocks only once.
+            await for_each(sorted(journals.values()), erase_commits, _ERASURES_PER_FILE)
         await for_each(await asyncio.to_thread(_blobs_in, file, blobs), log.blobs.erase)
         cleared = Cleared(at=time.time(), file=archived.file)
         await append_at_end(log, catalog.JOURNAL, [encode_event(cleared)])
 
-    await for_each(uncleared, clear)
+    await for_each(uncleared, clear, PARTITIONS)
     await log.catalog.refresh()
 
 

@@ -28,7 +28,6 @@ async def elsewhere(engine, tmp_path):
     """An engine on the same server that has a home of its own, as on another machine."""
     server = replace(engine.backend.server, home=tmp_path / "elsewhere")
     server.home.mkdir()
-    log = await ArchivedLog.open(engine.log.link.client)
-    log.folder = server.home / "archive"
+    log = await ArchivedLog.on(server, engine.log.link.client)
     async with Engine(backend=replace(engine.backend, log=log, server=server)) as other:
         yield other
