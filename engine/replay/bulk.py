@@ -76,34 +76,57 @@ async def replay_all(
     progress: Callable[[int, int], None] | None,
 ) -> Replays:
     by_name = {today.agent.name: today for today in agents}
-    runs: dict[tuple[bool, str], list[str]] = defaultdict(list)
-    examples: dict[tuple[bool, str], Replay] = {}
-    skipped: dict[str, list[str]] = defaultdict(list)
-    steps = done = 0
+    tally, done = _Tally(), 0
     async for run_id, recording in recordings.many(run_ids):
         done += 1
         if progress:
             progress(done, len(run_ids))
         if isinstance(recording, BacktrailError):
-            runs[False, f"cannot be read ({type(recording).__name__})"].append(run_id)
+            tally.add(False, f"cannot be read ({type(recording).__name__})", [run_id], None)
             continue
         today = by_name.get(recording.start.agent, agents[0])
         if reason := unfit(recording, today.agent.name):
-            skipped[reason].append(run_id)
+            tally.skipped[reason].append(run_id)
             continue
         result = await (retest if mode else replay)(recording, today)
-        key = result.cured if mode else result.holds, _heading(result, mode)
-        runs[key].append(run_id)
-        steps += result.steps
-        if key not in examples or run_id < examples[key].run:
-            examples[key] = result
-    groups = [
-        Group(passed=key[0], summary=key[1], runs=sorted(ids), example=examples.get(key))
-        for key, ids in runs.items()
-    ]
-    groups.sort(key=lambda group: (group.passed, -len(group.runs), group.summary))
-    in_order = {reason: sorted(ids) for reason, ids in sorted(skipped.items())}
-    return Replays(mode=mode, steps=steps, groups=groups, skipped=in_order)
+        tally.add(result.cured if mode else result.holds, _heading(result, mode), [run_id], result)
+        tally.steps += result.steps
+    return tally.result(mode)
+
+
+def merged(parts: Sequence[Replays]) -> Replays:
+    """As if their runs had been replayed together."""
+    tally = _Tally()
+    for part in parts:
+        tally.steps += part.steps
+        for group in part.groups:
+            tally.add(group.passed, group.summary, group.runs, group.example)
+        for reason, runs in part.skipped.items():
+            tally.skipped[reason] += runs
+    return tally.result(parts[0].mode)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+        self._runs: dict[tuple[bool, str], list[str]] = defaultdict(list)
+        self._examples: dict[tuple[bool, str], Replay] = {}
+
+    def add(self, passed: bool, summary: str, runs: list[str], example: Replay | None) -> None:
+        key = passed, summary
+        self._runs[key] += runs
+        if example and example.run <= self._examples.get(key, example).run:
+            self._examples[key] = example
+
+    def result(self, mode: str | None) -> Replays:
+        groups = [
+            Group(passed=key[0], summary=key[1], runs=sorted(ids), example=self._examples.get(key))
+            for key, ids in self._runs.items()
+        ]
+        groups.sort(key=lambda group: (group.passed, -len(group.runs), group.summary))
+        skipped = {reason: sorted(ids) for reason, ids in sorted(self.skipped.items())}
+        return Replays(mode=mode, steps=self.steps, groups=groups, skipped=skipped)
 
 
 def _heading(result: Replay, mode: str | None) -> str:

@@ -44,7 +44,7 @@ class Debugger:
     """Only `fork` and `redrive` call a provider or reach outside, and none changes a run."""
 
     def __init__(self, engine: Engine, *, progress: "Progress | None" = None) -> None:
-        self._engine, self._progress = engine, progress
+        self._engine, self.progress = engine, progress
         self._recordings = Recordings(engine.services)
 
     async def at(self, run: Run, step: int) -> Moment:
@@ -79,8 +79,17 @@ class Debugger:
         listed = _listed(agents)
         Today(listed[0], set(tools).difference(*map(runnable, listed)))  # refuses an unknown name
         todays = [Today(agent, runnable(agent).keys() & tools, model) for agent in listed]
-        ids = await self._selected(runs, mode, scope)
-        return await replay_all(self._recordings, ids, todays, mode, self._progress)
+        ids = await self.select(runs, mode, **scope)
+        return await replay_all(self._recordings, ids, todays, mode, self.progress)
+
+    async def select(
+        self, runs: Sequence[Run] | None = None, mode: str | None = None, **scope: "Unpack[Scope]"
+    ) -> list[str]:
+        """The ids of these runs, or else of a period's or a mode's, without forks."""
+        if runs is not None:
+            return list(dict.fromkeys(map(_id, runs)))
+        found = await self._review().runs(mode=mode, **scope)
+        return [run.id for run in reversed(found) if not run.fork]
 
     async def fork(
         self,
@@ -162,7 +171,7 @@ class Debugger:
         """What `redrive` would do for each of these runs, or of a mode's. It changes nothing."""
         if runs is None and mode is None:
             raise InvalidInput("Name the runs to redrive, or their failure mode.")
-        ids = await self._selected(runs, mode, scope)
+        ids = await self.select(runs, mode, **scope)
         forks = await self._forks()
         return [(await self._plan(run_id, agents, forks))[0] for run_id in ids]
 
@@ -211,14 +220,6 @@ class Debugger:
     async def _recording(self, run: Run) -> Recording:
         return await self._recordings.one(_id(run))
 
-    async def _selected(
-        self, runs: Sequence[Run] | None, mode: str | None, scope: "Scope"
-    ) -> list[str]:
-        if runs is not None:
-            return list(dict.fromkeys(map(_id, runs)))
-        found = await self._review().runs(mode=mode, **scope)
-        return [run.id for run in reversed(found) if not run.fork]
-
     async def _mode_of(self, run: RunState) -> str | None:
         if run.fork or not failed(run):
             return None
@@ -229,7 +230,7 @@ class Debugger:
     def _review(self) -> "Review":
         from backtrail.engine.review import Review
 
-        return Review(self._engine, clock=self._engine.services.clock, progress=self._progress)
+        return Review(self._engine, clock=self._engine.services.clock, progress=self.progress)
 
 
 def _listed(agents: Agent | Sequence[Agent]) -> Sequence[Agent]:

@@ -44,6 +44,13 @@ class Recording:
         return fold(self.blank, self.events)
 
 
+def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:
+    partitions: dict[int, list[str]] = defaultdict(list)
+    for run_id in dict.fromkeys(run_ids):
+        partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
+    return partitions
+
+
 class _Address(Record):
     space: str
     name: str
@@ -72,11 +79,8 @@ class Recordings:
         self, run_ids: Sequence[str]
     ) -> AsyncIterator[tuple[str, Recording | BacktrailError]]:
         """In any order. A run that cannot be read comes with its error."""
-        partitions: dict[int, list[str]] = defaultdict(list)
-        for run_id in dict.fromkeys(run_ids):
-            partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
         ends = await self._services.log.ends()
-        for partition, ids in partitions.items():
+        for partition, ids in by_partition(run_ids).items():
             worth_a_scan = len(ids) * _COMMITS_PER_READ >= ends[partition]
             scanned = await self._scan(partition, ends[partition], ids) if worth_a_scan else {}
             for run_id, commits in scanned.items():

@@ -38,3 +38,20 @@ async def test_show_replay_fork_and_diff(home, engine, api, tmp_path, monkeypatc
     compared = cli("diff", "r", fork["id"]).stdout
     assert "First divergence. Step 2, arguments" in compared
     assert 'refund {"order":"17","amount":5} (held)' in compared
+
+
+async def test_a_replay_shared_among_processes_gives_the_same_result(
+    home, engine, api, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "shared_app.py").write_text(APP.format(url=api.url))
+    agent, firm = (load_agent(f"shared_app:{name}") for name in ("agent", "firm"))
+    ids = [(await engine.run(firm if n % 3 else agent, "go", id=f"r{n}")).id for n in range(9)]
+    arguments = "replay", *ids, "missing", "--app", "shared_app:agent", "--json"
+    alone = command(home, *arguments).stdout
+
+    monkeypatch.setattr("backtrail.engine.replay.sharing.RUNS_A_PROCESS", 5)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+
+    assert command(home, *arguments).stdout == alone
+    assert [len(group["runs"]) for group in json.loads(alone)["groups"]] == [6, 1, 3]

@@ -77,18 +77,13 @@ def replay(
         return result, result.holds
 
     async def many(debugger: "Debugger", engine: "Engine") -> tuple[Any, bool]:
-        result = await debugger.replay_all(
-            load_agents(app),
-            runs=runs or None,
-            mode=mode,
-            tools=tool or (),
-            model=run_model,
-            week=week,
-            since=since,
-            until=until,
-            all=all,
-            agent=agent,
+        from backtrail.engine.replay.sharing import Job, shared
+
+        ids = await debugger.select(
+            runs or None, mode, week=week, since=since, until=until, all=all, agent=agent
         )
+        job = Job(app, mode, tool or (), run_model)
+        result = await shared(job, engine, ids, debugger.progress)
         return result, result.ok
 
     result, passed = with_debugger(
