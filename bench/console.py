@@ -2,8 +2,9 @@
 
     python bench/console.py --events 1000000
 
-`again` asks for a page that was asked for just before. `after a write` first adds a run to the
-log, so the console catches up and can reuse nothing. Each figure is the median of several tries.
+Runs are added to the log all the while. `first` is a page that nobody has open. `open` is the
+median once it is, and `age` is the most that it then lagged the log. `reload` waits for the tables
+to catch up, as a page does after a person has acted.
 """
 
 import argparse
@@ -11,11 +12,11 @@ import asyncio
 import json
 import os
 import random
+import re
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from uuid import uuid4
 
@@ -26,7 +27,8 @@ from backtrail import Engine
 from backtrail.events import START, Journal, RunEnded, RunStarted
 from backtrail.events.commit import encode_event
 
-LONG_STEPS, TRIES, TRACES = 2000, 7, 500
+LONG_STEPS, TRIES, TRACES = 2000, 5, 500
+WRITE_EVERY, READ_FOR = 0.2, 1.0
 
 
 async def add_long_run(engine: Engine) -> None:
@@ -37,27 +39,27 @@ async def add_long_run(engine: Engine) -> None:
         end = await engine.log.append(Journal("long"), end, list(map(encode_event, commit)))
 
 
-async def milliseconds(
-    client: httpx.AsyncClient, path: str, prepare: Callable[[], Awaitable[object]]
-) -> float:
-    took = []
-    for _ in range(TRIES):
-        await prepare()
-        began = time.perf_counter()
-        (await client.get(path)).raise_for_status()
-        took.append(time.perf_counter() - began)
-    return 1000 * statistics.median(took)
+async def keep_writing(engine: Engine) -> None:
+    rng = random.Random(3)
+    while True:
+        events = [event for commit in shape(rng) for event in commit]
+        await engine.log.append(Journal(uuid4().hex), START, events)
+        await asyncio.sleep(WRITE_EVERY)
+
+
+async def visit(client: httpx.AsyncClient, path: str, cache: str = "") -> tuple[float, float]:
+    """The milliseconds that the page took, and its age in seconds."""
+    await asyncio.sleep(READ_FOR)
+    page = (await client.get(path, headers={"cache-control": cache})).raise_for_status()
+    age = re.search(r'data-seconds="([\d.]+)"', page.text)
+    return 1000 * page.elapsed.total_seconds(), float(age[1]) if age else 0
 
 
 async def time_pages(engine: Engine, client: httpx.AsyncClient) -> None:
-    async def write() -> None:
-        events = [event for commit in shape(rng) for event in commit]
-        await engine.log.append(Journal(uuid4().hex), START, events)
-
-    rng = random.Random(3)
     one, other = (await client.get("/api/runs?status=failed&limit=2")).json()
-    print(f"{'page':<26}{'again':>10}{'after a write':>16}")
-    for name, path in {
+    writing = asyncio.create_task(keep_writing(engine))
+    await asyncio.sleep(10)  # the console warms up
+    pages = {
         "runs": "/",
         "runs, filtered": "/?status=failed&agent=billing&version=1.4",
         "runs, searched": "/?search=A1234",
@@ -71,9 +73,17 @@ async def time_pages(engine: Engine, client: httpx.AsyncClient) -> None:
         f"a run of {LONG_STEPS:,} steps": "/runs/long",
         "  one step of it": "/runs/long?step=1500&pane=1",
         "  that step's prompt": "/runs/long?step=1500&tab=prompt&pane=1",
-    }.items():
-        again = await milliseconds(client, path, lambda: asyncio.sleep(0))
-        print(f"{name:<26}{again:>7.0f} ms{await milliseconds(client, path, write):>13.0f} ms")
+    }
+    rows = {}
+    for name, path in pages.items():
+        first, _ = await visit(client, path)
+        took, ages = zip(*[await visit(client, path) for _ in range(TRIES)], strict=True)
+        rows[name] = f"{first:>7.0f} ms{statistics.median(took):>7.0f} ms{max(ages):>8.0f} s"
+    print(f"{'page':<26}{'first':>10}{'open':>10}{'age':>10}{'reload':>10}")
+    for name, path in pages.items():
+        reload, _ = await visit(client, path, "no-cache")
+        print(f"{name:<26}{rows[name]}{reload:>7.0f} ms")
+    writing.cancel()
 
 
 async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Header, Query, Request
 from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
+from backtrail.engine.review import Review
 from backtrail.events import Event, Json
 from backtrail.observability.console import bodies, overview
-from backtrail.observability.console.desk import RunId, TheDesk
+from backtrail.observability.console.desk import Current, RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.projections.report.listings import RunSummary
 from backtrail.projections.state import RunState
@@ -27,22 +28,22 @@ def shown(run: RunState) -> Json:
 
 
 @router.get("/status")
-async def status(desk: TheDesk) -> overview.Status:
+async def status(desk: TheDesk, tables: Current) -> overview.Status:
     """Open breakers, lean mode, and how many decisions are open."""
-    return await overview.status(desk)
+    return await overview.status(desk, tables)
 
 
 @router.get("/inbox")
-async def inbox(desk: TheDesk, paging: PagingQuery) -> Json:
+async def inbox(desk: TheDesk, tables: Current, paging: PagingQuery) -> Json:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, _ = await overview.inbox(desk, paging.limit, paging.offset)
+    found, _ = await overview.inbox(desk, tables, paging.limit, paging.offset)
     return [each.to_json() for each in found]
 
 
 @router.get("/runs")
-async def runs(desk: TheDesk, wanted: RunQuery) -> list[RunSummary]:
+async def runs(tables: Current, wanted: RunQuery) -> list[RunSummary]:
     """List runs, the latest first."""
-    return await desk.ask(desk.review.runs, **dict(wanted))
+    return await tables.ask(Review.runs, **dict(wanted))
 
 
 @router.post("/runs", status_code=202)
@@ -67,7 +68,10 @@ async def events(desk: TheDesk, run_id: RunId) -> Json:
 @router.get(
     "/runs/{run}/stream",
     response_class=StreamingResponse,
-    responses={200: {"content": {_EVENT_STREAM: {}}}},
+    responses={
+        200: {"content": {_EVENT_STREAM: {}}},
+        204: {"description": "The run has ended, and nothing is left to send."},
+    },
 )
 async def stream(
     request: Request,

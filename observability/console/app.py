@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from starlette.staticfiles import StaticFiles
 
+from backtrail.engine.review import Review
 from backtrail.observability.console import (
     api_replay,
     api_review,
@@ -20,7 +21,9 @@ from backtrail.observability.console import (
 )
 from backtrail.observability.console.access import Gate
 from backtrail.observability.console.desk import Desk
-from backtrail.observability.console.refusals import HANDLED, refusal
+from backtrail.observability.console.editions import Question, question
+from backtrail.observability.console.filters import Period, RunFilter
+from backtrail.observability.console.refusals import DOCUMENTED, HANDLED, refusal
 from backtrail.observability.console.rendering import STATIC
 from backtrail.observability.otlp_intake.intake import Intake
 
@@ -35,6 +38,7 @@ def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
         docs_url=None,  # these two pages load their scripts from a CDN
         redoc_url=None,
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # documents what `Gate` enforces
+        responses=DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.desk, app.state.intake = desk, Intake(desk.engine)
@@ -54,8 +58,23 @@ async def _background(app: FastAPI) -> AsyncIterator[None]:
     """Work that lasts as long as the server. It stops in reverse order."""
     desk: Desk = app.state.desk
     intake: Intake = app.state.intake
-    desk.engine.services.spawn(overview.status(desk))  # catches the tables up before the first page
+    desk.queries.get_ready()
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(desk.queries.close)
+        stack.push_async_callback(desk.editions.close)
+        stack.callback(asyncio.create_task(desk.editions.keep_warm(_standing(desk))).cancel)
         stack.push_async_callback(intake.finish)
         stack.callback(asyncio.create_task(intake.run()).cancel)
         yield
+
+
+def _standing(desk: Desk) -> list[Question]:
+    """What the pages in the top bar ask as they open."""
+    views = overview.facets, overview.troubles, overview.waiting_runs
+    return [
+        question(pages_runs.and_one_more, **dict(RunFilter())),
+        *(question(Review.read, view) for view in views),
+        question(pages_review.report_with_runs, **dict(Period())),
+        question(Review.modes),
+        question(desk.queries.tables),
+    ]

@@ -1,12 +1,11 @@
 """What the pages and the API share: the engine, the review, the debugger and the user's agents."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.app import load_agents
@@ -17,15 +16,13 @@ from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.review import Review
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Position
+from backtrail.observability.console.editions import Edition, Editions, keep
+from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
-from backtrail.projections.analytics.sandbox import Table
+from backtrail.projections.review.catalog import ModeNotFound
 
-T = TypeVar("T")
-
-_QUERIES_AT_ONCE = 2  # each is a process with up to 1 GB
-_KEPT_RESULTS, _KEPT_RUNS = 64, 4
-_KEPT_SECONDS = 60
-"""Some figures, such as an approval's age, change with no event."""
+_KEPT_RUNS = 4
+_RELOADS = "no-cache", "max-age=0"
 
 
 class Desk:
@@ -38,9 +35,7 @@ class Desk:
         self.agents = load_agents(app) if app else []
         self.by_name = {kin.name: kin for agent in self.agents for kin in agent.family}
         self._recordings = Recordings(engine.services)
-        self._results: dict[Hashable, asyncio.Future[Any]] = {}
-        self._results_of: Hashable = None
-        self._queries = asyncio.Semaphore(_QUERIES_AT_ONCE)
+        self.editions, self.queries = Editions(engine), Queries(self.clock)
         self._runs: dict[str, tuple[Recording, Position]] = {}
 
     def agent(self, name: str | None) -> Agent:
@@ -58,28 +53,6 @@ class Desk:
         name, imported = recording.start.agent, recording.start.imported
         return self.agent(None if imported and name not in self.by_name else name)
 
-    async def version(self) -> str:
-        """Changes whenever the log does."""
-        return str(sum(await self.engine.log.ends()))
-
-    async def ask(self, read: Callable[..., Awaitable[T]], /, *args: Any, **options: Any) -> T:
-        """Read the tables. Until the log changes, everyone who asks the same shares the answer."""
-        if (now := (await self.version(), self.clock() // _KEPT_SECONDS)) != self._results_of:
-            self._results, self._results_of = {}, now
-        results, key = self._results, (read, args, *options.items())
-        answer = results.pop(key, None) or asyncio.ensure_future(read(*args, **options))
-        _keep(results, key, answer, _KEPT_RESULTS)
-        try:
-            result: T = await asyncio.shield(answer)
-        except Exception:
-            results.pop(key, None)
-            raise
-        return result
-
-    async def query(self, sql: str, timeout: float) -> Table:
-        async with self._queries:
-            return await self.review.table(sql, timeout=timeout)
-
     async def recording(self, run_id: str) -> Recording:
         """Stepping through a long run reads it once."""
         log, journal = self.engine.log, run_journal(run_id)
@@ -87,14 +60,8 @@ class Desk:
         if not known or (await log.read(journal, end)).events:
             events, end = await log.read(journal)
             known = await self._recordings.one(run_id, events)
-        _keep(self._runs, run_id, (known, end), _KEPT_RUNS)
+        keep(self._runs, run_id, (known, end), _KEPT_RUNS)
         return known
-
-
-def _keep(cache: dict[Any, T], key: Hashable, value: T, most: int) -> None:
-    cache[key] = value
-    if len(cache) > most:
-        del cache[next(iter(cache))]
 
 
 async def _desk(request: Request) -> Desk:
@@ -108,3 +75,30 @@ async def _run_id(run: str) -> str:
 
 TheDesk = Annotated[Desk, Depends(_desk)]
 RunId = Annotated[str, Depends(_run_id)]
+
+
+async def _current(desk: TheDesk) -> AsyncIterator[Edition]:
+    async with desk.editions.current() as edition:
+        yield edition
+
+
+async def _recent(request: Request, desk: TheDesk) -> AsyncIterator[Edition]:
+    """A reload waits for the tables to catch up. So do the scripts, after a person has acted."""
+    if request.headers.get("cache-control") in _RELOADS:
+        await desk.editions.outdate()
+    async with desk.editions.recent() as (edition, age):
+        request.state.version, request.state.age = edition.version, age
+        try:
+            yield edition
+        except ModeNotFound:
+            if not age:
+                raise
+            await desk.editions.outdate()
+            again = {"location": f"{request.scope['path']}?{request.url.query}"}
+            raise HTTPException(307, "The mode may be newer than the tables.", again) from None
+
+
+Current = Annotated[Edition, Depends(_current)]
+"""For the API and for downloads, which cannot say how old they are."""
+Recent = Annotated[Edition, Depends(_recent)]
+"""For pages."""

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from backtrail.engine.models.protocol import Provider
+from backtrail.engine.review import Review
 from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Action, Json, Observation, Wait
 from backtrail.observability.console.desk import Desk
+from backtrail.observability.console.editions import Edition
 from backtrail.projections.analytics.database import rows
 from backtrail.projections.review.view import View
 from backtrail.projections.state import RunState, Step, iso
@@ -76,7 +78,7 @@ def pending(run: RunState) -> list[Pending]:
     ]
 
 
-async def inbox(desk: Desk, limit: int, offset: int) -> tuple[list[Pending], bool]:
+async def inbox(desk: Desk, tables: Edition, limit: int, offset: int) -> tuple[list[Pending], bool]:
     """The decisions of `limit` runs, and whether more runs wait. Writes in doubt come first."""
 
     async def of(run_id: str) -> list[Pending]:
@@ -84,20 +86,20 @@ async def inbox(desk: Desk, limit: int, offset: int) -> tuple[list[Pending], boo
             return pending(await desk.engine.load(run_id))
         return []
 
-    waiting = await desk.ask(desk.review.read, _waiting_runs)
+    waiting = await tables.ask(Review.read, waiting_runs)
     found = await asyncio.gather(*map(of, waiting[offset : offset + limit]))
     return [each for run in found for each in run], len(waiting) > offset + limit
 
 
-async def status(desk: Desk) -> Status:
-    version, services = await desk.version(), desk.engine.services
-    count, suspects = await desk.ask(desk.review.read, _troubles)
+async def status(desk: Desk, tables: Edition) -> Status:
+    services = desk.engine.services
+    count, suspects = await tables.ask(Review.read, troubles)
     names = set(suspects)
     for agent in desk.by_name.values():
         names |= {*agent.by_name, *(m.name for m in agent.models if isinstance(m, Provider))}
     now, ordered = desk.clock(), sorted(names)
     return Status(
-        version,
+        tables.version,
         count,
         [name for name in ordered if (await services.breakers.open_until(name) or 0) > now],
         [name for name in ordered if await services.lean_mode.failing(name)],
@@ -126,7 +128,7 @@ def primary_mode(view: View, run_id: str) -> str | None:
     return found[0]["mode_id"] if found else None
 
 
-def _waiting_runs(view: View) -> list[str]:
+def waiting_runs(view: View) -> list[str]:
     found = view.db.execute(
         f"SELECT run_id FROM stored.{_OPEN} GROUP BY run_id "
         "ORDER BY bool_or(topic = 'in_doubt') DESC, min(time), run_id"
@@ -134,7 +136,7 @@ def _waiting_runs(view: View) -> list[str]:
     return [run_id for (run_id,) in found.fetchall()]
 
 
-def _troubles(view: View) -> tuple[int, list[str]]:
+def troubles(view: View) -> tuple[int, list[str]]:
     """How many decisions are open, and the tools and models that have failed most lately."""
     [(count,)] = view.db.execute(f"SELECT count(*) FROM stored.{_OPEN}").fetchall()
     names = view.db.execute(

@@ -1,8 +1,9 @@
 """The pages about runs. They only read: their forms post to the API."""
 
 import asyncio
+from dataclasses import asdict
 from datetime import tzinfo
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import HTMLResponse, RedirectResponse
@@ -11,15 +12,17 @@ from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.moments import moment
 from backtrail.engine.replay.results import FINDINGS
+from backtrail.engine.review import Review
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
+from backtrail.events import Json
 from backtrail.observability.console import overview
-from backtrail.observability.console.desk import Desk, RunId, TheDesk
+from backtrail.observability.console.desk import Desk, Recent, RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.observability.console.graphs import draw
 from backtrail.observability.console.outline import Outline
 from backtrail.observability.console.rendering import page
-from backtrail.projections.report.listings import RUN_STATES
+from backtrail.projections.report.listings import RUN_STATES, RunSummary
 from backtrail.projections.review.settings import zone
 
 router = APIRouter(include_in_schema=False)
@@ -27,17 +30,20 @@ router = APIRouter(include_in_schema=False)
 Tab = Literal["step", "prompt", "state", "events", "fork", "replay"]
 
 
+async def and_one_more(review: Review, limit: int, **wanted: Any) -> list[RunSummary]:
+    """Which tells whether there is a next page."""
+    return await review.runs(limit=limit + 1, **wanted)
+
+
 @router.get("/")
 @router.get("/runs")
-async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLResponse:
-    version, one_more = await desk.version(), dict(wanted) | {"limit": wanted.limit + 1}
+async def runs(request: Request, desk: TheDesk, tables: Recent, wanted: RunQuery) -> HTMLResponse:
     found, facets = await asyncio.gather(
-        desk.ask(desk.review.runs, **one_more), desk.ask(desk.review.read, overview.facets)
+        tables.ask(and_one_more, **dict(wanted)), tables.ask(Review.read, overview.facets)
     )
     return page(
         request,
         "runs.html",
-        version=version,
         runs=found[: wanted.limit],
         more=len(found) > wanted.limit,
         wanted=wanted,
@@ -107,31 +113,38 @@ async def replay(request: Request, desk: TheDesk, run_id: RunId) -> HTMLResponse
 
 @router.get("/compare")
 async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = "") -> HTMLResponse:
-    version = await desk.version()
     pair = [await desk.recording(run_id) for run_id in (a, b)] if a and b else []
     return page(
         request,
         "compare.html",
-        version=None if all(each.state.ended for each in pair) else version,
+        version=None
+        if all(each.state.ended for each in pair)
+        else "under way",  # so it keeps refreshing
         comparison=await asyncio.to_thread(compare, *pair) if pair else None,
-        outcomes=[each.state.outcome for each in pair],
+        runs=[each.state for each in pair],
     )
 
 
 @router.get("/inbox")
-async def inbox(request: Request, desk: TheDesk, paging: PagingQuery) -> HTMLResponse:
-    version = await desk.version()
-    found, more = await overview.inbox(desk, paging.limit, paging.offset)
+async def inbox(
+    request: Request, desk: TheDesk, tables: Recent, paging: PagingQuery
+) -> HTMLResponse:
+    found, more = await overview.inbox(desk, tables, paging.limit, paging.offset)
     return page(
         request,
         "inbox.html",
-        version=version,
         pending=found,
         more=more,
         paging=paging,
         zone=await _zone(desk),
         now=desk.clock(),
     )
+
+
+@router.get("/status")
+async def status(request: Request, desk: TheDesk, tables: Recent) -> Json:
+    """What every open page asks for now and then."""
+    return asdict(await overview.status(desk, tables)) | {"age": request.state.age}
 
 
 async def _zone(desk: Desk) -> tzinfo:

@@ -3,6 +3,7 @@
 Control characters are spelled out too, except behind `| e`, which is for the values of forms.
 """
 
+import re
 from datetime import datetime, tzinfo
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -84,6 +85,7 @@ _templates.filters |= {
     "line": lambda value, limit=200: text.one_line(as_text(value), limit),
     "number": "{:,}".format,
     "segment": segment,
+    "around_modes": re.compile(r"(FM-[0-9a-f]{8})\b").split,
     "json": as_json,
     "pretty": pretty,
     "when": when,
@@ -101,6 +103,7 @@ _templates.globals |= {
 
 def page(request: Request, template: str, **values: object) -> HTMLResponse:
     shared = {"path": request.scope["path"], "query": dict(request.query_params)}
+    shared |= {name: getattr(request.state, name, None) for name in ("version", "age")}
     return HTMLResponse(_templates.get_template(template).render(shared | values))
 
 

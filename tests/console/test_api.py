@@ -111,6 +111,10 @@ def test_refusals_say_why(console, path, body, status, said):
 def test_the_api_is_described(console):
     document = console.read("/api/openapi.json")
     assert "post" in document["paths"]["/api/runs/{run}/approve"]
+    refused = document["paths"]["/api/runs/{run}"]["get"]["responses"]["4XX"]["content"]
+    schema = refused["application/json"]["schema"]["$ref"].rpartition("/")[2]
+    fields = document["components"]["schemas"][schema]["required"]
+    assert fields == list(console.get("/api/runs/nowhere").json())
     assert "/api/runs/{run}/approve" in console.get("/reference").text
 
 

@@ -44,6 +44,7 @@ async function problemOf(response) {
 
 async function take(form, response) {
   const { opens, into, download } = form.dataset;
+  showStatus("reload").catch(() => {}); // so that no page from now on lacks what was just done
   if (opens) {
     location.href = `/${opens}s/${encodeURIComponent((await response.json()).id)}`;
   } else if (into) {
@@ -55,11 +56,10 @@ async function take(form, response) {
   } else {
     form.dataset.sent = "";
     form.closest("details")?.removeAttribute("open");
-    await refresh();
+    await refresh("reload");
     const toast = document.body.appendChild(element("p", "toast", "Recorded."));
     toast.role = "status";
     setTimeout(() => toast.remove(), 2000);
-    await showStatus();
   }
 }
 

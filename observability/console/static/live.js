@@ -39,9 +39,25 @@ function twinOf(focused) {
   return focused.id ? holder : holder.querySelector(focused.localName);
 }
 
-export async function refresh() {
+// Pages that read the tables say how old they are, whenever the log has grown since.
+const age = document.getElementById("age");
+let currentAt;
+
+function noteAge(page) {
+  const seconds = Number(page.getElementById("age").dataset.seconds ?? 0);
+  currentAt = Date.now() - 1000 * seconds;
+  showAge(seconds > 0);
+}
+
+function showAge(isOld) {
+  const seconds = Math.ceil((Date.now() - currentAt) / 1000);
+  age.textContent = `As of ${seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`} ago`;
+  age.hidden = !isOld || !("seconds" in age.dataset);
+}
+
+export async function refresh(cache) {
   const address = location.href;
-  const response = await fetch(address);
+  const response = await fetch(address, { cache });
   const page = parse(await response.text());
   if (!response.ok || address !== location.href) return false;
   for (const old of document.querySelectorAll("[data-live]")) {
@@ -49,6 +65,8 @@ export async function refresh() {
     if (fresh) swap(old, fresh);
   }
   document.title = page.title;
+  document.querySelector("main").dataset.version = page.querySelector("main").dataset.version ?? "";
+  noteAge(page);
   return true;
 }
 
@@ -57,24 +75,11 @@ export const isDeciding = () => document.querySelector(".decision form:hover, .d
 
 const POLL_MS = 2000;
 
-export async function watchStatus() {
-  const main = document.querySelector("main");
-  for (;;) {
-    if (!document.hidden) {
-      try {
-        const { version } = await showStatus();
-        const isStale = main.dataset.version && main.dataset.version !== version;
-        if (isStale && !isDeciding() && (await refresh())) main.dataset.version = version;
-      } catch {
-        announce(["The console cannot be reached, so this page may be out of date."]);
-      }
-    }
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  }
-}
-
-export async function showStatus() {
-  const status = await (await fetch("/api/status")).json();
+// With `cache` as "reload", here and in `refresh`, the server first catches up with the log.
+export async function showStatus(cache) {
+  const response = await fetch("/status", { cache, keepalive: true });
+  if (!response.ok) throw new Error(response.statusText);
+  const status = await response.json();
   const count = document.getElementById("inbox-count");
   Object.assign(count, { textContent: status.inbox, hidden: !status.inbox });
   const breakers = status.open_breakers.join(", ");
@@ -90,5 +95,30 @@ function announce(lines) {
   const banner = document.getElementById("banner");
   if (banner.textContent !== lines.join("")) {
     banner.replaceChildren(...lines.map((line) => element("p", "", line)));
+  }
+}
+
+export async function watchStatus() {
+  const main = document.querySelector("main");
+  const isLive = Boolean(main.querySelector("[data-live]"));
+  noteAge(document);
+  age.addEventListener("click", (event) => {
+    event.preventDefault();
+    location.reload();
+  });
+  for (;;) {
+    if (!document.hidden) {
+      try {
+        const status = await showStatus();
+        const isBehind = () => main.dataset.version && main.dataset.version !== status.version;
+        if (isBehind() && isLive && !isDeciding()) await refresh();
+        if (!isBehind()) currentAt = Date.now() - 1000 * status.age;
+        showAge(isBehind() || status.age > 0);
+      } catch {
+        announce(["The console cannot be reached, or you are signed out, so this page may be out of date."]);
+        showAge(true);
+      }
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   }
 }
