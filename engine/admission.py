@@ -112,6 +112,9 @@ def _addressed(state: RunState, message: Message) -> Message:
 def _check_resolution(state: RunState, event: Resolved) -> None:
     """A word on one attempt that was slow to arrive must not settle the next."""
     call = _open_call(state, event.call_id, "in_doubt", event.at)
+    if event.attempt not in (None, call.attempt):
+        found = f"attempt {call.attempt} of call {event.call_id} is in doubt, not {event.attempt}"
+        _refuse(state, f"{found}. Look into it anew")
     doubted_at = next(seen.at for seen in call.observed if seen.attempt == call.attempt)
     if call.attempt > 1 and event.at < doubted_at:
         _refuse(state, f"call {event.call_id} has been tried again meanwhile. Look into it anew")

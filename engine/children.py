@@ -134,7 +134,7 @@ def _passed_up(call: OpenCall, child: RunState, wait: Wait) -> Wait:
     if wait.reason in ("approval", "in_doubt") and (open_call := child.calls.get(wait.call_id)):
         detail = f"{open_call.action.tool} {as_text(open_call.action.args)} {detail}".strip()
     call_id = child_id(call.action.call_id, wait.call_id)
-    return Wait(reason=wait.reason, call_id=call_id, until=wait.until, detail=detail)
+    return wait.model_copy(update={"call_id": call_id, "detail": detail})
 
 
 def _seen(call: OpenCall, now: float, **fields: object) -> Observation:

@@ -131,8 +131,8 @@ def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:
     if call.phase == "approval":
         return (Wait(reason="approval", call_id=call_id, until=call.action.approve_by),)
     if call.phase == "in_doubt":
-        error = call.observed[-1].error
-        return (Wait(reason="in_doubt", call_id=call_id, detail=error.message if error else ""),)
+        detail = error.message if (error := call.observed[-1].error) else ""
+        return (Wait(reason="in_doubt", call_id=call_id, detail=detail, attempt=call.attempt),)
     if then and call.phase == "input":
         return (Wait(reason="input", call_id=call_id, until=then.at, detail=then.detail),)
     if then and then.at and then.at > now:

@@ -195,10 +195,14 @@ class Engine:
         *,
         happened: bool,
         output: object = None,
+        attempt: int | None = None,
         by: str = "",
         reason: str = "",
     ) -> RunState:
-        """Settle a write in doubt. One that did not happen is tried again."""
+        """Settle a write in doubt. One that did not happen is tried again.
+
+        With the `attempt` of the wait, it is refused if a later one is in doubt by now.
+        """
         if output is not None and not happened:
             raise InvalidInput("A write that did not happen has no output.")
         return await self._decide(
@@ -207,6 +211,7 @@ class Engine:
             call_id=call_id,
             happened=happened,
             output=storable(output),
+            attempt=attempt,
             by=by,
             reason=reason,
         )

@@ -34,6 +34,7 @@ class OnCall(Reasoned):
 class Resolution(OnCall):
     happened: bool
     output: Any = None
+    attempt: int | None = None
 
 
 class Correction(OnCall):

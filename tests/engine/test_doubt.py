@@ -7,6 +7,7 @@ import pytest
 
 from backtrail import Call, CannotHappen, Happened, NotFound, Retry, ToolContext, ToolError, tool
 from backtrail.engine.decisions import append
+from backtrail.errors import InvalidInput
 from backtrail.events import Error, LateResult
 from support.agents import eventually, of_type, reasons, results, scripted
 
@@ -213,3 +214,28 @@ async def test_the_late_failure_of_a_voided_attempt_leaves_its_retry_standing(ti
     )
     await timeless.resume(run)
     assert results(await timeless.run(agent, id=run.id)) == ["paid-1"]
+
+
+def lost_reply(order: str = "17"):
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_word_on_one_attempt_does_not_settle_the_next(timeless, nested):
+    agent = scripted(Call("lost_reply"), tools=[tool(lost_reply)])
+    if nested:
+        agent = scripted(Call("test", {"task": "go"}), name="lead", tools=[agent.as_tool()])
+    (first,) = (await timeless.run(agent, "go", id="r")).waiting
+    await timeless.resolve("r", first.call_id, happened=False, attempt=first.attempt)
+    (second,) = (await timeless.run(agent, id="r")).waiting
+
+    with pytest.raises(InvalidInput, match="attempt 2 of call c1-1 is in doubt, not 1"):
+        await timeless.resolve("r", first.call_id, happened=False, attempt=first.attempt)
+    await timeless.resolve("r", second.call_id, happened=True, attempt=second.attempt)
+    assert (await timeless.run(agent, id="r")).status == "completed"
+
+
+async def test_the_command_names_the_attempt_in_doubt(engine, cli):
+    await engine.run(scripted(Call("lost_reply"), tools=[tool(lost_reply)]), "go", id="r")
+    assert "--did-not-happen --attempt 1" in cli("pause", "r").stdout
+    assert "not 2" in cli("resolve", "r", "c1-1", "--happened", "--attempt", 2).stderr

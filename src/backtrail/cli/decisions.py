@@ -42,6 +42,9 @@ def resolve(
         bool, typer.Option("--did-not-happen", help="It did not and will not: try it again.")
     ] = False,
     output: Annotated[str | None, typer.Option(help=_VALUE_HELP)] = None,
+    attempt: Annotated[
+        int | None, typer.Option(help="The attempt that you looked into. No other is settled.")
+    ] = None,
     by: By = "",
     reason: Reason = "",
     as_json: JsonOption = False,
@@ -50,7 +53,9 @@ def resolve(
     _one_of(happened, did_not_happen, "--happened and --did-not-happen")
     value = None if output is None else _value(output)
     state = with_engine(
-        lambda e: e.resolve(run, call, happened=happened, output=value, by=_who(by), reason=reason)
+        lambda e: e.resolve(
+            run, call, happened=happened, output=value, attempt=attempt, by=_who(by), reason=reason
+        )
     )
     print_run(state, as_json)
 

@@ -90,7 +90,8 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
         )
     elif wait.reason == "in_doubt":
         yield from (f"In doubt: {call}", f"  {clipped(wait.detail)}")
-        yield f"  backtrail resolve {target} --happened|--did-not-happen"
+        attempt = f" --attempt {wait.attempt}" if wait.attempt else ""
+        yield f"  backtrail resolve {target} --happened|--did-not-happen{attempt}"
     elif wait.reason == "input":
         yield from (
             f"Asks: {wait.detail}",

@@ -37,6 +37,8 @@ class Resolved(Decision):
     call_id: str
     happened: bool
     output: Json = None
+    attempt: int | None = None
+    """The attempt that was looked into. No other is settled by it."""
 
 
 class Corrected(Decision):

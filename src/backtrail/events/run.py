@@ -33,6 +33,8 @@ class Wait(Record):
     call_id: str | None = None
     until: float | None = None
     detail: str = ""
+    attempt: int | None = None
+    """The attempt that is in doubt."""
 
 
 class Then(Record):
