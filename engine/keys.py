@@ -80,9 +80,10 @@ def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
     for undo in owner.undo.actions if owner.undo else ():
         if undo.undoes == call_id:
             return None, undo.call_id not in owner.calls
-    found = owner.find(call_id)
-    result = found[0].result(call_id) if found else None
-    return result, bool(result and result.error and result.happened is False)
+    if not (found := owner.find(call_id)):
+        return None, False
+    done = owner.outcome(found[0], call_id)
+    return found[0].result(call_id), bool(done and done.error and done.happened is False)
 
 
 def _hash(args: Arguments) -> str:

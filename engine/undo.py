@@ -14,7 +14,9 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
         (action, result)
         for step in state.steps[state.fork.step - 1 if state.fork else 0 :]
         for action in step.actions
-        if action.undoable and (result := step.result(action.call_id)) and _was_made_here(result)
+        if action.undoable
+        and (result := state.outcome(step, action.call_id))
+        and _was_made_here(result)
     ]
     return [
         Action(

@@ -154,6 +154,8 @@ class RunState:
     late: tuple[LateResult, ...] = ()
     """Results that came after their attempt had been settled another way."""
     decisions: tuple[Approved | Rejected | Resolved, ...] = ()
+    uncorrected: Mapping[str, Observation] = field(default_factory=dict)
+    """By call id, the results that a person has replaced."""
     verdicts: tuple[Verdict, ...] = ()
     message_keys: frozenset[str] = frozenset()
     traceparent: str = ""
@@ -188,6 +190,10 @@ class RunState:
                 if action.call_id == call_id:
                     return step, action
         return None
+
+    def outcome(self, step: Step, call_id: str) -> Observation | None:
+        """What became of a call. A correction changes what the model sees, not what was done."""
+        return self.uncorrected.get(call_id) or step.result(call_id)
 
     def to_json(self) -> Json:
         """The public view, as `--json` prints it."""

@@ -114,3 +114,29 @@ async def test_an_undo_releases_the_key_and_a_borrowed_result_is_not_undone(time
 def test_a_read_has_nothing_to_undo(travel):
     with pytest.raises(InvalidInput):
         travel.agent(effect="read")
+
+
+@pytest.mark.parametrize(
+    ("what", "cancelled"), [("flight", [("flight", "ref-flight")]), ("full", [])]
+)
+async def test_a_correction_does_not_change_what_is_undone(timeless, travel, what, cancelled):
+    agent = travel.agent(what, "yacht")
+    run = await timeless.run(agent)
+    await timeless.pause(run)
+    await timeless.correct(run, "c1-1", "masked")
+    await timeless.cancel(run)
+    assert ((await timeless.run(agent, id=run.id)).status, travel.cancelled) == (
+        "cancelled",
+        cancelled,
+    )
+
+
+async def test_a_corrected_result_that_was_borrowed_is_not_undone(timeless, travel):
+    keyed = {"key": lambda args: args.what}
+    await timeless.run(travel.agent("flight", fails=False, **keyed))
+    agent = travel.agent("flight", "yacht", **keyed)
+    run = await timeless.run(agent)
+    await timeless.pause(run)
+    await timeless.correct(run, "c1-1", "masked")
+    await timeless.cancel(run)
+    assert ((await timeless.run(agent, id=run.id)).status, travel.cancelled) == ("cancelled", [])
