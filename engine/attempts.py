@@ -21,9 +21,9 @@ from backtrail.engine.writer import Writer
 from backtrail.events import Error, Event, Intent, Json, LateResult, Observation, Source
 from backtrail.projections.state import OpenCall
 from backtrail.tools.calling import awaitable
+from backtrail.tools.companions import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
-from backtrail.tools.function import call_like_tool
 from backtrail.tools.invoke import Outcome, attempt_hook, guarded, problem, raised, returned
 from backtrail.tools.policy import Refresh
 from backtrail.tools.tool import Arguments, Tool

@@ -18,6 +18,8 @@ def reconciled(
 ) -> Observation:
     """`asked` holds what the function returned, or the error that it met."""
     answer, then = asked.output, SETTLE
+    if isinstance(answer, bool):
+        answer = Happened() if answer else NotFound()
     about = partial(
         Observation,
         at=now,

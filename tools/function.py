@@ -1,7 +1,8 @@
 """`@tool`: a Python function, described by its type hints and docstring."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import (
@@ -32,6 +33,7 @@ R = TypeVar("R")
 # NaN passes no comparison, so it would slip under an approval threshold.
 _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _RESULTS = ConfigDict(arbitrary_types_allowed=True)
+_CONTEXT_HINTS = ToolContext, ToolContext | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,7 +78,7 @@ def tool(
     name = name or getattr(function, "__name__", "")
     description, notes = _documentation(function)
     try:
-        hints = _hints(function)
+        hints = _hints(function, sys._getframe(1).f_locals)
         context = _context_parameter(function, hints)
         arguments = _arguments_adapter(name, function, hints, notes, context)
         parameters = arguments.json_schema()
@@ -107,28 +109,19 @@ def tool(
     )
 
 
-def call_like_tool(
-    function: Callable[..., object], ctx: ToolContext, args: Arguments, lane: str
-) -> Awaitable[object]:
-    """Call a tool's companion with the context and those of the arguments that it names."""
-    parameters = inspect.signature(function).parameters
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    given = {name: value for name, value in args.items() if takes_all or name in parameters}
-    if context := _context_parameter(function, _hints(function)):
-        given[context] = ctx
-    return awaitable(function, lane)(**given)
-
-
-def _hints(function: Callable[..., object]) -> dict[str, Any]:
+def _hints(function: Callable[..., object], local_names: Mapping[str, object]) -> dict[str, Any]:
     while isinstance(function, partial):
         function = function.func
     routine = function if inspect.isroutine(function) else type(function).__call__
-    return get_type_hints(routine, include_extras=True)
+    try:
+        return get_type_hints(routine, include_extras=True)
+    except NameError:  # a postponed hint names a type that is defined inside a function
+        return get_type_hints(routine, localns=local_names, include_extras=True)
 
 
 def _context_parameter(function: Callable[..., object], hints: dict[str, Any]) -> str | None:
     for name in inspect.signature(function).parameters:
-        if hints.get(name, ToolContext if name == "ctx" else None) is ToolContext:
+        if hints.get(name, ToolContext if name == "ctx" else None) in _CONTEXT_HINTS:
             return name
     return None
 

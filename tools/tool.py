@@ -1,5 +1,6 @@
 """A tool as the engine sees it, whatever stands behind it."""
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from backtrail.errors import InvalidInput
 from backtrail.events import Effect, Json, Kind, ToolSchema
+from backtrail.tools.companions import unfilled
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import Seconds, seconds
 from backtrail.tools.limits import Breaker, Rate
@@ -108,6 +110,21 @@ class Tool:
                 raise InvalidInput(
                     f"Tool {self.name} cannot fall back to {other.name}: both must be reads or "
                     f"neither, and `approve` and `key` belong on {self.name}."
+                )
+        self._check_functions()
+
+    def _check_functions(self) -> None:
+        """Now, since `reconcile` and `undo` are first called when something has gone wrong."""
+        for option in ("approve", "key", "check"):
+            if inspect.iscoroutinefunction(getattr(self, option)):
+                raise InvalidInput(f"Tool {self.name}: `{option}` cannot be an async function.")
+        arguments = self.parameters.get("properties", ())
+        for option, names in (("reconcile", arguments), ("undo", [*arguments, "result"])):
+            function = getattr(self, option)
+            if function and (missing := unfilled(function, names)):
+                raise InvalidInput(
+                    f"Tool {self.name}: its `{option}` function takes `{missing[0]}`, but can be "
+                    f"given only {', '.join(dict.fromkeys(('ctx', 'args', *names)))}."
                 )
 
     @cached_property

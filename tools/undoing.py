@@ -1,10 +1,13 @@
 """A tool's `undo` function, as a write tool of its own."""
 
+import inspect
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from backtrail.events import Json
+from backtrail.tools.companions import call_like_tool
 from backtrail.tools.context import ToolContext
-from backtrail.tools.function import call_like_tool
+from backtrail.tools.function import FunctionTool
 from backtrail.tools.tool import Arguments, Tool, undo_name
 
 
@@ -13,7 +16,7 @@ def undo_tool(tool: Tool) -> Tool:
     name = undo_name(tool.name)
 
     def parse(recorded: dict[str, Json]) -> Arguments:
-        return {"result": recorded["result"]} | tool.parse(recorded["args"])
+        return {"result": _result(tool, recorded["result"])} | tool.parse(recorded["args"])
 
     def run(ctx: ToolContext, args: Arguments) -> Awaitable[object]:
         assert tool.undo
@@ -28,3 +31,15 @@ def undo_tool(tool: Tool) -> Tool:
         timeout=tool.timeout,
         secrets=tool.secrets,
     )
+
+
+def _result(tool: Tool, stored: Json) -> object:
+    """As it was stored, unless the function asks for the type that the tool returns."""
+    assert tool.undo
+    wanted = inspect.signature(tool.undo).parameters.get("result")
+    if wanted and tool.validate_result and isinstance(tool, FunctionTool):
+        returns = inspect.signature(tool.function).return_annotation
+        if wanted.annotation == returns:
+            with suppress(ValueError):  # a person's word may stand in for the result
+                return tool.validate_result(stored)
+    return stored

@@ -19,9 +19,10 @@ from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
 from backtrail.events import AgentDefined, Definition, Event, Fork, Json, Observation
 from backtrail.projections.state import OpenCall, RunState
+from backtrail.tools.companions import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
-from backtrail.tools.function import FunctionTool, call_like_tool
+from backtrail.tools.function import FunctionTool
 from backtrail.tools.invoke import Outcome
 from backtrail.tools.tool import Tool
 
