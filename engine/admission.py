@@ -100,7 +100,7 @@ def _open_call(state: RunState, call_id: str, phase: str, now: float) -> OpenCal
 
 def _addressed(state: RunState, message: Message) -> Message:
     """A message answers the run's question, if it has one."""
-    questions = [key for key, c in state.calls.items() if c.phase == "input" and not c.answer]
+    questions = state.questions
     if message.call_id is None and len(questions) > 1:
         _refuse(state, f"it has several questions open. Name one call: {', '.join(questions)}")
     call_id = message.call_id if message.call_id is not None else next(iter(questions), None)

@@ -20,7 +20,6 @@ from backtrail.engine.writer import Writer
 from backtrail.errors import InvalidInput
 from backtrail.events import (
     START,
-    CancelRequested,
     Error,
     Observation,
     Parent,
@@ -81,11 +80,8 @@ async def run_child(
 
     # A cancellation that came before the child existed could not reach it.
     await writer.catch_up()
-    stopping = writer.state.cancel or writer.state.fatal
-    if stopping and not (child.ended or child.cancel):
-        with suppress(InvalidInput):
-            stop = CancelRequested(at=services.clock(), reason="Its parent is stopping.")
-            await decisions.append(services, run_id, stop)
+    if (writer.state.cancel or writer.state.fatal) and not (child.ended or child.cancel):
+        await decisions.stop_children(services, writer.state)
         child, end = await load(services.log, run_id)
     child = await see_through(tool.agent, child, end)
     return _outcome(call, child, services.clock())

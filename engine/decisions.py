@@ -26,27 +26,38 @@ async def append(services: Services, run_id: str, event: Event) -> RunState:
 
     after = await _commit(services, state, end, event)
     if isinstance(event, CancelRequested):
-        for call_id in [call_id for call_id, each in after.calls.items() if each.has_child]:
-            with suppress(RunNotFound, InvalidInput):  # it has not started, or has ended
-                await append(services, child_id(run_id, call_id), event)
+        await stop_children(services, after)
     if after is not state and not state.ended:
         await tell_parent(services, after)
     return after
+
+
+async def stop_children(services: Services, parent: RunState) -> None:
+    stop = parent.cancel or CancelRequested(at=0, reason="Its parent is stopping.")
+    for call_id in [call_id for call_id, each in parent.calls.items() if each.has_child]:
+        with suppress(RunNotFound, InvalidInput):  # it has not started, or has ended
+            now = stop.model_copy(update={"at": services.clock()})
+            await append(services, child_id(parent.id, call_id), now)
 
 
 async def tell_parent(services: Services, child: RunState) -> None:
     if child.parent and not child.worker:
         text = f"The run of {child.parent.call_id} is {child.status}."
         news = Notice(
-            at=services.clock(), topic="child", text=text, for_model=False, severity="info"
+            at=services.clock(),
+            topic="child",
+            text=text,
+            for_model=False,
+            severity="info",
+            call_id=child.parent.call_id,
         )
-        await append(services, child.parent.run_id, news)
+        with suppress(RunNotFound):  # it has been erased
+            await append(services, child.parent.run_id, news)
 
 
 def _call_meant(state: RunState, event: Event) -> str | None:
     if isinstance(event, Message) and event.call_id is None:
-        questions = [wait.call_id for wait in state.waiting if wait.reason == "input"]
-        return questions[0] if len(questions) == 1 else None
+        return state.questions[0] if len(state.questions) == 1 else None
     return getattr(event, "call_id", None)
 
 

@@ -9,6 +9,7 @@ from backtrail.engine.attempts import Attempts
 from backtrail.engine.children import SeeThrough
 from backtrail.engine.commands import Attempt, CallModel, Idle, Reconcile, Record
 from backtrail.engine.decide import decide
+from backtrail.engine.decisions import stop_children
 from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.log.protocol import Wake
 from backtrail.engine.services import Services
@@ -40,7 +41,7 @@ class Runner:
         self._attempts = Attempts(services, agent, self.writer, self._interrupts, drive_child)
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
-        self._draining = self._nudged = False
+        self._draining = self._nudged = self._stop_passed_on = False
 
     async def drive(self) -> None:
         """Return when the run has ended, waits, or belongs to another worker."""
@@ -77,6 +78,9 @@ class Runner:
             await writer.catch_up()
             return
         writer.check()
+        if (writer.state.cancel or writer.state.fatal) and not self._stop_passed_on:
+            await self._pass_stop_on()
+            return
         self._news.clear()
         for call_id in [call_id for call_id, task in self._busy.items() if task.done()]:
             self._busy.pop(call_id).result()
@@ -90,7 +94,7 @@ class Runner:
                 break
             elif isinstance(command, CallModel):
                 await self._call_model()
-            elif len(writer.state.calls) == 1 and not self._busy:
+            elif len(writer.state.calls) == 1 and not (self._busy or command.call.action.child):
                 await self._perform(command)  # no task, so a whole step can share one commit
             else:
                 task = asyncio.create_task(self._perform(command, writer.rebases))
@@ -104,6 +108,15 @@ class Runner:
             await self._attempts.attempt(command.call, self._time_left())
         else:
             await self._attempts.reconcile(command.call)
+
+    async def _pass_stop_on(self) -> None:
+        """Nobody else tells sub-agents of a failure, and whoever cancelled may have died."""
+        self._stop_passed_on = True
+        if any(call.has_child for call in self.writer.state.calls.values()):
+            await self.writer.flush()
+            if not self.writer.fenced:
+                await stop_children(self._services, self.writer.state)
+                await self.writer.catch_up()
 
     async def _call_model(self) -> None:
         writer, began = self.writer, self._now()

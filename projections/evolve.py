@@ -134,9 +134,10 @@ def _intent(state: RunState, event: Intent) -> Changes:
 def _observation(state: RunState, event: Observation) -> Changes:
     call, then = state.calls[event.call_id], event.then
     if event.final:
-        changes = _with_result(state, state.step(call.action.step), event)
+        step = state.step(call.action.step)
+        changes = _with_result(state, step, event)
         changes["calls"] = {k: other for k, other in state.calls.items() if other is not call}
-        if event.source not in ("engine", "person", "late"):  # these also close a stopped run
+        if state.crashes and _is_progress(step, event):
             changes["crashes"] = 0
         if event.source in DEGRADED_SOURCES:
             changes["degraded"] = True
@@ -166,6 +167,12 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if then and then.do == "fail":
         changes["fatal"] = state.fatal or event.error
     return changes
+
+
+def _is_progress(step: Step, result: Observation) -> bool:
+    """The results that close a stopped run must not revive it."""
+    stopped = any(seen.error and seen.error.type == "Stopped" for seen in step.observations)
+    return not stopped and result.source not in ("engine", "person", "late")
 
 
 def _still_uncertain(call: OpenCall, event: Observation) -> bool:
@@ -219,8 +226,8 @@ def _message(state: RunState, event: Message) -> Changes:
 
 def _notice(state: RunState, event: Notice) -> Changes:
     if event.topic == "child":
-        own = (w for w in state.waiting if not (w.call_id and "/" in w.call_id))
-        return {"calls": _due_again(state, "queue"), **_waiting(own)}
+        others = (w for w in state.waiting if (w.call_id or "").partition("/")[0] != event.call_id)
+        return {"calls": _due_again(state, "queue"), **_waiting(others)}
     changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}
     return changes | {"unread": (*state.unread, event)} if event.for_model else changes
 

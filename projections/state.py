@@ -181,6 +181,13 @@ class RunState:
         read, written, cached = self.tokens
         return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)
 
+    @property
+    def questions(self) -> list[str]:
+        """The ids of the calls that wait for a message, those of sub-agents included."""
+        own = [key for key, call in self.calls.items() if call.phase == "input" and not call.answer]
+        shown = [wait.call_id for wait in self.waiting if wait.reason == "input" and wait.call_id]
+        return list(dict.fromkeys((*own, *shown)))
+
     def step(self, number: int) -> Step:
         return self.undo if self.undo and number == UNDO_STEP else self.steps[number - 1]
 

@@ -1,9 +1,13 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from backtrail import Agent, Call, Engine, Limits, Reply, Usage, ask_person, tool
-from support.agents import reasons, results, scripted
+from backtrail import Agent, Call, Engine, Fail, Limits, Reply, ToolError, Usage, ask_person, tool
+from backtrail.engine.seal import seal
+from backtrail.errors import InvalidInput, RunNotFound
+from backtrail.events import CancelRequested, Journal
+from support.agents import eventually, reasons, results, scripted
 
 
 def parent_of(child, tasks=("go",), **options):
@@ -129,3 +133,76 @@ async def test_a_child_does_not_take_over_a_stranger_with_its_id(timeless):
     child = scripted(name="helper")
     await timeless.run(child, "mine", id="p/c1-1")
     assert results(await timeless.run(parent_of(child), "go", id="p")) == ["BadChild"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_a_parent_that_fails_stops_its_child(engine, waits):
+    async def slow(run):
+        await asyncio.sleep(0 if waits else 600)
+        return Reply(calls=[Call("ask_person", {"question": "Well?"})])
+
+    @tool(effect="read", on={"auth": Fail()})
+    async def look():
+        await eventually(child_is_under_way)
+        raise ToolError("no access", kind="auth")
+
+    async def child_is_under_way():
+        with suppress(RunNotFound):
+            child = await engine.load("p/c1-1")
+            return child.waiting if waits else child.worker
+
+    tools = [Agent("helper", slow, tools=[ask_person]).as_tool(), look]
+    agent = scripted([Call("helper", {"task": "go"}), Call("look")], tools=tools)
+    run = await asyncio.wait_for(engine.run(agent, "go", id="p"), 20)
+    assert (run.status, (await engine.load("p/c1-1")).status) == ("failed", "cancelled")
+
+
+async def test_a_cancellation_reaches_the_child_though_its_sender_died(engine):
+    async def slow(run):
+        entered.set()
+        await asyncio.sleep(600)
+
+    entered = asyncio.Event()
+    task = asyncio.create_task(engine.run(parent_of(Agent("helper", slow)), "go", id="p"))
+    await entered.wait()
+    end = (await engine.log.read(Journal("p"))).end
+    await engine.log.append(Journal("p"), end, [seal(CancelRequested(at=0))[1]])
+    engine.claims.on_nudge(b"p")
+    assert (await asyncio.wait_for(task, 20)).status == "cancelled"
+
+
+async def test_news_of_one_child_leaves_the_question_of_another_open(timeless, gated):
+    payer, _ = gated
+    asker = scripted(Call("ask_person", {"question": "Well?"}), name="asker", tools=[ask_person])
+    calls = [Call(name, {"task": "go"}) for name in ("payer", "asker")]
+    await timeless.run(scripted(calls, tools=[payer.as_tool(), asker.as_tool()]), "go", id="p")
+
+    assert reasons(await timeless.reject("p", "c1-1/c1-1")) == ["input"]
+    await timeless.send("p", "yes")
+    assert results(await timeless.run(asker, id="p/c1-2")) == ["yes"]
+
+
+async def test_a_message_is_refused_while_several_children_ask(timeless):
+    asker = scripted(Call("ask_person", {"question": "Well?"}), name="asker", tools=[ask_person])
+    run = await timeless.run(parent_of(asker, "ab"), "go")
+    with pytest.raises(InvalidInput, match="Name one call: c1-1/c1-1, c1-2/c1-1"):
+        await timeless.send(run, "yes")
+
+
+async def test_the_end_of_a_child_does_not_revive_a_parent_that_is_stopping(timeless):
+    async def crash_once(run):
+        if not entered.is_set():
+            entered.set()
+            await asyncio.sleep(600)
+        return Reply(answer="done")
+
+    entered = asyncio.Event()
+    tools = [Agent("helper", crash_once).as_tool(), tool(lambda: None, name="pay")]
+    calls = [Call("helper", {"task": "go"}), Call("pay")]
+    agent = scripted(calls, tools=tools, limits=Limits(crashes=1))
+    task = asyncio.create_task(timeless.run(agent, "go", id="p"))
+    await entered.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    run = await timeless.run(agent, id="p")
+    assert (results(run), run.status) == (["done", "Stopped"], "failed")

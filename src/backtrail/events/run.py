@@ -219,6 +219,8 @@ class Notice(Event):
     severity: Literal["info", "warning", "critical"] = "warning"
     tools: tuple[str, ...] = ()
     """For `lean_mode`, the tools that are withdrawn from here on."""
+    call_id: str = ""
+    """For `child`, the call whose run has moved."""
 
 
 class Summary(Record):
