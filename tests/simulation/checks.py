@@ -16,6 +16,7 @@ from backtrail.events import (
     Resolved,
     Resumed,
     RunEnded,
+    Stopping,
     Suspended,
     Thought,
     Verdict,
@@ -53,7 +54,7 @@ def no_effect_twice(run, ledger):
 
 def outcomes_are_not_guessed(run, ledger):
     made = {request.call_id for request in _undenied(run, ledger)}
-    writes = {action.call_id for _, action in run.events(Action) if action.effect != "read"}
+    writes = {a.call_id for _, a in run.events(Action) if a.effect != "read" and not a.child}
     for _, seen in run.events(Observation):
         if not (seen.final and seen.call_id in writes):
             continue
@@ -70,7 +71,7 @@ def only_the_holder_acts(run, ledger):
     for event, author, commit in run.stored[1:]:
         if isinstance(event, Claimed):
             holder = author
-        elif isinstance(event, Decision | LateResult):
+        elif isinstance(event, Decision | LateResult) or getattr(event, "topic", "") == "child":
             continue
         elif author != holder and not (holder is None and isinstance(commit[0], CancelRequested)):
             yield f"{author} appended {event.type} while {holder} held the run"
@@ -99,9 +100,11 @@ def nothing_gated_runs_unapproved(run, ledger):
 
 def writes_keep_their_order(run, ledger):
     for n, intent in run.events(Intent):
-        step, _ = run.states[n].find(intent.call_id)
+        step, action = run.states[n].find(intent.call_id)
         ids = [action.call_id for action in step.actions]
         for earlier in step.actions[: ids.index(intent.call_id)]:
+            if action.child and (earlier.child or intent.attempt > 1):
+                continue  # sub-agents run together
             seen = step.result(earlier.call_id)
             if earlier.effect != "read" and not (seen and (seen.happened or not seen.error)):
                 yield f"{intent.call_id} started though {earlier.call_id} had not succeeded"
@@ -109,17 +112,18 @@ def writes_keep_their_order(run, ledger):
 
 def people_are_obeyed(run, ledger):
     paused = cancelled = ended = False
-    for event, _, _ in run.stored:
-        if isinstance(event, Intent) and (paused or cancelled):
+    for (event, _, _), state in zip(run.stored, run.states, strict=False):
+        call = isinstance(event, Intent) and state.calls[event.call_id]
+        if call and not call.has_child and (paused or (cancelled and not call.action.undoes)):
             yield f"{event.call_id} started after a pause or a cancellation"
         if ended and not isinstance(event, LateResult | Verdict):
             yield f"{event.type} follows the end"
         if isinstance(event, RunEnded) and cancelled != (event.status == "cancelled"):
             yield f"it ended as {event.status}"
-        paused = isinstance(event, Paused) or (paused and not isinstance(event, Resumed))
+        paused = isinstance(event, Paused) or (paused and not isinstance(event, Resumed | Stopping))
         cancelled |= isinstance(event, CancelRequested)
         ended |= isinstance(event, RunEnded)
-    if run.states[-1].status == "completed":
+    if run.states[-1].status == "completed" and not run.states[-1].compacted:
         sent = sum(message.call_id is None for _, message in run.events(Message))
         if not any(_times_greeted(prompt) == sent for _, prompt in run.prompts):
             yield f"it completed, but no prompt held its {sent} messages"
@@ -147,6 +151,24 @@ def prompts_are_valid(run, ledger):
             yield f"step {action.step} began with an earlier call open"
 
 
+def just_what_was_made_is_undone(run, ledger):
+    """Newest first. A late write that a person had wrongly denied may be missed."""
+    state = run.states[-1]
+    undoable = [action.call_id for _, action in run.events(Action) if action.undoable]
+    made = {request.call_id for request in ledger if request.run_id == run.id}
+    undone = [action.undoes for _, action in run.events(Action) if action.undoes]
+    # What a person sends in place of an error counts as the write's result.
+    answered = {message.call_id for _, message in run.events(Message)}
+    if undone != [c for c in reversed(undoable) if c in undone and c in made | answered]:
+        yield f"it undid {undone}, having made {sorted(made)}"
+    if state.status in ("failed", "cancelled"):
+        for request in _undenied(run, ledger):
+            if request.call_id in undoable and f"undo-{request.call_id}" not in made:
+                yield f"it ended as {state.status} with {request.call_id} not undone"
+    elif state.status == "completed" and undone:
+        yield f"it completed, but undid {undone}"
+
+
 RUN_CHECKS = (
     only_the_holder_acts,
     intent_comes_first,
@@ -159,6 +181,7 @@ RUN_CHECKS = (
     people_are_obeyed,
     a_stopped_run_stays_stopped,
     prompts_are_valid,
+    just_what_was_made_is_undone,
     live_state_equals_the_log,
 )
 
@@ -167,10 +190,27 @@ def one_effect_per_key(runs, ledger):
     calls = defaultdict(list)
     for run in runs:
         actions = {action.call_id: action for _, action in run.events(Action)}
+        undone = {action.undoes for action in actions.values()}
         for request in _undenied(run, ledger):
-            if (action := actions.get(request.call_id)) and has_key(action.tool):
+            action = actions.get(request.call_id)
+            if action and action.call_id not in undone and has_key(action.tool):
                 calls[action.tool, request.order // 2].append(request[:3])
     yield from (f"the key {key} was used by {made}" for key, made in calls.items() if len(made) > 1)
+
+
+def children_are_accounted_for(history):
+    for run in history.runs.values():
+        parent = run.states[-1]
+        states = (other.states[-1] for other in history.runs.values())
+        children = [state for state in states if state.parent and state.parent.run_id == run.id]
+        if not parent.ended:
+            continue
+        for child in children:
+            if not (child.ended and child.ended_at <= parent.ended_at):
+                yield f"{run.id} ended before {child.id}"
+        own = sum(reply.usage.input_tokens for _, reply in run.events(Thought) if reply.usage)
+        if parent.tokens[0] != (used := own + sum(child.tokens[0] for child in children)):
+            yield f"{run.id} counts {parent.tokens[0]} tokens, but {used} were used"
 
 
 def waits_only_for_people(state):
@@ -185,7 +225,8 @@ def waits_only_for_people(state):
             stuck = wait.until or wait.reason != call.phase
         else:
             stuck = call.phase != "ready" or not (state.paused or (writes and behind_write))
-        if stuck or call.answer or (state.cancel and call.phase != "in_doubt"):
+        halting = state.cancel and not state.stopping
+        if stuck or call.answer or (halting and call.phase != "in_doubt"):
             yield f"{call_id} is {call.phase} and could go on, but no wake-up is due"
         behind_write |= writes
     if any(wait.reason != "paused" or not state.paused for wait in waits.values()):
@@ -208,6 +249,7 @@ def violations(history, ledger):
         for check in RUN_CHECKS:
             yield from (f"{check.__name__}: {run.id}: {found}" for found in check(run, ledger))
     yield from (f"one_effect_per_key: {found}" for found in one_effect_per_key(runs, ledger))
+    yield from (f"children_are_accounted_for: {f}" for f in children_are_accounted_for(history))
     yield from (f"known_results_reach_the_log: {f}" for f in known_results_reach_the_log(history))
 
 

@@ -12,12 +12,13 @@ RATES = {
     "late append": 0.08,
     "lost ack": 0.08,
     "disconnect": 0.03,
-    # For each signal, question, wake-up, commit, request to a tool, or resolution:
+    # For each signal, question, wake-up, commit, request to a tool or model, or resolution:
     "lost signal": 0.5,
     "wrong presence": 0.5,
     "duplicate wake-up": 0.5,
     "meddling": 0.3,
     "tool trouble": 0.5,
+    "model trouble": 0.3,
     "careless person": 0.5,
 }
 _MOST_OF_A_KIND = 6

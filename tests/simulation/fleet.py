@@ -47,7 +47,8 @@ class Fleet:
     def wake(self, run_id, at):
         async def advance(engine):
             state, end = await load(engine.log, run_id)
-            state, _ = await engine.claims.advance(self._agent, state, end, _PATIENCE)
+            agent = next(each for each in self._agent.family if each.name == state.agent)
+            state, _ = await engine.claims.advance(agent, state, end, _PATIENCE)
             self._history.returned(state)
             return not state.worker
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import Future
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from backtrail import CannotHappen, Happened, NotFound, ToolError
@@ -57,6 +58,10 @@ class Outside:
 
         self._send(request, lambda result: process.call_soon(finish, result))
         return ThreadCall(thread)
+
+    async def undo(self, ctx, order):
+        tool = SimpleNamespace(name=ctx.run.calls[ctx.call_id].tool, effect="write")
+        return await self.call(tool, ctx, {"order": order})
 
     async def reconcile(self, ctx):
         await asyncio.sleep(self._faults.moment())

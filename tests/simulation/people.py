@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from backtrail.errors import InvalidInput
+from backtrail.projections.state import child_id
 from simulation.network import Disconnected
 
 CARELESS = "careless"
@@ -44,12 +45,13 @@ class People:
     async def _resolve(self, engine, run_id, call_id):
         if self._faults.strikes("careless person"):
             return await engine.resolve(run_id, call_id, happened=False, by=CARELESS)
-        call = self._history.latest(run_id).calls.get(call_id)
+        owner, _, own_id = child_id(run_id, call_id).rpartition("/")  # it may be a sub-agent's
+        call = self._history.latest(owner).calls.get(own_id)
         if not (call and call.phase == "in_doubt"):
             return await engine.load(run_id)
-        self._outside.void(run_id, call_id, call.attempt)
-        happened = self._outside.took_effect(run_id, call_id)
-        return await engine.resolve(run_id, call_id, happened=happened)
+        self._outside.void(owner, own_id, call.attempt)
+        happened = self._outside.took_effect(owner, own_id)
+        return await engine.resolve(run_id, call_id, happened=happened, attempt=call.attempt)
 
     def _decide(self, run, method, *args, **options):
         self._act(lambda engine: getattr(engine, method)(run.id, *args, **options))

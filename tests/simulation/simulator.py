@@ -1,12 +1,14 @@
 """One seed: a storm of faults, then calm in which every run must end, then the checks."""
 
 import traceback
+from itertools import accumulate
 from random import Random
 
+from backtrail.projections.state import child_id
 from simulation import checks
 from simulation.faults import Faults
 from simulation.fleet import Fleet
-from simulation.history import History
+from simulation.history import History, Run
 from simulation.network import Disconnected, Network, at_once
 from simulation.outside import Outside
 from simulation.people import People
@@ -75,7 +77,9 @@ class Simulation:
         self.violations.append(f"every_run_ends: {unfinished[0].id} never does")
 
     def _attend_to(self, state):
-        if not self._fleet.owed[state.id]:
+        *above, _ = family = list(accumulate(state.id.split("/"), child_id))
+        held_back = any(self.history.latest(run_id).paused for run_id in above)
+        if not (held_back or any(self._fleet.owed[run_id] for run_id in family)):
             stuck = checks.waits_only_for_people(state)
             self.violations += [f"no_run_is_stranded: {state.id}: {found}" for found in stuck]
         if state.waiting:
@@ -86,7 +90,8 @@ class Simulation:
         if journal.space != "run":
             return
         run_id, faults = journal.name, self.faults
-        tail = at_once(self._network.log.read(journal, self.history.runs[run_id].end))
+        run = self.history.runs.setdefault(run_id, Run(run_id))  # a sub-agent's is new
+        tail = at_once(self._network.log.read(journal, run.end))
         self.history.committed(author, run_id, *tail)
         if wake:
             self._fleet.wake(run_id, wake.at)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from backtrail.engine import attempts, decisions
+from backtrail.engine import attempts, children, decide, decisions
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.engine.writer import Writer
 from backtrail.events import Intent, Observation, RunEnded
@@ -27,6 +27,7 @@ def test_seeds_keep_every_promise_and_reach_every_fault_and_outcome():
             for _, seen in run.events(Observation):
                 reached.update([seen.source, seen.then and seen.then.do])
     events = "approved rejected resolved message paused resumed corrected late_result"
+    events += " run.stopping compacted notice"
     sources = "cache fallback key reconcile late person"
     choices = "retry wait refresh pause fail settle ask sleep queue"
     endings = "completed failed cancelled"
@@ -116,6 +117,15 @@ def remove_late_results(patch):
     patch.setattr(attempts.Attempts, "hand_over_results", keep_quiet)
 
 
+def undo_oldest_first(patch):
+    newest_first = decide.undo_actions
+    patch.setattr(decide, "undo_actions", lambda *given: newest_first(*given)[::-1])
+
+
+def forget_what_children_spend(patch):
+    patch.setattr(children, "Spent", lambda **_: None)
+
+
 @pytest.mark.parametrize(
     ("mutate", "check"),
     [
@@ -126,6 +136,8 @@ def remove_late_results(patch):
         (remove_key_reservations, "one_effect_per_key"),
         (remove_wake_ups_after_decisions, "no_run_is_stranded"),
         (remove_late_results, "known_results_reach_the_log"),
+        (undo_oldest_first, "just_what_was_made_is_undone"),
+        (forget_what_children_spend, "children_are_accounted_for"),
     ],
 )
 def test_a_broken_engine_is_caught(monkeypatch, mutate, check):
