@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +16,12 @@ from backtrail.tools.classify import classify
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.errors import ToolError
+from backtrail.tools.http_watch import REFUSALS, SAFE_METHODS, unrefused, watch_imported_clients
 from backtrail.tools.secrets import mask
 from backtrail.tools.tool import Arguments, Tool
 from backtrail.tools.waits import Ask, Sleep
 
 MAX_MESSAGE_CHARS = 100_000
-_SAFE_METHODS = {"GET", "HEAD", "OPTIONS"}
 
 
 @dataclass(slots=True)
@@ -37,6 +38,18 @@ class Outcome:
 
 
 async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
+    if tool.effect != "write":
+        return await _invoke(tool, ctx, args)
+    watch_imported_clients()
+    outside = unrefused.set(ctx.unrefused)
+    try:
+        return await _invoke(tool, ctx, args)
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed in another context
+            unrefused.reset(outside)
+
+
+async def _invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
     call: Awaitable[object] | None = None
     try:
         async with asyncio.timeout(seconds(tool.timeout)) as timer:
@@ -133,9 +146,9 @@ def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "t
 
 def _wrote_earlier(ctx: ToolContext) -> bool:
     """A refused request proves nothing about one that went through before it."""
-    return any(
-        sent.method not in _SAFE_METHODS
-        and (sent.status not in (401, 429) if sent.status else sent is not ctx.exchanges[-1])
+    return bool(ctx.unrefused) or any(
+        sent.method not in SAFE_METHODS
+        and (sent.status not in REFUSALS if sent.status else sent is not ctx.exchanges[-1])
         for sent in ctx.exchanges
     )
 
