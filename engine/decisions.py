@@ -1,5 +1,6 @@
 """Appending to a run from outside, under the same compare-and-set as its worker."""
 
+import asyncio
 from contextlib import suppress
 
 from backtrail.engine.admission import admit
@@ -73,7 +74,8 @@ async def _commit(services: Services, state: RunState, end: Position, event: Eve
             continue
         if state.worker:
             services.signals.send(NUDGE, state.id.encode())
-            # This round trip also keeps the caller from getting ahead of the signal.
+            # Sent after the signal, this round trip keeps the caller from getting ahead of it.
+            await asyncio.sleep(0)
             after, _ = await refresh(log, after, end)
         return after
     return state

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from threading import get_ident
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -12,7 +13,7 @@ from nats.errors import Error as NatsError
 class NatsSignals:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._thread = asyncio.get_running_loop(), get_ident()
         self._sending: set[asyncio.Task[None]] = set()
 
     def send(self, topic: str, data: bytes) -> None:
@@ -25,8 +26,11 @@ class NatsSignals:
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
 
-        with suppress(RuntimeError):  # a tool's thread can outlive the loop
-            self._loop.call_soon_threadsafe(start)
+        if get_ident() == self._thread:
+            start()
+        else:
+            with suppress(RuntimeError):  # a tool's thread can outlive the loop
+                self._loop.call_soon_threadsafe(start)
 
     @asynccontextmanager
     async def listen(self, topic: str, receive: Callable[[bytes], None]) -> AsyncIterator[None]:
