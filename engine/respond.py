@@ -80,7 +80,9 @@ def _choose(
     assert called
     assert tool
     reads, refused = tool.effect == "read", outcome.happened is False
-    doubtful = not reads and (outcome.unknown or (refused and call.uncertain))
+    # A 403 comes before the key is looked up, and a 409 can mean "the first is still under way".
+    evasive = refused or (error.status in (403, 409) and not outcome.happened)
+    doubtful = not reads and (outcome.unknown or (evasive and call.uncertain))
     trouble = Trouble(
         tool=tool.name,
         error=error,

@@ -239,3 +239,10 @@ async def test_the_command_names_the_attempt_in_doubt(engine, cli):
     await engine.run(scripted(Call("lost_reply"), tools=[tool(lost_reply)]), "go", id="r")
     assert "--did-not-happen --attempt 1" in cli("pause", "r").stdout
     assert "not 2" in cli("resolve", "r", "c1-1", "--happened", "--attempt", 2).stderr
+
+
+@pytest.mark.parametrize(("status", "waits"), [(409, ["in_doubt"]), (403, ["in_doubt"]), (422, [])])
+async def test_a_repeat_that_is_turned_away_settles_nothing(engine, payments, status, waits):
+    payments.refusals += [(504, {}), (status, {})]
+    pay = paying(payments, effect="idempotent", on={"transient": Retry(backoff=0.001)})
+    assert reasons(await engine.run(scripted(Call("pay"), tools=[pay]))) == waits
