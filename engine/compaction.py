@@ -6,6 +6,7 @@ well below the budget, so the prompt's start then stays the same for many steps.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from backtrail.events import Compacted, Definition, Error, Json, Message, Summary, Thought
 from backtrail.events.values import as_text
@@ -31,7 +32,8 @@ def compact(state: RunState, definition: Definition, now: float) -> Compacted | 
         return None
     room = definition.prompt_tokens - fixed_tokens(state, definition)
     history, earlier = list(blocks(state, definition)), latest_compaction(state)
-    sizes = [block.tokens for block in history]
+    own = len(state.earlier)  # this run's input is in the fixed part already
+    sizes = [(replace(b, input=None) if b.input and b.run == own else b).tokens for b in history]
     if sum(sizes) + (tokens(summary_text(earlier.summary)) if earlier else 0) <= room:
         return None
     # The last block holds what is unread. The one before it stays too, if it can.

@@ -145,3 +145,10 @@ async def test_working_data_is_typed_recorded_and_editable(engine, cli):
     assert run.data == {"items": ["milk", "tea", "gated"], "discount": 0.1}
     assert '"discount":0.1' in agent.prompt(run).messages[-1].text
     assert (await engine.submit(agent, "more", continues=run)).data == run.data
+
+
+async def test_a_long_input_counts_once_against_the_budget(timeless):
+    agent = scripted(instructions="x" * 300, limits=Limits(prompt_tokens=4000))
+    run = await timeless.run(agent, "字" * 9000)
+    assert run.status == "completed"
+    assert agent.prompt(run).tokens <= 4000
