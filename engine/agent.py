@@ -14,6 +14,7 @@ from backtrail.engine.read_result import read_result_tool
 from backtrail.engine.reply import Model
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Definition, Fork
+from backtrail.events.values import storable
 from backtrail.projections.checks import Check, Rule, check
 from backtrail.projections.prompt import Prompt, prompt
 from backtrail.projections.results import READ_RESULT
@@ -95,13 +96,22 @@ class Agent:
         models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
         chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
         object.__setattr__(self, "models", tuple(chain))
+        object.__setattr__(self, "tools", list(self.tools))
         for each in self.tools:
+            if isinstance(each, Agent):
+                raise InvalidInput(f"Agent {self.name}: call .as_tool() on the agent {each.name}.")
             if not isinstance(each, Tool):
                 raise InvalidInput(f"Agent {self.name}: {each!r} is not a tool. Add @tool to it.")
         if twice := [name for name, n in Counter(t.name for t in self.tools).items() if n > 1]:
             raise InvalidInput(f"Agent {self.name} has more than one tool named {twice[0]}.")
         object.__setattr__(self, "by_name", {each.name: each for each in self.tools})
         object.__setattr__(self, "version", str(self.version))
+        # Found in the middle of a run, these faults would leave it unable to end.
+        as_checks((*self.checks, *self.invariants))
+        try:
+            storable(self.fallback_answer)
+        except InvalidInput as error:
+            raise InvalidInput(f"Agent {self.name}, fallback_answer: {error}") from None
 
     @cached_property
     def definition(self) -> Definition:

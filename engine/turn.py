@@ -1,8 +1,8 @@
 """Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
 
-import math
 from types import SimpleNamespace
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agent import Agent, AgentTool
@@ -18,6 +18,7 @@ from backtrail.tools.secrets import mask, may_hold_secret, reveal
 from backtrail.tools.tool import Arguments, Tool
 
 MAX_CALLS = 256
+_LARGEST_AMOUNT = 1e15
 
 
 def turn(agent: Agent, seen: RunState, reply: object, began: float, now: float) -> list[Event]:
@@ -31,7 +32,7 @@ def turn(agent: Agent, seen: RunState, reply: object, began: float, now: float) 
         if not isinstance(reply, BadReply):
             raise ValueError(f"expected a Reply, but got {type(reply).__name__}")
         bad = reply
-    except (ValueError, TypeError) as cause:
+    except (ValueError, TypeError, OverflowError) as cause:
         bad = _invalid(reply, cause)
     thought = Thought(
         at=now,
@@ -57,11 +58,17 @@ def _invalid(reply: object, cause: Exception) -> BadReply:
         error,
         text=as_text(storable(reply.answer)) if missed else "",
         model=str(reply.model),
-        usage=reply.usage if isinstance(reply.usage, Usage) else None,
-        cost=reply.cost
-        if isinstance(reply.cost, float | int) and math.isfinite(reply.cost)
-        else None,
+        usage=reply.usage if isinstance(reply.usage, Usage) and _adds_up(reply.usage) else None,
+        cost=reply.cost if _is_amount(reply.cost) else None,
     )
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < _LARGEST_AMOUNT
+
+
+def _adds_up(usage: Usage) -> bool:
+    return all(map(_is_amount, vars(usage).values()))
 
 
 class _MissedContract(ValueError):
@@ -73,15 +80,26 @@ def _answer(agent: Agent, reply: Reply, ends_well: bool) -> Json:
     if not (agent.contract and ends_well):
         return answer
     try:
-        fitted = agent.contract.validate_json(to_json(answer))
+        return storable(_fitted(agent.contract, answer))
     except Exception as error:  # a validator may raise anything
         raise _MissedContract(explain(error)) from None
-    return storable(fitted)
+
+
+def _fitted(contract: TypeAdapter[object], answer: Json) -> object:
+    """Like a call's arguments, an object or a list may be given as its JSON text."""
+    try:
+        return contract.validate_json(to_json(answer))
+    except ValidationError:
+        if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
+            return contract.validate_json(answer)
+        raise
 
 
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
-    if reply.cost is not None and not math.isfinite(reply.cost):
-        raise ValueError(f"its cost is {reply.cost}")
+    usage = Usage.model_validate(reply.usage, extra="forbid") if reply.usage else None
+    cost = None if reply.cost is None else float(reply.cost)
+    if (usage and not _adds_up(usage)) or (cost and not _is_amount(cost)):
+        raise ValueError(f"its usage and cost must be from 0 to {_LARGEST_AMOUNT:g}")
     error = reply.error or _refusal(agent, seen, reply)
     step = len(seen.steps) + 1 if reply.calls and not error else None
     thought = Thought(
@@ -95,8 +113,8 @@ def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float
         next_intent=reply.next_intent,
         heard=len(seen.unread),
         model=reply.model,
-        usage=reply.usage and Usage.model_validate(reply.usage),
-        cost=reply.cost,
+        usage=usage,
+        cost=cost,
         seconds=round(now - began, 6),
         provider=None if reply.provider is None else storable(reply.provider),
     )
