@@ -89,7 +89,9 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
             f"  backtrail reject {target}",
         )
     elif wait.reason == "in_doubt":
-        yield from (f"In doubt: {call}", f"  {clipped(wait.detail)}")
+        yield f"In doubt: {call}"
+        if call != wait.detail:
+            yield f"  {clipped(wait.detail)}"
         attempt = f" --attempt {wait.attempt}" if wait.attempt else ""
         yield f"  backtrail resolve {target} --happened|--did-not-happen{attempt}"
     elif wait.reason == "input":
