@@ -154,7 +154,8 @@ class Walk:
 
     def _expect_model_call(self, seen: RunState, began: float, recorded: list[Event]) -> None:
         """The worker decided at some time between the last event and the call."""
-        for now in (began, min(began, self.now)):
+        # `began` comes from a rounded duration, so it can fall just short of a backoff's end.
+        for now in (began + 1e-6, min(began, self.now)):
             commands = decide(self._agent, seen, now)
             if commands and isinstance(commands[0], CallModel):
                 return

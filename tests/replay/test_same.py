@@ -233,7 +233,7 @@ async def test_model_failures_a_contract_and_a_conversation(memory, debugger):
     class Answer(BaseModel):
         total: int
 
-    turns = [ToolError("busy", "rate_limit"), Reply(answer={"total": "x"}), '{"total": 1}']
+    turns = [ToolError("busy", "rate_limit"), Reply(answer={"total": "x"}), "one"]
     turns += [Reply(answer={"total": 3}), Call("nothing", "{"), Reply(answer={"total": 4})]
     model = ScriptedModel(*turns)
     agent = Agent("test", model, fallback_models=[model], output=Answer)

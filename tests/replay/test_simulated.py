@@ -15,8 +15,9 @@ from backtrail.events import Claimed, RunStarted
 def test_every_simulated_run_replays_the_same(first):
     for seed in range(first, first + 25):
         simulation = Simulation(seed).run()
-        today = Today(simulation._fleet._agent)
+        agents = {agent.name: agent for agent in simulation._fleet._agent.family}
         for run in simulation.history.runs.values():
+            today = Today(agents[run.states[-1].agent])
             events = [stored.event for stored in run.stored]
             named = {e.definition for e in events if isinstance(e, RunStarted | Claimed)}
             recording = Recording(run.id, events, dict.fromkeys(named, today.definition))

@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -70,7 +69,7 @@ def test_one_seed_gives_one_history_in_any_process():
     seed = max(range(30), key=lambda seed: len(histories[seed]))
     printed = subprocess.check_output(
         [sys.executable, "-m", "simulation", str(seed)],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "1"},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "1"},
         text=True,
     )
     assert printed.startswith(histories[seed])
