@@ -82,7 +82,7 @@ def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
             return None, undo.call_id not in owner.calls
     if not (found := owner.find(call_id)):
         return None, False
-    done = owner.outcome(found[0], call_id)
+    done = owner.true_result(found[0], call_id)
     return found[0].result(call_id), bool(done and done.error and done.happened is False)
 
 

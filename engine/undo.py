@@ -15,7 +15,7 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
         for step in state.steps[state.fork.step - 1 if state.fork else 0 :]
         for action in step.actions
         if action.undoable
-        and (result := state.outcome(step, action.call_id))
+        and (result := state.true_result(step, action.call_id))
         and _was_made_here(result)
     ]
     return [

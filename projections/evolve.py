@@ -239,7 +239,7 @@ def _corrected(state: RunState, event: Corrected) -> Changes:
     result = Observation(
         at=event.at, call_id=event.call_id, tool=action.tool, output=event.output, source="person"
     )
-    uncorrected = {**state.uncorrected, event.call_id: state.outcome(step, event.call_id)}
+    uncorrected = {**state.uncorrected, event.call_id: state.true_result(step, event.call_id)}
     return _with_result(state, step, result) | {"uncorrected": uncorrected}
 
 

@@ -198,7 +198,7 @@ class RunState:
                     return step, action
         return None
 
-    def outcome(self, step: Step, call_id: str) -> Observation | None:
+    def true_result(self, step: Step, call_id: str) -> Observation | None:
         """What became of a call. A correction changes what the model sees, not what was done."""
         return self.uncorrected.get(call_id) or step.result(call_id)
 
