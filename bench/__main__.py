@@ -34,7 +34,7 @@ START_UPS = {
 def measure_here(contender: str, model: str) -> None:
     name, _, variant = contender.partition(":")
     module = importlib.import_module(f"bench.steps.with_{name}")
-    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as folder:
         print(json.dumps(asyncio.run(module.measure(variant, model == "yielding", Path(folder)))))
 
 

@@ -167,7 +167,7 @@ async def main():
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=9)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="bench-") as name:
+    with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         if options.runs:
             async with Engine(home=folder / "rates") as engine:

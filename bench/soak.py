@@ -81,7 +81,7 @@ async def main() -> None:
     parser.add_argument("--rate", type=float, default=30, help="runs a second")
     options = parser.parse_args()
     command = [Path(sys.executable).with_name("backtrail"), "worker", f"{__file__}:agent"]
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         environment = os.environ | {"BACKTRAIL_HOME": home, "BACKTRAIL_NATS_URL": ""}
         async with Engine(home=home) as engine:
             with psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL) as worker:

@@ -2,19 +2,21 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Reply
 from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
 from backtrail.engine.log.wakeups import QUEUES
+from backtrail.engine.retention.turns import unfinished_plan
 from backtrail.engine.server import Server
 from backtrail.engine.workers.relay import RELAY
 from backtrail.engine.workers.stranded import Stuck, find_stuck
-from backtrail.errors import InvalidInput, ServerError
+from backtrail.errors import BacktrailError, InvalidInput, ServerError
 from backtrail.events.base import Record
 from backtrail.projections.analytics.catchup import caught_up
 from backtrail.projections.analytics.store import Store
@@ -65,6 +67,7 @@ async def examine(engine: Engine) -> list[Finding]:
         *_or_ok("replicas", _copies(infos), _replicas(infos, log.replicas)),
         *_or_ok("retention", "No setting drops events.", _retention(infos)),
         *_or_ok("space", _stored(infos), _space(infos, await log.link.api("INFO"))),
+        *_or_ok("archives", "All is in reach.", [found async for found in _archives(log)]),
         await _relay(log),
         *await _runs_and_projections(engine, log),
     ]
@@ -73,6 +76,21 @@ async def examine(engine: Engine) -> list[Finding]:
 def _or_ok(check: str, fine: str, problems: Iterable[tuple[str, str]]) -> list[Finding]:
     found = [Finding(check=check, status="problem", detail=why, fix=fix) for why, fix in problems]
     return found or [Finding(check=check, status="ok", detail=fine)]
+
+
+async def _archives(log: JetStreamLog) -> AsyncIterator[tuple[str, str]]:
+    if plan := await unfinished_plan(log):
+        yield (
+            f"Run {plan.runs[0]!r} is only partly forgotten.",
+            "Run `backtrail forget` on it again.",
+        )
+    if isinstance(log, ArchivedLog):
+        await log.catalog.refresh()
+        for archive in log.catalog.archives:
+            try:
+                log.file(archive.file).about()
+            except BacktrailError as error:
+                yield str(error), "Every process needs the same archive folder."
 
 
 def _sync(server: Server) -> Finding:

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.importers.spans import Span
-from backtrail.engine.log.protocol import Conflict, Tail
+from backtrail.engine.log.protocol import Conflict, Tail, WasForgotten
 from backtrail.engine.seal import seal
 from backtrail.events import Journal, RunStarted
 from backtrail.observability.otlp_intake.merging import news
@@ -76,7 +76,10 @@ class Intake:
         """The spans that are done with, or None if more of the trace is to be expected."""
         is_overdue = now >= due.last_received + PATIENCE_SECONDS
         while True:
-            journal, (stored, end) = await self._run_of(due.trace)
+            try:
+                journal, (stored, end) = await self._run_of(due.trace)
+            except WasForgotten:
+                return [span for span, _ in await asyncio.to_thread(self._room.arrivals, due.trace)]
             if not (stored or due.has_entry or is_overdue):
                 return None
             arrivals = await asyncio.to_thread(self._room.arrivals, due.trace)

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from backtrail import Debugger, Engine, Retention, Review
+from backtrail.engine.doctor import examine
 from backtrail.engine.log import catalog
 from backtrail.engine.log.commit_file import CommitFile, UnusableFile
 from backtrail.engine.log.link import Link
@@ -189,3 +190,14 @@ async def test_archives_beside_runs_verdicts_reads_and_each_other(engine, shop, 
     query = "SELECT count(*) AS runs FROM runs WHERE outcome = 'completed'"
     assert await Review(engine).sql(query) == [{"runs": 24}]
     assert len(shop.paid) == 24
+
+
+async def test_doctor_names_archives_that_are_out_of_reach(engine, retention, shop, home):
+    async def statuses():
+        return {found.status for found in await examine(engine) if found.check == "archives"}
+
+    await engine.run(shop.agent, [["pay", "1"]])
+    await retention.archive(0)
+    assert await statuses() == {"ok"}
+    shutil.rmtree(home / "archive")
+    assert await statuses() == {"problem"}
