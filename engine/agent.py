@@ -25,8 +25,6 @@ from backtrail.tools.limits import LeanMode
 from backtrail.tools.tool import Tool
 from backtrail.tools.undoing import undo_tool
 
-_PROMPT_TOKENS = 100_000
-
 
 class ChildOptions(TypedDict, total=False):
     approve: bool | Callable[[Any], bool]
@@ -52,7 +50,7 @@ class Limits:
     depth: int = 3
     """Levels of sub-agents below the run."""
     prompt_tokens: int | None = None
-    """Past this, old steps are summarised. With a provider's model, the default is 100,000."""
+    """Past this, old steps are summarised. The default is the first provider's, if any."""
     result_chars: int = 20_000
     """A longer result is shortened for the model."""
 
@@ -115,12 +113,12 @@ class Agent:
 
     @cached_property
     def definition(self) -> Definition:
-        prompted = any(isinstance(model, Provider) for model in self.models)
+        budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
         return Definition(
             instructions=self.instructions,
             tools=tuple(each.schema for each in self.tools),
             result_chars=self.limits.result_chars,
-            prompt_tokens=self.limits.prompt_tokens or (_PROMPT_TOKENS if prompted else None),
+            prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
             output_schema=self.contract and self.contract.json_schema(),
             data_schema=self.data and self.data.model_json_schema(by_alias=False),
         )

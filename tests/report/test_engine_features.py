@@ -5,7 +5,20 @@ from dataclasses import replace
 
 import pytest
 
-from backtrail import Agent, Call, Happened, Limits, Reply, Retry, Review, ToolError, Usage, tool
+from backtrail import (
+    Agent,
+    Call,
+    Happened,
+    Limits,
+    Reply,
+    Retry,
+    Review,
+    Step,
+    ToolError,
+    Usage,
+    Workflow,
+    tool,
+)
 from backtrail.events import Fork, Suspended, Then, Thought, Wait
 from support.agents import scripted
 from support.history import DAY, MONDAY, Run, error, healthy, memory_engine
@@ -168,3 +181,10 @@ async def test_rebuild_also_drops_the_memorys_cache(engine):
     (stale := engine.home / "memory/data/stale").mkdir(parents=True)
     await Review(engine).rebuild()
     assert not stale.exists()
+
+
+async def test_a_workflow_fails_under_the_mode_of_its_step(engine):
+    workflow = Workflow("send", [Step("book", broken_tool("book_courier", "no courier"), {})])
+    await engine.run(workflow.agent(), "go")
+    report = await Review(engine).report(all=True)
+    assert [(mode.tool, mode.failed_runs) for mode in report.modes] == [("book_courier", 1)]

@@ -14,6 +14,7 @@ import pytest
 
 from backtrail.engine.server.binary import find_binary
 from support.nats import free_ports, wait_until
+from support.played_demo import PlayedDemo
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "observability" / "deploy"
@@ -130,11 +131,12 @@ def test_promtool_accepts_the_configuration_and_the_rules_fire_as_meant():
         assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_every_dashboard_query_has_data_when_prometheus_scrapes_the_demo(cli, tmp_path):
+def test_every_dashboard_query_has_data_when_prometheus_scrapes_the_demo(
+    home, tmp_path, tmp_path_factory
+):
     prometheus, (metrics, web) = program("prometheus"), free_ports(2)
-    demo = cli("demo", "--json")
-    assert demo.returncode == 0, demo.stderr
-    about = json.loads(demo.stdout)["demo"]
+    demo = PlayedDemo(tmp_path_factory)
+    about = demo.about | {"home": str(demo.copy_home(home))}
     job = {"job_name": "backtrail", "static_configs": [{"targets": [f"127.0.0.1:{metrics}"]}]}
     config = tmp_path / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}))
@@ -163,8 +165,8 @@ def test_every_dashboard_query_has_data_when_prometheus_scrapes_the_demo(cli, tm
     ):
         wait_until(lambda: ask("rate(backtrail_runs_total[1m])"), "two scrapes")
         assert [query for query in queries if not ask(query)] == []
-        [started] = ask('backtrail_runs_started_total{agent="support"}')
-        assert int(started["value"][1]) == about["tickets"]
+        [started] = ask("sum(backtrail_runs_started_total)")
+        assert int(started["value"][1]) == about["runs"]
         assert ask("sum(backtrail_writes_in_doubt)")[0]["value"][1] == "1"
         rules = (DEPLOY / "prometheus" / "rules.yml").read_text()
         assert [name for name in re.findall(r"backtrail_\w+", rules) if not ask(name)] == []

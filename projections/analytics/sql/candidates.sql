@@ -77,6 +77,7 @@ WITH last_success AS (
         message, position < last_reply AS recovered, if(position = last_thought, 1, NULL) AS rank,
         true AS always_shown
     FROM failed_turns e JOIN counted USING (key)
+    WHERE layer NOT IN ('tool', 'observation')  -- a workflow only passes its step's error on
     UNION ALL BY NAME
     SELECT 'ending' AS origin, key, end_position AS position, ended_at AS time,
         error_layer AS layer, error_kind AS kind, error_type, error_status AS status,
