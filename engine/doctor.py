@@ -60,6 +60,7 @@ async def examine(engine: Engine) -> list[Finding]:
     found = log.link.client.connected_server_version
     where = "embedded" if server.embedded else f"at {server.endpoint.address}"
     version = f"nats-server {found.major}.{found.minor}.{found.patch}, {where}."
+    out_of_reach = [problem async for problem in _archives(log)]
     return [
         Finding(check="server", status="ok", detail=version),
         _sync(server),
@@ -67,9 +68,9 @@ async def examine(engine: Engine) -> list[Finding]:
         *_or_ok("replicas", _copies(infos), _replicas(infos, log.replicas)),
         *_or_ok("retention", "No setting drops events.", _retention(infos)),
         *_or_ok("space", _stored(infos), _space(infos, await log.link.api("INFO"))),
-        *_or_ok("archives", "All is in reach.", [found async for found in _archives(log)]),
+        *_or_ok("archives", "All is in reach.", out_of_reach),
         await _relay(log),
-        *await _runs_and_projections(engine, log),
+        *(() if out_of_reach else await _runs_and_projections(engine, log)),
     ]
 
 

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -18,6 +19,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    """Loading an app puts its folder on the path."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def reason_for(mode: list[Signature]) -> str:
 
 
 def tools_of(mode: list[Signature]) -> str:
-    return _some(sorted({signature.tool for signature in mode}))
+    return _some(sorted({signature.tool for signature in mode} - {""}))
 
 
 def kind_of(mode: list[Signature]) -> str:

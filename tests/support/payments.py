@@ -24,7 +24,7 @@ from backtrail import (
     sleep,
     tool,
 )
-from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.log.archived import ArchivedLog
 
 LARGE = 1_500_000
 VOIDED = "This attempt was voided."
@@ -133,7 +133,7 @@ def fingerprint(events):
 
 def record_acknowledgements(path):
     """Have this process note each commit in a file, as soon as the log acknowledges it."""
-    append = JetStreamLog.append
+    append = ArchivedLog.append
 
     def note(*commit):
         with Path(path).open("a") as file:
@@ -144,4 +144,4 @@ def record_acknowledgements(path):
         note(journal.name, end.seq, fingerprint(events))
         return end
 
-    JetStreamLog.append = noted
+    ArchivedLog.append = noted

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from backtrail import Agent, Call, Happened, Limits, NotFound, Reply, ToolContext, tool
-from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.peers import presence
 from backtrail.engine.workers import intake
 
@@ -99,7 +99,7 @@ agent = Agent(
 )
 
 if os.environ.get("STALL"):
-    append, commits = JetStreamLog.append, Counter()
+    append, commits = ArchivedLog.append, Counter()
 
     async def stalling(self, journal, after, events, wake=None):
         """The run named N never hears that its Nth commit is stored."""
@@ -110,4 +110,4 @@ if os.environ.get("STALL"):
             await asyncio.Event().wait()
         return end
 
-    JetStreamLog.append = stalling
+    ArchivedLog.append = stalling

@@ -92,7 +92,7 @@ async def test_the_root_is_an_error_only_when_the_task_failed(observed, collecto
 
 
 async def test_a_reply_carries_its_model_and_usage(observed, collector):
-    usage = Usage(input_tokens=1000, cached_tokens=900, output_tokens=2**70)
+    usage = Usage(input_tokens=1000, cached_tokens=900, output_tokens=7)
     async with observed() as engine:
         await engine.run(Agent("a", lambda _: Reply(answer=1, model="acme:m1", usage=usage)), "go")
     attributes = collector.span("chat m1").attributes

@@ -251,7 +251,7 @@ async def test_bad_arguments_are_refused():
             ([], 1, "needs an Agent"),
             ("app.py:agent", 1, "not 'app.py:agent'"),
             (None, 1, "needs an Agent"),
-            ([PLAIN, PLAIN], 1, "more than one agent named 'plain'"),
+            ([PLAIN, replace(PLAIN)], 1, "more than one agent named 'plain'"),
             (PLAIN, 0, "1 or more"),
             (PLAIN, 1, "on NATS"),
         ]:
