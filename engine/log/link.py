@@ -22,7 +22,7 @@ WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
 
 ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10
-_FORMING_SECONDS = 15
+_FORMING_SECONDS = 70  # a leader may have to wait for a node's next report of its capacity
 _HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
 _NO_PEERS = 10005

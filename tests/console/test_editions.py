@@ -16,7 +16,8 @@ TOKEN = "t" * 16
 
 
 @pytest.fixture
-async def desk(engine, monkeypatch):
+async def desk(engine, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # the app keeps its ledger there
     monkeypatch.setattr(editions, "LAGS_FROM", 0)
     await engine.run(support, "99", id="early")
     desk = Desk(engine)
