@@ -1,13 +1,15 @@
 """Late, repeated and out-of-order spans."""
 
 import json
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail import Agent, Engine, Reply, Review, register_secret
+from backtrail import Agent, Engine, Reply, Retention, Review, register_secret
 from backtrail.engine.backend import Backend
+from backtrail.engine.log import catalog
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.observability.otlp_intake.intake import PATIENCE_SECONDS, Intake
 from backtrail.observability.otlp_intake.merging import news
@@ -148,3 +150,21 @@ async def test_a_bad_span_costs_only_itself(receiver):
     assert (await engine.load("f1")).agent == "shop"
     with pytest.raises(InvalidInput, match="no OTLP trace request"):
         await Intake(engine).receive(b"\xff\xff\xff", PROTOBUF)
+
+
+async def test_late_spans_of_a_forgotten_trace_are_dropped(home, monkeypatch):
+    monkeypatch.setattr(catalog, "LEASE", 0.02)
+    now = [time.time()]
+    async with Engine(home, clock=lambda: now[0]) as engine:
+
+        async def send(*spans):
+            await Intake(engine).receive(body(*spans), JSON)
+            now[0] += PATIENCE_SECONDS
+            await Intake(engine).store_due()
+
+        await send(*trace())
+        await Retention(engine).forget("f1")
+        await send(trace()[1])
+
+        assert await Review(engine).runs() == []
+        assert b"lookup" not in (home / "spans.sqlite").read_bytes()
