@@ -270,3 +270,14 @@ def test_a_deep_link_survives_signing_in(browser, console):
     press(page, "Sign in")
     expect(page.get_by_label("Status")).to_have_value("failed")
     assert page.url == f"{console.address}/?status=failed"
+
+
+def test_no_decision_is_offered_before_its_script_has_loaded(browser, console):
+    console.run("support", "18", "no-script")
+    page = browser.new_context(base_url=console.address).new_page()
+    page.route("**/forms.js", lambda route: route.abort())
+    page.goto(console.link)
+    page.goto("/inbox")
+    decision = page.locator(".decision", has_text="no-script")
+    expect(decision).to_be_visible()
+    expect(decision.locator("form").first).to_be_hidden()

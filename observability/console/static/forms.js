@@ -102,4 +102,5 @@ export function handleForms() {
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-filters] select")) target.form.requestSubmit();
   });
+  document.documentElement.dataset.formsReady = "";
 }
