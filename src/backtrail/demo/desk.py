@@ -22,7 +22,7 @@ class Desk:
         if run.status == "completed" and ticket.topic.verdict:
             passed, reason = ticket.topic.verdict
             await self._engine.verdict(run, passed, by="customer", reason=reason)
-        elif run.wake_at:
+        elif run.wake_at and any(wait.until for wait in run.waiting):
             self._agenda.plan(run.wake_at, partial(self.work, ticket))
         elif run.waiting:
             later = self._agenda.now() + _ANSWERS_AFTER
