@@ -9,7 +9,7 @@ from contextvars import copy_context
 from heapq import heappop, heappush
 from itertools import count
 
-_MOST_STEPS = 5000
+_MOST_STEPS = 30_000  # a tree of a dozen sub-agents can need 15,000
 
 
 class Step:
