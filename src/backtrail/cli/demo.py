@@ -124,7 +124,7 @@ def _shell_set_up() -> list[str]:
     lines = [f"unset {name}" for name in _OTHER_SERVER if os.environ.get(name)]
     program, found = Path(sys.argv[0]).resolve(), shutil.which("backtrail")
     # uv puts a program on the PATH only while it runs.
-    if "UV" in os.environ or not (found and program.samefile(found)):
+    if "UV" in os.environ or not (found and Path(found).resolve() == program):
         lines.append(f'export PATH={shlex.quote(str(program.parent))}:"$PATH"')
     return lines
 
