@@ -14,6 +14,7 @@ from backtrail.tools.calling import awaitable
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import Outcome, attempt_hook
 from backtrail.tools.limits import Breaker
+from backtrail.tools.secret_stream import StreamMask
 
 
 async def think(services: Services, agent: Agent, seen: RunState) -> list[Event]:
@@ -29,14 +30,20 @@ async def think(services: Services, agent: Agent, seen: RunState) -> list[Event]
     admission = await services.breakers.admit(circuit)
     if isinstance(admission, Outcome):
         return turn(agent, seen, _reply(admission, model.name), began, services.clock())
-    tokens = _Tokens(services, seen.id)
+    stream = StreamMask()
+
+    def show(text: str) -> None:
+        if text:
+            send_live(services, seen.id, Token, text=text)
 
     async def ask() -> object:
         prompt, schema = agent.prompt(seen), agent.definition.output_schema
-        return await model.reply(Request(seen, prompt, schema, timeout, tokens.add))
+        return await model.reply(
+            Request(seen, prompt, schema, timeout, lambda piece: show(stream.add(piece)))
+        )
 
     reply = _reply(await attempt_hook(ask, timeout), model.name)
-    tokens.flush()
+    show(stream.rest())
     events = turn(agent, seen, reply, began, services.clock())
     thought = events[0]
     assert isinstance(thought, Thought)
@@ -59,24 +66,3 @@ class _Circuit:
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-
-class _Tokens:
-    """Passes streamed text on in whole words, since a secret that is split cannot be masked."""
-
-    def __init__(self, services: Services, run_id: str) -> None:
-        self._send = partial(send_live, services, run_id, Token)
-        self._held: list[str] = []
-
-    def add(self, text: str) -> None:
-        # Text with no spaces, such as Chinese, is cut after a character that no key holds.
-        cut = next((i for i in range(len(text), 0, -1) if not "!" <= text[i - 1] <= "~"), 0)
-        if cut:
-            self._held.append(text[:cut])
-            self.flush()
-        self._held.append(text[cut:])
-
-    def flush(self) -> None:
-        if text := "".join(self._held):
-            self._send(text=text)
-        self._held.clear()

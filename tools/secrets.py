@@ -105,6 +105,10 @@ def register_secret(name: str, value: str) -> str:
     return _registry.add(name, value)
 
 
+def registered_values() -> list[str]:
+    return list(_registry.rules)
+
+
 def refresh() -> None:
     """Register the keys that the environment holds now, each under its variable's name."""
     for name, text in list(os.environ.items()):
