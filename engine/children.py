@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from backtrail.engine import decisions, watchdog
 from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.child_news import passed_up
 from backtrail.engine.loading import load, run_journal
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.seal import seal
@@ -18,17 +19,7 @@ from backtrail.engine.starting import started
 from backtrail.engine.tracing import call_traceparent
 from backtrail.engine.writer import Writer
 from backtrail.errors import InvalidInput
-from backtrail.events import (
-    START,
-    Error,
-    Observation,
-    Parent,
-    Position,
-    Spent,
-    Then,
-    Wait,
-)
-from backtrail.events.values import as_text
+from backtrail.events import START, Error, Kind, Observation, Parent, Position, Spent, Then
 from backtrail.projections.state import OpenCall, RunState, child_id
 from backtrail.tools.invoke import problem
 
@@ -50,9 +41,7 @@ async def run_child(
     run_id = child_id(parent.id, call.action.call_id)
     if link.depth_left < 0:
         message = f"{tool.name} was not started: sub-agents are nested to their depth limit."
-        return _seen(
-            call, now, error=problem("flow", "limit", "DepthLimit", message), happened=False
-        )
+        return _not_started(call, now, "limit", "DepthLimit", message)
     try:
         journal = run_journal(run_id)
         start = await started(
@@ -66,17 +55,13 @@ async def run_child(
             fork=parent.fork and parent.fork.for_child(),
         )
     except InvalidInput as error:
-        return _seen(
-            call, now, error=problem("flow", "internal", "BadChild", str(error)), happened=False
-        )
+        return _not_started(call, now, "internal", "BadChild", str(error))
     with suppress(Conflict):
         await services.log.append(journal, START, [seal(start)[1]])
     child, end = await load(services.log, run_id)
     if not child.parent or child.parent.run_id != parent.id or child.agent != tool.agent.name:
         message = f"The id {run_id!r} belongs to another run."
-        return _seen(
-            call, now, error=problem("flow", "internal", "BadChild", message), happened=False
-        )
+        return _not_started(call, now, "internal", "BadChild", message)
 
     # A cancellation that came before the child existed could not reach it.
     await writer.catch_up()
@@ -109,10 +94,8 @@ def _outcome(call: OpenCall, child: RunState, now: float) -> Observation:
             if child.status == "running"
             else min(now + delay, child.wake_at or now + delay)
         )
-        waits = tuple(_passed_up(call, child, wait) for wait in child.waiting)
-        then = Then(
-            do="queue", at=at, detail=f"The run {child.id!r} is {child.status}.", waits=waits
-        )
+        detail = f"The run {child.id!r} is {child.status}."
+        then = Then(do="queue", at=at, detail=detail, waits=passed_up(call, child))
         return _seen(call, now, final=False, then=then)
     spent = Spent(usage=child.usage, cost=child.cost)
     if child.status == "completed":
@@ -122,15 +105,8 @@ def _outcome(call: OpenCall, child: RunState, now: float) -> Observation:
     return _seen(call, now, output=child.output, error=error, spent=spent)
 
 
-def _passed_up(call: OpenCall, child: RunState, wait: Wait) -> Wait:
-    """The child's wait as the parent's own. A decision on the joined id reaches the child."""
-    if wait.call_id is None:
-        return Wait(reason="timer", call_id=call.action.call_id, detail=f"{child.id!r} is paused.")
-    detail = wait.detail
-    if wait.reason in ("approval", "in_doubt") and (open_call := child.calls.get(wait.call_id)):
-        detail = f"{open_call.action.tool} {as_text(open_call.action.args)} {detail}".strip()
-    call_id = child_id(call.action.call_id, wait.call_id)
-    return wait.model_copy(update={"call_id": call_id, "detail": detail})
+def _not_started(call: OpenCall, now: float, kind: Kind, name: str, message: str) -> Observation:
+    return _seen(call, now, error=problem("flow", kind, name, message), happened=False)
 
 
 def _seen(call: OpenCall, now: float, **fields: object) -> Observation:
