@@ -35,6 +35,7 @@ async def call(number: int) -> str:
 
 
 async def main(calls: int) -> bool:
+    await run_command(["true"])  # the first call opens the pipe to the watcher
     me = psutil.Process()
     descriptors = me.num_fds()
     numbers = iter(range(calls))

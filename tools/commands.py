@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from subprocess import DEVNULL, PIPE, CalledProcessError, CompletedProcess, TimeoutExpired
 from typing import TypeAlias, cast
 
@@ -12,6 +11,7 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Kind
 from backtrail.tools.capture import Capture
 from backtrail.tools.errors import ToolError
+from backtrail.tools.process_groups import adopt_group, kill_group
 from backtrail.tools.secrets import environment_without_secrets
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -35,7 +35,7 @@ async def run_command(
     """Raises `CalledProcessError` on any other exit code, and `TimeoutExpired`.
 
     `env` adds to this process's environment, from which credentials have been removed. However
-    the call ends, the program's whole process group is killed.
+    the call or this process ends, the program's whole process group is killed.
     """
     if isinstance(argv, str | bytes) or not argv:
         raise InvalidInput("A command is a list, such as ['git', 'status']: no shell splits it.")
@@ -57,11 +57,6 @@ async def run_command(
     if code not in ok_codes:
         raise CalledProcessError(code, argv, stdout, stderr)
     return CompletedProcess(argv, code, stdout, stderr)
-
-
-def kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
-        os.killpg(leader, signal.SIGKILL)
 
 
 class _Child(asyncio.SubprocessProtocol):
@@ -96,18 +91,19 @@ class _Child(asyncio.SubprocessProtocol):
         except (OSError, ValueError) as error:
             kind: Kind = "not_found" if isinstance(error, FileNotFoundError) else "invalid_input"
             raise ToolError(f"{argv[0]} could not be started: {error}", kind) from error
-        try:
-            if feed is not None:
-                stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
-                stdin.write(feed)
-                stdin.close()
-            await self.over.wait()
-        finally:
-            kill_group(process.get_pid())
-            await self.reaped.wait()
-            # A process that has left the group could hold the pipes open for good.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_DRAIN_SECONDS):
-                    await self.drained.wait()
-            process.close()
+        with closing(process):
+            try:
+                adopt_group(process.get_pid())
+                if feed is not None:
+                    stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+                    stdin.write(feed)
+                    stdin.close()
+                await self.over.wait()
+            finally:
+                kill_group(process.get_pid())
+                await self.reaped.wait()
+                # A process that has left the group could hold the pipes open for good.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_DRAIN_SECONDS):
+                        await self.drained.wait()
         return process.get_returncode() or 0

@@ -21,8 +21,8 @@ from typing import Any
 import cloudpickle
 
 from backtrail.tools.classify import ClassifiedError
-from backtrail.tools.commands import kill_group
 from backtrail.tools.errors import ToolError
+from backtrail.tools.process_groups import adopt_group, kill_group
 from backtrail.tools.process_worker import find_function
 from backtrail.tools.threads import start_in_thread
 
@@ -81,10 +81,10 @@ class _Worker:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        adopt_group(self.process.pid)
 
     def end(self) -> int:
-        if self.process.returncode is None:
-            kill_group(self.process.pid)
+        kill_group(self.process.pid)
         self.connection.close()
         return self.process.wait()
 
@@ -102,7 +102,7 @@ def _take_worker() -> _Worker:
 
 @atexit.register
 def close_processes() -> None:
-    """End the idle workers. A busy one ends by itself when this process does."""
+    """End the idle workers. A busy one is killed once this process has ended."""
     with suppress(IndexError):
         while True:
             _idle.pop().end()

@@ -4,14 +4,11 @@ import asyncio
 import inspect
 import os
 import pickle
-import signal
 import sys
 from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
-from threading import Thread
 from typing import Any
 
 import cloudpickle
@@ -27,20 +24,11 @@ def find_function(module: str, qualified_name: str) -> Any:
 
 
 def _serve(parent: Connection) -> None:
-    requests: SimpleQueue[bytes] = SimpleQueue()
-    Thread(target=_listen, args=[parent, requests], daemon=True).start()
-    while True:
-        reply = _perform(requests.get())
-        sys.stdout.flush()  # the process will be killed, not asked to exit
-        parent.send(reply)
-
-
-def _listen(parent: Connection, requests: SimpleQueue[bytes]) -> None:
-    """In a thread, so that the parent's death ends even a busy worker."""
-    with suppress(EOFError, OSError):
+    with suppress(EOFError, ConnectionError):  # the parent has ended
         while True:
-            requests.put(parent.recv_bytes())
-    os.killpg(os.getpid(), signal.SIGKILL)  # it leads its own group
+            reply = _perform(parent.recv_bytes())
+            sys.stdout.flush()  # the process will be killed, not asked to exit
+            parent.send(reply)
 
 
 def _perform(request: bytes) -> tuple[bytes, Failure | None]:

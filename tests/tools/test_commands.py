@@ -61,7 +61,22 @@ async def test_the_whole_group_ends_with_the_call(tmp_path, ending):
     await until_gone(grandchild)
 
 
+async def test_the_whole_group_ends_with_a_killed_engine(tmp_path):
+    code = (
+        "import asyncio\n"
+        "from backtrail.tools.commands import run_command\n"
+        "script = 'read go; sleep 600 & echo $! > pid; wait'\n"
+        "asyncio.run(run_command(['sh', '-c', script], stdin='go'))"
+    )
+    engine = await asyncio.create_subprocess_exec(sys.executable, "-c", code, cwd=tmp_path)
+    grandchild = await written_pid(tmp_path / "pid")
+    engine.kill()
+    await engine.wait()
+    await until_gone(grandchild)
+
+
 async def test_many_calls_with_timeouts_leave_nothing():
+    await run_command(["true"])  # the first call opens the pipe to the watcher
     me = psutil.Process()
     before = me.num_fds(), set(me.children())
     for batch in range(10):

@@ -107,4 +107,5 @@ async def test_a_busy_worker_dies_with_its_parent(tmp_path):
     parent = asyncio.create_task(run_command([sys.executable, "-c", code], cwd=tmp_path))
     pid = await written_pid(tmp_path / "pid")
     parent.cancel()
+    await asyncio.wait([parent])
     await until_gone(pid)
