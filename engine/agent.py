@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -19,6 +19,7 @@ from backtrail.projections.checks import Check, Rule, check
 from backtrail.projections.prompt import Prompt, prompt
 from backtrail.projections.results import READ_RESULT
 from backtrail.projections.state import OpenCall, RunState
+from backtrail.tools.calling import awaitable
 from backtrail.tools.durations import Seconds, seconds
 from backtrail.tools.function import tool
 from backtrail.tools.limits import LeanMode
@@ -136,6 +137,12 @@ class Agent:
     @cached_property
     def optional_tools(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.tools if each.optional)
+
+    @cached_property
+    def model_functions(self) -> dict[int, Callable[[RunState], Awaitable[object]]]:
+        """By `id`, each model that is no provider, ready to be awaited."""
+        plain = (model for model in self.models if not isinstance(model, Provider))
+        return {id(model): awaitable(model, f"model of {self.name}") for model in plain}
 
     def offered(self, name: str) -> Tool | None:
         """A tool that the model may call."""

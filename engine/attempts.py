@@ -9,7 +9,6 @@ from backtrail.engine import decisions
 from backtrail.engine.agent import Agent, AgentTool
 from backtrail.engine.children import SeeThrough, run_child
 from backtrail.engine.following import Progress, send_live
-from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.keys import reserve
 from backtrail.engine.reconciling import reconciled
 from backtrail.engine.respond import AGAIN, observe
@@ -26,6 +25,7 @@ from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import Outcome, attempt_hook, guarded, problem, raised, returned
 from backtrail.tools.policy import Refresh
+from backtrail.tools.scopes import Group, Scope
 from backtrail.tools.tool import Arguments, Tool
 
 
@@ -35,11 +35,11 @@ class Attempts:
         services: Services,
         agent: Agent,
         writer: Writer,
-        interrupts: Interrupts,
+        interruptible: Group,
         see_through: SeeThrough,
     ) -> None:
         self._services, self._agent = services, agent
-        self._writer, self._interrupts = writer, interrupts
+        self._writer, self._interruptible = writer, interruptible
         self._now, self._see_through = services.clock, see_through
         self._writes: set[str] = set()
         """Writes begun here. The id of a read that was never stored can be another's write."""
@@ -61,7 +61,7 @@ class Attempts:
             if writer.rebases != decided_at:
                 return
         # A sub-agent that has started is seen through, even by a run that is stopping.
-        with self._interrupts.scope(None if call.action.child else time_left) as scope:
+        with Scope(None if call.action.child else time_left, self._interruptible) as scope:
             if instead := await self._answer_without_tool(call, tool, args):
                 scope.protect()
                 if writer.rebases == decided_at:

@@ -10,13 +10,13 @@ from backtrail.engine.children import SeeThrough
 from backtrail.engine.commands import Attempt, CallModel, Idle, Reconcile, Record
 from backtrail.engine.decide import decide
 from backtrail.engine.decisions import stop_children
-from backtrail.engine.interrupts import Interrupts
 from backtrail.engine.log.protocol import Wake
 from backtrail.engine.services import Services
 from backtrail.engine.thinking import think
 from backtrail.engine.writer import Writer
 from backtrail.events import Position, Suspended
 from backtrail.projections.state import RunState
+from backtrail.tools.scopes import Group, Scope, cut_all
 
 # A run gets only this far ahead of the disk, so work pauses while the log is away.
 _EVENTS_AHEAD = 64
@@ -37,8 +37,9 @@ class Runner:
         self._services, self._agent, self._patience = services, agent, patience
         self._now = services.clock
         self.writer = Writer(services.log, state, position, self._on_news)
-        self._interrupts = Interrupts()
-        self._attempts = Attempts(services, agent, self.writer, self._interrupts, drive_child)
+        self._interruptible: Group = {}
+        """What a cancellation or a deadline may cut short: model calls and reads, never writes."""
+        self._attempts = Attempts(services, agent, self.writer, self._interruptible, drive_child)
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._draining = self._nudged = self._stop_passed_on = False
@@ -82,8 +83,9 @@ class Runner:
             await self._pass_stop_on()
             return
         self._news.clear()
-        for call_id in [call_id for call_id, task in self._busy.items() if task.done()]:
-            self._busy.pop(call_id).result()
+        for call_id, task in list(self._busy.items()):
+            if task.done():
+                self._busy.pop(call_id).result()
         for command in decide(self._agent, writer.state, self._now(), self._busy):
             if isinstance(command, Record):
                 await writer.commit(command.events)
@@ -128,7 +130,7 @@ class Runner:
         if notice := await self._services.lean_mode.notice(self._agent, writer.state):
             writer.add([notice])
             return
-        with self._interrupts.scope(self._time_left()):
+        with Scope(self._time_left(), self._interruptible):
             writer.add(await think(self._services, self._agent, writer.state))
 
     async def _idle(self, idle: Idle) -> None:
@@ -148,7 +150,7 @@ class Runner:
     def _on_news(self) -> None:
         self._news.set()
         if self.writer.state.cancel or self.writer.fenced:
-            self._interrupts.fire()
+            cut_all(self._interruptible)
 
     def _cancel_calls(self) -> None:
         for task in self._busy.values():

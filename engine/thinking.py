@@ -10,7 +10,6 @@ from backtrail.engine.services import Services
 from backtrail.engine.turn import turn
 from backtrail.events import Error, Event, Thought
 from backtrail.projections.state import RunState
-from backtrail.tools.calling import awaitable
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import Outcome, attempt_hook
 from backtrail.tools.limits import Breaker
@@ -21,9 +20,7 @@ async def think(services: Services, agent: Agent, seen: RunState) -> list[Event]
     model, began = current_model(agent, seen), services.clock()
     timeout = seconds(agent.limits.model_timeout)
     if not isinstance(model, Provider):
-        outcome = await attempt_hook(
-            partial(awaitable(model, f"model of {agent.name}"), seen), timeout
-        )
+        outcome = await attempt_hook(partial(agent.model_functions[id(model)], seen), timeout)
         return turn(agent, seen, _reply(outcome, ""), began, services.clock())
 
     circuit = _Circuit(model.name)

@@ -91,10 +91,8 @@ def _broken_invariant(agent: Agent, state: RunState, now: float) -> Error | None
 
 def _loop(agent: Agent, state: RunState, now: float) -> Error | Notice | None:
     repeats = agent.limits.repeats
-    if repeats is None or len(state.steps) < max(repeats, 2):
-        return None
-    *before, last = [step.actions[0].args for step in state.steps[-_LONGEST_CYCLE - 1 :]]
-    if last not in before:
+    firsts = [step.actions[0].args for step in state.steps[-_LONGEST_CYCLE - 1 :]]
+    if repeats is None or not firsts or firsts.pop() not in firsts:
         return None  # the usual case, and so the quick one
     recent = state.steps[-2 * repeats * _LONGEST_CYCLE :][::-1]
     for length in range(1, _LONGEST_CYCLE + 1):

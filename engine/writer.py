@@ -44,6 +44,7 @@ class Writer:
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
         self._background: asyncio.Task[None] | None = None
+        self._send_is_due = False
 
     @property
     def unacknowledged(self) -> int:
@@ -64,7 +65,7 @@ class Writer:
             self.orphans += events
             return
         self._stage(events, is_result=True)
-        asyncio.get_running_loop().call_soon(self._send_in_background)
+        self._send_soon()
 
     async def commit(self, events: Sequence[Event], wake: Wake | None = None) -> bool:
         """Record a decision and wait for the disk. False: the log had moved, so decide again."""
@@ -102,19 +103,25 @@ class Writer:
             while batch.stored is None:
                 await self._send()
         if self._buffer:
-            asyncio.get_running_loop().call_soon(self._send_in_background)
+            self._send_soon()
         return batch.stored
 
-    def _send_in_background(self) -> None:
-        async def drain() -> None:
-            try:
-                await self.flush()
-            except Exception:
-                self._on_news()  # `check` raises it in the runner
+    def _send_soon(self) -> None:
+        if not self._send_is_due:
+            self._send_is_due = True
+            asyncio.get_running_loop().call_soon(self._send_in_background)
 
+    def _send_in_background(self) -> None:
+        self._send_is_due = False
         idle = not self._turn.locked() and (self._background is None or self._background.done())
         if self._buffer and idle and not self._failure:
-            self._background = asyncio.create_task(drain())
+            self._background = asyncio.create_task(self._drain())
+
+    async def _drain(self) -> None:
+        try:
+            await self.flush()
+        except Exception:
+            self._on_news()  # `check` raises it in the runner
 
     async def _send(self) -> None:
         self.check()
@@ -156,4 +163,5 @@ class Writer:
     def close(self) -> None:
         if self._background:
             self._background.cancel()
+        self._on_news = lambda: None  # a cycle through the runner would leave the run to the GC
         self._failure = self._failure or ServerError(f"The writer of {self._journal} is closed.")

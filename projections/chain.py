@@ -46,10 +46,14 @@ class Chain(Sequence[T]):
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
         count, shared, last = self._count, self._shared, self._last
+        if last and index in (-1, count):
+            return last[0]
         at = range(count + len(last))[index]
-        if isinstance(at, range):
-            return [last[0] if i == count else shared[i] for i in at]
-        return last[0] if at == count else shared[at]
+        if isinstance(at, int):
+            return last[0] if at == count else shared[at]
+        if at.step != 1:
+            return [self[each] for each in at]
+        return shared[at.start : min(at.stop, count)] + ([last[0]] if count in at else [])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Chain | list | tuple) and list(self) == list(other)

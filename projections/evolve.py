@@ -49,10 +49,13 @@ T = TypeVar("T", RunState, Step, OpenCall)
 
 _PHASE_AFTER: dict[str, Phase] = {"settle": "in_doubt", "ask": "input", "sleep": "sleeping"}
 _STREAK_MEMORY = 100
+_new, _set = object.__new__, object.__setattr__
 
 
 def evolve(state: RunState, event: Event) -> RunState:
-    return _changed(state, events=state.events + 1, **_TRANSITIONS[event.type](state, event))
+    changes = _TRANSITIONS[event.type](state, event)
+    changes["events"] = state.events + 1
+    return _changed(state, changes)
 
 
 def fold(state: RunState, events: Iterable[Event]) -> RunState:
@@ -61,15 +64,16 @@ def fold(state: RunState, events: Iterable[Event]) -> RunState:
     return state
 
 
-def _changed(frozen: T, **changes: Any) -> T:
+def _changed(frozen: T, changes: Changes) -> T:
     """`dataclasses.replace`, at a tenth of its cost."""
-    new = object.__new__(type(frozen))
-    object.__setattr__(new, "__dict__", frozen.__dict__ | changes)
+    new = _new(type(frozen))
+    _set(new, "__dict__", frozen.__dict__ | changes)
     return new
 
 
 def _started(state: RunState, event: RunStarted) -> Changes:
-    given = {name: value for name, value in vars(event).items() if name in vars(state)}
+    fields = vars(event)
+    given = {name: fields[name] for name in fields.keys() & vars(state).keys()}
     return given | {"started_at": event.at, "recorded": event.fork.writes if event.fork else ()}
 
 
@@ -88,7 +92,7 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
 
 def _due_again(state: RunState, *waits: str) -> dict[str, OpenCall]:
     return {
-        call_id: _changed(call, then=None) if call.then and call.then.do in waits else call
+        call_id: _changed(call, {"then": None}) if call.then and call.then.do in waits else call
         for call_id, call in state.calls.items()
     }
 
@@ -111,7 +115,7 @@ def _thought(state: RunState, event: Thought) -> Changes:
 
 def _action(state: RunState, event: Action) -> Changes:
     step = state.step(event.step)
-    changes = _with_step(state, _changed(step, actions=(*step.actions, event)))
+    changes = _with_step(state, _changed(step, {"actions": (*step.actions, event)}))
     gated, recorded = event.needs_approval, None
     if (fork := state.fork) and event.effect != "read" and event.step >= fork.step:
         same = (
@@ -136,7 +140,8 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if event.final:
         step = state.step(call.action.step)
         changes = _with_result(state, step, event)
-        changes["calls"] = {k: other for k, other in state.calls.items() if other is not call}
+        changes["calls"] = still_open = dict(state.calls)
+        del still_open[event.call_id]
         if state.crashes and _is_progress(step, event):
             changes["crashes"] = 0
         if event.source in DEGRADED_SOURCES:
@@ -290,13 +295,15 @@ def _verdict(state: RunState, event: Verdict) -> Changes:
 
 
 def _call(state: RunState, call_id: str, **changes: Any) -> Changes:
-    return {"calls": {**state.calls, call_id: _changed(state.calls[call_id], **changes)}}
+    return {"calls": {**state.calls, call_id: _changed(state.calls[call_id], changes)}}
 
 
 def _with_result(state: RunState, step: Step, result: Observation) -> Changes:
-    results = {seen.call_id: seen for seen in (*step.observations, result)}
-    ordered = tuple([results[a.call_id] for a in step.actions if a.call_id in results])
-    return _with_step(state, _changed(step, observations=ordered))
+    ordered: tuple[Observation, ...] = (result,)
+    if step.observations:
+        results = {seen.call_id: seen for seen in (*step.observations, result)}
+        ordered = tuple([results[a.call_id] for a in step.actions if a.call_id in results])
+    return _with_step(state, _changed(step, {"observations": ordered}))
 
 
 def _with_step(state: RunState, step: Step) -> Changes:

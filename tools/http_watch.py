@@ -37,6 +37,8 @@ _unwatched = {sender: sender.partition(":")[0] for sender in _SENDERS}
 
 
 def watch_imported_clients() -> None:
+    if sys.modules.keys().isdisjoint(_unwatched.values()):
+        return
     for sender, module in list(_unwatched.items()):
         if module in sys.modules:
             path, _, name = sender.rpartition(".")

@@ -17,6 +17,7 @@ from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.errors import ToolError
 from backtrail.tools.http_watch import REFUSALS, SAFE_METHODS, unrefused, watch_imported_clients
+from backtrail.tools.scopes import Scope
 from backtrail.tools.secrets import mask
 from backtrail.tools.tool import Arguments, Tool
 from backtrail.tools.waits import Ask, Sleep
@@ -38,52 +39,48 @@ class Outcome:
 
 
 async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
-    if tool.effect != "write":
-        return await _invoke(tool, ctx, args)
-    watch_imported_clients()
-    outside = unrefused.set(ctx.unrefused)
-    try:
-        return await _invoke(tool, ctx, args)
-    finally:
-        with suppress(ValueError):  # an abandoned coroutine is closed in another context
-            unrefused.reset(outside)
-
-
-async def _invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
     call: Awaitable[object] | None = None
+    outside = None
+    if tool.effect == "write":
+        watch_imported_clients()
+        outside = unrefused.set(ctx.unrefused)
+    scope = Scope(seconds(tool.timeout))
     try:
-        async with asyncio.timeout(seconds(tool.timeout)) as timer:
+        with scope:
             call = tool.run(ctx, args)
-            result = await call
+            return returned(tool, ctx, await call)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if _is_own_cancellation(error):
             raise
-        if not timer.expired():
+        if not scope.was_cut:
             return raised(tool, ctx, error)
-        message = f"{tool.name} gave no result within {seconds(tool.timeout):g} s"
-        late = problem("tool", "timeout", "Timeout", message)
-        if not isinstance(call, ThreadCall):
-            return Outcome(error=late, unknown=True)
-        if call.future.cancel():
-            return Outcome(error=late, happened=False)  # it was still queued for a thread
-        return Outcome(error=late, unknown=True, unfinished=call.future)
-    return returned(tool, ctx, result)
+    finally:
+        if outside:
+            with suppress(ValueError):  # an abandoned coroutine is closed in another context
+                unrefused.reset(outside)
+    message = f"{tool.name} gave no result within {seconds(tool.timeout):g} s"
+    late = problem("tool", "timeout", "Timeout", message)
+    if not isinstance(call, ThreadCall):
+        return Outcome(error=late, unknown=True)
+    if call.future.cancel():
+        return Outcome(error=late, happened=False)  # it was still queued for a thread
+    return Outcome(error=late, unknown=True, unfinished=call.future)
 
 
 async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) -> Outcome:
     """Call a user's hook or model. The outcome's output is whatever it returned."""
+    scope = Scope(timeout)
     try:
-        async with asyncio.timeout(timeout) as timer:
+        with scope:
             return Outcome(await call())
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if _is_own_cancellation(error):
             raise
-        if timer.expired():
-            return Outcome(
-                error=problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s")
-            )
-        kind, name, message, status, retry_after, _ = classify(error)
-        return Outcome(error=problem("flow", kind, name, message, status), retry_after=retry_after)
+        if not scope.was_cut:
+            kind, name, message, status, retry_after, _ = classify(error)
+            failure = problem("flow", kind, name, message, status)
+            return Outcome(error=failure, retry_after=retry_after)
+    return Outcome(error=problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s"))
 
 
 async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
@@ -99,7 +96,7 @@ def _is_own_cancellation(error: BaseException) -> bool:
 
 
 def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
-    if isinstance(result, Ask | Sleep):
+    if isinstance(result, (Ask, Sleep)):
         return Outcome(wait=result)
     try:
         if tool.validate_result:

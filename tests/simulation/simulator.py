@@ -29,7 +29,7 @@ class Simulation:
         self.history = history = History(scheduler, ["r1", "r2"][: random.choice((1, 1, 2))])
         self._network = Network(scheduler, faults, history, self._on_commit)
         self.outside = Outside(scheduler, faults, random, history)
-        agent = Workload(random, faults, self.outside, history.prompted).agent
+        self.agent = agent = Workload(random, faults, self.outside, history.prompted).agent
         self._fleet = Fleet(scheduler, self._network, faults, random, agent, history)
         self._people = People(random, faults, self._fleet, self.outside, history)
         scheduler.before_step = self._fleet.strike if crash_at is None else self._crash_on_cue

@@ -74,7 +74,7 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
         return change(value)
     if isinstance(value, dict):
         return {change(key): map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [map_text(item, change) for item in value]
     return value
 
@@ -84,7 +84,7 @@ class _Walk:
         self.room = MAX_VALUE_SIZE
 
     def convert(self, value: object, depth: int) -> Json:
-        self.room -= _ITEM_SIZE + (len(value) if isinstance(value, str | bytes) else 0)
+        self.room -= _ITEM_SIZE + (len(value) if isinstance(value, (str, bytes)) else 0)
         if self.room < 0:
             raise UnstorableValue(f"the value is over the limit of {MAX_VALUE_SIZE >> 20} MiB")
         if type(value) is str:
@@ -100,14 +100,14 @@ class _Walk:
         if depth >= MAX_NESTING:
             raise UnstorableValue(f"the value holds itself, or nests over {MAX_NESTING} levels")
         depth += 1
-        if isinstance(value, dict | Mapping):
-            items = {
-                as_text(self.convert(k, depth)): self.convert(v, depth) for k, v in value.items()
-            }
+        if isinstance(value, (dict, Mapping)):
+            items = {}
+            for key, item in value.items():
+                items[as_text(self.convert(key, depth))] = self.convert(item, depth)
             if len(items) != len(value):
                 raise UnstorableValue("two keys of a mapping are the same once written as text")
             return items
-        if isinstance(value, list | tuple | Iterator):
+        if isinstance(value, (list, tuple, Iterator)):
             return [self.convert(item, depth) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((self.convert(item, depth) for item in value), key=to_json)
