@@ -8,6 +8,7 @@ from itertools import count
 from secrets import token_hex
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.child_news import untold_news
 from backtrail.engine.commands import Idle
 from backtrail.engine.decide import decide
 from backtrail.engine.decisions import tell_parent
@@ -57,14 +58,15 @@ class Claims:
                 f"Run {state.id!r} belongs to the agent {state.agent!r}, not {agent.name!r}. "
                 "Use another id."
             )
+        only_waits = partial(self._only_waits, patience=patience)
         while not (state.ended or self._draining):
-            if state.worker:
-                if await self._is_held(state.worker):
-                    break
-            elif self._only_waits(agent, state, patience):
+            if state.worker and await self._is_held(state.worker):
+                break
+            news = await untold_news(self._services, agent, state, only_waits)
+            if not (state.worker or news) and only_waits(agent, state):
                 break
             try:
-                return await self.drive(agent, state, end, patience)
+                return await self.drive(agent, state, end, patience, news)
             except Conflict:
                 state, end = await refresh(self._services.log, state, end)
         return state, end

@@ -4,12 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from backtrail.engine.admission import admit
+from backtrail.engine.child_news import has_moved, news
 from backtrail.engine.loading import load, refresh
 from backtrail.engine.log.protocol import Conflict, Wake
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import CancelRequested, Event, Journal, Message, Notice, Position
+from backtrail.events import CancelRequested, Event, Journal, Message, Position
 from backtrail.projections.evolve import fold
 from backtrail.projections.state import RunState, child_id
 
@@ -42,18 +43,13 @@ async def stop_children(services: Services, parent: RunState) -> None:
 
 
 async def tell_parent(services: Services, child: RunState) -> None:
-    if child.parent and not child.worker:
-        text = f"The run of {child.parent.call_id} is {child.status}."
-        news = Notice(
-            at=services.clock(),
-            topic="child",
-            text=text,
-            for_model=False,
-            severity="info",
-            call_id=child.parent.call_id,
-        )
-        with suppress(RunNotFound):  # it has been erased
-            await append(services, child.parent.run_id, news)
+    if not child.parent or child.worker:
+        return
+    with suppress(RunNotFound):  # it has been erased
+        parent, end = await load(services.log, child.parent.run_id)
+        if (call := parent.calls.get(child.parent.call_id)) and has_moved(call, child):
+            told = await _commit(services, parent, end, news(call, services.clock()))
+            await tell_parent(services, told)
 
 
 def _call_meant(state: RunState, event: Event) -> str | None:

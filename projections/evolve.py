@@ -83,16 +83,22 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
         "version": event.version,
         "definition": event.definition,
         "crashes": state.crashes + (state.worker is not None),
-        # Whoever takes the run looks again at a busy key, a sub-agent or a write in doubt.
-        "calls": _due_again(state, "queue", "settle"),
+        # Whoever takes the run looks again at a busy key or a write in doubt.
+        "calls": _due_again(state, lambda call: not call.has_child),
         "wake_at": None,
         **_waiting(()),
     }
 
 
-def _due_again(state: RunState, *waits: str) -> dict[str, OpenCall]:
+def _due_again(state: RunState, which: Callable[[OpenCall], bool]) -> dict[str, OpenCall]:
     return {
+<<<<<<< ours
         call_id: _changed(call, {"then": None}) if call.then and call.then.do in waits else call
+=======
+        call_id: _changed(call, then=None)
+        if call.then and call.then.do in ("queue", "settle") and which(call)
+        else call
+>>>>>>> theirs
         for call_id, call in state.calls.items()
     }
 
@@ -232,7 +238,8 @@ def _message(state: RunState, event: Message) -> Changes:
 def _notice(state: RunState, event: Notice) -> Changes:
     if event.topic == "child":
         others = (w for w in state.waiting if (w.call_id or "").partition("/")[0] != event.call_id)
-        return {"calls": _due_again(state, "queue"), **_waiting(others)}
+        calls = _due_again(state, lambda call: call.action.call_id == event.call_id)
+        return {"calls": calls, **_waiting(others)}
     changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}
     return changes | {"unread": (*state.unread, event)} if event.for_model else changes
 
