@@ -92,13 +92,9 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
 
 def _due_again(state: RunState, which: Callable[[OpenCall], bool]) -> dict[str, OpenCall]:
     return {
-<<<<<<< ours
-        call_id: _changed(call, {"then": None}) if call.then and call.then.do in waits else call
-=======
-        call_id: _changed(call, then=None)
+        call_id: _changed(call, {"then": None})
         if call.then and call.then.do in ("queue", "settle") and which(call)
         else call
->>>>>>> theirs
         for call_id, call in state.calls.items()
     }
 
