@@ -1,24 +1,36 @@
-"""Events a second and peak memory of `backtrail import`, by format and file size.
+"""Speed and peak memory of `backtrail import` and `export`, by format and file size.
 
-    python bench/importing.py [--runs 2000 20000] [--formats lines array stream otlp]
+    python bench/importing.py [--events 40000 400000] [--formats lines claude-code ...]
 
 Each figure is the whole command on a new home, with its start and the server's, and every commit
-synced. A run has 8 tool calls with results of about 500 bytes, and one call in 20 fails.
+synced. A generated run has 8 tool calls with results of about 500 bytes, and one call in 20 fails.
+The other formats are real files from ../shared/data, repeated under new ids.
 """
 
 import argparse
+import gzip
 import json
 import os
 import random
+import re
 import subprocess
 import sysconfig
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 COMMAND = Path(sysconfig.get_path("scripts")) / "backtrail"
+DATA = Path(__file__).resolve().parents[2] / "shared/data"
 STEPS = 8
+BYTES_PER_EVENT = 4000
+"""Caps a file: real traces take 20 to 80 KB an event, since their spans repeat the prompts."""
+LINKING_ID = re.compile(r'("(?:session_id|uuid|trace_?id)": ?")[0-9a-f]{4}', re.IGNORECASE)
+
+Source = Iterator[tuple[str, float]]
+"""Endless records as JSON text, each with about how many events it makes."""
 
 
 def steps(run: int) -> Iterator[tuple[str, dict[str, int], str, bool]]:
@@ -30,13 +42,13 @@ def steps(run: int) -> Iterator[tuple[str, dict[str, int], str, bool]]:
         yield f"call_{run}_{step}", {"order": order}, output, failed
 
 
-def chat(run: int) -> object:
+def chat(run: int) -> Iterator[object]:
     messages: list[object] = [{"role": "user", "content": f"Refund ticket {run}"}]
     for call, args, output, _ in steps(run):
         asked = {"id": call, "function": {"name": "lookup", "arguments": json.dumps(args)}}
         messages.append({"role": "assistant", "content": "Looking.", "tool_calls": [asked]})
         messages.append({"role": "tool", "tool_call_id": call, "content": output})
-    return {"id": f"r{run}", "success": run % 4 > 0, "messages": messages}
+    yield {"id": f"r{run}", "success": run % 4 > 0, "messages": messages}
 
 
 def stream(run: int) -> Iterator[object]:
@@ -73,55 +85,108 @@ def trace(run: int) -> Iterator[object]:
     yield {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
 
 
-def as_lines(records: Callable[[int], Iterator[object]], runs: int) -> Iterator[str]:
-    return (json.dumps(record) + "\n" for run in range(runs) for record in records(run))
+def generated(records: Callable[[int], Iterator[object]]) -> Source:
+    for run in count():
+        yield "\n".join(map(json.dumps, records(run))), 3 * STEPS + 2
 
 
-def as_array(runs: int) -> Iterator[str]:
-    yield from (("," if run else "[") + json.dumps(chat(run)) for run in range(runs))
-    yield "]"
+def repeated(pattern: str, events: int) -> Source:
+    """`events` is what one copy of the files makes."""
+    records = [record for path in sorted(DATA.glob(pattern)) for record in records_of(path)]
+    for copy in count():
+        for number, record in enumerate(records):
+            renamed, links = LINKING_ID.subn(rf"\g<1>{copy:04x}", record)
+            text = renamed if links else f'{{"id":"{copy}-{number}",{record[1:]}'
+            yield text, events / len(records)
 
 
-FORMATS: dict[str, Callable[[int], Iterator[str]]] = {
-    "lines": lambda runs: as_lines(lambda run: iter([chat(run)]), runs),
-    "array": as_array,
-    "stream": lambda runs: as_lines(stream, runs),
-    "otlp": lambda runs: as_lines(trace, runs),
+def records_of(path: Path) -> list[str]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+        if ".jsonl" in path.suffixes:
+            return [line.rstrip() for line in file]
+        value = json.load(file)
+    items = value if isinstance(value, list) else [value]
+    return [json.dumps(item, separators=(",", ":")) for item in items]
+
+
+FORMATS: dict[str, Callable[[], Source]] = {
+    "lines": lambda: generated(chat),
+    "array": lambda: generated(chat),
+    "stream": lambda: generated(stream),
+    "otlp": lambda: generated(trace),
 }
+if DATA.exists():
+    FORMATS |= {
+        "tau-bench": lambda: repeated("transcripts/taubench_*.gz", 10_601),
+        "mint": lambda: repeated("transcripts/mint/*", 20_281),
+        "claude-code": lambda: repeated("transcripts/claude_code_github.jsonl.gz", 11_089),
+        "request-logs": lambda: repeated("transcripts/pydantic_ai_*", 1016),
+        "flat-spans": lambda: repeated("traces/halo_*", 56),
+        "crewai-otlp": lambda: repeated("traces/crewai.*", 131),
+        "jaeger": lambda: repeated("traces/kagent/*.jaeger.json", 22),
+    }
 
 
-def measure(file: Path, home: Path) -> tuple[int, float, float, int]:
-    """Events, seconds, CPU seconds and peak MB."""
+def write(path: Path, source: Source, events: float, as_array: bool) -> None:
+    room = events * BYTES_PER_EVENT
+    with path.open("w", encoding="utf-8") as file:
+        for number, (text, made) in enumerate(source):
+            file.write(("," if number else "[") + text if as_array else text + "\n")
+            events, room = events - made, room - len(text)
+            if events <= 0 or room <= 0:
+                break
+        file.write("]" * as_array)
+
+
+class Cost(NamedTuple):
+    summary: dict[str, Any]
+    seconds: float
+    cpu_seconds: float
+    peak_mb: int
+
+    def __str__(self) -> str:
+        events = self.summary["events"]
+        return f"{events / self.seconds:10,.0f}{events / self.cpu_seconds:11,.0f}{self.peak_mb:9}"
+
+
+def measure(home: Path, *arguments: str | Path) -> Cost:
     started = time.perf_counter()
     environment = os.environ | {"BACKTRAIL_HOME": str(home)}
-    command = [COMMAND, "import", file, "--json"]
+    command = [COMMAND, *arguments, "--json"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         assert process.stdout
         summary = json.load(process.stdout)
         _, _, usage = os.wait4(process.pid, 0)
-    assert not summary["refused"], summary
+    assert not summary.get("refused"), summary
     seconds = time.perf_counter() - started
-    return summary["events"], seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+    return Cost(summary, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024)
+
+
+def report(name: str, events: int, folder: Path) -> None:
+    file, backup = folder / "runs.json", folder / "backup.jsonl"
+    write(file, FORMATS[name](), events, as_array=name == "array")
+    imported = measure(folder / "home", "import", file)
+    exported = measure(folder / "home", "export", backup)
+    restored = measure(folder / "other", "import", backup)
+    size = file.stat().st_size / 1e6
+    print(
+        f"{name:13}{imported.summary['events']:8,}{size:8.0f}{size / imported.seconds:6.0f}"
+        f"{imported}{exported}{restored}",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="+", default=[2000, 20000])
+    parser.add_argument("--events", type=int, nargs="+", default=[40_000, 400_000])
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     arguments = parser.parse_args()
-    print("format    file MB    events  events/s  per CPU s  peak MB")
+    print(f"{'':35}{'import':>30}{'export':>30}{'import of the export':>30}")
+    print("format         events file MB  MB/s" + "  events/s  per CPU s  peak MB" * 3)
     for name in arguments.formats:
-        for runs in arguments.runs:
+        for events in arguments.events:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                file = Path(folder, "runs.json")
-                with file.open("w") as text:
-                    text.writelines(FORMATS[name](runs))
-                events, seconds, cpu, peak = measure(file, Path(folder, "home"))
-                print(
-                    f"{name:8} {file.stat().st_size / 1e6:8.0f} {events:9,} "
-                    f"{events / seconds:9,.0f} {events / cpu:10,.0f} {peak:8}",
-                    flush=True,
-                )
+                report(name, events, Path(folder))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
     Fields,
     as_object,
+    brief,
     fingerprint,
     first,
     label,
@@ -17,8 +18,10 @@ from backtrail.engine.importers.fields import (
     stated_moment,
     usage_of,
 )
-from backtrail.engine.importers.messages import add_message, add_messages, is_message
-from backtrail.engine.importers.transcript import Transcript
+from backtrail.engine.importers.messages import add_message, is_message
+from backtrail.engine.importers.transcript import Reply, Transcript
+from backtrail.engine.importers.written_calls import WrittenCalls
+from backtrail.errors import InvalidInput
 from backtrail.events import Json
 
 RUN_ID_KEYS = (
@@ -73,8 +76,9 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
         add_message(transcript, {"role": "user", "content": prompt})
     response = _response(record)
     answered = _messages_in(response)
-    add_messages(transcript, _without(answered, messages))
-    _add_response(transcript, response, answered)
+    written = WrittenCalls(transcript)
+    _add_messages(transcript, _without(answered, messages), written)
+    _add_response(transcript, response, _add_messages(transcript, answered, written))
     if request and first(record, *_RESPONSE_KEYS) and not (answered or response.get("error")):
         transcript.notes.append("responses hold no message that could be read")
     if error := first(record, "error", "exception") or response.get("error"):
@@ -129,12 +133,23 @@ def _without(answered: list[Fields], messages: list[Json]) -> list[Json]:
     return messages[: -len(answered)] if messages[-len(answered) :] == answered else messages
 
 
-def _add_response(transcript: Transcript, response: Fields, messages: list[Fields]) -> None:
-    replies = [reply for message in messages if (reply := add_message(transcript, message))]
+def _add_messages(
+    transcript: Transcript, messages: list[Json], written: WrittenCalls
+) -> Reply | None:
+    """Returns the last reply among them."""
+    last = None
+    for position, message in enumerate(messages, 1):
+        if not isinstance(message, dict):
+            raise InvalidInput(f"message {position} is {brief(message)}; expected an object")
+        last = add_message(transcript, message) or last
+        written.after_message()
+    return last
+
+
+def _add_response(transcript: Transcript, response: Fields, last: Reply | None) -> None:
     created = moment(first(response, "created", "created_at"))
     transcript.started_at = transcript.started_at or created
-    if replies:
-        last = replies[-1]
+    if last:
         last.model = label(response, "model") or last.model
         last.usage = usage_of(response.get("usage")) or last.usage
 

@@ -3,41 +3,45 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
+from typing import TypeAlias
 
 from backtrail.engine.importers.fields import fingerprint
 from backtrail.engine.importers.spool import DiskMap, Spool
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.transcript import Reply, Said, Transcript
 
+_Mark: TypeAlias = tuple[str, Reply | None]
+"""A hash of a conversation up to some point, with the reply that ends there."""
+
 
 class Exchanges:
     def __init__(self, spool: Spool, summary: ImportSummary) -> None:
         self._summary = summary
         self._numbers = count()
-        self._held = DiskMap[tuple[str, Transcript, list[str]]](spool)
+        self._held = DiskMap[tuple[str, Transcript, list[_Mark]]](spool)
         self._continued = DiskMap[bool](spool)
         self._responses = DiskMap[Reply](spool)
 
     def add(self, place: str, transcript: Transcript) -> None:
-        marks = [mark for mark, _ in _marks(transcript)]
-        self._held[str(next(self._numbers))] = place, transcript, marks[-1:]
-        for mark in marks[:-1]:
+        marks = list(_marks(transcript))
+        self._held[str(next(self._numbers))] = place, transcript, marks
+        for mark, _ in marks[:-1]:
             self._continued[mark] = True
         if transcript.turns and isinstance(last := transcript.turns[-1], Reply):
-            self._responses[marks[-1]] = replace(last, calls=[], at=transcript.started_at)
+            self._responses[marks[-1][0]] = replace(last, calls=[], at=transcript.started_at)
 
     def conversations(self) -> Iterator[tuple[str, Transcript]]:
-        for place, transcript, ending in self._held.values():
-            if transcript.replies() and self._continued.get(*ending):
+        for place, transcript, marks in self._held.values():
+            if transcript.replies() and self._continued.get(marks[-1][0]):
                 self._summary.note("requests were counted within the later one that repeats them")
             else:
-                self._restore_responses(transcript)
+                self._restore_responses(transcript, marks)
                 yield place, transcript
 
-    def _restore_responses(self, transcript: Transcript) -> None:
+    def _restore_responses(self, transcript: Transcript, marks: list[_Mark]) -> None:
         """A repeated reply has lost its usage, model and time."""
         times = [transcript.started_at]
-        for mark, reply in list(_marks(transcript))[:-1]:
+        for mark, reply in marks[:-1]:
             if reply and (sent := self._responses.get(mark)):
                 reply.usage, reply.cost = sent.usage, sent.cost
                 reply.model, reply.at = sent.model, sent.at
@@ -46,8 +50,7 @@ class Exchanges:
         transcript.started_at = min(filter(None, times), default=None)
 
 
-def _marks(transcript: Transcript) -> Iterator[tuple[str, Reply | None]]:
-    """A hash of the conversation up to each of its points, with the reply that ends there."""
+def _marks(transcript: Transcript) -> Iterator[_Mark]:
     mark = ""
     for turn in transcript.turns:
         if isinstance(turn, Said):

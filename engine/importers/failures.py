@@ -1,7 +1,6 @@
 """Which recorded results are errors, and the `Error` that stands for one."""
 
 import re
-from functools import lru_cache
 
 from backtrail.engine.importers.fields import as_object, label, parsed
 from backtrail.engine.importers.transcript import Result
@@ -28,9 +27,8 @@ _OPENS_AS_ERROR = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_RAISED = re.compile(r"Traceback \(most recent call last\)|^\w{0,60}Error:", re.MULTILINE)
 _OPENING_CHARS = 400
-_REPEATED_MESSAGE_CHARS = 500
-_guess_repeated = lru_cache(maxsize=1024)(guess_kind)
 
 
 def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
@@ -38,6 +36,8 @@ def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
         failed = True
     elif pattern:
         failed = bool(pattern.search(as_text(storable(result.output))))
+    elif result.is_printed and _RAISED.search(as_text(storable(result.output))):
+        failed = True
     else:
         failed = result.failed is None and _is_plainly_an_error(result.output)
     return stated_error(result.output, "tool", result.error_type) if failed else None
@@ -46,8 +46,7 @@ def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
 def stated_error(value: Json, layer: Layer, error_type: str = "") -> Error:
     message = "The source gives no message." if value in (None, "", True) else value
     message = as_text(storable(message))
-    guess = _guess_repeated if len(message) <= _REPEATED_MESSAGE_CHARS else guess_kind
-    return Error(layer=layer, kind=guess(message), message=message, type=storable(error_type))
+    return Error(layer=layer, kind=guess_kind(message), message=message, type=storable(error_type))
 
 
 def _is_plainly_an_error(output: Json) -> bool:

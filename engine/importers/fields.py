@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,7 +15,9 @@ from backtrail.events import Json, Usage
 Fields: TypeAlias = dict[str, Json]
 
 LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
+_EPOCH = re.compile(r" *[\d.]+ *")
 _MAX_TOKENS = 2**31
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _OUTCOME_WORDS = {
     **dict.fromkeys(("true", "yes", "pass", "passed", "success", "succeeded", "completed"), True),
     **dict.fromkeys(("false", "no", "fail", "failed", "failure", "error"), False),
@@ -41,6 +44,8 @@ def label(fields: Fields, *names: str) -> str:
     """A name or an id, which may be written as a number."""
     for name in names:
         value = fields.get(name)
+        if value is None:
+            continue
         if value and type(value) is str:
             return value
         if type(value) is int or type(value) is float:
@@ -49,10 +54,12 @@ def label(fields: Fields, *names: str) -> str:
 
 
 def number(value: Json) -> float | None:
-    if type(value) in (int, float, str):
-        with suppress(ValueError, OverflowError):
-            return found if math.isfinite(found := float(value)) else None
-    return None
+    if value is None or type(value) is bool:
+        return None
+    try:
+        return found if math.isfinite(found := float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def parsed(value: Json) -> Json:
@@ -84,8 +91,7 @@ def leaf_paths(fields: Fields, depth: int = 3) -> Iterator[str]:
 
 def fingerprint(value: Json) -> str:
     """The same for equal values, however they were spaced and their keys ordered."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), check_circular=False)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:20]
 
 
 def brief(value: Json) -> str:
@@ -96,15 +102,21 @@ def brief(value: Json) -> str:
 
 def moment(value: Json) -> float | None:
     """Seconds since 1970, from ISO 8601 (UTC unless it says) or an epoch count in any unit."""
-    seconds = number(value)
-    if isinstance(value, str) and (seconds is None or len(value) == len("20261228")):
-        with suppress(ValueError):
-            date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-            return seconds if 0 < seconds < LAST_MOMENT else None
-    if seconds is None or seconds <= 0:
+    if value is None:
         return None
-    return next((s for unit in (1, 1e3, 1e6, 1e9) if (s := seconds / unit) < LAST_MOMENT), None)
+    if isinstance(value, str) and (len(value) == len("20261228") or not _EPOCH.fullmatch(value)):
+        try:
+            date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+        except ValueError:
+            pass
+        else:
+            seconds = (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
+            return seconds if 0 < seconds < LAST_MOMENT else None
+    if (count := number(value)) and count > 0:
+        for unit in (1, 1e3, 1e6, 1e9):
+            if count / unit < LAST_MOMENT:
+                return count / unit
+    return None
 
 
 def stated_moment(fields: Fields, *names: str) -> float | None:
@@ -133,7 +145,11 @@ def outcome(name: str, value: Json) -> bool | None:
 
 
 def tokens(*counts: Json) -> int:
-    return sum(int(n) for count in counts if 0 < (n := number(count) or 0) < _MAX_TOKENS)
+    total = 0
+    for count in counts:
+        stated = count if type(count) is int else int(number(count) or 0)
+        total += stated if 0 < stated < _MAX_TOKENS else 0
+    return total
 
 
 def usage_of(value: Json) -> Usage | None:

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
@@ -11,9 +10,9 @@ from pathlib import Path
 
 from backtrail.engine.importers.exports import Exported
 from backtrail.engine.importers.fields import brief, label, leaf_paths, moment, outcome, values_at
-from backtrail.engine.importers.outcomes import OUTCOME_KEYS, Grade, read_grades
+from backtrail.engine.importers.outcomes import Grade, outcome_paths, read_grades
 from backtrail.engine.importers.sources import Found, Progress, Sources, list_files
-from backtrail.engine.importers.spool import DiskMap, Spool
+from backtrail.engine.importers.spool import DiskMap, Spool, open_spool
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.transcript import Said, Transcript
@@ -44,7 +43,7 @@ async def import_files(
         raise InvalidInput("Name a file to import, or grades for stored runs with --outcomes.")
     options = _Options(success, _compiled(error_pattern), agent, _undated(at), id_field, id_prefix)
     files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
-    with closing(Spool()) as spool:
+    with open_spool() as spool:
         return await _Import(log, spool, options).run(files, grade_files, progress)
 
 
@@ -88,7 +87,7 @@ class _Import:
         finally:
             await self._writer.abandon()
         if summary.added > 1 and not summary.tool_calls:
-            note = "runs hold no tool call; calls that are written as plain text are not recognised"
+            note = "runs hold no tool call; calls written as text are recognised only as tags"
             summary.note(note, summary.added)
         return summary
 
@@ -147,8 +146,8 @@ class _Import:
             if grade.prompt and not run.has_input():
                 run.turns.insert(0, Said("user", grade.prompt))
         elif run.passed is None and not self._options.success:
-            leaves = ((path, path.rpartition(".")[2]) for path in leaf_paths(run.fields, 2))
-            if hint := next((p for p, key in leaves if key in OUTCOME_KEYS and p != name), None):
+            hints = (path for path in outcome_paths(run.fields) if path != name)
+            if hint := next(hints, None):
                 run.notes.append(f"runs have no outcome; if {brief(hint)} is it, add --success")
 
     async def _apply_grades(self, grade_files: list[Path]) -> None:

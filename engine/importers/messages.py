@@ -26,6 +26,8 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
 _CONTENT_KEYS = ("content", "parts", "contents", "value", "text")
+_BODY_KEYS = (*_CONTENT_KEYS, "tool_calls", "function_call")
+_CALL_LIST_KEYS = ("tool_calls", "toolCalls", "invalid_tool_calls", "function_call")
 _BUILT_IN_CALLS = {"computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
 """Tools that the provider defines but the agent runs, unlike its server-side ones."""
 _CALLS = {
@@ -53,15 +55,7 @@ def is_message(value: Json) -> bool:
     message = _unwrapped(value)
     if _is_item(message):
         return True
-    has_body = "tool_calls" in message or any(key in message for key in _CONTENT_KEYS)
-    return bool(_role(message)) and (has_body or "function_call" in message)
-
-
-def add_messages(transcript: Transcript, messages: list[Json]) -> None:
-    for number, message in enumerate(messages, 1):
-        if not isinstance(message, dict):
-            raise InvalidInput(f"message {number} is {brief(message)}; expected an object")
-        add_message(transcript, message)
+    return not message.keys().isdisjoint(_BODY_KEYS) and bool(_role(message))
 
 
 def add_message(
@@ -161,8 +155,8 @@ def _add_reply(transcript: Transcript, reply: Reply, message: Fields, content: J
 
 def _listed_calls(message: Json) -> list[Fields]:
     calls: list[Json] = []
-    for key in ("tool_calls", "toolCalls", "invalid_tool_calls", "function_call"):
-        if listed := parsed(as_object(message).get(key)):
+    for key in filter(as_object(message).__contains__, _CALL_LIST_KEYS):
+        if listed := parsed(message[key]):
             calls += listed if isinstance(listed, list) else [listed]
     for call in calls:
         if not isinstance(call, dict):

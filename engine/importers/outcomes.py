@@ -21,7 +21,7 @@ from backtrail.engine.importers.summary import ImportSummary
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 
-OUTCOME_KEYS = (
+_OUTCOME_KEYS = (
     *("success", "task_success", "passed", "pass", "resolved", "correct", "is_correct"),
     *("outcome", "reward", "score", "grade"),
 )
@@ -40,7 +40,7 @@ class Grade(NamedTuple):
 def read_grades(
     path: Path, success: str | None, id_field: str | None, summary: ImportSummary
 ) -> Iterator[Grade]:
-    names = (*([success] if success else OUTCOME_KEYS), _BARE)
+    names = (*([success] if success else _OUTCOME_KEYS), _BARE)
     graded = False
     example: Fields = {}
     for line, row in _rows(path, summary):
@@ -62,6 +62,14 @@ def read_grades(
         raise InvalidInput(f"No row of {path} has {wanted}. {found}. Nothing was imported.")
 
 
+def outcome_paths(record: Fields) -> Iterator[str]:
+    """The fields that may hold a run's outcome, at its top or one level down."""
+    inner = ((f"{key}.", value) for key, value in record.items() if isinstance(value, dict))
+    for prefix, fields in (("", record), *inner):
+        named = filter(fields.__contains__, _OUTCOME_KEYS)
+        yield from (prefix + key for key in named if not isinstance(fields[key], dict | list))
+
+
 def _rows(path: Path, summary: ImportSummary) -> Iterator[tuple[int, Fields]]:
     if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
         yield from _table_rows(path)
@@ -81,7 +89,7 @@ def _has_id(value: Json) -> bool:
 
 def _unwrapped(record: Fields) -> list[Fields]:
     """A row, `{"results": [rows]}`, `{"r1": {...}}` or `{"r1": true}`."""
-    if _has_id(record) or any(key in record for key in OUTCOME_KEYS):
+    if _has_id(record) or any(key in record for key in _OUTCOME_KEYS):
         return [record]
     if listed := [row for value in record.values() for row in objects_in(value)]:
         return listed
@@ -93,7 +101,7 @@ def _unwrapped(record: Fields) -> list[Fields]:
 
 def _table_rows(path: Path) -> Iterator[tuple[int, Fields]]:
     try:
-        with open_text(path) as (text, _):
+        with open_text(path) as text:
             lines = io.StringIO("".join(text), newline="")
         header = lines.readline()
         rows = csv.reader(chain([header], lines), delimiter=max(",;\t|", key=header.count))

@@ -30,7 +30,6 @@ _CHUNK = 2**18
 _WHOLE_OBJECT = 4 * 2**20  # a larger object may be a wrapper round the records, so it is entered
 _LONGEST_TOKEN = 12  # an error this near the end of the buffer may only mean a token cut in two
 _FILLER = re.compile(r"[\s,\x1e\ufeff]*")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 DAMAGE = (OSError, EOFError, zlib.error, UnicodeError)
 _decode = json.JSONDecoder().raw_decode
 
@@ -55,16 +54,20 @@ class _Oversized(InvalidInput):
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[tuple[Iterator[str], Callable[[], int]]]:
-    """The file's text in pieces, and a function that says how many of its bytes have been read."""
+def open_text(
+    path: Path, on_progress: Callable[[int], None] = lambda position: None
+) -> Iterator[Iterator[str]]:
+    """The file's text in pieces. `on_progress` is told how many of its bytes have been read."""
     with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as file:
         assert isinstance(file, io.BufferedReader)
         data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         encoding = json.detect_encoding(data.peek(4)[:4])
-        # `read1`, so that a damaged file gives up all that comes before the damage.
-        blocks = iter(lambda: data.read1(_CHUNK), b"")
-        text = codecs.iterdecode(blocks, encoding, "surrogateescape")
-        yield text, file.tell if file.seekable() else lambda: 0
+
+        def next_block() -> bytes:
+            on_progress(file.tell() if file.seekable() else 0)
+            return data.read1(_CHUNK)  # `read` would lose what comes just before any damage
+
+        yield codecs.iterdecode(iter(next_block, b""), encoding, "surrogateescape")
 
 
 def read_records(
@@ -74,14 +77,19 @@ def read_records(
 ) -> Iterator[Record | Broken]:
     scanner = None
     try:
-        with open_text(path) as (text, position):
+        with open_text(path, on_progress) as text:
             scanner = _Scanner(text, is_record)
-            for record in scanner.records():
-                yield record
-                on_progress(position())
+            yield from scanner.records()
     except DAMAGE as error:
         reason = f"the file is cut short or damaged, and was read no further ({error})"
         yield Broken(reason, scanner.line() if scanner else 1)
+
+
+def _check_decoded(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidInput("it holds bytes that are not UTF-8; save the file as UTF-8") from None
 
 
 class _Scanner:
@@ -187,8 +195,7 @@ class _Scanner:
                     continue  # the number may go on
                 if end - self._at > limit:
                     raise _Oversized
-                if not self._buffer.isascii() and _UNDECODED.search(self._buffer, self._at, end):
-                    raise InvalidInput("it holds bytes that are not UTF-8; save the file as UTF-8")
+                _check_decoded(self._buffer[self._at : end])
                 self._at = end
                 return value
 

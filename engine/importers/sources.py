@@ -25,7 +25,13 @@ from backtrail.engine.importers.records import (
 )
 from backtrail.engine.importers.spans import Span, describes_spans, find_spans, read_span
 from backtrail.engine.importers.spool import DiskGroups, Spool
-from backtrail.engine.importers.streams import conversation_id, is_stream_event, read_stream
+from backtrail.engine.importers.streams import (
+    conversation_id,
+    event_id,
+    is_stream_event,
+    read_stream,
+    without_echo,
+)
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.traces import read_trace
 from backtrail.engine.importers.transcript import Transcript
@@ -77,16 +83,17 @@ class Sources:
         yield from self._gathered(self._journals, read_commits, limit=math.inf)
 
     def _read_file(self, file: Path, done: int, total: int) -> Iterator[Found]:
+        name = str(file)
         record: Record | Broken | None = None
         for record in read_records(file, _is_record, lambda at: self._progress(done + at, total)):
-            place = f"{file}:{record.line}"
+            place = f"{name}:{record.line}"
             if isinstance(record, Broken):
                 self._summary.refuse(place, record.reason)
             else:
                 place += f" (item {record.item})" if record.item else ""
-                yield from self._sort(record.value, place, f"{file}[{record.array}]")
+                yield from self._sort(record.value, place, f"{name}[{record.array}]")
         if record is None:
-            self._summary.refuse(str(file), "the file holds no records")
+            self._summary.refuse(name, "the file holds no records")
 
     def _sort(self, value: Json, place: str, batch: str, depth: int = 0) -> Iterator[Found]:
         """`batch` names the list or file whose loose messages are one conversation."""
@@ -106,7 +113,7 @@ class Sources:
                         self._traces.add(span.trace_id, place, span, f"{span.id} {span.end}")
             elif is_stream_event(value):
                 group = conversation_id(value) or batch
-                self._streams.add(group, place, value, label(value, "uuid"))
+                self._streams.add(group, place, without_echo(value), event_id(value))
             elif runs := keyed_by_id(value):
                 for run_id, run in runs.items():
                     yield from self._sort({"id": run_id} | run, f"{place} {run_id}", batch, depth)

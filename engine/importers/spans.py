@@ -18,6 +18,7 @@ from backtrail.events import Json
 
 _RESOURCE_KEYS = ("resourceSpans", "resource_spans", "batches")
 _SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+_LIST_KEYS = frozenset({*_RESOURCE_KEYS, *_SCOPE_KEYS, "spans"})
 _SPAN_ID_KEYS = ("spanId", "span_id", "spanID", "context.span_id")
 _TRACE_ID_KEYS = ("traceId", "trace_id", "traceID", "context.trace_id")
 _PARENT_KEYS = ("parentSpanId", "parent_span_id", "parentSpanID", "parent_id", "parentId")
@@ -48,6 +49,16 @@ def find_spans(record: Fields, depth: int = 0) -> list[tuple[Fields, Fields]] | 
         return None
     if depth == 0 and _is_span(record):  # one inside another record only says where that belongs
         return [(record, _resource(record))]
+    if not _LIST_KEYS.isdisjoint(record) and (listed := _listed_spans(record, depth)) is not None:
+        return listed
+    if depth < _ENVELOPE_DEPTH:
+        for inner in record.values():
+            if type(inner) is dict and (found := find_spans(inner, depth + 1)):
+                return found
+    return None
+
+
+def _listed_spans(record: Fields, depth: int) -> list[tuple[Fields, Fields]] | None:
     if isinstance(resources := first(record, *_RESOURCE_KEYS), list):
         return [found for one in objects_in(resources) for found in find_spans(one, depth) or ()]
     if isinstance(scopes := first(record, *_SCOPE_KEYS), list):
@@ -58,10 +69,6 @@ def find_spans(record: Fields, depth: int = 0) -> list[tuple[Fields, Fields]] | 
     if any(map(_is_span, spans := objects_in(record.get("spans")))):
         processes = as_object(record.get("processes"))
         return [(s, _resource(s, processes.get(label(s, "processID")))) for s in spans]
-    if depth < _ENVELOPE_DEPTH:
-        for inner in record.values():
-            if isinstance(inner, dict) and (found := find_spans(inner, depth + 1)):
-                return found
     return None
 
 
@@ -104,10 +111,10 @@ def read_span(raw: Fields, resource: Fields) -> Span:
 
 
 def _is_span(record: Fields) -> bool:
-    has_id = any(key in record for key in _SPAN_ID_KEYS) or "span_id" in as_object(
-        record.get("context")
-    )
-    return has_id and ("name" in record or "operationName" in record)
+    if "name" not in record and "operationName" not in record:
+        return False
+    context = as_object(record.get("context"))
+    return "span_id" in context or not record.keys().isdisjoint(_SPAN_ID_KEYS)
 
 
 def _id(value: Json, digits: int) -> str:
@@ -140,7 +147,7 @@ def _attributes(value: Json) -> Fields:
 
 def _flattened(nested: Fields, prefix: str = "") -> Fields:
     """Some backends nest the dotted names. The objects stay too, as they may be values."""
-    flat = {prefix + key: value for key, value in nested.items()}
+    flat = {prefix + key: value for key, value in nested.items()} if prefix else nested.copy()
     if prefix.count(".") < _ENVELOPE_DEPTH:
         for key, value in nested.items():
             if isinstance(value, dict):

@@ -13,11 +13,13 @@ from backtrail.engine.importers.fields import (
 )
 from backtrail.engine.importers.messages import add_message, is_message
 from backtrail.engine.importers.transcript import Reply, Transcript
+from backtrail.engine.importers.written_calls import WrittenCalls
 
 _CONVERSATION_KEYS = (
     *("session_id", "sessionId", "conversation_id", "conversationId"),
     *("thread_id", "run_id"),
 )
+_ECHOES = {"tool_use_result", "toolUseResult"}
 _BOOKKEEPING = {
     *("system", "rate_limit_event", "stream_event", "progress", "tool_progress", "attachment"),
     *("summary", "file-history-snapshot", "queue-operation"),
@@ -26,6 +28,15 @@ _BOOKKEEPING = {
 
 def conversation_id(event: Fields) -> str:
     return label(event, *_CONVERSATION_KEYS)
+
+
+def event_id(event: Fields) -> str:
+    return label(event, "uuid")
+
+
+def without_echo(event: Fields) -> Fields:
+    """Claude Code writes each result twice, and only the one in the message is read."""
+    return {key: value for key, value in event.items() if key not in _ECHOES}
 
 
 def is_stream_event(record: Fields) -> bool:
@@ -40,23 +51,25 @@ def is_stream_event(record: Fields) -> bool:
 
 
 def read_stream(events: list[Fields]) -> Transcript:
-    times = [at for event in events if (at := _time(event))]
+    times = [moment(first(event, "timestamp", "created_at")) for event in events]
     transcript = Transcript(
         id=conversation_id(events[0]),
-        digest=fingerprint(events),
-        started_at=min(times, default=None),
-        ended_at=max(times, default=None),
+        digest=fingerprint([event_id(event) or event for event in events]),
+        started_at=min(filter(None, times), default=None),
+        ended_at=max(filter(None, times), default=None),
     )
     replies: dict[str, Reply] = {}  # one reply is written as an event for each of its parts
     results = []
-    for event in events:
+    written = WrittenCalls(transcript)
+    for event, at in zip(events, times, strict=True):
         kind = label(event, "type")
         transcript.fields |= event
         if message := _message(event):
             if _is_from_the_harness(event, message):
                 message = message | {"role": "system"}
             reply_id = label(message, "id")
-            reply = add_message(transcript, message, replies.get(reply_id), _time(event))
+            reply = add_message(transcript, message, replies.get(reply_id), at)
+            written.after_message()
             if reply and reply_id:
                 replies[reply_id] = reply
         elif kind == "result":
@@ -76,10 +89,6 @@ def _message(event: Fields) -> Fields | None:
     if event.get("type") == "system" and "subtype" in event:
         return None
     return next(filter(is_message, (event.get("message"), event.get("payload"), event)), None)
-
-
-def _time(event: Fields) -> float | None:
-    return moment(first(event, "timestamp", "created_at"))
 
 
 def _is_from_the_harness(event: Fields, message: Fields) -> bool:

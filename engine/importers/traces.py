@@ -9,7 +9,7 @@ from backtrail.engine.importers import conventions
 from backtrail.engine.importers.conventions import Role
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import Fields, fingerprint, label, parsed
-from backtrail.engine.importers.messages import add_message, add_messages
+from backtrail.engine.importers.messages import add_message
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.importers.transcript import (
     MAX_CALLS_IN_A_REPLY,
@@ -37,7 +37,8 @@ def read_trace(spans: Iterable[Span]) -> Transcript:
     ordered = sorted(by_id.values(), key=lambda span: (span.start or 0, -(span.end or 0), span.id))
     works = _find_work(ordered, by_id)
     agents = [work.span for work in works if work.role == "agent"]
-    described = _merged([*(work.span for work in works), *ordered])
+    attributes = _merged(ordered)
+    described = attributes | _merged([work.span for work in works])
     resource = (works[0].span if works else ordered[0]).resource
     service = label(resource, "service.name")
     transcript = Transcript(
@@ -48,7 +49,7 @@ def read_trace(spans: Iterable[Span]) -> Transcript:
         version=label(resource | described, *conventions.AGENT_VERSION),
         started_at=min((span.start for span in ordered if span.start), default=None),
         ended_at=max((span.end for span in ordered if span.end), default=None),
-        fields=resource | _merged(ordered),
+        fields=resource | attributes,
     )
     if conversation := label(described, *conventions.CONVERSATION):
         transcript.metadata["conversation_id"] = conversation
@@ -89,6 +90,8 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
     """A framework and a client may each trace one request. The innermost span stands for it."""
     models = {work.span.id: work for work in works if work.role == "model"}
     wrapped = Counter(work.within for work in models.values() if work.within in models)
+    if not wrapped:
+        return works
     kept = []
     for work in works:
         if work.span.id in wrapped:
@@ -120,7 +123,8 @@ def _add_turns(transcript: Transcript, works: list[_Work]) -> None:
 
 def _newly_said(span: Span, heard: set[tuple[str, str]]) -> list[Said]:
     prompt = Transcript()
-    add_messages(prompt, conventions.prompt_of(span))
+    for message in conventions.prompt_of(span):
+        add_message(prompt, message)
     said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in heard]
     heard.update((turn.role, turn.text) for turn in said)
     return [replace(turn, at=span.start) for turn in said]
@@ -168,7 +172,10 @@ def _seconds(span: Span) -> float | None:
 
 def _merged(spans: list[Span]) -> Fields:
     """All their attributes. The earlier span's value stands."""
-    return {key: value for span in reversed(spans) for key, value in span.attributes.items()}
+    merged: Fields = {}
+    for span in reversed(spans):
+        merged |= span.attributes
+    return merged
 
 
 def _first_given(values: Iterable[Json]) -> Json:

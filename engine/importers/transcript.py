@@ -19,6 +19,8 @@ class Result:
     error_type: str = ""
     at: float | None = None
     seconds: float | None = None
+    is_printed: bool = False
+    """It is all that some code printed, so an error may follow other output."""
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ OPTIONS = {
     "transcripts/claude_code_github.jsonl.gz": {},
     "transcripts/pydantic_ai_anthropic.jsonl": {},
     "transcripts/pydantic_ai_openai.jsonl": {"error_pattern": r"Fix the errors and try again\.$"},
+    "transcripts/mint/*": {"success": "state.success"},
     "traces/*.jsonl*": {},
     "traces/*/*.json": {},
 }
@@ -28,11 +29,5 @@ async def test_counts_match_the_published_ones(importer, shared_data, pattern):
         assert sum(len(step.actions) for step in steps) == expected["tool_calls"]
         errors = sum(bool(seen.error) for step in steps for seen in step.observations)
         assert errors == expected["tool_errors"]
-        assert summary.failed == expected.get("runs_reward_below_1", summary.failed)
-
-
-async def test_calls_written_as_plain_text_are_pointed_out(importer, shared_data):
-    path = shared_data / "transcripts/mint/claude-2.jsonl.gz"
-    summary = await import_files(importer.log, path, success="state.success")
-    assert (summary.added, summary.failed) == (543, 329)
-    assert "plain text" in next(iter(summary.notes))
+        failed = expected.get("runs_reward_below_1") or expected.get("runs_failed")
+        assert failed in (None, summary.failed)
