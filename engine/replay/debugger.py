@@ -111,11 +111,7 @@ class Debugger:
         A write is answered from the record, or held for approval unless its tool is in `allow`.
         """
         parent = await self._recording(run)
-        if unknown := sorted(set(allow) - agent.by_name.keys()):
-            raise InvalidInput(
-                f"The agent {agent.name!r} has no tool {unknown[0]!r} to allow. "
-                f"It has: {', '.join(agent.by_name) or 'none'}."
-            )
+        _check_allowed(allow, [agent])
         fork = Fork(
             parent=parent.id,
             step=at,
@@ -166,14 +162,19 @@ class Debugger:
         *,
         runs: Sequence[Run] | None = None,
         mode: str | None = None,
+        allow: Collection[str] = (),
         **scope: "Unpack[Scope]",
     ) -> list[Redrive]:
-        """What `redrive` would do for each of these runs, or of a mode's. It changes nothing."""
+        """What `redrive` would do for each of these runs, or of a mode's. It changes nothing.
+
+        A write that raised is held for approval, unless `allow` says that its tool wrote nothing.
+        """
+        _check_allowed(allow, _listed(agents))
         if runs is None and mode is None:
             raise InvalidInput("Name the runs to redrive, or their failure mode.")
         ids = await self.select(runs, mode, **scope)
         forks = await self._forks()
-        return [(await self._plan(run_id, agents, forks))[0] for run_id in ids]
+        return [(await self._plan(run_id, agents, forks, allow))[0] for run_id in ids]
 
     async def redrive(
         self, agents: Agent | Sequence[Agent], plans: Sequence[Redrive]
@@ -181,9 +182,9 @@ class Debugger:
         """Finish these tasks for real. A redrive that was interrupted, or waits, is resumed."""
         slots, forks = asyncio.Semaphore(_REDRIVES_AT_ONCE), await self._forks()
 
-        async def finish(run_id: str) -> Redrive:
+        async def finish(shown: Redrive) -> Redrive:
             async with slots:
-                plan, parent, agent = await self._plan(run_id, agents, forks)
+                plan, parent, agent = await self._plan(shown.run, agents, forks, shown.allowed)
                 if plan.plan == "blocked":
                     return plan
                 if plan.plan == "start":
@@ -191,14 +192,14 @@ class Debugger:
                         await self._open(parent, agent, plan.id, plan.fork(), Edits())
                 return plan.as_it_stands(await self._engine.run(agent, id=plan.id))
 
-        return await asyncio.gather(*(finish(plan.run) for plan in plans))
+        return await asyncio.gather(*map(finish, plans))
 
     async def _plan(
-        self, run_id: str, agents: Agent | Sequence[Agent], forks: Forks
+        self, run_id: str, agents: Agent | Sequence[Agent], forks: Forks, allow: Collection[str]
     ) -> tuple[Redrive, Recording, Agent]:
         parent, listed = await self._recording(run_id), _listed(agents)
         agent = next((each for each in listed if each.name == parent.start.agent), listed[0])
-        plan = redriving.plan(parent, agent, forks.beside(parent))
+        plan = redriving.plan(parent, agent, forks.beside(parent), allow)
         if plan.plan == "start":
             with suppress(RunNotFound):
                 plan = redriving.resuming(plan, await self._engine.load(plan.id))
@@ -238,6 +239,15 @@ def _listed(agents: Agent | Sequence[Agent]) -> Sequence[Agent]:
         raise InvalidInput("Expected at least one agent, but the list is empty.")
     listed = [agents] if isinstance(agents, Agent) else agents
     return [kin for agent in listed for kin in agent.family]
+
+
+def _check_allowed(allow: Collection[str], agents: Sequence[Agent]) -> None:
+    known = dict.fromkeys(name for agent in agents for name in agent.by_name)
+    if unknown := sorted(set(allow) - known.keys()):
+        raise InvalidInput(
+            f"The agent {agents[0].name!r} has no tool {unknown[0]!r} to allow. "
+            f"It has: {', '.join(known) or 'none'}."
+        )
 
 
 def _id(run: Run) -> str:

@@ -12,8 +12,7 @@ _JUST_BEFORE = 2
 
 
 def failed(run: RunState) -> bool:
-    passed = [v.passed for v in run.verdicts if not (v.name and v.passed)]
-    return run.ended and (not all(passed) if passed else run.status == "failed")
+    return run.ended and run.outcome == "failed"
 
 
 def fault_of(run: RunState) -> Fault | None:

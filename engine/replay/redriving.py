@@ -1,6 +1,6 @@
 """Plans how a failed task is finished for real, without its completed writes. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Literal
 
@@ -25,6 +25,10 @@ class Redrive(Result):
     """Completed, and never repeated."""
     asks_before: tuple[str, ...] = ()
     """Tools whose other calls wait for approval."""
+    unproven: tuple[str, ...] = ()
+    """Those of them that only raised an exception, perhaps before they wrote anything."""
+    allowed: tuple[str, ...] = ()
+    """Tools whose exceptions, the user says, came before they wrote anything."""
     status: str | None = None
     """Of the new run, once there is one."""
     held: tuple[Action, ...] = ()
@@ -50,10 +54,12 @@ def redrive_id(run_id: str) -> str:
     return f"{run_id}.redrive"
 
 
-def plan(recording: Recording, agent: Agent, forks: Sequence[Recording]) -> Redrive:
+def plan(
+    recording: Recording, agent: Agent, forks: Sequence[Recording], allow: Collection[str]
+) -> Redrive:
     """`forks` are those of the same task, in which someone may have let a write through."""
     run, writes = recording.state, writes_of(recording.state, agent)
-    about = partial(Redrive, run=run.id, id=redrive_id(run.id))
+    about = partial(Redrive, run=run.id, id=redrive_id(run.id), allowed=tuple(allow))
     fault = fault_of(run)
     if (reason := _obstacle(recording, agent, writes)) or not fault:
         return about(plan="blocked", reason=reason or "it did not fail")
@@ -76,11 +82,24 @@ def plan(recording: Recording, agent: Agent, forks: Sequence[Recording]) -> Redr
         if fork.start.fork and not fork.state.ended:
             wary |= set(fork.start.fork.allow)
     wary |= {write.tool for write in completed}
-    if wary - agent.by_name.keys():  # any tool that is new may be that one, renamed
-        known = {tool.name for each in recording.definitions.values() for tool in each.tools}
-        wary |= {tool.name for tool in agent.tools if tool.effect != "read"} - known
-    asks_before = tuple(sorted(wary))
-    return about(plan="start", step=step, writes=tuple(completed), asks_before=asks_before)
+    wary = _with_new_names(wary, recording, agent)
+    raised = {action.tool for action in writes.unproven}.difference(allow)
+    unproven = _with_new_names(raised, recording, agent).difference(wary, allow)
+    return about(
+        plan="start",
+        step=step,
+        writes=tuple(completed),
+        asks_before=tuple(sorted(wary | unproven)),
+        unproven=tuple(sorted(unproven)),
+    )
+
+
+def _with_new_names(tools: set[str], recording: Recording, agent: Agent) -> set[str]:
+    """If one of them is gone, any write tool that is new may be that one, renamed."""
+    if tools <= agent.by_name.keys():
+        return tools
+    known = {tool.name for each in recording.definitions.values() for tool in each.tools}
+    return tools | ({tool.name for tool in agent.tools if tool.effect != "read"} - known)
 
 
 def resuming(plan: Redrive, found: RunState) -> Redrive:
@@ -88,7 +107,8 @@ def resuming(plan: Redrive, found: RunState) -> Redrive:
     blocked = partial(Redrive, run=plan.run, id=plan.id, plan="blocked")
     if not (found.fork and found.fork.redrive and found.fork.parent == plan.run):
         return blocked(reason=f"another run has the id {plan.id!r}")
-    unheld = [tool for tool in plan.asks_before if not found.fork.holds(tool)]
+    # An unproven tool that is not held was allowed when the redrive began.
+    unheld = [t for t in plan.asks_before if not (found.fork.holds(t) or t in plan.unproven)]
     if unheld and not found.ended:
         return blocked(
             reason=f"{unheld[0]} was let through in a fork after {plan.id!r} began. "

@@ -8,8 +8,8 @@ from backtrail.engine.agent import Agent
 from backtrail.engine.replay.recording import Recording
 from backtrail.events import Action, Intent, LateResult, Observation, RecordedWrite
 from backtrail.projections.state import RunState
-
-_SAFE_METHODS = "GET", "HEAD", "OPTIONS"
+from backtrail.tools.errors import ToolError
+from backtrail.tools.http_watch import REFUSALS, SAFE_METHODS
 
 
 class Writes(NamedTuple):
@@ -17,6 +17,8 @@ class Writes(NamedTuple):
     undone: list[Action]
     suspect: list[Action]
     """They failed, but only after a request of theirs had been accepted."""
+    unproven: list[Action]
+    """They failed, and nothing shows whether that was before or after they took effect."""
     in_doubt: list[Action]
 
 
@@ -51,9 +53,11 @@ def own_writes(fork: Recording, agent: Agent) -> Writes:
         for call in run.calls.values()
         if call.action.effect != "read" and (call.phase != "approval" or call.answer)
     ]
+    failed = [action for action in (*found.suspect, *found.unproven) if action.call_id in begun]
     return found._replace(
         standing=[(action, write) for action, write in found.standing if action.call_id in begun],
-        suspect=[*(action for action in found.suspect if action.call_id in begun), *due],
+        suspect=[*failed, *due],
+        unproven=[],
         in_doubt=[action for action in found.in_doubt if action.call_id in begun],
     )
 
@@ -62,7 +66,7 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
     calls = [(action, step.result(action.call_id)) for step in run.steps for action in step.actions]
     undos = [(undo, run.undo.result(undo.call_id)) for undo in run.undo.actions] if run.undo else []
     undone = {undo.undoes for undo, seen in undos if seen and (seen.happened or not seen.error)}
-    found = Writes([], [], [], [undo for undo, seen in undos if seen is None])
+    found = Writes([], [], [], [], [undo for undo, seen in undos if seen is None])
     for action, seen in calls:
         if _is_read(action, agent):
             continue
@@ -82,6 +86,8 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
                 found.in_doubt.append(action)
             elif seen.error.layer == "observation" or _was_accepted(seen):
                 found.suspect.append(action)
+            elif not (action.child or _was_declined(seen)):  # a sub-agent's writes are all held
+                found.unproven.append(action)
     return found
 
 
@@ -98,8 +104,17 @@ def _successes(
     return (each for each in (seen, *late) if each and (each.happened or not each.error))
 
 
+def _statuses(seen: Observation) -> list[int | None]:
+    """Of the attempt's requests that could change something."""
+    return [sent.status for sent in seen.exchanges if sent.method not in SAFE_METHODS]
+
+
 def _was_accepted(seen: Observation) -> bool:
-    return any(
-        sent.method not in _SAFE_METHODS and sent.status is not None and sent.status < 400
-        for sent in seen.exchanges
-    )
+    return any(status is not None and status < 400 for status in _statuses(seen))
+
+
+def _was_declined(seen: Observation) -> bool:
+    """By the server or, with no request on record, by the tool's own choice."""
+    if statuses := _statuses(seen):
+        return REFUSALS.issuperset(statuses)
+    return seen.error is not None and seen.error.type == ToolError.__name__

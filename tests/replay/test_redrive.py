@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from backtrail import Agent, Call, Reply, Review, ToolError, ask_person, tool
+from backtrail.errors import InvalidInput
 from backtrail.testing import ScriptedModel
 from support.agents import reasons, results, scripted
 from support.order_desk import desk
@@ -63,6 +64,62 @@ async def test_a_write_that_raised_after_paying_waits_for_approval(memory, debug
     [done] = await redrive(debugger, desk(api.url), run)
 
     assert (done.status, done.asks_before, len(api.paid)) == ("waiting", ("refund",), 1)
+
+
+def paying(ledger, error=None, effect="write", **options):
+    @tool(effect=effect, **options)
+    def refund(order: str, amount: float):
+        ledger.append(amount)
+        if error:
+            raise error
+
+    return Agent("test", ScriptedModel(PAY, GIVE_UP if error else "Done."), tools=[refund])
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+@pytest.mark.parametrize("error", [KeyError("receipt"), RuntimeError("mail server said no")])
+async def test_a_write_that_raised_with_no_request_on_record_is_held(
+    memory, debugger, effect, error
+):
+    ledger = []
+    run = await memory.run(paying(ledger, error, effect), "go")
+
+    [done] = await redrive(debugger, paying(ledger, effect=effect), run)
+
+    assert (done.status, done.unproven, ledger) == ("waiting", ("refund",), [40])
+    assert [call.tool for call in done.held] == ["refund"]
+
+
+async def test_the_user_s_word_runs_a_write_that_raised_and_holds_on_resuming(memory, debugger):
+    ledger = []
+    run = await memory.run(paying([], NameError("typo")), "go")
+    today = paying(ledger, approve=True)
+    with pytest.raises(InvalidInput, match="no tool 'refnud'"):
+        await debugger.plan_redrive(today, runs=[run], allow=["refnud"])
+    plans = await debugger.plan_redrive(today, runs=[run], allow=["refund"])
+    assert plans[0].asks_before == ()
+    [waiting] = await debugger.redrive(today, plans)
+    await memory.approve(waiting.id, waiting.held[0].call_id)
+
+    [done] = await redrive(debugger, today, run)
+
+    assert (done.status, ledger) == ("completed", [40])
+
+
+async def test_the_user_s_word_does_not_overrule_an_accepted_request(memory, debugger, api):
+    run = await memory.run(desk(api.url, receipt="renamed"), "go")
+    [plan] = await debugger.plan_redrive(desk(api.url), runs=[run], allow=["refund"])
+    assert (plan.asks_before, plan.unproven) == (("refund",), ())
+
+
+async def test_a_write_that_was_declined_runs_again(memory, debugger, api):
+    by_the_tool = await memory.run(paying([], ToolError("closed", "business_rule")), "go")
+    api.statuses = [200, 422]
+    by_the_server = await memory.run(desk(api.url, receipt="error"), "go")
+
+    done = await redrive(debugger, [paying([]), desk(api.url)], by_the_tool, by_the_server)
+
+    assert [(each.status, each.asks_before) for each in done] == [("completed", ())] * 2
 
 
 async def test_an_undone_write_is_made_again(memory, debugger):

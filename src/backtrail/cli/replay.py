@@ -198,6 +198,12 @@ def redrive(
     week: Week = None,
     since: Since = None,
     until: Until = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TOOL", help="Where this tool raised, it wrote nothing: run it again."
+        ),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Carry out the plan.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -210,7 +216,13 @@ def redrive(
     async def work(debugger: "Debugger", engine: "Engine") -> list["Redrive"]:
         agents = load_agents(app)
         plans = await debugger.plan_redrive(
-            agents, runs=runs or None, mode=mode, week=week, since=since, until=until
+            agents,
+            runs=runs or None,
+            mode=mode,
+            allow=allow or (),
+            week=week,
+            since=since,
+            until=until,
         )
         return await debugger.redrive(agents, plans) if yes else plans
 

@@ -93,7 +93,7 @@ def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
             status = f": {each.status}" if each.status else ""
             lines.append(f"{each.run}: from step {each.step}, as {each.id}{status}")
             lines += [f"  not repeated: {w.tool} {clipped(as_text(w.args))}" for w in each.writes]
-            lines += [f"  any other call to {tool} needs approval" for tool in each.asks_before]
+            lines += [_why_held(tool, each) for tool in each.asks_before]
         for call in each.held:
             lines.append(f"  needs approval: {call.tool} {as_text(call.args)}")
             lines.append(f"    backtrail approve {shlex.join([each.id, call.call_id])}")
@@ -107,6 +107,13 @@ def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
             "Nothing has run: add --yes to go ahead."
         )
     print(printable("\n".join(lines)))
+
+
+def _why_held(tool: str, redrive: "Redrive") -> str:
+    if tool not in redrive.unproven:
+        return f"  any other call to {tool} needs approval"
+    advice = "" if redrive.status else f". If it wrote nothing, add --allow {shlex.quote(tool)}"
+    return f"  {tool} raised, and may have written first, so it needs approval{advice}"
 
 
 def _side(letter: str, side: "Side") -> list[str]:
