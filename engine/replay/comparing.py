@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from json import dumps, loads
 
 from pydantic import computed_field
 
-from backtrail.engine.replay.differences import diff
+from backtrail.engine.replay.calls import step_key
+from backtrail.engine.replay.differences import changed, diff
 from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Aspect, Divergence, Result
@@ -69,14 +69,9 @@ def compare(a: Recording, b: Recording) -> Comparison:
 
 
 def _aligned(a: RunState, b: RunState) -> Iterator[tuple[Step | None, Step | None]]:
-    left, right = (list(map(_key, run.steps)) for run in (a, b))
+    left, right = (list(map(step_key, run.steps)) for run in (a, b))
     for _, a_from, a_to, b_from, b_to in SequenceMatcher(None, left, right).get_opcodes():
         yield from zip_longest(a.steps[a_from:a_to], b.steps[b_from:b_to])
-
-
-def _key(step: Step) -> str:
-    """The same for 5 and 5.0, and for any order of arguments."""
-    return dumps(loads(dumps(_calls(step)), parse_int=float), sort_keys=True)
 
 
 def _row(a: Step | None, b: Step | None) -> Row:
@@ -103,12 +98,8 @@ def _row(a: Step | None, b: Step | None) -> Row:
 
 
 def _divergences(a: Recording, b: Recording, rows: list[Row]) -> Iterator[Divergence]:
-    def between(step: int, aspect: Aspect, what: str, *sides: Json) -> Iterator[Divergence]:
-        if sides[0] != sides[1]:
-            yield Divergence(step=step, aspect=aspect, summary=f"{what} differ", diff=diff(*sides))
-
     runs = a.state, b.state
-    yield from between(1, "prompt", "the inputs", *(run.input for run in runs))
+    yield from changed(1, "prompt", "the inputs differ", *(run.input for run in runs))
     for row in rows:
         if row.differs:
             what = {"prompt": "messages", "decision": "calls", "result": "results"}
@@ -116,7 +107,7 @@ def _divergences(a: Recording, b: Recording, rows: list[Row]) -> Iterator[Diverg
             step = row.a or row.b or 1
             yield Divergence(step=step, aspect=row.differs, summary=summary, diff=row.diff)
     endings = (_side(run).model_dump(include={"outcome", "output", "error"}) for run in runs)
-    yield from between(len(a.state.steps) + 1, "decision", "the outcomes", *endings)
+    yield from changed(len(a.state.steps) + 1, "decision", "the outcomes differ", *endings)
 
 
 def _calls(step: Step) -> list[Json]:

@@ -1,7 +1,7 @@
 """Which parts of two events count as behaviour, and how a difference between them reads."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from difflib import unified_diff
 
 from backtrail.engine.replay.results import Aspect, Divergence
@@ -81,35 +81,41 @@ def between(step: int, recorded: Sequence[Event], today: Sequence[Event]) -> Div
     return Divergence(step=step, aspect=aspect, summary=summary, diff=diff(was, now))
 
 
-def in_prompt(state: RunState, recorded: Definition, today: Definition) -> Iterator[Divergence]:
-    """How the next prompt differs. Only its newest results are looked at, as the rest were."""
-    step = len(state.steps) + 1
-
-    def changed(aspect: Aspect, summary: str, was: Json, now: Json) -> Iterator[Divergence]:
-        if was != now:
-            yield Divergence(step=step, aspect=aspect, summary=summary, diff=diff(was, now))
-
+def in_definition(
+    recorded: Definition, today: Definition, withdrawn: Container[str]
+) -> Iterator[Divergence]:
+    """How the instructions and schemas differ. Each is dated to the first step."""
     was, now = recorded.model_dump(mode="json"), today.model_dump(mode="json")
     old, new = (
-        {tool["name"]: tool for tool in side.pop("tools") if tool["name"] not in state.withdrawn}
+        {tool["name"]: tool for tool in side.pop("tools") if tool["name"] not in withdrawn}
         for side in (was, now)
     )
     instructions = was.pop("instructions"), now.pop("instructions")
-    yield from changed("prompt", "the instructions changed", *instructions)
+    yield from changed(1, "prompt", "the instructions changed", *instructions)
     for name in old | new:
         how = "is new" if name not in old else "is gone" if name not in new else "changed"
-        yield from changed("schema", f"the tool {name} {how}", old.get(name), new.get(name))
+        yield from changed(1, "schema", f"the tool {name} {how}", old.get(name), new.get(name))
     if old.keys() == new.keys():
-        yield from changed("schema", "the order of the tools changed", list(old), list(new))
+        yield from changed(1, "schema", "the order of the tools changed", list(old), list(new))
     for limit in "result_chars", "prompt_tokens":  # they matter only where they cut something
         del was[limit]
+    for name in was:
+        summary = f"the agent's {name.replace('_', ' ')} changed"
+        yield from changed(1, "schema", summary, was[name], now[name])
+
+
+def in_shortening(state: RunState, recorded: Definition, today: Definition) -> Iterator[Divergence]:
+    """Only the next prompt's newest results are looked at, as the rest have been."""
+    step = len(state.steps) + 1
     for newest in state.steps[-1:] or [each for run in state.earlier for each in run.steps]:
         blocks = (Block(len(state.earlier), 0, side, step=newest) for side in (recorded, today))
         texts = ("\n".join(message.text for message in block.messages) for block in blocks)
-        yield from changed("prompt", "a result is shortened differently", *texts)
-    for name in was:
-        summary = f"the agent's {name.replace('_', ' ')} changed"
-        yield from changed("schema", summary, was[name], now[name])
+        yield from changed(step, "prompt", "a result is shortened differently", *texts)
+
+
+def changed(step: int, aspect: Aspect, summary: str, was: Json, now: Json) -> Iterator[Divergence]:
+    if was != now:
+        yield Divergence(step=step, aspect=aspect, summary=summary, diff=diff(was, now))
 
 
 def diff(was: Json, now: Json) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from backtrail.engine.replay.calls import step_key
 from backtrail.engine.replay.results import Fault
 from backtrail.events import Error, Verdict
-from backtrail.events.values import as_text
 from backtrail.projections.state import RunState
 
 _JUST_BEFORE = 2
@@ -64,7 +64,7 @@ def _first_repeat(run: RunState) -> int:
     """A run that went in circles went wrong where it first repeated itself."""
     made = set()
     for step in run.steps:
-        if (calls := as_text([(a.tool, a.args) for a in step.actions])) in made:
+        if (calls := step_key(step)) in made:
             return step.number
         made.add(calls)
     return len(run.steps) + 1

@@ -1,16 +1,18 @@
 """Past the point where today's code leaves the record: as far as the record can still answer."""
 
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
 from backtrail.engine.commands import Attempt, CallModel, Command, Record
 from backtrail.engine.decide import decide
+from backtrail.engine.replay.calls import call_key
 from backtrail.engine.replay.offline import OffRecord
 from backtrail.engine.replay.today import outcome_of
 from backtrail.engine.replay.walk import Walk
 from backtrail.engine.respond import observe
 from backtrail.engine.seal import seal
-from backtrail.events import Action, Event, Observation
+from backtrail.events import Event, Observation
 from backtrail.projections.evolve import fold
 from backtrail.projections.state import OpenCall, RunState
 
@@ -32,13 +34,15 @@ async def onward(walk: Walk) -> RunState:
 class _Rest:
     def __init__(self, walk: Walk) -> None:
         self._walk, self._today, self._agent = walk, walk.today, walk.today.agent
-        self._results: list[tuple[Action, Observation]] = [
-            (action, seen)
-            for step in walk.recording.state.steps
-            for action in step.actions
-            if (seen := step.result(action.call_id)) and seen.source == "tool"
-        ]
-        self._used = {seen.call_id for step in walk.state.steps for seen in step.observations}
+        self._unused: dict[Hashable, deque[Observation]] = defaultdict(deque)
+        self._last: dict[Hashable, Observation] = {}
+        used = {seen.call_id for step in walk.state.steps for seen in step.observations}
+        for step in walk.recording.state.steps:
+            for action in step.actions:
+                if (seen := step.result(action.call_id)) and seen.source == "tool":
+                    self._last[key := call_key(action)] = seen
+                    if seen.call_id not in used:
+                        self._unused[key].append(seen)
 
     async def answer(self, state: RunState, command: Command) -> Sequence[Event]:
         now = self._walk.now
@@ -59,9 +63,6 @@ class _Rest:
         """The next result of the same call. A read's last one also answers its repeats."""
         if call.attempt:
             return None  # what a further attempt would have met is not known
-        asked = call.tool, call.action.args
-        results = [seen for action, seen in self._results if (action.tool, action.args) == asked]
-        fresh = next((seen for seen in results if seen.call_id not in self._used), None)
-        if fresh:
-            self._used.add(fresh.call_id)
-        return fresh or (results[-1] if results and call.action.effect == "read" else None)
+        if unused := self._unused[key := call_key(call.action)]:
+            return unused.popleft()
+        return self._last.get(key) if call.action.effect == "read" else None

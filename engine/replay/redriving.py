@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.replay.calls import call_key
 from backtrail.engine.replay.faults import failed, fault_of
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Result
@@ -67,11 +68,11 @@ def plan(
     step = min([fault.step if fault.origin == "tool" else 1, *(a.step for a in writes.undone)])
     completed = [write for _, write in writes.standing]
     wary = {action.tool for action in writes.suspect}
-    met = [(a.tool, a.args) for a in (*writes.undone, *(action for action, _ in writes.standing))]
+    met = set(map(call_key, [*writes.undone, *completed]))
     for write in run.fork.writes if run.fork else ():  # made by the run that this one redrove
         if write.args is None:
             wary.add(write.tool)
-        elif (write.tool, write.args) not in met:
+        elif call_key(write) not in met:
             completed.append(write)
     for fork in forks:
         own = own_writes(fork, agent)

@@ -6,6 +6,7 @@ passes and the record ends there, the step is fixed and the outcome unverified.
 
 from collections.abc import Container
 
+from backtrail.engine.replay.calls import call_key
 from backtrail.engine.replay.faults import fault_of
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.onward import onward
@@ -59,10 +60,11 @@ async def retest(recording: Recording, today: Today) -> Replay:
     run = recording.state
     if not (fault := fault_of(run)):
         return await replay(recording, today)
-    calls = {call for call in _failed_alike(run, fault) if _is_read(run, call, today)}
+    reads = _reads(run, today)
+    calls = _failed_alike(run, fault) & reads
     result = await _with_model(recording, today, fault, calls)
     over_http = {seen.call_id for step in run.steps for seen in step.observations if seen.exchanges}
-    upstream = {call for call in over_http - calls if _is_read(run, call, today)}
+    upstream = (over_http & reads) - calls
     if result.cured or not upstream:
         return result
     wider = await _with_model(recording, today, fault, calls | upstream)
@@ -103,14 +105,14 @@ def _failed_alike(run: RunState, fault: Fault) -> set[str]:
     }
 
 
-def _is_read(run: RunState, call_id: str, today: Today) -> bool:
-    """Both versions of the code must agree."""
-    found = run.find(call_id)
-    tool = found and runnable(today.agent).get(found[1].tool)
-    if not (found and tool):
-        return False
-    only_functions = tool.fallbacks.keys() <= runnable(today.agent).keys()
-    return only_functions and found[1].effect == tool.effect == "read"
+def _reads(run: RunState, today: Today) -> set[str]:
+    """The calls that can run, and that both versions of the code agree are reads."""
+    tools = runnable(today.agent)
+    names = {
+        n for n, t in tools.items() if t.effect == "read" and t.fallbacks.keys() <= tools.keys()
+    }
+    actions = (action for step in run.steps for action in step.actions)
+    return {a.call_id for a in actions if a.effect == "read" and a.tool in names}
 
 
 async def _finding(walk: Walk, fault: Fault) -> tuple[Finding, str]:
@@ -189,9 +191,8 @@ def _still_failing(walk: Walk, fault: Fault, state: RunState) -> Error | None:
 
 def _chose_anew(walk: Walk, state: RunState) -> bool:
     """Whether the model function now asks for a call that the run never made."""
-    made = [(a.tool, a.args) for step in walk.recording.state.steps for a in step.actions]
-    asked = ((call.action.tool, call.action.args) for call in state.calls.values())
-    return walk.today.model and any(call not in made for call in asked)
+    made = {call_key(action) for step in walk.recording.state.steps for action in step.actions}
+    return walk.today.model and any(call_key(c.action) not in made for c in state.calls.values())
 
 
 def _result(run: RunState, fault: Fault) -> Observation | None:

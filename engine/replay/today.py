@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NoReturn
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.backend import Backend
 from backtrail.engine.engine import Engine
 from backtrail.engine.models.protocol import Provider
+from backtrail.engine.replay.differences import in_definition
 from backtrail.engine.replay.offline import Ban, OffRecord, offline
+from backtrail.engine.replay.results import Divergence
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.engine.task_data import invoke_with_data
@@ -35,6 +37,7 @@ class Today:
         """
         self.agent, self.tools = agent, frozenset(tools)
         self.model = model or all(isinstance(each, Workflow) for each in agent.models)
+        self._changes: dict[tuple[str, tuple[str, ...]], list[Divergence]] = {}
         if unknown := sorted(self.tools - runnable(agent).keys()):
             raise InvalidInput(
                 f"The agent {agent.name!r} has no @tool function {unknown[0]!r} to replay. "
@@ -51,6 +54,12 @@ class Today:
         """As the log would hold it."""
         _, data = seal(AgentDefined(at=0, definition=self.agent.definition))
         return AgentDefined.model_validate_json(data).definition
+
+    def changes_since(self, recorded: Definition, state: RunState) -> list[Divergence]:
+        """`recorded` is the state's definition. Most steps of most runs share one answer."""
+        if (key := (state.definition, state.withdrawn)) not in self._changes:
+            self._changes[key] = list(in_definition(recorded, self.definition, state.withdrawn))
+        return self._changes[key]
 
     def in_fork(self, fork: Fork | None) -> "Today":
         agent = self.agent.in_fork(fork)
@@ -94,8 +103,7 @@ class Today:
                 run=state,
                 engine=_NoEngine(ban),
             )
-            # In this process even if it has a pool, since the ban does not reach into another.
-            here = replace(tool, run=partial(call_like_tool, tool.function, lane=tool.name))
+            here = _in_this_process(tool)
             outcome, data = await invoke_with_data(self.agent.data, here, ctx, args)
         if ban.refusals:
             raise OffRecord(f"{tool.name} {ban.refusals[0]}")
@@ -103,6 +111,12 @@ class Today:
         if server.broke and was and now and was.kind == now.kind:
             return outcome_of(recorded), None  # only the class of a transport's error is recorded
         return outcome, data
+
+
+@lru_cache(maxsize=256)
+def _in_this_process(tool: FunctionTool) -> Tool:
+    """Even if it has a pool, since the ban does not reach into another process."""
+    return replace(tool, run=partial(call_like_tool, tool.function, lane=tool.name))
 
 
 class _NoEngine:
@@ -118,7 +132,7 @@ def outcome_of(seen: Observation) -> Outcome:
     return Outcome(seen.output, seen.error, seen.happened, unknown, seen.retry_after)
 
 
-def runnable(agent: Agent) -> dict[str, Tool]:
+def runnable(agent: Agent) -> dict[str, FunctionTool]:
     """Only a function's traffic can be answered from the record: not a program's or a server's."""
     tools = (each for tool in agent.tools for each in (tool, *tool.fallbacks.values()))
     return {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}

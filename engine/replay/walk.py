@@ -136,9 +136,7 @@ class Walk:
         began = thought.at - (thought.seconds or 0)
         self._expect_model_call(seen, began, recorded)
         if not self._same_prompt:
-            was = self.recording.definitions[seen.definition]
-            for change in differences.in_prompt(seen, was, self.today.definition):
-                self.changes.setdefault(change.summary, change)
+            self._note_prompt(seen, step)
         if self.today.model:
             try:
                 self._compare(step, recorded, await self.today.think(seen, thought.at))
@@ -151,6 +149,13 @@ class Walk:
             if len(turns) == 1 or not differences.alike(recorded, turns[1]):
                 self._compare(step, recorded, turns[0])
         self._feed(len(recorded))
+
+    def _note_prompt(self, seen: RunState, step: int) -> None:
+        was = self.recording.definitions[seen.definition]
+        shortened = differences.in_shortening(seen, was, self.today.definition)
+        for change in (*self.today.changes_since(was, seen), *shortened):
+            if change.summary not in self.changes:
+                self.changes[change.summary] = change.model_copy(update={"step": step})
 
     def _expect_model_call(self, seen: RunState, began: float, recorded: list[Event]) -> None:
         """The worker decided at some time between the last event and the call."""
