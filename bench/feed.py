@@ -19,6 +19,7 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from backtrail import Call, Engine, Feed, Trigger, projection, tool
+from backtrail.engine.lanes import for_each
 from backtrail.observability.feed.stream import erase_run
 from support.agents import eventually, scripted
 from support.feed import command, published
@@ -48,14 +49,15 @@ async def timed(work):
     return result, time.perf_counter() - began
 
 
-async def side_by_side(count, work):
-    numbers = iter(range(count))
+async def server_alone(link, messages):
+    """Messages a second that one stream takes, with nothing read or encoded."""
+    await link.api("STREAM.CREATE.BARE", {"name": "BARE", "subjects": ["bare.>"]})
 
-    async def lane():
-        for number in numbers:
-            await work(number)
+    def send(number):
+        return link.request(f"bare.{number // 2}", bytes(700), {"Nats-Msg-Id": str(number)})
 
-    await asyncio.gather(*(lane() for _ in range(32)))
+    _, seconds = await timed(for_each(range(messages), send))
+    return messages / seconds
 
 
 async def all_taken(engine):
@@ -71,14 +73,19 @@ async def all_taken(engine):
 
 async def rates(engine, runs):
     nats = engine.log.link.client
-    _, seconds = await timed(side_by_side(runs, lambda n: engine.run(agent, "x", id=f"r{n}")))
+    _, seconds = await timed(for_each(range(runs), lambda n: engine.run(agent, "x", id=f"r{n}")))
     events, projected = await timed(starts.catch_up(engine))
     print(f"For scale, the runs record {events / seconds:,.0f} events/s")
     print(f"A projection takes {events / projected:,.0f} events/s")
+    print(f"One stream stores {await server_alone(engine.log.link, events):,.0f} bare messages/s")
 
     async with Feed(engine, trigger):
+        cpu = time.process_time()
         _, seconds = await timed(published(engine, "backtrail.events.none.>"))
-        print(f"The feed publishes a backlog of {events:,} at {events / seconds:,.0f} events/s")
+        print(
+            f"The feed publishes a backlog of {events:,} at {events / seconds:,.0f} events/s, "
+            f"for {(time.process_time() - cpu) / events * 1e6:.0f} µs of CPU each"
+        )
         erased, seconds = await timed(erase_run(engine.log, "r0"))
         print(f"Erasing a run's {erased} events from it takes {seconds * 1000:.0f} ms")
 
@@ -100,12 +107,12 @@ async def rates(engine, runs):
             return command(engine, "start", run_id=run_id, agent=agent.name)
 
         times = [(await timed(start(f"one{n}")))[1] for n in range(200)]
-        _, seconds = await timed(side_by_side(runs, lambda n: start(f"many{n}")))
+        _, seconds = await timed(for_each(range(runs), lambda n: start(f"many{n}")))
         print(
             f"A start takes {median(times) * 1000:.1f} ms; 32 senders get {runs / seconds:,.0f}/s"
         )
 
-    await side_by_side(runs, lambda n: nats.request(trigger.subject, b"{}", 60))
+    await for_each(range(runs), lambda n: nats.request(trigger.subject, b"{}", 60))
     async with Feed(engine, trigger, events=False):
         _, seconds = await timed(all_taken(engine))
         print(f"A trigger starts {runs / seconds:,.0f} runs/s")

@@ -68,7 +68,7 @@ def plan(
     step = min([fault.step if fault.origin == "tool" else 1, *(a.step for a in writes.undone)])
     completed = [write for _, write in writes.standing]
     wary = {action.tool for action in writes.suspect}
-    met = set(map(call_key, [*writes.undone, *completed]))
+    met = {*map(call_key, writes.undone), *map(call_key, completed)}
     for write in run.fork.writes if run.fork else ():  # made by the run that this one redrove
         if write.args is None:
             wary.add(write.tool)

@@ -114,7 +114,7 @@ class Today:
 
 
 @lru_cache(maxsize=256)
-def _in_this_process(tool: FunctionTool) -> Tool:
+def _in_this_process(tool: FunctionTool[..., object]) -> Tool:
     """Even if it has a pool, since the ban does not reach into another process."""
     return replace(tool, run=partial(call_like_tool, tool.function, lane=tool.name))
 
@@ -132,7 +132,7 @@ def outcome_of(seen: Observation) -> Outcome:
     return Outcome(seen.output, seen.error, seen.happened, unknown, seen.retry_after)
 
 
-def runnable(agent: Agent) -> dict[str, FunctionTool]:
+def runnable(agent: Agent) -> dict[str, Tool]:
     """Only a function's traffic can be answered from the record: not a program's or a server's."""
     tools = (each for tool in agent.tools for each in (tool, *tool.fallbacks.values()))
     return {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}

@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 from secrets import token_hex
 
+from backtrail.engine.lanes import for_each
 from backtrail.engine.log import catalog
 from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.blobs import blob_name, owner_of
@@ -24,7 +25,6 @@ from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, loca
 from backtrail.engine.recheck import append_at_end
 from backtrail.engine.retention.turns import (
     exclusive,
-    for_each,
     no_progress,
     refuse_while_forgetting,
 )

@@ -8,11 +8,11 @@ from pydantic_core import to_json
 
 from backtrail.engine.backend import BOARD_BUCKET
 from backtrail.engine.engine import Engine
+from backtrail.engine.lanes import for_each
 from backtrail.engine.log.erasing import list_subjects
 from backtrail.engine.log.link import Link
 from backtrail.engine.memory import erase_memory
 from backtrail.engine.peers.protocol import Board
-from backtrail.engine.retention.turns import for_each
 from backtrail.errors import BacktrailError
 from backtrail.events import Json
 from backtrail.projections.analytics.store import Manifest, Store

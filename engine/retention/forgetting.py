@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.keys import standing
+from backtrail.engine.lanes import for_each
 from backtrail.engine.loading import load, run_journal
 from backtrail.engine.log import catalog, fetch
 from backtrail.engine.log.archived import ArchivedLog
@@ -24,7 +25,6 @@ from backtrail.engine.retention.lineage import Lineage, Relative
 from backtrail.engine.retention.turns import (
     PLAN,
     exclusive,
-    for_each,
     no_progress,
     unfinished_plan,
 )

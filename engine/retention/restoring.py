@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.definitions import Definitions
+from backtrail.engine.lanes import for_each
 from backtrail.engine.log import catalog
 from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.commit_file import CommitFile
@@ -17,7 +18,7 @@ from backtrail.engine.log.fetch import Stored
 from backtrail.engine.log.protocol import Conflict, Log, Wake, WasForgotten, digest
 from backtrail.engine.log.streams import address
 from backtrail.engine.retention.archiving import archive
-from backtrail.engine.retention.turns import exclusive, for_each, no_progress, whole_log
+from backtrail.engine.retention.turns import exclusive, no_progress, whole_log
 from backtrail.errors import DamagedLog, InvalidInput
 from backtrail.events import START, Event, Journal, Json, KeyReserved, Paused, Position
 from backtrail.events.commit import decode_commit, decode_header, encode_event

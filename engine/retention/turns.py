@@ -1,9 +1,7 @@
 """How these operations take turns, and what they have in common."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TypeVar
 
 from filelock import AsyncFileLock
 
@@ -14,8 +12,6 @@ from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.events import Journal
 from backtrail.events.retention import Forgetting
 from backtrail.projections.analytics.catchup import Progress
-
-T = TypeVar("T")
 
 PLAN = Journal("forgetting", "log")
 
@@ -60,22 +56,3 @@ async def whole_log(
         async for batch in log.scan(partition, after[partition] if after else 0, end):
             yield partition, batch
             progress(sum(ends[:partition]) + batch[-1][0], sum(ends))
-
-
-async def for_each(
-    items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 32
-) -> None:
-    """Many at once. A failure stops the rest."""
-    rest = iter(items)
-
-    async def take() -> None:
-        for item in rest:
-            await work(item)
-
-    tasks = [asyncio.create_task(take()) for _ in range(at_once)]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)

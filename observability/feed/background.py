@@ -17,14 +17,15 @@ LAST_PASS_SECONDS = 3.0
 async def keeping_up(cursor: Cursor, handle: Handler) -> AsyncIterator[None]:
     """It ends with a last pass, so that a short script's events do not wait for the next one."""
     async with cursor:
-        task = asyncio.create_task(cursor.follow(handle))
+        closing = asyncio.Event()
+        task = asyncio.create_task(cursor.follow(handle, until=closing))
         try:
             yield
+            closing.set()
+            await asyncio.wait([task], timeout=LAST_PASS_SECONDS)
+            if not task.done():
+                logger.warning(
+                    "The reader %r is behind. It goes on at its next start.", cursor.name
+                )
         finally:
             await cancel_all([task])
-        try:
-            async with asyncio.timeout(LAST_PASS_SECONDS):
-                await cursor.catch_up(handle)
-        except Exception as error:
-            cause = str(error) or "out of time"
-            logger.warning("%s is behind, and goes on at its next start: %s", cursor.name, cause)

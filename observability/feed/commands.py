@@ -29,12 +29,15 @@ logger = logging.getLogger("backtrail.feed")
 _AT_ONCE = 64
 _REFERRAL_SECONDS = 10.0
 _MESSAGE_CHARS = 2000
+_EVENTS_KEPT = 4
 
 
 class Commands:
     def __init__(self, engine: Engine, link: Link, agents: Sequence[Agent]) -> None:
         self._engine, self._link = engine, link
         self._agents = {agent.name: agent for agent in agents}
+        self._being_read: dict[tuple[str, str, int], str] = {}
+        """Large events, between their pieces. Else each piece would load the whole run."""
 
     def subscribe(self, broker: NatsBroker) -> None:
         async def handle(message: Msg) -> NatsResponse:
@@ -108,16 +111,26 @@ class Commands:
         return reply.data
 
     async def _read(self, command: contract.Read) -> Piece:
+        # The edition changes when a run is forgotten, so nothing erased is served from here.
+        key = await self._engine.log.edition(), command.run_id, command.position
+        text = self._being_read.pop(key, None) or await self._event_text(command)
+        # As JSON inside JSON, a character takes at most four bytes.
+        end = command.offset + self._link.client.max_payload // 5
+        if end >= len(text):
+            return Piece(text=text[command.offset :], next_offset=None)
+        self._being_read[key] = text
+        if len(self._being_read) > _EVENTS_KEPT:
+            del self._being_read[next(iter(self._being_read))]
+        return Piece(text=text[command.offset : end], next_offset=end)
+
+    async def _event_text(self, command: contract.Read) -> str:
         events = await self._engine.events(command.run_id)
         if command.position > len(events):
             raise InvalidInput(
                 f"Run {command.run_id!r} has events at positions 1 to {len(events)}, "
                 f"and none at {command.position}."
             )
-        text = events[command.position - 1].model_dump_json()
-        # As JSON inside JSON, a character takes at most four bytes.
-        end = command.offset + self._link.client.max_payload // 5
-        return Piece(text=text[command.offset : end], next_offset=end if end < len(text) else None)
+        return events[command.position - 1].model_dump_json()
 
 
 def _starter(agent: str) -> str:

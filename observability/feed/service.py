@@ -61,17 +61,16 @@ class Feed:
             broker = self._server.broker(logger=None, apply_types=False, graceful_timeout=5)
             client = await broker.connect()
             stack.push_async_callback(client.close)  # `broker.stop` fails while the server is away
+            identity = await self._log.identity()
+            publisher = Publisher(self._log, identity) if self._events else None
+            await self._declare(publisher)
             for mailbox in self._mailboxes:
-                await mailbox.declare()
                 mailbox.subscribe(broker)
             if self._commands:
                 Commands(self._engine, self._log.link, self._agents).subscribe(broker)
-            tasks = [asyncio.create_task(self._tidy())] if self._mailboxes else []
             stack.push_async_callback(self._stop, broker, client)
-            stack.push_async_callback(cancel_all, tasks)
-            if self._events:
-                publisher = Publisher(self._log, broker, await self._log.identity())
-                await publisher.declare()
+            stack.push_async_callback(cancel_all, [asyncio.create_task(self._tidy(publisher))])
+            if publisher:
                 await stack.enter_async_context(keeping_up(self._cursor, publisher.publish))
             await broker.start()
             await _delivered(client)
@@ -88,13 +87,18 @@ class Feed:
                 await _delivered(client)
                 await self._sweep()
 
-    async def _tidy(self) -> None:
+    async def _declare(self, publisher: Publisher | None) -> None:
+        for mailbox in self._mailboxes:
+            await mailbox.declare()
+        if publisher:
+            await publisher.declare()
+
+    async def _tidy(self, publisher: Publisher | None) -> None:
         trouble = ""
         while True:
             await asyncio.sleep(_TIDY_EVERY)
             try:
-                for mailbox in self._mailboxes:
-                    await mailbox.declare()  # its stream or consumer may have been deleted
+                await self._declare(publisher)  # a stream or a consumer may have been deleted
                 await self._sweep()
                 trouble = ""
             except ServerError as error:

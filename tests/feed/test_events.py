@@ -108,16 +108,16 @@ async def test_a_new_process_goes_on_mid_run_and_a_repeat_is_dropped(engine):
 async def test_a_failed_publish_loses_and_reorders_nothing(engine, monkeypatch):
     for run_id in "abc":
         await engine.run(echoing, "x", id=run_id)
-    publish_runs, failures = Publisher._publish_runs, [ServerError("gone")]
+    publish_run, failures = Publisher._publish_run, [ServerError("gone")]
 
-    async def failing_midway(self, runs):
+    async def failing_midway(self, events):
         if failures:
             error = failures.pop()
-            await publish_runs(self, iter([next(runs)[:2]]))
+            await publish_run(self, events[:2])
             raise error
-        await publish_runs(self, runs)
+        await publish_run(self, events)
 
-    monkeypatch.setattr(Publisher, "_publish_runs", failing_midway)
+    monkeypatch.setattr(Publisher, "_publish_run", failing_midway)
     async with Feed(engine):
         events = await published(engine)
     assert not failures
@@ -125,7 +125,8 @@ async def test_a_failed_publish_loses_and_reorders_nothing(engine, monkeypatch):
         await assert_mirrored(engine, events, run_id)
 
 
-async def test_the_backlog_can_be_left_out_and_a_deleted_stream_comes_back(engine):
+async def test_the_backlog_can_be_left_out_and_a_deleted_stream_comes_back(engine, monkeypatch):
+    monkeypatch.setattr("backtrail.observability.feed.service._TIDY_EVERY", 0.02)
     await engine.run(echoing, "x", id="old")
     async with Feed(engine, backlog=False):
         assert await published(engine) == []
@@ -164,6 +165,20 @@ async def test_a_large_event_names_what_it_omits_and_can_be_read_whole(engine):
             piece = await command(engine, "read", run_id="big", **place)
             text, offset = text + piece["text"], piece["next_offset"]
     assert json.loads(text) == seen[-1]["data"] | {"output": '"🙂\0' * 200_000}
+
+
+async def test_the_pieces_of_an_event_load_its_run_once_and_end_when_it_is_forgotten(
+    engine, monkeypatch
+):
+    await engine.run(scripted(), "x" * 700_000, id="big")
+    monkeypatch.setattr(engine, "events", AsyncMock(wraps=engine.events))
+    async with Feed(engine, events=False):
+        for offset in 0, 200_000, 400_000:
+            assert (await command(engine, "read", run_id="big", position=1, offset=offset))["ok"]
+        assert engine.events.await_count == 1
+        await Retention(engine).forget("big")
+        reply = await command(engine, "read", run_id="big", position=1, offset=600_000)
+    assert reply["code"] == "not_found"
 
 
 async def test_a_secret_is_nowhere_in_the_feed(engine, home):
