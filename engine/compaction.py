@@ -15,7 +15,7 @@ from backtrail.projections.prompt import (
     blocks,
     fixed_tokens,
     latest_compaction,
-    summary_text,
+    most_tokens,
     tokens,
 )
 from backtrail.projections.state import RunState
@@ -28,25 +28,22 @@ _KEPT_SHARE = 0.4
 
 def compact(state: RunState, definition: Definition, now: float) -> Compacted | Error | None:
     """None while the prompt fits."""
-    if definition.prompt_tokens is None:
+    budget = definition.prompt_tokens
+    if budget is None or most_tokens(state, definition) <= budget:
         return None
-    room = definition.prompt_tokens - fixed_tokens(state, definition)
+    room = budget - fixed_tokens(state, definition)
     history, earlier = list(blocks(state, definition)), latest_compaction(state)
     own = len(state.earlier)  # this run's input is in the fixed part already
     sizes = [(replace(b, input=None) if b.input and b.run == own else b).tokens for b in history]
-    if sum(sizes) + (tokens(summary_text(earlier.summary)) if earlier else 0) <= room:
-        return None
     # The last block holds what is unread. The one before it stays too, if it can.
-    cut = len(history) - 1
-    while cut > 0 and sum(sizes[cut - 1 :]) <= room * (
-        1 - _SUMMARY_SHARE if cut == len(history) - 1 else _KEPT_SHARE
-    ):
-        cut -= 1
+    cut, kept, share = len(history) - 1, sizes[-1], 1 - _SUMMARY_SHARE
+    while cut > 0 and (kept := kept + sizes[cut - 1]) <= room * share:
+        cut, share = cut - 1, _KEPT_SHARE
     summary = _summarise(earlier.summary if earlier else Summary(), history[:cut])
     summary = _fitted(summary, int(room * _SUMMARY_SHARE))
     if cut == 0 and (earlier is None or summary == earlier.summary):
         message = (
-            f"The prompt cannot be held to {definition.prompt_tokens} tokens: the instructions, "
+            f"The prompt cannot be held to {budget} tokens: the instructions, "
             "tools, input and latest messages alone are larger."
         )
         return problem("flow", "limit", "PromptLimit", message)

@@ -3,7 +3,7 @@
 Every call is followed by its result, whatever the log holds, so the prompt is always valid.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -19,6 +19,7 @@ from backtrail.events import (
     ToolSchema,
 )
 from backtrail.events.values import Image, as_text
+from backtrail.projections.carried import Carried
 from backtrail.projections.results import READ_RESULT, shorten, shown_result
 from backtrail.projections.state import Remark, RunState, Step
 
@@ -41,9 +42,8 @@ class PromptMessage:
     def tokens(self) -> int:
         calls = self.calls if self.role == "assistant" else ()
         texts = self.text, *(call.tool + as_text(call.args) for call in calls)
-        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + _IMAGE_TOKENS * len(
-            self.images
-        )
+        images = _IMAGE_TOKENS * len(self.images)
+        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + images
 
 
 @dataclass(frozen=True)
@@ -98,46 +98,117 @@ class Block:
         return messages
 
 
+@dataclass(frozen=True)
+class _Start:
+    """The start of a prompt. Until the next compaction it only grows."""
+
+    tokens: int
+    """With those of the instructions and tools."""
+    messages: tuple[PromptMessage, ...] = ()
+    shortened: bool = False
+
+    def plus(self, messages: Iterable[PromptMessage]) -> "_Start":
+        new = tuple(messages)
+        return _Start(
+            self.tokens + sum(message.tokens for message in new),
+            self.messages + new,
+            self.shortened or any(message.shortened for message in new),
+        )
+
+
+_after_steps, _after_runs = Carried[_Start](), Carried[_Start]()
+
+
 def prompt(state: RunState, definition: Definition) -> Prompt:
-    messages, compacted = [], latest_compaction(state)
-    if compacted:
-        if compacted.runs == len(state.earlier) and compacted.steps:
-            messages += _input(state.input, definition)  # the task at hand is never summarised
-        messages.append(PromptMessage("user", summary_text(compacted.summary)))
-    messages += [message for block in blocks(state, definition) for message in block.messages]
+    start = _start(state, definition)
     tools = [tool for tool in definition.tools if tool.name not in state.withdrawn]
-    has_more = compacted or any(message.shortened for message in messages)
+    has_more = start.shortened or latest_compaction(state)
     if has_more and all(tool.name != READ_RESULT.name for tool in tools):
         tools.append(READ_RESULT)
-    return Prompt(definition.instructions, tuple(tools), (*messages, *_task_data(state)))
+    return Prompt(definition.instructions, tuple(tools), start.messages + _end(state, definition))
 
 
-def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
-    """The history since the last compaction. The final block holds the latest remarks."""
-    compacted = latest_compaction(state)
-    first_run, first_step = (compacted.runs, compacted.steps) if compacted else (0, 0)
-    for index, run in enumerate((*state.earlier[first_run:], state), first_run):
-        skipped = first_step if index == first_run else 0
-        opening = None if skipped else run.input
-        for step in run.steps[skipped:]:
-            yield Block(index, step.number - 1, definition, opening, step.before, step)
-            opening = None
-        remarks = (*run.said, *run.unread, *_undone(run))
-        yield Block(index, len(run.steps), definition, opening, remarks)
-
-
-def latest_compaction(state: RunState) -> Compacted | None:
-    return state.compacted or next(
-        filter(None, (r.compacted for r in reversed(state.earlier))), None
-    )
+def most_tokens(state: RunState, definition: Definition) -> int:
+    """The size of the prompt if every tool is on offer."""
+    return _start(state, definition).tokens + sum(m.tokens for m in _end(state, definition))
 
 
 def fixed_tokens(state: RunState, definition: Definition) -> int:
     """The part of the prompt that no compaction can shrink."""
     messages = (*_input(state.input, definition), *_task_data(state))
-    return (
-        Prompt(definition.instructions, (*definition.tools, READ_RESULT), messages).tokens
-        + _MESSAGE_TOKENS
+    return _blank(definition).plus(messages).tokens + _MESSAGE_TOKENS
+
+
+def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
+    """The history since the last compaction. The final block holds the latest remarks."""
+    first_run, first_step = _cut(latest_compaction(state))
+    for index, run in enumerate((*state.earlier[first_run:], state), first_run):
+        yield from _run_blocks(run, index, first_step if index == first_run else 0, definition)
+
+
+def _run_blocks(run: RunState, index: int, skipped: int, definition: Definition) -> Iterator[Block]:
+    opening = None if skipped else run.input
+    for step in run.steps[skipped:]:
+        yield Block(index, step.number - 1, definition, opening, step.before, step)
+        opening = None
+    yield Block(index, len(run.steps), definition, opening, _last_remarks(run))
+
+
+def _start(state: RunState, definition: Definition) -> _Start:
+    """The prompt up to the results of the run's last step."""
+    own, compacted = len(state.earlier), latest_compaction(state)
+    basis = definition, compacted, state.input, state.earlier, state.uncorrected
+    if kept := _after_steps.take(state.steps, basis):
+        done, start = kept
+    else:
+        task = _input(state.input, definition)
+        if compacted and compacted.runs == own and compacted.steps:
+            # The task at hand is never summarised.
+            done, start = compacted.steps, _blank(definition).plus([*task, *_summary(compacted)])
+        else:
+            done, start = 0, _conversation(state.earlier, compacted, definition).plus(task)
+    new = (Block(own, s.number - 1, definition, None, s.before, s) for s in state.steps[done:])
+    start = start.plus(message for block in new for message in block.messages)
+    _after_steps.keep(state.steps, basis, start)
+    return start
+
+
+def _conversation(
+    runs: Sequence[RunState], compacted: Compacted | None, definition: Definition
+) -> _Start:
+    basis, (first_run, first_step) = (definition, compacted), _cut(compacted)
+    kept = _after_runs.take(runs, basis)
+    done, start = kept or (first_run, _blank(definition).plus(_summary(compacted)))
+    start = start.plus(
+        message
+        for index, run in enumerate(runs[done:], done)
+        for block in _run_blocks(run, index, first_step if index == first_run else 0, definition)
+        for message in block.messages
+    )
+    _after_runs.keep(runs, basis, start)
+    return start
+
+
+def _end(state: RunState, definition: Definition) -> tuple[PromptMessage, ...]:
+    said = (m for remark in _last_remarks(state) for m in _remark(remark, _room(definition)))
+    return *said, *_task_data(state)
+
+
+def _blank(definition: Definition) -> _Start:
+    return _Start(Prompt(definition.instructions, (*definition.tools, READ_RESULT), ()).tokens)
+
+
+def _cut(compacted: Compacted | None) -> tuple[int, int]:
+    return (compacted.runs, compacted.steps) if compacted else (0, 0)
+
+
+def _summary(compacted: Compacted | None) -> list[PromptMessage]:
+    return [PromptMessage("user", summary_text(compacted.summary))] if compacted else []
+
+
+def latest_compaction(state: RunState) -> Compacted | None:
+    return state.compacted or next(
+        filter(None, (r.compacted for r in reversed(state.earlier))), None
     )
 
 
@@ -191,15 +262,13 @@ def _remark(remark: Remark, limit: int) -> Iterator[PromptMessage]:
             yield PromptMessage("user", f"[System notice] {why}\nReply again, and put that right.")
 
 
-def _undone(run: RunState) -> list[Notice]:
+def _last_remarks(run: RunState) -> tuple[Remark, ...]:
+    remarks = *run.said, *run.unread
     if not (run.undo and run.ended):
-        return []
+        return remarks
     calls = ", ".join(f"{a.tool} {shorten(as_text(a.args['args']), 200)}" for a in run.undo.actions)
-    return [
-        Notice(
-            at=0, topic="undo", text=f"That run {run.status}, and took its changes back: {calls}"
-        )
-    ]
+    text = f"That run {run.status}, and took its changes back: {calls}"
+    return *remarks, Notice(at=0, topic="undo", text=text)
 
 
 def _task_data(state: RunState) -> list[PromptMessage]:

@@ -1,5 +1,8 @@
 """Short-term memory, and a task's working data."""
 
+import gc
+import weakref
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -10,6 +13,9 @@ from pydantic import BaseModel, Field
 from backtrail import Agent, Call, Engine, Limits, Reply, ToolContext, ToolError, tool
 from backtrail.engine.backend import Backend
 from backtrail.errors import InvalidInput
+from backtrail.events import Corrected
+from backtrail.projections.evolve import evolve
+from backtrail.projections.results import shown_result
 from support.agents import of_type, results, scripted
 
 
@@ -20,9 +26,16 @@ async def fetch(n: int, size: int = 300, letter: str = "x") -> dict:
     return {"page": n, "text": letter * size}
 
 
+def afresh(run):
+    """The same state, with nothing carried over from its earlier turns."""
+    steps, earlier = [replace(s) for s in run.steps], tuple(replace(r) for r in run.earlier)
+    return replace(run, steps=steps, earlier=earlier)
+
+
 def watched(turns, prompts, **limits):
     async def model(run):
         prompts.append(agent.prompt(run))
+        assert len(run.steps) > 50 or prompts[-1] == agent.prompt(afresh(run))
         calls = turns[len(run.steps)] if len(run.steps) < len(turns) else []
         return Reply(calls=calls, answer=None if calls else "done", next_intent="Read on.")
 
@@ -81,13 +94,48 @@ async def test_no_cut_parts_a_result_from_its_call(sizes, budget, letter):
     prompts, last = [], None
     agent = watched(turns, prompts, prompt_tokens=budget)
     async with Engine(backend=Backend()) as engine:
-        for turn in range(2):
+        for turn in range(3):
             last = await engine.run(agent, f"Task {turn}.", continues=last)
             assert last.status == "completed"
     for prompt in prompts:
         assert prompt.tokens <= budget
         assert_paired(prompt)
-    assert "Task 1." in [message.text for message in prompts[-1].messages]
+    assert "Task 2." in [message.text for message in prompts[-1].messages]
+
+
+async def test_a_result_is_worded_once_however_long_the_run(timeless, monkeypatch):
+    worded = []
+    monkeypatch.setattr(
+        "backtrail.projections.prompt.shown_result",
+        lambda *call: worded.append(call) or shown_result(*call),
+    )
+
+    async def model(run):
+        agent.prompt(run)
+        return Reply(calls=[Call("fetch", {"n": n}) for n in range(len(run.steps), 20)[:1]])
+
+    agent = Agent("reader", model, tools=[fetch], limits=Limits(prompt_tokens=50_000))
+    assert len((await timeless.run(agent, "go")).steps) == len(worded) == 20
+
+
+async def test_each_correction_of_an_old_result_reaches_the_prompt(timeless):
+    gated = tool(lambda: None, name="pay", approve=True)
+    agent = scripted(Call("fetch", {"n": 1}), Call("pay"), tools=[fetch, gated])
+    run = await timeless.run(agent, "go")
+    for text in "first", "second":
+        agent.prompt(run)
+        run = evolve(run, Corrected(at=0, call_id="c1-1", output=text))
+        assert agent.prompt(run).messages[2].text == text
+
+
+async def test_a_prompt_is_not_kept_once_its_run_is_let_go(timeless):
+    agent = scripted(Call("fetch", {"n": 1}), tools=[fetch])
+    run = await timeless.load(await timeless.run(agent, "go"))
+    result = weakref.ref(agent.prompt(run).messages[2])
+    assert result()
+    del run
+    gc.collect()
+    assert result() is None
 
 
 async def test_a_budget_that_nothing_can_meet_is_a_named_failure(timeless):
