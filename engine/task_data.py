@@ -1,5 +1,8 @@
 """A run's typed working data. It is stored as JSON, and changed field by field."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import BaseModel
 from pydantic_core import to_json
 
@@ -11,7 +14,7 @@ from backtrail.tools.invoke import Outcome, explain, invoke, problem
 from backtrail.tools.tool import Arguments, Tool
 
 
-def typed(model: type[BaseModel], data: Json) -> BaseModel:
+def _typed(model: type[BaseModel], data: Json) -> BaseModel:
     return model.model_validate_json(to_json(data or {}), by_name=True)
 
 
@@ -19,11 +22,17 @@ def stored(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
     if isinstance(data, BaseModel):
         data = data.model_dump(warnings=False)
+    with _fitting(model):
+        fields: dict[str, Json] = storable(_typed(model, storable(data)).model_dump(mode="json"))
+    return fields
+
+
+@contextmanager
+def _fitting(model: type[BaseModel]) -> Iterator[None]:
     try:
-        fields: dict[str, Json] = storable(typed(model, storable(data)).model_dump(mode="json"))
+        yield
     except ValueError as error:
         raise InvalidInput(f"The data does not fit {model.__name__}: {explain(error)}") from None
-    return fields
 
 
 def check_edit(schema: Json, data: Json, changes: Json) -> None:
@@ -53,10 +62,13 @@ async def invoke_with_data(
         return await invoke(tool, ctx, args), None
     outcome = None
     try:
-        before = stored(model, ctx.run.data)
-        ctx.data = typed(model, before)
+        with _fitting(model):
+            ctx.data, untouched = _typed(model, ctx.run.data), _typed(model, ctx.run.data)
         outcome = await invoke(tool, ctx, args)
-        after = before if outcome.error else stored(model, ctx.data)
+        with _fitting(model):
+            if outcome.error or ctx.data == untouched:
+                return outcome, None
+        before, after = stored(model, untouched), stored(model, ctx.data)
     except InvalidInput as error:
         invalid = problem("observation", "bad_output", "InvalidData", str(error))
         return Outcome(error=invalid, happened=outcome is not None), None
