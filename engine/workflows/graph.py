@@ -34,6 +34,11 @@ class Graph:
                     )
                 self._uses[link.source].append(link)
         self.order = self._sorted()
+        self.dependants: dict[str, list[int]] = defaultdict(list)
+        """For each step, the places in `order` of those that mention it."""
+        for place, step in enumerate(self.order):
+            for source in step.sources:
+                self.dependants[source].append(place)
 
     def tools(self) -> list[Tool]:
         found: dict[str, Tool] = {}

@@ -5,7 +5,7 @@ of the plan, and the run's first step records the plan that passed.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -13,11 +13,14 @@ from pydantic import model_validator
 from backtrail.engine.agent import Agent, Limits
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.reply import Call, Model, Reply
+from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.plan import FORMAT, Plan, Program, translate
 from backtrail.engine.workflows.progress import Progress
 from backtrail.engine.workflows.values import Halt
-from backtrail.engine.workflows.workflow import for_graph
+from backtrail.engine.workflows.workflow import Workflow, for_graph
+from backtrail.events import Observation
 from backtrail.events.values import as_text
+from backtrail.projections.carried import Carried
 from backtrail.projections.state import RunState
 from backtrail.tools.invoke import explain, problem
 from backtrail.tools.tool import Tool
@@ -74,34 +77,49 @@ def planning_agent(
     )
 
 
+def graph_of(agent: Agent, run: RunState) -> Graph | None:
+    """The workflow that a run follows: its agent's, or the one that it has planned."""
+    if isinstance(agent.model, Workflow):
+        return agent.model.graph
+    if isinstance(agent.model, _Follower) and run.steps and run.steps[0].observations:
+        with suppress(Halt):
+            return agent.model.program(run).graph
+    return None
+
+
 class _Follower:
     def __init__(self, tools: Sequence[Tool], max_steps: int) -> None:
-        self._tools, self._max_steps = tools, max_steps
-        self._program = lru_cache(128)(lambda text: self.translate(Plan.model_validate_json(text)))
+        self._tools, self._max_steps = {each.name: each for each in tools}, max_steps
+        self._programs = Carried[Program]()
 
     def translate(self, plan: Plan) -> Program:
-        return translate(plan, {each.name: each for each in self._tools}, self._max_steps)
+        return translate(plan, self._tools, self._max_steps)
+
+    def program(self, run: RunState) -> Program:
+        """Raises `Halt` if the run's first step gave no plan that can be followed."""
+        planned = run.steps[0].observations
+        kept = self._programs.take(planned, ())
+        program = kept[1] if kept else self._read(planned[0])
+        self._programs.keep(planned, (), program)
+        return program
+
+    def _read(self, planned: Observation) -> Program:
+        if planned.error:
+            raise Halt(planned.error)
+        try:
+            return self.translate(Plan.model_validate_json(as_text(planned.output)))
+        except ValueError as error:  # the tools have changed, or a person has edited the plan
+            message = f"The run's plan cannot be followed: {explain(error)}"
+            raise Halt(problem("flow", "invalid_input", "InvalidPlan", message)) from None
 
     async def __call__(self, run: RunState) -> Reply:
         if not run.steps:
             return Reply("Make a plan.", [Call(PLAN_TOOL, {"task": run.input})])
-        [planned] = run.steps[0].observations
-        if planned.error:
-            return Reply(error=planned.error)
         try:
-            return _follow(self._program(as_text(planned.output)), run)
+            program = self.program(run)
+            progress = Progress.of(program.graph, run)
+            for invariant in program.invariants:
+                invariant.enforce(progress.results, progress.arguments)
+            return progress.reply(reads_first=True)  # what they find may rule a write out
         except Halt as halt:
             return Reply(error=halt.error)
-        except ValueError as error:  # the tools have changed, or a person has edited the plan
-            message = f"The run's plan cannot be followed: {explain(error)}"
-            return Reply(error=problem("flow", "invalid_input", "InvalidPlan", message))
-
-
-def _follow(program: Program, run: RunState) -> Reply:
-    progress = Progress(program.graph, run)
-    arguments = progress.asked | {step.name: args for step, args in progress.ready}
-    for invariant in program.invariants:
-        invariant.enforce(progress.results, arguments)
-    # Reads go first: what they find may rule a write out.
-    reads = [each for each in progress.ready if each.step.reads]
-    return progress.reply(reads or progress.ready)

@@ -7,8 +7,9 @@ Invariants:
   any case, and would refuse those behind a failed one, although they may belong to other branches.
 """
 
-from collections.abc import Sequence
+from bisect import insort
 from dataclasses import replace
+from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 from backtrail.engine.reply import Call, Reply
@@ -17,74 +18,104 @@ from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.steps import Step
 from backtrail.engine.workflows.values import INPUT, Absent, Halt, Result, resolve
 from backtrail.events import Action, Error, Json, Observation
+from backtrail.projections.carried import Carried
 from backtrail.projections.state import RunState
+from backtrail.projections.state import Step as Turn
 from backtrail.tools.invoke import problem
 
 
 class Ready(NamedTuple):
+    place: int
     step: Step
     args: dict[str, Any]
 
 
+_carried: Carried["Progress"] = Carried()
+
+
 class Progress:
-    """Raises `Halt` if the run must fail."""
-
-    def __init__(self, graph: Graph, run: RunState) -> None:
+    def __init__(self, graph: Graph, input: Json) -> None:
         self._graph = graph
-        self.results = {INPUT: Result("done", run.input)}
-        self.asked: dict[str, Json] = {}
-        """The arguments of each step that has run."""
-        self.ready: list[Ready] = []
+        self.results = {INPUT: Result("done", input)}
+        self.arguments: dict[str, Json] = {}
+        """Of each step that has run, or is ready to."""
+        self._reads: list[Ready] = []
+        self._writes: list[Ready] = []
         self._skipped: dict[str, Error | None] = {}
-        for turn in run.steps:
-            if isinstance(noted := turn.reply.provider, dict):
-                for name, cause in noted.get("skipped", {}).items():
-                    self.results[name] = Result("skipped", error=cause and Error(**cause))
-            for action, seen in zip(turn.actions, turn.observations, strict=True):
-                if action.provider_id in graph.steps:
-                    self._note(action, seen)
-                elif action.provider_id and action.effect != "read":
-                    raise Halt(_unknown_step(action))
-        for step in graph.order:
-            if step.name not in self.results and step.sources <= self.results.keys():
-                self._consider(step)
+        """Those that the log has yet to hold."""
+        self._to_consider = list(range(len(graph.order)))
+        """A heap of places in the graph's order."""
 
-    def reply(self, among: Sequence[Ready]) -> Reply:
-        """Start as many of these as one turn can hold. With none, answer."""
-        write = next((step for step, _ in among if not step.reads), None)
-        starting = [each for each in among if _fits_beside(each.step, write)][:MAX_CALLS]
-        names = [each.step.name for each in starting]
-        said = {"Skip": list(self._skipped), "Run": names}
+    @classmethod
+    def of(cls, graph: Graph, run: RunState) -> "Progress":
+        """Raises `Halt` if the run must fail."""
+        basis = graph, run.input, run.uncorrected
+        done, progress = _carried.take(run.steps, basis) or (0, cls(graph, run.input))
+        for turn in run.steps[done:]:
+            progress._note_turn(turn)
+        progress._look_ahead()
+        _carried.keep(run.steps, basis, progress)
+        return progress
+
+    def reply(self, reads_first: bool = False) -> Reply:
+        """Start as many ready steps as one turn can hold. With none, answer."""
+        writes = [] if reads_first and self._reads else self._writes[:1]
+        if writes and writes[0].step.sort == "agent":
+            writes = [each for each in self._writes if each.step.sort == "agent"]
+        starting = sorted([*self._reads, *writes])[:MAX_CALLS]
+        said = {"Skip": list(self._skipped), "Run": [each.step.name for each in starting]}
         return Reply(
             thought=" ".join(f"{verb} {', '.join(n)}." for verb, n in said.items() if n),
-            calls=[Call(step.tool.name, args, id=step.name) for step, args in starting],
+            calls=[Call(step.tool.name, args, id=step.name) for _, step, args in starting],
             answer=None if starting else self._answer(),
             provider={"skipped": self._skipped} if self._skipped else None,
         )
 
-    def _note(self, action: Action, seen: Observation) -> None:
-        name = action.provider_id
-        self.asked[name] = action.args
+    def _note_turn(self, turn: Turn) -> None:
+        self._skipped = {}
+        if isinstance(noted := turn.reply.provider, dict):
+            for name, cause in noted.get("skipped", {}).items():
+                self._end(name, Result("skipped", error=cause and Error(**cause)))
+        for action, seen in zip(turn.actions, turn.observations, strict=True):
+            if action.provider_id in self._graph.steps:
+                self.arguments[action.provider_id] = action.args
+                self._end(action.provider_id, self._result(action, seen))
+            elif action.provider_id and action.effect != "read":
+                raise Halt(_unknown_step(action))
+
+    def _result(self, action: Action, seen: Observation) -> Result:
         if seen.error is None:
-            self.results[name] = Result("done", seen.output)
-            return
-        writes = action.effect != "read"
+            return Result("done", seen.output)
+        name, writes = action.provider_id, action.effect != "read"
         result = Result("failed", None, seen.error, writes, writes and bool(seen.happened))
         caught = self._graph.catches(name, result)
         if not (caught or self._graph.can_do_without(name)):
             raise Halt(seen.error)
-        self.results[name] = replace(result, caught=caught)
+        return replace(result, caught=caught)
 
-    def _consider(self, step: Step) -> None:
-        cause = None
+    def _end(self, name: str, result: Result) -> None:
+        self.results[name] = result
+        for place in self._graph.dependants.get(name, ()):
+            heappush(self._to_consider, place)
+
+    def _look_ahead(self) -> None:
+        ended = self.results
+        self._reads = [each for each in self._reads if each.step.name not in ended]
+        self._writes = [each for each in self._writes if each.step.name not in ended]
+        while self._to_consider:
+            step = self._graph.order[place := heappop(self._to_consider)]
+            is_decided = step.name in ended or step.name in self.arguments
+            if not is_decided and step.sources <= ended.keys():
+                self._consider(place, step)
+
+    def _consider(self, place: int, step: Step) -> None:
         try:
-            if (args := step.arguments(self.results)) is not None:
-                self.ready.append(Ready(step, args))
-                return
+            args = self.arguments[step.name] = step.arguments(self.results)
         except Absent as absent:
-            cause = absent.cause
-        self._skipped[step.name] = cause
-        self.results[step.name] = Result("skipped", error=cause)
+            self._skipped[step.name] = absent.cause
+            self._end(step.name, Result("skipped", error=absent.cause))
+        else:
+            insort(self._reads if step.reads else self._writes, Ready(place, step, args))
 
     def _answer(self) -> object:
         if self._graph.answer is None:
@@ -96,10 +127,6 @@ class Progress:
             if absent.cause:
                 raise Halt(absent.cause) from None
             return None
-
-
-def _fits_beside(step: Step, write: Step | None) -> bool:
-    return write is None or step.reads or step is write or step.sort == write.sort == "agent"
 
 
 def _unknown_step(action: Action) -> Error:

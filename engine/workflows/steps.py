@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from backtrail.engine.agent import Agent, AgentTool
 from backtrail.engine.workflows.values import (
     INPUT,
+    Absent,
     Link,
     Ref,
     Results,
@@ -79,10 +80,12 @@ class Step:
     def literal_args(self) -> dict[str, Any]:
         return {key: value for key, value in self.args.items() if is_literal(value)}
 
-    def arguments(self, results: Results) -> dict[str, Any] | None:
-        """None if its condition does not hold."""
+    def arguments(self, results: Results) -> Any:
+        """Raises `Absent` if the step is to be skipped."""
         resolve(self._needs, results)
-        return resolve(self.args, results) if resolve(self.when, results) else None
+        if not resolve(self.when, results):
+            raise Absent
+        return resolve(self.args, results)
 
     def _check_arguments(self) -> None:
         schema, given = self.tool.parameters, self.args

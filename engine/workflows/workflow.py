@@ -24,8 +24,7 @@ class Workflow:
 
     async def __call__(self, run: RunState) -> Reply:
         try:
-            progress = Progress(self.graph, run)
-            return progress.reply(progress.ready)
+            return Progress.of(self.graph, run).reply()
         except Halt as halt:
             return Reply(error=halt.error)
 

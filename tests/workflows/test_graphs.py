@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -247,6 +248,13 @@ async def test_a_run_replays_and_forks_without_writing_again(quick):
     assert paid == [5]
 
 
+async def test_a_rule_is_not_worked_out_on_every_turn_that_its_step_queues(quick):
+    asked = []
+    steps = [Step(f"s{n}", write, {"value": lambda input: asked.append(input)}) for n in range(9)]
+    assert len((await run(quick, *steps)).steps) == 9
+    assert len(asked) <= 2 * 9  # the first turn has no step to carry its work over
+
+
 @st.composite
 def graphs(draw):
     """For each step: whether it writes, whether it fails, and its strong and weak sources."""
@@ -264,9 +272,16 @@ def test_any_graph_runs_each_step_once_and_after_its_sources(graph):
         for name, (writes, fails, needs, after) in graph.items()
     ]
 
+    workflow = Workflow("w", steps)
+
+    async def also_as_if_resumed(state):
+        reply = await workflow(state)
+        assert reply == await workflow(replace(state, steps=[replace(s) for s in state.steps]))
+        return reply
+
     async def go():
         async with Engine(backend=Backend()) as engine:
-            return await run(engine, *steps)
+            return await engine.run(replace(workflow.agent(), model=also_as_if_resumed), "go")
 
     done, ended = asyncio.run(go()), set()
     for turn in turns(done):

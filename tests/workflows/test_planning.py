@@ -5,6 +5,7 @@ import pytest
 from backtrail import Limits, Reply, ToolError, Usage, planning_agent, tool
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.workflows.constraints import compare
+from backtrail.engine.workflows.planning import graph_of
 from support.model_protocols import Chat
 from support.model_servers import Turn
 
@@ -66,7 +67,9 @@ def calls(run):
 
 async def test_a_plan_is_recorded_and_followed(engine, tools, booked):
     model = Planner(trip(budget(550)))
-    run = await engine.run(planning_agent("trip", model, tools=tools), "Oslo, 550 at most")
+    agent = planning_agent("trip", model, tools=tools)
+    run = await engine.run(agent, "Oslo, 550 at most")
+    assert list(graph_of(agent, run).steps) == ["q_flight", "q_hotel", "flight", "hotel"]
     assert (run.status, run.output, booked) == ("completed", {"charged": 260}, ["flight", "hotel"])
     plan = (await engine.load(run.id)).steps[0].observations[0].output
     assert (plan["hard"][0]["right"], plan["soft"]) == (550, ["a quiet room"])
@@ -180,3 +183,4 @@ async def test_a_planner_that_never_gets_it_right_runs_nothing(quick, tools):
     agent = planning_agent("trip", lambda _: Reply(answer={"steps": []}), tools=tools)
     run = await quick.run(agent, "go")
     assert (run.status, run.error.kind, calls(run)) == ("failed", "bad_output", ["make_plan"])
+    assert graph_of(agent, run) is None
