@@ -20,7 +20,7 @@ from backtrail.projections.prompt import Prompt, prompt
 from backtrail.projections.results import READ_RESULT
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.calling import awaitable
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.durations import Seconds, is_positive, seconds
 from backtrail.tools.function import tool
 from backtrail.tools.limits import LeanMode
 from backtrail.tools.tool import Tool
@@ -57,7 +57,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not 0 < seconds(value) < 1e15:
+            if value is not None and not (is_positive(value) and seconds(value) < 1e15):
                 raise InvalidInput(f"Limits({name}={value!r}) must be a finite number above zero.")
 
 
@@ -92,6 +92,8 @@ class Agent:
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and 0 < len(self.name) <= 200):
             raise InvalidInput("An agent's name must be text of 1 to 200 characters.")
+        if not isinstance(self.limits, Limits):
+            raise InvalidInput(f"Agent {self.name}: limits takes Limits(...), not {self.limits!r}.")
         models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
         chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
         object.__setattr__(self, "models", tuple(chain))

@@ -15,7 +15,14 @@ def load_app(app: str) -> object:
     source, colon, name = app.rpartition(":")
     if not colon:
         source, name = app, ""
-    module = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+    try:
+        module = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+    except RuntimeError as error:
+        if "asyncio.run() cannot be called" not in str(error):
+            raise
+        raise InvalidInput(
+            f'Importing {source} calls asyncio.run(). Put that under `if __name__ == "__main__":`.'
+        ) from None
     if not hasattr(module, name):
         agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
         choices = ", ".join(f"{source}:{key}" for key in agents) or "none"

@@ -21,6 +21,8 @@ NUDGE = "nudge"
 async def append(services: Services, run_id: str, event: Event) -> RunState:
     """A decision on a sub-agent's call goes down to its run, and so does a cancellation."""
     state, end = await load(services.log, run_id)
+    if isinstance(event, Message) and event.key and await _has_had(services, state, event.key):
+        return state
     call, nested, inner = (_call_meant(state, event) or "").partition("/")
     if nested and (found := state.find(call)) and found[1].child:
         await append(services, child_id(run_id, call), event.model_copy(update={"call_id": inner}))
@@ -50,6 +52,18 @@ async def tell_parent(services: Services, child: RunState) -> None:
         if (call := parent.calls.get(child.parent.call_id)) and has_moved(call, child):
             told = await _commit(services, parent, end, news(call, services.clock()))
             await tell_parent(services, told)
+
+
+async def _has_had(services: Services, state: RunState, message_key: str) -> bool:
+    """The first message with this key may have answered a sub-agent's question."""
+    if message_key in state.message_keys:
+        return True
+    for call_id in [a.call_id for step in state.steps for a in step.actions if a.child]:
+        with suppress(RunNotFound):
+            child, _ = await load(services.log, child_id(state.id, call_id))
+            if await _has_had(services, child, message_key):
+                return True
+    return False
 
 
 def _call_meant(state: RunState, event: Event) -> str | None:

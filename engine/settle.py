@@ -66,7 +66,10 @@ def refused(call: OpenCall, error: Error, now: float) -> Observation:
         doubt = problem("flow", "in_doubt", error.type, message)
         return _about(call, now)(error=doubt, source="engine", final=False, then=SETTLE)
     if call.phase in ("input", "sleeping"):
-        return _about(call, now)(error=error, source="engine", happened=call.observed[-1].happened)
+        last = call.observed[-1]
+        # A write that returned its wait has run, so a run that stops takes it back.
+        made = call.action.undoable and not last.error and error.type == "Stopped"
+        return _about(call, now)(error=error, source="engine", happened=made or last.happened)
     return not_run(call.action, error, now, call.attempt + 1)
 
 
@@ -100,7 +103,9 @@ def _answered(
             output=answer.output, error=answer.error, happened=answer.happened, source="late"
         )
     if isinstance(answer, Message):
-        return about(output=answer.text, source="person")
+        asked = call.observed[-1]
+        happened = bool(asked.happened) if asked.error else None  # so that it is not undone
+        return about(output=answer.text, source="person", happened=happened)
     who, why = answer.by or "a person", f": {answer.reason}" if answer.reason else "."
     if isinstance(answer, Rejected):
         error = problem("flow", "business_rule", "Rejected", f"Rejected by {who}{why}")

@@ -14,7 +14,7 @@ from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.state import RunState
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import explain, problem
-from backtrail.tools.secrets import mask, may_hold_secret, reveal
+from backtrail.tools.secrets import mask, may_hold_secret, reveal, reveal_all
 from backtrail.tools.tool import Arguments, Tool
 
 MAX_CALLS = 256
@@ -96,6 +96,8 @@ def _fitted(contract: TypeAdapter[object], answer: Json) -> object:
 
 
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
+    if isinstance(reply.calls, Call):
+        raise ValueError("`calls` takes a list, as in calls=[Call(...)]")
     usage = Usage.model_validate(reply.usage, extra="forbid") if reply.usage else None
     cost = None if reply.cost is None else float(reply.cost)
     if (usage and not _adds_up(usage)) or (cost and not _is_amount(cost)):
@@ -147,6 +149,8 @@ def _action(
 ) -> tuple[Action, Error | None]:
     if not isinstance(call, Call):
         raise ValueError(f"expected a Call, but got {type(call).__name__}")
+    if not isinstance(call.tool, str):
+        raise ValueError(f"a Call takes the tool's name, not a {type(call.tool).__name__}")
     tool = None if call.tool in seen.withdrawn else agent.offered(call.tool)
     args, error, gated, key = None, None, False, None
     try:
@@ -167,7 +171,10 @@ def _action(
         try:
             gated, key = _gates(tool, SimpleNamespace(**parsed))
         except Exception as cause:
-            message = f"The `approve` or `key` rule of {tool.name} raised {cause!r}."
+            message = (
+                f"The `approve` or `key` rule of {tool.name} failed: {cause!r}. A rule takes one "
+                "object, whose attributes are the arguments."
+            )
             error = problem("flow", "internal", "BrokenRule", message)
     wait = agent.limits.wait
     action = Action(
@@ -189,6 +196,8 @@ def _action(
 
 def _gates(tool: Tool, args: SimpleNamespace) -> tuple[bool, str | None]:
     gated = tool.approve(args) if callable(tool.approve) else tool.approve
+    if gated is None and callable(tool.approve):  # a forgotten `return` must not let a write by
+        raise TypeError("`approve` returned None, not True or False")
     key = tool.key(args) if tool.key else None
     return bool(gated), None if key is None else storable(str(key))
 
@@ -203,7 +212,7 @@ def arguments(tool: Tool, args: Json) -> Arguments:
     """The values that the tool is called with."""
     if not isinstance(args, dict):
         raise ValueError("they must be a JSON object")
-    return tool.parse(reveal(args, tool.secrets) if tool.secrets else args)
+    return tool.parse(reveal_all(args, tool.secrets) if tool.secrets else args)
 
 
 def invalid_arguments(tool: str, cause: Exception) -> Error:

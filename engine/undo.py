@@ -33,4 +33,5 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
 
 
 def _was_made_here(result: Observation) -> bool:
-    return (not result.error or bool(result.happened)) and result.source not in ("key", "record")
+    made = not result.error if result.happened is None else result.happened
+    return made and result.source not in ("key", "record")

@@ -48,7 +48,10 @@ class Chain(Sequence[T]):
         count, shared, last = self._count, self._shared, self._last
         if last and index in (-1, count):
             return last[0]
-        at = range(count + len(last))[index]
+        try:
+            at = range(count + len(last))[index]
+        except IndexError:
+            raise IndexError(f"index {index} is out of range for {len(self)} steps") from None
         if isinstance(at, int):
             return last[0] if at == count else shared[at]
         if at.step != 1:

@@ -14,6 +14,10 @@ def seconds(duration: Seconds) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
+def is_positive(duration: object) -> bool:
+    return isinstance(duration, int | float | timedelta) and seconds(duration) > 0
+
+
 def moment(when: Seconds | datetime, now: float) -> float:
     """A datetime, or a span from now, in seconds since 1970."""
     at = when.timestamp() if isinstance(when, datetime) else now + seconds(when)

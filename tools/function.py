@@ -156,6 +156,10 @@ def _arguments_adapter(
             raise InvalidInput(
                 f"Tool {name} cannot take `{parameter}`: a model passes arguments by name."
             )
+        if key == "self" and key not in hints:
+            raise InvalidInput(
+                f"Tool {name} is a method. Leave @tool off it, and use tool(instance.{name})."
+            )
         fields[key] = hints.get(key, Any)
         if key in notes:
             fields[key] = Annotated[fields[key], Field(description=notes[key])]

@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any
 
 from pydantic import ValidationError
 
 from backtrail.events import Error, Json, Kind, Layer
 from backtrail.events.values import storable, valid_text
+from backtrail.tools.bugs import log_if_bug
 from backtrail.tools.calling import ThreadCall
 from backtrail.tools.classify import classify
 from backtrail.tools.context import ToolContext
@@ -78,6 +80,7 @@ async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) ->
             raise
         if not scope.was_cut:
             kind, name, message, status, retry_after, _ = classify(error)
+            log_if_bug(error, kind)
             failure = problem("flow", kind, name, message, status)
             return Outcome(error=failure, retry_after=retry_after)
     return Outcome(error=problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s"))
@@ -98,6 +101,10 @@ def _is_own_cancellation(error: BaseException) -> bool:
 def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
     if isinstance(result, (Ask, Sleep)):
         return Outcome(wait=result)
+    if isinstance(result, CoroutineType):
+        result.close()
+        message = f"{tool.name} returned {result.__qualname__}() without `await`, so it never ran."
+        return Outcome(error=problem("tool", "internal", "NotAwaited", message))
     try:
         if tool.validate_result:
             result = tool.validate_result(result)
@@ -129,6 +136,7 @@ def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outc
 
 def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:
     failure = classify(error)
+    log_if_bug(error, failure.kind)
     effect = "unknown" if isinstance(error, asyncio.CancelledError) else failure.effect
     vouched = isinstance(error, ToolError) and error.happened is False
     if effect == "none" and not vouched and _wrote_earlier(ctx):

@@ -12,7 +12,7 @@ from threading import Lock
 
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
-from backtrail.events.values import map_text
+from backtrail.events.values import as_text, map_text
 from backtrail.tools.secret_patterns import SHAPES, Rule, compiled, matcher, rule_for_value
 
 MIN_LENGTH = 6
@@ -157,6 +157,18 @@ def reveal(value: Json, names: Sequence[str]) -> Json:
         return _registry.values.get(match[1], match[0]) if match[1] in names else match[0]
 
     return map_text(value, lambda text: _REFERENCE.sub(resolve, text)) if names else value
+
+
+def reveal_all(value: Json, names: Sequence[str]) -> Json:
+    """Refuses to leave a reference where one of `names`, had it been registered, may be meant."""
+    revealed = reveal(value, names)
+    missing = [name for name in names if name not in _registry.values]
+    if missing and (left := _REFERENCE.search(as_text(revealed))):
+        raise InvalidInput(
+            f"they hold {left[0]}, and the secret {missing[0]} that the tool declares is not "
+            "registered in this process"
+        )
+    return revealed
 
 
 refresh()

@@ -11,7 +11,7 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Effect, Json, Kind, ToolSchema
 from backtrail.tools.companions import unfilled
 from backtrail.tools.context import ToolContext
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.durations import Seconds, is_positive
 from backtrail.tools.limits import Breaker, Rate
 from backtrail.tools.policy import LAST_GOOD, Fallback, Policy, Rules, policies
 
@@ -94,8 +94,11 @@ class Tool:
             raise InvalidInput(
                 f"Tool {self.name}: effect is {self.effect!r}, not read, idempotent or write."
             )
-        if not seconds(self.timeout) > 0:
-            raise InvalidInput(f"Tool {self.name}: the timeout must be above zero.")
+        if not is_positive(self.timeout):
+            raise InvalidInput(
+                f"Tool {self.name}: the timeout must be seconds or a timedelta above zero, "
+                f"not {self.timeout!r}."
+            )
         if self.concurrency is not None and self.concurrency < 1:
             raise InvalidInput(f"Tool {self.name}: concurrency must be at least 1.")
         if self.effect != "read" and (self.cache or self.keeps_last_good):

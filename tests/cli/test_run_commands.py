@@ -1,4 +1,6 @@
 import json
+import shlex
+from importlib.metadata import version
 
 import pytest
 
@@ -92,3 +94,24 @@ def test_failures_exit_non_zero_and_say_why(backtrail):
     assert "no file gone.py" in backtrail("run", "gone.py:a", "hi", code=1)
     assert "no module 'gone'" in backtrail("run", "gone:a", "hi", code=1)
     assert "no run 'x'" in backtrail("show", "x", code=1)
+
+
+def test_each_command_printed_for_a_doubt_can_be_pasted_alone(backtrail):
+    shown = backtrail("run", "email.py:support", "flaky", "--id", "t")
+    _, again = [shlex.split(line) for line in shown.splitlines() if "backtrail resolve" in line]
+    assert "not (" in backtrail("resolve", "t", "c1-1", "--happened", "--output={'a': 1}", code=1)
+    assert backtrail(*again[1:], "--json")["decisions"][0]["happened"] is False
+
+
+def test_run_says_when_nothing_ran(backtrail):
+    first, second = (backtrail("run", "email.py:support", "x", "--id", "t", code=1) for _ in "12")
+    assert ("nothing ran" in first, "nothing ran" in second) == (False, True)
+
+
+def test_an_app_that_runs_itself_on_import_is_told_to_guard_that(backtrail, tmp_path):
+    (tmp_path / "eager.py").write_text("import asyncio\nasyncio.run(asyncio.sleep(0))")
+    assert "__main__" in backtrail("run", "eager.py:agent", "hi", code=1)
+
+
+def test_version(backtrail):
+    assert backtrail("--version") == f"backtrail {version('backtrail')}\n"

@@ -206,3 +206,13 @@ async def test_the_end_of_a_child_does_not_revive_a_parent_that_is_stopping(time
     await asyncio.wait([task])
     run = await timeless.run(agent, id="p")
     assert (results(run), run.status) == (["done", "Stopped"], "failed")
+
+
+async def test_a_repeat_of_the_message_that_answered_a_child_reaches_nobody(timeless):
+    asker = scripted(Call("ask_person", {"question": "Well?"}), name="asker", tools=[ask_person])
+    await timeless.run(parent_of(asker), "go", id="p")
+    for _ in range(2):
+        await timeless.send("p", "yes", key="delivery-1")
+
+    events = await timeless.events("p") + await timeless.events("p/c1-1")
+    assert [event.text for event in events if event.type == "message"] == ["yes"]

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 
 import pytest
 from pydantic import BaseModel
@@ -224,3 +226,14 @@ async def test_a_closed_engine_says_how_to_open_it():
 def test_a_bad_agent_is_refused_when_it_is_defined(build):
     with pytest.raises(InvalidInput):
         build()
+
+
+async def test_a_finished_run_is_freed_without_the_garbage_collector(engine):
+    agent = scripted(Call("pay"), tools=[tool(lambda: "paid", name="pay")])
+    gc.disable()
+    try:
+        finished = weakref.ref(await engine.run(agent))
+        await engine.run(agent)
+        assert finished() is None
+    finally:
+        gc.enable()

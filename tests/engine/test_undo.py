@@ -1,8 +1,8 @@
 import pytest
 
-from backtrail import Agent, Call, Engine, Reply, ToolError, tool
+from backtrail import Agent, AskPerson, Call, Engine, Reply, Sleep, ToolError, tool
 from backtrail.errors import InvalidInput
-from support.agents import of_type, reasons, results
+from support.agents import of_type, reasons, results, scripted
 
 
 class Travel:
@@ -140,3 +140,21 @@ async def test_a_corrected_result_that_was_borrowed_is_not_undone(timeless, trav
     await timeless.correct(run, "c1-1", "masked")
     await timeless.cancel(run)
     assert ((await timeless.run(agent, id=run.id)).status, travel.cancelled) == ("cancelled", [])
+
+
+async def test_a_failed_write_that_a_person_answered_for_is_not_taken_back(engine, travel):
+    agent = travel.agent("flight", "full", on={"business_rule": AskPerson()})
+    run = await engine.run(agent)
+    await engine.send(run, "Go on without it.")
+
+    assert (await engine.run(agent, id=run.id)).status == "failed"
+    assert travel.cancelled == [("flight", "ref-flight")]
+
+
+async def test_a_write_that_went_on_to_wait_is_taken_back_by_a_cancellation(engine):
+    released = []
+    hold = tool(lambda: Sleep(3600), name="hold", undo=lambda: released.append(1))
+    agent = scripted(Call("hold"), tools=[hold])
+    run = await engine.cancel(await engine.run(agent))
+
+    assert ((await engine.run(agent, id=run.id)).status, released) == ("cancelled", [1])

@@ -153,5 +153,10 @@ def _value(text: str) -> Any:
 
     try:
         return from_json(text, allow_inf_nan=False)
-    except ValueError:
+    except ValueError as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise InvalidInput(
+                f"The value starts like JSON, but is not ({error}). JSON takes double quotes. "
+                "To give it as text, put it in double quotes as a whole."
+            ) from None
         return text

@@ -1,6 +1,7 @@
 """The entry point. Command modules import heavy libraries inside their functions."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -48,6 +49,25 @@ for commands in (
     feed,
 ):
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"backtrail {version('backtrail')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    # Here typer still handles a reader that has gone, as `head` does. At exit it would not.
+    context.call_on_close(sys.stdout.flush)
 
 
 def main() -> None:

@@ -52,7 +52,10 @@ def run(
     async def work(engine: "Engine") -> tuple["RunState", list["Event"]]:
         resumed = await engine.load(id) if text is None and id is not None else None
         agent = load_agent(app, resumed.agent if resumed else None)
+        began = engine.services.clock()
         state = await engine.run(agent, text, id=id, continues=continues, deadline=deadline)
+        if state.started_at < began:
+            print(printable(_not_new(state, text, began)), file=sys.stderr, end="")
         return state, [] if as_json else await engine.events(state)
 
     state, events = with_engine(work, telemetry=True)
@@ -60,6 +63,14 @@ def run(
     print_run(state, as_json)
     if state.status in ("failed", "cancelled"):
         raise typer.Exit(1)
+
+
+def _not_new(state: "RunState", text: str | None, now: float) -> str:
+    if state.ended_at is not None and state.ended_at < now:
+        return f"Run {state.id!r} had already ended, so nothing ran. A new run needs a new --id.\n"
+    if text not in (None, state.input):
+        return f"Run {state.id!r} had already started, and keeps its first input.\n"
+    return ""
 
 
 @app.command()

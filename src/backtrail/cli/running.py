@@ -53,10 +53,9 @@ def print_status(run: "RunState") -> None:
     from backtrail.projections.timeline import describe
 
     lines = [f"Run {run.id} of {' '.join(filter(None, (run.agent, run.version)))}: {run.status}"]
-    spent = f", {sum(run.tokens[:2]):,} tokens" * any(
-        run.tokens
-    ) + f", ${run.cost or 0:.4f}" * bool(run.cost)
-    lines.append(f"  Started {iso(int(run.started_at))}{spent}")
+    tokens = f", {sum(run.tokens[:2]):,} tokens" if any(run.tokens) else ""
+    cost = f", ${run.cost:.4f}" if run.cost else ""
+    lines.append(f"  Started {iso(int(run.started_at))}{tokens}{cost}")
     if run.error:
         lines.append(f"  {clipped(describe(run.error))}")
     lines += [f"  Judged as failed: {v.name} {v.reason}" for v in run.verdicts if not v.passed]
@@ -93,7 +92,8 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
         if call != wait.detail:
             yield f"  {clipped(wait.detail)}"
         attempt = f" --attempt {wait.attempt}" if wait.attempt else ""
-        yield f"  backtrail resolve {target} --happened|--did-not-happen{attempt}"
+        yield f"  backtrail resolve {target} --happened{attempt}"
+        yield f"  backtrail resolve {target} --did-not-happen{attempt}"
     elif wait.reason == "input":
         yield from (
             f"Asks: {wait.detail}",
