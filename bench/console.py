@@ -2,9 +2,9 @@
 
     python bench/console.py --events 1000000
 
-Runs are added to the log all the while. `first` is a page that nobody has open. `open` is the
-median once it is, and `age` is the most that it then lagged the log. `reload` waits for the tables
-to catch up, as a page does after a person has acted.
+Runs are added to the log all the while, step by step, so each request first has to catch up. No
+answer is cached. `first` is the first visit since the server started. `CPU` is the server's, over
+all its threads. It exits with 1 if any request took longer than the target.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import asyncio
 import json
 import os
 import random
-import re
 import statistics
 import sys
 import tempfile
@@ -21,14 +20,16 @@ from pathlib import Path
 from uuid import uuid4
 
 import httpx
-from report import WEEK, fill, shape, step
+import psutil
+from report import STAMP, WEEK, fill, shape, step
 
-from backtrail import Engine
-from backtrail.events import START, Journal, RunEnded, RunStarted
+from backtrail import Engine, Review
+from backtrail.events import START, Action, Journal, RunEnded, RunStarted, Suspended, Thought, Wait
 from backtrail.events.commit import encode_event
 
-LONG_STEPS, TRIES, TRACES = 2000, 5, 500
-WRITE_EVERY, READ_FOR = 0.2, 1.0
+TARGET_MS = 300
+LONG_STEPS, WAITING, TRIES, TRACES = 2000, 60, 5, 500
+COMMIT_EVERY, READ_FOR = 0.025, 0.5
 
 
 async def add_long_run(engine: Engine) -> None:
@@ -39,51 +40,91 @@ async def add_long_run(engine: Engine) -> None:
         end = await engine.log.append(Journal("long"), end, list(map(encode_event, commit)))
 
 
+async def add_approvals(engine: Engine) -> None:
+    for number in range(WAITING):
+        call = {"tool": "refund", "effect": "write", "args": {"amount": number}}
+        events = [
+            RunStarted(at=time.time(), agent="support", input="Pay me back."),
+            Thought(at=time.time(), step=1),
+            Action(at=time.time(), call_id="c1", step=1, needs_approval=True, **call),
+            Suspended(at=time.time(), waits=[Wait(reason="approval", call_id="c1")]),
+        ]
+        await engine.log.append(Journal(uuid4().hex), START, list(map(encode_event, events)))
+
+
 async def keep_writing(engine: Engine) -> None:
     rng = random.Random(3)
     while True:
-        events = [event for commit in shape(rng) for event in commit]
-        await engine.log.append(Journal(uuid4().hex), START, events)
-        await asyncio.sleep(WRITE_EVERY)
+        journal, end, now = Journal(uuid4().hex), START, b'"at":%r' % time.time()
+        for commit in shape(rng):
+            events = [event.replace(b'"at":%r' % STAMP, now) for event in commit]
+            end = await engine.log.append(journal, end, events)
+            await asyncio.sleep(COMMIT_EVERY)
 
 
-async def visit(client: httpx.AsyncClient, path: str, cache: str = "") -> tuple[float, float]:
-    """The milliseconds that the page took, and its age in seconds."""
-    await asyncio.sleep(READ_FOR)
-    page = (await client.get(path, headers={"cache-control": cache})).raise_for_status()
-    age = re.search(r'data-seconds="([\d.]+)"', page.text)
-    return 1000 * page.elapsed.total_seconds(), float(age[1]) if age else 0
-
-
-async def time_pages(engine: Engine, client: httpx.AsyncClient) -> None:
-    one, other = (await client.get("/api/runs?status=failed&limit=2")).json()
-    writing = asyncio.create_task(keep_writing(engine))
-    await asyncio.sleep(10)  # the console warms up
-    pages = {
-        "runs": "/",
-        "runs, filtered": "/?status=failed&agent=billing&version=1.4",
-        "runs, searched": "/?search=A1234",
-        "a failed run": f"/runs/{one['id']}",
-        "compare": f"/compare?a={one['id']}&b={other['id']}",
-        "inbox": "/inbox",
+def requests(run: str, other: str, mode: str, minor_mode: str) -> dict[str, tuple[str, object]]:
+    """Each one's path, and its body if it is a POST."""
+    query = "SELECT tool, count(*) FROM failures GROUP BY tool"
+    reads = {
         "report": f"/report?week={WEEK}",
+        "  the week before": "/report?week=2026-W49",
+        "  this week": "/report",
+        "  all time": "/report?all=1",
+        "  some days, one agent": "/report?since=2026-12-03&until=2026-12-10&agent=billing",
+        "  as a file": f"/report.html?week={WEEK}",
+        "runs": "/",
+        "  filtered": "/?status=failed&agent=billing&version=1.4",
+        "  of a mode": f"/?mode={mode}",
+        "  searched": "/?search=A1234",
+        "  far back": "/?offset=30000",
+        "a failed run": f"/runs/{run}",
+        "compare": f"/compare?a={run}&b={other}",
+        "inbox": "/inbox",
         "modes": "/modes",
-        "a mode": f"/modes/{one['mode_id']}",
-        "a query": "/sql?q=SELECT tool, count(*) FROM failures GROUP BY tool",
+        "a mode": f"/modes/{mode}",
+        "a query": f"/sql?q={query}",
+        "the API's reference": "/reference",
         f"a run of {LONG_STEPS:,} steps": "/runs/long",
         "  one step of it": "/runs/long?step=1500&pane=1",
         "  that step's prompt": "/runs/long?step=1500&tab=prompt&pane=1",
+        "  compared": f"/compare?a=long&b={run}",
+        "API: report": f"/api/report?week={WEEK}",
+        "API: report, all time": "/api/report?all=1",
+        "API: 1,000 runs": "/api/runs?limit=1000",
+        "API: modes": "/api/modes",
+        "API: a mode": f"/api/modes/{mode}",
+        "API: inbox": "/api/inbox",
+        "API: status": "/api/status",
+        "API: the long run": "/api/runs/long",
     }
-    rows = {}
-    for name, path in pages.items():
-        first, _ = await visit(client, path)
-        took, ages = zip(*[await visit(client, path) for _ in range(TRIES)], strict=True)
-        rows[name] = f"{first:>7.0f} ms{statistics.median(took):>7.0f} ms{max(ages):>8.0f} s"
-    print(f"{'page':<26}{'first':>10}{'open':>10}{'age':>10}{'reload':>10}")
-    for name, path in pages.items():
-        reload, _ = await visit(client, path, "no-cache")
-        print(f"{name:<26}{rows[name]}{reload:>7.0f} ms")
+    return {name: (path, None) for name, path in reads.items()} | {
+        "API: a query": ("/api/sql", {"query": query}),
+        "API: a note": (f"/api/modes/{minor_mode}/note", {"cause": "Unknown."}),
+    }
+
+
+async def time_pages(engine: Engine, client: httpx.AsyncClient, server: psutil.Process) -> float:
+    async def visit(path: str, body: object) -> tuple[float, float]:
+        await asyncio.sleep(READ_FOR)
+        cpu = sum(server.cpu_times()[:2])
+        reply = await client.request("POST" if body else "GET", path, json=body)
+        took = reply.raise_for_status().elapsed.total_seconds()
+        return 1000 * took, 1000 * (sum(server.cpu_times()[:2]) - cpu)
+
+    review = Review(engine)
+    run, other = await review.runs(status="failed", week=WEEK, limit=2)
+    largest, *_, smallest = await review.modes()
+    await review.resolve(smallest.id)
+    writing, slowest = asyncio.create_task(keep_writing(engine)), 0.0
+    await asyncio.sleep(2)  # to open the link
+    print(f"{'milliseconds':<26}{'first':>8}{'median':>8}{'slowest':>8}{'CPU':>8}")
+    for name, request in requests(run.id, other.id, largest.id, smallest.id).items():
+        took, cpu = zip(*[await visit(*request) for _ in range(TRIES)], strict=True)
+        figures = took[0], statistics.median(took), max(took), statistics.median(cpu)
+        print(f"{name:<26}" + "".join(f"{figure:>8.0f}" for figure in figures), flush=True)
+        slowest = max(slowest, *took)
     writing.cancel()
+    return slowest
 
 
 async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:
@@ -113,12 +154,14 @@ async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:
     print(f"the last of {TRACES} traces is in the log after {time.perf_counter() - began:.1f} s")
 
 
-async def main(home: Path, events: int) -> None:
+async def main(home: Path, events: int) -> float:
     async with Engine(home=home) as engine:
         if not any(await engine.log.ends()):
             await fill(engine.log, events, whole=True)
         if not (await engine.log.read(Journal("long"))).events:
             await add_long_run(engine)
+            await add_approvals(engine)
+        await Review(engine).rebuild()
         server = await asyncio.create_subprocess_exec(
             Path(sys.executable).with_name("backtrail"),
             *("serve", "--port", "0", "--json"),
@@ -130,11 +173,12 @@ async def main(home: Path, events: int) -> None:
             headers = {"authorization": f"Bearer {about['token']}"}
             client = httpx.AsyncClient(base_url=about["address"], headers=headers, timeout=None)
             async with client:
-                await time_pages(engine, client)
+                slowest = await time_pages(engine, client, psutil.Process(server.pid))
                 await time_traces(engine, client)
         finally:
             server.terminate()
             await server.wait()
+    return slowest
 
 
 if __name__ == "__main__":
@@ -143,4 +187,5 @@ if __name__ == "__main__":
     parser.add_argument("--home", type=Path, help="keep the log here, and use it again next time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        asyncio.run(main(options.home or Path(folder), options.events))
+        slowest = asyncio.run(main(options.home or Path(folder), options.events))
+    sys.exit(slowest > TARGET_MS)

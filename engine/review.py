@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from backtrail.engine.engine import Engine
@@ -12,14 +13,14 @@ from backtrail.engine.seal import seal
 from backtrail.events import Journal, Position
 from backtrail.events.review import ModeEvent, ModeSplit
 from backtrail.projections.analytics.catchup import Progress, caught_up
-from backtrail.projections.analytics.sandbox import Table, run_query
+from backtrail.projections.analytics.sandbox import Sandbox, Table
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.checks import Check
 from backtrail.projections.report import listings
 from backtrail.projections.report.build import build_report
 from backtrail.projections.report.listings import ModeDetail, RunSummary
 from backtrail.projections.report.model import ModeReport, Report
-from backtrail.projections.report.period import Scope, or_all
+from backtrail.projections.report.period import Scope
 from backtrail.projections.report.public_tables import public_tables
 from backtrail.projections.review import edits
 from backtrail.projections.review.settings import Settings, settings_from
@@ -35,7 +36,6 @@ class Review:
     """Every method first catches up with the log. Any number of processes may call them at once.
 
     A `mode` is named by its id, by an id that it once had, or by its archive id.
-    A review that is given `as_of` reads the runs in that snapshot, and does not catch up.
     """
 
     def __init__(
@@ -44,9 +44,8 @@ class Review:
         *,
         clock: Callable[[], float] | None = None,
         progress: Progress | None = None,
-        as_of: Snapshot | None = None,
     ) -> None:
-        self._engine, self._log, self._as_of = engine, engine.log, as_of
+        self._engine, self._log = engine, engine.log
         self._clock, self._progress = clock or engine.services.clock, progress
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
@@ -65,28 +64,30 @@ class Review:
         **scope: Unpack[Scope],
     ) -> list[RunSummary]:
         """The latest first. With `mode`, the failed runs whose primary mode it is."""
-        now, wanted = self._clock(), listings.RunFilter(status, mode, version, search)
         return await self.read(
-            lambda view: listings.list_runs(view, or_all(scope), now, wanted, limit, offset)
+            lambda view: listings.list_runs(
+                view, self._clock(), status, mode, version, search, limit, offset, **scope
+            )
         )
 
     async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
-        return await self.read(lambda view: listings.list_modes(view, or_all(scope), self._clock()))
+        return await self.read(lambda view: listings.list_modes(view, scope, self._clock()))
 
     async def mode(self, mode: str, **scope: Unpack[Scope]) -> ModeDetail:
-        now = self._clock()
-        return await self.read(lambda view: listings.mode_detail(view, mode, or_all(scope), now))
+        return await self.read(lambda view: listings.mode_detail(view, mode, scope, self._clock()))
 
     async def sql(self, query: str, *, timeout: float = QUERY_SECONDS) -> list[dict[str, Any]]:
         return (await self.table(query, timeout=timeout)).records()
 
-    async def table(self, query: str, *, timeout: float = QUERY_SECONDS) -> Table:
+    async def table(
+        self, query: str, *, timeout: float = QUERY_SECONDS, sandbox: Sandbox | None = None
+    ) -> Table:
         """Like `sql`, but it names the columns even when there are no rows."""
-        async with self.snapshot() as snapshot:
+        async with aclosing(sandbox or Sandbox()) as process, self.snapshot() as snapshot:
             (setup, files), _ = await self._look(
                 snapshot, lambda view: public_tables(view, self._clock())
             )
-            return await run_query(query, setup, files, timeout)
+            return await process.query(query, setup, files, timeout)
 
     async def rebuild(self) -> int:
         """Make the caches again from the log. Returns how many events of runs they hold."""
@@ -163,8 +164,6 @@ class Review:
 
     def snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
         """The tables, fixed while this is entered. Forgetting a run waits until it is left."""
-        if self._as_of and not rebuild:
-            return nullcontext(self._as_of.for_another_reader())
         folder = self._engine.home / "analytics"
         return caught_up(self._log, folder, rebuild=rebuild, progress=self._progress)
 
@@ -187,7 +186,10 @@ class Review:
         while True:
             async with self.snapshot() as snapshot:
                 event, end = await self._look(snapshot, lambda view: edit(view, self._clock()))
-            with suppress(Conflict):
-                await self._log.append(JOURNAL, end, [seal(event)[1]])
-                about = event.parts[0] if isinstance(event, ModeSplit) else event.mode
-                return await self.mode(about.signature)
+                with suppress(Conflict):
+                    await self._log.append(JOURNAL, end, [seal(event)[1]])
+                    about = event.parts[0] if isinstance(event, ModeSplit) else event.mode
+                    detail = partial(
+                        listings.mode_detail, name=about.signature, scope={}, now=self._clock()
+                    )
+                    return (await self._look(snapshot, detail))[0]

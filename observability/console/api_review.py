@@ -5,9 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic_core import to_json
 
-from backtrail.engine.review import Review
 from backtrail.observability.console import bodies
-from backtrail.observability.console.desk import Current, TheDesk
+from backtrail.observability.console.desk import TheDesk
 from backtrail.observability.console.filters import PeriodQuery
 from backtrail.projections.report.listings import ModeDetail
 from backtrail.projections.report.model import ModeReport, Report
@@ -16,21 +15,21 @@ router = APIRouter(prefix="/api", tags=["review"])
 
 
 @router.get("/report")
-async def report(tables: Current, period: PeriodQuery) -> Report:
+async def report(desk: TheDesk, period: PeriodQuery) -> Report:
     """For the current week, unless told otherwise."""
-    return await tables.ask(Review.report, **dict(period))
+    return await desk.review.report(**period.scope)
 
 
 @router.get("/modes")
-async def modes(tables: Current, period: PeriodQuery) -> list[ModeReport]:
+async def modes(desk: TheDesk, period: PeriodQuery) -> list[ModeReport]:
     """For all time, unless told otherwise."""
-    return await tables.ask(Review.modes, **dict(period))
+    return await desk.review.modes(**period.scope)
 
 
 @router.get("/modes/{mode}")
-async def mode(tables: Current, mode: str, period: PeriodQuery) -> ModeDetail:
+async def mode(desk: TheDesk, mode: str, period: PeriodQuery) -> ModeDetail:
     """One mode, with its evidence, signatures and history."""
-    return await tables.ask(Review.mode, mode, **dict(period))
+    return await desk.review.mode(mode, **period.scope)
 
 
 @router.post("/modes/{mode}/note")
@@ -70,7 +69,7 @@ async def split(desk: TheDesk, mode: str, body: bodies.Named) -> ModeDetail:
 
 
 @router.post("/sql", response_model=list[dict[str, Any]])
-async def sql(desk: TheDesk, tables: Current, body: bodies.Sql) -> Response:
+async def sql(desk: TheDesk, body: bodies.Sql) -> Response:
     """One SELECT, in a locked-down process. The reply is a list of row objects."""
-    table = await desk.queries.run(tables, body.query, body.timeout)
+    table = await desk.queries.run(body.query, body.timeout)
     return Response(to_json(table.records(), inf_nan_mode="strings"), media_type="application/json")

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Header, Query, Request
 from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
-from backtrail.engine.review import Review
 from backtrail.events import Event, Json
-from backtrail.observability.console import bodies, overview
-from backtrail.observability.console.desk import Current, RunId, TheDesk
+from backtrail.observability.console import bodies, inbox
+from backtrail.observability.console.desk import RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.status import Status, TheStatus
 from backtrail.projections.report.listings import RunSummary
 from backtrail.projections.state import RunState
 
@@ -28,22 +28,22 @@ def shown(run: RunState) -> Json:
 
 
 @router.get("/status")
-async def status(desk: TheDesk, tables: Current) -> overview.Status:
+async def status(found: TheStatus) -> Status:
     """Open breakers, lean mode, and how many decisions are open."""
-    return await overview.status(desk, tables)
+    return found
 
 
-@router.get("/inbox")
-async def inbox(desk: TheDesk, tables: Current, paging: PagingQuery) -> Json:
+@router.get("/inbox", name="inbox")
+async def decisions(desk: TheDesk, paging: PagingQuery) -> Json:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, _ = await overview.inbox(desk, tables, paging.limit, paging.offset)
+    found, _ = await inbox.decisions(desk, paging)
     return [each.to_json() for each in found]
 
 
 @router.get("/runs")
-async def runs(tables: Current, wanted: RunQuery) -> list[RunSummary]:
+async def runs(desk: TheDesk, wanted: RunQuery) -> list[RunSummary]:
     """List runs, the latest first."""
-    return await tables.ask(Review.runs, **dict(wanted))
+    return await desk.review.runs(**dict(wanted))
 
 
 @router.post("/runs", status_code=202)

@@ -9,22 +9,19 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from starlette.staticfiles import StaticFiles
 
-from backtrail.engine.review import Review
 from backtrail.observability.console import (
     api_replay,
     api_review,
     api_runs,
     api_traces,
-    overview,
     pages_review,
     pages_runs,
 )
 from backtrail.observability.console.access import Gate
 from backtrail.observability.console.desk import Desk
-from backtrail.observability.console.editions import Question, question
-from backtrail.observability.console.filters import Period, RunFilter
 from backtrail.observability.console.refusals import DOCUMENTED, HANDLED, refusal
-from backtrail.observability.console.rendering import STATIC
+from backtrail.observability.console.rendering import STATIC, compile_templates
+from backtrail.observability.console.status import Lookout
 from backtrail.observability.otlp_intake.intake import Intake
 
 
@@ -42,7 +39,7 @@ def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.desk, app.state.intake = desk, Intake(desk.engine)
-    app.state.closing = asyncio.Event()
+    app.state.lookout, app.state.closing = Lookout(desk), asyncio.Event()
     for module in (api_runs, api_replay, api_review, api_traces, pages_runs, pages_review):
         app.include_router(module.router)
     for kind in HANDLED:
@@ -61,20 +58,14 @@ async def _background(app: FastAPI) -> AsyncIterator[None]:
     desk.queries.get_ready()
     async with AsyncExitStack() as stack:
         stack.push_async_callback(desk.queries.close)
-        stack.push_async_callback(desk.editions.close)
-        stack.callback(asyncio.create_task(desk.editions.keep_warm(_standing(desk))).cancel)
+        stack.callback(asyncio.create_task(asyncio.to_thread(_warm_up, app)).cancel)
+        stack.callback(asyncio.create_task(app.state.lookout.keep_up()).cancel)
         stack.push_async_callback(intake.finish)
         stack.callback(asyncio.create_task(intake.run()).cancel)
         yield
 
 
-def _standing(desk: Desk) -> list[Question]:
-    """What the pages in the top bar ask as they open."""
-    views = overview.facets, overview.troubles, overview.waiting_runs
-    return [
-        question(pages_runs.and_one_more, **dict(RunFilter())),
-        *(question(Review.read, view) for view in views),
-        question(pages_review.report_with_runs, **dict(Period())),
-        question(Review.modes),
-        question(desk.queries.tables),
-    ]
+def _warm_up(app: FastAPI) -> None:
+    """Do ahead what the first visitor would wait for."""
+    compile_templates()
+    app.openapi()

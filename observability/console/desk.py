@@ -1,11 +1,10 @@
 """What the pages and the API share: the engine, the review, the debugger and the user's agents."""
 
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.app import load_agents
@@ -16,13 +15,10 @@ from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.review import Review
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Position
-from backtrail.observability.console.editions import Edition, Editions, keep
 from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
-from backtrail.projections.review.catalog import ModeNotFound
 
 _KEPT_RUNS = 4
-_RELOADS = "no-cache", "max-age=0"
 
 
 class Desk:
@@ -35,7 +31,7 @@ class Desk:
         self.agents = load_agents(app) if app else []
         self.by_name = {kin.name: kin for agent in self.agents for kin in agent.family}
         self._recordings = Recordings(engine.services)
-        self.editions, self.queries = Editions(engine), Queries(self.clock)
+        self.queries = Queries(self.review)
         self._runs: dict[str, tuple[Recording, Position]] = {}
 
     def agent(self, name: str | None) -> Agent:
@@ -60,8 +56,14 @@ class Desk:
         if not known or (await log.read(journal, end)).events:
             events, end = await log.read(journal)
             known = await self._recordings.one(run_id, events)
-        keep(self._runs, run_id, (known, end), _KEPT_RUNS)
+        self._runs[run_id] = known, end
+        if len(self._runs) > _KEPT_RUNS:
+            del self._runs[next(iter(self._runs))]
         return known
+
+    async def version(self) -> str:
+        """Changes whenever the log does."""
+        return str(sum(await self.engine.log.ends()))
 
 
 async def _desk(request: Request) -> Desk:
@@ -77,28 +79,9 @@ TheDesk = Annotated[Desk, Depends(_desk)]
 RunId = Annotated[str, Depends(_run_id)]
 
 
-async def _current(desk: TheDesk) -> AsyncIterator[Edition]:
-    async with desk.editions.current() as edition:
-        yield edition
+async def _note_version(request: Request, desk: TheDesk) -> None:
+    request.state.version = await desk.version()
 
 
-async def _recent(request: Request, desk: TheDesk) -> AsyncIterator[Edition]:
-    """A reload waits for the tables to catch up. So do the scripts, after a person has acted."""
-    if request.headers.get("cache-control") in _RELOADS:
-        await desk.editions.outdate()
-    async with desk.editions.recent() as (edition, age):
-        request.state.version, request.state.age = edition.version, age
-        try:
-            yield edition
-        except ModeNotFound:
-            if not age:
-                raise
-            await desk.editions.outdate()
-            again = {"location": f"{request.scope['path']}?{request.url.query}"}
-            raise HTTPException(307, "The mode may be newer than the tables.", again) from None
-
-
-Current = Annotated[Edition, Depends(_current)]
-"""For the API and for downloads, which cannot say how old they are."""
-Recent = Annotated[Edition, Depends(_recent)]
-"""For pages."""
+LIVE = [Depends(_note_version)]
+"""Makes a page fetch itself again when the log has changed since."""

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import BaseModel, Field, model_validator
 
+from backtrail.projections.report.period import Scope
+
 
 class Filter(BaseModel):
     @model_validator(mode="before")
@@ -24,6 +26,12 @@ class Period(Filter):
         default=None, description="Runs that started before this date or time."
     )
     all: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(
+            agent=self.agent, week=self.week, since=self.since, until=self.until, all=self.all
+        )
 
 
 class Paging(Filter):

@@ -1,7 +1,6 @@
 """The pages about runs. They only read: their forms post to the API."""
 
 import asyncio
-from dataclasses import asdict
 from datetime import tzinfo
 from typing import Any, Literal
 
@@ -12,17 +11,16 @@ from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.moments import moment
 from backtrail.engine.replay.results import FINDINGS
-from backtrail.engine.review import Review
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
-from backtrail.events import Json
-from backtrail.observability.console import overview
-from backtrail.observability.console.desk import Desk, Recent, RunId, TheDesk
+from backtrail.observability.console import inbox
+from backtrail.observability.console.desk import LIVE, Desk, RunId, TheDesk
+from backtrail.observability.console.facets import facets
 from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.observability.console.graphs import draw
 from backtrail.observability.console.outline import Outline
 from backtrail.observability.console.rendering import page
-from backtrail.projections.report.listings import RUN_STATES, RunSummary
+from backtrail.projections.report.listings import RUN_STATES, list_runs, primary_mode
 from backtrail.projections.review.settings import zone
 
 router = APIRouter(include_in_schema=False)
@@ -30,16 +28,12 @@ router = APIRouter(include_in_schema=False)
 Tab = Literal["step", "prompt", "state", "events", "fork", "replay"]
 
 
-async def and_one_more(review: Review, limit: int, **wanted: Any) -> list[RunSummary]:
-    """Which tells whether there is a next page."""
-    return await review.runs(limit=limit + 1, **wanted)
-
-
-@router.get("/")
-@router.get("/runs")
-async def runs(request: Request, desk: TheDesk, tables: Recent, wanted: RunQuery) -> HTMLResponse:
-    found, facets = await asyncio.gather(
-        tables.ask(and_one_more, **dict(wanted)), tables.ask(Review.read, overview.facets)
+@router.get("/", dependencies=LIVE)
+@router.get("/runs", dependencies=LIVE)
+async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLResponse:
+    one_more: dict[str, Any] = dict(wanted, limit=wanted.limit + 1)  # is there a next page?
+    found, offered = await desk.review.read(
+        lambda view: (list_runs(view, desk.clock(), **one_more), facets(view))
     )
     return page(
         request,
@@ -47,7 +41,7 @@ async def runs(request: Request, desk: TheDesk, tables: Recent, wanted: RunQuery
         runs=found[: wanted.limit],
         more=len(found) > wanted.limit,
         wanted=wanted,
-        facets=facets,
+        facets=offered,
         states=RUN_STATES,
         agents=desk.agents,
     )
@@ -84,7 +78,7 @@ async def run(
         full=full,
         moment=moment(recording, max(number, 1)) if tab in ("prompt", "state") else None,
         instructions=recording.definitions[state.definition].instructions,
-        pending=overview.pending(state),
+        pending=inbox.pending(state),
         agent=agent,
         no_agent=no_agent,
         drawing=draw(model.graph, state) if isinstance(model, Workflow) else None,
@@ -97,7 +91,7 @@ async def run(
 @router.get("/runs/{run}/mode")
 async def its_mode(desk: TheDesk, run_id: RunId) -> RedirectResponse:
     """A link of its own, so that a run's page never waits for the tables."""
-    if not (mode := await desk.review.read(lambda view: overview.primary_mode(view, run_id))):
+    if not (mode := await desk.review.read(lambda view: primary_mode(view, run_id))):
         raise HTTPException(404, f"Run {run_id!r} is not counted under a failure mode.")
     return RedirectResponse(f"/modes/{mode}")
 
@@ -111,25 +105,21 @@ async def replay(request: Request, desk: TheDesk, run_id: RunId) -> HTMLResponse
     return page(request, "replay.html", result=result, findings=FINDINGS)
 
 
-@router.get("/compare")
+@router.get("/compare", dependencies=LIVE)
 async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = "") -> HTMLResponse:
     pair = [await desk.recording(run_id) for run_id in (a, b)] if a and b else []
     return page(
         request,
         "compare.html",
-        version=None
-        if all(each.state.ended for each in pair)
-        else "under way",  # so it keeps refreshing
+        **({"version": None} if all(each.state.ended for each in pair) else {}),  # it is final
         comparison=await asyncio.to_thread(compare, *pair) if pair else None,
         runs=[each.state for each in pair],
     )
 
 
-@router.get("/inbox")
-async def inbox(
-    request: Request, desk: TheDesk, tables: Recent, paging: PagingQuery
-) -> HTMLResponse:
-    found, more = await overview.inbox(desk, tables, paging.limit, paging.offset)
+@router.get("/inbox", dependencies=LIVE)
+async def decisions(request: Request, desk: TheDesk, paging: PagingQuery) -> HTMLResponse:
+    found, more = await inbox.decisions(desk, paging)
     return page(
         request,
         "inbox.html",
@@ -139,12 +129,6 @@ async def inbox(
         zone=await _zone(desk),
         now=desk.clock(),
     )
-
-
-@router.get("/status")
-async def status(request: Request, desk: TheDesk, tables: Recent) -> Json:
-    """What every open page asks for now and then."""
-    return asdict(await overview.status(desk, tables)) | {"age": request.state.age}
 
 
 async def _zone(desk: Desk) -> tzinfo:

@@ -67,10 +67,9 @@ def _shown(value: object) -> object:
     return text.visible(str(value)) if is_plain else value
 
 
+_OWN = PackageLoader(__package__)
 _templates = Environment(
-    loader=ChoiceLoader(
-        [PackageLoader(__package__), PrefixLoader({"report": PackageLoader(formats.__name__)})]
-    ),
+    loader=ChoiceLoader([_OWN, PrefixLoader({"report": PackageLoader(formats.__name__)})]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -101,9 +100,17 @@ _templates.globals |= {
 }
 
 
+def compile_templates() -> None:
+    for name in _OWN.list_templates():
+        _templates.get_template(name)
+
+
 def page(request: Request, template: str, **values: object) -> HTMLResponse:
-    shared = {"path": request.scope["path"], "query": dict(request.query_params)}
-    shared |= {name: getattr(request.state, name, None) for name in ("version", "age")}
+    shared = {
+        "path": request.scope["path"],
+        "query": dict(request.query_params),
+        "version": getattr(request.state, "version", None),
+    }
     return HTMLResponse(_templates.get_template(template).render(shared | values))
 
 

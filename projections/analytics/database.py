@@ -1,6 +1,9 @@
 """In-memory DuckDB connections. No database file exists, so no process locks another out."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,19 +15,67 @@ from pydantic_core import to_json
 Database: TypeAlias = duckdb.DuckDBPyConnection
 Row: TypeAlias = dict[str, Any]
 
+_MOST_IDLE = 2
+_MOST_USES = 200
+"""An instance remembers each file that it has read, so it is not kept for ever."""
+_idle: dict[int, list[tuple[Database, int]]] = defaultdict(list)
+"""Instances with their uses so far, by process: a forked child has none of their threads."""
 
-def connect(spill: Path | None, memory: str) -> Database:
+
+def start(memory: str) -> Database:
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "memory_limit": memory,
-            "temp_directory": str(spill or ""),
+            "temp_directory": "",
         }
     )
-    db.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
+    db.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
     return db
+
+
+@contextmanager
+def connect(spill: Path, memory: str) -> Iterator[Database]:
+    """An empty database, in an instance that nobody else is using.
+
+    Instances are used again, because starting and closing one costs as much as several queries.
+    """
+    idle = _idle[os.getpid()]
+    try:
+        instance, uses = idle.pop()
+    except IndexError:
+        instance, uses = start(memory), 0
+    is_kept = False
+    try:
+        with instance.cursor() as db:
+            db.execute(
+                f"SET memory_limit = {quoted(memory)}; SET temp_directory = {quoted(spill)};"
+                "SET enable_progress_bar = false; ATTACH ':memory:' AS work; USE work"
+            )
+            yield db
+        with suppress(duckdb.NotImplementedException):  # one that has spilled keeps its folder
+            instance.execute("DETACH work; SET temp_directory = ''")
+            is_kept = uses < _MOST_USES and len(idle) < _MOST_IDLE
+    finally:
+        if is_kept:
+            idle.append((instance, uses + 1))
+        else:
+            instance.close()
+
+
+def another_connection(db: Database) -> Database:
+    """To the same database, for a second thread."""
+    return db.cursor().execute("USE work")
+
+
+@contextmanager
+def unplanned(db: Database) -> Iterator[None]:
+    """For a few rows, looking for the best plan takes longer than running any."""
+    db.execute("PRAGMA disable_optimizer; SET threads = 1")
+    yield
+    db.execute("PRAGMA enable_optimizer; RESET threads")
 
 
 @cache

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import os
 import sys
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import PIPE
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from backtrail.errors import InvalidInput
-from backtrail.projections.analytics.database import Database, connect
+from backtrail.projections.analytics.database import Database, start
 
 MAX_ROWS = 1_000_000
 MAX_RESULT_BYTES = 256 * 2**20
@@ -34,35 +35,37 @@ class Table(NamedTuple):
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-async def start_process() -> Process:
-    """It gets ready, and waits for one query. It ends when its input is closed."""
-    # -P: a duckdb.py or json.py in the current folder must not be imported.
-    return await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE, stderr=PIPE
-    )
+class Sandbox:
+    """A process that starts at once, so as to be ready when its one query comes."""
 
+    def __init__(self) -> None:
+        # -P: a duckdb.py or json.py in the current folder must not be imported.
+        command = sys.executable, "-P", "-m", __name__
+        self._starting = asyncio.create_task(
+            asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+        )
 
-async def run_query(
-    query: str, setup: str, files: Sequence[Path], seconds: float, ready: Process | None = None
-) -> Table:
-    request = {"query": query, "setup": setup, "files": list(map(str, files)), "seconds": seconds}
-    process = ready or await start_process()
-    try:
-        async with asyncio.timeout(seconds):
-            answer, problem = await process.communicate(json.dumps(request).encode())
-    except TimeoutError:
-        raise QueryError(
-            f"The query was stopped after {seconds:g} s. Narrow it, or raise --timeout."
-        ) from None
-    finally:
+    async def query(self, query: str, setup: str, files: Sequence[Path], seconds: float) -> Table:
+        request = {"query": query, "setup": setup, "files": [*map(str, files)], "seconds": seconds}
+        process = await self._starting
+        try:
+            async with asyncio.timeout(seconds):
+                answer, problem = await process.communicate(json.dumps(request).encode())
+        except TimeoutError:
+            raise QueryError(
+                f"The query was stopped after {seconds:g} s. Narrow it, or raise the timeout."
+            ) from None
+        if process.returncode:
+            reason = problem.decode(errors="replace").strip()[-2000:]
+            raise QueryError(reason or "The query crashed, probably for lack of memory. Narrow it.")
+        columns, *rows = await asyncio.to_thread(lambda: [*map(json.loads, answer.splitlines())])
+        return Table(columns, rows)
+
+    async def aclose(self) -> None:
+        process = await self._starting
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
-    if process.returncode:
-        reason = problem.decode(errors="replace").strip()[-2000:]
-        raise QueryError(reason or "The query crashed, probably for lack of memory. Narrow it.")
-    columns, *rows = await asyncio.to_thread(lambda: list(map(json.loads, answer.splitlines())))
-    return Table(columns, rows)
 
 
 def _serve(db: Database, query: str, setup: str, files: list[str], seconds: float) -> None:
@@ -122,10 +125,12 @@ def _plain(value: object) -> object:
 
 if __name__ == "__main__":
     try:
-        _serve(connect(None, _MEMORY), **json.load(sys.stdin))
+        _serve(start(_MEMORY), **json.load(sys.stdin))
     except (duckdb.OutOfMemoryException, MemoryError):
         sys.exit(f"The query needs over {_MEMORY} of memory. Narrow it.")
     except duckdb.PermissionException:
         sys.exit("A query can read events, runs, calls, failures and modes, but no file or URL.")
     except (duckdb.Error, ValueError, TypeError, RecursionError) as error:
         sys.exit(str(error))
+    sys.stdout.flush()
+    os._exit(0)  # the caller waits for the end, and an orderly one takes as long as a query

@@ -1,11 +1,19 @@
 """Turns a batch of commits into a segment, and merges small segments. The rules are in `sql/`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from uuid import uuid4
 
 from backtrail.projections.analytics import families
-from backtrail.projections.analytics.database import Database, connect, parquet, quoted, script
+from backtrail.projections.analytics.database import (
+    Database,
+    connect,
+    parquet,
+    quoted,
+    script,
+    unplanned,
+)
 from backtrail.projections.analytics.store import (
     FACT_TABLES,
     TABLES,
@@ -19,6 +27,7 @@ _MEMORY = "2GB"
 _FULL_SEGMENT = 100_000
 """Events. A segment of this size is never written again."""
 _MERGE_AT = 6
+_SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
 
 
 class Batch:
@@ -53,23 +62,24 @@ class SegmentWriter:
             )
             batch.path.unlink()
             unreadable = batch.commits - _count(db, "commits")
+            moved = {"cursors": batch.cursors, "unreadable": manifest.unreadable + unreadable}
+            if earlier and not _count(db, "commits WHERE space = 'run'"):
+                return manifest.model_copy(update=moved)
             db.execute(f"SET VARIABLE batch = {number}")
             db.execute(script("touched"))
             self._recall(db, earlier)
-            for step in ("parse", "calls", "runs", "attention", "candidates"):
-                db.execute(script(step))
-            families.sign(db)
-            db.execute(script("facts"))
-            segment = self._write(db, number, number)
+            is_small = batch.size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
+            self._declare_known(db, earlier, is_small)
+            with unplanned(db) if is_small else nullcontext():
+                for step in ("parse", "calls", "runs", "attention", "candidates"):
+                    db.execute(script(step))
+                families.sign(db)
+                db.execute(script("facts"))
+                segment = self._write(db, number, number)
             changed = _count(db, "segment_signatures")
-        return manifest.model_copy(
-            update={
-                "cursors": batch.cursors,
-                "segments": self._compacted((*earlier, segment)),
-                "unreadable": manifest.unreadable + unreadable,
-                "families": None if changed else manifest.families,
-            }
-        )
+        segments = self._compacted((*earlier, segment))
+        clustered = None if changed else manifest.families
+        return manifest.model_copy(update={**moved, "segments": segments, "families": clustered})
 
     def cluster(self, manifest: Manifest) -> Manifest:
         name = f"{uuid4().hex}.families.json"
@@ -82,13 +92,10 @@ class SegmentWriter:
 
     def _recall(self, db: Database, earlier: Sequence[Segment]) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""
-        if not earlier:
+        if not earlier or not _count(db, "continued"):
             return
         db.execute(
             f"""
-            CREATE OR REPLACE VIEW signed AS
-            SELECT digest, signature FROM {self._scan(earlier, "signals")};
-            CREATE OR REPLACE VIEW known AS SELECT id FROM {self._scan(earlier, "signatures")};
             INSERT INTO superseded
             SELECT max(key), arg_max(batches, key) FROM {self._scan(earlier, "runs")}
             SEMI JOIN continued USING (run_id) GROUP BY run_id
@@ -103,6 +110,15 @@ class SegmentWriter:
                 INSERT INTO recalled SELECT run_id, position, batch, data
                 FROM {self._scan(holding, "events")} SEMI JOIN continued USING (run_id)
                 """
+            )
+
+    def _declare_known(self, db: Database, earlier: Sequence[Segment], is_small: bool) -> None:
+        if earlier:
+            db.execute(f"INSERT INTO known SELECT id FROM {self._scan(earlier, 'signatures')}")
+        if earlier and not is_small:  # a few failures are signed sooner than looked up
+            db.execute(
+                "CREATE OR REPLACE VIEW signed AS "
+                f"SELECT digest, signature FROM {self._scan(earlier, 'signals')}"
             )
 
     def _compacted(self, segments: tuple[Segment, ...]) -> tuple[Segment, ...]:

@@ -1,8 +1,9 @@
 """One fixed version of the cache, as DuckDB views."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 
 from backtrail.projections.analytics import families
 from backtrail.projections.analytics.database import Database, connect, parquet
@@ -20,15 +21,6 @@ class Snapshot:
     @property
     def events(self) -> int:
         return sum(segment.events for segment in self.manifest.segments)
-
-    def for_another_reader(self) -> "Snapshot":
-        """Two databases cannot spill into one folder."""
-        return replace(self, scratch=Path(mkdtemp(dir=self.scratch)))
-
-    def is_withdrawn(self) -> bool:
-        """Whether the cache has been erased or written again from its start."""
-        now = self.store.read()
-        return not now or now.segments[:1] != self.manifest.segments[:1]
 
     def files(self) -> list[Path]:
         return [self.store.data / name for name in self.manifest.files]
@@ -51,10 +43,11 @@ class Snapshot:
             {" ".join(facts)}
         """
 
-    def open(self) -> Database:
-        db = connect(self.scratch, _MEMORY)
-        db.execute(self.views())
-        return db
+    @contextmanager
+    def open(self) -> Iterator[Database]:
+        with connect(self.scratch, _MEMORY) as db:
+            db.execute(self.views())
+            yield db
 
     def _scan(self, table: str) -> str:
         return parquet(self.store.path(segment, table) for segment in self.manifest.segments)

@@ -66,7 +66,7 @@ class Store:
         for folder in (self._lock.parent, self.data, self._leases):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         while not (lock := _try_lock(self._lock)):  # noqa: ASYNC110 - another process has it
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.005)
         try:
             yield
         finally:

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from backtrail.projections.analytics.database import Row, rows
+from backtrail.projections.analytics.database import Database, Row, rows
 from backtrail.projections.report.model import AgentReport, ToolReport
+from backtrail.projections.report.period import Period
 from backtrail.projections.report.tally import Tally, counts, total
 from backtrail.projections.review.settings import Settings
 
@@ -22,8 +23,8 @@ _TOOLS = """
 """
 
 
-def agent_reports(tally: Tally, settings: Settings) -> list[AgentReport]:
-    tools = _tools(tally)
+def agent_reports(db: Database, tally: Tally, settings: Settings) -> list[AgentReport]:
+    tools = _tools(db, tally.period)
     reports = (
         _agent(agent, tally, settings, tools[agent])
         for agent in sorted({group["agent"] for group in tally.inside})
@@ -64,10 +65,9 @@ def _spent(groups: list[Row]) -> float:
     return float(total(groups, "cost") + total(groups, "child_cost"))
 
 
-def _tools(tally: Tally) -> dict[str, list[ToolReport]]:
-    period = tally.period
+def _tools(db: Database, period: Period) -> dict[str, list[ToolReport]]:
     earliest = period.edges[-3] if period.is_last_slot else period.start
-    found = rows(tally.db, _TOOLS, start=period.start, end=period.end, earliest=earliest)
+    found = rows(db, _TOOLS, start=period.start, end=period.end, earliest=earliest)
     previous = {(row["agent"], row["tool"]): row for row in found if not row["inside"]}
     tools = defaultdict(list)
     for row in found:

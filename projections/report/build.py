@@ -1,10 +1,21 @@
 """Puts the report together. It reads per-run facts only, never events."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+from backtrail.projections.analytics.database import another_connection, rows
 from backtrail.projections.report.agents import agent_reports
 from backtrail.projections.report.evidence import with_evidence
 from backtrail.projections.report.model import PeriodReport, Report
 from backtrail.projections.report.modes import ModeFigures, by_weight
-from backtrail.projections.report.period import FOREVER, SLOTS, Period, Scope, choose
+from backtrail.projections.report.period import (
+    FOREVER,
+    SLOTS,
+    Period,
+    Scope,
+    choose,
+    is_bounded,
+    week_label,
+)
 from backtrail.projections.report.tally import Tally, counts, focus, total
 from backtrail.projections.report.tasks import tasks
 from backtrail.projections.report.text import plural
@@ -15,16 +26,45 @@ _MODES_WITH_EVIDENCE = 12
 
 
 def period_for(view: View, scope: Scope, now: float) -> Period:
-    latest = focus(view.db, scope.get("agent"))
-    return choose(scope, zone(scope.get("timezone") or view.settings.timezone), now, latest)
+    def latest_run() -> float | None:
+        latest: float | None = rows(view.db, "SELECT max(started_at) AS at FROM runs")[0]["at"]
+        return latest
+
+    focus(view.db, scope.get("agent"))
+    return choose(scope, zone(scope.get("timezone") or view.settings.timezone), now, latest_run)
+
+
+def stand_in_week(view: View, scope: Scope, now: float) -> str | None:
+    """The latest week with runs, if no period is named and the current week has none."""
+    if is_bounded(scope) or scope.get("all"):
+        return None
+    period = period_for(view, scope, now)
+    [found] = rows(
+        view.db,
+        "SELECT max(started_at) AS latest, bool_or(started_at >= $start AND started_at < $end) "
+        "AS has_runs FROM runs",
+        start=period.start,
+        end=period.end,
+    )
+    return week_label(period.moment(found["latest"])) if found["has_runs"] is False else None
 
 
 def build_report(view: View, scope: Scope, now: float) -> Report:
     tally = Tally(view.db, period_for(view, scope, now))
     period, runs = tally.period, counts(tally.inside)
     figures = ModeFigures(tally, view.catalog)
-    modes = by_weight(map(figures.report, figures.present))
-    agents = agent_reports(tally, view.settings)
+    # Evidence is mostly Python, so the other queries run meanwhile.
+    with another_connection(view.db) as db, ThreadPoolExecutor(1) as aside:
+        rest = aside.submit(
+            lambda: (
+                agent_reports(db, tally, view.settings),
+                tasks(db, period, now),
+                tally.days(db),
+            )
+        )
+        modes = by_weight(map(figures.report, figures.present))
+        modes = with_evidence(tally, modes, _MODES_WITH_EVIDENCE)
+    agents, act_today, days = rest.result()
     previous = f"the {'week' if period.weekly else 'period'} before"
     return Report(
         period=PeriodReport(
@@ -45,11 +85,11 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
         tool_calls=total(tally.inside, "tool_calls"),
         tool_errors=total(tally.inside, "tool_errors"),
         warnings=_warnings(total(tally.inside, "gaps"), view.snapshot.manifest.unreadable),
-        act_today=tasks(view.db, period, now),
-        modes=with_evidence(tally, modes, _MODES_WITH_EVIDENCE),
+        act_today=act_today,
+        modes=modes,
         fixes=list(map(figures.report, figures.lately_fixed)),
         agents=agents,
-        days=tally.days(),
+        days=days,
         history=tally.history(),
         weeks_with_runs=[] if runs.total else tally.weeks_with_runs(),
     )

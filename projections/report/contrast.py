@@ -6,7 +6,7 @@ from statistics import mode as commonest
 
 from backtrail.projections.report.model import Evidence
 from backtrail.projections.report.stats import chance_of_excess
-from backtrail.projections.report.traits import PREFERENCE, Trait
+from backtrail.projections.report.traits import PREFERENCE, Fact, Facts, Trait, traits
 
 SIGNIFICANCE = 0.01
 _LEAST_SHARE = 0.3
@@ -15,11 +15,9 @@ _LEAST_RATIO = 1.4
 _MOST_SHOWN = 3
 _ALIKE = 0.9
 
-Traits = dict[Trait, int]
-
 
 def contrast(
-    cases: Sequence[Traits], controls: Sequence[Traits], ruled_out: Container[Trait]
+    cases: Sequence[Facts], controls: Sequence[Facts], ruled_out: Container[Trait]
 ) -> list[Evidence]:
     sick = (1 << len(cases)) - 1
     everyone = (1 << len(cases) + len(controls)) - 1
@@ -65,8 +63,7 @@ def contrast(
             or min(chance(runs, known), chance(runs, everyone & ~known)) < SIGNIFICANCE / 10
             for known in (testable[other] for other in shown)
         ):
-            steps = [case[trait] for case in cases if case.get(trait)]
-            step = commonest(steps) if steps else None
+            step = _usual_step(trait, cases)
             shown[trait] = Evidence(
                 facet=trait.facet,
                 text=trait.sentence(step),
@@ -80,12 +77,23 @@ def contrast(
     return list(shown.values())
 
 
-def _holders(runs: Sequence[Traits], everyone: int) -> dict[Trait, int]:
-    holders: dict[Trait, int] = defaultdict(int)
-    for index, traits in enumerate(runs):
+def _usual_step(trait: Trait, cases: Sequence[Facts]) -> int | None:
+    telling = {fact for fact in set().union(*cases) if trait in traits(fact)}
+    latest = (max((case[fact] for fact in case if fact in telling), default=0) for case in cases)
+    steps = list(filter(None, latest))
+    return commonest(steps) if steps else None
+
+
+def _holders(runs: Sequence[Facts], everyone: int) -> dict[Trait, int]:
+    by_fact: dict[Fact, int] = defaultdict(int)
+    for index, facts in enumerate(runs):
         bit = 1 << index
-        for trait in traits:
-            holders[trait] |= bit
+        for fact in facts:
+            by_fact[fact] |= bit
+    holders: dict[Trait, int] = defaultdict(int)
+    for fact, having in by_fact.items():
+        for trait in traits(fact):
+            holders[trait] |= having
     for trait, present in list(holders.items()):
         if opposite := trait.opposite():
             absence, possible = opposite

@@ -4,8 +4,10 @@ Whatever gets worse after a deploy goes together with the new version. So a vers
 it did worse than others at the same time, or if the mode's rate stepped up right at the deploy.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from backtrail.projections.report.contrast import SIGNIFICANCE
@@ -21,18 +23,21 @@ _LEAST_RISE = 2
 
 class Run(NamedTuple):
     started_at: float
-    has_mode: bool
-    labels: Sequence[Trait]
+    labels: tuple[Trait, ...]
 
 
 class Deploys:
-    def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = sorted(runs)
-        seen = Counter(label for run in self._runs if run.has_mode for label in run.labels)
+    """A group of runs is a list that says of each, in order of time, whether it has the mode."""
+
+    def __init__(self, cases: Sequence[Run], controls: Sequence[Run]) -> None:
+        runs = [(at, True, labels) for at, labels in cases]
+        runs += [(at, False, labels) for at, labels in controls]
+        self._times, self._has_mode, self._labels = zip(*sorted(runs), strict=True)
+        seen = Counter(label for run in cases for label in run.labels)
         self.confounded = {
             label
-            for label, cases in seen.items()
-            if cases >= _FEWEST_CASES and not self._is_worse_side_by_side(label)
+            for label, count in seen.items()
+            if count >= _FEWEST_CASES and not self._is_worse_side_by_side(label)
         }
         """Labels whose share of the mode may be due to when they ran."""
 
@@ -41,8 +46,8 @@ class Deploys:
         changes = {label: runs for label in self.confounded if (runs := self._replaced_by(label))}
         found = []
         for label, before in sorted(changes.items()):
-            after = [run for run in self._runs if label in run.labels]
-            cases, hits = _cases(before + after), _cases(after)
+            after = list(compress(self._has_mode, self._having(label)))
+            cases, hits = sum(before + after), sum(after)
             controls, healthy = len(before + after) - cases, len(after) - hits
             if hits * (controls - healthy) <= _LEAST_RISE * healthy * (cases - hits):  # as odds
                 continue
@@ -62,39 +67,40 @@ class Deploys:
                 found.append(evidence)
         return found
 
-    def _is_worse_side_by_side(self, label: Trait) -> bool:
-        ours = [run for run in self._runs if label in run.labels]
-        others = [run for run in self._runs if label not in run.labels]
-        if not others:
-            return False
-        groups = ours, others, [run for run in self._runs if run.has_mode]
-        start = max(group[0].started_at for group in groups)
-        end = min(group[-1].started_at for group in groups)
-        ours, others = ([r for r in group if start <= r.started_at <= end] for group in groups[:2])
-        return _chance_of_more(ours, others) < _LIKELY
+    def _having(self, label: Trait) -> list[bool]:
+        return [label in labels for labels in self._labels]
 
-    def _replaced_by(self, label: Trait) -> list[Run]:
+    def _is_worse_side_by_side(self, label: Trait) -> bool:
+        ours = self._having(label)
+        if all(ours):
+            return False
+        others = [not each for each in ours]
+        times = [list(compress(self._times, group)) for group in (ours, others, self._has_mode)]
+        shared = slice(
+            bisect_left(self._times, max(group[0] for group in times)),
+            bisect_right(self._times, min(group[-1] for group in times)),
+        )
+        sides = (list(compress(self._has_mode[shared], side[shared])) for side in (ours, others))
+        return _chance_of_more(*sides) < _LIKELY
+
+    def _replaced_by(self, label: Trait) -> list[bool]:
         """The runs, up to the deploy, of the version or model that this one followed."""
-        deploy = next(index for index, run in enumerate(self._runs) if label in run.labels)
+        deploy = next(index for index, labels in enumerate(self._labels) if label in labels)
         if not deploy:
             return []
-        [former] = (each for each in self._runs[deploy - 1].labels if each.facet == label.facet)
-        return [run for run in self._runs[:deploy] if former in run.labels]
+        [former] = (each for each in self._labels[deploy - 1] if each.facet == label.facet)
+        return list(compress(self._has_mode[:deploy], self._having(former)))
 
 
-def _is_step(before: list[Run], after: list[Run]) -> bool:
+def _is_step(before: list[bool], after: list[bool]) -> bool:
     """The rise came neither before the deploy nor a while after it, and it has lasted."""
     cut, third = len(before) * 2 // 3, len(after) // 3
     early, late = before[:cut], before[cut:]
-    if (_cases(late) and not _cases(early)) or not _cases(after[:third]):
+    if (any(late) and not any(early)) or not any(after[:third]):
         return False
     uneven = (late, early), (after[third:], after[:third]), (after[: 2 * third], after[2 * third :])
     return all(_chance_of_more(*sides) >= _LIKELY for sides in uneven)
 
 
-def _cases(runs: list[Run]) -> int:
-    return sum(run.has_mode for run in runs)
-
-
-def _chance_of_more(runs: list[Run], others: list[Run]) -> float:
-    return chance_of_excess(_cases(runs), len(runs), _cases(others), len(others))
+def _chance_of_more(runs: list[bool], others: list[bool]) -> float:
+    return chance_of_excess(sum(runs), len(runs), sum(others), len(others))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Unpack
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
@@ -13,27 +13,21 @@ from backtrail.projections.report.build import period_for
 from backtrail.projections.report.evidence import with_evidence
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
-from backtrail.projections.report.period import Scope
+from backtrail.projections.report.period import Scope, or_all
 from backtrail.projections.report.tally import Tally
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
 RUN_STATES = ("completed", "failed", "unknown", "cancelled", "open", "running", "waiting")
 
+_PRIMARIES = "stored.signals JOIN stored.membership USING (signature) WHERE is_primary"
 _MENTIONS = """key IN (
     SELECT key FROM stored.runs
     WHERE contains(lower(concat_ws(' ', run_id, task, error_message)), lower($search))
-    UNION SELECT key FROM stored.calls WHERE contains(lower(tool || ' ' || args), lower($search))
-    UNION SELECT key FROM stored.signals WHERE contains(lower(message), lower($search))
+    UNION ALL SELECT key FROM stored.calls
+    WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
+    UNION ALL SELECT key FROM stored.signals WHERE contains(lower(message), lower($search))
 )"""
-
-
-class RunFilter(NamedTuple):
-    status: str | None = None
-    mode: str | None = None
-    version: str | None = None
-    search: str | None = None
-    """Text in the id, the start of the input, a call or an error, in any case."""
 
 
 class RunSummary(Record):
@@ -72,50 +66,67 @@ class ModeDetail(ModeReport):
 
 
 def list_runs(
-    view: View, scope: Scope, now: float, wanted: RunFilter, limit: int | None, offset: int
+    view: View,
+    now: float,
+    status: str | None,
+    mode: str | None,
+    version: str | None,
+    search: str | None,
+    limit: int | None,
+    offset: int,
+    **scope: Unpack[Scope],
 ) -> list[RunSummary]:
-    """The latest first. With a mode, the failed runs whose primary mode it is."""
-    status, mode, version, search = wanted
+    """`search` looks in the id, the start of the input, calls and errors, in any case."""
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
-    period = period_for(view, scope, now)
+    period = period_for(view, or_all(scope), now)
+    filters = {
+        "agent": ("agent = $agent", scope.get("agent")),
+        "version": ("version = $version", version),
+        "status": ("(outcome = $status OR outcome = 'open' AND status = $status)", status),
+        "mode": (
+            f"key IN (SELECT key FROM {_PRIMARIES} AND mode_id = $mode)",
+            None if mode is None else view.catalog.find(mode).id,
+        ),
+        "search": (_MENTIONS, search or None),
+    }
+    given = {name: value for name, (_, value) in filters.items() if value is not None}
     found = rows(
         view.db,
         f"""
-        SELECT run_id AS id, agent, version, status, outcome, mode_id, started_at, steps,
-            coalesce(task, '') AS task, ended_at - started_at AS seconds,
-            tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap
-        FROM stored.runs LEFT JOIN (
-            SELECT key, mode_id FROM signals JOIN stored.membership USING (signature)
-            WHERE is_primary
-        ) USING (key)
-        WHERE started_at >= $start AND started_at < $end AND agent = coalesce($agent, agent)
-            AND ($mode IS NULL OR mode_id = $mode)
-            AND ($status IS NULL OR outcome = $status OR outcome = 'open' AND status = $status)
-            AND version = coalesce($version, version) AND {_MENTIONS if search else "true"}
-        ORDER BY started_at DESC, id LIMIT $limit OFFSET $offset
+        WITH listed AS (
+            SELECT key, run_id AS id, agent, version, status, outcome, started_at, steps,
+                coalesce(task, '') AS task, ended_at - started_at AS seconds,
+                tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap
+            FROM stored.runs WHERE started_at >= $start AND started_at < $end
+                {"".join(f" AND {filters[name][0]}" for name in given)}
+            ORDER BY started_at DESC, id LIMIT $limit OFFSET $offset
+        )
+        SELECT * EXCLUDE (key) FROM listed
+        LEFT JOIN (SELECT key, mode_id FROM {_PRIMARIES}) USING (key) ORDER BY started_at DESC, id
         """,
         start=period.start,
         end=period.end,
-        agent=scope.get("agent"),
-        mode=None if mode is None else view.catalog.find(mode).id,
-        status=status,
-        version=version,
         limit=limit,
         offset=offset,
-        **({"search": search} if search else {}),
+        **given,
     )
     return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]
 
 
+def primary_mode(view: View, run_id: str) -> str | None:
+    found = rows(view.db, f"SELECT mode_id FROM {_PRIMARIES} AND run_id = $id", id=run_id)
+    return found[0]["mode_id"] if found else None
+
+
 def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
-    figures = ModeFigures(Tally(view.db, period_for(view, scope, now)), view.catalog)
+    figures = ModeFigures(Tally(view.db, period_for(view, or_all(scope), now)), view.catalog)
     return by_weight(map(figures.report, figures.present))
 
 
 def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
     mode = view.catalog.find(name)
-    tally = Tally(view.db, period_for(view, scope, now))
+    tally = Tally(view.db, period_for(view, or_all(scope), now))
     [report] = with_evidence(tally, [ModeFigures(tally, view.catalog).report(mode)], most=1)
     ours = "FROM signals JOIN stored.membership USING (signature) WHERE mode_id = $id"
     seen = dict(

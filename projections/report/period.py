@@ -1,7 +1,7 @@
 """Which runs a report covers, and the earlier stretches that it compares them with."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import count, takewhile
@@ -61,35 +61,40 @@ class Period:
         return [*inside, (start + len(inside) * step).timestamp()]
 
 
-def choose(scope: Scope, zone: tzinfo, now: float, latest_run: float | None) -> Period:
+def choose(
+    scope: Scope, zone: tzinfo, now: float, latest_run: Callable[[], float | None]
+) -> Period:
     week, everything = scope.get("week"), scope.get("all", False)
-    since = _moment(scope.get("since"), zone, "--since")
-    until = _moment(scope.get("until"), zone, "--until")
+    since = _moment(scope.get("since"), zone, "since")
+    until = _moment(scope.get("until"), zone, "until")
     if (week is not None) + bool(since or until) + everything > 1:
-        raise InvalidInput("Choose one of --week, --since with --until, and --all.")
+        raise InvalidInput("Choose one period: a `week`, `since` and `until`, or `all`.")
     if not (since or until or everything):
         monday = _week(week, _monday(now, zone))
         edges = _edges(monday, monday + _WEEK)
         return Period(week_label(monday), zone, edges[-2], edges[-1], edges, weekly=True)
 
-    end = until.timestamp() if until else FOREVER
+    end, latest = until.timestamp() if until else FOREVER, latest_run()
     if not since:
-        monday = _monday(min(now if latest_run is None else latest_run, end - 1), zone)
+        monday = _monday(min(now if latest is None else latest, end - 1), zone)
         label = f"before {_short(until)}" if until else "all runs"
         return Period(label, zone, 0, end, _edges(monday, monday + _WEEK), weekly=True)
 
     if until and until <= since:
-        raise InvalidInput(f"--until ({_short(until)}) must be after --since ({_short(since)}).")
+        raise InvalidInput(f"`until` ({_short(until)}) must be after `since` ({_short(since)}).")
     label = f"{_short(since)} until {_short(until)}" if until else f"since {_short(since)}"
-    last = datetime.fromtimestamp(max(now, latest_run or 0, since.timestamp()), zone)
+    last = datetime.fromtimestamp(max(now, latest or 0, since.timestamp()), zone)
     edges = _edges(since, until or datetime.combine(last + timedelta(days=1), time(), zone))
     return Period(label, zone, edges[-2], end, edges, weekly=False)
 
 
+def is_bounded(scope: Scope) -> bool:
+    return any(scope.get(name) is not None for name in ("week", "since", "until"))
+
+
 def or_all(scope: Scope) -> Scope:
     """All time, unless a period is named."""
-    bounded = any(scope.get(name) is not None for name in ("week", "since", "until"))
-    return scope if bounded else {**scope, "all": True}
+    return scope if is_bounded(scope) else {**scope, "all": True}
 
 
 def slot_sql(edges: Sequence[float]) -> str:
@@ -140,7 +145,7 @@ def _moment(value: str | datetime | None, zone: tzinfo, option: str) -> datetime
         moment = None
     if not moment or not 1900 <= moment.year < 9000:
         raise InvalidInput(
-            f"Expected {option} as a date or time such as 2026-12-28 or 2026-12-28T09:00; "
+            f"Expected `{option}` as a date or time such as 2026-12-28 or 2026-12-28T09:00; "
             f"found {value!r}."
         )
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from backtrail.projections.analytics.database import load, parquet, quoted, script
 from backtrail.projections.report.listings import list_modes
-from backtrail.projections.report.period import Scope
 from backtrail.projections.review.view import View
 
 _MODE_COLUMNS = {
@@ -18,7 +17,7 @@ _MODE_COLUMNS = {
 
 def public_tables(view: View, now: float) -> tuple[str, list[Path]]:
     """SQL that defines the public tables in another process, and the files that it reads."""
-    modes = list_modes(view, Scope(all=True), now)
+    modes = list_modes(view, {}, now)
     load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
     setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
     for table in ("stored.membership", "modes"):

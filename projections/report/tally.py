@@ -14,15 +14,12 @@ _COUNTS = """
 """
 
 
-def focus(db: Database, agent: str | None) -> float | None:
-    """Limit the views to one agent, or to none. Returns when its latest run started."""
-    db.execute("SET VARIABLE agent = ?::TEXT", [agent])
-    chosen = "true" if agent is None else "agent = getvariable('agent')"
+def focus(db: Database, agent: str | None) -> None:
+    """Limit the views to one agent, or to none."""
+    chosen = "true" if agent is None else f"agent = decode(from_hex('{agent.encode().hex()}'))"
     for table in FACT_TABLES:
         real = {"runs": "AND NOT fork", "attention": "AND NOT experiment"}.get(table, "")
         db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
-    latest: float | None = rows(db, "SELECT max(started_at) AS latest FROM runs")[0]["latest"]
-    return latest
 
 
 class Tally:
@@ -73,7 +70,7 @@ class Tally:
             for slot in range(SLOTS)
         ]
 
-    def days(self) -> list[Bar]:
+    def days(self, db: Database) -> list[Bar]:
         if not self.inside:
             return []
         period = self.period
@@ -82,7 +79,7 @@ class Tally:
             first, last = period.start, period.end - 1
         edges = period.days(first, last)
         groups = rows(
-            self.db,
+            db,
             f"SELECT {slot_sql(edges)} AS day, {_COUNTS} FROM runs "
             "WHERE started_at >= $start AND started_at < $end GROUP BY ALL",
             start=period.start,

@@ -1,14 +1,18 @@
 """What can be said of one run, for comparing a mode's runs with healthy ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json, to_json
 
 from backtrail.events import Json
 
 Facet: TypeAlias = Literal["earlier_step", "reply", "argument", "version", "model"]
+Fact: TypeAlias = tuple[Any, ...]
+"""A function that gives traits, and its arguments. Runs share most facts, so each is read once."""
+Facts: TypeAlias = dict[Fact, int]
+"""A run's, each with its step."""
 
 _LOOK_BACK = 20
 _DEPTH = 3
@@ -19,7 +23,9 @@ _TYPES = {"NULL": "null", "EMPTY": "empty", "VARCHAR": "text", "BOOLEAN": "a boo
 
 
 class Call(NamedTuple):
+    run: int
     position: int
+    id: str
     step: int
     tool: str
     succeeded: bool
@@ -79,35 +85,40 @@ def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
     )
 
 
-def traits(labels: Sequence[Trait], calls: Sequence[Call], pivot: Call | None) -> dict[Trait, int]:
-    """Each trait, with its step. The pivot is the call that failed, or its healthy counterpart."""
-    found = dict.fromkeys(labels, 0)
-    earlier = [call for call in calls if not pivot or call.position < pivot.position]
+def facts(labels: tuple[Trait, ...], calls: Sequence[Call], pivot: Call | None) -> Facts:
+    """The pivot is the call that failed, or its healthy counterpart."""
+    found: Facts = {(tuple, labels): 0}
+    earlier = calls[: calls.index(pivot)] if pivot else calls
     for call in earlier:
         if not pivot or call.tool != pivot.tool:
-            found[Trait("earlier_step", "called", call.tool)] = 0
+            found[_of_call, call.tool] = 0
     for call in earlier[-_LOOK_BACK:]:
         if not pivot or call.tool != pivot.tool:
-            found |= dict.fromkeys(
-                _of_reply("earlier_step", call.tool, call.result_shape), call.step
-            )
+            found[_of_reply, "earlier_step", call.tool, call.result_shape] = call.step
         if not pivot:
-            found |= dict.fromkeys(_of_arguments(call.tool, call.args), call.step)
+            found[_of_arguments, call.tool, call.args] = call.step
     if pivot:
-        shape = pivot.reply_shape or pivot.result_shape
-        own = (*_of_arguments(pivot.tool, pivot.args), *_of_reply("reply", pivot.tool, shape))
-        found |= dict.fromkeys(own, pivot.step)
+        found[_of_arguments, pivot.tool, pivot.args] = pivot.step
+        found[_of_reply, "reply", pivot.tool, pivot.reply_shape or pivot.result_shape] = pivot.step
     return found
 
 
-@lru_cache(maxsize=4096)
+def traits(fact: Fact) -> tuple[Trait, ...]:
+    read: Callable[..., tuple[Trait, ...]] = fact[0]
+    return read(*fact[1:])
+
+
+def _of_call(tool: str) -> tuple[Trait, ...]:
+    return (Trait("earlier_step", "called", tool),)
+
+
+@lru_cache(maxsize=8192)
 def _of_arguments(tool: str, args: str | None) -> tuple[Trait, ...]:
     values = _parsed(args)
     if not isinstance(values, dict):
         return ()
-    found = [Trait("argument", "asked", tool)]
+    found = list(_of_names(tool, tuple(values)[:_FIELDS]))
     for name, value in list(values.items())[:_FIELDS]:
-        found.append(Trait("argument", "given", tool, name))
         if len(text := to_json(value).decode()) <= _VALUE_CHARS:
             found.append(Trait("argument", "equals", tool, name, text))
         if type(value) in (int, float):
@@ -115,6 +126,12 @@ def _of_arguments(tool: str, args: str | None) -> tuple[Trait, ...]:
             for size in ["below 0"] if value < 0 else sizes:
                 found.append(Trait("argument", "size", tool, name, size))
     return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _of_names(tool: str, names: tuple[str, ...]) -> tuple[Trait, ...]:
+    given = (Trait("argument", "given", tool, name) for name in names)
+    return Trait("argument", "asked", tool), *given
 
 
 @lru_cache(maxsize=4096)

@@ -93,7 +93,7 @@ class Catalog:
         prefix = _digits(name)
         found = sorted(s for s in self._mode_of if s.startswith(prefix))
         if len(prefix) < _SHORTEST_PREFIX or not found:
-            raise ModeNotFound(f"There is no mode {name!r}. `backtrail modes` lists them.")
+            raise ModeNotFound(f"There is no mode {name!r}. Take an id from the list of modes.")
         if len({self._mode_of[signature] for signature in found}) > 1:
             choices = ", ".join(f"FM-{signature}" for signature in found[:5])
             raise ModeNotFound(f"{name!r} fits several modes. Use a longer id: {choices}.")

@@ -66,7 +66,7 @@ def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> Mo
     if not leaving or not set(leaving) < set(mode.members):
         raise InvalidInput(
             f"Expected some of the {len(mode.members)} signatures of {mode.id}, and not all. "
-            f"`backtrail mode {mode.id}` lists them."
+            "The mode's details list them."
         )
     own = catalog.family_of(mode.namesake)
     # The id of a mode that was merged in stands for all of it; a signature only for itself.

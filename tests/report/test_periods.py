@@ -24,11 +24,11 @@ async def test_weeks_begin_in_the_chosen_time_zone(history):
 
 
 def test_the_new_year_may_lie_in_the_old_years_last_week():
-    assert choose({}, UTC, MONDAY + 6 * DAY, None).label == "2026-W53"
+    assert choose({}, UTC, MONDAY + 6 * DAY, lambda: None).label == "2026-W53"
 
 
 def test_a_week_with_a_clock_change_is_an_hour_short():
-    week = choose({"week": "2026-W13"}, ZoneInfo("Europe/Berlin"), FRIDAY, None)
+    week = choose({"week": "2026-W13"}, ZoneInfo("Europe/Berlin"), FRIDAY, lambda: None)
     assert week.end - week.start == 7 * DAY - HOUR
 
 
@@ -38,10 +38,10 @@ def test_a_week_with_a_clock_change_is_an_hour_short():
         ({"week": "2025-W53"}, "2025 has weeks 1 to 52"),
         ({"week": "friday"}, "such as 2026-W53"),
         ({"week": "last", "all": True}, "Choose one"),
-        ({"since": "yesterday"}, "--since as a date"),
+        ({"since": "yesterday"}, "`since` as a date"),
         ({"since": "2026-02-01", "until": "2026-01-01"}, "must be after"),
     ],
 )
 def test_a_bad_period_is_named(scope, reason):
     with pytest.raises(InvalidInput, match=reason):
-        choose(scope, UTC, FRIDAY, None)
+        choose(scope, UTC, FRIDAY, lambda: None)

@@ -44,7 +44,6 @@ async function problemOf(response) {
 
 async function take(form, response) {
   const { opens, into, download } = form.dataset;
-  showStatus("reload").catch(() => {}); // so that no page from now on lacks what was just done
   if (opens) {
     location.href = `/${opens}s/${encodeURIComponent((await response.json()).id)}`;
   } else if (into) {
@@ -56,7 +55,8 @@ async function take(form, response) {
   } else {
     form.dataset.sent = "";
     form.closest("details")?.removeAttribute("open");
-    await refresh("reload");
+    await refresh();
+    showStatus();
     const toast = document.body.appendChild(element("p", "toast", "Recorded."));
     toast.role = "status";
     setTimeout(() => toast.remove(), 2000);

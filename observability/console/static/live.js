@@ -39,25 +39,9 @@ function twinOf(focused) {
   return focused.id ? holder : holder.querySelector(focused.localName);
 }
 
-// Pages that read the tables say how old they are, whenever the log has grown since.
-const age = document.getElementById("age");
-let currentAt;
-
-function noteAge(page) {
-  const seconds = Number(page.getElementById("age").dataset.seconds ?? 0);
-  currentAt = Date.now() - 1000 * seconds;
-  showAge(seconds > 0);
-}
-
-function showAge(isOld) {
-  const seconds = Math.ceil((Date.now() - currentAt) / 1000);
-  age.textContent = `As of ${seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`} ago`;
-  age.hidden = !isOld || !("seconds" in age.dataset);
-}
-
-export async function refresh(cache) {
+export async function refresh() {
   const address = location.href;
-  const response = await fetch(address, { cache });
+  const response = await fetch(address);
   const page = parse(await response.text());
   if (!response.ok || address !== location.href) return false;
   for (const old of document.querySelectorAll("[data-live]")) {
@@ -66,7 +50,6 @@ export async function refresh(cache) {
   }
   document.title = page.title;
   document.querySelector("main").dataset.version = page.querySelector("main").dataset.version ?? "";
-  noteAge(page);
   return true;
 }
 
@@ -74,11 +57,13 @@ export async function refresh(cache) {
 export const isDeciding = () => document.querySelector(".decision form:hover, .decision:focus-within");
 
 const POLL_MS = 2000;
+const REST = 4; // times as long as a refresh took, so that an open page never keeps the server busy
+const SIGNED_OUT = "You are signed out, so this page may be out of date. Reload it to sign in.";
+const UNREACHABLE = "The console cannot be reached, so this page may be out of date.";
 
-// With `cache` as "reload", here and in `refresh`, the server first catches up with the log.
-export async function showStatus(cache) {
-  const response = await fetch("/status", { cache, keepalive: true });
-  if (!response.ok) throw new Error(response.statusText);
+export async function showStatus() {
+  const response = await fetch("/api/status").catch(() => null);
+  if (!response?.ok) return announce([response?.status === 401 ? SIGNED_OUT : UNREACHABLE]);
   const status = await response.json();
   const count = document.getElementById("inbox-count");
   Object.assign(count, { textContent: status.inbox, hidden: !status.inbox });
@@ -88,7 +73,7 @@ export async function showStatus(cache) {
     breakers && `The circuit breaker is open for ${breakers}: calls are refused until a probe succeeds.`,
     failing && `Lean mode is on because of ${failing}: optional tools are withdrawn.`,
   ].filter(Boolean));
-  return status;
+  return status.version;
 }
 
 function announce(lines) {
@@ -99,26 +84,14 @@ function announce(lines) {
 }
 
 export async function watchStatus() {
-  const main = document.querySelector("main");
-  const isLive = Boolean(main.querySelector("[data-live]"));
-  noteAge(document);
-  age.addEventListener("click", (event) => {
-    event.preventDefault();
-    location.reload();
-  });
+  const { dataset } = document.querySelector("main");
   for (;;) {
+    const began = Date.now();
     if (!document.hidden) {
-      try {
-        const status = await showStatus();
-        const isBehind = () => main.dataset.version && main.dataset.version !== status.version;
-        if (isBehind() && isLive && !isDeciding()) await refresh();
-        if (!isBehind()) currentAt = Date.now() - 1000 * status.age;
-        showAge(isBehind() || status.age > 0);
-      } catch {
-        announce(["The console cannot be reached, or you are signed out, so this page may be out of date."]);
-        showAge(true);
-      }
+      const version = await showStatus().catch(() => null);
+      const isBehind = version && dataset.version && version !== dataset.version;
+      if (isBehind && !isDeciding()) await refresh().catch(() => null);
     }
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MS, REST * (Date.now() - began))));
   }
 }

@@ -13,6 +13,7 @@ SELECT key, batches, run_id, agent, version, model, status, outcome, started_at,
         AS cost,
     CASE WHEN NOT child_unpriced THEN coalesce(child_cost, 0) END AS child_cost,
     task, error_kind, error_message,
+    worked,  -- the tools that succeeded at least once
     signature AS silent_signature,  -- where it would go if it failed with no error
     md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
 FROM runs
@@ -20,7 +21,8 @@ LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') U
 
 CREATE VIEW segment_calls AS
 SELECT key, run_id, agent, started_at, position, time, call_id, step, tool, effect, args,
-    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape
+    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape,
+    (row_number() OVER (PARTITION BY key ORDER BY position DESC) - 1)::INTEGER AS later_calls
 FROM calls JOIN runs USING (key) WHERE NOT fork;
 
 -- The candidates that the report counts: every failed attempt, check and loop, and each primary.

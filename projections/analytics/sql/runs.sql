@@ -87,6 +87,7 @@ WITH totals AS (
     SELECT key, count(*)::INTEGER AS tool_calls, sum(errors)::INTEGER AS tool_errors,
         bool_or(degraded) AS used_fallback, bool_or(effect IS NULL) AS effects_guessed,
         bool_or(reaches_person) AS reached_person,
+        list_distinct(list(tool) FILTER (status = 'ok')) AS worked,
         -- Step 0 holds the undo calls, which come after the run has failed.
         arg_max(tool, position) FILTER (step > 0) AS last_tool,
         arg_max(reaches_person, position) FILTER (step > 0) AS handed_over,

@@ -9,7 +9,7 @@ CREATE VIEW continued AS SELECT run_id FROM touched WHERE began_earlier;
 CREATE TABLE superseded (key BIGINT, batches INTEGER[]);
 CREATE TABLE recalled (run_id TEXT, position INTEGER, batch INTEGER, data JSON);
 CREATE VIEW signed AS SELECT '' AS digest, '' AS signature LIMIT 0;
-CREATE VIEW known AS SELECT '' AS id LIMIT 0;
+CREATE TABLE known (id TEXT);
 
 -- What the new segment will hold.
 CREATE VIEW segment_replaced AS SELECT key FROM superseded;

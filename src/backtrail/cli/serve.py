@@ -34,6 +34,7 @@ def serve(
 ) -> None:
     """Open the web console, the JSON API and the OTLP endpoint."""
     import asyncio
+    import gc
     from contextlib import AsyncExitStack
 
     from backtrail.engine.engine import Engine
@@ -58,12 +59,11 @@ def serve(
             if desk.agents and (is_own if worker is None else worker):
                 from backtrail.engine.workers.worker import Worker
 
-                await stack.enter_async_context(
-                    Worker(engine, desk.agents)
-                )  # it logs that it serves
+                await stack.enter_async_context(Worker(engine, desk.agents))
             server = Server(create_app(desk, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
             on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
+            gc.freeze()  # or a page now and then waits while every module is searched for cycles
             print(_greeting(address_of(listener), token, as_json), flush=True)
             await server.serve([listener])
 
