@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -97,6 +97,8 @@ class Agent:
         models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
         chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
         object.__setattr__(self, "models", tuple(chain))
+        if not isinstance(self.tools, Iterable):
+            raise InvalidInput(f"Agent {self.name}: tools takes a list, as in tools=[refund].")
         object.__setattr__(self, "tools", list(self.tools))
         for each in self.tools:
             if isinstance(each, Agent):

@@ -144,7 +144,7 @@ class Engine:
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
         """Return when the run ends or waits. An existing id is resumed, followed or returned."""
-        run_id = uuid4().hex if id is None else id
+        run_id = _id_for(agent, id)
         if input is not None or id is None:
             start = await self._start(agent, run_id, input, options)
             with suppress(Conflict):
@@ -161,7 +161,7 @@ class Engine:
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
         """Leave the run to workers. An existing id starts nothing, and is returned as it is."""
-        run_id = uuid4().hex if id is None else id
+        run_id = _id_for(agent, id)
         start, data = seal(await self._start(agent, run_id, input, options))
         try:
             await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
@@ -274,6 +274,8 @@ class Engine:
     async def _start(self, agent: Agent, run_id: str, input: object, options: Start) -> RunStarted:
         if unknown := options.keys() - Start.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if isinstance(input, RunState):
+            raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         run_journal(run_id)
         continues, deadline = options.get("continues"), options.get("deadline")
         return await started(
@@ -285,6 +287,12 @@ class Engine:
             data=options.get("data"),
             metadata=options.get("metadata"),
         )
+
+
+def _id_for(agent: Agent, id: str | None) -> str:
+    if not isinstance(agent, Agent):
+        raise InvalidInput(f"The Agent comes first, then the input; found {agent!r:.80}.")
+    return uuid4().hex if id is None else id
 
 
 def _id(run: Run) -> str:

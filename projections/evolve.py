@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from backtrail.events import (
+    ADDED,
     DEGRADED_SOURCES,
     UNDO_STEP,
     Action,
@@ -270,7 +271,14 @@ def _suspended(state: RunState, event: Suspended) -> Changes:
 
 
 def _data(state: RunState, event: Observation | DataEdited) -> Changes:
-    return {"data": {**(state.data or {}), **(event.data or {})}}
+    data = dict(state.data or {})
+    for key, value in (event.data or {}).items():
+        name = key.removesuffix(ADDED)
+        if name == key or type(data.get(name)) is not type(value):
+            data[name] = value
+        else:
+            data[name] = data[name] + value if isinstance(value, list | str) else data[name] | value
+    return {"data": data}
 
 
 def _compacted(state: RunState, event: Compacted) -> Changes:

@@ -20,6 +20,8 @@ def is_positive(duration: object) -> bool:
 
 def moment(when: Seconds | datetime, now: float) -> float:
     """A datetime, or a span from now, in seconds since 1970."""
+    if not isinstance(when, int | float | timedelta | datetime):
+        raise InvalidInput(f"A time is seconds from now, a timedelta or a datetime, not {when!r}.")
     at = when.timestamp() if isinstance(when, datetime) else now + seconds(when)
     if not abs(at - now) < _CENTURY:
         raise InvalidInput(f"{when!r} is not a time within 100 years of now.")

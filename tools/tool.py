@@ -118,6 +118,10 @@ class Tool:
 
     def _check_functions(self) -> None:
         """Now, since `reconcile` and `undo` are first called when something has gone wrong."""
+        if not (callable(self.approve) or self.approve in (True, False, None)):
+            raise InvalidInput(
+                f"Tool {self.name}: `approve` takes True or a function, not {self.approve!r}."
+            )
         for option in ("approve", "key", "check"):
             if inspect.iscoroutinefunction(getattr(self, option)):
                 raise InvalidInput(f"Tool {self.name}: `{option}` cannot be an async function.")

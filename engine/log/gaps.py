@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 
 from backtrail.engine.log.protocol import Tail
+from backtrail.engine.seal import seal
 from backtrail.errors import DamagedLog
 from backtrail.events import Commit, Event, Journal, Position
+
+# Their writer, such as `backtrail send`, may not have known a secret that this reader does.
+_FROM_OUTSIDE = {"run.started", "message", "rejected", "resolved", "corrected", "data_edited"}
 
 
 def join(journal: Journal, after: Position, commits: Iterable[tuple[int, Commit]]) -> Tail:
@@ -13,7 +17,7 @@ def join(journal: Journal, after: Position, commits: Iterable[tuple[int, Commit]
     for seq, commit in commits:
         if commit.prev != last:
             raise gap(journal, missing=commit.prev, before=seq)
-        events += commit.events
+        events += [seal(e)[0] if e.type in _FROM_OUTSIDE else e for e in commit.events]
         last = seq
     return Tail(events, Position(last, after.events + len(events)))
 

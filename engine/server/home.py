@@ -1,10 +1,15 @@
 """The home folder: the embedded server's store, and caches."""
 
+import os
 from pathlib import Path
 
 from backtrail.errors import ServerError
 
 GITIGNORE = b"# Backtrail's home holds recorded runs and a private token.\n*\n"
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("BACKTRAIL_HOME") or ".backtrail")
 
 
 def prepare_home(path: str | Path) -> Path:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nats.aio.client import Client
 
 from backtrail.engine.server.client import Endpoint, Reconnection, connect
-from backtrail.engine.server.home import prepare_home
+from backtrail.engine.server.home import default_home, prepare_home
 from backtrail.errors import InvalidInput, ServerError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ async def open_server(
     """
     if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-        home = os.environ.get("BACKTRAIL_HOME") or ".backtrail"
+        home = default_home()
     replicas = configured_replicas()
     # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:

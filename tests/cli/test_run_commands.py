@@ -1,13 +1,24 @@
 import json
+import os
 import shlex
+import signal
+import sysconfig
 from importlib.metadata import version
+from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 
 APP = """
+import time
 from backtrail import *
 
 print("loading")
+register_secret("crm", "pssw0rd-crm")
+
+@tool
+def hang() -> None:
+    time.sleep(600)
 
 @tool(approve=True)
 def refund(amount: int) -> str:
@@ -28,7 +39,7 @@ def rules(run):
     seen = run.steps[0].observations[0]
     return Reply(answer=seen.output, gave_up=bool(seen.error))
 
-support = Agent("support", rules, tools=[refund, flaky, ask_person], version="1.4")
+support = Agent("support", rules, tools=[refund, flaky, hang, ask_person], version="1.4")
 """
 
 
@@ -115,3 +126,33 @@ def test_an_app_that_runs_itself_on_import_is_told_to_guard_that(backtrail, tmp_
 
 def test_version(backtrail):
     assert backtrail("--version") == f"backtrail {version('backtrail')}\n"
+
+
+def test_run_shows_steps_as_they_come_and_an_interrupt_says_how_to_go_on(backtrail, home, tmp_path):
+    command = [Path(sysconfig.get_path("scripts")) / "backtrail", "run", "email.py:support", "hang"]
+    env = os.environ | {"BACKTRAIL_HOME": str(home)}
+    with Popen(command, cwd=tmp_path, env=env, stdout=PIPE, stderr=PIPE, text=True) as process:
+        next(line for line in process.stdout if "c1-1 hang" in line)
+        process.send_signal(signal.SIGINT)
+        _, *go_on = shlex.split(process.communicate()[1].strip().splitlines()[-1])
+    assert backtrail(*go_on, "--json")["waiting"][0]["reason"] == "in_doubt"
+
+
+def test_the_input_can_be_json(backtrail):
+    start = "submit", "email.py:support", "--json-input"
+    assert backtrail(*start, '{"a": [1]}', "--json")["input"] == {"a": [1]}
+    assert "must be JSON" in backtrail(*start, "{'a': 1}", code=1)
+
+
+def test_a_missing_run_names_the_home_on_a_terminal_that_is_not_unicode(cli, home, backtrail):
+    backtrail("submit", "email.py:support", "予約", "--id", "t")
+    assert "\\u4e88" in cli("show", "t", env={"PYTHONIOENCODING": "cp1252"}).stdout
+    assert str(home) in backtrail("show", "other", code=1)
+
+
+def test_a_secret_that_only_the_app_knows_is_kept_from_its_model(backtrail):
+    backtrail("run", "email.py:support", "ask", "--id", "t")
+    backtrail("send", "t", "It is pssw0rd-crm.")
+    backtrail("send", "t", "Again: pssw0rd-crm.")
+    seen = backtrail("run", "email.py:support", "--id", "t")
+    assert (seen.count("Again: [secret:crm]."), seen.count("pssw0rd")) == (1, 0)

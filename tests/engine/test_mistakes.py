@@ -57,6 +57,16 @@ async def test_a_slip_in_a_model_is_named(timeless, model, advice):
     assert advice in (await timeless.run(Agent("slips", model))).error.message
 
 
+async def test_a_slip_in_starting_a_run_is_named(timeless):
+    agent = scripted()
+    with pytest.raises(InvalidInput, match="Agent comes first"):
+        await timeless.run("Refund it", agent)
+    with pytest.raises(InvalidInput, match="seconds from now"):
+        await timeless.run(agent, deadline="5m")
+    with pytest.raises(InvalidInput, match="continues="):
+        await timeless.submit(agent, await timeless.run(agent))
+
+
 class Shop:
     def pay(self, amount: int): ...
 
@@ -65,6 +75,8 @@ class Shop:
     ("declare", "advice"),
     [
         (lambda: Agent("a", print, limits={"steps": 3}), r"takes Limits\(\.\.\.\)"),
+        (lambda: Agent("a", print, tools=tool(Shop().pay)), "takes a list"),
+        (lambda: tool(Shop().pay, approve=100), "True or a function"),
         (lambda: Limits(seconds="5s"), "finite number"),
         (lambda: tool(Shop().pay, timeout="5s"), "seconds or a timedelta"),
         (lambda: tool(Shop.pay), r"tool\(instance\.pay\)"),

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail import Agent, Ask, Call, Engine, Reply, Retry, ToolError, tool
+from backtrail.events import DataEdited
 from backtrail.projections.chain import Chain
-from backtrail.projections.evolve import fold
+from backtrail.projections.evolve import evolve, fold
 from backtrail.projections.state import RunState
 from support.nats import NatsServer
 
@@ -100,3 +101,11 @@ def test_no_version_of_a_chain_changes_another(operations):
             model[-2:],
             model[::-1],
         )
+
+
+def test_a_change_of_data_may_hold_only_what_was_added():
+    state = RunState("r", data={"rows": [1], "notes": "a", "seen": {"x": 1}, "none": None})
+    added = {"rows+": [2], "notes+": "b", "seen+": {"y": 2}, "none+": [3]}
+    whole = {"rows": [1, 2], "notes": "ab", "seen": {"x": 1, "y": 2}, "none": [3]}
+    assert evolve(state, DataEdited(at=0, data=added)).data == whole
+    assert state.data["rows"] == [1]

@@ -1,6 +1,9 @@
 """The entry point. Command modules import heavy libraries inside their functions."""
 
+import gc
+import os
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -22,7 +25,8 @@ from backtrail.cli import (
     transfer,
     worker,
 )
-from backtrail.errors import BacktrailError
+from backtrail.cli.output import print_error
+from backtrail.errors import BacktrailError, RunNotFound
 
 app = typer.Typer(
     help="Run agents on an event log, and learn from their failures.",
@@ -70,11 +74,20 @@ def options(
     context.call_on_close(sys.stdout.flush)
 
 
+def _log_in_use() -> str:
+    if os.environ.get("BACKTRAIL_NATS_URL"):
+        return "The log is the one at BACKTRAIL_NATS_URL."
+    from backtrail.engine.server.home import default_home
+
+    return f"The log is the one in {default_home().resolve()}; BACKTRAIL_HOME chooses another."
+
+
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default of 700, collecting is a sixth of a command's time
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except BacktrailError as error:
-        from backtrail.cli.output import print_error
-
-        print_error(str(error))
+        print_error(f"{error} {_log_in_use()}" if isinstance(error, RunNotFound) else str(error))
         sys.exit(1)

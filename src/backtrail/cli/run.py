@@ -1,7 +1,10 @@
 """Starting a run, and reading one."""
 
+import shlex
 import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
+from uuid import uuid4
 
 import typer
 
@@ -31,6 +34,7 @@ Continues = Annotated[
     str | None, typer.Option(metavar="RUN", help="Go on from this run's history.")
 ]
 Deadline = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail after this long.")]
+JsonInput = Annotated[bool, typer.Option("--json-input", help="Read TEXT as JSON.")]
 
 
 @app.command()
@@ -40,35 +44,58 @@ def run(
     id: Id = None,
     continues: Continues = None,
     deadline: Deadline = None,
+    json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run an agent here until it ends or waits. Exits with 1 if the run fails or is cancelled."""
+    from backtrail.cli.watching import printing_steps
     from backtrail.engine.app import load_agent
-    from backtrail.projections.timeline import timeline
 
     if text is None and id is None:
         raise InvalidInput("Give the run's input as TEXT, or the --id of a run to resume.")
+    run_id, given, out = uuid4().hex if id is None else id, _input(text, json_input), sys.stdout
 
-    async def work(engine: "Engine") -> tuple["RunState", list["Event"]]:
-        resumed = await engine.load(id) if text is None and id is not None else None
-        agent = load_agent(app, resumed.agent if resumed else None)
-        began = engine.services.clock()
-        state = await engine.run(agent, text, id=id, continues=continues, deadline=deadline)
+    async def work(engine: "Engine") -> "RunState":
+        resumed = await engine.load(run_id) if text is None else None
+        agent, began = load_agent(app, resumed.agent if resumed else None), engine.services.clock()
+        async with nullcontext() if as_json else printing_steps(engine, run_id, out):
+            state = await engine.run(
+                agent, given, id=run_id, continues=continues, deadline=deadline
+            )
         if state.started_at < began:
-            print(printable(_not_new(state, text, began)), file=sys.stderr, end="")
-        return state, [] if as_json else await engine.events(state)
+            print(printable(_not_new(state, given, began)), file=sys.stderr, end="")
+        return state
 
-    state, events = with_engine(work, telemetry=True)
-    print_timeline(timeline(events))
+    try:
+        state = with_engine(work, telemetry=True)
+    except KeyboardInterrupt:
+        go_on = shlex.join(["backtrail", "run", app, "--id", run_id])
+        advice = f"Interrupted. A new run could repeat this one's writes, so go on with:\n  {go_on}"
+        print(printable(advice), file=sys.stderr)
+        raise
     print_run(state, as_json)
     if state.status in ("failed", "cancelled"):
         raise typer.Exit(1)
 
 
-def _not_new(state: "RunState", text: str | None, now: float) -> str:
+def _input(text: str | None, is_json: bool) -> object:
+    from pydantic_core import from_json
+
+    if text is None or not is_json:
+        return text
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInput(f"With --json-input, TEXT must be JSON: {error}.") from None
+    if value is None:
+        raise InvalidInput("A run's input cannot be null.")
+    return value
+
+
+def _not_new(state: "RunState", input: object, now: float) -> str:
     if state.ended_at is not None and state.ended_at < now:
         return f"Run {state.id!r} had already ended, so nothing ran. A new run needs a new --id.\n"
-    if text not in (None, state.input):
+    if input not in (None, state.input):
         return f"Run {state.id!r} had already started, and keeps its first input.\n"
     return ""
 
@@ -80,6 +107,7 @@ def submit(
     id: Id = None,
     continues: Continues = None,
     deadline: Deadline = None,
+    json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
     """Leave a run to the workers."""
@@ -87,7 +115,7 @@ def submit(
 
     state = with_engine(
         lambda engine: engine.submit(
-            load_agent(app), text, id=id, continues=continues, deadline=deadline
+            load_agent(app), _input(text, json_input), id=id, continues=continues, deadline=deadline
         )
     )
     print_run(state, as_json)

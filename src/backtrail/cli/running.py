@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TextIO, TypeVar
 
 import typer
 
@@ -105,17 +105,19 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
         yield from ("Paused.", f"  backtrail resume {target}")
 
 
-def print_timeline(entries: Iterable["Entry"], full: bool = False) -> None:
+def print_timeline(
+    entries: Iterable["Entry"], full: bool = False, out: TextIO | None = None
+) -> None:
     start = None
     for entry in entries:
         start = entry.at if start is None else start
         if entry.step:
-            typer.secho(f"Step {entry.step}, at {entry.at - start:.2f} s", bold=True)
+            typer.secho(f"Step {entry.step}, at {entry.at - start:.2f} s", out, bold=True)
         if entry.text or not entry.step:
             # Indented, so that recorded text cannot pass for a line of the timeline.
             text = printable(entry.text if full else clipped(entry.text))
             label = typer.style(f"  {entry.label}".ljust(_INDENT), fg=_COLOURS[entry.tone])
-            typer.echo(label + text.replace("\n", "\n" + " " * _INDENT))
+            typer.echo(label + text.replace("\n", "\n" + " " * _INDENT), out)
 
 
 def clipped(text: str) -> str:

@@ -17,6 +17,7 @@ from backtrail.events.people import (
     Verdict,
 )
 from backtrail.events.run import (
+    ADDED,
     DEGRADED_SOURCES,
     UNDO_STEP,
     Action,
@@ -43,6 +44,7 @@ from backtrail.events.run import (
 from backtrail.events.shared import AgentDefined, Definition, KeyReserved, ToolSchema
 
 __all__ = [
+    "ADDED",
     "DEGRADED_SOURCES",
     "START",
     "TRANSIENT_KINDS",

@@ -24,6 +24,9 @@ Source: TypeAlias = Literal[
 ]
 """Who gave an Observation its result. `engine`: the tool was not called, or never answered."""
 DEGRADED_SOURCES: frozenset[Source] = frozenset({"fallback", "last_good"})
+ADDED = "+"
+"""After a field's name in a change of working data: the value is only what joins the field's list,
+text or object."""
 UNDO_STEP = 0
 """The `step` of an Action that takes a write back, which no model asked for."""
 
@@ -193,7 +196,7 @@ class Observation(Event):
     spent: Spent | None = None
     """By a sub-agent's run, which counts against this run's budget."""
     data: dict[str, Json] | None = None
-    """The fields of the run's working data that the tool changed."""
+    """The fields of the run's working data that the tool changed; see `ADDED`."""
     exchanges: tuple[Exchange, ...] = ()
 
 

@@ -103,7 +103,11 @@ class _Walk:
         if isinstance(value, (dict, Mapping)):
             items = {}
             for key, item in value.items():
-                items[as_text(self.convert(key, depth))] = self.convert(item, depth)
+                if type(key) is str and key.isascii():
+                    self.room -= _ITEM_SIZE + len(key)
+                    items[key] = self.convert(item, depth)
+                else:
+                    items[as_text(self.convert(key, depth))] = self.convert(item, depth)
             if len(items) != len(value):
                 raise UnstorableValue("two keys of a mapping are the same once written as text")
             return items
