@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from backtrail.projections.state import RunState
@@ -75,16 +75,8 @@ def caller_span(run: RunState) -> "SpanContext | None":
 
 def is_sampled(run: RunState) -> bool:
     """By OTEL_TRACES_SAMPLER, which gives the same answer in every process."""
-    from opentelemetry.context import Context
-    from opentelemetry.sdk.trace.sampling import Decision
-    from opentelemetry.trace import NonRecordingSpan, set_span_in_context
-
-    context = Context()
-    if caller := caller_span(run):
-        context = set_span_in_context(NonRecordingSpan(caller), context)
-    sampler = _sampler(*map(os.environ.get, ("OTEL_TRACES_SAMPLER", "OTEL_TRACES_SAMPLER_ARG")))
-    result = sampler.should_sample(context, int(trace_id(run), 16), "")
-    return result.decision is Decision.RECORD_AND_SAMPLE
+    settings = map(os.environ.get, ("OTEL_TRACES_SAMPLER", "OTEL_TRACES_SAMPLER_ARG"))
+    return _is_sampled(_sampler(*settings), trace_id(run), run.traceparent)
 
 
 @contextmanager
@@ -120,6 +112,18 @@ def _span_context(traceparent: str) -> "SpanContext | None":
         return None
     trace, span, flags = (int(part, 16) for part in parts.groups())
     return SpanContext(trace, span, is_remote=True, trace_flags=TraceFlags(flags))
+
+
+@lru_cache(maxsize=4096)
+def _is_sampled(sampler: "Sampler", trace: str, traceparent: str) -> bool:
+    from opentelemetry.context import Context
+    from opentelemetry.sdk.trace.sampling import Decision
+    from opentelemetry.trace import NonRecordingSpan, set_span_in_context
+
+    context = Context()
+    if caller := _span_context(traceparent):
+        context = set_span_in_context(NonRecordingSpan(caller), context)
+    return sampler.should_sample(context, int(trace, 16), "").decision is Decision.RECORD_AND_SAMPLE
 
 
 @cache

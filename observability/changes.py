@@ -3,24 +3,31 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from backtrail.engine.cursors import Entry
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import DamagedLog, RunNotFound
-from backtrail.events import Commit, Event, Journal, Suspended, Verdict
+from backtrail.events import Commit, Corrected, Event, Journal, Json, Suspended, Thought, Verdict
 from backtrail.events.commit import encode_event
+from backtrail.events.values import as_text
+from backtrail.projections.chain import Chain
 from backtrail.projections.evolve import evolve
-from backtrail.projections.state import OpenCall, RunState
+from backtrail.projections.state import OpenCall, RunState, Step
 
 logger = logging.getLogger("backtrail")
 
-_MOST_RUNS, _MOST_BYTES = 5000, 32 * 2**20
+CONTENT_CHARS = 16_384
+"""The most that a span quotes of one value."""
+_MOST_RUNS = 5000
+_SHED_STEP = Step(0, Thought(at=0))
 _COMMITS_PER_TURN = 20
 
 
 class Change(NamedTuple):
+    """Of the steps before its commit, the states may hold only the number, and the last one."""
+
     event: Event
     before: RunState
     after: RunState
@@ -28,6 +35,8 @@ class Change(NamedTuple):
     """The run's latest suspension before this event."""
     size: int
     """About how many bytes the run's events take, up to this one's commit."""
+    erred: bool
+    """Whether this event or an earlier one holds an error."""
 
     @property
     def is_inherited(self) -> bool:
@@ -39,14 +48,40 @@ class Change(NamedTuple):
 class Trail:
     state: RunState
     suspended: Suspended | None = None
+    erred: bool = False
     size: int = 0
+    _size_when_shed: int = 0
 
     def walk(self, events: Iterable[Event]) -> Iterator[Change]:
         for event in events:
-            before, self.state = self.state, evolve(self.state, event)
-            yield Change(event, before, self.state, self.suspended, self.size)
+            before = self.state
+            if isinstance(event, Corrected) and not before.find(event.call_id):  # it was shed
+                self.state = replace(before, events=before.events + 1)
+            else:
+                self.state = evolve(before, event)
+            self.erred |= getattr(event, "error", None) is not None
+            yield Change(event, before, self.state, self.suspended, self.size, self.erred)
             if isinstance(event, Suspended):
                 self.suspended = event
+
+    def shed(self) -> None:
+        """Let go of the content that no later span quotes, so a large run takes little room."""
+        if self.size - self._size_when_shed < CONTENT_CHARS:
+            return
+        self._size_when_shed, steps = self.size, self.state.steps
+        if steps:
+            results = tuple(
+                seen.model_copy(update={"output": _clipped(seen.output), "exchanges": ()})
+                for seen in steps[-1].observations
+            )
+            last, earlier = replace(steps[-1], observations=results), len(steps) - 1
+            steps = Chain([_SHED_STEP] * earlier, earlier, (last,))
+        self.state = replace(self.state, input=_clipped(self.state.input), steps=steps)
+
+
+def _clipped(value: Json) -> str | None:
+    """One character too long, so that it still shows as cut."""
+    return None if value is None else as_text(value)[: CONTENT_CHARS + 1]
 
 
 class Changes:
@@ -55,7 +90,6 @@ class Changes:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._trails: dict[str, Trail] = {}
-        self._size = 0
 
     async def of(self, batch: Sequence[Entry]) -> AsyncIterator[tuple[Entry, list[Change]]]:
         """One list for each commit of a run that Backtrail drove. Imported runs are left out."""
@@ -77,7 +111,7 @@ class Changes:
                     yield entry, changes
 
     async def _apply(self, commit: Commit, size: int) -> list[Change]:
-        trail = self._drop(commit.name)
+        trail = self._trails.pop(commit.name, None)
         if trail is None or trail.state.events != commit.offset:
             trail = await self._read(commit)
         if trail.state.events != commit.offset:
@@ -85,11 +119,10 @@ class Changes:
         trail.size += size
         changes = list(trail.walk(commit.events))
         if not trail.state.ended:
-            # The run in hand always stays, or a large one would be read again at each commit.
-            while self._size > _MOST_BYTES or len(self._trails) >= _MOST_RUNS:
-                self._drop(next(iter(self._trails)))
+            trail.shed()
             self._trails[commit.name] = trail
-            self._size += trail.size
+            if len(self._trails) > _MOST_RUNS:
+                del self._trails[next(iter(self._trails))]
         return changes
 
     async def _read(self, commit: Commit) -> Trail:
@@ -97,11 +130,6 @@ class Changes:
         if commit.offset:
             events = (await self._log.read(Journal(commit.name))).events[: commit.offset]
             trail.size = sum(len(encode_event(change.event)) for change in trail.walk(events))
-        return trail
-
-    def _drop(self, run_id: str) -> Trail | None:
-        if trail := self._trails.pop(run_id, None):
-            self._size -= trail.size
         return trail
 
 

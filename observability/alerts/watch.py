@@ -87,7 +87,7 @@ class _Watch:
 def _is_trouble(change: Change) -> bool:
     """A failure may count in the review only once its run has ended."""
     run = change.after
-    erred = run.ended and any(o.error for step in run.steps for o in step.observations)
+    erred = run.ended and change.erred
     return bool(getattr(change.event, "error", None) or erred or failed_verdict(run))
 
 

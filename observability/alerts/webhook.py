@@ -94,7 +94,16 @@ class Webhook:
         if not reply.is_success:
             kind = Unacceptable if reply.status_code in _NEVER_ACCEPTED else ServerError
             raise kind(self._refusal(f"answered {reply.status_code}"))
-        if self._format == "wecom" and (code := reply.json().get("errcode")):
+        if self._format == "wecom":
+            self._check_wecom(reply)
+
+    def _check_wecom(self, reply: httpx.Response) -> None:
+        """It answers 200 whatever became of the message."""
+        try:
+            code = reply.json()["errcode"]
+        except (ValueError, LookupError, TypeError):
+            raise ServerError(self._refusal("did not answer as WeCom does")) from None
+        if code:
             raise ServerError(self._refusal(f"answered with WeCom's error {code!r:.20}"))
 
     def _refusal(self, what: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import get_args
@@ -48,10 +47,10 @@ class Totals:
     def count(self, commit: Sequence[Change]) -> None:
         before, run = commit[0].before, commit[-1].after
         agent = self._label("agent", run.agent)
-        levels = _levels(run)
-        levels.subtract(_levels(before))
-        for (metric, *labels), change in levels.items():
-            self._add(metric, change, agent, *labels)
+        if (was := _levels(before)) != (now := _levels(run)):
+            for sign, levels in (-1, was), (1, now):
+                for (metric, *labels), level in levels.items():
+                    self._add(metric, sign * level, agent, *labels)
         for each in commit:
             match event := each.event:
                 case _ if each.is_inherited:
@@ -123,11 +122,12 @@ def _key(labels: tuple[str, ...]) -> str:
     return json.dumps(labels, ensure_ascii=False)
 
 
-def _levels(run: RunState) -> Counter[tuple[Metric, *tuple[str, ...]]]:
+def _levels(run: RunState) -> dict[tuple[Metric, *tuple[str, ...]], int]:
     """What one run adds to the gauges."""
-    levels = Counter[tuple[Metric, *tuple[str, ...]]]()
-    if run.events and not run.ended:
-        levels[catalog.OPEN,] = 1
-        levels[catalog.IN_DOUBT,] = len(writes_in_doubt(run))
-        levels.update({(catalog.WAITING, wait.reason) for wait in run.waiting})
-    return levels
+    if not run.events or run.ended:
+        return {}
+    return {
+        (catalog.OPEN,): 1,
+        (catalog.IN_DOUBT,): len(writes_in_doubt(run)),
+        **{(catalog.WAITING, wait.reason): 1 for wait in run.waiting},
+    }

@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import SpanLimits
 
 from backtrail.events import Action, Error, Json, Observation, Thought, Verdict
 from backtrail.events.values import as_text
+from backtrail.observability.changes import CONTENT_CHARS
 from backtrail.projections.state import RunState
 
 Attributes: TypeAlias = dict[str, Any]
@@ -16,7 +17,7 @@ Attributes: TypeAlias = dict[str, Any]
 INVOKE_AGENT, CHAT, EXECUTE_TOOL = "invoke_agent", "chat", "execute_tool"
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURING = "true", "span_only", "span_and_event"
-_DEFAULT_CHARS, _MOST_CHARS, _MOST_MESSAGES = 4096, 16_384, 16
+_DEFAULT_CHARS, _MOST_MESSAGES = 4096, 16
 
 
 def of_any(run: RunState) -> Attributes:
@@ -94,7 +95,7 @@ class Content:
 
     def __init__(self) -> None:
         self._captured = os.environ.get(CAPTURE_VARIABLE, "").strip().lower() in _CAPTURING
-        self._chars = min(SpanLimits().max_span_attribute_length or _DEFAULT_CHARS, _MOST_CHARS)
+        self._chars = min(SpanLimits().max_span_attribute_length or _DEFAULT_CHARS, CONTENT_CHARS)
 
     def text(self, value: Json) -> str | None:
         if not self._captured or value is None:

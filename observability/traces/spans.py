@@ -49,7 +49,8 @@ class Spans:
         if not tracing.is_sampled(run):
             return []
         own = (change for change in changes if not change.is_inherited)
-        return [self._finish(run, draft) for each in own for draft in self._drafts(each, run)]
+        root = _context(int(tracing.trace_id(run), 16), tracing.span_id(run))
+        return [self._finish(run, root, draft) for each in own for draft in self._drafts(each, run)]
 
     def _drafts(self, change: Change, latest: RunState) -> Iterator[_Draft]:
         event, before = change.event, change.before
@@ -128,8 +129,8 @@ class Spans:
             seen.error,
         )
 
-    def _finish(self, run: RunState, draft: _Draft) -> ReadableSpan:
-        trace_id, root = int(tracing.trace_id(run), 16), tracing.span_id(run)
+    def _finish(self, run: RunState, root: SpanContext, draft: _Draft) -> ReadableSpan:
+        context = _context(root.trace_id, draft.id)
         attributes, status = conventions.of_any(run) | draft.attributes, Status()
         if error := draft.error:
             attributes |= conventions.of_error(error)
@@ -138,8 +139,8 @@ class Spans:
             status = Status(StatusCode.ERROR, description)
         return ReadableSpan(
             draft.name[:_NAME_CHARS],
-            _context(trace_id, draft.id),
-            tracing.caller_span(run) if draft.id == root else _context(trace_id, root),
+            context,
+            tracing.caller_span(run) if context.span_id == root.span_id else root,
             self._resource,
             {name: _fitted(value) for name, value in attributes.items() if value is not None},
             kind=draft.kind,

@@ -194,6 +194,9 @@ async def test_a_refusal_is_not_taken_for_delivery(webhook, monkeypatch, caplog)
     async with aclosing(Webhook(Backend(), read_settings())) as hook:
         with pytest.raises(ServerError, match="45009"):
             await hook.send(Alert("test", "", "again later"))
+        webhook.reply = b"<html>Sign in</html>"
+        with pytest.raises(ServerError, match="as WeCom does"):
+            await hook.send(Alert("test", "", "again later"))
         webhook.status = 400
         await hook.send(Alert("test", "", "never"))
     assert "This alert is dropped" in caplog.text

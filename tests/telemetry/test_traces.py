@@ -3,6 +3,7 @@ import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import AsyncMock
 
 import grpc
 import pytest
@@ -10,11 +11,14 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from opentelemetry.sdk.trace import TracerProvider
 
 from backtrail import Agent, Call, Reply, ToolContext, ToolError, Usage, register_secret, tool
+from backtrail.engine.cursors import Cursor
 from backtrail.errors import InvalidInput
 from backtrail.observability import changes, otlp
 from backtrail.observability.logs import JsonFormatter
 from backtrail.observability.traces.conventions import CAPTURE_VARIABLE
 from backtrail.observability.traces.export import export_runs
+from backtrail.observability.traces.spans import Spans
+from backtrail.projections.state import RunState
 from support.agents import scripted
 from support.receivers import spans_in
 
@@ -74,6 +78,33 @@ async def test_a_wait_and_a_sub_agent_make_one_trace_and_an_export_repeats_it(ob
         sent = await export_runs(engine, ["r"])
     assert sent == ({"r": root.trace, "r/c1-1": root.trace}, len(live))
     assert {span.id: span for span in collector.spans} == {span.id: span for span in live}
+
+
+async def test_a_large_run_is_not_kept_whole_and_gives_the_same_spans(process, monkeypatch):
+    monkeypatch.setenv(CAPTURE_VARIABLE, "true")
+    calls = [Call("echo", {"text": f"{n} " * 20_000}) for n in range(4)]
+    agent = scripted(*calls, Call("pay", {}), tools=[echo, pay])
+    async with process() as engine:
+        run = await engine.run(agent, {"task": "x" * 50_000}, id="r")
+        await engine.pause(run)
+        await engine.correct(run, run.steps[0].actions[0].call_id, "corrected")
+        await engine.resume(run)
+        await engine.approve(run, run.waiting[0].call_id)
+        await engine.run(agent, id="r")
+        events = await engine.events("r")
+        async with Cursor(engine.backend, "test") as cursor:
+            await cursor.catch_up(handle := AsyncMock())
+        commits = [
+            each async for _, each in changes.Changes(engine.log).of(*handle.await_args.args)
+        ]
+
+    def described(spans):
+        return [(span.name, span.context, dict(span.attributes)) for span in spans]
+
+    whole = list(changes.Trail(RunState("r")).walk(events))
+    live = [span for commit in commits for span in Spans().of(commit)]
+    assert described(live) == described(Spans().of(whole))
+    assert len(repr(commits[-1][-1].after)) < 100_000 < len(repr(whole[-1].after))
 
 
 async def test_the_root_is_an_error_only_when_the_task_failed(observed, collector):
