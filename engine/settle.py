@@ -17,7 +17,7 @@ from backtrail.events import (
 from backtrail.projections.state import OpenCall, iso
 from backtrail.tools.invoke import problem
 
-SETTLE, RETRY = Then(do="settle"), Then(do="retry")
+SETTLE, RETRY = Then.model_construct(do="settle"), Then.model_construct(do="retry")
 
 
 def settle(

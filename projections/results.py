@@ -3,7 +3,7 @@
 from backtrail.events import TRANSIENT_KINDS, Action, Json, Observation, ToolSchema
 from backtrail.events.values import Image, as_text
 
-READ_RESULT = ToolSchema(
+READ_RESULT = ToolSchema.model_construct(
     name="read_result",
     description="Read part of an earlier result that was shortened or summarised.",
     parameters={

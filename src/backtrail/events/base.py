@@ -30,7 +30,7 @@ TRANSIENT_KINDS: frozenset[Kind] = frozenset({"timeout", "network", "rate_limit"
 
 
 class Record(BaseModel):
-    # Schemas are built on first use, which keeps `import backtrail` quick.
+    # Schemas are built on first use, which keeps imports quick. So constants use `model_construct`.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 

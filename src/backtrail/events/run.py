@@ -187,7 +187,8 @@ class Observation(Event):
     final: bool = True
     source: Source = "tool"
     happened: bool | None = None
-    """Beside an error: True if the write was made all the same, False if it provably was not."""
+    """Beside an error: True if the write was made all the same, False if it provably was not.
+    Beside a person's answer to a failed write: whether that write was made."""
     then: Then | None = None
     seconds: float | None = None
     retry_after: float | None = None
