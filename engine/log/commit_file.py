@@ -1,6 +1,7 @@
 """Commits in a SQLite file: the format of archives and of backups. Every method blocks."""
 
 import hashlib
+import math
 import os
 import sqlite3
 import zlib
@@ -110,13 +111,17 @@ class CommitFile:
                 found.setdefault(journal, []).append(seq)
         return found
 
-    def of_journals(self, journals: Iterable[str]) -> list[list[Stored]]:
+    def of_journals(self, journals: Iterable[str], size: float = math.inf) -> list[list[Stored]]:
+        """The commits of each, in order. It stops after the journal that passes `size` bytes."""
+        found = []
         query = "SELECT seq, data FROM commits WHERE journal = ? ORDER BY seq"
         with self._open() as db:
-            return [
-                [(seq, zlib.decompress(data)) for seq, data in db.execute(query, (journal,))]
-                for journal in journals
-            ]
+            for journal in journals:
+                rows = db.execute(query, (journal,))
+                found.append([(seq, zlib.decompress(data)) for seq, data in rows])
+                if (size := size - sum(len(data) for _, data in found[-1])) <= 0:
+                    break
+        return found
 
     def between(self, after: int, until: int, size: int) -> tuple[list[Stored], int]:
         """About `size` bytes of commits, and the sequence up to which that is all of them."""
