@@ -2,18 +2,17 @@
 
 import asyncio
 import math
-from datetime import datetime
 from pathlib import Path
 
-from backtrail.engine.engine import Engine
+from backtrail.engine.engine import Engine, Run
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.retention.ages import Age, cutoff
 from backtrail.engine.retention.archiving import ArchiveSummary, archive
 from backtrail.engine.retention.backup import BackupSummary, backup
 from backtrail.engine.retention.forgetting import ForgetSummary, forget
 from backtrail.engine.retention.restoring import RestoreSummary, restore
 from backtrail.engine.retention.turns import no_progress
-from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.observability.feed import stream as feed
 from backtrail.observability.otlp_intake import waiting_room
@@ -21,7 +20,6 @@ from backtrail.observability.otlp_intake.waiting_room import WaitingRoom
 from backtrail.observability.otlp_intake.wire import Arrival
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.state import RunState
-from backtrail.tools.durations import Seconds, seconds
 
 
 class Retention:
@@ -30,34 +28,27 @@ class Retention:
     def __init__(self, engine: Engine, *, progress: Progress = no_progress) -> None:
         self._engine, self._progress = engine, progress
 
-    async def archive(
-        self, older_than: Seconds | datetime, *, dry_run: bool = False
-    ) -> ArchiveSummary:
+    async def archive(self, older_than: Age, *, dry_run: bool = False) -> ArchiveSummary:
         """Move the runs that ended before then out of NATS. They can still be read and counted."""
-        if isinstance(older_than, datetime):
-            cutoff = older_than.timestamp()
-        elif seconds(older_than) >= 0:
-            cutoff = self._engine.services.clock() - seconds(older_than)
-        else:
-            raise InvalidInput(f"An age must be zero or more, not {older_than!r}.")
+        latest = cutoff(older_than, self._engine.services.clock())
         return await archive(
             self._engine.log,
-            lambda _, ended_at: ended_at <= cutoff,
+            lambda _, ended_at: ended_at <= latest,
             dry_run=dry_run,
             progress=self._progress,
         )
 
     async def forget(
-        self, run: str | RunState, *, cascade: bool = False, dry_run: bool = False
+        self, run: Run, *others: Run, cascade: bool = False, dry_run: bool = False
     ) -> ForgetSummary:
-        """Erase an ended run and its sub-agents' runs for good.
+        """Erase ended runs and their sub-agents' runs for good. Many cost little more than one.
 
-        If forks, later turns or a parent hold copies of it, it is refused. `cascade` erases those
+        If forks, later turns or a parent hold copies of one, it is refused. `cascade` erases those
         too, and `dry_run` only lists all that `cascade` would erase.
         """
         return await forget(
             self._engine,
-            run.id if isinstance(run, RunState) else run,
+            *(each.id if isinstance(each, RunState) else each for each in (run, *others)),
             cascade=cascade,
             dry_run=dry_run,
             erasers=[self._erase_from_feed, self._erase_spans],

@@ -17,6 +17,8 @@ from backtrail.errors import BacktrailError
 from backtrail.events import Json
 from backtrail.projections.analytics.store import Manifest, Store
 
+HOME_REPORT = "report.html"
+"""The one report that Backtrail itself saves in a home: the demo's."""
 _WAIT_FOR_READERS = 90
 _BOARD_BYTES_KEPT = 256 * 2**20
 
@@ -25,6 +27,7 @@ async def erase_caches(engine: Engine, link: Link, began: float, ended: float) -
     """`began` and `ended` span the lives of the runs that are forgotten."""
     await _erase_results(engine.backend.board, link, began, ended)
     await asyncio.to_thread(erase_memory, engine.home)
+    await asyncio.to_thread((engine.home / HOME_REPORT).unlink, missing_ok=True)
     if (folder := engine.home / "analytics").exists():
         await _erase_tables(folder)
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.keys import standing
@@ -44,7 +45,7 @@ _LISTED = 10
 @dataclass
 class ForgetSummary:
     runs: list[str]
-    """The one that was asked for comes first."""
+    """Those that were asked for come first."""
     relatives: list[Relative] = field(default_factory=list)
     keys: int = 0
     """Business keys whose write will be refused from now on."""
@@ -54,8 +55,7 @@ class ForgetSummary:
 
 async def forget(
     engine: Engine,
-    run_id: str,
-    *,
+    *asked: str,
     cascade: bool = False,
     dry_run: bool = False,
     erasers: Sequence[Eraser] = (),
@@ -63,30 +63,30 @@ async def forget(
     progress: Progress = no_progress,
 ) -> ForgetSummary:
     """`streams` are those that the `erasers` erase from."""
-    run_journal(run_id)
+    run_ids = [run_journal(run_id).name for run_id in dict.fromkeys(asked)]
     async with exclusive(engine.log) as log:
         await refuse_compressed(log.link, [*LOG_STREAMS, BLOB_STREAM, *streams])
         if not dry_run and (unfinished := await unfinished_plan(log)):
             await _carry_out(engine, log, unfinished, erasers)
-        await _state(log, run_id)  # a mistyped id need not wait for the scan
+        await for_each(run_ids, partial(_state, log))  # a mistyped id need not wait for the scan
         lineage = Lineage(log)
         await lineage.catch_up(progress)
-        relatives = lineage.relatives([run_id])
+        relatives = lineage.relatives(run_ids)
         others = [each for each in relatives if each.relation != "sub-agent"]
         if others and not (cascade or dry_run):
             raise InvalidInput(
-                f"Other runs hold copies of what run {run_id!r} said and saw: {_listed(others)}. "
-                "Nothing was erased. Use --cascade to forget them with it."
+                f"Other runs hold copies of what was said and seen: {_listed(others)}. "
+                "Nothing was erased. Use --cascade to forget them too."
             )
-        plan = await _plan(log, lineage, [run_id, *(each.id for each in relatives)])
+        plan = await _plan(log, lineage, [*run_ids, *(each.id for each in relatives)])
         if not dry_run:
             await _store(log, plan)
             await _carry_out(engine, log, plan, erasers)
             await lineage.catch_up()
             if latecomers := lineage.relatives(plan.runs):
                 raise BacktrailError(
-                    f"Run {run_id!r} is forgotten, but meanwhile other runs began with copies of "
-                    f"it: {_listed(latecomers)}. Run this again with --cascade."
+                    "That is forgotten, but meanwhile other runs began with copies of it: "
+                    f"{_listed(latecomers)}. Run this again with --cascade."
                 )
         return ForgetSummary(list(plan.runs), relatives, len(plan.spent_keys), log.replicas > 1)
 

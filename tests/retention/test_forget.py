@@ -59,6 +59,7 @@ async def test_the_marker_is_nowhere_and_other_runs_are_unharmed(home, shop, arc
         await Memory(model=Lengths()).recall(engine, "anything", agent="shop")
         for mode in await Review(engine).modes():
             await Review(engine).resolve(mode.id)
+        (home / "report.html").write_text(f"As the demo saves it: no customer {MARKER}")
         if archived:
             await retention.archive(0)
             await engine.verdict("secret", False, reason=MARKER)
@@ -80,6 +81,23 @@ async def test_the_marker_is_nowhere_and_other_runs_are_unharmed(home, shop, arc
         assert [(await engine.load(r)).to_json() for r in others] == [r.to_json() for r in others]
         assert (await report(engine)).runs.total == 10
         assert holding_marker(home) == []
+
+
+async def test_several_runs_go_together_or_not_at_all(engine, retention, shop, home):
+    for name in "abc":
+        await engine.run(shop.agent, [["pay", f"{MARKER} {name}"]], id=name)
+    await engine.run(shop.agent, [], id="next", continues="b")
+    await engine.run(shop.agent, [], id="kept")
+    with pytest.raises(RunNotFound, match="typo"):
+        await retention.forget("a", "typo")
+    with pytest.raises(InvalidInput, match="later turn of 'b'"):
+        await retention.forget("a", "b")
+    assert (await report(engine)).runs.total == 5
+
+    done = await retention.forget("a", "b", "c", "a", "next")
+
+    assert (done.runs, done.keys) == (["a", "b", "c", "next"], 3)
+    assert ((await report(engine)).runs.total, holding_marker(home)) == (1, [])
 
 
 async def test_its_id_and_its_keys_stay_taken(engine, retention, shop, tmp_path):

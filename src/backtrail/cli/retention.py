@@ -1,17 +1,14 @@
 """`archive`, `forget`, `backup` and `restore`."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from backtrail.cli.output import JsonOption, print_error, print_json, printable, progress
-from backtrail.cli.running import RunArgument, with_engine
-from backtrail.errors import InvalidInput
+from backtrail.cli.running import with_engine
 
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
@@ -23,9 +20,6 @@ app = typer.Typer()
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
 
-_AGE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([a-z]+)")
-_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
-_UNITS["year"] = 365 * _UNITS["day"]
 _LISTED = 20
 
 
@@ -41,8 +35,7 @@ def archive(
     as_json: JsonOption = False,
 ) -> None:
     """Move ended runs out of NATS into files. They are still shown, replayed and counted."""
-    age = _age(older_than)
-    done = _with_retention("Archiving", lambda it: it.archive(age, dry_run=dry_run))
+    done = _with_retention("Archiving", lambda it: it.archive(older_than, dry_run=dry_run))
     if as_json:
         print_json(done)
     elif dry_run:
@@ -55,7 +48,7 @@ def archive(
 
 @app.command()
 def forget(
-    run: RunArgument,
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
     cascade: Annotated[
         bool,
         typer.Option("--cascade", help="Also its forks, later turns and parent: they hold copies."),
@@ -63,14 +56,14 @@ def forget(
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Erase an ended run, and its sub-agents' runs, for good."""
+    """Erase ended runs, and their sub-agents' runs, for good."""
     done = _with_retention(
-        "Forgetting", lambda it: it.forget(run, cascade=cascade, dry_run=dry_run)
+        "Forgetting", lambda it: it.forget(*runs, cascade=cascade, dry_run=dry_run)
     )
     if as_json:
         print_json(asdict(done) | {"relatives": [each._asdict() for each in done.relatives]})
         return
-    print(f"{'Would forget' if dry_run else 'Forgot'} {run!r}.")
+    print(f"{'Would forget' if dry_run else 'Forgot'} {', '.join(map(repr, runs))}.")
     _print_list("With it:", [str(each) for each in done.relatives])
     if not cascade and any(each.relation != "sub-agent" for each in done.relatives):
         print("That needs --cascade.")
@@ -137,24 +130,6 @@ def _with_retention(doing: str, work: Callable[["Retention"], Awaitable[T]]) -> 
             return await work(Retention(engine, progress=advance))
 
     return with_engine(run)
-
-
-def _age(text: str) -> float | datetime:
-    text = text.strip()
-    if text == "0":
-        return 0
-    if match := _AGE.fullmatch(text):
-        for name, size in _UNITS.items():
-            if f"{name}s".startswith(match[2]):
-                return float(match[1]) * size
-    try:
-        date = datetime.fromisoformat(text)
-    except ValueError:
-        raise InvalidInput(
-            f"--older-than takes an age with a unit (s, m for minutes, h, d, w or y), such as 90d, "
-            f"or a date, such as 2026-10-01. Found {text!r:.80}."
-        ) from None
-    return date if date.tzinfo else date.replace(tzinfo=UTC)
 
 
 def _print_list(heading: str, lines: list[str]) -> None:
