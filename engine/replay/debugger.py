@@ -37,7 +37,10 @@ if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does w
     from backtrail.projections.report.period import Scope
 
 _REDRIVES_AT_ONCE = 8
-_MODEL_NOT_RUN = "The model function's replies came from the record. To run it too: --run-model"
+_MODEL_NOT_RUN = (
+    "The model function's replies came from the record. "
+    "To run it too, add --run-model (`model` in Python and the API)."
+)
 
 
 class Debugger:

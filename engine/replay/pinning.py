@@ -73,7 +73,10 @@ async def pin(
     test = _TEST.format(about=about, assertion=assertion, name=name, arguments=listed)
     try:
         if test_file.exists() and test_file.read_bytes() != test.encode() and not overwrite:
-            raise InvalidInput(f"{test_file} exists with other content. --force replaces it.")
+            raise InvalidInput(
+                f"{test_file} exists with other content. "
+                "To replace it, add --force (`overwrite` in Python and the API)."
+            )
         folder.mkdir(parents=True, exist_ok=True)
         fixture.write_bytes(fixture_text(recording, earlier).encode())
         test_file.write_bytes(test.encode())

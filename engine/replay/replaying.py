@@ -153,7 +153,8 @@ def _still(walk: Walk, fault: Fault, reason: str) -> tuple[Finding, str]:
         return "present", reason
     if seen.tool not in runnable(walk.today.agent):
         return "untested", f"{seen.tool} is no @tool function, so only a fork can run it."
-    return "untested", f"To run today's {seen.tool} against its record, name it: --tool {seen.tool}"
+    how = f"add --tool {seen.tool} (`tools` in Python and the API)"
+    return "untested", f"To run today's {seen.tool} against its record, {how}."
 
 
 def _passes(walk: Walk, fault: Fault, state: RunState) -> bool:

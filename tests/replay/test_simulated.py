@@ -15,7 +15,7 @@ from backtrail.events import Claimed, RunStarted
 def test_every_simulated_run_replays_the_same(first):
     for seed in range(first, first + 25):
         simulation = Simulation(seed).run()
-        agents = {agent.name: agent for agent in simulation._fleet._agent.family}
+        agents = {agent.name: agent for agent in simulation.agent.family}
         for run in simulation.history.runs.values():
             today = Today(agents[run.states[-1].agent])
             events = [stored.event for stored in run.stored]
