@@ -26,8 +26,10 @@ from report import STAMP, WEEK, fill, shape, step
 from backtrail import Engine, Review
 from backtrail.events import START, Action, Journal, RunEnded, RunStarted, Suspended, Thought, Wait
 from backtrail.events.commit import encode_event
+from backtrail.projections.analytics import catchup
 
 TARGET_MS = 300
+SEGMENT_BYTES = 15 * 2**20
 LONG_STEPS, WAITING, TRIES, TRACES = 2000, 60, 5, 500
 COMMIT_EVERY, READ_FOR = 0.025, 0.5
 
@@ -161,6 +163,8 @@ async def main(home: Path, events: int) -> float:
         if not (await engine.log.read(Journal("long"))).events:
             await add_long_run(engine)
             await add_approvals(engine)
+        # A log that was followed as it grew has more segments than one read at a stretch.
+        catchup.BATCH_BYTES = SEGMENT_BYTES
         await Review(engine).rebuild()
         server = await asyncio.create_subprocess_exec(
             Path(sys.executable).with_name("backtrail"),

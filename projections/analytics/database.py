@@ -18,8 +18,9 @@ Row: TypeAlias = dict[str, Any]
 _MOST_IDLE = 2
 _MOST_USES = 200
 """An instance remembers each file that it has read, so it is not kept for ever."""
-_idle: dict[int, list[tuple[Database, int]]] = defaultdict(list)
-"""Instances with their uses so far, by process: a forked child has none of their threads."""
+_idle: dict[tuple[int, str], list[tuple[Database, int]]] = defaultdict(list)
+"""Instances and their uses, by memory limit and process: a fork has none of their threads."""
+_parsed: dict[str, list[duckdb.Statement]] = {}
 
 
 def start(memory: str) -> Database:
@@ -42,7 +43,7 @@ def connect(spill: Path, memory: str) -> Iterator[Database]:
 
     Instances are used again, because starting and closing one costs as much as several queries.
     """
-    idle = _idle[os.getpid()]
+    idle = _idle[os.getpid(), memory]
     try:
         instance, uses = idle.pop()
     except IndexError:
@@ -51,8 +52,8 @@ def connect(spill: Path, memory: str) -> Iterator[Database]:
     try:
         with instance.cursor() as db:
             db.execute(
-                f"SET memory_limit = {quoted(memory)}; SET temp_directory = {quoted(spill)};"
-                "SET enable_progress_bar = false; ATTACH ':memory:' AS work; USE work"
+                f"SET temp_directory = {quoted(spill)}; SET enable_progress_bar = false;"
+                "ATTACH ':memory:' AS work; USE work"
             )
             yield db
         with suppress(duckdb.NotImplementedException):  # one that has spilled keeps its folder
@@ -73,14 +74,21 @@ def another_connection(db: Database) -> Database:
 @contextmanager
 def unplanned(db: Database) -> Iterator[None]:
     """For a few rows, looking for the best plan takes longer than running any."""
-    db.execute("PRAGMA disable_optimizer; SET threads = 1")
+    db.execute("PRAGMA disable_optimizer")
     yield
-    db.execute("PRAGMA enable_optimizer; RESET threads")
+    db.execute("PRAGMA enable_optimizer")
 
 
 @cache
 def script(name: str) -> str:
     return (files(__package__) / "sql" / f"{name}.sql").read_text("utf-8")
+
+
+def run_script(db: Database, name: str) -> None:
+    if name not in _parsed:
+        _parsed[name] = db.extract_statements(script(name))
+    for statement in _parsed[name]:
+        db.execute(statement)
 
 
 def rows(db: Database, query: str, **parameters: object) -> list[Row]:

@@ -11,6 +11,7 @@ from backtrail.projections.analytics.database import (
     connect,
     parquet,
     quoted,
+    run_script,
     script,
     unplanned,
 )
@@ -66,15 +67,15 @@ class SegmentWriter:
             if earlier and not _count(db, "commits WHERE space = 'run'"):
                 return manifest.model_copy(update=moved)
             db.execute(f"SET VARIABLE batch = {number}")
-            db.execute(script("touched"))
+            run_script(db, "touched")
             self._recall(db, earlier)
             is_small = batch.size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
             self._declare_known(db, earlier, is_small)
             with unplanned(db) if is_small else nullcontext():
                 for step in ("parse", "calls", "runs", "attention", "candidates"):
-                    db.execute(script(step))
+                    run_script(db, step)
                 families.sign(db)
-                db.execute(script("facts"))
+                run_script(db, "facts")
                 segment = self._write(db, number, number)
             changed = _count(db, "segment_signatures")
         segments = self._compacted((*earlier, segment))
@@ -92,15 +93,17 @@ class SegmentWriter:
 
     def _recall(self, db: Database, earlier: Sequence[Segment]) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""
-        if not earlier or not _count(db, "continued"):
-            return
-        db.execute(
-            f"""
-            INSERT INTO superseded
-            SELECT max(key), arg_max(batches, key) FROM {self._scan(earlier, "runs")}
-            SEMI JOIN continued USING (run_id) GROUP BY run_id
-            """
-        )
+        # Most runs are short, so the large segments need searching only now and then.
+        split = max((n for n, s in enumerate(earlier, 1) if s.events >= _FULL_SEGMENT), default=0)
+        for segments in (earlier[split:], earlier[:split]):
+            if segments and _count(db, "unfound"):
+                db.execute(
+                    f"""
+                    INSERT INTO superseded SELECT run_id, max(key), arg_max(batches, key)
+                    FROM {self._scan(segments, "runs")} SEMI JOIN unfound USING (run_id)
+                    GROUP BY run_id
+                    """
+                )
         batches = db.execute("SELECT DISTINCT unnest(batches) FROM superseded").fetchall()
         if holding := [
             s for s in earlier if any(s.first_batch <= b <= s.last_batch for (b,) in batches)

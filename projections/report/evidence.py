@@ -4,13 +4,14 @@ Both sides come from the same stretch of time. Large groups are sampled, by a ha
 id, so the evidence costs the same at any size and is the same each time.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from backtrail.projections.analytics.database import load
 from backtrail.projections.report.contrast import SIGNIFICANCE, contrast
 from backtrail.projections.report.deploys import Deploys, Run
 from backtrail.projections.report.model import Evidence, ModeReport
+from backtrail.projections.report.period import SLOTS
 from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.tally import Tally
 from backtrail.projections.report.traits import Call, Facts, facts, labels_of
@@ -20,6 +21,8 @@ _CASES = 100
 _CONTROLS = 200
 _TIMED_CONTROLS = 1000
 """Judging a deploy takes more runs, but none of their calls."""
+_POOL = 5000
+"""About how many of an agent's runs its controls are picked from."""
 _CALLS_PER_RUN = 200
 
 _SAMPLE = f"""
@@ -40,8 +43,8 @@ _SAMPLE = f"""
 
     CREATE OR REPLACE TABLE controls AS
     WITH healthy AS (
-        SELECT agent, key, draw, worked FROM runs
-        WHERE outcome IN ('completed', 'unknown') AND NOT has_gap
+        SELECT agent, key, draw, worked FROM runs JOIN pools USING (agent)
+        WHERE draw / 2 ** 63 <= share AND outcome IN ('completed', 'unknown') AND NOT has_gap
             AND started_at >= getvariable('since') AND started_at < getvariable('until')
     )
     SELECT mode_id, min_by(key, draw, {_TIMED_CONTROLS}) AS keys
@@ -81,6 +84,8 @@ class _Sample:
     def __init__(self, tally: Tally, wanted: set[str]) -> None:
         db, period = tally.db, tally.period
         load(db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in wanted))
+        shares = ((agent, _POOL / size) for agent, size in _pool_sizes(tally).items())
+        load(db, "pools", {"agent": "TEXT", "share": "DOUBLE"}, shares)
         db.execute("SET VARIABLE since = ?::DOUBLE", [min(period.start, period.edges[-3])])
         db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
         db.execute(_SAMPLE)
@@ -121,6 +126,14 @@ class _Sample:
             if call.tool == tool and call.succeeded:
                 pivot = call
         return facts(self._runs[key].labels, calls, pivot)
+
+
+def _pool_sizes(tally: Tally) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for group in tally.groups:
+        if group["outcome"] != "failed" and (group["inside"] or group["slot"] >= SLOTS - 2):
+            sizes[group["agent"]] += group["total"]
+    return sizes
 
 
 def _onset(mode: ModeReport, cases: list[Run], controls: list[Run]) -> list[Evidence]:

@@ -125,7 +125,7 @@ def _week(name: str | None, this_week: datetime) -> datetime:
         return this_week
     if name == "last":
         return this_week - _WEEK
-    if not (match := _ISO_WEEK.fullmatch(name or "")) or not 1970 <= int(match[1]) < 9000:
+    if not (match := _ISO_WEEK.fullmatch(str(name))) or not 1970 <= int(match[1]) < 9000:
         raise InvalidInput(
             f"Expected an ISO week such as {week_label(this_week)}, `this` or `last`; "
             f"found {name!r}."

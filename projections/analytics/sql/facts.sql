@@ -5,7 +5,8 @@ FROM candidates JOIN (FROM already_signed UNION ALL FROM newly_signed) USING (di
 
 CREATE VIEW segment_runs AS
 SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
-    imported, fork, parent_id, has_gap, events, steps, tool_calls, tool_errors, asked_person, lean,
+    imported, fork, forked_from, redrive, parent_id,
+    has_gap, events, steps, tool_calls, tool_errors, asked_person, lean,
     outcome = 'completed' AND stood_in AS degraded,
     outcome = 'completed' AND NOT stood_in AND met_error AS recovered,
     input_tokens, output_tokens,
@@ -15,7 +16,7 @@ SELECT key, batches, run_id, agent, version, model, status, outcome, started_at,
     task, error_kind, error_message,
     worked,  -- the tools that succeeded at least once
     signature AS silent_signature,  -- where it would go if it failed with no error
-    md5_number_lower(run_id) AS draw  -- a fixed random order, for samples
+    draw
 FROM runs
 LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') USING (key);
 
@@ -40,7 +41,7 @@ SELECT key, run_id, agent, version, started_at, outcome,
     left(CASE WHEN origin = 'check' THEN reason WHEN is_primary THEN verdict_reason END, 300)
         AS reason,
     coalesce(is_primary, false) AS is_primary, coalesce(is_primary AND guess, false) AS guess,
-    md5_number_lower(run_id) AS draw
+    draw
 FROM with_signatures c
 JOIN runs USING (key)
 LEFT JOIN primaries USING (key, origin, position)

@@ -66,7 +66,7 @@ WITH totals AS (
 ), starts AS (
     SELECT key, min(time) AS start_time, arg_min(json_transform(data,
         '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
-            "fork": {"redrive": "BOOLEAN"}, "parent": {"run_id": "TEXT"}}'
+            "fork": {"redrive": "BOOLEAN", "parent": "TEXT"}, "parent": {"run_id": "TEXT"}}'
     ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
     FROM parsed WHERE type = 'run.started' GROUP BY key
 ), claims AS (
@@ -108,6 +108,7 @@ SELECT * EXCLUDE (start) REPLACE (
     used_fallback IS TRUE OR changed_model IS TRUE AS stood_in,
     start.fork IS NOT NULL AS fork,
     start.fork.redrive IS TRUE AS redrive,
+    start.fork.parent AS forked_from,
     start.parent.run_id AS parent_id,
     coalesce(start_time, first_time) AS started_at,
     coalesce(ending, if(key IN (SELECT key FROM waits), 'waiting', 'running')) AS status,
