@@ -13,7 +13,7 @@ import httpx
 
 from backtrail.events import Exchange
 from backtrail.tools.capture import Capture
-from backtrail.tools.http_connections import async_pool, sync_pool
+from backtrail.tools.http_connections import send, send_sync
 from backtrail.tools.http_records import BODY_LIMIT, Recorder
 
 _LATE_REPLY_SECONDS = 60.0
@@ -82,35 +82,14 @@ class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         with flight.noting_errors():
             if self.stand_in:
                 return flight.tapped(self.stand_in.handle_request(flight.request))
-            transport, generation = sync_pool.borrow(request.url), sync_pool.generation
-
-            def release() -> None:
-                if spare := sync_pool.give_back(request.url, transport, generation):
-                    spare.close()
-
-            try:
-                return flight.tapped(transport.handle_request(flight.request), release)
-            except BaseException:
-                transport.close()
-                raise
+            return flight.tapped(*send_sync(flight.request))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         flight = _Flight(self.recorder, request)
         with flight.noting_errors():
             if self.stand_in:
                 return flight.tapped(await self.stand_in.handle_async_request(flight.request))
-            pool = await async_pool()
-            transport, generation = pool.borrow(request.url), pool.generation
-
-            async def release() -> None:
-                if spare := pool.give_back(request.url, transport, generation):
-                    await spare.aclose()
-
-            try:
-                return flight.tapped(await transport.handle_async_request(flight.request), release)
-            except BaseException:
-                await transport.aclose()
-                raise
+            return flight.tapped(*await send(flight.request))
 
 
 class _Flight:

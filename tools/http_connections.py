@@ -7,13 +7,18 @@ in its number of connections, and cannot be closed without breaking the requests
 import asyncio
 import atexit
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import cache
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+
+FRAMING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
+"""The headers that are wrong for a body once it has been decoded."""
+
+Release: TypeAlias = Callable[[], Awaitable[None]]
 
 _MAX_IDLE = 128
 _T = TypeVar("_T", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
@@ -52,11 +57,46 @@ class Pool(Generic[_T]):
 
 _AsyncPool = Pool[httpx.AsyncHTTPTransport]
 
-sync_pool = Pool(httpx.HTTPTransport)
+_sync_pool = Pool(httpx.HTTPTransport)
 _async_pools: dict[asyncio.AbstractEventLoop, tuple[_AsyncPool, AsyncGenerator[None, None]]] = {}
 
 
-async def async_pool() -> _AsyncPool:
+def send_sync(request: httpx.Request) -> tuple[httpx.Response, Callable[[], None]]:
+    """The response, and what to call once its body has been read or is no longer wanted."""
+    transport, generation = _sync_pool.borrow(request.url), _sync_pool.generation
+    try:
+        response = transport.handle_request(request)
+    except BaseException:
+        transport.close()
+        raise
+
+    def release() -> None:
+        response.close()
+        if spare := _sync_pool.give_back(request.url, transport, generation):
+            spare.close()
+
+    return response, release
+
+
+async def send(request: httpx.Request) -> tuple[httpx.Response, Release]:
+    """Like `send_sync`."""
+    pool = await _async_pool()
+    transport, generation = pool.borrow(request.url), pool.generation
+    try:
+        response = await transport.handle_async_request(request)
+    except BaseException:
+        await transport.aclose()
+        raise
+
+    async def release() -> None:
+        await response.aclose()
+        if spare := pool.give_back(request.url, transport, generation):
+            await spare.aclose()
+
+    return response, release
+
+
+async def _async_pool() -> _AsyncPool:
     loop = asyncio.get_running_loop()
     if loop not in _async_pools:
         pool = Pool(httpx.AsyncHTTPTransport)
@@ -85,7 +125,7 @@ async def close_idle() -> None:
 
 @atexit.register
 def _close_idle_sync() -> None:
-    for transport in sync_pool.drain():
+    for transport in _sync_pool.drain():
         transport.close()
 
 

@@ -10,6 +10,7 @@ from backtrail.events import Exchange, Json
 from backtrail.events.values import storable
 from backtrail.tools.capture import Capture
 from backtrail.tools.credentials import Scrubber
+from backtrail.tools.http_connections import FRAMING
 
 BODY_LIMIT = 1 << 20
 CALL_LIMIT = 8 << 20
@@ -17,8 +18,6 @@ CALL_LIMIT = 8 << 20
 NO_REPLY = "NoReply"
 """The error of an exchange that was still under way when the attempt ended."""
 
-# A body is stored decoded and masked, so these would be wrong for it.
-_FRAMING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
 _DECODING_STEP = 4096
 
 
@@ -69,7 +68,7 @@ class Recorder:
         return tuple(
             (name, self.scrubber.header(name, value))
             for name, value in headers.multi_items()
-            if name not in _FRAMING
+            if name not in FRAMING
         )
 
     def _store_body(self, index: int, field: str, body: Capture, whole: bool) -> None:
