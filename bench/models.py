@@ -3,13 +3,14 @@
 import asyncio
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.model_protocols import PROTOCOLS
-from support.model_requests import ask, step, user
+from support.model_requests import ask, lookup, step, user
 from support.model_servers import Turn
 
 
@@ -24,27 +25,36 @@ async def longest_stall(work):
     return longest
 
 
-async def milliseconds(model, steps, repeats):
-    calls = [step(("lookup", {"order": n}, f"id{n}"), result="x" * 500) for n in range(steps)]
+async def milliseconds(model, signed, steps=0, tools=1):
+    result = "x" * 500
+    calls = [
+        step(("lookup", {"order": n}, f"id{n}"), text="Look.", result=result, provider=signed)
+        for n in range(steps)
+    ]
     messages = [user("Hi"), *(message for each in calls for message in each)]
+    offered = [lookup, *(replace(lookup, name=f"tool{n}") for n in range(1, tools))]
     times = []
-    for _ in range(repeats):
+    for _ in range(9):
         before = time.thread_time()
-        await ask(model, *messages)
+        await ask(model, *messages, tools=offered)
         times.append(time.thread_time() - before)
-    return median(times) * 1000
+    return f"{median(times) * 1000:.1f}"
 
 
 async def main():
-    print("CPU milliseconds on the event loop: first request's stall; a request after N steps")
+    steps, tools = (0, 20, 200, 1000), (20, 200)
+    print("CPU milliseconds on the event loop: the first request's longest stall, and a request")
+    heads = ["stall", *(f"{n} steps" for n in steps), *(f"{n} tools" for n in tools)]
+    print(" " * 28, *(f"{head:>10}" for head in heads))
     for protocol in PROTOCOLS:
         with protocol() as server:
-            server.default = Turn("Let me look.", [("lookup", {"order": 7})])
+            server.default = Turn("Look.", [("lookup", {"order": 7})])
             model = server.model()
-            stall = await longest_stall(ask(model))
-            sizes = (0, 30), (20, 10), (200, 5), (1000, 5)
-            times = [f"{n}: {await milliseconds(model, n, repeats):.1f}" for n, repeats in sizes]
-            print(f"{model.name:30} stall: {stall * 1000:.0f}", *times, sep="   ")
+            times = [f"{await longest_stall(ask(model)) * 1000:.0f}"]
+            signed = (await ask(model)).provider
+            times += [await milliseconds(model, signed, steps=n) for n in steps]
+            times += [await milliseconds(model, signed, tools=n) for n in tools]
+            print(f"{model.name:28}", *(f"{each:>10}" for each in times))
 
 
 if __name__ == "__main__":

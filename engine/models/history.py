@@ -6,7 +6,7 @@ name, an object of arguments, and a well-formed id that no other call has.
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -34,6 +34,7 @@ from backtrail.projections.prompt import Prompt, PromptMessage
 
 _WELL_FORMED_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_TEXT, _CALL = Part(kind="text"), Part(kind="call")
 
 
 def history(prompt: Prompt, signer: Signer, system: str) -> list[ModelMessage]:
@@ -46,13 +47,14 @@ def history(prompt: Prompt, signer: Signer, system: str) -> list[ModelMessage]:
     if said[-1].role == "assistant":
         said.append(PromptMessage("user", "Continue."))
     ids = _CallIds()
+    text_only_results = signer.endpoint.api.compatible
     turns: list[ModelMessage] = []
     for by_model, group in groupby(said, lambda message: message.role == "assistant"):
         if by_model:
             parts = [part for message in group for part in _reply_parts(message, signer, ids)]
             turns.append(ModelResponse(parts, provider_name=system))
         else:
-            turns.append(ModelRequest(list(_request_parts(list(group), ids))))
+            turns.append(ModelRequest(list(_request_parts(group, ids, text_only_results))))
     return turns
 
 
@@ -96,9 +98,9 @@ def _reply_parts(
         layout = []  # the calls were edited, so the signatures are not theirs
     if not any(part.kind == "text" for part in layout):
         first_call = next((i for i, p in enumerate(layout) if p.kind == "call"), len(layout))
-        layout.insert(first_call, Part(kind="text"))
+        layout.insert(first_call, _TEXT)
     if not any(part.kind == "call" for part in layout):
-        layout += [Part(kind="call")] * len(message.calls)
+        layout += [_CALL] * len(message.calls)
     last_text = max(index for index, part in enumerate(layout) if part.kind == "text")
     text, calls = message.text, iter(message.calls)
     for index, part in enumerate(layout):
@@ -119,7 +121,9 @@ def _reply_parts(
                 yield TextPart(piece, **own)
 
 
-def _request_parts(messages: Sequence[PromptMessage], ids: _CallIds) -> Iterator[ModelRequestPart]:
+def _request_parts(
+    messages: Iterable[PromptMessage], ids: _CallIds, text_only_results: bool
+) -> Iterator[ModelRequestPart]:
     texts: list[str] = []
     images: list[UserContent] = []
     for message in messages:
@@ -129,15 +133,18 @@ def _request_parts(messages: Sequence[PromptMessage], ids: _CallIds) -> Iterator
             images += shown
             continue
         call, text = message.calls[0], message.text if message.text.strip() else "(empty)"
+        if shown and text_only_results:  # pydantic-ai would give them a user's turn of their own
+            images += [f"[The images in the result of {ids.of(call)}]", *shown]
+            shown = []
         yield ToolReturnPart(
             _name(call),
             [text, *shown] if shown else text,
             ids.of(call),
             outcome="failed" if message.is_error else "success",
         )
-    if texts:
-        text = "\n\n".join(texts)
-        yield UserPromptPart([text, *images] if images else text)
+    said = ["\n\n".join(texts)] if texts else []
+    if said or images:
+        yield UserPromptPart([*said, *images] if images else said[0])
 
 
 def _picture(image: Image) -> UserContent:

@@ -30,7 +30,7 @@ from backtrail.engine.models.protocol import BadReply, Request
 from backtrail.engine.models.reading import read
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.signed import Signer
-from backtrail.engine.models.transport import unstreamed
+from backtrail.engine.models.transport import Bypass, bypass
 from backtrail.engine.reply import Reply
 from backtrail.events.values import as_text
 from backtrail.projections.prompt import Prompt
@@ -69,13 +69,8 @@ class Session:
         elif not native and sends_schema and refuses_schema(failure):
             self._sends_schema = False
             return await self.reply(request)
-        elif (
-            self._api.name == "openai"
-            and failure.status in (404, 405)
-            and not self._endpoint.is_default
-        ):
-            advice = "For a server without the Responses API, name the model openai-chat:NAME."
-            failure = failure._replace(message=f"{failure.message} {advice}")
+        elif failure.status in (404, 405) and not self._endpoint.is_default:
+            failure = failure._replace(message=f"{failure.message} {self._endpoint.advice}")
         raise ClassifiedError(failure)
 
     async def _natively(self, request: Request) -> Reply | BadReply:
@@ -138,8 +133,7 @@ class Session:
             adapts = model.profile.get("anthropic_supports_adaptive_thinking")
             if not adapts and began_without_thinking(messages):
                 settings.pop("thinking", None)
-        held: list[bytes] = []
-        unstreamed.set(held)
+        bypass.set(aside := Bypass())
         try:
             async with model_request_stream(
                 model,
@@ -152,7 +146,7 @@ class Session:
                     if text := _new_text(event):
                         on_text(text)
         except Exception:
-            if not held:
+            if aside.unstreamed is None:
                 raise
             # This only parses the held reply. Under a large max_tokens an SDK would stream again.
             response = await model_request(

@@ -121,6 +121,17 @@ class Endpoint:
         """With its port, and without the password that a URL may hold."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
+    @property
+    def advice(self) -> str:
+        """For when the server knows no such path or model."""
+        path = urlsplit(self.url).path
+        advice = f"(The model {self.model} was asked for at {self.host}{path}.)"
+        if self.api.extra == "openai" and not path.endswith("/v1"):
+            advice += " The base URL usually ends in /v1."
+        if self.api.name == "openai":
+            advice += " For a server without the Responses API, name the model openai-chat:NAME."
+        return advice
+
 
 def checked_url(url: str, source: str) -> str:
     url = url.strip().rstrip("/")

@@ -3,22 +3,34 @@
 So an SDK client holds no connection, is bound to no loop, and needs no closing.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import httpx
 import httpx2
+from pydantic_core import from_json, to_json
 
-from backtrail.tools.http_connections import async_pool
+from backtrail.tools.http_connections import FRAMING, Release, send
 
 MAX_REPLY_BYTES = 256 * 2**20
-_FRAMING = {"content-encoding", "content-length", "transfer-encoding"}
+_SDKS_FRAMING = {b"accept-encoding", b"content-length"}
 
 Chunks: TypeAlias = AsyncGenerator[bytes, None]
 
-unstreamed: ContextVar[list[bytes]] = ContextVar("unstreamed")
-"""Takes the reply of a server that ignored `stream`. The next request gets it, and is not sent."""
+
+@dataclass
+class Bypass:
+    """What passes between one request's session and its transport, without the SDK."""
+
+    fields: dict[str, object] = field(default_factory=dict)
+    """They replace those of the request's body."""
+    unstreamed: bytes | None = None
+    """The reply of a server that ignored `stream`. The next request gets it, and is not sent."""
+
+
+bypass: ContextVar[Bypass] = ContextVar("bypass")
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -27,44 +39,34 @@ class Transport(httpx2.AsyncBaseTransport):
         self._mend = mend
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        held = unstreamed.get()
-        if held:
+        aside = bypass.get()
+        if aside.unstreamed is not None:
             headers = {"content-type": "application/json"}
-            return httpx2.Response(200, headers=headers, content=held.pop())
-        response, release = await _send(request)
-        headers = {k: v for k, v in response.headers.items() if k not in _FRAMING}
+            return httpx2.Response(200, headers=headers, content=aside.unstreamed)
+        response, release = await _send(request, aside.fields)
+        headers = {k: v for k, v in response.headers.items() if k not in FRAMING}
         chunks = _bounded(response)
         if response.is_success and self._mend:
             headers["content-type"] = "text/event-stream"
             chunks = self._mend(chunks)
         elif response.is_success and "json" in headers.get("content-type", ""):
             headers["content-type"] = "text/event-stream"
-            chunks = _hold(chunks, held)
+            chunks = _hold(chunks, aside)
         return httpx2.Response(response.status_code, headers=headers, stream=_Body(chunks, release))
 
 
-async def _send(request: httpx2.Request) -> tuple[httpx.Response, Callable[[], Awaitable[None]]]:
+async def _send(
+    request: httpx2.Request, fields: dict[str, object]
+) -> tuple[httpx.Response, Release]:
+    body = await request.aread()
     outgoing = httpx.Request(
         request.method,
         str(request.url),
-        headers=[pair for pair in request.headers.raw if pair[0].lower() != b"accept-encoding"],
-        content=await request.aread(),
+        headers=[pair for pair in request.headers.raw if pair[0].lower() not in _SDKS_FRAMING],
+        content=to_json(from_json(body) | fields, bytes_mode="base64") if fields else body,
         extensions=dict(request.extensions),
     )
-    pool = await async_pool()
-    connection, generation = pool.borrow(outgoing.url), pool.generation
-    try:
-        response = await connection.handle_async_request(outgoing)
-    except BaseException:
-        await connection.aclose()
-        raise
-
-    async def release() -> None:
-        await response.aclose()
-        if spare := pool.give_back(outgoing.url, connection, generation):
-            await spare.aclose()
-
-    return response, release
+    return await send(outgoing)
 
 
 async def _bounded(response: httpx.Response) -> Chunks:
@@ -76,15 +78,15 @@ async def _bounded(response: httpx.Response) -> Chunks:
         yield chunk
 
 
-async def _hold(chunks: Chunks, held: list[bytes]) -> Chunks:
-    held.append(b"".join([chunk async for chunk in chunks]))
+async def _hold(chunks: Chunks, aside: Bypass) -> Chunks:
+    aside.unstreamed = b"".join([chunk async for chunk in chunks])
     yield b""
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, chunks: Chunks, release: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, chunks: Chunks, release: Release) -> None:
         self._chunks = chunks
-        self._release: Callable[[], Awaitable[None]] | None = release
+        self._release: Release | None = release
 
     def __aiter__(self) -> Chunks:
         return self._chunks

@@ -2,12 +2,13 @@
 
 import asyncio
 import socket
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backtrail import Call, Usage
+from backtrail import Call, Image, Usage
 from backtrail.projections.prompt import PromptMessage
 from backtrail.tools.secrets import register_secret
 from support.model_protocols import PROTOCOLS
@@ -63,6 +64,29 @@ def test_no_history_is_refused(protocol):
         assert server.malformed == []
 
 
+@pytest.mark.parametrize("name", [None, "gemini-3-pro-preview"])
+async def test_a_history_is_sent_as_the_sdk_itself_would_send_it(server, monkeypatch, name):
+    name = name and f"{server.model_name.partition(':')[0]}:{name}"
+    server.play(Turn("Look.", [LOOKUP], "Private."))
+    signed = (await ask(server.model(name))).provider
+    picture = (Image.of(b"\xfb\xff\xfe" * 9),)
+    odd = "lookup", {"snake_case": None, "inline_data": [{"mime_type": 1.5}], "é": ""}, ""
+    *results, last = step(odd, odd, result="é\0")
+    history = [
+        PromptMessage("user", "Hi", images=picture),
+        *step((*LOOKUP, "own"), text="Look.", provider=signed),
+        *results,
+        replace(last, images=picture, is_error=True),
+        *step(odd)[:1],
+        replace(step(odd)[1], images=picture),
+        user("Go on."),
+    ]
+    await ask(server.model(name), *history)
+    monkeypatch.setattr("backtrail.engine.models.clients._spare", lambda *_: None)
+    await ask(server.model(name), *history)
+    assert server.requests[-2] == server.requests[-1]
+
+
 def test_a_model_serves_one_loop_after_another(server):
     model = server.model()
     assert [asyncio.run(ask(model)).answer for _ in range(2)] == ["done", "done"]
@@ -92,6 +116,15 @@ async def test_an_error_is_classified_and_not_retried(server, status, kind):
     assert (found.kind, found.status, found.retry_after) == (kind, status, 7)
     assert found.message.startswith(f"HTTP {status}: Not now.")
     assert len(server.requests) == 1
+
+
+async def test_a_wrong_base_url_is_named(chat):
+    chat.play(Raw({"detail": "Not Found"}, 404))
+    found = await failure(chat.model(base_url=f"http://me:hush@127.0.0.1:{chat.server_port}/api"))
+    assert found.message == (
+        f"HTTP 404: Not Found (The model gpt-4o was asked for at 127.0.0.1:{chat.server_port}/api.)"
+        " The base URL usually ends in /v1."
+    )
 
 
 async def test_a_redirect_is_not_followed(server):
