@@ -11,8 +11,8 @@ from typing import Any
 from backtrail.tools.errors import ToolError
 
 MAX_LENGTH = 2_000
-# Every operation rounds to this many digits, which bounds its cost.
-_CONTEXT = decimal.Context(prec=120, Emax=300, Emin=-300, rounding=decimal.ROUND_HALF_UP)
+# Every operation rounds to `prec` digits, which bounds its cost. No whole number in range has more.
+_CONTEXT = decimal.Context(prec=320, Emax=300, Emin=-300, rounding=decimal.ROUND_HALF_UP)
 _EXACT_DIGITS = 100
 _MAX_FACTORIAL = 170  # larger ones overflow anyway
 _FRACTION_CONTEXT = decimal.Context(prec=15)
