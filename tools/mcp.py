@@ -60,7 +60,7 @@ def mcp_http(
 
 def _check(options: McpOptions) -> None:
     if not find_spec("mcp"):
-        raise BacktrailError("MCP tools need an extra: pip install 'backtrail[mcp]'")
+        raise BacktrailError('MCP tools need the `mcp` extra: pip install ".[mcp]" in a checkout.')
     if unknown := options.keys() - McpOptions.__annotations__.keys():
         raise InvalidInput(
             f"MCP servers have no option {min(unknown)!r}. A tool's options go in defaults=."

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from hashlib import sha256
 
@@ -14,7 +15,7 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from backtrail.events import Json
-from backtrail.events.values import as_text
+from backtrail.events.values import Image, as_text
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
 from backtrail.tools.mcp_session import Connection, in_background
@@ -72,13 +73,16 @@ def _provider_name(name: str) -> str:
 
 
 def _content(result: types.CallToolResult) -> Json:
-    blocks = [
-        block.text
-        if isinstance(block, types.TextContent)
-        else block.model_dump(mode="json", by_alias=True, exclude_none=True)
-        for block in result.content
-    ]
-    return "\n".join(map(str, blocks)) if all(isinstance(b, str) for b in blocks) else blocks
+    blocks = [_block(block) for block in result.content]
+    return "\n".join(blocks) if all(isinstance(block, str) for block in blocks) else blocks
+
+
+def _block(block: types.ContentBlock) -> Json:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ImageContent):
+        return asdict(Image(block.mime_type, block.data))
+    return block.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def _complaint(result: types.CallToolResult) -> str:

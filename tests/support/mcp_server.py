@@ -17,6 +17,7 @@ PAGES = [
     [
         types.Tool(name="hang", input_schema={"type": "object"}),
         types.Tool(name="misshapen", input_schema={"type": "object"}, output_schema=ORDER),
+        types.Tool(name="photo", input_schema={"type": "object"}),
     ],
 ]
 
@@ -37,6 +38,9 @@ async def call_tool(ctx, params):
             return types.CallToolResult(
                 content=content, structured_content={"code": "LOCKED"}, is_error=True
             )
+        case "photo":
+            photo = types.ImageContent(data="cGljdHVyZQ==", mime_type="image/png")
+            return types.CallToolResult(content=[types.TextContent(text="Here."), photo])
         case "hang":
             await asyncio.Event().wait()
         case "misshapen":

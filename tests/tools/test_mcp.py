@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from backtrail import Agent, Call, Reply
+from backtrail import Agent, Call, Image, Reply
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.tools.context import ToolContext
 from backtrail.tools.invoke import invoke
@@ -43,17 +43,6 @@ async def attempt(tools, name, **arguments):
     return await invoke(tool, ToolContext(), tool.parse(arguments))
 
 
-async def test_a_servers_tools(server):
-    async with server as tools:
-        assert {tool.effect for tool in tools} == {"write"}
-        with pytest.raises(ValueError, match=r"\$.order: 5 is not of type"):
-            await attempt(tools, "orders_close", order=5)
-        misshapen = await attempt(tools, "misshapen")
-        assert (misshapen.error.kind, misshapen.happened) == ("bad_output", True)
-        assert (await attempt(tools, "hang")).unknown
-        assert (await attempt(tools, "pid")).output.isdigit()
-
-
 def calling(*calls):
     """A model that makes one call a step, and then answers."""
 
@@ -64,16 +53,24 @@ def calling(*calls):
     return model
 
 
-async def test_every_page_is_offered_and_an_error_flag_is_a_failure(engine, server):
+async def test_every_page_is_offered_and_each_kind_of_result_is_read(engine, server):
     async with server as tools:
-        model = calling(Call("orders_close", {"order": "17"}), Call("pid", {}))
-        run = await engine.run(Agent("shop", model=model, tools=tools), "close 17")
+        model = calling(Call("orders_close", {"order": "17"}), Call("photo", {}))
+        agent = Agent("shop", model=model, tools=tools)
+        run = await engine.run(agent, "close 17")
+        with pytest.raises(ValueError, match=r"\$.order: 5 is not of type"):
+            await attempt(tools, "orders_close", order=5)
+        misshapen = await attempt(tools, "misshapen")
+        assert (await attempt(tools, "hang")).unknown
+        assert (await attempt(tools, "pid")).output.isdigit()
     assert [tool.name for tool in tools] == [
-        "pid", "pay_and_exit", "orders_close", "hang", "misshapen",
+        "pid", "pay_and_exit", "orders_close", "hang", "misshapen", "photo",
     ]  # fmt: skip
-    refused, answered = (step.observations[0] for step in run.steps)
-    assert refused.error.message == 'cannot close {"code":"LOCKED"}'
-    assert (answered.error, run.status) == (None, "completed")
+    assert {tool.effect for tool in tools} == {"write"}
+    assert (misshapen.error.kind, misshapen.happened) == ("bad_output", True)
+    assert run.steps[0].observations[0].error.message == 'cannot close {"code":"LOCKED"}'
+    photo = agent.prompt(run).messages[-2]
+    assert (photo.text, photo.images) == ('["Here.","[image 1]"]', (Image.of(b"picture"),))
 
 
 async def test_a_write_whose_server_exits_is_in_doubt(engine, server, transport, tmp_path):
