@@ -6,7 +6,7 @@ import pytest
 from backtrail import Agent, Call, Engine, Fail, Limits, Reply, ToolError, Usage, ask_person, tool
 from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import CancelRequested, Journal
+from backtrail.events import Approved, CancelRequested, Journal
 from support.agents import eventually, reasons, results, scripted
 
 
@@ -216,3 +216,30 @@ async def test_a_repeat_of_the_message_that_answered_a_child_reaches_nobody(time
 
     events = await timeless.events("p") + await timeless.events("p/c1-1")
     assert [event.text for event in events if event.type == "message"] == ["yes"]
+
+
+async def test_a_decision_costs_the_parent_no_look_at_its_other_children(timeless, gated):
+    payer, _ = gated
+    agent = parent_of(parent_of(payer, "ab"), "abc")
+    await timeless.run(agent, "go", id="p")
+    aside = ["p/c1-1/c1-2", "p/c1-2", "p/c1-2/c1-1"]
+    before = [(await timeless.load(each)).events for each in aside]
+
+    await timeless.approve("p", "c1-1/c1-1/c1-1")
+    run = await timeless.run(agent, id="p")
+
+    assert reasons(run) == ["input"] + ["approval"] * 5
+    assert [call.attempt for call in run.calls.values()] == [2, 1, 1]
+    assert [(await timeless.load(each)).events for each in aside] == before
+    assert (await timeless.run(agent, id="p")).events == run.events
+
+
+async def test_a_parent_finds_a_decision_that_it_was_never_told_of(timeless, gated):
+    payer, paid = gated
+    agent = parent_of(parent_of(payer))
+    await timeless.run(agent, "go", id="p")
+    journal = Journal("p/c1-1/c1-1")
+    end = (await timeless.log.read(journal)).end
+    await timeless.log.append(journal, end, [seal(Approved(at=0, call_id="c1-1"))[1]])
+
+    assert (reasons(await timeless.run(agent, id="p")), paid) == (["input"], [1])
