@@ -1,30 +1,36 @@
 """A run's typed working data. It is stored as JSON, and changed field by field."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from backtrail.errors import InvalidInput
-from backtrail.events import Json
+from backtrail.events import ADDED, Json
 from backtrail.events.values import storable
 from backtrail.tools.context import ToolContext
 from backtrail.tools.invoke import Outcome, explain, invoke, problem
 from backtrail.tools.tool import Arguments, Tool
 
+_LONG_TEXT = 1000
+"""A shorter one is set whole: "paid" to "paid out" must not add to a parallel call's "void"."""
 
-def _typed(model: type[BaseModel], data: Json) -> BaseModel:
-    return model.model_validate_json(to_json(data or {}), by_name=True)
+
+def stored(model: type[BaseModel], data: object) -> Json:
+    with _fitting(model):
+        return storable(_checked(model, data))
 
 
-def stored(model: type[BaseModel], data: object) -> dict[str, Json]:
+def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
     if isinstance(data, BaseModel):
         data = data.model_dump(warnings=False)
-    with _fitting(model):
-        fields: dict[str, Json] = storable(_typed(model, storable(data)).model_dump(mode="json"))
-    return fields
+    return _typed(model, data).model_dump(mode="json")
+
+
+def _typed(model: type[BaseModel], data: object) -> BaseModel:
+    return model.model_validate_json(to_json(data or {}), by_name=True)
 
 
 @contextmanager
@@ -57,19 +63,42 @@ def check_edit(schema: Json, data: Json, changes: Json) -> None:
 async def invoke_with_data(
     model: type[BaseModel] | None, tool: Tool, ctx: ToolContext, args: Arguments
 ) -> tuple[Outcome, Json]:
-    """The outcome of an attempt, and the fields of the working data that it changed."""
+    """The outcome of an attempt, and how it changed the working data."""
     if model is None:
         return await invoke(tool, ctx, args), None
     outcome = None
     try:
         with _fitting(model):
-            ctx.data, untouched = _typed(model, ctx.run.data), _typed(model, ctx.run.data)
+            ctx.data = _typed(model, ctx.run.data)
+            before = ctx.data.model_dump(mode="json")
         outcome = await invoke(tool, ctx, args)
+        if outcome.error:
+            return outcome, None
         with _fitting(model):
-            if outcome.error or ctx.data == untouched:
-                return outcome, None
-        before, after = stored(model, untouched), stored(model, ctx.data)
+            changes = _changes(ctx.run.data or {}, before, _checked(model, ctx.data))
+            return outcome, storable(changes) or None
     except InvalidInput as error:
         invalid = problem("observation", "bad_output", "InvalidData", str(error))
         return Outcome(error=invalid, happened=outcome is not None), None
-    return outcome, {k: value for k, value in after.items() if value != before.get(k)} or None
+
+
+def _changes(in_log: Mapping[str, Json], before: Json, after: Json) -> dict[str, Json]:
+    """Of a field that only grew, only what it gained, so that the log grows no faster."""
+    changes = {}
+    for name, new in after.items():
+        if to_json(new) == to_json(old := before.get(name)):  # as text, where NaN equals itself
+            continue
+        if in_log.get(name) == old and (gain := _gain(old, new)):
+            changes[name + ADDED] = gain
+        else:
+            changes[name] = new
+    return changes
+
+
+def _gain(old: Json, new: Json) -> Json:
+    if type(old) is not type(new):
+        return None
+    if isinstance(old, dict) and old.keys() <= new.keys():
+        return {key: item for key, item in new.items() if key not in old or item != old[key]}
+    grows = isinstance(old, list) or (isinstance(old, str) and len(old) >= _LONG_TEXT)
+    return new[len(old) :] if grows and new[: len(old)] == old else None

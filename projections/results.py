@@ -1,6 +1,6 @@
 """How a call's result is worded for the model."""
 
-from backtrail.events import TRANSIENT_KINDS, Action, Json, Observation, ToolSchema
+from backtrail.events import TRANSIENT_KINDS, Action, Error, Json, Observation, ToolSchema
 from backtrail.events.values import Image, as_text
 
 READ_RESULT = ToolSchema.model_construct(
@@ -43,8 +43,15 @@ def shown_result(
             advice = "Trying again later may help."
         else:
             advice = "Trying the same call again will not help."
-        text = f"Error ({error.kind}): {text}\n{advice}"
+        text = f"Error ({error.kind}): {_named(error)}{text}\n{advice}"
     return text, images, len(whole) > limit
+
+
+def _named(error: Error) -> str:
+    """Where the kind says nothing, the class may: a KeyError's message is only the key."""
+    is_vague = error.layer == "tool" and error.kind in ("internal", "unknown")
+    adds = error.type != "ToolError" and error.type not in error.message
+    return f"{error.type}: " if is_vague and adds else ""
 
 
 def full_text(result: Observation) -> tuple[str, tuple[Image, ...]]:

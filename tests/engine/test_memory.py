@@ -1,22 +1,19 @@
-"""Short-term memory, and a task's working data."""
+"""The prompt, and the short-term memory that holds it to a budget."""
 
 import gc
 import weakref
 from dataclasses import replace
 from itertools import pairwise
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
 
-from backtrail import Agent, Call, Engine, Limits, Reply, ToolContext, ToolError, tool
+from backtrail import Agent, Call, Engine, Limits, Reply, ToolError, tool
 from backtrail.engine.backend import Backend
-from backtrail.errors import InvalidInput
 from backtrail.events import Corrected
 from backtrail.projections.evolve import evolve
 from backtrail.projections.results import shown_result
-from support.agents import of_type, results, scripted
+from support.agents import of_type, scripted
 
 
 @tool(effect="read")
@@ -138,6 +135,12 @@ async def test_a_prompt_is_not_kept_once_its_run_is_let_go(timeless):
     assert result() is None
 
 
+async def test_the_model_is_told_the_class_of_a_tools_own_exception(timeless):
+    agent = scripted(Call("look"), tools=[tool(lambda: {}["dob"], name="look")])
+    shown = agent.prompt(await timeless.run(agent)).messages[1]
+    assert shown.text.startswith("Error (internal): KeyError: 'dob'")
+
+
 async def test_a_budget_that_nothing_can_meet_is_a_named_failure(timeless):
     run = await timeless.run(
         scripted(instructions="x" * 9000, limits=Limits(prompt_tokens=1000)), "go"
@@ -159,40 +162,6 @@ async def test_the_model_can_read_the_rest_of_a_shortened_result(timeless):
     assert "call read_result with 0:c1-1 from 750" in shown.messages[1].text
     assert shown.messages[3].text == f"{text[750:1670]}\n[It goes on from 1670, up to 5000.]"
     assert [each.name for each in shown.tools] == ["dump", "read_result"]
-
-
-class Basket(BaseModel):
-    items: list[str] = []
-    discount: float = Field(0, le=0.5)
-
-
-@tool
-def add(ctx: ToolContext, item: str) -> int:
-    ctx.data.items.append(item)
-    if item == "broken":
-        raise ToolError("out of stock")
-    if item == "greedy":
-        ctx.data.discount = 1
-    return len(ctx.data.items)
-
-
-async def test_working_data_is_typed_recorded_and_editable(engine, cli):
-    items = "tea", "broken", "greedy", "gated"
-    gated = tool(add.function, approve=lambda args: args.item == "gated")
-    agent = scripted(*(Call("add", {"item": item}) for item in items), tools=[gated], data=Basket)
-    run = await engine.run(agent, "go", id="r", data=Basket(items=["milk"]))
-    assert (run.data["items"], results(run)) == (["milk", "tea"], [2, "ToolError", "InvalidData"])
-
-    for bad in ({"discount": 0.9}, {"colour": "red"}, {"items": "tea"}):
-        with pytest.raises(InvalidInput, match="does not fit"):
-            await engine.edit_data(run, bad)
-    assert '"discount": 0.1' in cli("data", "r", "--set", '{"discount": 0.1}').stdout
-    await engine.approve(run, "c4-1")
-    run = await engine.run(agent, id="r")
-
-    assert run.data == {"items": ["milk", "tea", "gated"], "discount": 0.1}
-    assert '"discount":0.1' in agent.prompt(run).messages[-1].text
-    assert (await engine.submit(agent, "more", continues=run)).data == run.data
 
 
 async def test_a_long_input_counts_once_against_the_budget(timeless):
