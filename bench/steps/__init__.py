@@ -1,1 +1,1 @@
-"""The cost of a durable step, beside DBOS. Run it with `./dev bench`."""
+"""The cost of a durable step, beside other engines. Run it with `./dev bench`."""

@@ -1,4 +1,7 @@
-"""Backtrail through its public API with default settings: a `write` tool, every commit synced."""
+"""Backtrail through its public API with default settings: a `write` tool, every commit synced.
+
+The model and the tool are async, except in the variant `sync`, where each call goes to a thread.
+"""
 
 import asyncio
 import os
@@ -18,47 +21,55 @@ async def look_up(query: str) -> str:
     return workload.look_up(query)
 
 
-async def instant(run: RunState) -> Reply:
-    query = workload.next_query(len(run.steps), run.input)
+@tool(name="look_up")
+def look_up_sync(query: str) -> str:
+    """Look a query up."""
+    return workload.look_up(query)
+
+
+def reply(query: str | None) -> Reply:
     return Reply(calls=[Call("look_up", {"query": query})]) if query else Reply(answer="done")
 
 
-async def yielding(run: RunState) -> Reply:
-    await asyncio.sleep(0)
-    return await instant(run)
+async def model(run: RunState) -> Reply:
+    return reply(await workload.next_query(len(run.steps), run.input))
 
 
-AGENTS = [
-    Agent(m.__name__, m, tools=[look_up], limits=Limits(steps=10**5)) for m in (instant, yielding)
-]
+def model_sync(run: RunState) -> Reply:
+    return reply(workload.next_query_sync(len(run.steps), run.input))
+
+
+AGENT = Agent("bench", model, tools=[look_up], limits=Limits(steps=10**5))
+AGENT_SYNC = Agent("bench", model_sync, tools=[look_up_sync], limits=AGENT.limits)
 
 
 def results(run: RunState) -> int:
     assert run.status == "completed", run.error
-    return sum(len(step.observations[0].output) == workload.RESULT_CHARS for step in run.steps)
+    return workload.count_results(step.observations[0].output for step in run.steps)
 
 
-async def measure(variant: str, yields: bool, folder: Path) -> dict[str, float]:
-    agent = AGENTS[yields]
+async def measure(variant: str, folder: Path) -> scenarios.Figures:
+    agent = AGENT_SYNC if variant == "sync" else AGENT
+
+    async def run(run_id: str, steps: int) -> int:
+        return results(await engine.run(agent, steps, id=run_id))
+
+    async def load(run_id: str) -> int:
+        async with Engine(home=folder) as other:
+            return results(await other.load(run_id))
+
+    async def stored_bytes() -> int:
+        infos = [await engine.log.link.api(f"STREAM.INFO.{name}") for name in LOG_STREAMS]
+        return sum(info["state"]["bytes"] for info in infos)
+
     async with Engine(home=folder) as engine:
         if variant == "worker":
-            return await _through_a_worker(engine, agent)
-
-        async def run(run_id: str, steps: int) -> int:
-            return results(await engine.run(agent, steps, id=run_id))
-
-        async def load(run_id: str) -> int:
-            async with Engine(home=folder) as other:
-                return results(await other.load(run_id))
-
-        async def stored_bytes() -> int:
-            infos = [await engine.log.link.api(f"STREAM.INFO.{name}") for name in LOG_STREAMS]
-            return sum(info["state"]["bytes"] for info in infos)
-
-        return await scenarios.measure(scenarios.Contender(run, load, stored_bytes), longest=5000)
+            return await _through_a_worker(engine)
+        figures = await scenarios.measure(run, (load, stored_bytes))
+        return figures | await scenarios.late_over_early(run)
 
 
-async def _through_a_worker(engine: Engine, agent: Agent) -> dict[str, float]:
+async def _through_a_worker(engine: Engine) -> scenarios.Figures:
     """The worker is a process of its own. The time runs from the first submit to the last end."""
 
     async def ended(run_id: str) -> RunState:
@@ -69,9 +80,9 @@ async def _through_a_worker(engine: Engine, agent: Agent) -> dict[str, float]:
 
     with _worker(engine.home) as worker:
         try:
-            await ended((await engine.submit(agent, scenarios.STEPS)).id)
+            await ended((await engine.submit(AGENT, scenarios.STEPS)).id)
             began, ids = time.time(), [f"many-{n}" for n in range(scenarios.RUNS)]
-            await asyncio.gather(*(engine.submit(agent, scenarios.STEPS, id=i) for i in ids))
+            await asyncio.gather(*(engine.submit(AGENT, scenarios.STEPS, id=i) for i in ids))
             last = max([(await ended(run_id)).ended_at for run_id in reversed(ids)])
         finally:
             worker.terminate()
@@ -79,8 +90,9 @@ async def _through_a_worker(engine: Engine, agent: Agent) -> dict[str, float]:
 
 
 def _worker(home: Path) -> subprocess.Popen[bytes]:
-    command = [Path(sys.executable).with_name("backtrail"), "worker", f"{__name__}:AGENTS"]
-    environment = {k: v for k, v in os.environ.items() if k != "BACKTRAIL_NATS_URL"}
+    command = [Path(sys.executable).with_name("backtrail"), "worker", f"{__name__}:AGENT"]
     return subprocess.Popen(
-        command, env=environment | {"BACKTRAIL_HOME": str(home)}, stderr=subprocess.DEVNULL
+        [*command, f"--concurrency={scenarios.AT_ONCE}"],
+        env=os.environ | {"BACKTRAIL_HOME": str(home)},
+        stderr=subprocess.DEVNULL,
     )
