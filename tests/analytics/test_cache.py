@@ -21,12 +21,11 @@ from backtrail import Engine, Review
 from backtrail.projections.analytics import catchup, store
 
 catchup.BATCH_BYTES = 1
-publish, published = store.Store.publish, []
+publish = store.Store.publish
 
 def publish_once(self, manifest):
-    if published:  # the second segment is on disk, and the manifest does not name it
+    if len(manifest.segments) == 2:  # the second is on disk, and no manifest names it
         os.kill(os.getpid(), signal.SIGKILL)
-    published.append(manifest)
     return publish(self, manifest)
 
 store.Store.publish = publish_once
