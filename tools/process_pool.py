@@ -60,7 +60,8 @@ def _address(function: Callable[..., object]) -> tuple[str, str] | None:
         return None
     top = name.partition(".")[0]
     found, loaded = PathFinder.find_spec(top), getattr(sys.modules.get(top), "__spec__", None)
-    if not (found and loaded and found.origin == loaded.origin):  # a file that was loaded by path
+    importable = "built-in", "frozen", *([found.origin] if found else [])
+    if not (loaded and loaded.origin in importable):  # a file that was loaded by path
         cloudpickle.register_pickle_by_value(sys.modules[name])
         return None
     with suppress(AttributeError):

@@ -1,6 +1,7 @@
 """Whose memory a run reads and adds to."""
 
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import TypeAlias
 
 from backtrail.events.values import as_text
@@ -20,9 +21,9 @@ async def scope_of(run: RunState, load: Load) -> str:
 
 async def _user(run: RunState, load: Load) -> object:
     """A run that names no user belongs to the user of its conversation, or of its parent."""
-    if run.continues and not run.earlier:
-        run = await load(run.id)
-    for each in (run, *reversed(run.earlier)):
+    for each in chain([run], reversed(run.earlier)):
         if (user := (each.metadata or {}).get("user")) is not None:
             return user
+    if run.continues and not run.earlier:
+        return await _user(await load(run.id), load)
     return run.parent and await _user(await load(run.parent.run_id), load)

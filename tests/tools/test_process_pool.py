@@ -61,6 +61,10 @@ async def test_cancelling_kills_the_work(tmp_path):
     assert await worker_pid.run(ToolContext(), {}) != pid
 
 
+async def test_a_built_in_function_runs_too():
+    assert await run_in_process(dict, {"a": 1}) == {"a": 1}
+
+
 def wrap_a_timeout():
     raise RuntimeError("no answer") from TimeoutError()
 
