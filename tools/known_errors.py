@@ -64,7 +64,8 @@ _CLASSES: dict[Meaning, str] = {
         urllib3.TimeoutError aiohttp.ServerTimeoutError""",
     ("unavailable", "unknown"): "requests.RetryError",
     ("internal", "unknown"): """
-        asyncio.CancelledError builtins.KeyboardInterrupt concurrent.BrokenExecutor""",
+        asyncio.CancelledError builtins.KeyboardInterrupt concurrent.BrokenExecutor
+        concurrent.CancelledError""",
     ("invalid_input", "failed"): """
         httpx.InvalidURL httpx.UnsupportedProtocol httpx.LocalProtocolError http.InvalidURL
         requests.InvalidURL requests.MissingSchema requests.InvalidSchema aiohttp.InvalidURL""",

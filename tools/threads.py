@@ -5,9 +5,10 @@ keeps the damage to that lane, and the threads are daemons, so they never hold u
 """
 
 import os
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -29,61 +30,87 @@ def start_in_thread(function: Callable[[], T], lane: str, bound: int = 256) -> F
 
 
 class _Lane:
+    """One thread is called at a time, and calls the next if jobs are left when it starts on one.
+
+    So slow jobs each get a thread at once, while a burst of quick ones wakes only two.
+    """
+
     def __init__(self, name: str, bound: int) -> None:
         self.name = name
         self.bound = bound
         self.lock = Lock()
         self.threads = 0
-        self.idle: deque[SimpleQueue[_Job]] = deque()
-        self.queued: dict[Future[Any], Callable[[], object]] = {}
+        self.idle: list[SimpleQueue[None]] = []
+        self.is_one_coming = False
+        self.queued: OrderedDict[Future[Any], Callable[[], object]] = OrderedDict()
 
     def start(self, future: Future[Any], call: Callable[[], object]) -> None:
         with self.lock:
-            if self.idle:
-                self.idle.pop().put((future, call))  # the newest, so that spare threads expire
-            elif self.threads < self.bound:
-                inbox: SimpleQueue[_Job] = SimpleQueue()
-                inbox.put((future, call))
-                Thread(target=self.serve, args=[inbox], name=self.name, daemon=True).start()
-                self.threads += 1
-            else:
-                self.queued[future] = call
+            self.call_thread()
+            self.queued[future] = call
+            if not self.is_one_coming:
                 future.add_done_callback(self.forget)
+
+    def call_thread(self) -> None:
+        if self.is_one_coming:
+            return
+        if self.idle:
+            self.idle.pop().put(None)  # the newest, so that spare threads expire
+        elif self.threads < self.bound:
+            Thread(target=self.serve, name=self.name, daemon=True).start()
+            self.threads += 1
+        else:
+            return
+        self.is_one_coming = True
 
     def forget(self, future: Future[Any]) -> None:
         """Cancelled calls must not pile up behind threads that are stuck for good."""
         with self.lock:
             self.queued.pop(future, None)
 
-    def serve(self, inbox: SimpleQueue[_Job]) -> None:
+    def serve(self) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
         while True:
+            self.work(bell)
             try:
-                self.perform(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+                bell.get(timeout=_IDLE_SECONDS)
             except Empty:
                 with self.lock:
-                    if inbox.empty():
-                        self.idle.remove(inbox)
+                    if bell.empty():
+                        self.idle.remove(bell)
                         self.threads -= 1
                         return
+                bell.get()
 
-    def perform(
-        self, inbox: SimpleQueue[_Job], future: Future[Any], call: Callable[[], object]
-    ) -> None:
-        report = None
-        if future.set_running_or_notify_cancel():
-            try:
-                report = partial(future.set_result, call())
-            except BaseException as error:
-                report = partial(future.set_exception, error)
-        # Be free before reporting, or the caller's next call would start another thread.
+    def work(self, bell: SimpleQueue[None]) -> None:
         with self.lock:
-            if self.queued:
-                oldest = next(iter(self.queued))
-                inbox.put((oldest, self.queued.pop(oldest)))
-            else:
-                self.idle.append(inbox)
-        if report:
+            self.is_one_coming = False
+            job = self.take(bell)
+        while job:
+            report = _performed(*job)
+            with self.lock:  # before reporting, or the caller's next call would start a thread
+                job = self.take(bell)
             report()
+
+    def take(self, bell: SimpleQueue[None]) -> _Job | None:
+        if not self.queued:
+            self.idle.append(bell)
+            return None
+        job = self.queued.popitem(last=False)
+        if self.queued:
+            with suppress(RuntimeError):  # the system has no thread to spare, so the rest wait
+                self.call_thread()
+        return job
+
+
+def _performed(future: Future[Any], call: Callable[[], object]) -> Callable[[], object]:
+    """Returns the function that reports the result."""
+    if not future.set_running_or_notify_cancel():
+        return lambda: None
+    try:
+        return partial(future.set_result, call())
+    except BaseException as error:
+        return partial(future.set_exception, error)
 
 
 _lanes: dict[str, _Lane] = {}

@@ -34,3 +34,11 @@ def test_a_full_lane_queues_and_leaves_others_alone():
 def test_a_stuck_thread_does_not_hold_up_the_exit():
     code = "import signal, backtrail.tools.threads as t; t.start_in_thread(signal.pause, 'a')"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+def test_a_burst_of_slow_jobs_all_run_at_once_among_quick_ones():
+    together = threading.Barrier(20, timeout=60)
+    jobs = [job for _ in range(20) for job in (together.wait, int, int)]
+    for _ in range(5):
+        futures = [start_in_thread(job, "burst") for job in jobs]
+        assert sorted(future.result() for future in futures[::3]) == list(range(20))
