@@ -1,30 +1,25 @@
 """One attempt at a call: the checks before it, its Intent, the tool, and its Observation."""
 
-import asyncio
-from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
-from backtrail.engine import decisions
 from backtrail.engine.agent import Agent, AgentTool
 from backtrail.engine.children import SeeThrough, run_child
 from backtrail.engine.following import Progress, send_live
-from backtrail.engine.keys import reserve
+from backtrail.engine.gates import answer_without_tool, renew_credentials
+from backtrail.engine.late import append_late, wait_for_thread
 from backtrail.engine.reconciling import reconciled
 from backtrail.engine.respond import AGAIN, observe
 from backtrail.engine.services import Services
-from backtrail.engine.settle import SETTLE, refused
+from backtrail.engine.settle import SETTLE
 from backtrail.engine.task_data import invoke_with_data
 from backtrail.engine.turn import arguments, invalid_arguments
 from backtrail.engine.writer import Writer
-from backtrail.events import Error, Event, Intent, Json, LateResult, Observation, Source
+from backtrail.events import Intent, Json, Observation, Source
 from backtrail.projections.state import OpenCall
-from backtrail.tools.calling import awaitable
 from backtrail.tools.companions import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
-from backtrail.tools.invoke import Outcome, attempt_hook, guarded, problem, raised, returned
-from backtrail.tools.policy import Refresh
+from backtrail.tools.invoke import Outcome, attempt_hook
 from backtrail.tools.scopes import Group, Scope
 from backtrail.tools.tool import Arguments, Tool
 
@@ -45,15 +40,14 @@ class Attempts:
         """Writes begun here. The id of a read that was never stored can be another's write."""
 
     async def attempt(self, call: OpenCall, time_left: float | None) -> None:
-        services, writer, tool = self._services, self._writer, self._agent.tool_for(call)
+        services, agent, writer = self._services, self._agent, self._writer
+        tool, decided_at = agent.tool_for(call), writer.rebases
         assert tool
-        decided_at = writer.rebases
         try:
             args = arguments(tool, call.action.args)
         except Exception as cause:  # the tool has changed, or is a fallback
-            await self._record(
-                call, Outcome(error=invalid_arguments(tool.name, cause), happened=False)
-            )
+            invalid = invalid_arguments(tool.name, cause)
+            await self._record(call, Outcome(error=invalid, happened=False))
             return
         if call.action.key is not None and call.attempt == 0:
             # The reservation names the Action, so that comes first. A commit must not be cut short.
@@ -62,19 +56,20 @@ class Attempts:
                 return
         # A sub-agent that has started is seen through, even by a run that is stopping.
         with Scope(None if call.action.child else time_left, self._interruptible) as scope:
-            if instead := await self._answer_without_tool(call, tool, args):
+            instead = await answer_without_tool(services, agent, writer.state, call, tool, args)
+            if instead:
                 scope.protect()
                 if writer.rebases == decided_at:
                     await writer.commit([instead])
                 return
             async with services.throttles.slot(tool):
-                refusal = await self._renew_credentials(call, tool)
+                refusal = await renew_credentials(call, tool)
                 admission = refusal or await services.breakers.admit(tool)
                 if writer.rebases != decided_at:
                     return  # someone has stepped in meanwhile
                 if isinstance(admission, Outcome):
                     scope.protect()
-                    services.lean_mode.count(self._agent, tool, admission.error)
+                    services.lean_mode.count(agent, tool, admission.error)
                     await self._record(call, admission)
                     return
                 if tool.effect != "read":
@@ -84,7 +79,7 @@ class Attempts:
                     if call.action.effect == "write":
                         self._writes.add(call.action.call_id)
                 if isinstance(tool, AgentTool):
-                    agent, drive = self._agent, self._see_through
+                    drive = self._see_through
                     writer.add([await run_child(services, agent, writer, call, tool, drive)])
                     return
                 seen = await self._run(call, tool, args)
@@ -92,7 +87,7 @@ class Attempts:
                 seen.then.do in AGAIN or (tool.reconcile and seen.then == SETTLE)
             )
             await services.breakers.report(tool, seen, not goes_on, probe=admission)
-            await services.shelf.keep(self._agent, tool, call.action.args, seen)
+            await services.shelf.keep(agent, tool, call.action.args, seen)
 
     async def reconcile(self, call: OpenCall) -> None:
         tool = self._agent.tool_for(call)
@@ -119,47 +114,7 @@ class Attempts:
             if isinstance(event, Observation) and event.source in ("tool", "fallback"):
                 known = event.final or event.happened is False
                 if known and event.call_id in self._writes:
-                    await self._append_late(event, event)
-
-    async def _answer_without_tool(
-        self, call: OpenCall, tool: Tool, args: Arguments
-    ) -> Event | None:
-        agent, action = self._agent, call.action
-        if agent.permit and not call.has_child:
-            asked = action.model_copy(update={"tool": tool.name})
-            permit = partial(awaitable(agent.permit, "permit"), self._writer.state, asked)
-            answer = await guarded(permit, seconds(tool.timeout))
-            if answer is not True:
-                return self._denied(call, answer)
-        if tool.cache and (
-            cached := await self._services.shelf.get(agent, tool, action.args, tool.cache)
-        ):
-            source: Source = "cache" if tool.name == action.tool else "fallback"
-            return observe(
-                agent, self._writer.state, call, Outcome(cached[0]), self._now(), source
-            )[0]
-        if action.key is not None and call.attempt == 0:
-            return await reserve(self._services, self._writer.state.id, call, args)
-        return None
-
-    def _denied(self, call: OpenCall, answer: object) -> Observation:
-        if isinstance(answer, Error):
-            answer = f"the permission hook failed: {answer.message}"
-        reason = f": {answer}" if isinstance(answer, str) and answer else "."
-        error = problem("flow", "auth", "NotPermitted", f"{call.tool} is not permitted{reason}")
-        return refused(call, error, self._now())
-
-    async def _renew_credentials(self, call: OpenCall, tool: Tool) -> Outcome | None:
-        if not (call.then and call.then.do == "refresh" and (cause := call.observed[-1].error)):
-            return None
-        for response in tool.policies[cause.kind].responses:
-            if isinstance(response, Refresh):
-                failure = await guarded(awaitable(response.renew, "refresh"), seconds(tool.timeout))
-                if isinstance(failure, Error):
-                    message = f"Renewing the credentials of {tool.name} failed: {failure.message}"
-                    error = problem("tool", cause.kind, failure.type, message)
-                    return Outcome(error=error, happened=False)
-        return None
+                    await append_late(self._services, self._writer.state.id, event, event)
 
     def _intent(self, call: OpenCall) -> Intent:
         return Intent(
@@ -181,7 +136,9 @@ class Attempts:
         )
         self._services.lean_mode.count(self._agent, tool, outcome.error)
         if outcome.unfinished and tool.effect == "write":
-            self._services.spawn(self._wait_for_thread(tool, ctx, seen, outcome.unfinished))
+            self._services.spawn(
+                wait_for_thread(self._services, tool, ctx, seen, outcome.unfinished)
+            )
         return seen
 
     async def _record(
@@ -197,28 +154,6 @@ class Attempts:
         )
         self._writer.add([*observed, *services.alerts.raised_by(called, observed[0])])
         return observed[0]
-
-    async def _wait_for_thread(
-        self, tool: Tool, ctx: ToolContext, attempt: Observation, thread: Future[Any]
-    ) -> None:
-        try:
-            outcome = returned(tool, ctx, await asyncio.wrap_future(thread))
-        except Exception as error:
-            outcome = raised(tool, ctx, error)
-        if not (outcome.unknown or outcome.wait):
-            await self._append_late(attempt, outcome)
-
-    async def _append_late(self, attempt: Observation, result: Outcome | Observation) -> None:
-        late = LateResult(
-            at=self._now(),
-            call_id=attempt.call_id,
-            tool=attempt.tool,
-            attempt=attempt.attempt,
-            output=result.output,
-            error=result.error,
-            happened=result.happened,
-        )
-        await decisions.append(self._services, self._writer.state.id, late)
 
     def _context(self, call: OpenCall, tool: Tool, attempt: int) -> ToolContext:
         state, call_id = self._writer.state, call.action.call_id

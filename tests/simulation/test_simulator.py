@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from backtrail.engine import attempts, children, decide, decisions
+from backtrail.engine import attempts, children, decide, decisions, gates
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.engine.writer import Writer
 from backtrail.events import Intent, Observation, RunEnded
@@ -102,7 +102,7 @@ def remove_key_reservations(patch):
     async def always_free(*_):
         return None
 
-    patch.setattr(attempts, "reserve", always_free)
+    patch.setattr(gates, "reserve", always_free)
 
 
 def remove_wake_ups_after_decisions(patch):
