@@ -41,7 +41,7 @@ class Retention:
     async def forget(
         self, run: Run, *others: Run, cascade: bool = False, dry_run: bool = False
     ) -> ForgetSummary:
-        """Erase ended runs and their sub-agents' runs for good. Many cost little more than one.
+        """Erase ended runs and their sub-agents' runs for good. The log is read once for all.
 
         If forks, later turns or a parent hold copies of one, it is refused. `cascade` erases those
         too, and `dry_run` only lists all that `cascade` would erase.

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -28,7 +29,7 @@ from backtrail.projections.evolve import fold
 from backtrail.projections.state import RunState
 
 _SOURCE = Journal("restoring", "log")
-_JOURNALS_PER_READ = 512
+_JOURNALS_PER_READ, _BYTES_PER_READ = 512, 16 * 2**20
 _LOST = 2**53
 """A sequence that no commit has."""
 _WHY_PAUSED = "Restored from a backup. See what it did after that was made, then resume it."
@@ -96,16 +97,20 @@ class _Filler:
 
     async def fill(self, progress: Progress) -> None:
         self._journals = await asyncio.to_thread(self._file.journals)
-        names = list(self._journals)
-        for start in range(0, len(names), _JOURNALS_PER_READ):
-            await for_each(await self._read(names, start), self._restore)
-            progress(start, len(names))
-        for start in range(0, len(self._open_runs), _JOURNALS_PER_READ):
-            await for_each(await self._read(self._open_runs, start), self._restore_open_run)
+        await self._through(list(self._journals), self._restore, progress)
+        await self._through(self._open_runs, self._restore_open_run, no_progress)
 
-    async def _read(self, names: list[str], start: int) -> list[list[Stored]]:
-        some = names[start : start + _JOURNALS_PER_READ]
-        return await asyncio.to_thread(self._file.of_journals, some)
+    async def _through(
+        self,
+        names: list[str],
+        restore: Callable[[list[Stored]], Awaitable[None]],
+        progress: Progress,
+    ) -> None:
+        done = 0
+        while some := names[done : done + _JOURNALS_PER_READ]:
+            journals = await asyncio.to_thread(self._file.of_journals, some, _BYTES_PER_READ)
+            await for_each(journals, restore)
+            progress(done := done + len(journals), len(names))
 
     async def _restore(self, stored: list[Stored]) -> None:
         head = decode_header(stored[0][1])
