@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from backtrail.engine import tracing
 from backtrail.engine.cursors import Entry
 from backtrail.engine.engine import Engine
-from backtrail.errors import InvalidInput
-from backtrail.events import Journal
+from backtrail.engine.replay.recording import Recordings
+from backtrail.errors import BacktrailError, InvalidInput, RunNotFound
 from backtrail.observability.changes import Changes, Trail
 from backtrail.observability.host import Host
 from backtrail.observability.otlp import Exporter
@@ -71,22 +71,27 @@ async def export_runs(
             "Traces have nowhere to go. Set OTEL_EXPORTER_OTLP_ENDPOINT to a collector's address, "
             "and check that OTEL_TRACES_EXPORTER and OTEL_SDK_DISABLED do not turn them off."
         )
-    wanted, spans, traces = list(run_ids), Spans(), dict[str, str]()
+    asked, recordings = dict.fromkeys(run_ids), Recordings(engine.services)
+    wanted, spans, traces = list(asked), Spans(), dict[str, str]()
     with closing(Exporter("TRACES", asyncio.Event())) as exporter:
         outbox = _Outbox(exporter)
-        for done, run_id in enumerate(wanted, 1):
-            if run_id not in traces:
-                changes = list(Trail(RunState(run_id)).walk(await engine.events(run_id)))
+        while wanted:
+            children = []
+            async for run_id, recording in recordings.many(wanted):
+                if isinstance(recording, RunNotFound) and run_id not in asked:
+                    continue  # the call was refused before its sub-agent started
+                if isinstance(recording, BacktrailError):
+                    raise recording
+                changes = list(Trail(RunState(run_id)).walk(recording.events))
                 await outbox.add(spans.of(changes))
                 traces[run_id] = tracing.trace_id(changes[-1].after)
-                wanted += await _children(engine, changes[-1].after)
-            if progress:
-                progress(done, len(wanted))
+                children += _children(changes[-1].after)
+                if progress:
+                    progress(len(traces), max(len(traces), len(asked)))
+            wanted = [child for child in children if child not in asked]
         await outbox.flush()
     return Exported(traces, outbox.sent)
 
 
-async def _children(engine: Engine, run: RunState) -> list[str]:
-    """Those that started: a call may have been refused first."""
-    ids = (child_id(run.id, a.call_id) for step in run.steps for a in step.actions if a.child)
-    return [child for child in ids if (await engine.log.read(Journal(child))).events]
+def _children(run: RunState) -> list[str]:
+    return [child_id(run.id, a.call_id) for step in run.steps for a in step.actions if a.child]
