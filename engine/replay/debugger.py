@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Unpack
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Unpack
 from backtrail.engine.agent import Agent
 from backtrail.engine.app import load_agent
 from backtrail.engine.engine import Engine, Run
+from backtrail.engine.lanes import for_each
 from backtrail.engine.loading import run_journal
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.replay import pinning, redriving
@@ -35,6 +35,7 @@ if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does w
     from backtrail.engine.review import Review
     from backtrail.projections.analytics.catchup import Progress
     from backtrail.projections.report.period import Scope
+    from backtrail.projections.review.view import View
 
 _REDRIVES_AT_ONCE = 8
 _MODEL_NOT_RUN = (
@@ -149,14 +150,11 @@ class Debugger:
         recording = await self._recording(run)
         agent = load_agent(app, None if recording.start.imported else recording.start.agent)
         earlier = [await self._recording(each) for each in recording.earlier]
-        mode = await self._mode_of(recording.state)
+        mode, tests = await self._mode_of(recording.state)
         today = Today(agent, tools, model)
         pinned = await pinning.pin(recording, earlier, today, app, Path(folder), mode, overwrite)
-        if mode:
-            review, path = self._review(), pinned.test_file.as_posix()
-            known = [each for each in (await review.mode(mode)).test.split(", ") if each]
-            if path not in known:
-                await review.note(mode, test=", ".join([*known, path]), by=by)
+        if mode and (path := pinned.test_file.as_posix()) not in tests:
+            await self._review().note(mode, test=", ".join([*tests, path]), by=by)
         return pinned
 
     async def plan_redrive(
@@ -177,7 +175,13 @@ class Debugger:
             raise InvalidInput("Name the runs to redrive, or their failure mode.")
         ids = await self.select(runs, mode, **scope)
         forks = await self._forks()
-        return [(await self._plan(run_id, agents, forks, allow))[0] for run_id in ids]
+        plans: dict[str, Redrive] = {}
+
+        async def plan(run_id: str) -> None:
+            plans[run_id] = (await self._plan(run_id, agents, forks, allow))[0]
+
+        await for_each(ids, plan, _REDRIVES_AT_ONCE)
+        return [plans[run_id] for run_id in ids]
 
     async def redrive(
         self, agents: Agent | Sequence[Agent], plans: Sequence[Redrive]
@@ -202,7 +206,8 @@ class Debugger:
     ) -> tuple[Redrive, Recording, Agent]:
         parent, listed = await self._recording(run_id), _listed(agents)
         agent = next((each for each in listed if each.name == parent.start.agent), listed[0])
-        plan = redriving.plan(parent, agent, forks.beside(parent), allow)
+        beside = [await self._recording(fork) for fork in forks.beside(run_id)]
+        plan = redriving.plan(parent, agent, beside, allow)
         if plan.plan == "start":
             with suppress(RunNotFound):
                 plan = redriving.resuming(plan, await self._engine.load(plan.id))
@@ -210,10 +215,9 @@ class Debugger:
 
     async def _forks(self) -> Forks:
         """A fork leaves no mark on its parent, so the tables have to find it."""
-        query = "SELECT run_id FROM stored.runs WHERE fork"
-        rows = await self._review().read(lambda view: view.db.execute(query).fetchall())
-        found = self._recordings.many([run_id for (run_id,) in rows])
-        return Forks([fork async for _, fork in found if isinstance(fork, Recording)])
+        return Forks(
+            await self._review().read(lambda view: view.db.execute(Forks.QUERY).fetchall())
+        )
 
     async def _open(
         self, parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits
@@ -224,12 +228,18 @@ class Debugger:
     async def _recording(self, run: Run) -> Recording:
         return await self._recordings.one(_id(run))
 
-    async def _mode_of(self, run: RunState) -> str | None:
+    async def _mode_of(self, run: RunState) -> tuple[str | None, list[str]]:
+        """The mode that failed the run, and the tests that are noted on it."""
         if run.fork or not failed(run):
-            return None
-        since, until = (datetime.fromtimestamp(run.started_at + gap, UTC) for gap in (-1, 1))
-        nearby = await self._review().runs(since=since, until=until, agent=run.agent)
-        return next((each.mode_id for each in nearby if each.id == run.id), None)
+            return None, []
+        from backtrail.projections.report.listings import primary_mode
+
+        def look(view: "View") -> tuple[str | None, list[str]]:
+            mode = primary_mode(view, run.id)
+            noted = view.catalog.find(mode).notes.test if mode else ""
+            return mode, list(filter(None, noted.split(", ")))
+
+        return await self._review().read(look)
 
     def _review(self) -> "Review":
         from backtrail.engine.review import Review

@@ -1,7 +1,7 @@
 """What a run did to the outside world, so that a fork or a redrive does not do it again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from backtrail.engine.agent import Agent
@@ -25,17 +25,18 @@ class Writes(NamedTuple):
 class Forks:
     """The plain forks of each task: of its first run, of a redrive, or of one another."""
 
-    def __init__(self, runs: Iterable[Recording]) -> None:
-        # A fork's sub-agent is left out: its writes count as the call that started it.
-        forks = [(run, run.start.fork) for run in runs if run.start.fork and not run.start.parent]
-        self._parents = {run.id: fork.parent for run, fork in forks}
-        self._of_task: dict[str, list[Recording]] = defaultdict(list)
-        for run, fork in sorted(forks, key=lambda pair: pair[0].id):
-            if not fork.redrive:
-                self._of_task[self._first_run(run.id)].append(run)
+    # A fork's sub-agent is left out: its writes count as the call that started it.
+    QUERY = "SELECT run_id, forked_from, redrive FROM stored.runs WHERE fork AND parent_id IS NULL"
 
-    def beside(self, run: Recording) -> list[Recording]:
-        return self._of_task[self._first_run(run.id)]
+    def __init__(self, rows: Sequence[tuple[str, str, bool]]) -> None:
+        self._parents = {run_id: parent for run_id, parent, _ in rows}
+        self._of_task: dict[str, list[str]] = defaultdict(list)
+        for run_id, _, is_redrive in sorted(rows):
+            if not is_redrive:
+                self._of_task[self._first_run(run_id)].append(run_id)
+
+    def beside(self, run_id: str) -> list[str]:
+        return self._of_task[self._first_run(run_id)]
 
     def _first_run(self, run_id: str) -> str:
         while run_id in self._parents:
