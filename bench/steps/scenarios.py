@@ -10,6 +10,7 @@ from typing import TypeAlias
 from bench.steps import workload
 
 RUNS, STEPS, AT_ONCE = 200, 10, 64
+LONGEST = 5050
 LAST_START_SECONDS = 8
 """A slow contender starts none of its remaining runs after this long."""
 
@@ -32,8 +33,8 @@ async def measure(run: Run, store: tuple[Load, StoredBytes] | None = None) -> Fi
 
 async def late_over_early(run: Run) -> Figures:
     """The hundred steps around step 5,000, against those around step 50."""
-    await _timed(run, "longest", 5050)
-    gaps = [later - earlier for earlier, later in pairwise(workload.call_times[-5050:])]
+    await _timed(run, "longest", LONGEST)
+    gaps = [later - earlier for earlier, later in pairwise(workload.call_times[-LONGEST:])]
     return {"late_over_early": median(gaps[-99:]) / median(gaps[:99])}
 
 

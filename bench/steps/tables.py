@@ -15,6 +15,7 @@ COLUMNS = {
     "stored_mb": "MB for 500 steps",
     "load_ms": "ms to load them",
     "late_over_early": "Step 5,000 / step 50",
+    "commits": "Commits a step",
 }
 PEERS = ("dbos", "langgraph", "temporal")
 

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from backtrail import Agent, Call, Engine, Limits, Reply, RunState, tool
@@ -58,15 +59,17 @@ async def measure(variant: str, folder: Path) -> scenarios.Figures:
         async with Engine(home=folder) as other:
             return results(await other.load(run_id))
 
-    async def stored_bytes() -> int:
+    async def stored(what: str) -> int:
         infos = [await engine.log.link.api(f"STREAM.INFO.{name}") for name in LOG_STREAMS]
-        return sum(info["state"]["bytes"] for info in infos)
+        return sum(info["state"][what] for info in infos)
 
     async with Engine(home=folder) as engine:
         if variant == "worker":
             return await _through_a_worker(engine)
-        figures = await scenarios.measure(run, (load, stored_bytes))
-        return figures | await scenarios.late_over_early(run)
+        figures = await scenarios.measure(run, (load, partial(stored, "bytes")))
+        before = await stored("messages")
+        figures |= await scenarios.late_over_early(run)
+        return figures | {"commits": (await stored("messages") - before) / scenarios.LONGEST}
 
 
 async def _through_a_worker(engine: Engine) -> scenarios.Figures:

@@ -16,6 +16,8 @@ MODEL_VARIABLE = "BENCH_MODEL"
 call_times: list[float] = []
 
 _YIELDS = os.environ.get(MODEL_VARIABLE) == "yielding"
+_TURNS_YIELDED = 2
+"""Of the event loop. As behind a real model, the last result then leaves in a commit of its own."""
 
 # Word-like text, so that a store which compresses gains as much as it would on prose.
 _random = random.Random(1)
@@ -25,7 +27,7 @@ _TEXT = " ".join(_random.choices(_WORDS, k=200_000))
 
 async def next_query(steps_done: int, steps: int) -> str | None:
     """None once it is time to answer."""
-    if _YIELDS:
+    for _ in range(_TURNS_YIELDED if _YIELDS else 0):
         await asyncio.sleep(0)
     return _query(steps_done, steps)
 
