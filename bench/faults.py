@@ -110,7 +110,7 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=float, default=0.2, help="the share of requests that fail")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--every", type=int, default=1, help="take every Nth ticket")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # servers linger
         result = asyncio.run(main(Path(scratch), **vars(parser.parse_args())))
     print(json.dumps(result, indent=2))
     off, on = result["policies off"], result["policies on"]
