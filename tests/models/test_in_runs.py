@@ -1,4 +1,4 @@
-"""Providers behind the real engine."""
+"""Providers behind the engine."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from backtrail import Agent, Debugger, Engine, Image, Limits, Reply, Route, Usage, tool
+from backtrail.testing import memory_engine
 from support.agents import eventually, of_type, reasons, results
 from support.model_protocols import Anthropic, Chat, chunk
 from support.model_requests import lookup
@@ -17,6 +18,13 @@ LOOKUP = "lookup", {"order": 7}
 
 class Total(BaseModel):
     amount: float
+
+
+@pytest.fixture
+async def quick():
+    """An engine with no server to start and no backoff to sit out."""
+    async with memory_engine() as engine:
+        yield engine
 
 
 def agent_of(server, *, tools=(lookup,), **options):
@@ -51,7 +59,7 @@ async def test_a_refused_result_can_be_masked_and_the_run_goes_on(engine, server
     assert "[removed]" in server.sent()
 
 
-async def test_no_compaction_parts_a_result_from_its_call(engine, server):
+async def test_no_compaction_parts_a_result_from_its_call(quick, server):
     @tool(effect="read")
     async def page(n: int) -> str:
         return f"page {n} " * 12
@@ -62,13 +70,13 @@ async def test_no_compaction_parts_a_result_from_its_call(engine, server):
         server.play(Turn("", rounds[0], "Hmm."), *(Turn("", calls) for calls in rounds[1:]))
         model, limits = server.model(thinking=True), Limits(prompt_tokens=budget)
         agent = Agent("a", model, tools=[page], limits=limits)
-        run = await engine.run(agent, "Read")
+        run = await quick.run(agent, "Read")
         assert (run.output, len(results(run))) == ("done", 50)
         assert "summarised" in server.sent()
-        asked, debugger = len(server.requests), Debugger(engine)
+        asked, debugger = len(server.requests), Debugger(quick)
         assert (await debugger.replay(run, agent)).holds
         assert len(server.requests) == asked
-        cuts |= {event.steps for event in await of_type(engine, run, "compacted")}
+        cuts |= {event.steps for event in await of_type(quick, run, "compacted")}
     assert cuts >= {1, 2, 3, 4, 5}
 
 
@@ -84,23 +92,23 @@ async def test_signatures_go_back_after_a_restart(home, server):
     assert all(text in server.sent() for text in ("Private.", *server.signatures))
 
 
-async def test_a_fork_keeps_the_signatures_and_is_not_billed_for_its_prefix(engine, server):
+async def test_a_fork_keeps_the_signatures_and_is_not_billed_for_its_prefix(quick, server):
     server.play(Turn("", [LOOKUP], "Private.", fresh=1000), Turn("", [("lookup", {"order": 8})]))
     agent = Agent("a", server.model(thinking=True, price=(1e6, 0)), tools=[lookup])
-    run = await engine.run(agent, "Hi")
-    fork = await Debugger(engine).fork(run, agent, at=2)
+    run = await quick.run(agent, "Hi")
+    fork = await Debugger(quick).fork(run, agent, at=2)
     assert all(text in server.sent() for text in ("Private.", *server.signatures))
     assert (fork.output, run.cost, fork.cost, fork.usage.input_tokens) == ("done", 1020, 10, 10)
 
 
-async def test_signatures_never_reach_another_provider(engine, server):
+async def test_signatures_never_reach_another_provider(quick, server):
     with type(server)() as twin, Anthropic() as anthropic, Chat() as chat:
         for other in twin, anthropic, chat:
             server.play(Turn("", [LOOKUP], "Private."), server.error(403, "No."), Turn("Back."))
             other.play(Turn("", [("lookup", {"order": 8})], "Secretive."))
             spare = other.model(f"{other.model_name}-spare", thinking=True)
             model = server.model(thinking=True)
-            run = await engine.run(Agent("a", model, tools=[lookup], fallback_models=[spare]), "Hi")
+            run = await quick.run(Agent("a", model, tools=[lookup], fallback_models=[spare]), "Hi")
             assert (run.output, other.malformed) == ("Back.", [])
             assert not any(text in other.sent() for text in ("Private.", *server.signatures))
             assert not any(text in server.sent() for text in ("Secretive.", *other.signatures))
@@ -108,46 +116,46 @@ async def test_signatures_never_reach_another_provider(engine, server):
 
 
 @pytest.mark.parametrize("cut", ["quietly", "abruptly"])
-async def test_a_cut_stream_is_a_failed_attempt_and_runs_no_tool(engine, server, cut):
+async def test_a_cut_stream_is_a_failed_attempt_and_runs_no_tool(quick, server, cut):
     server.play(Turn("Looking.", [LOOKUP], cut=cut))
-    run = await engine.run(agent_of(server), "Hi")
+    run = await quick.run(agent_of(server), "Hi")
     assert (run.output, len(run.steps)) == ("done", 0)
-    assert await failures(engine, run) == ["ConnectionFailed"]
+    assert await failures(quick, run) == ["ConnectionFailed"]
 
 
-async def test_a_truncated_reply_is_named_paid_for_and_runs_no_tool(engine, server):
+async def test_a_truncated_reply_is_named_paid_for_and_runs_no_tool(quick, server):
     server.default = Turn("Looking.", [LOOKUP], truncated=True)
-    run = await engine.run(agent_of(server), "Hi")
+    run = await quick.run(agent_of(server), "Hi")
     assert (run.status, run.error.type, len(run.steps)) == ("failed", "Truncated", 0)
     assert (len(server.requests), run.usage.output_tokens) == (2, 10)
 
 
-async def test_cached_tokens_count_as_input_and_an_unknown_price_is_not_zero(engine, server):
+async def test_cached_tokens_count_as_input_and_an_unknown_price_is_not_zero(quick, server):
     server.default = Turn("Hi", fresh=100, cached=900)
-    run = await engine.run(agent_of(server), "Hi")
+    run = await quick.run(agent_of(server), "Hi")
     assert run.usage == Usage(input_tokens=1000, output_tokens=5, cached_tokens=900)
     assert run.cost > 0
     unpriced = server.model(server.model_name.partition(":")[0] + ":homemade")
-    run = await engine.run(Agent("a", unpriced), "Hi")
+    run = await quick.run(Agent("a", unpriced), "Hi")
     assert (run.usage.input_tokens, run.cost) == (1000, None)
 
 
-async def test_an_answer_that_misses_the_contract_is_corrected(engine, server):
+async def test_an_answer_that_misses_the_contract_is_corrected(quick, server):
     server.play(Turn('{"sum": 1}'), Turn('{"amount": 1.5}'))
-    run = await engine.run(agent_of(server, output=Total), "Hi")
+    run = await quick.run(agent_of(server, output=Total), "Hi")
     assert run.output == {"amount": 1.5}
     assert "amount: Field required" in server.sent()
 
 
-async def test_an_image_in_a_result_is_sent_as_one(engine, server):
+async def test_an_image_in_a_result_is_sent_as_one(quick, server):
     picture, damaged = Image.of(b"\x89PNG\r\n\x1a\n1"), Image("image/png", "A")
     look = tool(lambda: [picture, damaged], name="look", effect="read")
     server.play(Turn("", [("look", {}), LOOKUP]))
-    assert (await engine.run(agent_of(server, tools=[look, lookup]), "Hi")).output == "done"
+    assert (await quick.run(agent_of(server, tools=[look, lookup]), "Hi")).output == "done"
     assert server.sent().count(picture.base64) == server.sent().count("image/png") == 1
 
 
-async def test_sloppy_calls_go_back_well_formed_across_a_conversation(engine, chat):
+async def test_sloppy_calls_go_back_well_formed_across_a_conversation(quick, chat):
     calls = [
         {"id": "0", "function": {"name": "lookup", "arguments": {"order": 7}}},
         {"id": "0", "function": {"name": "lookup", "arguments": '{"order": '}},
@@ -155,8 +163,8 @@ async def test_sloppy_calls_go_back_well_formed_across_a_conversation(engine, ch
     ]
     sloppy = Raw([chunk("tool_calls", tool_calls=[c | {"index": n} for n, c in enumerate(calls)])])
     chat.play(sloppy, Turn("One."), sloppy, Turn("Two."))
-    first = await engine.run(agent_of(chat), "Hi")
-    second = await engine.run(agent_of(chat), "Again", continues=first.id)
+    first = await quick.run(agent_of(chat), "Hi")
+    second = await quick.run(agent_of(chat), "Again", continues=first.id)
     assert results(second) == ["order 7 has shipped", "InvalidArguments", "UnknownTool"]
     assert (second.output, chat.sent().count("tool_call_id")) == ("Two.", 6)
 
@@ -177,16 +185,16 @@ async def test_a_name_is_a_model_and_its_tokens_reach_followers(engine, chat, mo
     assert "".join(seen) == (await running).output == "It has shipped today."
 
 
-async def test_a_route_follows_its_rule(engine, chat, anthropic):
+async def test_a_route_follows_its_rule(quick, chat, anthropic):
     chat.play(Turn("", [LOOKUP]))
     route = Route(chat.model(), anthropic.model(), when=lambda run: len(run.steps) > 0)
-    run = await engine.run(Agent("a", route, tools=[lookup]), "Hi")
-    models = [thought.model for thought in await of_type(engine, run, "thought")]
+    run = await quick.run(Agent("a", route, tools=[lookup]), "Hi")
+    models = [thought.model for thought in await of_type(quick, run, "thought")]
     assert models == [chat.model_name, anthropic.model_name]
 
 
 @pytest.mark.parametrize("trouble", [Turn("Half", truncated=True), Raw({}, 503), Raw({}, 400)])
-async def test_a_route_moves_to_the_large_model_after_a_failure(engine, chat, trouble):
+async def test_a_route_moves_to_the_large_model_after_a_failure(quick, chat, trouble):
     chat.default = trouble
-    run = await engine.run(Agent("a", Route(chat.model(), lambda run: Reply(answer="large"))), "Hi")
+    run = await quick.run(Agent("a", Route(chat.model(), lambda run: Reply(answer="large"))), "Hi")
     assert (run.output, len(chat.requests)) == ("large", 1)

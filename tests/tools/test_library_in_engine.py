@@ -10,7 +10,7 @@ from backtrail import (
     register_secret,
     tool,
 )
-from support.tool_processes import spin, until_gone
+from support.tool_processes import spin, until_gone, worker_pid
 
 
 async def run_once(engine, one, **arguments):
@@ -42,7 +42,8 @@ async def test_an_option_in_place_of_a_value_is_invalid_input(engine):
 
 
 async def test_a_timeout_kills_a_process_tool(engine, tmp_path):
-    spinner = tool(spin, process=True, timeout=2)
+    await run_once(engine, worker_pid)  # so that a worker is ready
+    spinner = tool(spin, process=True, timeout=0.5)
     run = await run_once(engine, spinner, pid_file=str(tmp_path / "pid"))
     assert [wait.reason for wait in run.waiting] == ["in_doubt"]
     for started in tmp_path.glob("pid"):  # on a slow machine it may die before it gets that far
