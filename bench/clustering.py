@@ -2,24 +2,38 @@
 
     python bench/clustering.py [--messages 100000]
 
-Drain3 pins old dependencies, so install it in an environment of its own.
+Drain3 pins old dependencies, so install it apart and put it on the path:
+
+    pip install --target /tmp/drain drain3 && PYTHONPATH=/tmp/drain python bench/clustering.py
+
+Each timing runs in a new process, with empty caches. Drain3 is fed only the last exception line,
+where there is one. It is timed with three masks, which it needs to cluster usefully, and with none.
 """
 
 import argparse
-import json
 import random
 import re
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 
 from backtrail.projections.clustering import cluster, signature
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.labelled_errors import RECORDED, b_cubed, modes_of, written_examples
+from support.labelled_errors import (
+    RECORDED,
+    WRITTEN_SETS,
+    b_cubed,
+    modes_of,
+    recorded_examples,
+    written_examples,
+)
 
 SHAPES = [
     "order $id not found",
@@ -46,20 +60,22 @@ WORDY = [
     "Tool $unique not found in backend server",
     "no such column: $unique",
 ]
-WORKLOADS = {
-    "one line each": SHAPES,
-    "with JSON and tracebacks": [*SHAPES, BODY, TRACEBACK],
-    "varying only in plain words": WORDY,
-}
+# Codes and statuses stay, since they tell causes apart, and so do the keys and values of JSON.
+VARYING = re.compile(
+    r"(?P<code>(?:(?i:error|code|errno|码)\W{0,3}|\bE|\bTS)\d+|\b[345]\d\d\b)"
+    r"|(?P<name>(?<=[a-z] ['`])(?<!field .)\w+(?=['`]))|\d+"
+)
 DRAIN_MASKS = [r"https?://\S+", r"'[^']*'", r"[\w./:-]*\d[\w./:-]*"]
 
+Rows = list[dict[str, str]]
+chance = random.Random(1)
 
-def generated(shapes: list[str], count: int) -> list[str]:
-    chance = random.Random(1)
 
-    def made_up_word() -> str:
-        return "".join(chance.choices("bcdfgklmnprstaiou", k=7))
+def made_up_word() -> str:
+    return "".join(chance.choices("bcdfgklmnprstaiou", k=7))
 
+
+def generated(shapes: list[str]) -> Iterator[tuple[str, str]]:
     names = [made_up_word() for _ in range(500)]
     values = {
         "id": lambda: f"A{chance.getrandbits(40):x}1",
@@ -68,18 +84,32 @@ def generated(shapes: list[str], count: int) -> list[str]:
         "word": lambda: chance.choice(names),
         "unique": made_up_word,
     }
-    messages: dict[str, None] = {}
-    while len(messages) < count:
-        messages[re.sub(r"\$(\w+)", lambda slot: values[slot[1]](), chance.choice(shapes))] = None
-    return list(messages)
+    while True:
+        shape = chance.choice(shapes)
+        yield re.sub(r"\$(\w+)", lambda slot: values[slot[1]](), shape), shape
 
 
-def backtrail_modes(messages: list[str]) -> int:
-    return len(cluster(signature("shop", "unknown", message) for message in messages))
+def varied(rows: Rows) -> Iterator[tuple[str, str]]:
+    """Labelled messages with new numbers, ids and quoted names."""
+
+    def other(found: re.Match[str]) -> str:
+        if found["name"]:
+            return made_up_word()
+        return found["code"] or str(chance.randrange(1000, 100_000))
+
+    while True:
+        row = chance.choice(rows)
+        yield VARYING.sub(other, row["message"]), row["mode"]
 
 
-def drain_ids(messages: list[str], masks: list[str]) -> list[int]:
-    """Drain3 at its best: it is fed only the last exception line, where there is one."""
+def backtrail_modes(messages: list[str]) -> list[int]:
+    signatures = [signature("shop", "unknown", message) for message in messages]
+    found = enumerate(cluster(signatures))
+    modes = {each: number for number, mode in found for each in mode.signature_ids}
+    return [modes[signed.id] for signed in signatures]
+
+
+def drain_modes(masks: list[str], messages: list[str]) -> list[int]:
     from drain3 import TemplateMiner
     from drain3.masking import MaskingInstruction
     from drain3.template_miner_config import TemplateMinerConfig
@@ -92,43 +122,70 @@ def drain_ids(messages: list[str], masks: list[str]) -> list[int]:
     return [miner.add_log_message(line)["cluster_id"] for line in lines]
 
 
-def report_quality(has_drain: bool) -> None:
-    sets = {f"written: {name}": written_examples(name) for name in ("causes", "agent_tools")}
+CONTENDERS: dict[str, Callable[[list[str]], list[int]]] = {"Backtrail": backtrail_modes}
+if find_spec("drain3"):
+    import drain3  # noqa: F401  (so that its import is not timed)
+
+    CONTENDERS["Drain3, three masks"] = partial(drain_modes, DRAIN_MASKS)
+    CONTENDERS["Drain3, no masks"] = partial(drain_modes, [])
+
+
+def labelled_sets() -> dict[str, Rows]:
+    sets = {f"written: {name}": written_examples(name) for name in WRITTEN_SETS}
     if RECORDED.exists():
-        rows = [json.loads(line) for line in RECORDED.read_text().splitlines()]
-        sets["recorded, all"] = rows
+        sets["recorded, all"] = rows = recorded_examples()
         for source in sorted({row["source"] for row in rows}):
-            sets[f"  {source} alone"] = [row for row in rows if row["source"] == source]
+            sets[f"recorded: {source}"] = [row for row in rows if row["source"] == source]
+    return sets
+
+
+def workloads() -> dict[str, Iterator[tuple[str, str]]]:
+    return {
+        "generated: one line each": generated(SHAPES),
+        "generated: with JSON and tracebacks": generated([*SHAPES, BODY, TRACEBACK]),
+        "generated: a new plain word in each": generated(WORDY),
+    } | {f"{name}, varied": varied(rows) for name, rows in labelled_sets().items()}
+
+
+def distinct(workload: Iterator[tuple[str, str]], count: int) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    while len(labels) < count:
+        labels.setdefault(*next(workload))
+    return labels
+
+
+def timed(contender: str, messages: list[str]) -> tuple[float, list[int]]:
+    started = time.process_time()
+    modes = CONTENDERS[contender](messages)
+    return time.process_time() - started, modes
+
+
+def report_quality() -> None:
     print(f"{'B-cubed':32}{'messages':>9}{'precision':>10}{'recall':>8}{'F1':>7}{'Drain3 F1':>11}")
-    for name, rows in sets.items():
+    for name, rows in labelled_sets().items():
         labels = [row["mode"] for row in rows]
         precision, recall, f1 = b_cubed(modes_of(rows), labels)
         line = f"{name:32}{len(rows):9}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
-        if has_drain:
-            line += (
-                f"{b_cubed(drain_ids([r['message'] for r in rows], DRAIN_MASKS), labels).f1:11.3f}"
-            )
+        if drain := CONTENDERS.get("Drain3, three masks"):
+            line += f"{b_cubed(drain([row['message'] for row in rows]), labels).f1:11.3f}"
         print(line)
 
 
-def report_speed(count: int, has_drain: bool) -> None:
-    contenders: dict[str, Callable[[list[str]], int]] = {"Backtrail": backtrail_modes}
-    if has_drain:
-        contenders["Drain3, three masks"] = lambda m: len(set(drain_ids(m, DRAIN_MASKS)))
-        contenders["Drain3, no masks"] = lambda m: len(set(drain_ids(m, [])))
-    for workload, shapes in WORKLOADS.items():
-        messages = generated(shapes, count)
-        print(f"\n{count:,} distinct messages of {len(shapes)} causes, {workload}")
-        for name, count_modes in contenders.items():
-            started = time.process_time()
-            modes = count_modes(messages)
-            print(f"  {name:22}{time.process_time() - started:7.2f} s of CPU{modes:8,} modes")
+def report_speed(count: int) -> None:
+    print(f"\n{f'{count:,} distinct: CPU s (F1)':42}", *(f"{name:>20}" for name in CONTENDERS))
+    for name, workload in workloads().items():
+        labels = distinct(workload, count)
+        figures = []
+        for contender in CONTENDERS:
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                seconds, modes = process.submit(timed, contender, list(labels)).result()
+            figures.append(f"{seconds:13.2f} ({b_cubed(modes, labels.values()).f1:.2f})")
+        print(f"{name:42}", *figures, flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=100_000)
-    arguments = parser.parse_args()
-    has_drain = find_spec("drain3") is not None
-    report_quality(has_drain)
-    report_speed(arguments.messages, has_drain)
+    count = parser.parse_args().messages
+    report_quality()
+    report_speed(count)

@@ -11,9 +11,10 @@ from backtrail.projections.clustering.vocabulary import gist
 _JUDGED = 500
 """So many characters are enough to tell what a text is about."""
 
-_BODY_START = re.compile(r"""(?:\[\s*)?\{\s*\\?["']""")
-_STRING = r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?"""
-_TOKEN = re.compile(rf"({_STRING})(\s*:)?|(-?\d+)|[}}\]]")
+_BODY_START = re.compile(r"""(?:\[\s*\{|\{)\s*\\?["']""")
+_STRING = "|".join(rf"{q}[^{q}\\]*+(?:\\.[^{q}\\]*+)*+{q}?" for q in "\"'")
+_TOKEN = re.compile(rf"({_STRING})(\s*:)?[ ,]*|(-?\d+)|[}}\]]")
+_NOT_IN_A_KEY = re.compile(r"[\W_]+")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _ESCAPED = {"n": "\n", "t": " ", "r": ""}
 
@@ -64,7 +65,7 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
         return None  # The sentence is finished, so the JSON is a value that it quotes.
     body = text[start.start() :]
     values = _values_by_key(_unescape(body) if "\\" in start[0] else body)
-    messages = [value for key in _MESSAGE_KEYS for value in values.get(key, [])]
+    messages = [value for key in _MESSAGE_KEYS if key in values for value in values[key]]
     if not messages and gist(lead).empty:
         # No key is known, as in {"email": ["is taken"]}: the complaints speak for themselves.
         messages = [
@@ -73,7 +74,7 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
     codes = _codes(values)
     if not messages and not codes:
         return None
-    message = max(messages, key=_informativeness, default="").strip()
+    message = (max(messages, key=_informativeness) if messages[1:] else "".join(messages)).strip()
     if fields := [found[-1] for key, found in values.items() if key in _FIELD_KEYS and found]:
         message = f"'{fields[0]}': {message}"
     separator = "\n" if "\n" in message else ": "
@@ -82,8 +83,8 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
 
 def _codes(values: dict[str, list[str]]) -> list[str]:
     """The first number and the first word that the body gives as its code."""
-    found = [value for key in _CODE_KEYS for value in values.get(key, [])[:1]]
-    found += [value for key in _TYPE_KEYS for value in values.get(key, [])[:1] if "_" in value]
+    found = [listed[0] for listed in map(values.get, _CODE_KEYS) if listed]
+    found += [listed[0] for listed in map(values.get, _TYPE_KEYS) if listed and "_" in listed[0]]
     numbers = [value for value in found if _NUMERIC_CODE.fullmatch(value)]
     names = [value for value in found if _NAMED_CODE.fullmatch(value) and not gist(value).empty]
     return numbers[:1] + names[:1]
@@ -98,10 +99,10 @@ def _values_by_key(body: str) -> dict[str, list[str]]:
     """Each key's strings and integers, at any depth. Of a repeated key, the first with a value."""
     values: dict[str, list[str]] = {}
     current: list[str] = []
-    for token in _TOKEN.finditer(body):
-        string, is_key, number = token.groups()
+    for string, is_key, number in _TOKEN.findall(body):
         if is_key:
-            key, current = "".join(filter(str.isalnum, string.lower())), []
+            key, current = string[1:-1].lower(), []
+            key = key if key.isalnum() else _NOT_IN_A_KEY.sub("", key)
             if not values.get(key) or key in _MESSAGE_KEYS:
                 current = values.setdefault(key, current)
         elif string or number:
@@ -112,6 +113,8 @@ def _values_by_key(body: str) -> dict[str, list[str]]:
 
 
 def _unescape(text: str) -> str:
+    if "\\" not in text:
+        return text
     return _ESCAPE.sub(
         lambda e: chr(int(e[1][1:], 16)) if len(e[1]) > 1 else _ESCAPED.get(e[1], e[1]), text
     )

@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from backtrail.projections.clustering.bodies import open_body, without_markup
-from backtrail.projections.clustering.masks import split_values
-from backtrail.projections.clustering.vocabulary import VALUE, Role, gist
+from backtrail.projections.clustering.values import split_values
+from backtrail.projections.clustering.vocabulary import VALUE, gist
 
 READ_AT_EACH_END = 16_000
 """Errors stand at the start or the end of long output, so the middle is never read."""
@@ -18,15 +18,14 @@ _DEEPEST_BODY = 3
 CLASS_NAME = r"(?:(?:\w+\.)+\w+|[A-Z]\w*)"
 _EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
 
-_TERMINAL_CODES = re.compile(
-    r"\x1b(?:\[[0-9;?]*[A-Za-z])?|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-)
+_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TRACEBACK = "Traceback (most recent call last)"
-_RAISED = re.compile(rf"^{CLASS_NAME}(?::.*|$)", re.MULTILINE)
-_RAISED_IN_NOTEBOOK = re.compile(rf"^{_EXCEPTION}(?::.*|$)", re.MULTILINE)
+_RAISED = re.compile(rf"\n({CLASS_NAME}(?::.*|$))\n?(.*)", re.MULTILINE)
+_RAISED_IN_NOTEBOOK = re.compile(rf"\n({_EXCEPTION}(?::.*|$))\n?(.*)", re.MULTILINE)
 _EXCEPTION_LINE = re.compile(
     r"(?:\| |<ref \*\d+> |Uncaught |Caused by: |\[cause\]: |Exception in thread \"[^\"]*\" )?"
-    rf"((?:[\w$]+\.)*{_EXCEPTION}(?: \[\w+\])?(?::.*|$))"
+    rf"((?:[\w$]++\.)*{_EXCEPTION}(?: \[\w+\])?(?::.*|$))"
 )
 _PYTEST_LINE = re.compile(r"E {3,}(.*)")
 _FRAME = re.compile(
@@ -34,20 +33,21 @@ _FRAME = re.compile(
 )
 _ERROR_LINE = re.compile(
     r"(?:^|[:\])] |\d )(?:fatal error|error|fatal|panic|critical)(?:\[\w+\]| [A-Z]*\d+)?[:\]]"
-    r"|^(?-i:E: |FAIL|(?:\S+ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
+    r"|^(?-i:E: |FAIL|(?:\S++ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
     r"|^(?:error|fatal)\b| panicked at ",
     re.IGNORECASE,
 )
+_HINT_OF_AN_ERROR = re.compile("err|e: |exception|fa[it]|panic|critical")
 _NOISE = re.compile(
-    r"(?:\S+ ){0,2}\[?(?:\w*warn(?:ing)?|notice|note|hint|(?-i:INFO|DEBUG))[:\]]"
-    r"|(?:\S+ ){0,2}(?-i:WARN|WARNING|INFO|DEBUG) |npm (?:warn|notice)|usage:|Traceback ",
+    r"(?:\S++ ){0,2}\[?(?:\w*warn(?:ing)?|notice|note|hint|(?-i:INFO|DEBUG))[:\]]"
+    r"|(?:\S++ ){0,2}(?-i:WARN|WARNING|INFO|DEBUG) |npm (?:warn|notice)|usage:|Traceback ",
     re.IGNORECASE,
 )
 _EXIT = re.compile(
-    r"\W*(?:\w+ ){0,4}(?:exit|return)(?:ed with|ed)?[ _]?(?:code|status)\W{1,3}(\d{1,3})\W*",
+    r"\W*+(?:\w++ ){0,4}(?:exit|return)(?:ed with|ed)?[ _]?(?:code|status)\W{1,3}(\d{1,3})\W*",
     re.IGNORECASE,
 )
-_LABEL = re.compile(r"(?:\w+ ){0,3}(?:error|exception|failed)[:.] +(.+)", re.IGNORECASE)
+_LABEL = re.compile(r"(?:\w++ ){0,3}(?:error|exception|failed)[:.] +(.+)", re.IGNORECASE)
 _STACK_IN_A_REPR = re.compile(r"\\n +(?:File|at) ")
 _DIAGNOSTIC = re.compile(r"[\w./-]+: \S")
 _PASSES_ON = re.compile(r"\b(?:fail|error|could not|unable)", re.IGNORECASE)
@@ -67,18 +67,23 @@ class Line(NamedTuple):
 def key_line(message: str) -> Line:
     if len(message) > 2 * READ_AT_EACH_END:
         message = f"{message[:READ_AT_EACH_END]}\n{message[-READ_AT_EACH_END:]}"
-    return _choose(message, _DEEPEST_BODY)
+    line = _choose(message, _DEEPEST_BODY)
+    if line.text.isprintable():
+        return line
+    return line._replace(text=_UNPRINTABLE.sub("", line.text).strip())
 
 
 def _choose(text: str, depth: int) -> Line:
-    if not text.isprintable():
-        text = _TERMINAL_CODES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = _TERMINAL_CODES.sub("", text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    text = (without_markup(text) if "</" in text else text).strip()
+    text = (without_markup(text) if "<" in text and "</" in text else text).strip()
     line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
     body = open_body(_body_source(text, line)) if depth and "{" in text else None
-    if not body and depth and _STACK_IN_A_REPR.search(line.text):
+    if not body and depth and "\\" in line.text and _STACK_IN_A_REPR.search(line.text):
         return _choose(line.text.replace("\\n", "\n").strip("'\""), depth - 1)
     if not body:
         return line
@@ -91,9 +96,11 @@ def _body_source(text: str, line: Line) -> str:
     """A body may be spread over many lines, starting at the top or in the chosen line."""
     if line.text.endswith(("{", "[")):
         return text[max(text.find(line.text.partition(":")[0]), 0) :]
+    if line.from_program:
+        return line.text
     lead = text[: text.index("{")]
     at_top = lead.count("\n") < 3 and not gist(lead.rpartition("\n")[0]).troubled
-    return text if at_top and not line.from_program else line.text
+    return text if at_top else line.text
 
 
 def _choose_among_lines(text: str) -> Line:
@@ -101,20 +108,24 @@ def _choose_among_lines(text: str) -> Line:
         field, complaint = invalid.groups("")
         said = f"ValidationError: '{field}': {complaint.partition(' [type=')[0]}"
         return Line(said, "it is the first complaint of a failed validation")
-    if exception := _deepest_needed(_python_exceptions(text)):
-        return Line(exception, "it is the traceback's last exception that names a cause", True)
-    lines = [line[:LONGEST_LINE].strip() for line in _join_quotation(text).split("\n")]
-    lines = list(filter(None, [_without_label(lines[0]), *lines[1:]]))
-    if exception := _deepest_needed(_other_exceptions(lines)):
-        return Line(exception, "it is the exception at the root of the output", True)
+    if _TRACEBACK in text and (chain := list(_python_exceptions(text))):
+        reason = "it is the traceback's last exception that names a cause"
+        return Line(_deepest_needed(chain), reason, True)
+    lines = _join_quotation(text).split("\n")
+    lines = [kept for line in lines if (kept := line[:LONGEST_LINE].strip())]
+    lines[0] = _without_label(lines[0])
+    if chain := list(_other_exceptions(text, lines)):
+        return Line(_deepest_needed(chain), "it is the exception at the root of the output", True)
     return _line_of_output(lines)
 
 
 def _without_label(opening: str) -> str:
     """In `Error: Exit code 1`, the label marks the whole output, and not that line."""
-    rest = labelled[1] if (labelled := _LABEL.match(opening)) else opening
-    leads_in = "Traceback" in rest or not _says_something(rest)
-    return rest if leads_in or _EXIT.fullmatch(rest) or _FRAME.match(rest) else opening
+    if not (labelled := _LABEL.match(opening)):
+        return opening
+    rest = labelled[1]
+    leads_in = "Traceback" in rest or _EXIT.fullmatch(rest) or _FRAME.match(rest)
+    return rest if leads_in or not _says_something(rest) else opening
 
 
 def _python_exceptions(text: str) -> Iterator[str]:
@@ -125,51 +136,55 @@ def _python_exceptions(text: str) -> Iterator[str]:
             raised = _RAISED.search(pieces[index])
         else:  # A notebook also names the class before the heading, which outlasts truncation.
             heading = pieces[index - 1].rpartition("\n")[2].strip()
-            raised = _RAISED_IN_NOTEBOOK.search(pieces[index]) or _RAISED.match(heading)
+            raised = _RAISED_IN_NOTEBOOK.search(pieces[index]) or _RAISED.match(f"\n{heading}")
         if raised:
-            yield _with_next_line(*raised.string[raised.start() :].split("\n", 2)[:2])
+            yield _with_next_line(*raised.groups())
 
 
-def _with_next_line(exception: str, following: str = "") -> str:
+def _with_next_line(exception: str, following: str) -> str:
     """An exception's text may go on below it. After a bare `AssertionError:` it does not."""
     exception = exception.rstrip()
     goes_on = exception.endswith(":") and (": " in exception or following.startswith((" ", "\t")))
     return f"{exception} {following.strip()}" if goes_on else exception
 
 
-def _other_exceptions(lines: list[str]) -> Iterator[str]:
+def _other_exceptions(text: str, lines: list[str]) -> Iterator[str]:
     """Exceptions as pytest, Java and JavaScript print them, root causes first."""
-    for failed in filter(None, map(_PYTEST_LINE.match, lines)):
+    for failed in filter(None, map(_PYTEST_LINE.match, lines if "E   " in text else ())):
         yield "AssertionError" if failed[1].startswith("assert ") else failed[1]
         return
-    if any(map(_FRAME.match, lines)):
+    if names_a_class(text) and any(map(_FRAME.match, lines)):
         found = [
             (line, _with_next_line(exception[1], following))
             for line, following in pairwise([*lines, ""])
-            if (exception := _EXCEPTION_LINE.match(line))
+            if names_a_class(line) and (exception := _EXCEPTION_LINE.match(line))
         ]
         causes = [pair for pair in found if pair[0].startswith(("Caused by", "[cause]"))]
         yield from (exception for _, exception in causes[::-1] + found[:1])
 
 
-def _deepest_needed(chain: Iterator[str]) -> str:
+def names_a_class(text: str) -> bool:
+    return "Error" in text or "Exception" in text
+
+
+def _deepest_needed(chain: list[str]) -> str:
     """The first exception that is more than a wrapper, such as `RuntimeError: request failed`."""
-    first = ""
+    if len(chain) == 1:
+        return chain[0]
     for exception in chain:
         said = exception[:LONGEST_LINE].partition(": ")[2]
         if not _PASSES_ON.search(said) or gist(said).states_cause or split_values(said)[1]:
             return exception
-        first = first or exception
-    return first
+    return chain[0]
 
 
 def _line_of_output(lines: list[str]) -> Line:
-    exit_code = next(filter(None, map(_EXIT.fullmatch, lines)), None)
-    prose = [
-        line
-        for line in lines
-        if not (_NOISE.match(line) or _FRAME.match(line) or _EXIT.fullmatch(line))
-    ]
+    exit_code, prose = None, []
+    for line in lines:
+        if exited := _EXIT.fullmatch(line):
+            exit_code = exit_code or exited
+        elif not (_NOISE.match(line) or _FRAME.match(line)):
+            prose.append(line)
     for index, reason in _candidates(prose, is_program_output=exit_code is not None):
         line = " ".join(prose[index : index + 1 + _is_heading(prose[index])])
         if _says_something(line):
@@ -185,7 +200,8 @@ def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int
     if lines and not is_program_output and gist(lines[0]).complete:
         yield 0, "the message opens with it, and it names a cause"
     for index, line in enumerate(lines):
-        if _ERROR_LINE.search(line) or _EXCEPTION_LINE.match(line):
+        may_be = _HINT_OF_AN_ERROR.search(line.lower())
+        if may_be and (_ERROR_LINE.search(line) or _EXCEPTION_LINE.match(line)):
             yield index, "it is the first line that is marked as an error"
     if lines and lines[-1].startswith("[") and gist(lines[-1]).troubled:
         yield len(lines) - 1, "it is the note that ends the output"
@@ -194,7 +210,7 @@ def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int
             yield index, "a program says there what went wrong"
     for index, line in enumerate(lines):
         said = gist(line[:300])
-        if said.states_cause or Role.NEGATION in said.roles or (index == 0 and said.troubled):
+        if said.states_cause or said.negated or (index == 0 and said.troubled):
             yield index, "it is the first line that tells of trouble"
 
 

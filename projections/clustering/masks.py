@@ -1,60 +1,50 @@
-"""Masks what varies between failures of one cause, and keeps the codes that tell causes apart."""
+"""The later passes of masking: quotations and brackets, then dotted names and dates.
+
+`re` skips ahead quickly only if every branch of a pattern opens with a literal. So these match a
+character first, and then look back at what came before it.
+"""
 
 import re
-from functools import lru_cache
 
-from backtrail.projections.clustering.vocabulary import LETTER, UNSPACED, VALUE, gist
+from backtrail.projections.clustering.values import BOUNDARY
+from backtrail.projections.clustering.vocabulary import LETTER, VALUE, Gist, gist
 
-_BOUNDARY = rf"\s,;()\[\]{{}}<>\"'`“”„‘’«»、-】{UNSPACED}"
-_PLAIN_VALUE = re.compile(
-    rf"(?<![^{_BOUNDARY}=:])([^{_BOUNDARY}=:\d/\\@]*+[\d/\\@][^{_BOUNDARY}]*(?<![.:!?]))"
-)
-"""Anything with a digit, slash or @ in it: numbers, ids, times, paths, URLs and addresses."""
-
-_ANY_CODE = re.compile(r"[A-Z]{0,5}[-_]?\d{1,6}|\d\d[\dA-Z]{2}\d")
-_CALLED_A_CODE = re.compile(
-    r"(?:\b(?:errno|winerror|sqlstate|signal|error|err|status|http)[ =\[(#]{1,2}"
-    r"|(?:\b(?:error|err|status|exit|return|response|with)[ _]?code|(?<![a-z] )\bcode"
-    r"|\bstatus|\berrno|код(?: ошибки)?|fehlercode)(?: is| was)?\W{1,4}"
-    r"|(?:错误码|状态码|错误代码|コード)\W{0,2})$",
-    re.IGNORECASE,
-)
-_HTTP_STATUS = re.compile(r"30[1-478]|40\d|41[0-8]|42[1-9]|431|451|499|5[02]\d")
-# Not taken from http.HTTPStatus, whose phrases change with Python's version and would move ids.
-_REASON_PHRASE = re.compile(
-    r"[ :(-]{1,3}(?:Moved|Bad [RG]|Unauthori[sz]ed|Payment Req|Forbidden|Not [FAIM]|Method Not"
-    r"|Request [TE]|Conflict|Gone|Precondition|\w+ Too L|Unsupported|Unprocessable|Locked|Too Many"
-    r"|Internal|Service Una|Gateway|Overloaded|(?:Client |Server )?Error)",
-    re.IGNORECASE,
-)
-_ANSWERED = re.compile(r"\b(?:returned|responded|replied|answered|(?:ed|ing) with)(?: an?)? $")
-_STATUS_END = re.compile(r"$|[:),]| - |\.$| [A-Z][a-z]")
-_ANSWER_END = re.compile(r"$|[:),.]| (?:[A-Z(-]|(?:for|from|on|at|after|when|while|to)\b)")
-_VENDOR_CODE = re.compile(r"ERR[-_]?\d{1,5}|E\d{3,5}")
-
+_OPENS = rf"(?<!{LETTER}.)"
+_REST_OF_SINGLE_QUOTES = rf"[^']*+(?:'(?={LETTER}|<|\]\S)[^']*+)*+'?"
 # A quotation that never closes runs to the end of the line, so no pattern ever has to back up.
 _QUOTED = (
-    rf"""(?<!{LETTER})(?:"[^"]*"?|[bu]?'(?:[^']|'(?={LETTER}|<|\]\S))*'?|`[^`]*`?)"""
-    r"|“[^”]*”?|„[^“]*“?|‘[^’]*’?|«[^»]*»?|「[^」]*」?|『[^』]*』?|【[^】]*】?|《[^》]*》?"
+    rf'"{_OPENS}[^"]*"?',
+    rf"`{_OPENS}[^`]*`?",
+    rf"'{_OPENS}{_REST_OF_SINGLE_QUOTES}",
+    *(rf"{prefix}'(?<!{LETTER}..){_REST_OF_SINGLE_QUOTES}" for prefix in "bu"),
+    *(f"{a}[^{z}]*{z}?" for a, z in ("“”", "„“", "‘’", "«»", "「」", "『』", "【】", "《》")),
 )
 
 
-def _nested(opening: str, closing: str, depth: int = 4) -> str:
-    inner = f"|{_nested(opening, closing, depth - 1)}" if depth else ""
-    return rf"\{opening}(?:[^\{opening}\{closing}]+{inner})*\{closing}?"
+def _nested(opening: str, closing: str, after: str = "", depth: int = 4) -> str:
+    inner = f"|{_nested(opening, closing, depth=depth - 1)}" if depth else ""
+    return rf"\{opening}{after}(?:[^\{opening}\{closing}]+{inner})*\{closing}?"
 
 
-_ENCLOSED = re.compile(
-    rf"{_QUOTED}|{_nested('[', ']')}|{_nested('{', '}')}|(?<=[A-Za-z_]){_nested('(', ')')}"
-    r"|<(?:[A-Za-z_]|<\*> )(?:[^<>]|<\*>){0,200}>"
+_BRACKETED = (
+    _nested("[", "]"),
+    _nested("{", "}"),
+    _nested("(", ")", after="(?<=[A-Za-z_].)"),
+    r"<(?:[A-Za-z_]|<\*> )(?:[^<>]|<\*>){0,200}>",
 )
-_TOKEN = re.compile(rf"(?:<\*>|[^{_BOUNDARY}])+")
-_COMPOUND = re.compile(r"\w(?:\.|::|==)\w|[\w=]:?<\*>|^\.\w")
+_ENCLOSED = re.compile(f"({'|'.join((*_QUOTED, *_BRACKETED))})")
+_TOKEN = re.compile(rf"(?:<\*>|[^{BOUNDARY}])+")
+_COMPOUND = re.compile(
+    r"\.(?:(?<=\w.)|(?<!..))\w|::(?<=\w..)\w|==(?<=\w..)\w"  # a.b .env a::b a==b
+    r"|<\*>(?:(?<=[\w=]...)|(?<=[\w=]:...))"  # a<*> a:<*>
+)
+_MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _DATE_WORDS = re.compile(
     r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6},? )?(?:<\*> )?"
-    r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6} <\*>"
+    rf"(?:{_MONTHS})[a-z]{{0,6}} <\*>"
     r"|(?<=<\*> )(?:[AP]M|UTC|GMT)\b"
 )
+_HINT_OF_A_DATE = re.compile(f"{_MONTHS}|AM|PM|UTC|GMT")
 _NAMED_IN_WORDS = re.compile(
     r"\b(?:Dr|Mrs?|Ms|Prof)\.(?: [A-Z]\w+){1,3}"
     r"|(?:(?<=status is )|(?<=state is ))(?!un|in|miss|req)[a-z]+(?=[.,;]|$)"
@@ -63,95 +53,54 @@ _VALUES = re.compile(r"<\*>(?:[\s,;+*^%'\"-]*<\*>)+")
 _LITERAL = re.compile("True|False|None")
 
 
-def split_values(line: str) -> tuple[str, tuple[str, ...]]:
-    """The quick first pass: the line with its plain values masked, and the codes left in it.
-
-    The words between the values recur, so whatever is learned from them is cached.
-    """
-    pieces = _PLAIN_VALUE.split(line)
-    text, places = _places_for_codes(tuple(pieces[::2]))
-    if not places:
-        return text, ()
-    codes = {index: pieces[index] for index, shape in places if shape.fullmatch(pieces[index])}
-    if codes:
-        pieces[1::2] = [codes.get(index, VALUE) for index in range(1, len(pieces), 2)]
-        text = "".join(pieces)
-    return text, tuple(codes.values())
-
-
-@lru_cache(maxsize=1 << 12)
-def _places_for_codes(between: tuple[str, ...]) -> tuple[str, list[tuple[int, re.Pattern[str]]]]:
-    """A code looks like any other number, so the words around it decide what it may look like."""
-    text = VALUE.join(between)
-    unexplained = len(between) > 1 and not gist(text).states_cause
-    places = []
-    position = 0
-    for index, before in enumerate(between[:-1]):
-        position += len(before)
-        before = text[max(position - 80, 0) : position]
-        position += len(VALUE)
-        if _CALLED_A_CODE.search(before[-24:]):
-            places.append((2 * index + 1, _ANY_CODE))
-        elif _suits_a_status(before, text[position : position + 40]):
-            places.append((2 * index + 1, _HTTP_STATUS))
-        elif unexplained:
-            places.append((2 * index + 1, _VENDOR_CODE))
-    return text, places
-
-
-def _suits_a_status(before: str, after: str) -> bool:
-    # "404 Not Found" is a status wherever it stands, but "order 404 not found" is about an order.
-    phrase = _REASON_PHRASE.match(after)
-    if phrase and not (phrase[0].islower() and before[-2:-1].isalpha()):
-        return True
-    if _ANSWERED.search(before) and _ANSWER_END.match(after):
-        return True
-    # After "no such order: " a 404 is an order's number.
-    opens_clause = not before or before.endswith((": ", "("))
-    return opens_clause and bool(_STATUS_END.match(after)) and not gist(before).states_cause
-
-
 def mask_enclosed(text: str, keep: tuple[str, ...]) -> str:
-    """The second pass: quotations, brackets, dotted names and dates, except for those to keep."""
+    """Quotations and brackets, except for those that hold something to keep."""
+    pieces = _ENCLOSED.split(text)
+    if len(pieces) == 1:
+        return text
+    around = gist(" ".join(pieces[::2]))
+    pieces[1::2] = [_opened_or_masked(enclosed, around, keep) for enclosed in pieces[1::2]]
+    return "".join(pieces)
 
-    def quoted(found: re.Match[str]) -> str:
-        inside = _inside(found[0])
+
+def _opened_or_masked(enclosed: str, around: Gist, keep: tuple[str, ...]) -> str:
+    """Some tools quote the error itself, as in `failed: "no such user"`."""
+    may_open = not around.states_cause and (inside := _inside(enclosed)) not in keep
+    if may_open and (around.empty or gist(inside[:200]).complete):
+        return f" {_ENCLOSED.sub(lambda inner: _masked(inner[0], keep), inside)} "
+    return _masked(enclosed, keep)
+
+
+def _masked(enclosed: str, keep: tuple[str, ...]) -> str:
+    if keep:
+        inside = _inside(enclosed)
         if inside in keep or (len(inside) < 40 and not set(keep).isdisjoint(inside.split())):
-            return found[0]
-        if found[0].startswith("("):
-            return "" if inside == "s" else "()"
-        return VALUE
+            return enclosed
+    if enclosed.startswith("("):
+        return "" if _inside(enclosed) == "s" else "()"
+    return VALUE
 
-    def enclosed(found: re.Match[str]) -> str:
-        # Some tools quote the error itself, as in `failed: "no such user"`.
-        inside = _inside(found[0])
-        if (
-            inside not in keep
-            and not around.states_cause
-            and (around.empty or gist(inside[:200]).complete)
-        ):
-            return f" {_ENCLOSED.sub(quoted, inside)} "
-        return quoted(found)
+
+def _inside(enclosed: str) -> str:
+    return enclosed[1:] if enclosed[-1].isalnum() else enclosed[1:-1]
+
+
+def mask_words(text: str, keep: tuple[str, ...]) -> str:
+    """Dotted names, settings, dates and people's names. Values that stand together become one."""
 
     def token(found: re.Match[str]) -> str:
         word = found[0].rstrip(".:!?")
         return (word if word in keep else _mask_word(word)) + found[0][len(word) :]
 
-    outside, count = _ENCLOSED.subn(" ", text)
-    if count:
-        around = gist(outside)
-        text = _ENCLOSED.sub(enclosed, text)
     if _COMPOUND.search(text) or "=" in text or _LITERAL.search(text):
         text = _TOKEN.sub(token, text)
     if ". " in text or " is " in text:
         text = _NAMED_IN_WORDS.sub(VALUE, text)
     if VALUE in text:
-        text = _VALUES.sub(VALUE, _DATE_WORDS.sub(VALUE, text))
+        if _HINT_OF_A_DATE.search(text):
+            text = _DATE_WORDS.sub(VALUE, text)
+        text = _VALUES.sub(VALUE, text)
     return " ".join(text.split())
-
-
-def _inside(enclosed: str) -> str:
-    return enclosed[1:] if enclosed[-1].isalnum() else enclosed[1:-1]
 
 
 def _mask_word(word: str) -> str:

@@ -7,14 +7,16 @@ and none takes a link away, so new signatures can join two modes but never split
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from backtrail.projections.clustering.patterns import variants
+from backtrail.projections.clustering.patterns import differ, variants
 from backtrail.projections.clustering.signatures import Signature
 from backtrail.projections.clustering.titles import kind_of, reason_for, title_of, tools_of
 from backtrail.projections.clustering.wording import Wording, wording_of
 
 _TOOLS_OF_A_SHARED_SERVICE = 3
+_ID = attrgetter("id")
 
 _Pool: TypeAlias = dict[Wording, list[Signature]]
 """Signatures that may share a mode, by their wording."""
@@ -35,34 +37,32 @@ class _Links:
     def __init__(self) -> None:
         self._parents: dict[str, str] = {}
 
-    def root(self, signature: Signature) -> str:
-        parents, node = self._parents, signature.id
+    def root(self, node: str) -> str:
+        parents = self._parents
         while (parent := parents.get(node)) is not None:
             parents[node] = parents.get(parent, parent)
             node = parent
         return node
 
-    def join(self, signatures: Iterable[Signature]) -> None:
-        first, *others = {self.root(signature) for signature in signatures}
+    def join(self, ids: Iterable[str]) -> None:
+        first, *others = set(map(self.root, ids))
         self._parents.update(dict.fromkeys(others, first))
 
-    def joined(self, signatures: Iterable[Signature]) -> bool:
-        roots = map(self.root, signatures)
-        first = next(roots)
-        return all(root == first for root in roots)
+    def joined(self, ids: Iterable[str]) -> bool:
+        return not differ(map(self.root, ids))
 
 
 def cluster(signatures: Iterable[Signature]) -> list[Cluster]:
     """The modes that these signatures form, in order of their first id."""
-    distinct = sorted(set(signatures))
+    distinct = sorted({signature.id: signature for signature in signatures}.values(), key=_ID)
     links = _Links()
     for pool in _pools(distinct):
         _link(pool, links)
     modes: dict[str, list[Signature]] = defaultdict(list)
     for signature in distinct:
-        modes[links.root(signature)].append(signature)
+        modes[links.root(signature.id)].append(signature)
     return [
-        Cluster(tuple(s.id for s in m), tools_of(m), kind_of(m), title_of(m), reason_for(m))
+        Cluster(tuple(map(_ID, m)), tools_of(m), kind_of(m), title_of(m), reason_for(m))
         for m in modes.values()
     ]
 
@@ -91,6 +91,9 @@ def _pools(signatures: list[Signature]) -> list[_Pool]:
 
 def _link(pool: _Pool, links: _Links) -> None:
     for same_words in pool.values():
-        links.join(same_words)
-    for group in variants(list(pool), lambda group: links.joined(pool[w][0] for w in group)):
-        links.join(pool[wording][0] for wording in group)
+        if len(same_words) > 1:
+            links.join(map(_ID, same_words))
+    if len(pool) > 1:
+        wordings = {same_words[0].id: wording for wording, same_words in pool.items()}
+        for group in variants(wordings, links.joined):
+            links.join(group)

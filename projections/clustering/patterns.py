@@ -4,11 +4,13 @@ A pattern is a wording with a few gaps. It is accepted once enough different wor
 in each gap. More wordings can only add to that evidence, so they never undo a pattern.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
+from operator import itemgetter, ne
 from typing import TypeAlias
 
-from backtrail.projections.clustering.vocabulary import Gist, Role, role
+from backtrail.projections.clustering.vocabulary import Gist, Role, gist_of, roles
 from backtrail.projections.clustering.wording import BREAK, Wording
 
 _GAP = "*"
@@ -28,84 +30,88 @@ _MAY_VARY = frozenset({Role.SUBJECT, Role.CHARACTER, Role.NAME, Role.FILLER, Rol
 _NEEDS_NEXT_WORD = frozenset({Role.NEGATION, Role.ACTION, Role.BROAD, Role.DEFINITE})
 """The word after one of these is part of the cause: not iterable, no such table, invalid date."""
 
-_Match: TypeAlias = tuple[Wording, int, tuple[Wording, ...]]
-"""A wording, how far it has followed the pattern, and what it put in each gap."""
+_Match: TypeAlias = tuple[str, Wording, int, tuple[Wording, ...]]
+"""A wording's name and words, how far it has followed the pattern, and what it put in each gap."""
+_NAME = itemgetter(0)
 
 
 def variants(
-    wordings: list[Wording], joined: Callable[[Iterable[Wording]], bool]
-) -> Iterator[list[Wording]]:
-    """Groups of wordings that differ only in variable words.
+    wordings: dict[str, Wording], joined: Callable[[Iterable[str]], bool]
+) -> Iterator[list[str]]:
+    """The names of each group of wordings that differ only in variable words.
 
     `joined` says whether a group is one mode already, which spares the search below it.
     """
+    counts = Counter(chain.from_iterable(wordings.values()))
+    recurring = {BREAK, _END, *(word for word, count in counts.items() if count > 1)}
     pending: list[tuple[Wording, int, list[_Match]]]
-    pending = [((), _GAP_BUDGET, [((*wording, _END), 0, ()) for wording in wordings])]
+    pending = [((), _GAP_BUDGET, [(name, (*said, _END), 0, ()) for name, said in wordings.items()])]
     while pending:
         pattern, budget, matches = pending.pop()
-        if joined(match[0][:-1] for match in matches):
+        if joined(map(_NAME, matches)):
             continue
         if pattern[-1:] == (_END,):
             if _is_convincing(pattern[:-1], matches):
-                yield [match[0][:-1] for match in matches]
+                yield list(map(_NAME, matches))
             continue
-        by_word = _by_next_word(matches)
-        pending += [((*pattern, word), budget, m) for word, m in by_word.items() if len(m) > 1]
-        if budget and len(by_word) > 1:
-            for (word, cost), found in _by_word_after_gap(pattern, budget, matches).items():
-                if len({fills[-1] for _, _, fills in found}) > 1:
-                    pending.append(((*pattern, _GAP, word), budget - cost, found))
+        by_word = _by_next_word(matches, recurring)
+        longer = [((*pattern, word), budget, m) for word, m in by_word.items() if len(m) > 1]
+        if budget and _part_here(matches):
+            gaps = _by_word_after_gap(pattern, budget, matches, recurring)
+            longer += [
+                ((*pattern, _GAP, word), budget - cost, found)
+                for (word, cost), found in gaps.items()
+                if differ(fills[-1] for _, _, _, fills in found)
+            ]
+        # The widest is tried first: once it is accepted, those within it need no search.
+        pending += sorted(longer, key=lambda branch: len(branch[2]))
 
 
-def _by_next_word(matches: list[_Match]) -> dict[str, list[_Match]]:
+def _part_here(matches: list[_Match]) -> bool:
+    return differ(wording[position] for _, wording, position, _ in matches)
+
+
+def differ(values: Iterator[object]) -> bool:
+    return any(map(ne, values, repeat(next(values))))
+
+
+def _by_next_word(matches: list[_Match], recurring: set[str]) -> dict[str, list[_Match]]:
     found: dict[str, list[_Match]] = defaultdict(list)
-    for wording, position, fills in matches:
-        found[wording[position]].append((wording, position + 1, fills))
+    for name, wording, position, fills in matches:
+        if (word := wording[position]) in recurring:
+            found[word].append((name, wording, position + 1, fills))
     if BREAK in found and _END in found:  # A last clause that was all values has left no words.
-        found[BREAK] += [(wording, after - 1, fills) for wording, after, fills in found[_END]]
+        found[BREAK] += [(name, said, at - 1, fills) for name, said, at, fills in found[_END]]
     return found
 
 
 def _by_word_after_gap(
-    pattern: Wording, budget: int, matches: list[_Match]
+    pattern: Wording, budget: int, matches: list[_Match], recurring: set[str]
 ) -> dict[tuple[str, int], list[_Match]]:
     """The matches that each gap would hold, by the word that ends it and by its cost."""
-    found: dict[tuple[str, int], list[_Match]] = defaultdict(list)
     last = pattern[-1] if pattern else BREAK
-    if last not in _INTRODUCERS and role(last) in _NEEDS_NEXT_WORD:
-        return found
+    if last not in _INTRODUCERS and roles(last) in _NEEDS_NEXT_WORD:
+        return {}
     # A value follows the word that says what it is: "user alice", but not "billing address".
     introduced = last in _INTRODUCERS or _clause_at(pattern, len(pattern)).subjects > 0
-    long_gaps = set()
-    for wording, position, fills in matches:
-        for end in _gap_ends(wording, position):
+    may_follow = recurring if introduced else _AFTER_A_WHOLE_PHRASE
+    short: dict[str, list[_Match]] = defaultdict(list)
+    long: dict[str, list[_Match]] = defaultdict(list)
+    for name, wording, start, fills in matches:
+        for end in range(start, len(wording) if budget > 1 else min(start + 2, len(wording))):
             word = wording[end]
-            if introduced or word in _AFTER_A_WHOLE_PHRASE:
-                match = (wording, end + 1, (*fills, wording[position:end]))
-                found[word, 2].append(match)
-                if end - position > 1:
-                    long_gaps.add(word)
-                else:
-                    found[word, 1].append(match)
-    return {
-        (word, cost): held
-        for (word, cost), held in found.items()
-        if len(held) > 1 and (cost == 1 or (budget > 1 and word in long_gaps))
+            if word in may_follow and (end - start <= _LONGEST_INNER_GAP or word == _END):
+                match = (name, wording, end + 1, (*fills, wording[start:end]))
+                (long if end - start > 1 else short)[word].append(match)
+            if roles(word) not in _MAY_VARY:
+                break  # A gap never covers a word that tells of trouble, or a second clause.
+    return {(word, 1): held for word, held in short.items()} | {
+        (word, 2): short.get(word, []) + held for word, held in long.items()
     }
 
 
-def _gap_ends(wording: Wording, start: int) -> Iterator[int]:
-    """Where a gap may end. It never covers a word that tells of trouble, or a second clause."""
-    for end in range(start, len(wording)):
-        word = wording[end]
-        if end - start <= _LONGEST_INNER_GAP or word == _END:
-            yield end
-        if word == BREAK or role(word) not in _MAY_VARY:
-            return
-
-
 def _fixed(pattern: Wording) -> Gist:
-    return Gist([word for word in pattern if word not in (_GAP, BREAK)])
+    return gist_of([word for word in pattern if word not in (_GAP, BREAK)])
 
 
 def _clause_at(pattern: Wording, position: int) -> Gist:
@@ -118,7 +124,7 @@ def _clause_at(pattern: Wording, position: int) -> Gist:
 def _is_convincing(pattern: Wording, matches: list[_Match]) -> bool:
     gaps = [index for index, word in enumerate(pattern) if word == _GAP]
     return all(
-        _is_variable(pattern, gap, {fills[number] for _, _, fills in matches})
+        _is_variable(pattern, gap, {fills[number] for _, _, _, fills in matches})
         for number, gap in enumerate(gaps)
     )
 

@@ -49,7 +49,7 @@ def _sign(tool: str, kind: str, template: Template, own_bug: bool, status: int |
     said = gist(template.text)
     codes = dict.fromkeys(filter(None, (str(status or ""), *template.codes)))
     # A guessed kind may be wrong, so it separates only where the words have nothing to say.
-    kind_separates = kind in _ENGINE_KINDS or not (said.roles or template.exception or codes)
+    kind_separates = kind in _ENGINE_KINDS or (said.empty and not (template.exception or codes))
     marks = (template.exception, *sorted(codes), template.reply_field, kind * kind_separates)
     if kind in _ENGINE_KINDS or own_bug or template.reply_field or not said.subjects:
         reach = "tool"

@@ -5,13 +5,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from backtrail.projections.clustering.fields import faulty_field, without_indexes
-from backtrail.projections.clustering.lines import CLASS_NAME, LONGEST_LINE, Line
-from backtrail.projections.clustering.masks import mask_enclosed, split_values
-from backtrail.projections.clustering.vocabulary import VALUE, Gist, Role, gist
+from backtrail.projections.clustering.lines import CLASS_NAME, LONGEST_LINE, Line, names_a_class
+from backtrail.projections.clustering.masks import mask_enclosed, mask_words
+from backtrail.projections.clustering.values import split_values
+from backtrail.projections.clustering.vocabulary import VALUE, gist
 
 _LONGEST_TEMPLATE = 240
 
-CLAUSE_END = re.compile(r"(: |[.!?;] | - |。|[:;,](?=[\u3040-\u9fff])|(?<=[\u3040-\u9fff])[:;,])")
+_IN_CJK = r"(?:(?=[\u3040-\u9fff])|(?<=[\u3040-\u9fff].))"
+CLAUSE_END = re.compile(rf"(: |\. |! |\? |; | - |。|:{_IN_CJK}|;{_IN_CJK}|,{_IN_CJK})")
 
 # It opens with a character class, which lets the search skip ahead.
 _NAMED_EXCEPTION = re.compile(
@@ -29,7 +31,7 @@ _FREE_TEXT = frozenset({"GaveUp", "Rejected", "DidNotHappen"})
 """Backtrail's own causes whose text is a model's or a person's remark."""
 
 _WRAPPER = re.compile(
-    r"(?:\w+ ){0,4}(?:calling|executing|invoking|running) |.{0,60} the following"
+    r"(?:\w++ ){0,4}(?:calling|executing|invoking|running) |.{0,60} the following"
     r"|(?:error (?:in|from) )?tool(?: \S+)?(?: call| execution)?(?: failed| error)?$",
     re.IGNORECASE,
 )
@@ -71,7 +73,7 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
         exception, start = prefix[1].rpartition(".")[2], prefix.end()
     if "occurred (" in text and (named := _NAMED_BY_A_CLOUD_SDK.search(text, start)):
         exception, start = named[1], named.end()
-    if "Error" in text or "Exception" in text:
+    if names_a_class(text[start:]):
         for named in _NAMED_EXCEPTION.finditer(text, start):
             if text.count("`", 0, named.start()) % 2:  # in quoted code
                 continue
@@ -85,23 +87,25 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
 @lru_cache(maxsize=1 << 12)
 def _template(text: str, exception: str, codes: tuple[str, ...], about_reply: bool) -> Template:
     field = faulty_field(text.strip(), exception, about_reply)
-    essence = _essence(mask_enclosed(text, keep=(*codes, field) if field else codes))
+    keep = (*codes, field) if field else codes
+    essence = _essence(mask_enclosed(text, keep), keep)
     return Template(essence, exception, tuple(dict.fromkeys(codes)), field)
 
 
 @lru_cache(maxsize=1 << 12)
-def _essence(text: str) -> str:
+def _essence(text: str, keep: tuple[str, ...]) -> str:
     """The clauses that name the failure, without the wrapping before or the advice after."""
+    text = mask_words(text, keep)
     pieces = [*CLAUSE_END.split(text), ""]
     kept = ""
-    previous = Gist(())
+    previous = gist("")
     complaints = 0
     for clause, end in zip(pieces[::2], pieces[1::2], strict=True):
         said = gist(clause)
-        if not kept and (said.empty or (_WRAPPER.match(clause) and not said.states_cause)):
+        if not kept and (said.empty or (not said.states_cause and _WRAPPER.match(clause))):
             continue
         if kept.endswith((": ", ":")):
-            if previous.complete and not (Role.DEFINITE in said.roles or _ANNOUNCES.search(kept)):
+            if previous.complete and not (said.definite or _ANNOUNCES.search(kept)):
                 kept += VALUE
                 break
         elif previous.complete or complaints > 1 or (complaints and _ADVICE.match(clause)):

@@ -5,10 +5,9 @@ of them is a subject, which is also how a language that is not listed gets by.
 """
 
 import re
-from collections.abc import Sequence
-from enum import Enum
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
+from typing import NamedTuple
 
 VALUE = "<*>"
 """Stands for whatever varies."""
@@ -17,25 +16,20 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, Japanese and Chinese, which put no space between words."""
 
 
-class Role(Enum):
-    FILLER = "says nothing about this failure: the, error, request"
-    NEGATION = "not, cannot"
-    VAGUE = "says that something went wrong, but not what: rejected, too"
-    BROAD = "names a family of causes: invalid, denied"
-    DEFINITE = "names a cause: missing, expired"
-    ACTION = "names a cause next after a negation: no such, unable to find"
-    OUTCOME = "names a cause anywhere after a negation: no flights found"
-    NAME = "looks like the name of one thing: get_user, --limit"
-    SUBJECT = "says what the failure is about: order, column"
-    CHARACTER = "half a subject, since a Chinese word takes about two"
+class Role:
+    """Each role is a letter, so that the roles of a text's words are a string to search."""
 
-    # Enum's own hash is written in Python, and roles are looked up in sets for every word.
-    __hash__ = object.__hash__
+    FILLER = "f"  # says nothing about this failure: the, error, request
+    NEGATION = "n"  # not, cannot
+    VAGUE = "v"  # says that something went wrong, but not what: rejected, too
+    BROAD = "b"  # names a family of causes: invalid, denied
+    DEFINITE = "d"  # names a cause: missing, expired
+    ACTION = "a"  # names a cause next after a negation: no such, unable to find
+    OUTCOME = "o"  # names a cause anywhere after a negation: no flights found
+    NAME = "x"  # looks like the name of one thing: get_user, --limit
+    SUBJECT = "s"  # says what the failure is about: order, column
+    CHARACTER = "c"  # half a subject, since a Chinese word takes about two
 
-
-_SAYS_NOTHING = frozenset({Role.FILLER})
-_STATES_CAUSE = frozenset({Role.BROAD, Role.DEFINITE})
-_SIGNALS_TROUBLE = _STATES_CAUSE | {Role.NEGATION, Role.VAGUE}
 
 _FILLER = """
     a an the of to for in on at by with from into as and or but is are was were be been being am
@@ -103,8 +97,10 @@ _UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _UNSPACED_WORDS = sorted(filter(_UNSPACED_CHARACTER.match, _ROLES), key=len, reverse=True)
 LETTER = rf"[^\W{UNSPACED}]"
 WORD = re.compile(
-    rf"-{{0,2}}{LETTER}+(?:['-]{LETTER}+)*(?:\(\))?|{'|'.join(_UNSPACED_WORDS)}|[{UNSPACED}]"
+    rf"-{{0,2}}+{LETTER}++(?:['-]{LETTER}++)*+(?:\(\))?+"
+    rf"|(?=[{UNSPACED}])(?:{'|'.join(_UNSPACED_WORDS)}|.)"
 )
+_DIGIT = re.compile(r"\d")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ERRNO = re.compile(
     r"E(?:NO(?:ENT|SPC|MEM|BUFS|TDIR|TEMPTY|TFOUND|SYS|EXEC)|CONN[A-Z]+|ADDR[A-Z]+|AI_[A-Z]+|ACCES"
@@ -112,70 +108,81 @@ _ERRNO = re.compile(
 )
 
 
-def words(text: str) -> list[str]:
-    """The words of a text. Where a script has no spaces, each unlisted character is a word."""
-    return WORD.findall(text)
+words = WORD.findall
+"""The words of a text. Where a script has no spaces, each unlisted character is a word."""
 
 
-@lru_cache(maxsize=1 << 14)
-def role(word: str) -> Role:
-    if listed := _ROLES.get(word.lower()):
-        return listed
-    if _UNSPACED_CHARACTER.match(word):
-        return Role.CHARACTER
-    if not word.isalpha() and any(map(str.isdigit, word)):
-        return Role.FILLER
-    if word.startswith("-") or word.endswith("()"):
-        return Role.NAME
-    if _ERRNO.fullmatch(word) or word.startswith("ERR_"):
-        return Role.DEFINITE
-    parts = [part.lower() for part in _PART.findall(word)]
-    if len(parts) > 1:
-        # `channel_not_found` and `AccessDenied` are sentences, where `get_user` is a name.
-        said = Gist(parts).roles
-        trouble = [found for found in (Role.DEFINITE, Role.BROAD) if found in said]
-        if trouble or Role.NEGATION in said:
-            return trouble[0] if trouble else Role.VAGUE
-        return Role.SUBJECT if word.count("-") == 1 else Role.NAME
-    return Role.VAGUE if len(word) > 4 and word.lower().endswith("ed") else Role.SUBJECT
-
-
-class Gist:
+class Gist(NamedTuple):
     """What a piece of text says, judged by the roles of its words."""
 
-    __slots__ = ("roles", "subjects")
-
-    def __init__(self, said: Sequence[str]) -> None:
-        played = [*map(role, said)]
-        self.roles = set(played) - _SAYS_NOTHING
-        self.subjects = played.count(Role.SUBJECT) + played.count(Role.CHARACTER) / 2
-        if Role.NEGATION in self.roles:
-            negated = [r for r in played[played.index(Role.NEGATION) :] if r is not Role.FILLER]
-            if Role.OUTCOME in negated or (Role.NEGATION, Role.ACTION) in pairwise(negated):
-                self.roles.add(Role.DEFINITE)
-        elif Role.ACTION in self.roles:
-            before = said[: played.index(Role.ACTION)][-2:]
-            if " ".join(before).lower() == "failed to":
-                self.roles.add(Role.DEFINITE)
-
-    @property
-    def empty(self) -> bool:
-        return not self.roles
-
-    @property
-    def troubled(self) -> bool:
-        return not self.roles.isdisjoint(_SIGNALS_TROUBLE)
-
-    @property
-    def states_cause(self) -> bool:
-        return not self.roles.isdisjoint(_STATES_CAUSE)
-
-    @property
-    def complete(self) -> bool:
-        """It says what went wrong and with what, so it needs no more text."""
-        return Role.DEFINITE in self.roles and self.subjects >= 1
+    subjects: float
+    empty: bool
+    negated: bool
+    troubled: bool
+    states_cause: bool
+    definite: bool
+    complete: bool
+    """It says what went wrong and with what, so it needs no more text."""
 
 
 @lru_cache(maxsize=1 << 12)
 def gist(text: str) -> Gist:
-    return Gist(words(text))
+    played = "".join(map(roles, text.split()))
+    if Role.ACTION in played and Role.NEGATION not in played:
+        before = words(text)[: played.index(Role.ACTION)][-2:]
+        played += Role.DEFINITE * (" ".join(before).lower() == "failed to")
+    return _judged(played.replace(Role.FILLER, ""))
+
+
+def gist_of(said: Iterable[str]) -> Gist:
+    return gist(" ".join(said))
+
+
+@lru_cache(maxsize=1 << 12)
+def _judged(played: str) -> Gist:
+    _, negation, after = played.partition(Role.NEGATION)
+    definite = (
+        Role.DEFINITE in played or Role.OUTCOME in after or Role.NEGATION + Role.ACTION in played
+    )
+    states_cause = definite or Role.BROAD in played
+    troubled = states_cause or bool(negation) or Role.VAGUE in played
+    subjects = played.count(Role.SUBJECT) + played.count(Role.CHARACTER) / 2
+    complete = definite and subjects >= 1
+    return Gist(subjects, not played, bool(negation), troubled, states_cause, definite, complete)
+
+
+@lru_cache(maxsize=1 << 14)
+def roles(unbroken: str) -> str:
+    """The role of each word in a text without spaces, which is mostly a single word."""
+    if unbroken.isalpha() and unbroken.isascii() and unbroken.islower():
+        return _ROLES.get(unbroken) or _role_by_ending(unbroken)
+    return "".join(
+        [
+            _ROLES.get(word.lower()) or _role_by_shape(word) or _role_by_ending(word)
+            for word in words(unbroken)
+        ]
+    )
+
+
+def _role_by_ending(word: str) -> str:
+    return Role.VAGUE if len(word) > 4 and word.lower().endswith("ed") else Role.SUBJECT
+
+
+def _role_by_shape(word: str) -> str | None:
+    if _DIGIT.search(word):
+        return Role.FILLER
+    if _UNSPACED_CHARACTER.match(word):
+        return Role.CHARACTER
+    if word.startswith("-") or word.endswith("()"):
+        return Role.NAME
+    if _ERRNO.fullmatch(word) or word.startswith("ERR_"):
+        return Role.DEFINITE
+    if len(parts := _PART.findall(word)) < 2:
+        return None
+    # `channel_not_found` and `AccessDenied` are sentences, where `get_user` is a name.
+    said = gist(" ".join(parts).lower())
+    if said.states_cause:
+        return Role.DEFINITE if said.definite else Role.BROAD
+    if said.negated:
+        return Role.VAGUE
+    return Role.SUBJECT if word.count("-") == 1 else Role.NAME

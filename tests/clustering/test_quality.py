@@ -1,16 +1,14 @@
-import json
-
 import pytest
 
 from backtrail.projections.clustering import guess_kind
-from support.labelled_errors import RECORDED, b_cubed, modes_of, written_examples
+from support.labelled_errors import RECORDED, b_cubed, modes_of, recorded_examples, written_examples
 
 
 @pytest.fixture(scope="module")
 def recorded():
     if not RECORDED.exists():
         pytest.skip("the labelled errors are not beside this checkout")
-    return [json.loads(line) for line in RECORDED.read_text(encoding="utf-8").splitlines()]
+    return recorded_examples()
 
 
 def score(rows):

@@ -1,5 +1,6 @@
 """Error messages with known causes, and the score that compares modes with those causes."""
 
+import json
 import re
 import tomllib
 from collections import Counter
@@ -10,6 +11,7 @@ from backtrail.projections.clustering import cluster, guess_kind, signature
 
 _TESTS = Path(__file__).parents[1]
 RECORDED = _TESTS.parents[1] / "shared/data/errors/agent_errors.jsonl"
+WRITTEN_SETS = ("causes", "agent_tools")
 _CHOICES = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
 
 
@@ -17,6 +19,10 @@ class Score(NamedTuple):
     precision: float
     recall: float
     f1: float
+
+
+def recorded_examples():
+    return [json.loads(line) for line in RECORDED.read_text(encoding="utf-8").splitlines()]
 
 
 def written_examples(name="causes"):
