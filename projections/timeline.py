@@ -166,6 +166,9 @@ def _result(output: Json, error: Error | None) -> str:
 
 def describe(error: Error) -> str:
     name = "gave up" if error.type == "GaveUp" else error.type if error.kind == "unknown" else ""
+    # A bug's message may mean nothing without its class, as a KeyError's does.
+    if error.kind == "internal" and error.type != "ToolError" and error.type not in error.message:
+        name = f"internal: {error.type}"
     return f"{name or error.kind}: {error.message}"
 
 

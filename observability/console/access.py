@@ -1,9 +1,8 @@
-"""What every request passes through: who may ask, from where, and how much."""
+"""What every request passes through: who may ask, and from where."""
 
 import hmac
 import os
 import re
-import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
@@ -12,7 +11,6 @@ from secrets import token_urlsafe
 from tempfile import NamedTemporaryFile
 from urllib.parse import unquote, urlencode
 
-from pydantic_core import from_json
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -20,12 +18,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backtrail.errors import InvalidInput
-from backtrail.events.values import storable
+from backtrail.observability.console.body_limits import read_body
 from backtrail.observability.console.refusals import refusal
 
 TOKEN_VARIABLE = "BACKTRAIL_CONSOLE_TOKEN"
-MAX_BODY = 4 * 2**20
-MAX_TRACES_BODY = 32 * 2**20
 
 _OPEN_PATHS = "/static/", "/healthz"
 _COOKIE_SECONDS = 30 * 86_400
@@ -79,7 +75,7 @@ class Gate:
         request, unread = Request(scope, receive), []
         try:
             if not (signing_in := self._admit(request)):
-                unread.append({"type": "http.request", "body": await _body(request)})
+                unread.append({"type": "http.request", "body": await read_body(request)})
             app = signing_in or self._app
         except HTTPException as error:
             app = refusal(request, error)
@@ -140,39 +136,3 @@ class Gate:
 
 def _same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
-
-
-async def _body(request: Request) -> bytes:
-    """The whole body, inflated. No more than the limit is ever held."""
-    is_otlp = request.scope["path"].startswith("/v1/")
-    limit = MAX_TRACES_BODY if is_otlp else MAX_BODY
-    too_large = HTTPException(413, f"The body is over the limit of {limit >> 20} MiB. Send less.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    received = bytearray()
-    async for chunk in request.stream():
-        received += chunk
-        if len(received) > limit:
-            raise too_large
-    body = _inflated(bytes(received), request.headers.get("content-encoding", "identity"), limit)
-    if len(body) > limit:
-        raise too_large
-    if body and not is_otlp:
-        try:
-            storable(from_json(body, allow_inf_nan=False))
-        except ValueError as error:
-            raise HTTPException(400, f"The body is refused as JSON: {error}.") from None
-    return body
-
-
-def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
-    if encoding.lower() == "identity":
-        return body
-    if encoding.lower() not in ("gzip", "deflate"):
-        raise HTTPException(415, f"Expected gzip, deflate or no compression; found {encoding!r}.")
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-    with suppress(zlib.error):
-        inflated = inflater.decompress(body, limit + 1)
-        if len(inflated) > limit or (inflater.eof and not inflater.unused_data):
-            return inflated
-    raise HTTPException(400, f"The body is not one whole {encoding} stream.")

@@ -7,17 +7,16 @@ from secrets import token_hex
 from typing import Annotated
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
 from backtrail.engine.replay.comparing import Comparison
 from backtrail.engine.replay.pinning import Pinned
 from backtrail.engine.replay.results import Replay
-from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import Json
+from backtrail.errors import RunNotFound
 from backtrail.observability.console import bodies
-from backtrail.observability.console.api_runs import shown
 from backtrail.observability.console.desk import Desk, RunId, TheDesk
 from backtrail.observability.console.rendering import download
+from backtrail.observability.console.replies import Moment, Run
 from backtrail.projections.state import RunState
 
 router = APIRouter(prefix="/api", tags=["debugging"])
@@ -26,9 +25,9 @@ _ZIP = "application/zip"
 
 
 @router.get("/runs/{run}/at/{step}")
-async def at(desk: TheDesk, run_id: RunId, step: int) -> Json:
+async def at(desk: TheDesk, run_id: RunId, step: int) -> Moment:
     """The state before a step, and the prompt that the model was shown for it."""
-    return (await desk.debugger.at(run_id, step)).to_json()
+    return Moment(**(await desk.debugger.at(run_id, step)).to_json())
 
 
 @router.get("/diff")
@@ -52,19 +51,19 @@ async def fork(
     run_id: RunId,
     body: bodies.Forking,
     wait: Annotated[bool, Query(description="Answer once the fork ends or waits.")] = True,
-) -> Json:
+) -> Run:
     """A new run that keeps the steps before `at`. Needs `serve APP`."""
     agent = desk.agent_of(await desk.recording(run_id))
     fork_id = f"{run_id}.fork-{token_hex(3)}" if body.id is None else body.id
     if await _found(desk, fork_id):
-        raise InvalidInput(f"There is already a run {fork_id!r}. Use another id.")
+        raise HTTPException(409, f"There is already a run {fork_id!r}. Use another id.")
     options = dict(body.model_copy(update={"id": fork_id}))
     forking = asyncio.create_task(desk.debugger.fork(run_id, agent, **options))
     while not (await asyncio.wait([forking], timeout=0.05))[0]:
         if not wait and (begun := await _found(desk, fork_id)):
             desk.engine.services.spawn(asyncio.wait_for(forking, None))
-            return shown(begun)
-    return shown(forking.result())
+            return Run.of(begun)
+    return Run.of(forking.result())
 
 
 async def _found(desk: Desk, run_id: str) -> RunState | None:

@@ -1,30 +1,30 @@
 """The API for runs: submitting, reading, following and deciding."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
-from backtrail.events import Event, Json
+from backtrail.events import Event
+from backtrail.events.commit import AnyEvent
+from backtrail.events.values import map_text, storable
 from backtrail.observability.console import bodies, inbox
 from backtrail.observability.console.desk import RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.rendering import link
+from backtrail.observability.console.replies import OpenDecision, Run
 from backtrail.observability.console.status import Status, TheStatus
 from backtrail.projections.report.listings import RunSummary
-from backtrail.projections.state import RunState
+from backtrail.tools.secrets import mask
 
 router = APIRouter(prefix="/api", tags=["runs"])
 
 _HEARTBEAT_SECONDS = 15
 _EVENT_STREAM = "text/event-stream"
-
-
-def shown(run: RunState) -> Json:
-    return run.to_json() | {"outcome": run.outcome}
 
 
 @router.get("/status")
@@ -34,10 +34,13 @@ async def status(found: TheStatus) -> Status:
 
 
 @router.get("/inbox", name="inbox")
-async def decisions(desk: TheDesk, paging: PagingQuery) -> Json:
+async def decisions(response: Response, desk: TheDesk, paging: PagingQuery) -> list[OpenDecision]:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, _ = await inbox.decisions(desk, paging)
-    return [each.to_json() for each in found]
+    found, more = await inbox.decisions(desk, paging)
+    if more:
+        address = link("/api/inbox", limit=paging.limit, offset=paging.offset + paging.limit)
+        response.headers["link"] = f'<{address}>; rel="next"'
+    return [each.reply() for each in found]
 
 
 @router.get("/runs")
@@ -47,22 +50,26 @@ async def runs(desk: TheDesk, wanted: RunQuery) -> list[RunSummary]:
 
 
 @router.post("/runs", status_code=202)
-async def submit(desk: TheDesk, body: bodies.Submission) -> Json:
+async def submit(desk: TheDesk, body: bodies.Submission) -> Run:
     """Leave a run to workers. Needs `serve APP`."""
     options = dict(body)
-    return shown(await desk.engine.submit(desk.agent(options.pop("agent")), **options))
+    agent = desk.agent(options.pop("agent"))
+    run = await desk.engine.submit(agent, **options)
+    if [run.agent, run.input] != map_text([agent.name, storable(body.input)], mask):
+        raise HTTPException(409, f"Run {run.id!r} already exists, with another agent or input.")
+    return Run.of(run)
 
 
 @router.get("/runs/{run}")
-async def show(desk: TheDesk, run_id: RunId) -> Json:
+async def show(desk: TheDesk, run_id: RunId) -> Run:
     """The run's state."""
-    return shown(await desk.engine.load(run_id))
+    return Run.of(await desk.engine.load(run_id))
 
 
-@router.get("/runs/{run}/events")
-async def events(desk: TheDesk, run_id: RunId) -> Json:
+@router.get("/runs/{run}/events", response_model=list[AnyEvent])
+async def events(desk: TheDesk, run_id: RunId) -> Sequence[Event]:
     """The run's events so far."""
-    return [event.model_dump(mode="json") for event in await desk.engine.events(run_id)]
+    return await desk.engine.events(run_id)
 
 
 @router.get(
@@ -121,54 +128,54 @@ async def _kept_alive(frames: AsyncIterator[str], closing: asyncio.Event) -> Asy
 
 
 @router.post("/runs/{run}/approve")
-async def approve(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Json:
+async def approve(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Run:
     """Let a call run with its recorded arguments."""
-    return shown(await desk.engine.approve(run_id, **dict(body)))
+    return Run.of(await desk.engine.approve(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/reject")
-async def reject(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Json:
+async def reject(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Run:
     """Refuse a call. The model is told the reason."""
-    return shown(await desk.engine.reject(run_id, **dict(body)))
+    return Run.of(await desk.engine.reject(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/resolve")
-async def resolve(desk: TheDesk, run_id: RunId, body: bodies.Resolution) -> Json:
+async def resolve(desk: TheDesk, run_id: RunId, body: bodies.Resolution) -> Run:
     """Settle a write in doubt. One that did not happen is tried again."""
-    return shown(await desk.engine.resolve(run_id, **dict(body)))
+    return Run.of(await desk.engine.resolve(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/send")
-async def send(desk: TheDesk, run_id: RunId, body: bodies.Said) -> Json:
+async def send(desk: TheDesk, run_id: RunId, body: bodies.Said) -> Run:
     """Answer the run's question, or add a message to its next prompt."""
-    return shown(await desk.engine.send(run_id, **dict(body)))
+    return Run.of(await desk.engine.send(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/pause")
-async def pause(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+async def pause(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Run:
     """Let the calls under way finish, and start no other."""
-    return shown(await desk.engine.pause(run_id, **dict(body)))
+    return Run.of(await desk.engine.pause(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/resume")
-async def resume(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+async def resume(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Run:
     """End a pause."""
-    return shown(await desk.engine.resume(run_id, **dict(body)))
+    return Run.of(await desk.engine.resume(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/cancel")
-async def cancel(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Json:
+async def cancel(desk: TheDesk, run_id: RunId, body: bodies.Reasoned = bodies.NO_REASON) -> Run:
     """End a run. A write under way finishes first."""
-    return shown(await desk.engine.cancel(run_id, **dict(body)))
+    return Run.of(await desk.engine.cancel(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/correct")
-async def correct(desk: TheDesk, run_id: RunId, body: bodies.Correction) -> Json:
+async def correct(desk: TheDesk, run_id: RunId, body: bodies.Correction) -> Run:
     """Replace a call's result in a paused run."""
-    return shown(await desk.engine.correct(run_id, **dict(body)))
+    return Run.of(await desk.engine.correct(run_id, **dict(body)))
 
 
 @router.post("/runs/{run}/verdict")
-async def verdict(desk: TheDesk, run_id: RunId, body: bodies.Judgement) -> Json:
+async def verdict(desk: TheDesk, run_id: RunId, body: bodies.Judgement) -> Run:
     """Say whether an ended run did its job."""
-    return shown(await desk.engine.verdict(run_id, **dict(body)))
+    return Run.of(await desk.engine.verdict(run_id, **dict(body)))

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from backtrail.errors import DamagedLog, RunNotFound
-from backtrail.events import Action, Json, Observation, Wait
+from backtrail.events import Action, Observation, Wait
 from backtrail.observability.console.desk import Desk
 from backtrail.observability.console.filters import Paging
+from backtrail.observability.console.replies import OpenDecision
 from backtrail.projections.review.view import View
 from backtrail.projections.state import RunState, Step, iso
 
@@ -30,22 +31,22 @@ class Pending:
     def since(self) -> float:
         return self.attempts[-1].at if self.attempts else self.action.at
 
-    def to_json(self) -> Json:
-        return {
-            "run_id": self.run.id,
-            "agent": self.run.agent,
-            "input": self.run.input,
-            "fork": self.run.fork is not None,
-            **self.wait.model_dump(),
-            "since": iso(self.since),
-            "until": iso(self.wait.until),
-            "step": self.step.number,
-            "thought": self.step.thought,
-            "tool": self.action.tool,
-            "args": self.action.args,
-            "key": self.action.key,
-            "errors": [seen.error.model_dump() for seen in self.attempts if seen.error],
-        }
+    def reply(self) -> OpenDecision:
+        return OpenDecision(
+            **self.wait.model_dump(exclude={"until"}),
+            until=iso(self.wait.until),
+            run_id=self.run.id,
+            agent=self.run.agent,
+            input=self.run.input,
+            fork=self.run.fork is not None,
+            since=str(iso(self.since)),
+            step=self.step.number,
+            thought=self.step.thought,
+            tool=self.action.tool,
+            args=self.action.args,
+            key=self.action.key,
+            errors=[seen.error for seen in self.attempts if seen.error],
+        )
 
 
 def pending(run: RunState) -> list[Pending]:

@@ -48,7 +48,7 @@ class Part:
     def thoughts(self) -> list[Thought]:
         return [event for event in self.events if type(event) is Thought]
 
-    @property
+    @cached_property
     def seconds(self) -> float | None:
         """The model's time and the tools', with waits between attempts."""
         timed = [e for e in self.events if type(e) is Thought or type(e) is Observation]
@@ -79,6 +79,10 @@ class Outline:
         # `timeline` is lazy, so each entry comes while its event is the one being placed.
         for entry in timeline(self._place(recording)):
             self._entries.append(entry)
+
+    @cached_property
+    def longest(self) -> float:
+        return max(abs(part.seconds or 0) for part in self.parts[1 : self.last])
 
     @property
     def focus(self) -> int:

@@ -11,9 +11,11 @@ from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.moments import moment
 from backtrail.engine.replay.results import FINDINGS
-from backtrail.engine.workflows.workflow import Workflow
+from backtrail.engine.replay.today import runnable
+from backtrail.engine.workflows.planning import graph_of
 from backtrail.errors import InvalidInput
-from backtrail.observability.console import inbox
+from backtrail.events import Observation
+from backtrail.observability.console import bodies, inbox
 from backtrail.observability.console.desk import LIVE, Desk, RunId, TheDesk
 from backtrail.observability.console.facets import facets
 from backtrail.observability.console.filters import PagingQuery, RunQuery
@@ -26,6 +28,7 @@ from backtrail.projections.review.settings import zone
 router = APIRouter(include_in_schema=False)
 
 Tab = Literal["step", "prompt", "state", "events", "fork", "replay"]
+_PEERS = 10
 
 
 @router.get("/", dependencies=LIVE)
@@ -67,7 +70,9 @@ async def run(
         agent = desk.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
-    model = agent.model if agent and not pane else None
+    graph = graph_of(agent, state) if agent and not pane else None
+    tools = runnable(agent).values() if agent and tab == "replay" else ()
+    used = {e.tool for e in recording.events if type(e) is Observation} if tools else ()
     return page(
         request,
         "pane.html" if pane else "run.html",
@@ -81,7 +86,8 @@ async def run(
         pending=inbox.pending(state),
         agent=agent,
         no_agent=no_agent,
-        drawing=draw(model.graph, state) if isinstance(model, Workflow) else None,
+        rerunnable=[tool for tool in tools if tool.effect == "read" and tool.name in used],
+        drawing=draw(graph, state) if graph else None,
         pins=desk.pins,
         zone=await _zone(desk),
         now=desk.clock(),
@@ -97,20 +103,27 @@ async def its_mode(desk: TheDesk, run_id: RunId) -> RedirectResponse:
 
 
 @router.post("/runs/{run}/replay")
-async def replay(request: Request, desk: TheDesk, run_id: RunId) -> HTMLResponse:
+async def replay(
+    request: Request, desk: TheDesk, run_id: RunId, body: bodies.Replaying
+) -> HTMLResponse:
     """A POST, since it runs the user's code. A failed run is tested for its fault."""
     recording = await desk.recording(run_id)
     again = desk.debugger.retest if failed(recording.state) else desk.debugger.replay
-    result = await again(run_id, desk.agent_of(recording))
+    result = await again(run_id, desk.agent_of(recording), tools=body.tools)
     return page(request, "replay.html", result=result, findings=FINDINGS)
 
 
 @router.get("/compare", dependencies=LIVE)
 async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = "") -> HTMLResponse:
     pair = [await desk.recording(run_id) for run_id in (a, b)] if a and b else []
+    peers = []
+    if a and not b:
+        agent = (await desk.recording(a)).state.agent
+        peers = await desk.review.runs(agent=agent, status="completed", limit=_PEERS)
     return page(
         request,
         "compare.html",
+        peers=[peer for peer in peers if peer.id != a],
         **({"version": None} if all(each.state.ended for each in pair) else {}),  # it is final
         comparison=await asyncio.to_thread(compare, *pair) if pair else None,
         runs=[each.state for each in pair],

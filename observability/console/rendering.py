@@ -1,30 +1,27 @@
-"""Templates and what they may call. Every value is escaped, and none is ever taken as markup.
-
-Control characters are spelled out too, except behind `| e`, which is for the values of forms.
-"""
+"""The templates, and what they may call. They build on the report's, which escape every value."""
 
 import re
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, PackageLoader, PrefixLoader, StrictUndefined
-from jinja2.loaders import ChoiceLoader
-from markupsafe import Markup
-from pydantic_core import to_json
+from jinja2 import PackageLoader
+from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from backtrail.events import Json
 from backtrail.events.values import as_text
-from backtrail.projections.report import formats, text, wording
-from backtrail.projections.report.formats import tables
+from backtrail.projections.report import text
+from backtrail.projections.report.formats.as_html import environment
 from backtrail.projections.state import child_id
 from backtrail.projections.timeline import describe
 
 STATIC = Path(__file__).parent / "static"
 LITERAL = "="
 """Goes before an id that cannot stand alone in a path. In any other id it is percent-encoded."""
+_SHORT = 90
 
 
 def segment(name: str) -> str:
@@ -44,10 +41,6 @@ def as_json(value: Json) -> str:
     return to_json(value, indent=2).decode()
 
 
-def pretty(value: Json) -> str:
-    return value if isinstance(value, str) else as_json(value)
-
-
 def when(moment: datetime | float, zone: tzinfo | None = None) -> str:
     local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
     return f"{local:%Y-%m-%d %H:%M:%S}"
@@ -60,49 +53,41 @@ def span(seconds: float | None) -> str:
     return text.duration(seconds and max(round(seconds, 5), 0))
 
 
-def _shown(value: object) -> object:
-    if isinstance(value, float):
-        return round(value, 1)  # a coordinate
-    is_plain = isinstance(value, str) and not isinstance(value, Markup)
-    return text.visible(str(value)) if is_plain else value
+def unpacked(value: Json) -> Json:
+    """Many tools and servers answer with text that holds JSON."""
+    if isinstance(value, str) and len(value) > _SHORT and value.startswith(("{", "[")):
+        with suppress(ValueError):
+            return from_json(value, allow_inf_nan=False)
+    return value
 
 
-_OWN = PackageLoader(__package__)
-_templates = Environment(
-    loader=ChoiceLoader([_OWN, PrefixLoader({"report": PackageLoader(formats.__name__)})]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    finalize=_shown,
-    auto_reload=False,
-)
+def in_brief(args: Json) -> str:
+    """A call's arguments on one line, without JSON's punctuation."""
+    if not isinstance(args, dict):
+        return as_text(args)
+    return ", ".join(f"{name}: {as_text(value)[:_SHORT]}" for name, value in args.items())
+
+
+_templates = environment(PackageLoader(__package__))
 _templates.filters |= {
-    "percent": text.percent,
-    "plural": text.plural,
     "dollars": text.dollars,
     "line": lambda value, limit=200: text.one_line(as_text(value), limit),
-    "number": "{:,}".format,
     "segment": segment,
-    "around_modes": re.compile(r"(FM-[0-9a-f]{8})\b").split,
     "json": as_json,
-    "pretty": pretty,
+    "around_keys": re.compile(r'(?m)^( *"[^"\n]*":)').split,
+    "unpacked": unpacked,
+    "in_brief": in_brief,
     "when": when,
     "span": span,
     "describe": describe,
 }
-_templates.globals |= {
-    "wording": wording,
-    "tables": tables,
-    "link": link,
-    "run_link": run_link,
-    "child_id": child_id,
-}
+_templates.globals |= {"link": link, "run_link": run_link, "child_id": child_id}
 
 
 def compile_templates() -> None:
-    for name in _OWN.list_templates():
-        _templates.get_template(name)
+    for pages in (_templates, environment()):
+        for name in pages.list_templates():
+            pages.get_template(name)
 
 
 def page(request: Request, template: str, **values: object) -> HTMLResponse:

@@ -3,7 +3,7 @@ import gzip
 import httpx
 import pytest
 
-from backtrail.observability.console.access import MAX_BODY, MAX_TRACES_BODY
+from backtrail.observability.console.body_limits import MAX_BODY, MAX_TRACES_BODY
 
 JSON = {"content-type": "application/json"}
 

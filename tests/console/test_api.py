@@ -2,7 +2,10 @@ import json
 from urllib.parse import quote
 
 import pytest
+from pydantic_core import to_jsonable_python as as_sent
 
+from backtrail import Engine
+from backtrail.engine.replay.debugger import Debugger
 from support.consoles import serving
 from support.nats import wait_until
 
@@ -76,7 +79,7 @@ def test_debugging(console):
     assert console.paid("api-3") == []
     assert console.read("/api/diff", a="api-2", b="api-3")["same"]
     again = console.post("/api/runs/api-2/fork?wait=false", json={"at": 2, "id": "api-3"})
-    assert again.status_code == 400
+    assert again.status_code == 409
 
 
 def test_merging_and_splitting_modes(console):
@@ -94,6 +97,7 @@ def test_merging_and_splitting_modes(console):
         ("/api/runs/nowhere/stream", None, 404, "no run"),
         ("/api/modes/FM-00000000", None, 404, "FM-00000000"),
         ("/api/report?week=soon", None, 400, "ISO week"),
+        ("/api/report?since=soon", None, 400, "Expected `since` as a date"),
         ("/api/runs?limit=0", None, 422, "limit"),
         ("/api/runs", {"agent": "nobody"}, 400, "among support"),
         ("/api/runs", {"agent": "support", "inptu": "17"}, 422, "inptu"),
@@ -116,6 +120,52 @@ def test_the_api_is_described(console):
     fields = document["components"]["schemas"][schema]["required"]
     assert fields == list(console.get("/api/runs/nowhere").json())
     assert "/api/runs/{run}/approve" in console.get("/reference").text
+
+
+async def test_every_reply_has_a_schema_and_a_run_loses_no_field(console):
+    paths = console.read("/api/openapi.json")["paths"]
+    for path, methods in paths.items():
+        for operation in methods.values():
+            reply = next(each for code, each in operation["responses"].items() if code < "3")
+            content = reply.get("content", {}).get("application/json")
+            assert not (path.startswith("/api") and content) or {"$ref", "items"} & {
+                *content["schema"]
+            }
+
+    console.run("support", "17", "typed")
+    console.post(
+        "/api/runs/typed/fork", json={"at": 1, "id": "typed-2", "args": {"lookup": {"order": "18"}}}
+    )
+    async with Engine(home=console.folder / "home") as engine:
+        for run_id in ("typed", "typed-2"):
+            run = await engine.load(run_id)
+            assert console.state(run_id) == as_sent(run.to_json() | {"outcome": run.outcome})
+        moment = await Debugger(engine).at("typed", 2)
+        assert console.read("/api/runs/typed/at/2") == as_sent(moment.to_json())
+
+
+def test_an_id_is_not_taken_for_another_task(console):
+    for _ in range(2):
+        console.start("support", "17", "taken")
+    for other in ({"agent": "support", "input": "18"}, {"agent": "clerk", "input": "17"}):
+        assert console.post("/api/runs", json=other | {"id": "taken"}).status_code == 409
+
+
+def test_json_is_taken_as_curl_and_editors_send_it(console):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    body = '{"query": "SELECT 1 AS n"}'.encode("utf-8-sig")
+    assert console.post("/api/sql", content=body, headers=form).json() == [{"n": 1}]
+
+
+def test_the_inbox_links_to_its_next_page(console):
+    for number in range(2):
+        console.run("support", "18", f"paged-{number}")
+    page, seen = console.get("/api/inbox?limit=1"), []
+    while "next" in page.links:
+        seen += page.json()
+        page = console.get(page.links["next"]["url"])
+    assert seen
+    assert seen + page.json() == console.read("/api/inbox")
 
 
 def test_an_empty_home_without_an_app_and_a_restart(home, tmp_path):

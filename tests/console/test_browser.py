@@ -137,6 +137,12 @@ def test_replay_and_the_pinned_test(page, console):
     page.goto("/runs/to-pin?tab=replay")
     press(page, "Replay")
     expect(page.locator("#replayed .badge")).to_be_visible()
+    with page.expect_download():
+        press(page, "Download the test")
+    (console.folder / "tests" / "pinned" / "test_to_pin.py").write_text("# edited since")
+    press(page, "Download the test")
+    expect(page.get_by_role("alert")).to_contain_text("exists")
+    page.get_by_label("Replace an earlier pin").check()
     with page.expect_download() as download:
         press(page, "Download the test")
     folder = console.folder / "tests" / "downloaded"
@@ -200,6 +206,11 @@ def test_workflow_graphs_and_sub_agents(page, console):
     )
     page.locator("#graph a").first.click()
     expect(page.locator("#tab-step")).to_have_text("Step 1")
+
+    console.start("planner", "How much was it?", "planned")
+    console.until("planned", "completed")
+    page.goto("/runs/planned")
+    expect(page.locator("#graph title")).to_have_text(["find: done", "tell: done"])
 
     console.run("clerk", [["delegate", {"task": "17"}]], "boss")
     console.until("boss", "completed")
@@ -270,6 +281,39 @@ def test_a_deep_link_survives_signing_in(browser, console):
     press(page, "Sign in")
     expect(page.get_by_label("Status")).to_have_value("failed")
     assert page.url == f"{console.address}/?status=failed"
+
+
+def test_a_page_says_when_it_can_no_longer_be_updated(browser, console):
+    page = browser.new_page()
+    page.goto(console.link)
+    page.context.set_offline(True)
+    expect(page.locator("#banner")).to_contain_text("cannot be reached")
+    page.context.clear_cookies()
+    page.context.set_offline(False)
+    expect(page.locator("#banner")).to_contain_text("You are signed out")
+    page.close()
+
+
+def test_a_long_run_is_walked_from_error_to_error(page, console):
+    calls = [
+        ["complain", {"message": "no"}] if n in (7, 90) else ["echo", {"value": n}]
+        for n in range(1, 100)
+    ]
+    console.run("clerk", calls, "long")
+    page.goto("/runs/long")
+    for step in (7, 90, 7):
+        page.keyboard.press("e")
+        expect(page.locator("#tab-step")).to_have_text(f"Step {step}")
+        expect(page.locator("#steps [aria-current]")).to_be_in_viewport()
+
+
+def test_a_failed_run_is_offered_good_ones_to_compare_with(page, console):
+    console.run("support", "17", "peer-good")
+    console.run("support", "97", "peer-bad")
+    page.goto("/runs/peer-bad")
+    page.get_by_role("link", name="Compare").click()
+    page.get_by_role("link", name="peer-good").click()
+    expect(page.locator("#comparison")).to_contain_text("the inputs differ")
 
 
 def test_no_decision_is_offered_before_its_script_has_loaded(browser, console):

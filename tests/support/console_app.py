@@ -19,6 +19,7 @@ from backtrail import (
     ask_person,
     failed,
     first,
+    planning_agent,
     ref,
     tool,
 )
@@ -128,4 +129,11 @@ purchase = Workflow(
         Step("pay", refund, {"order": "17", "amount": first("live.amount", "listed.amount")}),
     ],
 )
-agents = [support, clerk, keeper, Agent("chatty", Chatty()), purchase.agent()]
+PLAN = {
+    "steps": [
+        {"name": "find", "tool": "lookup", "args": {"order": "17"}},
+        {"name": "tell", "tool": "echo", "args": {"value": {"$from": "find.amount"}}},
+    ]
+}
+planner = planning_agent("planner", lambda run: Reply(answer=PLAN), tools=[lookup, echo])
+agents = [support, clerk, keeper, Agent("chatty", Chatty()), purchase.agent(), planner]

@@ -1,7 +1,7 @@
 // The entry point, and the keyboard.
 import { handleForms } from "./forms.js";
 import { watchStatus } from "./live.js";
-import { move, openRun } from "./run.js";
+import { move, openRun, toNextError } from "./run.js";
 
 const isRun = Boolean(document.getElementById("steps"));
 
@@ -28,6 +28,7 @@ function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   const arrows = target.matches("[data-row]") ? { ArrowDown: 1, ArrowUp: -1 } : {};
   const by = { j: 1, k: -1, ...arrows }[key];
   if (by) return () => (isRun ? move(by) : focusRow(by));
+  if (key === "e" && isRun) return toNextError;
   const search = key === "/" && document.querySelector("[type=search]");
   if (search) return () => search.focus();
   const tab = /^[1-9]$/.test(key) && document.querySelectorAll(".tabs a")[key - 1];

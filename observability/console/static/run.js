@@ -43,6 +43,12 @@ function show(changes) {
 
 export const move = (by) => show({ step: Number(slider().value) + by });
 
+export function toNextError() {
+  const rows = [...byId("steps").children];
+  const steps = [...rows.keys()].filter((step) => rows[step].querySelector(".tag.bad, .tag.warn"));
+  if (steps.length) show({ step: steps.find((step) => step > slider().value) ?? steps[0] });
+}
+
 function follow() {
   let source = null;
   let due = null;

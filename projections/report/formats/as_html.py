@@ -1,8 +1,9 @@
 """One self-contained page, with no script, for a projector or a printer."""
 
 import re
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from backtrail.projections.report import text, wording
@@ -11,18 +12,30 @@ from backtrail.projections.report.model import Report
 
 
 def render(report: Report) -> str:
+    return environment().get_template("report.html").render(report=report)
+
+
+@cache
+def environment(*more: BaseLoader) -> Environment:
+    """Every value is escaped. Control characters are spelled out too, except behind `| e`."""
     pages = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(__package__), *more]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_shown,
+        auto_reload=False,
     )
-    pages.filters |= {"percent": text.percent, "plural": text.plural, "number": "{:,}".format}
-    pages.filters["prose"] = _prose
+    pages.filters |= {
+        "percent": text.percent,
+        "plural": text.plural,
+        "number": "{:,}".format,
+        "prose": _prose,
+        "around_modes": re.compile(r"(FM-[0-9a-f]{8,16})\b").split,
+    }
     pages.globals |= {"wording": wording, "tables": tables}
-    return pages.get_template("report.html").render(report=report)
+    return pages
 
 
 def _prose(sentence: str) -> Markup:

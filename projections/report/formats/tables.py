@@ -34,7 +34,7 @@ class ModeGroup(NamedTuple):
         """A label and a count, for the modes that share a row and for the total."""
         smaller = plural(len(self.rest), "smaller mode")
         if not self.adds_up:
-            return [(f"{smaller}; `backtrail modes` lists them", "")] if self.rest else []
+            return [(f"{smaller}, in the list of modes", "")] if self.rest else []
         rest, shown = (sum(map(self.size, modes)) for modes in (self.rest, self.shown))
         return [(smaller, f"{rest:,}")] * bool(rest) + [("Total", f"{shown + rest:,}")]
 
@@ -98,7 +98,7 @@ def _tools(agent: AgentReport) -> Table:
     counts = ("Calls", "Attempts", "Errors", "Error rate", "Before")
     headers = ("Tool", *counts, "p50", "p95", "p95 before", "Drift")
     rest = len(agent.tools) - len(rows)
-    note = f"And {plural(rest, 'more tool')}, which --json lists." if rest else ""
+    note = f"And {plural(rest, 'more tool')}, which the JSON report lists." if rest else ""
     return Table(f"Tools: {agent.agent}", headers, rows, range(1, 10), note)
 
 
