@@ -37,6 +37,7 @@ _TOKEN = re.compile(rf"(?:<\*>|[^{BOUNDARY}])+")
 _COMPOUND = re.compile(
     r"\.(?:(?<=\w.)|(?<!..))\w|::(?<=\w..)\w|==(?<=\w..)\w"  # a.b .env a::b a==b
     r"|<\*>(?:(?<=[\w=]...)|(?<=[\w=]:...))"  # a<*> a:<*>
+    r"|:(?<=\w.)\w++:|\*\*\*(?<=\w...)"  # arn:aws:iam sk***yz
 )
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _DATE_WORDS = re.compile(

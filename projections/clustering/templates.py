@@ -13,7 +13,9 @@ from backtrail.projections.clustering.vocabulary import VALUE, gist
 _LONGEST_TEMPLATE = 240
 
 _IN_CJK = r"(?:(?=[\u3040-\u9fff])|(?<=[\u3040-\u9fff].))"
-CLAUSE_END = re.compile(rf"(: |\. |! |\? |; | - |。|:{_IN_CJK}|;{_IN_CJK}|,{_IN_CJK})")
+CLAUSE_END = re.compile(
+    rf"(: |\. |! |\? |; | - |。|:{_IN_CJK}|;{_IN_CJK}|,{_IN_CJK}|, (?=please |try |make sure ))"
+)
 
 # It opens with a character class, which lets the search skip ahead.
 _NAMED_EXCEPTION = re.compile(

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 
 from backtrail.projections.clustering.signatures import Signature
-from backtrail.projections.clustering.vocabulary import VALUE, WORD, words
+from backtrail.projections.clustering.vocabulary import VALUE, WORD, Role, roles, words
 
 _LONGEST_TITLE = 100
 _LISTED = 3
 _SAMPLE = 200
 """A large mode is described from this many of its signatures, the first in order of id."""
+_SAYS_WHY = frozenset({Role.NEGATION, Role.BROAD, Role.DEFINITE, Role.OUTCOME})
 _PLACEHOLDERS = re.compile(r"<\*>(?:[ ,:]*<\*>)*(?:\.\.\.|\(\))?")
 _HTTP_CLIENT_ERROR = re.compile(  # as httpx and requests word it
     r"(?:HTTP\w+: )?(?:\w+ error '(?P<code>\d{3}) )?(?P<phrase>[\w ]{1,40})'? for url:? …"
@@ -18,11 +19,13 @@ _HTTP_CLIENT_ERROR = re.compile(  # as httpx and requests word it
 
 
 def title_of(mode: list[Signature]) -> str:
-    """The most typical template, with a placeholder for each word that most of the others lack."""
+    """The most typical template, with a placeholder for each value that the others lack."""
     templates = _templates(mode)
     usual = _usual_words(templates)
     plainest = min(templates, key=lambda template: len(usual ^ _words_of(template)))
-    title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, plainest)
+    title = plainest
+    if not _is_reworded(_unusual_words(templates, usual)):
+        title = WORD.sub(lambda word: word[0] if word[0].lower() in usual else VALUE, plainest)
     title = _without_http_wrapping(_PLACEHOLDERS.sub("…", title))
     if len(title) > _LONGEST_TITLE:
         title = title[: _LONGEST_TITLE - 2].rsplit(" ", 1)[0].rstrip(" ,.:…") + " …"
@@ -31,10 +34,11 @@ def title_of(mode: list[Signature]) -> str:
 
 def reason_for(mode: list[Signature]) -> str:
     templates = _templates(mode)
-    usual = _usual_words(templates)
-    differing = sorted({word for t in templates for word in words(t) if word.lower() not in usual})
+    differing = _unusual_words(templates, _usual_words(templates))
     reason = "These failures read the same once their values are masked"
-    if differing:
+    if _is_reworded(differing):
+        reason = "These failures name one cause in different words"
+    elif differing:
         reason += f", apart from words that name no cause ({_some(differing)})"
     if marks := mode[0].marks.split():
         reason += f", and all have {' and '.join(marks)}"
@@ -51,6 +55,10 @@ def kind_of(mode: list[Signature]) -> str:
     """The kind that most signatures have, preferring any to "unknown"."""
     kinds = Counter(signature.kind for signature in mode)
     return min(kinds, key=lambda kind: (kind == "unknown", -kinds[kind], kind))
+
+
+def _is_reworded(differing: list[str]) -> bool:
+    return any(roles(word) in _SAYS_WHY for word in differing)
 
 
 def _without_http_wrapping(title: str) -> str:
@@ -70,6 +78,10 @@ def _templates(mode: list[Signature]) -> list[str]:
 def _usual_words(templates: list[str]) -> set[str]:
     counts = Counter(word for template in templates for word in _words_of(template))
     return {word for word, count in counts.items() if 2 * count > len(templates)}
+
+
+def _unusual_words(templates: list[str], usual: set[str]) -> list[str]:
+    return sorted({word for t in templates for word in words(t) if word.lower() not in usual})
 
 
 def _words_of(template: str) -> set[str]:

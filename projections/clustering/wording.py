@@ -1,11 +1,12 @@
 """The words by which two signatures are compared."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import TypeAlias
 
 from backtrail.projections.clustering.templates import CLAUSE_END
-from backtrail.projections.clustering.vocabulary import Role, gist_of, roles, words
+from backtrail.projections.clustering.vocabulary import Role, gist, gist_of, roles, words
 
 Wording: TypeAlias = tuple[str, ...]
 
@@ -14,10 +15,29 @@ BREAK = ":"
 _LONGEST = 32
 _ARTICLES = frozenset({"a", "an", "the"})
 _PREPOSITIONS = frozenset({"for", "from", "in", "to", "on", "at", "named", "called"})
+_ANYTHING = re.compile(
+    r"resource|entity|object|item|record|value|param|argument|field|property|type|data|format"
+    r"|state|body|json|content|schema|action|option",
+    re.IGNORECASE,
+)
+"""A code about one of these, such as `resource_missing`, covers many causes."""
+_CANNOT = r"(?:could ?n[o']t|can ?n?[o']t|unable to|failed to)"
+_ABSENT = re.compile(
+    rf"(?:no such|unknown|{_CANNOT} find) (?P<after>\S+(?: \S+)?)"
+    rf"|(?P<before>\S+(?: \S+)??) (?:(?:is |was )not found|do(?:es)? ?n[o']t exist|{_CANNOT} be found)"
+)
+_SYSTEM_ERROR = re.compile(
+    r"permission denied|operation not permitted|connection (?:refused|reset by peer|timed out)"
+    r"|address already in use|no space left on device|(?:is|not) a directory|broken pipe"
+    r"|no such file or directory",
+    re.IGNORECASE,
+)
 
 
 def wording_of(template: str, marks: str) -> Wording:
     """A template's words in lower case, from the clause that names the cause, without names."""
+    if own_code := next(filter(_names_one_cause, marks.split()), None):
+        return (own_code,)
     clauses = list(map(words, CLAUSE_END.split(template)[::2]))
     if marks:
         ignored = set(words(marks))
@@ -31,12 +51,31 @@ def wording_of(template: str, marks: str) -> Wording:
         explained = (whole.states_cause and whole.subjects >= 1) or gist_of(clause).subjects >= 2
         kept = map(str.lower, _without_names(clause) if explained else clause)
         if plain := [word for word in kept if word not in _ARTICLES]:
-            wording += [BREAK, *plain]
+            wording += [BREAK, *_in_usual_words(plain)]
     return tuple(wording[1 : _LONGEST + 1])
+
+
+def _names_one_cause(code: str) -> bool:
+    """`context_length_exceeded` is one cause, however its message is worded."""
+    said = gist(code.replace("_", " ")) if "_" in code else gist("")
+    return said.states_cause and said.subjects >= 1 and not _ANYTHING.search(code)
+
+
+def _in_usual_words(clause: list[str]) -> list[str]:
+    """`no such order` and `orders do not exist` both read `order not found`."""
+    if len(clause) <= 6 and (absent := _ABSENT.fullmatch(" ".join(clause))):
+        clause = [*(absent["before"] or absent["after"]).split(), "not", "found"]
+    return [_singular(word) if word[-1] == "s" else word for word in clause]
+
+
+def _singular(word: str) -> str:
+    return word[:-1] if roles(word) == roles(word[:-1]) == Role.SUBJECT else word
 
 
 def _root_clause(clauses: list[list[str]]) -> int:
     """The first clause that stands alone, whichever program or step reported it."""
+    if len(clauses) > 1 and _SYSTEM_ERROR.fullmatch(" ".join(clauses[-1])):
+        return len(clauses) - 1
     for index, clause in enumerate(clauses[1:], start=1):
         said = gist_of(clause)
         # Prefixes are single words, as in "bash: cd: ...".

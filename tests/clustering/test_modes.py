@@ -49,6 +49,21 @@ def test_a_plain_word_is_learned_to_vary_from_three_examples():
     assert "ann, bo, cy" in mode.why
 
 
+def test_the_ways_to_say_that_a_thing_is_absent_are_one_mode():
+    wordings = ["{} 7 not found", "No such {}: 8", "{} 9 does not exist", "Could not find {} 1"]
+    found = modes(*(wording.format(thing) for wording in wordings for thing in ("order", "user")))
+    assert [len(mode.signature_ids) for mode in found] == [4, 4]
+    assert all("in different words" in mode.why for mode in found)
+    assert sorted(mode.title for mode in found) == ["order … not found", "user … not found"]
+
+
+@pytest.mark.parametrize(("code", "expected"), [("card_expired", 1), ("resource_missing", 2)])
+def test_a_code_joins_wordings_only_if_it_names_one_cause(code, expected):
+    texts = ["Update the card on file", "The bank would not take it"]
+    bodies = [f'{{"error": {{"code": "{code}", "message": "{text}"}}}}' for text in texts]
+    assert len(modes(*bodies)) == expected
+
+
 def test_a_wrong_guess_of_kind_does_not_split_a_cause():
     kinds = ["timeout", "not_found", "not_found", "unknown"]
     names = ["ann", "bo", "cy", "di"]
