@@ -1,27 +1,31 @@
 """What the tables are made of."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 from backtrail import Engine
 
 
 class Case(SimpleNamespace):
-    """One use of a feature. Its `given` adds whatever else the use needs."""
+    """One use of a feature. It has a new `id` and `path`, and `given` adds what else it needs."""
 
     engine: Engine
     send: Callable[..., Awaitable[Any]]
     """Takes a request as text, in the form of the interface that is being timed."""
     size: int
-    id: str
-    """Not used before."""
-    path: Path
-    """Not used before."""
     shared: dict[str, Any]
     """Lasts as long as the home."""
+    stack: AsyncExitStack
+    """Is closed after the use, off the clock."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.id = uuid4().hex
+        self.path = self.engine.home.with_name(self.id)
 
 
 Action: TypeAlias = Callable[[Case], Awaitable[Any]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from backtrail import Debugger, Retention, Review, export_log
 from bench.features.desk import APP, desk, task
-from bench.features.feature import Case, Feature, Table
+from bench.features.feature import Action, Case, Feature, Table
 
 ONE_IN = 5
 """How many runs there are to each that failed, and to each that waits."""
@@ -50,7 +50,7 @@ async def redrive(c: Case) -> Any:
     return {"runs": await debugger.redrive(desk, await debugger.plan_redrive(desk, runs=c.runs))}
 
 
-def report(name: str, given: Any) -> Feature:
+def report(name: str, given: Action) -> Feature:
     return Feature(
         name,
         given,

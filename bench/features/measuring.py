@@ -4,13 +4,19 @@ import inspect
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
+from functools import partial
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 from statistics import median_low
 from string import Template
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import psutil
 from pydantic_core import to_jsonable_python
@@ -57,17 +63,17 @@ async def _timings(
         for feature in features:
             uses, enough = [], time.perf_counter() + SECONDS_A_FIGURE
             while len(uses) < MOST_USES and time.perf_counter() < enough:
-                uses.append(await _use(feature, interface, new_case(), profile))
+                async with AsyncExitStack() as stack:
+                    uses.append(await _use(feature, interface, new_case(stack=stack), profile))
             timings.append(median_low(uses))
     return timings
 
 
 @asynccontextmanager
-async def _new_home(interface: str, size: int) -> AsyncIterator[Callable[[], Case]]:
+async def _new_home(interface: str, size: int) -> AsyncIterator[Callable[..., Case]]:
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as folder:
         async with Engine(Path(folder, "home")) as engine, INTERFACES[interface](engine) as way_in:
-            common = {"engine": engine, "size": size, "shared": {}, **way_in}
-            yield lambda: Case(id=(name := uuid4().hex), path=Path(folder, name), **common)
+            yield partial(Case, engine=engine, size=size, shared={}, **way_in)
 
 
 async def _use(

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from backtrail import Debugger, Engine, RunState
+from backtrail import Debugger, Engine, Review, RunState
 from bench.features.desk import APP, desk, task
 from bench.features.feature import Action, Case, Check, Feature, Table
 
@@ -29,6 +29,11 @@ async def a_paused_run(c: Case) -> None:
 async def an_approved_run(c: Case) -> None:
     await a_run("refund")(c)
     await c.engine.approve(c.id, c.call)
+
+
+async def a_reviewed_failure(c: Case) -> None:
+    await a_run("reopen")(c)
+    await Review(c.engine).modes()
 
 
 async def two_runs(c: Case) -> None:
@@ -179,7 +184,7 @@ FEATURES = [
     ),
     Feature(
         "pin",
-        a_run("reopen"),
+        a_reviewed_failure,
         lambda c, pinned: "assert_fixed" in pinned["test"] and not pinned["passes"],
         python=lambda c: Debugger(c.engine).pin(c.id, APP, c.path),
         cli=f"pin $id --app {APP} -o $path",

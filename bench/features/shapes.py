@@ -44,7 +44,7 @@ def numbered(run: RunState, n: int) -> dict[str, Any]:
 
 
 def calling(
-    used: Tool, steps: int = 1, at_once: int = 1, args: Any = numbered, **options: Any
+    used: Tool, steps: int = 1, at_once: int = 1, args: Callable = numbered, **options: Any
 ) -> Agent:
     """An agent with a sync model, as most people write one."""
 

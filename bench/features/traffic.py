@@ -3,7 +3,8 @@
 import asyncio
 import json
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
 
 from backtrail import Feed, Trigger, Worker, import_files
 from backtrail.errors import RunNotFound
@@ -13,13 +14,27 @@ from bench.features.interfaces import PATIENCE
 
 STEPS, CLIENTS, TRACES_A_REQUEST = 3, 16, 50
 
+Submit: TypeAlias = Callable[[Case, str], Awaitable[Any]]
+
 
 def ids(c: Case) -> list[str]:
     return [f"{c.id}-{n}" for n in range(c.size)]
 
 
-def to_the_end(submit: Any) -> Action:
-    """Several clients submit the runs, and a worker in this process takes each to its end."""
+async def a_worker(c: Case) -> None:
+    await c.stack.enter_async_context(Worker(c.engine, desk))
+
+
+async def a_trigger(c: Case) -> None:
+    await a_worker(c)
+    c.subject = f"orders.{c.id}"
+    await c.stack.enter_async_context(Feed(c.engine, Trigger(c.subject, desk), commands=False))
+    c.endings = await c.client.subscribe("backtrail.events.*.*.run.ended")
+    c.stack.push_async_callback(c.endings.unsubscribe)
+
+
+def to_the_end(submit: Submit) -> Action:
+    """Several clients each submit a run and follow it to its end, and then the next."""
 
     async def way(c: Case) -> list[str]:
         clients = asyncio.Semaphore(CLIENTS)
@@ -29,26 +44,21 @@ def to_the_end(submit: Any) -> Action:
                 await submit(c, run_id)
                 return [event async for event in c.engine.follow(run_id)][-1].status
 
-        async with Worker(c.engine, desk):
-            return await asyncio.gather(*map(one, ids(c)))
+        return await asyncio.gather(*map(one, ids(c)))
 
     return way
 
 
-def start(request: str, id_field: str) -> Any:
+def start(request: str, id_field: str) -> Submit:
     fields = {"agent": desk.name, "input": task(STEPS)}
     return lambda c, run_id: c.send(f"{request} {json.dumps({id_field: run_id, **fields})}")
 
 
 async def through_the_feed(c: Case) -> list[str]:
     """From messages on a trigger's subject, to the ends of their runs on the feed."""
-    subject = f"orders.{c.id}"
-    endings = await c.client.subscribe("backtrail.events.*.*.run.ended")
-    async with Worker(c.engine, desk), Feed(c.engine, Trigger(subject, desk), commands=False):
-        for _ in range(c.size):
-            await c.client.publish(subject, task(STEPS).encode())
-        messages = [await endings.next_msg(PATIENCE) for _ in range(c.size)]
-    await endings.unsubscribe()
+    for _ in range(c.size):
+        await c.client.publish(c.subject, task(STEPS).encode())
+    messages = [await c.endings.next_msg(PATIENCE) for _ in range(c.size)]
     return [json.loads(message.data)["data"]["status"] for message in messages]
 
 
@@ -122,10 +132,10 @@ async def stored(c: Case, run_id: str) -> int:
 
 
 FEATURES = [
-    Feature("trigger to feed", None, all_completed, nats=through_the_feed),
+    Feature("trigger to feed", a_trigger, all_completed, nats=through_the_feed),
     Feature(
         "submit to end",
-        None,
+        a_worker,
         all_completed,
         python=to_the_end(lambda c, run_id: c.engine.submit(desk, task(STEPS), id=run_id)),
         http=to_the_end(start("POST /runs", "id")),
