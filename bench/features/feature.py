@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass
+from string import Template
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 from uuid import uuid4
@@ -27,6 +28,9 @@ class Case(SimpleNamespace):
         self.id = uuid4().hex
         self.path = self.engine.home.with_name(self.id)
 
+    def fill(self, template: str) -> str:
+        return Template(template).substitute(vars(self))
+
 
 Action: TypeAlias = Callable[[Case], Awaitable[Any]]
 Way: TypeAlias = str | Action
@@ -46,6 +50,16 @@ class Feature:
     cli: Way | None = None
     http: Way | None = None
     nats: Way | None = None
+
+
+def as_text(name: str, given: Action, request: str, expected: str) -> Feature:
+    """A command as people read it, without --json. Its output must hold what is `expected`."""
+    return Feature(
+        f"{name}, as text",
+        given,
+        lambda c, text: c.fill(expected) in text,
+        cli=lambda c: c.printed(c.fill(request)),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,24 @@
-"""Reviewing and tending a home, by the number of runs in it."""
+"""Reviewing and tending a home, by the number of runs or failure modes in it."""
 
 import asyncio
+from random import Random
+from string import ascii_lowercase
 from typing import Any
 
-from backtrail import Debugger, Retention, Review, export_log
+from backtrail import (
+    Agent,
+    Call,
+    Debugger,
+    Reply,
+    Retention,
+    Review,
+    RunState,
+    ToolError,
+    export_log,
+    tool,
+)
 from bench.features.desk import APP, desk, task
-from bench.features.feature import Action, Case, Feature, Table
+from bench.features.feature import Action, Case, Feature, Table, as_text
 
 ONE_IN = 5
 """How many runs there are to each that failed, and to each that waits."""
@@ -43,6 +56,25 @@ async def failed_runs(c: Case) -> None:
     c.runs = [f"{c.id}-{n}" for n in range(c.size // ONE_IN)]
     c.listed = " ".join(c.runs)
     await asyncio.gather(*(c.engine.run(desk, task(STEPS, "reopen"), id=each) for each in c.runs))
+
+
+async def many_modes(c: Case) -> None:
+    """Three runs fail in each of `size` unlike ways."""
+
+    @tool(effect="read")
+    async def fail(way: int) -> None:
+        """Fail with words that no other way has."""
+        words = ("".join(Random(way * 5 + n).choices(ascii_lowercase, k=6)) for n in range(5))
+        raise ToolError(" ".join(words), kind="business_rule")
+
+    async def rules(run: RunState) -> Reply:
+        if run.steps:
+            return Reply(answer="I cannot.", gave_up=True)
+        return Reply(calls=[Call("fail", {"way": run.input})])
+
+    agent = Agent("failing", rules, tools=[fail])
+    await asyncio.gather(*(c.engine.run(agent, n // 3, id=f"r{n}") for n in range(3 * c.size)))
+    await Review(c.engine).runs(limit=1)
 
 
 async def redrive(c: Case) -> Any:
@@ -84,6 +116,9 @@ FEATURES = [
         http="GET /inbox?limit=1000",
     ),
     report("report", a_history),
+    as_text("report", a_history, "report --all", "reopen"),
+    as_text("runs, all", a_history, "runs --all", "completed"),
+    as_text("sql", a_history, 'sql "FROM calls"', "look_up"),
     Feature(
         "modes",
         a_history,
@@ -162,4 +197,16 @@ ARCHIVE = Feature(
     cli="archive --older-than 0m",
 )
 
-TABLES = [Table(200, "runs", FEATURES), Table(200, "runs", [ARCHIVE])]
+MODES = [
+    Feature(
+        "report",
+        many_modes,
+        lambda c, report: len(report["modes"]) == c.size,
+        python=lambda c: Review(c.engine).report(all=True),
+        http="GET /report?all=true",
+    ),
+    as_text("report", many_modes, "report --all", "FM-"),
+    as_text("modes", many_modes, "modes", "FM-"),
+]
+
+TABLES = [Table(200, "runs", FEATURES), Table(200, "runs", [ARCHIVE]), Table(30, "modes", MODES)]

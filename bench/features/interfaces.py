@@ -23,7 +23,7 @@ async def _start(home: Path, *arguments: str) -> asyncio.subprocess.Process:
     program = Path(sys.executable).with_name("backtrail")
     environment = os.environ | {"BACKTRAIL_HOME": str(home)}
     return await asyncio.create_subprocess_exec(
-        program, *arguments, "--json", env=environment, stdout=PIPE, stderr=PIPE
+        program, *arguments, env=environment, stdout=PIPE, stderr=PIPE
     )
 
 
@@ -36,14 +36,17 @@ async def python(engine: Engine) -> AsyncIterator[dict[str, Any]]:
 async def cli(engine: Engine) -> AsyncIterator[dict[str, Any]]:
     """A request is a command line. The time is that of the whole process."""
 
-    async def send(request: str, home: Path = engine.home) -> Any:
+    async def printed(request: str, home: Path = engine.home) -> str:
         process = await _start(home, *shlex.split(request))
         output, errors = await process.communicate()
         if not output:
             raise RuntimeError(f"backtrail {request[:200]}: {errors.decode()}")
-        return json.loads(output)
+        return output.decode()
 
-    yield {"send": send}
+    async def send(request: str, home: Path = engine.home) -> Any:
+        return json.loads(await printed(f"{request} --json", home))
+
+    yield {"send": send, "printed": printed}
 
 
 @asynccontextmanager
@@ -56,7 +59,9 @@ async def http(engine: Engine) -> AsyncIterator[dict[str, Any]]:
         return response.raise_for_status().json()
 
     pins = str(engine.home.with_name("pins"))
-    server = await _start(engine.home, "serve", APP, "--port=0", "--no-worker", "--pins", pins)
+    server = await _start(
+        engine.home, "serve", APP, "--port=0", "--no-worker", "--json", "--pins", pins
+    )
     try:
         about = json.loads(await server.stdout.readline())
         headers = {"Authorization": f"Bearer {about['token']}", "Content-Type": "application/json"}

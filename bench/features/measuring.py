@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 from statistics import median_low
-from string import Template
 from typing import Any, NamedTuple
 
 import psutil
@@ -84,8 +83,7 @@ async def _use(
     way = getattr(feature, interface)
     others, own, began = _cpu_of_children(), time.process_time(), time.perf_counter()
     with profile:
-        sent = way(case) if callable(way) else case.send(Template(way).substitute(vars(case)))
-        answer = await sent
+        answer = await (way(case) if callable(way) else case.send(case.fill(way)))
     seconds = time.perf_counter() - began
     cpu_seconds = time.process_time() - own + _cpu_of_children() - others
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from backtrail import Debugger, Engine, Review, RunState
 from bench.features.desk import APP, desk, task
-from bench.features.feature import Action, Case, Check, Feature, Table
+from bench.features.feature import Action, Case, Check, Feature, Table, as_text
 
 
 async def a_task(c: Case) -> None:
@@ -140,6 +140,8 @@ FEATURES = [
     Feature(
         "follow", a_run(), all_events, python=lambda c: listed(c.engine.follow(c.id)), http=streamed
     ),
+    as_text("show", a_run(), "show $id", "done"),
+    as_text("events", a_run(), "events $id", "run.ended"),
     decision("approve", a_run("refund"), "approved", "$call", call_id="$call"),
     decision("reject", a_run("refund"), "rejected", "$call", call_id="$call"),
     decision(
@@ -182,6 +184,7 @@ FEATURES = [
         cli="diff $id $id-b",
         http="GET /diff?a=$id&b=$id-b",
     ),
+    as_text("diff", two_runs, "diff $id $id-b", "reopen"),
     Feature(
         "pin",
         a_reviewed_failure,
