@@ -17,12 +17,12 @@ Stored = tuple[int, bytes]
 
 _NO_MESSAGE = 10037
 _BATCH_MESSAGES = 4000
-_BATCH_BYTES = 16 * 2**20
 
 
 async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
     """Not a direct get, which a stale replica may answer."""
-    reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
+    async with link.message_turns:
+        reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
     if not reply:
         return None
     return reply["message"]["seq"], b64decode(reply["message"].get("data", ""))
@@ -53,6 +53,11 @@ async def between(
 
 async def pull(link: Link, stream: str, consumer: str, wanted: int) -> list[Msg]:
     """What a consumer has ready. nats-py's own `fetch` spends a task on each message."""
+    async with link.batch_turns:
+        return await _pull(link, stream, consumer, wanted)
+
+
+async def _pull(link: Link, stream: str, consumer: str, wanted: int) -> list[Msg]:
     messages: list[Msg] = []
     done = asyncio.Event()
 
@@ -68,7 +73,7 @@ async def pull(link: Link, stream: str, consumer: str, wanted: int) -> list[Msg]
         try:
             await client.publish(
                 f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}",
-                to_json({"batch": wanted, "max_bytes": _BATCH_BYTES, "no_wait": True}),
+                to_json({"batch": wanted, "max_bytes": link.batch_bytes, "no_wait": True}),
                 inbox.subject,
             )
             async with asyncio.timeout(ANSWER_WITHIN):

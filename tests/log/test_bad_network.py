@@ -83,3 +83,10 @@ async def test_a_commit_can_land_after_its_sender_has_gone(proxy, far, near, jou
     with pytest.raises(Conflict):
         await near.append(journal, START, notes("rival"))
     assert await texts(near, journal) == ["late"]
+
+
+async def test_many_large_reads_at_once_do_not_get_the_client_dropped(engine, journal):
+    log, text = engine.log, "x" * 16 * 2**20
+    await log.append(journal, START, notes(text))
+    assert await asyncio.gather(*(texts(log, journal) for _ in range(12))) == [[text]] * 12
+    assert log.link.client.stats["reconnects"] == 0
