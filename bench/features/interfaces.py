@@ -19,11 +19,13 @@ from bench.features.desk import APP, desk
 PATIENCE = 600
 
 
-async def _start(home: Path, *arguments: str) -> asyncio.subprocess.Process:
+async def _start(
+    home: Path, *arguments: str, stderr: int | None = None
+) -> asyncio.subprocess.Process:
     program = Path(sys.executable).with_name("backtrail")
     environment = os.environ | {"BACKTRAIL_HOME": str(home)}
     return await asyncio.create_subprocess_exec(
-        program, *arguments, env=environment, stdout=PIPE, stderr=PIPE
+        program, *arguments, env=environment, stdout=PIPE, stderr=stderr
     )
 
 
@@ -37,7 +39,7 @@ async def cli(engine: Engine) -> AsyncIterator[dict[str, Any]]:
     """A request is a command line. The time is that of the whole process."""
 
     async def printed(request: str, home: Path = engine.home) -> str:
-        process = await _start(home, *shlex.split(request))
+        process = await _start(home, *shlex.split(request), stderr=PIPE)
         output, errors = await process.communicate()
         if not output:
             raise RuntimeError(f"backtrail {request[:200]}: {errors.decode()}")
