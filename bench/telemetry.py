@@ -1,6 +1,8 @@
-"""What exporting traces and metrics costs a script, with a collector that is up or down.
+"""What traces, metrics and alerts cost a script's step, and what a collector that is down does.
 
 python bench/telemetry.py
+
+The CPU time is the whole process's: it includes sending, and the collector's stand-in.
 """
 
 import asyncio
@@ -12,10 +14,11 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
+from unittest.mock import patch
 
 from backtrail import Agent, Call, Engine, Reply, RunState, tool
 
-RUNS, STEPS = 200, 10
+RUNS, STEPS = 500, 10
 
 
 class Collector(BaseHTTPRequestHandler):
@@ -54,7 +57,7 @@ async def measure() -> dict[str, float]:
             began = time.perf_counter()
         return {
             "median ms a step": round(median(laps) / STEPS * 1000, 2),
-            "CPU ms a step": round((time.process_time() - cpu) / RUNS / STEPS * 1000, 2),
+            "CPU ms a step": round((time.process_time() - cpu) / RUNS / STEPS * 1000, 3),
             "seconds to close": round(time.perf_counter() - began, 2),
         }
 
@@ -63,15 +66,24 @@ def main() -> None:
     logging.disable()
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
-    figures = {"off": asyncio.run(measure())}
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
-        for name, status in ("collector up", 200), ("collector down", 503):
+        url = f"http://127.0.0.1:{server.server_port}"
+        traces = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": url}
+        metrics = {"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": url}
+        alerts = {"BACKTRAIL_ALERT_WEBHOOK": url}
+        for name, variables, status in (
+            ("off", {}, 200),
+            ("traces", traces, 200),
+            ("metrics", metrics, 200),
+            ("alerts", alerts, 200),
+            ("all three", traces | metrics | alerts, 200),
+            ("all three, collector down", traces | metrics | alerts, 503),
+        ):
             Collector.status = status
-            figures[name] = asyncio.run(measure())
+            with patch.dict(os.environ, variables):
+                print(json.dumps({"telemetry": name} | asyncio.run(measure())), flush=True)
         server.shutdown()
-    print(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":
