@@ -12,8 +12,7 @@ from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.services import Services
 from backtrail.errors import BacktrailError, DamagedLog, RunNotFound
 from backtrail.events import START, Claimed, Definition, Event, Journal, RunStarted
-from backtrail.events.base import Record
-from backtrail.events.commit import decode_commit
+from backtrail.events.commit import decode_commit, decode_header
 from backtrail.projections.evolve import fold
 from backtrail.projections.state import RunState
 
@@ -49,11 +48,6 @@ def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:
     for run_id in dict.fromkeys(run_ids):
         partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
     return partitions
-
-
-class _Address(Record):
-    space: str
-    name: str
 
 
 class Recordings:
@@ -98,9 +92,12 @@ class Recordings:
         found: dict[str, list[tuple[int, bytes]]] = {run_id: [] for run_id in run_ids}
         async for batch in self._services.log.scan(partition, 0, end):
             for stored in batch:
-                address = _Address.model_validate_json(stored[1])
-                if address.space == "run" and address.name in found:
-                    found[address.name].append(stored)
+                try:
+                    head = decode_header(stored[1])
+                except DamagedLog:
+                    continue  # if it was a run's, that run shows a gap
+                if head.space == "run" and head.name in found:
+                    found[head.name].append(stored)
         return found
 
     async def _read(

@@ -1,7 +1,11 @@
 import json
 from functools import partial
 
+from backtrail import Debugger
 from backtrail.engine.app import load_agent
+from backtrail.engine.log.streams import locate
+from backtrail.events import Journal
+from support.agents import scripted
 from support.in_process import command
 
 APP = """
@@ -9,6 +13,20 @@ from support.order_desk import desk
 print("Loading.")
 agent = desk({url!r})
 firm = desk({url!r}, instructions="Be \\x1b[31mfirm.")
+"""
+RAISING = """
+from backtrail import Agent, Call, Reply, ToolContext, tool
+
+@tool
+def pay(ctx: ToolContext):
+    assert ctx.run_id != "r"
+
+def model(run):
+    if not run.steps:
+        return Reply(calls=[Call("pay")])
+    return Reply(gave_up=True) if run.steps[0].observations[0].error else Reply(answer="Paid.")
+
+agent = Agent("payer", model, tools=[pay])
 """
 
 
@@ -55,3 +73,19 @@ async def test_a_replay_shared_among_processes_gives_the_same_result(
 
     assert command(home, *arguments).stdout == alone
     assert [len(group["runs"]) for group in json.loads(alone)["groups"]] == [6, 1, 3]
+
+
+async def test_a_message_that_is_no_commit_stops_no_bulk_replay(engine):
+    run = await engine.run(agent := scripted(), "go")
+    await engine.log.link.request(locate(Journal(run.id))[1] + "0", b"not json]}")
+    assert (await Debugger(engine).replay_all(agent, runs=[run])).ok
+
+
+async def test_a_redrive_says_how_to_run_a_write_that_raised(home, engine, tmp_path):
+    (tmp_path / "raising.py").write_text(RAISING)
+    app = f"{tmp_path}/raising.py:agent"
+    await engine.run(load_agent(app), "go", id="r")
+    redrive = partial(command, home, "redrive", "r", "--app", app)
+
+    assert "If it wrote nothing, add --allow pay" in redrive().stdout
+    assert "1 completed" in redrive("--allow", "pay", "--yes").stdout
