@@ -52,16 +52,19 @@ class Webhook:
         logging.getLogger("httpx").removeFilter(self._omits_address)
         await self._client.aclose()
 
-    async def is_due(self, type: str, about: str, once: bool = False) -> bool:
+    async def is_due(self, type: str, about: str) -> bool:
         _, sent_at = await self._board.get(_key(type, about))
+        return self._has_cooled(sent_at, once=False)
+
+    def _has_cooled(self, sent_at: float | None, once: bool) -> bool:
         return sent_at is None or not (once or self._clock() - sent_at < self._cooldown)
 
     async def send(self, alert: Alert) -> bool:
         """False if it is in its cooldown. It raises if the webhook does not take it."""
-        if not await self.is_due(alert.type, alert.about, alert.once):
-            return False
         key = _key(alert.type, alert.about)
         _, last_sent = await self._board.get(key)
+        if not self._has_cooled(last_sent, alert.once):
+            return False
         try:
             await self.post(alert, digest(f"{key} {last_sent}"))
         except Unacceptable as error:  # it must not hold up all that follow

@@ -70,7 +70,7 @@ def forget(
     if done.keys:
         print(f"Business keys that stay taken: {done.keys:,}.")
     if not dry_run:
-        print("Backups, exports and reports made before now still hold it.")
+        print("Backups, exports, reports and pinned tests made before now still hold it.")
         if done.replicated:
             print("So may the Raft logs of the NATS cluster, until it compacts them.")
 

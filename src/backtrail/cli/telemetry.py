@@ -8,6 +8,7 @@ import typer
 from backtrail.cli.output import JsonOption, print_json, printable, progress
 from backtrail.cli.resident import log_to_stderr, on_stop_signal
 from backtrail.cli.reviewing import AgentName, All, Since, Until, Week
+from backtrail.cli.running import with_engine
 from backtrail.errors import InvalidInput
 
 app = typer.Typer()
@@ -70,7 +71,6 @@ def export_traces(
     as_json: JsonOption = False,
 ) -> None:
     """Send runs to the OTLP collector, with the ids and times that they had."""
-    import asyncio
 
     from backtrail.engine.engine import Engine
     from backtrail.observability.traces.export import Exported, export_runs
@@ -87,12 +87,11 @@ def export_traces(
         found = await Review(engine).runs(week=week, since=since, until=until, all=all, agent=agent)
         return [run.id for run in found]
 
-    async def main() -> Exported:
-        async with Engine(telemetry=False) as engine:
-            with progress("Sending traces") as advance:
-                return await export_runs(engine, runs or await choose(engine), advance)
+    async def send(engine: Engine) -> Exported:
+        with progress("Sending traces") as advance:
+            return await export_runs(engine, runs or await choose(engine), advance)
 
-    sent = asyncio.run(main())
+    sent = with_engine(send)
     if as_json:
         print_json({"runs": len(sent.traces), "spans": sent.spans, "traces": sent.traces})
         return
