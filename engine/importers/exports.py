@@ -4,13 +4,15 @@ import gzip
 import json
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
-from backtrail.engine.importers.fields import LAST_MOMENT, Fields
+from backtrail.engine.importers.fields import LAST_MOMENT, Fields, as_object
+from backtrail.engine.importers.records import SUFFIXES, has_json_name, read_records
+from backtrail.engine.importers.scanner import Record
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import DamagedLog, InvalidInput, RunNotFound
 from backtrail.events import START, Claimed, Event, Journal, RunStarted
@@ -123,8 +125,7 @@ def _written_whole(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         return
-    if path.exists() and not path.is_file():
-        raise InvalidInput(f"{path} is not a regular file. Name a file, or - for standard output.")
+    _check_target(path)
     try:
         with TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
             draft = Path(folder, path.name)
@@ -134,3 +135,19 @@ def _written_whole(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
             draft.replace(path)
     except OSError as error:
         raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _check_target(path: Path) -> None:
+    if not has_json_name(path):
+        raise InvalidInput(
+            f"An export's name ends in {' or '.join(SUFFIXES)}, with or without .gz, and {path} "
+            "does not. Use - for standard output, and --run to name a run."
+        )
+    if path.exists() and not (path.is_file() and _is_export(path)):
+        raise InvalidInput(f"{path} exists and is no export, so it is kept. Choose another name.")
+
+
+def _is_export(path: Path) -> bool:
+    with closing(read_records(path, lambda value: True)) as records:
+        first = next(records, None)
+    return first is None or (isinstance(first, Record) and is_commit(as_object(first.value)))

@@ -21,7 +21,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 _OUTCOME_WORDS = {
     **dict.fromkeys(("true", "yes", "pass", "passed", "success", "succeeded", "completed"), True),
     **dict.fromkeys(("false", "no", "fail", "failed", "failure", "error"), False),
-    **dict.fromkeys(("", "null", "none", "unknown", "n/a"), None),
+    **dict.fromkeys(("", "null", "none", "unknown", "n/a", "nan"), None),
 }
 
 
@@ -135,7 +135,8 @@ def stated_moment(fields: Fields, *names: str) -> float | None:
 def outcome(name: str, value: Json) -> bool | None:
     if value is None or isinstance(value, bool):
         return value
-    if (score := number(value)) is not None:
+    # A comma may mark decimals or thousands. Either way the number lies on the same side of 1.
+    if (score := number(value.replace(",", ".") if isinstance(value, str) else value)) is not None:
         return score >= 1
     if isinstance(value, float):  # NaN is how data frames write a missing value
         return None

@@ -156,15 +156,16 @@ class _Import:
             stated += grade.passed is not None
             await self._writer.grade(grade)
         await self._writer.drain()
-        unmatched = self._writer.unmatched_grades
+        unmatched, example = self._writer.unmatched_grades, brief(self._writer.an_unmatched_id)
         if stated and unmatched == stated:
-            example = brief(next(self._grades.values()).run_id)
             self._summary.refuse(
                 str(grade_files[0]),
                 f"none of its ids, such as {example}, is a run's. `backtrail runs` lists them",
             )
         elif unmatched:
-            self._summary.note("outcomes name a run that is not in the log", unmatched)
+            self._summary.note(
+                f"outcomes name a run that the log lacks, such as {example}", unmatched
+            )
 
 
 def _compiled(pattern: str | None) -> re.Pattern[str] | None:

@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from backtrail.engine.importers.fields import (
     outcome,
     values_at,
 )
-from backtrail.engine.importers.records import DAMAGE, Broken, open_text, read_records
+from backtrail.engine.importers.records import open_text, read_records
+from backtrail.engine.importers.scanner import DAMAGE, Broken
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
@@ -102,11 +102,27 @@ def _unwrapped(record: Fields) -> list[Fields]:
 def _table_rows(path: Path) -> Iterator[tuple[int, Fields]]:
     try:
         with open_text(path) as text:
-            lines = io.StringIO("".join(text), newline="")
-        header = lines.readline()
-        rows = csv.reader(chain([header], lines), delimiter=max(",;\t|", key=header.count))
+            lines = io.StringIO("".join(text), newline="").readlines() or [""]
+        # A title may stand above the header, which is the first line to name a run's id.
+        titled = (number for number, line in enumerate(lines[:20]) if _names_an_id(line))
+        skipped = next(titled, 0)
+        rows = csv.reader(lines[skipped:], delimiter=_delimiter(lines[skipped]))
         names = [name.strip() for name in next(rows, [])]
-        for row in filter(any, rows):
-            yield rows.line_num, dict(zip(names, map(str.strip, row), strict=False))
+        for row in rows:
+            if any(cells := [cell.strip() for cell in row]):
+                named = dict(zip(names, cells, strict=False))
+                yield skipped + rows.line_num, {_as_key(n): c for n, c in named.items()} | named
     except (csv.Error, *DAMAGE) as error:
         raise InvalidInput(f"Cannot read {path}: {error}. Nothing was imported.") from None
+
+
+def _delimiter(header: str) -> str:
+    return max(",;\t|", key=header.count)
+
+
+def _names_an_id(line: str) -> bool:
+    return any(_as_key(name) in _ID_KEYS for name in line.replace('"', "").split(_delimiter(line)))
+
+
+def _as_key(heading: str) -> str:
+    return "_".join(heading.lower().split())

@@ -16,13 +16,8 @@ from backtrail.engine.importers.exchanges import Exchanges
 from backtrail.engine.importers.exports import Exported, is_commit, read_commits
 from backtrail.engine.importers.fields import Fields, brief, fingerprint, label
 from backtrail.engine.importers.messages import is_message
-from backtrail.engine.importers.records import (
-    MAX_RECORD_SIZE,
-    STANDARD_INPUT,
-    Broken,
-    Record,
-    read_records,
-)
+from backtrail.engine.importers.records import STANDARD_INPUT, SUFFIXES, has_json_name, read_records
+from backtrail.engine.importers.scanner import MAX_RECORD_SIZE, Broken, Record
 from backtrail.engine.importers.spans import Span, describes_spans, find_spans, read_span
 from backtrail.engine.importers.spool import DiskGroups, Spool
 from backtrail.engine.importers.streams import (
@@ -43,7 +38,6 @@ Progress = Callable[[float, float], None]
 Found = tuple[str, Transcript | Exported]
 """A run, and the file and line where it starts."""
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _WRAPPER_DEPTH = 3
 
 
@@ -51,9 +45,9 @@ def list_files(paths: Iterable[str | Path]) -> list[Path]:
     files = []
     for path in map(Path, paths):
         if path.is_dir():
-            named = (p for p in path.rglob("*") if p.name.removesuffix(".gz").endswith(_SUFFIXES))
+            named = filter(has_json_name, path.rglob("*"))
             if not (inside := sorted(filter(Path.is_file, named))):
-                raise InvalidInput(f"The folder {path} holds no {', '.join(_SUFFIXES)} file.")
+                raise InvalidInput(f"The folder {path} holds no {', '.join(SUFFIXES)} file.")
             files += inside
         elif path == STANDARD_INPUT or path.exists():
             files.append(path)

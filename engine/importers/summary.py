@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from backtrail.engine.importers.records import TOO_DEEP
+from backtrail.engine.importers.scanner import TOO_DEEP
 from backtrail.errors import InvalidInput
 
 MAX_LISTED = 100

@@ -48,6 +48,7 @@ class Writer:
         self._log, self._summary = log, summary
         self._tasks: dict[asyncio.Task[None], int] = {}
         self.unmatched_grades = 0
+        self.an_unmatched_id = ""
 
     async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
         sealed, encoded = zip(*map(seal, events), strict=True)
@@ -147,6 +148,7 @@ class Writer:
             stored, end = await self._log.read(journal)
             if not stored:
                 self.unmatched_grades += 1
+                self.an_unmatched_id = min(self.an_unmatched_id or grade.run_id, grade.run_id)
                 return
             if _outcome(stored) == grade.passed:
                 return

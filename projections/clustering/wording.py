@@ -24,7 +24,8 @@ _ANYTHING = re.compile(
 _CANNOT = r"(?:could ?n[o']t|can ?n?[o']t|unable to|failed to)"
 _ABSENT = re.compile(
     rf"(?:no such|unknown|{_CANNOT} find) (?P<after>\S+(?: \S+)?)"
-    rf"|(?P<before>\S+(?: \S+)??) (?:(?:is |was )not found|do(?:es)? ?n[o']t exist|{_CANNOT} be found)"
+    r"|(?P<before>\S+(?: \S+)??) "
+    rf"(?:(?:is |was )not found|do(?:es)? ?n[o']t exist|{_CANNOT} be found)"
 )
 _SYSTEM_ERROR = re.compile(
     r"permission denied|operation not permitted|connection (?:refused|reset by peer|timed out)"

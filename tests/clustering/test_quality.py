@@ -35,7 +35,9 @@ def test_a_label_before_each_message_changes_little(recorded):
     assert score([row | {"message": f"Error: {row['message']}"} for row in recorded]).f1 >= 0.91
 
 
-@pytest.mark.parametrize(("name", "least"), [("causes", 0.97), ("agent_tools", 0.95), ("services", 0.94)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("causes", 0.97), ("agent_tools", 0.95), ("services", 0.94)]
+)
 def test_written_examples_fall_into_their_causes(name, least):
     assert score(written_examples(name)).f1 >= least
 

@@ -4,7 +4,7 @@ import pytest
 
 from backtrail.engine.importers import export_log, import_files
 from backtrail.engine.seal import seal
-from backtrail.errors import RunNotFound
+from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import AgentDefined, Definition, Journal, Message, RunStarted, Verdict
 from backtrail.events.shared import LogCreated
 from support.transcripts import chat
@@ -53,6 +53,18 @@ async def test_a_longer_run_adds_the_rest_and_another_history_is_refused(
     summary = await import_files(importer.log, new, old)
     assert (summary.extended, summary.events, summary.refused) == (1, 1, 1)
     assert "another history of run 'b'" in summary.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("app.py", "--run"), ("r1", "--run"), ("runs.jsonl", "is no export")]
+)
+async def test_only_an_earlier_export_is_replaced(source, importer, tmp_path, name, cause):
+    before = (path := importer.write(name, chat())).read_bytes()
+    with pytest.raises(InvalidInput, match=cause):
+        await export_log(source.log, path)
+    assert path.read_bytes() == before
+    await export_log(source.log, tmp_path / "log.jsonl.gz", ["a"])
+    assert (await export_log(source.log, tmp_path / "log.jsonl.gz")).runs == 3
 
 
 async def test_some_runs_come_with_what_they_need(source, importer, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from backtrail.engine.importers import import_files, records
+from backtrail.engine.importers import import_files, records, scanner
 from backtrail.errors import InvalidInput
 from support.transcripts import asks, chat, otlp, says, span, user
 
@@ -27,8 +27,9 @@ SAVED_AS = {
 @pytest.fixture(params=["usual buffers", "tiny buffers"])
 def buffers(request, monkeypatch):
     if request.param == "tiny buffers":
-        monkeypatch.setattr(records, "_CHUNK", 7)
-        monkeypatch.setattr(records, "_WHOLE_OBJECT", 600)
+        monkeypatch.setattr(records, "CHUNK", 7)
+        monkeypatch.setattr(scanner, "CHUNK", 7)
+        monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 600)
 
 
 @pytest.mark.usefixtures("buffers")
@@ -94,22 +95,22 @@ async def test_a_truncated_file_gives_what_it_has_and_says_so(importer, data):
 
 
 async def test_a_record_over_the_size_limit_is_refused(importer, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORD_SIZE", 2**20)
-    monkeypatch.setattr(records, "_WHOLE_OBJECT", 2**10)
+    monkeypatch.setattr(scanner, "MAX_RECORD_SIZE", 2**20)
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
     summary = await importer(chat("a", "x" * 2**21), chat("b", "x" * 2**19))
     assert "runs.jsonl:1: the record is over the limit of 1 MiB" in summary.problems[0]
     assert set(await importer.runs()) == {"b"}
 
 
 async def test_a_wrapper_may_be_larger_than_a_record(importer, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORD_SIZE", 2**12)
-    monkeypatch.setattr(records, "_WHOLE_OBJECT", 2**10)
+    monkeypatch.setattr(scanner, "MAX_RECORD_SIZE", 2**12)
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
     summary = await importer({"runs": [chat(f"r{n}") for n in range(50)]})
     assert (summary.added, summary.problems) == (50, [])
 
 
 async def test_a_large_record_is_not_mistaken_for_a_wrapper(importer, monkeypatch):
-    monkeypatch.setattr(records, "_WHOLE_OBJECT", 2**10)
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
     call = says([{"type": "tool_use", "id": "a", "name": "t", "input": {}}])
     [batch] = otlp(*(span(f"s{n}", "", 0, 1, {}) for n in range(9)))["resourceSpans"]
     await importer({"traj": [call, user("x" * 2**11)], "id": "r"}, {"batches": [batch]})
@@ -170,3 +171,13 @@ async def test_no_damage_to_a_record_crashes_or_harms_another(importer, data):
     runs = await importer.runs()
     assert {"before", "after"} <= set(runs)
     assert json.dumps([run.to_json() for run in runs.values()], allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"PK\x03\x04\0\0\n{\x84\n" * 50, "not JSON text"), (b"import os\n" * 50, "to line 50")],
+    ids=["binary", "text"],
+)
+async def test_a_file_of_another_kind_is_refused_once(importer, content, cause):
+    [problem] = (await importer(content)).problems
+    assert cause in problem

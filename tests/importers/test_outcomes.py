@@ -57,7 +57,10 @@ async def test_grades_for_stored_runs_are_verdicts_and_are_added_once(importer):
     await importer(chat("a", success=True), chat("b", success=True))
     grades = importer.write("g.json", {"a": False, "b": True, "gone": True})
     first = await import_files(importer.log, outcomes=grades)
-    assert (first.graded, first.notes) == (1, {"outcomes name a run that is not in the log": 1})
+    assert (first.graded, first.notes) == (
+        1,
+        {"outcomes name a run that the log lacks, such as 'gone'": 1},
+    )
     assert (await importer(chat("a", success=True), outcomes=grades)).events == 0
     assert (await importer(chat("a", success=True))).events == 0
     [verdict] = (await importer.runs())["a"].verdicts
@@ -75,3 +78,11 @@ async def test_grades_that_fit_nothing_are_an_error(importer):
         await importer(chat(), outcomes=importer.write("g.json", {"id": "r1", "stars": 5}))
     summary = await importer(chat(), outcomes=importer.write("g.json", {"x": True}))
     assert "none of its ids, such as 'x'" in summary.problems[0]
+
+
+async def test_a_table_as_a_spreadsheet_saves_it(importer):
+    table = "sep=;\nWeek 53;\nRun Id;SCORE\na;1,0\n ; \nb;0,5\nc;NaN\n"
+    grades = importer.write("grades.csv", table.encode())
+    summary = await importer(chat("a"), chat("b"), chat("c"), outcomes=grades)
+    assert (summary.completed, summary.failed, summary.unknown) == (1, 1, 1)
+    assert (summary.problems, summary.notes) == ([], {})

@@ -87,7 +87,7 @@ def import_(
 def export(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="Gzipped if it ends in .gz. Default: stdout."),
+        typer.Argument(metavar="[FILE]", help="NAME.jsonl or NAME.jsonl.gz. Default: stdout."),
     ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")
@@ -136,7 +136,7 @@ def _print_summary(summary: "ImportSummary") -> None:
     if summary.refused > len(summary.problems):
         print(f"Only the first {len(summary.problems)} refusals are listed.")
     for note, times in summary.notes.items():
-        print(f"Note: {times:,} {printable(note)}.")
+        print(f"Note ({_count(times, 'time')}): {printable(note)}.")
     if summary.added:
         print("Next: backtrail report --all")
 
