@@ -1,7 +1,9 @@
 """What the pages and the API share: the engine, the review, the debugger and the user's agents."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import unquote
 
 from fastapi import Depends, Request
@@ -15,8 +17,12 @@ from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.review import Review
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Position
+from backtrail.observability.console.facets import Facets, with_facets
 from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
+from backtrail.projections.review.view import View
+
+T = TypeVar("T")
 
 _KEPT_RUNS = 4
 
@@ -60,6 +66,10 @@ class Desk:
         if len(self._runs) > _KEPT_RUNS:
             del self._runs[next(iter(self._runs))]
         return known
+
+    async def read(self, read: Callable[[View], T]) -> tuple[T, Facets]:
+        """For a page with filters: what they offer comes from the same look at the tables."""
+        return await self.review.read(partial(with_facets, read))
 
     async def version(self) -> str:
         """Changes whenever the log does."""

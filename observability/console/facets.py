@@ -1,8 +1,11 @@
 """What the filters of a page offer."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from backtrail.projections.review.view import View
+
+T = TypeVar("T")
 
 _MOST_NAMES = 200
 
@@ -14,13 +17,15 @@ class Facets(NamedTuple):
     """Each mode's title, by its id."""
 
 
-def facets(view: View) -> Facets:
-    latest_first = view.db.execute(
+def with_facets(read: Callable[[View], T], view: View) -> tuple[T, Facets]:
+    pairs = view.aside.rows(
         "SELECT agent, version FROM stored.runs GROUP BY ALL ORDER BY max(started_at) DESC"
-    ).fetchall()
+    )
+    found = read(view)
 
-    def names(column: int) -> list[str]:
-        distinct = dict.fromkeys(row[column] for row in latest_first if row[column])
-        return sorted(list(distinct)[:_MOST_NAMES])
+    def names(column: str) -> list[str]:
+        latest_first = dict.fromkeys(row[column] for row in pairs.result() if row[column])
+        return sorted(list(latest_first)[:_MOST_NAMES])
 
-    return Facets(names(0), names(1), {mode.id: mode.title for mode in view.catalog.modes.values()})
+    titles = {mode.id: mode.title for mode in view.catalog.modes.values()}
+    return found, Facets(names("agent"), names("version"), titles)

@@ -8,7 +8,6 @@ from starlette.responses import HTMLResponse
 
 from backtrail.errors import InvalidInput
 from backtrail.observability.console.desk import LIVE, TheDesk
-from backtrail.observability.console.facets import Facets, facets
 from backtrail.observability.console.filters import PagingQuery, PeriodQuery
 from backtrail.observability.console.rendering import download, page
 from backtrail.projections.report import formats
@@ -27,20 +26,20 @@ _WEEK = timedelta(weeks=1)
 
 @router.get("/report", dependencies=LIVE)
 async def report(request: Request, desk: TheDesk, period: PeriodQuery) -> HTMLResponse:
-    def read(view: View) -> tuple[Report, bool, Facets]:
+    def read(view: View) -> tuple[Report, bool]:
         scope, now = period.scope, desk.clock()
         if week := stand_in_week(view, scope, now):
             scope["week"] = week
-        return build_report(view, scope, now), bool(week), facets(view)
+        return build_report(view, scope, now), bool(week)
 
-    found, is_fallback, offered = await desk.review.read(read)
+    (found, is_fallback), facets = await desk.read(read)
     start = None if period.since else found.period.since
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
     return page(
         request,
         "review.html",
         report=found,
-        facets=offered,
+        facets=facets,
         period=period,
         beside=beside,
         is_fallback=is_fallback,
@@ -60,10 +59,10 @@ async def modes(request: Request, desk: TheDesk, paging: PagingQuery) -> HTMLRes
 
 @router.get("/modes/{mode}", dependencies=LIVE)
 async def mode(request: Request, desk: TheDesk, mode: str, period: PeriodQuery) -> HTMLResponse:
-    found, offered = await desk.review.read(
-        lambda view: (mode_detail(view, mode, period.scope, desk.clock()), facets(view))
+    found, facets = await desk.read(
+        lambda view: mode_detail(view, mode, period.scope, desk.clock())
     )
-    return page(request, "mode.html", mode=found, facets=offered, period=period)
+    return page(request, "mode.html", mode=found, facets=facets, period=period)
 
 
 @router.get("/sql")

@@ -17,7 +17,6 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Observation
 from backtrail.observability.console import bodies, inbox
 from backtrail.observability.console.desk import LIVE, Desk, RunId, TheDesk
-from backtrail.observability.console.facets import facets
 from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.observability.console.graphs import draw
 from backtrail.observability.console.outline import Outline
@@ -35,16 +34,14 @@ _PEERS = 10
 @router.get("/runs", dependencies=LIVE)
 async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLResponse:
     one_more: dict[str, Any] = dict(wanted, limit=wanted.limit + 1)  # is there a next page?
-    found, offered = await desk.review.read(
-        lambda view: (list_runs(view, desk.clock(), **one_more), facets(view))
-    )
+    found, facets = await desk.read(lambda view: list_runs(view, desk.clock(), **one_more))
     return page(
         request,
         "runs.html",
         runs=found[: wanted.limit],
         more=len(found) > wanted.limit,
         wanted=wanted,
-        facets=offered,
+        facets=facets,
         states=RUN_STATES,
         agents=desk.agents,
     )

@@ -2,16 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import duckdb
 from pydantic_core import to_json
 
+T = TypeVar("T")
 Database: TypeAlias = duckdb.DuckDBPyConnection
 Row: TypeAlias = dict[str, Any]
 
@@ -66,9 +68,24 @@ def connect(spill: Path, memory: str) -> Iterator[Database]:
             instance.close()
 
 
-def another_connection(db: Database) -> Database:
-    """To the same database, for a second thread."""
-    return db.cursor().execute("USE work")
+class Aside(ThreadPoolExecutor):
+    """Runs queries in other threads. One small query cannot keep two cores busy, but two can."""
+
+    def __init__(self, db: Database) -> None:
+        super().__init__(max_workers=2)
+        self._db = db
+
+    def start(self, work: Callable[[Database], T]) -> Future[T]:
+        connection = self._db.cursor()
+
+        def run() -> T:
+            with connection:
+                return work(connection.execute("USE work"))
+
+        return self.submit(run)
+
+    def rows(self, query: str, **parameters: object) -> Future[list[Row]]:
+        return self.start(lambda db: rows(db, query, **parameters))
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from backtrail.projections.analytics.store import (
 _MEMORY = "2GB"
 _FULL_SEGMENT = 100_000
 """Events. A segment of this size is never written again."""
-_MERGE_AT = 6
+_MERGE_AT = 4
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
 
 

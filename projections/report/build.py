@@ -1,8 +1,6 @@
 """Puts the report together. It reads per-run facts only, never events."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-from backtrail.projections.analytics.database import another_connection, rows
+from backtrail.projections.analytics.database import rows
 from backtrail.projections.report.agents import agent_reports
 from backtrail.projections.report.evidence import with_evidence
 from backtrail.projections.report.model import PeriodReport, Report
@@ -50,20 +48,14 @@ def stand_in_week(view: View, scope: Scope, now: float) -> str | None:
 
 
 def build_report(view: View, scope: Scope, now: float) -> Report:
-    tally = Tally(view.db, period_for(view, scope, now))
+    tally = Tally(view, period_for(view, scope, now))
     period, runs = tally.period, counts(tally.inside)
     figures = ModeFigures(tally, view.catalog)
-    # Evidence is mostly Python, so the other queries run meanwhile.
-    with another_connection(view.db) as db, ThreadPoolExecutor(1) as aside:
-        rest = aside.submit(
-            lambda: (
-                agent_reports(db, tally, view.settings),
-                tasks(db, period, now),
-                tally.days(db),
-            )
-        )
-        modes = by_weight(map(figures.report, figures.present))
-        modes = with_evidence(tally, modes, _MODES_WITH_EVIDENCE)
+    modes = by_weight(map(figures.report, figures.present))
+    rest = view.aside.start(
+        lambda db: (agent_reports(db, tally, view.settings), tasks(db, period, now), tally.days(db))
+    )
+    modes = with_evidence(tally, modes, _MODES_WITH_EVIDENCE)
     agents, act_today, days = rest.result()
     previous = f"the {'week' if period.weekly else 'period'} before"
     return Report(

@@ -6,6 +6,8 @@ id, so the evidence costs the same at any size and is the same each time.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from backtrail.projections.analytics.database import load
 from backtrail.projections.report.contrast import SIGNIFICANCE, contrast
@@ -14,7 +16,7 @@ from backtrail.projections.report.model import Evidence, ModeReport
 from backtrail.projections.report.period import SLOTS
 from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.tally import Tally
-from backtrail.projections.report.traits import Call, Facts, facts, labels_of
+from backtrail.projections.report.traits import Facts, facts, labels_of
 
 _FEWEST_RUNS = 3
 _CASES = 100
@@ -89,6 +91,7 @@ class _Sample:
         db.execute("SET VARIABLE since = ?::DOUBLE", [min(period.start, period.edges[-3])])
         db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
         db.execute(_SAMPLE)
+        calls = tally.aside.start(lambda aside: aside.execute(_CALLS).fetchall())
         self._cases: dict[str, list[tuple[int, str, str | None]]] = defaultdict(list)
         drawn = db.execute("SELECT mode_id, key, tool, call_id FROM cases ORDER BY draw")
         for mode_id, key, tool, call_id in drawn.fetchall():
@@ -98,9 +101,8 @@ class _Sample:
             key: Run(started_at, labels_of(version, model))
             for key, started_at, version, model in db.execute(_RUNS).fetchall()
         }
-        self._calls: dict[int, list[Call]] = defaultdict(list)
-        for call in sorted(map(Call._make, db.execute(_CALLS).fetchall())):
-            self._calls[call.run].append(call)
+        by_run = groupby(sorted(calls.result()), itemgetter(0))
+        self._calls = {key: list(own) for key, own in by_run}
 
     def evidence(self, mode: ModeReport) -> list[Evidence]:
         cases, controls = self._cases[mode.id], self._controls.get(mode.id)
@@ -119,13 +121,7 @@ class _Sample:
         return _onset(mode, sick, healthy) + found + deploys.steps(suspect)
 
     def _facts(self, key: int, tool: str, call_id: str | None) -> Facts:
-        calls, pivot = self._calls[key], None
-        for call in reversed(calls):
-            if call.id == call_id:
-                return facts(self._runs[key].labels, calls, call)
-            if call.tool == tool and call.succeeded:
-                pivot = call
-        return facts(self._runs[key].labels, calls, pivot)
+        return facts(self._runs[key].labels, self._calls.get(key, ()), tool, call_id)
 
 
 def _pool_sizes(tally: Tally) -> Counter[str]:

@@ -120,28 +120,24 @@ def primary_mode(view: View, run_id: str) -> str | None:
 
 
 def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
-    figures = ModeFigures(Tally(view.db, period_for(view, or_all(scope), now)), view.catalog)
+    figures = ModeFigures(Tally(view, period_for(view, or_all(scope), now)), view.catalog)
     return by_weight(map(figures.report, figures.present))
 
 
 def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
     mode = view.catalog.find(name)
-    tally = Tally(view.db, period_for(view, or_all(scope), now))
-    [report] = with_evidence(tally, [ModeFigures(tally, view.catalog).report(mode)], most=1)
+    tally = Tally(view, period_for(view, or_all(scope), now))
     ours = "FROM signals JOIN stored.membership USING (signature) WHERE mode_id = $id"
-    seen = dict(
-        view.db.execute(
-            f"SELECT signature, count(*) {ours} GROUP BY ALL", {"id": mode.id}
-        ).fetchall()
-    )
-    latest = rows(
-        view.db,
+    counted = view.aside.rows(f"SELECT signature, count(*) AS times {ours} GROUP BY 1", id=mode.id)
+    latest = view.aside.rows(
         f"""
         SELECT coalesce(tool, '') AS tool, kind, message, error_type AS type, status {ours}
             AND origin IN ('tool', 'model') ORDER BY time DESC, draw, position LIMIT 1
         """,
         id=mode.id,
     )
+    [report] = with_evidence(tally, [ModeFigures(tally, view.catalog).report(mode)], most=1)
+    seen = {row["signature"]: row["times"] for row in counted.result()}
     signatures = [
         SignatureReport(**member._asdict(), occurrences=seen.get(signature, 0))
         for signature, member in mode.members.items()
@@ -149,7 +145,7 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
     return ModeDetail(
         **dict(report),
         signatures=sorted(signatures, key=lambda s: (-s.occurrences, s.id)),
-        explanation=explain(**latest[0]) if latest else [],
+        explanation=[line for row in latest.result() for line in explain(**row)],
         history=_history(mode.history, view.settings.timezone),
     )
 

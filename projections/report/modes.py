@@ -26,7 +26,8 @@ _FIGURES = """
 """
 
 _ALIKE = """
-    SELECT mode_id, count(*) FROM runs JOIN stored.membership ON signature = silent_signature
+    SELECT mode_id, count(*) AS runs
+    FROM runs JOIN stored.membership ON signature = silent_signature
     WHERE outcome = 'completed' AND started_at >= $start AND started_at < $end GROUP BY mode_id
 """
 
@@ -59,13 +60,12 @@ _SAMPLES = f"""
 class ModeFigures:
     def __init__(self, tally: Tally, catalog: Catalog) -> None:
         self._tally = tally
+        samples, reasons = tally.aside.rows(_SAMPLES), tally.aside.rows(_REASONS, **tally.span)
+        alike = tally.aside.rows(_ALIKE, **tally.span)
         self._groups = _by_mode(rows(tally.db, _FIGURES))
-        self._samples = _by_mode(rows(tally.db, _SAMPLES))
-        span = {"start": tally.period.start, "end": tally.period.end}
-        self._reasons = _by_mode(rows(tally.db, _REASONS, **span))
-        alike = tally.db.execute(_ALIKE, span)
-        self._alike: dict[str, int] = dict(alike.fetchall())
         self._resolutions = resolutions(tally, catalog)
+        self._samples, self._reasons = _by_mode(samples.result()), _by_mode(reasons.result())
+        self._alike = {row["mode_id"]: row["runs"] for row in alike.result()}
         self.present = [catalog.modes[name] for name in self._samples]
         self.lately_fixed = [
             catalog.modes[name]

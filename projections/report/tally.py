@@ -7,10 +7,27 @@ from backtrail.projections.analytics.database import Database, Row, rows
 from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.model import Bar, Counts
 from backtrail.projections.report.period import SLOTS, Period, slot_sql, week_label
+from backtrail.projections.review.view import View
 
 _COUNTS = """
     outcome, count(*) AS total, count_if(recovered) AS recovered, count_if(degraded) AS degraded,
     count_if(asked_person) AS asked_person, count_if(lean) AS lean
+"""
+_GROUPS = f"""
+    SELECT agent, {{place}}, {_COUNTS}, count_if(has_gap) AS gaps, sum(cost) AS cost,
+        parent_id IS NOT NULL AS is_child, sum(child_cost) AS child_cost,
+        count_if(cost + child_cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
+        sum(tool_errors) AS tool_errors, min(started_at) AS first, max(started_at) AS last
+    FROM runs WHERE started_at < $end GROUP BY ALL
+"""
+_HITS = """
+    CREATE OR REPLACE TABLE hits AS  -- one row for each mode in each run
+    SELECT mode_id, key, agent, version, started_at, outcome, degraded, draw, {place},
+        count(*) AS occurrences, bool_or(is_primary) AS is_primary, bool_or(guess) AS guess,
+        min(time) AS first, max(time) AS last,
+        coalesce(max(position) FILTER (is_primary), min(position)) AS position
+    FROM signals JOIN stored.membership USING (signature)
+    WHERE started_at < $end GROUP BY ALL
 """
 
 
@@ -23,21 +40,13 @@ def focus(db: Database, agent: str | None) -> None:
 
 
 class Tally:
-    def __init__(self, db: Database, period: Period) -> None:
-        self.db, self.period = db, period
-        self.groups = rows(
-            db,
-            f"""
-            SELECT agent, {slot_sql(period.edges)} AS slot, started_at >= $start AS inside,
-                {_COUNTS}, count_if(has_gap) AS gaps, sum(cost) AS cost,
-                parent_id IS NOT NULL AS is_child, sum(child_cost) AS child_cost,
-                count_if(cost + child_cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
-                sum(tool_errors) AS tool_errors, min(started_at) AS first, max(started_at) AS last
-            FROM runs WHERE started_at < $end GROUP BY ALL
-            """,
-            start=period.start,
-            end=period.end,
-        )
+    def __init__(self, view: View, period: Period) -> None:
+        self.db, self.aside, self.period = view.db, view.aside, period
+        self.span = {"start": period.start, "end": period.end}
+        place = f"{slot_sql(period.edges)} AS slot, started_at >= $start AS inside"
+        groups = self.aside.rows(_GROUPS.format(place=place), **self.span)
+        self.db.execute(_HITS.format(place=place), self.span)
+        self.groups = groups.result()
         self.inside = [group for group in self.groups if group["inside"]]
         self.previous = [
             group for group in self.groups if period.is_last_slot and group["slot"] == SLOTS - 2
@@ -47,19 +56,6 @@ class Tally:
         for group in self.groups:
             if group["slot"] >= 0 and group["outcome"] != "open":
                 self.ended[group["agent"]][group["slot"]] += group["total"]
-        db.execute(
-            f"""
-            CREATE OR REPLACE TABLE hits AS  -- one row for each mode in each run
-            SELECT mode_id, key, agent, version, started_at, outcome, degraded, draw,
-                {slot_sql(period.edges)} AS slot, started_at >= $start AS inside,
-                count(*) AS occurrences, bool_or(is_primary) AS is_primary, bool_or(guess) AS guess,
-                min(time) AS first, max(time) AS last,
-                coalesce(max(position) FILTER (is_primary), min(position)) AS position
-            FROM signals JOIN stored.membership USING (signature)
-            WHERE started_at < $end GROUP BY ALL
-            """,
-            {"start": period.start, "end": period.end},
-        )
 
     def history(self) -> list[Bar]:
         return [
@@ -82,8 +78,7 @@ class Tally:
             db,
             f"SELECT {slot_sql(edges)} AS day, {_COUNTS} FROM runs "
             "WHERE started_at >= $start AND started_at < $end GROUP BY ALL",
-            start=period.start,
-            end=period.end,
+            **self.span,
         )
         return [
             Bar(

@@ -9,6 +9,8 @@ from pydantic_core import from_json, to_json
 from backtrail.events import Json
 
 Facet: TypeAlias = Literal["earlier_step", "reply", "argument", "version", "model"]
+Call: TypeAlias = tuple[int, int, str, int, str, bool, str | None, str | None, str | None]
+"""Run, position, id, step, tool, success, arguments, and the shapes of result and reply."""
 Fact: TypeAlias = tuple[Any, ...]
 """A function that gives traits, and its arguments. Runs share most facts, so each is read once."""
 Facts: TypeAlias = dict[Fact, int]
@@ -20,18 +22,6 @@ _FIELDS = 60
 _VALUE_CHARS = 60
 _SIZES = (10, 100, 1000, 10_000)
 _TYPES = {"NULL": "null", "EMPTY": "empty", "VARCHAR": "text", "BOOLEAN": "a boolean"}
-
-
-class Call(NamedTuple):
-    run: int
-    position: int
-    id: str
-    step: int
-    tool: str
-    succeeded: bool
-    args: str | None
-    result_shape: str | None
-    reply_shape: str | None
 
 
 class Trait(NamedTuple):
@@ -85,21 +75,24 @@ def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
     )
 
 
-def facts(labels: tuple[Trait, ...], calls: Sequence[Call], pivot: Call | None) -> Facts:
-    """The pivot is the call that failed, or its healthy counterpart."""
+def facts(
+    labels: tuple[Trait, ...], calls: Sequence[Call], suspect: str, failed_call: str | None
+) -> Facts:
+    """Up to the pivot: the call that failed, or else the first success of the suspect tool."""
+    pivots = [n for n, call in enumerate(calls) if call[2] == failed_call] if failed_call else []
+    pivots = pivots or [n for n, call in enumerate(calls) if call[4] == suspect and call[5]]
+    end, pivot_tool = (pivots[0], calls[pivots[0]][4]) if pivots else (len(calls), None)
     found: Facts = {(tuple, labels): 0}
-    earlier = calls[: calls.index(pivot)] if pivot else calls
-    for call in earlier:
-        if not pivot or call.tool != pivot.tool:
-            found[_of_call, call.tool] = 0
-    for call in earlier[-_LOOK_BACK:]:
-        if not pivot or call.tool != pivot.tool:
-            found[_of_reply, "earlier_step", call.tool, call.result_shape] = call.step
-        if not pivot:
-            found[_of_arguments, call.tool, call.args] = call.step
-    if pivot:
-        found[_of_arguments, pivot.tool, pivot.args] = pivot.step
-        found[_of_reply, "reply", pivot.tool, pivot.reply_shape or pivot.result_shape] = pivot.step
+    for place, (_, _, _, step, tool, _, args, result, reply) in enumerate(calls[: end + 1]):
+        if place == end:
+            found[_of_arguments, tool, args] = step
+            found[_of_reply, "reply", tool, reply or result] = step
+        elif tool != pivot_tool:
+            found[_of_call, tool] = 0
+            if place >= end - _LOOK_BACK:
+                found[_of_reply, "earlier_step", tool, result] = step
+                if not pivots:
+                    found[_of_arguments, tool, args] = step
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from backtrail.events import Event
 from backtrail.events.review import Anchor, ModeEvent
-from backtrail.projections.analytics.database import Database, load, rows
+from backtrail.projections.analytics.database import Aside, Database, load, rows
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.review.catalog import Catalog
 from backtrail.projections.review.settings import Settings, settings_from
@@ -16,6 +16,7 @@ from backtrail.projections.review.settings import Settings, settings_from
 class View:
     snapshot: Snapshot
     db: Database
+    aside: Aside
     catalog: Catalog
     settings: Settings
     events: Sequence[Event]
@@ -33,14 +34,14 @@ class View:
 
 @contextmanager
 def open_view(snapshot: Snapshot, events: Sequence[Event]) -> Iterator[View]:
-    with snapshot.open() as db:
+    with snapshot.open() as db, Aside(db) as aside:
         families = snapshot.families()
         known = {member.id for family in families for member in family.members}
         about_modes = [event for event in events if isinstance(event, ModeEvent)]
         catalog = Catalog(families, _under_current_rules(db, about_modes, known))
         columns = {"signature": "TEXT", "mode_id": "TEXT"}
         load(db, "stored.membership", columns, catalog.membership())
-        yield View(snapshot, db, catalog, settings_from(events), events)
+        yield View(snapshot, db, aside, catalog, settings_from(events), events)
 
 
 def _under_current_rules(db: Database, events: list[ModeEvent], known: set[str]) -> list[ModeEvent]:
