@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtrail.projections.analytics import families
-from backtrail.projections.analytics.database import Database, connect, parquet
+from backtrail.projections.analytics.database import Database, connect
+from backtrail.projections.analytics.parquet import scan
 from backtrail.projections.analytics.store import FACT_TABLES, Manifest, Store
 
 _MEMORY = "640MB"
@@ -31,6 +32,7 @@ class Snapshot:
 
     def views(self) -> str:
         """SQL that defines the schema `stored`, with each run's latest facts."""
+        events = scan(self.store, self.manifest.event_segments, "events")
         facts = (
             f"CREATE VIEW stored.{table} AS FROM {self._scan(table)} "
             "ANTI JOIN stored.replaced USING (key);"
@@ -38,7 +40,7 @@ class Snapshot:
         )
         return f"""
             CREATE SCHEMA stored;
-            CREATE VIEW stored.events AS FROM {self._scan("events")};
+            CREATE VIEW stored.events AS FROM {events};
             CREATE TABLE stored.replaced AS FROM {self._scan("replaced")};
             {" ".join(facts)}
         """
@@ -50,4 +52,4 @@ class Snapshot:
             yield db
 
     def _scan(self, table: str) -> str:
-        return parquet(self.store.path(segment, table) for segment in self.manifest.segments)
+        return scan(self.store, self.manifest.segments, table)

@@ -21,14 +21,17 @@ from backtrail.events.base import Record
 
 FACT_TABLES = ("runs", "calls", "signals", "attention")
 """Rows that follow from one run's events. A run with new events gets new rows and a new key."""
-TABLES = ("events", "signatures", "replaced", *FACT_TABLES)
+DERIVED_TABLES = ("signatures", "replaced", *FACT_TABLES)
 
 
 class Segment(Record):
-    name: str
+    name: str = Field(default_factory=lambda: uuid4().hex)
     first_batch: int
     last_batch: int
     events: int
+
+    def file(self, table: str) -> str:
+        return f"{self.name}.{table}.parquet"
 
 
 class Cursor(Record):
@@ -44,6 +47,9 @@ class Manifest(Record):
     """The log's identity, and the versions of the cache format and the signature rules."""
     cursors: tuple[Cursor, ...]
     segments: tuple[Segment, ...] = ()
+    """Of the derived tables."""
+    event_segments: tuple[Segment, ...] = ()
+    """Of the events, which are merged apart: they are far larger, and no report reads them."""
     families: str | None = None
     """The file of clustered signatures. None while there are signatures that it lacks."""
     unreadable: int = 0
@@ -57,9 +63,6 @@ class Store:
         self._leases = folder / "leases"
         self._manifest = folder / "manifest.json"
         self._lock = folder / "lock"
-
-    def path(self, segment: Segment, table: str) -> Path:
-        return self.data / f"{segment.name}.{table}.parquet"
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
@@ -114,10 +117,11 @@ class Store:
                 path.unlink(missing_ok=True)
 
     def _sizes(self, manifest: Manifest) -> dict[str, int]:
-        paths = [self.path(segment, table) for segment in manifest.segments for table in TABLES]
+        names = [each.file(table) for each in manifest.segments for table in DERIVED_TABLES]
+        names += [each.file("events") for each in manifest.event_segments]
         if manifest.families:
-            paths.append(self.data / manifest.families)
-        return {path.name: path.stat().st_size for path in paths}
+            names.append(manifest.families)
+        return {name: (self.data / name).stat().st_size for name in names}
 
 
 def _try_lock(path: Path) -> BaseFileLock | None:

@@ -11,7 +11,7 @@ import pytest
 from backtrail.engine.log.protocol import PARTITIONS
 from backtrail.engine.log.streams import locate
 from backtrail.events import Journal
-from backtrail.projections.analytics import catchup
+from backtrail.projections.analytics import catchup, merging, segments
 from backtrail.projections.analytics.catchup import caught_up
 from support.history import History, Run, append, broken, healthy, memory_engine
 
@@ -53,7 +53,12 @@ def varied_runs(count):
         yield run
 
 
-async def test_catching_up_in_pieces_equals_one_rebuild(tmp_path):
+@pytest.mark.parametrize("all_small", [True, False])
+async def test_catching_up_in_pieces_equals_one_rebuild(tmp_path, monkeypatch, all_small):
+    if not all_small:  # then facts and events are merged at different times
+        monkeypatch.setattr(merging, "_FULL_OF_EVENTS", 100)
+        monkeypatch.setattr(segments, "_LARGE_SEGMENT", 100)
+        monkeypatch.setattr(segments, "_SMALL_BYTES", 0)
     async with memory_engine(tmp_path) as engine:
         history, runs, rng = History(engine), list(varied_runs(40)), random.Random(1)
         shown = set()
@@ -65,7 +70,8 @@ async def test_catching_up_in_pieces_equals_one_rebuild(tmp_path):
             shown |= {mode.id for mode in await history.review.modes()}
         piecemeal = await history.review.report()
         # Compaction has run: one segment a catch-up would make more files than this.
-        assert len(list(tmp_path.glob("analytics/data/*.events.parquet"))) < 6
+        for table in ("events", "runs") if all_small else ("runs",):
+            assert len(list(tmp_path.glob(f"analytics/data/*.{table}.parquet"))) < 4
 
         shutil.rmtree(tmp_path / "analytics")
         assert await history.review.report() == piecemeal
