@@ -85,7 +85,7 @@ class Review:
         """Like `sql`, but it names the columns even when there are no rows."""
         async with aclosing(sandbox or Sandbox()) as process, self.snapshot() as snapshot:
             (setup, files), _ = await self._look(
-                snapshot, lambda view: public_tables(view, self._clock())
+                snapshot, lambda view: public_tables(view, query, self._clock())
             )
             return await process.query(query, setup, files, timeout)
 

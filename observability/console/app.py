@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from starlette.staticfiles import StaticFiles
 
+from backtrail.errors import BacktrailError
 from backtrail.observability.console import (
     api_replay,
     api_review,
@@ -58,14 +59,16 @@ async def _background(app: FastAPI) -> AsyncIterator[None]:
     desk.queries.get_ready()
     async with AsyncExitStack() as stack:
         stack.push_async_callback(desk.queries.close)
-        stack.callback(asyncio.create_task(asyncio.to_thread(_warm_up, app)).cancel)
+        stack.callback(asyncio.create_task(_warm_up(app)).cancel)
         stack.callback(asyncio.create_task(app.state.lookout.keep_up()).cancel)
         stack.push_async_callback(intake.finish)
         stack.callback(asyncio.create_task(intake.run()).cancel)
         yield
 
 
-def _warm_up(app: FastAPI) -> None:
+async def _warm_up(app: FastAPI) -> None:
     """Do ahead what the first visitor would wait for."""
-    compile_templates()
-    app.openapi()
+    await asyncio.to_thread(compile_templates)
+    await asyncio.to_thread(app.openapi)
+    with suppress(BacktrailError):  # the page that needs it will say why
+        await app.state.desk.review.report(all=True)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sys
-from asyncio.subprocess import PIPE
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -39,14 +39,12 @@ class Sandbox:
     """A process that starts at once, so as to be ready when its one query comes."""
 
     def __init__(self) -> None:
-        # -P: a duckdb.py or json.py in the current folder must not be imported.
-        command = sys.executable, "-P", "-m", __name__
-        self._starting = asyncio.create_task(
-            asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-        )
+        self._starting = _spawn()
 
     async def query(self, query: str, setup: str, files: Sequence[Path], seconds: float) -> Table:
         request = {"query": query, "setup": setup, "files": [*map(str, files)], "seconds": seconds}
+        if (await self._starting).returncode is not None:  # something ended it while it waited
+            self._starting = _spawn()
         process = await self._starting
         try:
             async with asyncio.timeout(seconds):
@@ -66,6 +64,14 @@ class Sandbox:
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
+
+
+def _spawn() -> asyncio.Task[Process]:
+    # -P: a duckdb.py or json.py in the current folder must not be imported.
+    command = sys.executable, "-P", "-m", __name__
+    return asyncio.create_task(
+        asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    )
 
 
 def _serve(db: Database, query: str, setup: str, files: list[str], seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 from backtrail.projections.analytics.database import rows
 from backtrail.projections.report.agents import agent_reports
-from backtrail.projections.report.evidence import with_evidence
+from backtrail.projections.report.evidence import Comparisons
 from backtrail.projections.report.model import PeriodReport, Report
 from backtrail.projections.report.modes import ModeFigures, by_weight
 from backtrail.projections.report.period import (
@@ -52,11 +52,12 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
     period, runs = tally.period, counts(tally.inside)
     figures = ModeFigures(tally, view.catalog)
     modes = by_weight(map(figures.report, figures.present))
-    rest = view.aside.start(
-        lambda db: (agent_reports(db, tally, view.settings), tasks(db, period, now), tally.days(db))
-    )
-    modes = with_evidence(tally, modes, _MODES_WITH_EVIDENCE)
-    agents, act_today, days = rest.result()
+    comparisons = Comparisons(tally, modes, _MODES_WITH_EVIDENCE)
+    # Comparing is Python's work, which leaves a core for these.
+    by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
+    days = view.aside.start(tally.days)
+    act_today = view.aside.start(lambda db: tasks(db, period, now))
+    modes, agents = list(map(comparisons.with_evidence, modes)), by_agent.result()
     previous = f"the {'week' if period.weekly else 'period'} before"
     return Report(
         period=PeriodReport(
@@ -77,11 +78,11 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
         tool_calls=total(tally.inside, "tool_calls"),
         tool_errors=total(tally.inside, "tool_errors"),
         warnings=_warnings(total(tally.inside, "gaps"), view.snapshot.manifest.unreadable),
-        act_today=act_today,
+        act_today=act_today.result(),
         modes=modes,
         fixes=list(map(figures.report, figures.lately_fixed)),
         agents=agents,
-        days=days,
+        days=days.result(),
         history=tally.history(),
         weeks_with_runs=[] if runs.total else tally.weeks_with_runs(),
     )

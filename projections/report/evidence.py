@@ -69,21 +69,21 @@ _CALLS = f"""
 """
 
 
-def with_evidence(tally: Tally, modes: Sequence[ModeReport], most: int) -> list[ModeReport]:
-    """Add evidence to the first `most` modes, and to as many flagged ones."""
-    large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
-    wanted = {mode.id for mode in large[:most] + [m for m in large if m.flagged][:most]}
-    if not wanted:
-        return list(modes)
-    sample = _Sample(tally, wanted)
-    return [
-        mode.model_copy(update={"evidence": sample.evidence(mode)}) if mode.id in wanted else mode
-        for mode in modes
-    ]
+class Comparisons:
+    """Draws the samples for the first `most` modes, and for as many flagged ones."""
 
+    def __init__(self, tally: Tally, modes: Sequence[ModeReport], most: int) -> None:
+        large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
+        self._cases: dict[str, list[tuple[int, str, str | None]]] = defaultdict(list)
+        if wanted := {mode.id for mode in large[:most] + [m for m in large if m.flagged][:most]}:
+            self._draw(tally, wanted)
 
-class _Sample:
-    def __init__(self, tally: Tally, wanted: set[str]) -> None:
+    def with_evidence(self, mode: ModeReport) -> ModeReport:
+        if len(self._cases[mode.id]) < _FEWEST_RUNS or mode.id not in self._controls:
+            return mode
+        return mode.model_copy(update={"evidence": self._evidence(mode)})
+
+    def _draw(self, tally: Tally, wanted: set[str]) -> None:
         db, period = tally.db, tally.period
         load(db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in wanted))
         shares = ((agent, _POOL / size) for agent, size in _pool_sizes(tally).items())
@@ -92,7 +92,6 @@ class _Sample:
         db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
         db.execute(_SAMPLE)
         calls = tally.aside.start(lambda aside: aside.execute(_CALLS).fetchall())
-        self._cases: dict[str, list[tuple[int, str, str | None]]] = defaultdict(list)
         drawn = db.execute("SELECT mode_id, key, tool, call_id FROM cases ORDER BY draw")
         for mode_id, key, tool, call_id in drawn.fetchall():
             self._cases[mode_id].append((key, tool, call_id))
@@ -104,10 +103,8 @@ class _Sample:
         by_run = groupby(sorted(calls.result()), itemgetter(0))
         self._calls = {key: list(own) for key, own in by_run}
 
-    def evidence(self, mode: ModeReport) -> list[Evidence]:
-        cases, controls = self._cases[mode.id], self._controls.get(mode.id)
-        if len(cases) < _FEWEST_RUNS or not controls:
-            return []
+    def _evidence(self, mode: ModeReport) -> list[Evidence]:
+        cases, controls = self._cases[mode.id], self._controls[mode.id]
         _, tool, _ = cases[0]
         sick = [self._runs[key] for key, _, _ in cases]
         healthy = [self._runs[key] for key in controls]

@@ -10,7 +10,7 @@ from backtrail.events.review import ModeEvent
 from backtrail.projections.analytics.database import rows
 from backtrail.projections.clustering import explain
 from backtrail.projections.report.build import period_for
-from backtrail.projections.report.evidence import with_evidence
+from backtrail.projections.report.evidence import Comparisons
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
 from backtrail.projections.report.period import Scope, or_all
@@ -136,7 +136,8 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
         """,
         id=mode.id,
     )
-    [report] = with_evidence(tally, [ModeFigures(tally, view.catalog).report(mode)], most=1)
+    report = ModeFigures(tally, view.catalog).report(mode)
+    report = Comparisons(tally, [report], most=1).with_evidence(report)
     seen = {row["signature"]: row["times"] for row in counted.result()}
     signatures = [
         SignatureReport(**member._asdict(), occurrences=seen.get(signature, 0))

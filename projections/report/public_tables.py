@@ -1,5 +1,6 @@
 """The tables behind users' SQL."""
 
+import re
 from pathlib import Path
 
 from backtrail.projections.analytics.database import load, parquet, quoted, script
@@ -15,9 +16,10 @@ _MODE_COLUMNS = {
 }
 
 
-def public_tables(view: View, now: float) -> tuple[str, list[Path]]:
+def public_tables(view: View, query: str, now: float) -> tuple[str, list[Path]]:
     """SQL that defines the public tables in another process, and the files that it reads."""
-    modes = list_modes(view, {}, now)
+    # Counting the modes takes longer than most queries. `query_table` can hide a table's name.
+    modes = list_modes(view, {}, now) if re.search("modes|query", query, re.IGNORECASE) else []
     load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
     setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
     for table in ("stored.membership", "modes"):

@@ -48,6 +48,10 @@ async def test_a_query_can_only_read_the_tables(review, tmp_path):
     assert not copy.exists()
 
 
+async def test_the_modes_are_there_under_a_computed_name(review):
+    assert len(await review.sql("FROM query_table('mo' || 'des')")) == 2
+
+
 async def test_a_runaway_query_is_stopped(review):
     with pytest.raises(QueryError, match="stopped after 1 s"):
         await review.sql("SELECT sum(hash(range)) FROM range(1000000000000)", timeout=1)

@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table as Grid
@@ -14,7 +16,7 @@ from backtrail.projections.report.formats import tables
 from backtrail.projections.report.model import ModeReport, Report
 from backtrail.projections.report.text import one_line
 
-_FILE_WIDTH = 120
+_FILE_WIDTH, _PADDED_TO, _CELL_CHARS = 120, 60, 1000
 _COLOURS = {"new": "yellow", "escalating": "yellow", "regressed": "red", "resolved": "green"}
 
 
@@ -59,7 +61,7 @@ def section(title: str, items: Sequence[str]) -> Iterator[Text]:
 
 def line(text: str, style: str = "") -> Text:
     """A `Text` is never read as markup."""
-    return Text(one_line(text, 1000), style)
+    return Text(one_line(text, _CELL_CHARS), style)
 
 
 def grid(table: tables.Table) -> Grid:
@@ -74,6 +76,18 @@ def grid(table: tables.Table) -> Grid:
     for row in table.rows:
         drawn.add_row(*map(line, row))
     return drawn
+
+
+def unwrapped(table: tables.Table) -> str:
+    """One line a row, for a pipe or a file. It is also far quicker to draw than a grid."""
+    rows = [[one_line(cell, _CELL_CHARS) for cell in row] for row in (table.headers, *table.rows)]
+    widths = [min(max(map(cell_len, column)), _PADDED_TO) for column in zip(*rows, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        space = " " * (widths[index] - cell_len(cell))
+        return space + cell if index in table.numbers else cell + space
+
+    return "".join("  ".join(starmap(padded, enumerate(row))).rstrip() + "\n" for row in rows)
 
 
 def _title(text: str) -> Text:

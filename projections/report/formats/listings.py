@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from backtrail.events.values import as_text
 from backtrail.projections.report import wording
-from backtrail.projections.report.formats.as_text import grid, line, section
+from backtrail.projections.report.formats.as_text import line, section
 from backtrail.projections.report.formats.tables import Table
 from backtrail.projections.report.listings import ModeDetail, RunSummary
 from backtrail.projections.report.model import ModeReport
@@ -15,7 +15,7 @@ from backtrail.projections.report.text import plural
 _SIGNATURES_SHOWN = 20
 
 
-def runs_table(runs: Sequence[RunSummary]) -> RenderableType:
+def runs_table(runs: Sequence[RunSummary]) -> Table:
     rows = [
         (
             run.id,
@@ -31,10 +31,10 @@ def runs_table(runs: Sequence[RunSummary]) -> RenderableType:
         for run in runs
     ]
     headers = ("Run", "Agent", "Started", "Outcome", "Steps", "Errors", "Mode")
-    return grid(Table("", headers, rows, range(4, 6)))
+    return Table("", headers, rows, range(4, 6))
 
 
-def modes_table(modes: Sequence[ModeReport]) -> RenderableType:
+def modes_table(modes: Sequence[ModeReport]) -> Table:
     rows = [
         (
             mode.id,
@@ -46,12 +46,12 @@ def modes_table(modes: Sequence[ModeReport]) -> RenderableType:
         for mode in modes
     ]
     headers = ("Mode", "Status", "Failed", "Recovered", "Times", "What happened", "Notes")
-    return grid(Table("", headers, rows, range(2, 5)))
+    return Table("", headers, rows, range(2, 5))
 
 
-def query_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> RenderableType:
+def query_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
     cells = [["" if cell is None else as_text(cell) for cell in row] for row in rows]
-    return grid(Table("", columns, cells, range(0)))
+    return Table("", columns, cells, range(0))
 
 
 def mode_page(mode: ModeDetail) -> Iterator[RenderableType]:

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_error, print_json, printable
-from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
+from backtrail.cli.reviewing import (
+    AgentName,
+    All,
+    Since,
+    Until,
+    Week,
+    show,
+    show_table,
+    with_review,
+)
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -47,7 +56,10 @@ def modes(
         return
     from backtrail.projections.report.formats.listings import modes_table
 
-    show([modes_table(found) if found else "No failures."])
+    if found:
+        show_table(modes_table(found))
+    else:
+        print("No failures.")
 
 
 @app.command()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from backtrail.engine.review import Review
+    from backtrail.projections.report.formats.tables import Table
 
 T = TypeVar("T")
 
@@ -45,3 +46,12 @@ def show(parts: Iterable["RenderableType"]) -> None:
         Console().print(*parts, sep="\n")
     else:
         print(plain(parts), end="")
+
+
+def show_table(table: "Table") -> None:
+    from backtrail.projections.report.formats.as_text import grid, unwrapped
+
+    if sys.stdout.isatty():
+        show([grid(table)])
+    else:
+        print(unwrapped(table), end="")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_json
-from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
+from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show_table, with_review
 
 app = typer.Typer()
 
@@ -46,7 +46,10 @@ def runs(
         return
     from backtrail.projections.report.formats.listings import runs_table
 
-    show([runs_table(found) if found else "No runs."])
+    if found:
+        show_table(runs_table(found))
+    else:
+        print("No runs.")
     if not limit and len(found) == most:
         print(f"These are the latest {most}. --limit or --all shows more.")
 
@@ -71,7 +74,7 @@ def sql(
         from backtrail.projections.report.formats.listings import query_table
         from backtrail.projections.report.text import plural
 
-        show([query_table(table.columns, table.rows[:_ROWS_DRAWN])])
+        show_table(query_table(table.columns, table.rows[:_ROWS_DRAWN]))
         hidden = f"; the first {_ROWS_DRAWN:,} are shown, and --csv or --json prints all"
         print(plural(len(table.rows), "row") + (hidden if len(table.rows) > _ROWS_DRAWN else ""))
 
