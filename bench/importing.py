@@ -17,6 +17,7 @@ import subprocess
 import sysconfig
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -127,10 +128,10 @@ if DATA.exists():
     }
 
 
-def write(path: Path, source: Source, events: float, as_array: bool) -> None:
-    room = events * BYTES_PER_EVENT
+def write(path: Path, name: str, events: float) -> None:
+    room, as_array = events * BYTES_PER_EVENT, name == "array"
     with path.open("w", encoding="utf-8") as file:
-        for number, (text, made) in enumerate(source):
+        for number, (text, made) in enumerate(FORMATS[name]()):
             file.write(("," if number else "[") + text if as_array else text + "\n")
             events, room = events - made, room - len(text)
             if events <= 0 or room <= 0:
@@ -164,7 +165,8 @@ def measure(home: Path, *arguments: str | Path) -> Cost:
 
 def report(name: str, events: int, folder: Path) -> None:
     file, backup = folder / "runs.json", folder / "backup.jsonl"
-    write(file, FORMATS[name](), events, as_array=name == "array")
+    with ProcessPoolExecutor(1) as apart:  # a command's peak memory starts at this process's
+        apart.submit(write, file, name, events).result()
     imported = measure(folder / "home", "import", file)
     exported = measure(folder / "home", "export", backup)
     restored = measure(folder / "other", "import", backup)

@@ -14,7 +14,7 @@ from backtrail.engine.importers.chats import (
 )
 from backtrail.engine.importers.exchanges import Exchanges
 from backtrail.engine.importers.exports import Exported, is_commit, read_commits
-from backtrail.engine.importers.fields import Fields, brief, fingerprint, label
+from backtrail.engine.importers.fields import Fields, brief, label
 from backtrail.engine.importers.messages import is_message
 from backtrail.engine.importers.records import STANDARD_INPUT, SUFFIXES, has_json_name, read_records
 from backtrail.engine.importers.scanner import MAX_RECORD_SIZE, Broken, Record
@@ -97,9 +97,7 @@ class Sources:
             if not isinstance(value, dict):
                 raise InvalidInput(f"expected a JSON object, found {brief(value)}")
             if is_commit(value):
-                self._journals.add(
-                    f"{value['space']} {value['name']}", place, value, fingerprint(value)
-                )
+                self._journals.add(f"{value['space']} {value['name']}", place, value)
             elif (spans := find_spans(value)) is not None:
                 for raw, resource in spans:
                     with self._summary.refusing(place):

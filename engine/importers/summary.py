@@ -13,7 +13,7 @@ MAX_LISTED = 100
 @dataclass
 class ImportSummary:
     added: int = 0
-    """New runs. The counts down to `tool_errors` are of these, where they came as transcripts."""
+    """New runs. The counts down to `tool_errors` are of these."""
     completed: int = 0
     failed: int = 0
     unknown: int = 0

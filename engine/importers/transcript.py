@@ -11,7 +11,7 @@ from backtrail.events import Error, Json, Usage
 MAX_CALLS_IN_A_REPLY = 1000
 
 
-@dataclass(slots=True)
+@dataclass
 class Result:
     output: Json
     failed: bool | None = None
@@ -23,7 +23,7 @@ class Result:
     """It is all that some code printed, so an error may follow other output."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Call:
     id: str
     tool: str
@@ -32,7 +32,7 @@ class Call:
     result: Result | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Reply:
     text: str = ""
     thinking: str = ""
@@ -45,7 +45,7 @@ class Reply:
     seconds: float | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class Said:
     role: Literal["user", "system"]
     text: str

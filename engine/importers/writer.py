@@ -2,9 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from backtrail.engine.importers.exports import Exported
 from backtrail.engine.importers.fields import brief
@@ -25,7 +27,9 @@ from backtrail.events import (
 )
 from backtrail.events.values import storable
 
-_IN_FLIGHT = 64  # enough to keep every stream's disk busy
+_IN_FLIGHT = 128  # enough to keep every stream's disk busy
+_SENT_TOGETHER = 16
+_TURNS_TO_SEND = 2  # of the event loop: one for the tasks, one for the client to write them out
 _IN_FLIGHT_BYTES = 16 * 2**20
 _LARGE_COMMIT = 2**19
 _GRADER = "import"
@@ -46,49 +50,54 @@ class Names(NamedTuple):
 class Writer:
     def __init__(self, log: Log, summary: ImportSummary) -> None:
         self._log, self._summary = log, summary
-        self._tasks: dict[asyncio.Task[None], int] = {}
+        self._tasks: deque[tuple[asyncio.Task[None], int]] = deque()
+        self._bytes_in_flight = 0
+        self._started = 0
         self.unmatched_grades = 0
         self.an_unmatched_id = ""
 
     async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
         sealed, encoded = zip(*map(seal, events), strict=True)
-        work = self._add_run(place, names, sealed, encoded)
+        work = partial(self._add_run, place, names, sealed, encoded)
         await self._start(place, work, sum(map(len, encoded)))
 
     async def restore(self, place: str, exported: Exported) -> None:
         sealed, encoded = zip(*map(seal, exported.events), strict=True)
-        work = self._restore(place, exported.journal, sealed, encoded)
+        work = partial(self._restore, place, exported.journal, sealed, encoded)
         await self._start(place, work, sum(map(len, encoded)))
 
     async def grade(self, grade: Grade) -> None:
-        await self._start("outcomes", self._grade(grade), 0)
+        await self._start("outcomes", partial(self._grade, grade), 0)
 
     async def drain(self) -> None:
         while self._tasks:
             await self._collect()
 
     async def abandon(self) -> None:
-        for task in self._tasks:
+        for task, _ in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(task for task, _ in self._tasks), return_exceptions=True)
 
-    async def _start(self, place: str, work: Coroutine[Any, Any, None], size: int) -> None:
+    async def _start(self, place: str, work: Callable[[], Awaitable[None]], size: int) -> None:
         async def unless_forgotten() -> None:
             try:
-                await work
+                await work()
             except WasForgotten as error:
                 self._summary.refuse(place, str(error).removesuffix("."))
 
-        self._tasks[asyncio.create_task(unless_forgotten())] = size
-        await asyncio.sleep(0)  # sends it, and lets the rest of the program run
-        while len(self._tasks) >= _IN_FLIGHT or sum(self._tasks.values()) > _IN_FLIGHT_BYTES:
+        self._tasks.append((asyncio.create_task(unless_forgotten()), size))
+        self._bytes_in_flight += size
+        self._started += 1
+        if self._started % _SENT_TOGETHER == 0:
+            for _ in range(_TURNS_TO_SEND):
+                await asyncio.sleep(0)
+        while len(self._tasks) >= _IN_FLIGHT or self._bytes_in_flight > _IN_FLIGHT_BYTES:
             await self._collect()
 
     async def _collect(self) -> None:
-        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            del self._tasks[task]
-            task.result()
+        oldest, size = self._tasks.popleft()
+        self._bytes_in_flight -= size
+        await oldest
 
     async def _add_run(
         self, place: str, names: Names, events: Sequence[Event], encoded: Sequence[bytes]
