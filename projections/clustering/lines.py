@@ -99,7 +99,8 @@ def _body_source(text: str, line: Line) -> str:
     if line.from_program:
         return line.text
     lead = text[: text.index("{")]
-    at_top = lead.count("\n") < 3 and not gist(lead.rpartition("\n")[0]).troubled
+    above = lead.rpartition("\n")[0][:LONGEST_LINE]
+    at_top = lead.count("\n") < 3 and not gist(above).troubled
     return text if at_top else line.text
 
 
