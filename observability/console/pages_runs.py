@@ -7,11 +7,13 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import HTMLResponse, RedirectResponse
 
+from backtrail.engine.agent import Agent
 from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.moments import moment
+from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import FINDINGS
-from backtrail.engine.replay.today import runnable
+from backtrail.engine.replay.today import has_function_model, runnable
 from backtrail.engine.workflows.planning import graph_of
 from backtrail.errors import InvalidInput
 from backtrail.events import Observation
@@ -68,8 +70,6 @@ async def run(
     except InvalidInput as error:
         no_agent = str(error)
     graph = graph_of(agent, state) if agent and not pane else None
-    tools = runnable(agent).values() if agent and tab == "replay" else ()
-    used = {e.tool for e in recording.events if type(e) is Observation} if tools else ()
     return page(
         request,
         "pane.html" if pane else "run.html",
@@ -83,7 +83,7 @@ async def run(
         pending=inbox.pending(state),
         agent=agent,
         no_agent=no_agent,
-        rerunnable=[tool for tool in tools if tool.effect == "read" and tool.name in used],
+        **(_replay_choices(recording, agent) if agent and tab == "replay" else {}),
         drawing=draw(graph, state) if graph else None,
         pins=desk.pins,
         zone=await _zone(desk),
@@ -105,8 +105,11 @@ async def replay(
 ) -> HTMLResponse:
     """A POST, since it runs the user's code. A failed run is tested for its fault."""
     recording = await desk.recording(run_id)
-    again = desk.debugger.retest if failed(recording.state) else desk.debugger.replay
-    result = await again(run_id, desk.agent_of(recording), tools=body.tools)
+    agent = desk.agent_of(recording)
+    if failed(recording.state):
+        result = await desk.debugger.retest(run_id, agent, tools=body.tools)
+    else:
+        result = await desk.debugger.replay(run_id, agent, **dict(body))
     return page(request, "replay.html", result=result, findings=FINDINGS)
 
 
@@ -139,6 +142,16 @@ async def decisions(request: Request, desk: TheDesk, paging: PagingQuery) -> HTM
         zone=await _zone(desk),
         now=desk.clock(),
     )
+
+
+def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
+    used = {event.tool for event in recording.events if type(event) is Observation}
+    reads = [tool for tool in runnable(agent).values() if tool.effect == "read"]
+    return {
+        "rerunnable": [tool for tool in reads if tool.name in used],
+        # The test of a failed run runs it anyway.
+        "can_run_model": has_function_model(agent) and not failed(recording.state),
+    }
 
 
 async def _zone(desk: Desk) -> tzinfo:

@@ -99,6 +99,7 @@ def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     page.keyboard.type("payments")
     page.keyboard.press("Control+Enter")
     expect(row.locator("summary").last).to_have_text("Owner: payments")
+    expect(row.locator("summary").last).to_be_focused()
 
 
 def test_stepping_back_by_keyboard_and_slider(page, console):
@@ -152,6 +153,17 @@ def test_replay_and_the_pinned_test(page, console):
     ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert "AssertionError" in ran.stderr
     assert "order 98 was not found" in ran.stderr
+
+
+def test_a_replay_runs_the_code_that_is_ticked(page, console):
+    console.run("support", "17", "ticked")
+    page.goto("/runs/ticked?tab=replay")
+    press(page, "Replay")
+    expect(page.locator("#replayed")).to_contain_text("came from the record")
+    for label in ("lookup", "Also run the model"):
+        page.locator("#replay").get_by_label(label).check()
+    press(page, "Replay")
+    expect(page.locator("#replayed")).to_have_text("same 2 steps replayed.")
 
 
 def test_lists_and_runs_update_by_themselves(page, console):

@@ -54,7 +54,9 @@ async function take(form, response) {
     Object.assign(document.createElement("a"), { href, download: name }).click();
   } else {
     form.dataset.sent = "";
-    form.closest("details")?.removeAttribute("open");
+    const folded = form.closest("details");
+    folded?.removeAttribute("open");
+    folded?.firstElementChild.focus();
     await refresh();
     showStatus();
     const toast = document.body.appendChild(element("p", "toast", "Recorded."));
