@@ -27,7 +27,7 @@ from backtrail.events import Claimed, Observation
 from backtrail.tools.policy import BREAKER_OPEN
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.nats import eventually
+from support.waiting import eventually
 from support.workers import WorkerProcess
 
 WORKERS = 3

@@ -26,7 +26,8 @@ from backtrail.events import Intent
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 from support import payments  # noqa: E402
-from support.nats import NatsCluster, eventually  # noqa: E402
+from support.nats import NatsCluster  # noqa: E402
+from support.waiting import eventually  # noqa: E402
 from support.workers import WorkerProcess  # noqa: E402
 
 APP = """

@@ -21,9 +21,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from backtrail import Call, Engine, Feed, Trigger, projection, tool
 from backtrail.engine.lanes import for_each
 from backtrail.observability.feed.stream import erase_run
-from support.agents import eventually, scripted
+from support.agents import scripted
 from support.feed import command, published
 from support.nats import NatsServer
+from support.waiting import eventually
 from support.workers import COMMAND
 
 

@@ -24,8 +24,8 @@ from backtrail.engine.log.wakeups import READY, TIMERS
 from backtrail.events import START, Journal
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.nats import NatsServer, eventually
-from support.waiting import ended, queued
+from support.nats import NatsServer
+from support.waiting import ended, eventually, queued
 from support.workers import WorkerProcess
 
 AT_ONCE = 64

@@ -7,7 +7,8 @@ from backtrail import Agent, Call, Engine, Fail, Limits, Reply, ToolError, Usage
 from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Approved, CancelRequested, Journal
-from support.agents import eventually, reasons, results, scripted
+from support.agents import reasons, results, scripted
+from support.waiting import eventually
 
 
 def parent_of(child, tasks=("go",), **options):

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from backtrail.engine.app import load_agent
-from support.agents import eventually, of_type, reasons, results
+from support.agents import of_type, reasons, results
+from support.waiting import eventually
 
 APP = """
 import asyncio, os

@@ -9,7 +9,8 @@ from backtrail import Call, CannotHappen, Happened, NotFound, Retry, ToolContext
 from backtrail.engine.decisions import append
 from backtrail.errors import InvalidInput
 from backtrail.events import Error, LateResult
-from support.agents import eventually, of_type, reasons, results, scripted
+from support.agents import of_type, reasons, results, scripted
+from support.waiting import eventually
 
 
 def paying(payments, **options):

@@ -4,7 +4,8 @@ from pydantic import BaseModel
 
 from backtrail import Agent, Call, Image, Reply, ToolError, Usage, register_secret, tool
 from backtrail.engine.models.protocol import Provider
-from support.agents import eventually, of_type, reasons, scripted
+from support.agents import of_type, reasons, scripted
+from support.waiting import eventually
 
 
 class Canned(Provider):

@@ -5,7 +5,8 @@ import pytest
 
 from backtrail import Agent, Ask, Call, Engine, Limits, Reply, ToolContext, ask_person, sleep, tool
 from backtrail.errors import InvalidInput
-from support.agents import eventually, of_type, reasons, results, scripted
+from support.agents import of_type, reasons, results, scripted
+from support.waiting import eventually
 
 
 class Shop:

@@ -25,7 +25,8 @@ from backtrail import (
     tool,
 )
 from backtrail.errors import InvalidInput
-from support.agents import eventually, of_type, reasons, results, scripted
+from support.agents import of_type, reasons, results, scripted
+from support.waiting import eventually
 
 AT_ONCE = {"transient": Retry(backoff=0)}
 NO_RETRY = {"transient": ()}

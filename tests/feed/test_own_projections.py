@@ -6,7 +6,8 @@ from backtrail import Engine
 from backtrail.engine.backend import Backend
 from backtrail.errors import InvalidInput
 from backtrail.observability.projections import ProjectionFailed, projection
-from support.agents import eventually, scripted
+from support.agents import scripted
+from support.waiting import eventually
 
 agent = scripted(name="support")
 

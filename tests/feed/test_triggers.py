@@ -12,8 +12,9 @@ from backtrail.observability.feed.service import Feed
 from backtrail.observability.feed.subjects import covers
 from backtrail.observability.feed.triggers import Trigger
 from backtrail.observability.retention import Retention
-from support.agents import eventually, scripted
+from support.agents import scripted
 from support.feed import files_holding
+from support.waiting import eventually
 
 clerk, auditor = scripted(name="clerk"), scripted(name="auditor")
 

@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from backtrail import Agent, Debugger, Engine, Image, Limits, Reply, Route, Usage, tool
 from backtrail.testing import memory_engine
-from support.agents import eventually, of_type, reasons, results
+from support.agents import of_type, reasons, results
 from support.model_protocols import Anthropic, Chat, chunk
 from support.model_requests import lookup
 from support.model_servers import Raw, Turn
+from support.waiting import eventually
 
 LOOKUP = "lookup", {"order": 7}
 

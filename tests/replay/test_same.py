@@ -30,7 +30,8 @@ from backtrail import (
     tool,
 )
 from backtrail.testing import ScriptedModel, memory_engine
-from support.agents import eventually, of_type, reasons, results, scripted
+from support.agents import of_type, reasons, results, scripted
+from support.waiting import eventually
 
 
 async def assert_same(debugger, run, agent):

@@ -13,8 +13,9 @@ from backtrail.errors import DamagedLog, InvalidInput
 from backtrail.events import START, Journal
 from backtrail.observability.otlp_intake.waiting_room import WaitingRoom
 from backtrail.tools.waiting_tools import sleep
-from support.agents import eventually, reasons, results, scripted
+from support.agents import reasons, results, scripted
 from support.retention import add_waiting_span, report, runs_in_nats, survives
+from support.waiting import eventually
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from backtrail.events import START, Journal, Message
 from backtrail.events.commit import encode_event
 from backtrail.tools.policy import TellModel
 from support.agents import results, scripted
-from support.nats import eventually, stop_embedded
+from support.nats import stop_embedded
 from support.retention import (
     MARKER,
     add_waiting_span,
@@ -33,6 +33,7 @@ from support.retention import (
     report,
     survives,
 )
+from support.waiting import eventually
 
 EVERYWHERE = [[tool, MARKER] for tool in ("look", "download", "pay", "ask", "fail")]
 

@@ -16,7 +16,8 @@ import pytest
 from backtrail.engine.server import open_server
 from backtrail.engine.server.keeper import GATE, is_held
 from backtrail.errors import ServerError
-from support.nats import NatsServer, embedded_processes, eventually, kill_and_wait, stop_embedded
+from support.nats import NatsServer, embedded_processes, kill_and_wait, stop_embedded
+from support.waiting import eventually
 
 USER = """
 import asyncio, sys

@@ -14,7 +14,8 @@ from nats.errors import OutboundBufferLimitError
 from backtrail.engine.server import open_server
 from backtrail.engine.server.client import TIMING
 from backtrail.errors import InvalidInput, ServerError
-from support.nats import NatsCluster, NatsServer, eventually, free_ports
+from support.nats import NatsCluster, NatsServer, free_ports
+from support.waiting import eventually
 
 SECRET = "hunter2"
 

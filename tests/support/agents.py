@@ -1,7 +1,5 @@
 """Scripted models, and ways to look at what an engine did."""
 
-import asyncio
-
 from backtrail import Agent, Call, Reply
 
 
@@ -28,14 +26,6 @@ def reasons(run):
 
 async def of_type(engine, run, type):
     return [event for event in await engine.events(run) if event.type == type]
-
-
-async def eventually(probe):
-    """Await `probe()` until it gives something true."""
-    async with asyncio.timeout(60):
-        while not (found := await probe()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-    return found
 
 
 class Clock:

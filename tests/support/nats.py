@@ -4,7 +4,6 @@ with NatsServer(folder) as server: ...        # server.url
 with NatsCluster(folder) as cluster: ...      # cluster.url, cluster.nodes
 """
 
-import asyncio
 import json
 import os
 import signal
@@ -26,11 +25,6 @@ def wait_until(condition, what, timeout=60):
             raise TimeoutError(f"Gave up waiting for {what}.")
         time.sleep(0.005)
     return result
-
-
-async def eventually(condition, what="a condition"):
-    """`wait_until`, with the event loop left free."""
-    return await asyncio.to_thread(wait_until, condition, what)
 
 
 def free_ports(count):

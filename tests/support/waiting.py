@@ -1,15 +1,29 @@
-"""Waiting for what workers do."""
+"""Waiting for what happens in the background."""
 
 import asyncio
+import inspect
+import time
 
 from backtrail.engine.log.wakeups import READY
 
 
+async def eventually(probe, what="a condition", timeout=60):
+    """Call `probe`, sync or async, until it gives something true."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        if inspect.isawaitable(found := probe()):
+            found = await found
+        if found:
+            return found
+        await asyncio.sleep(0.005)
+    raise TimeoutError(f"Gave up waiting for {what}.")
+
+
 async def until(engine, run, condition):
-    async with asyncio.timeout(60):
-        while not condition(state := await engine.load(run)):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-    return state
+    async def reached():
+        return condition(state := await engine.load(run)) and state
+
+    return await eventually(reached, "a run")
 
 
 async def ended(engine, run):
@@ -22,9 +36,9 @@ async def waiting(engine, run):
 
 async def queued(engine, count, queue=READY, timeout=60):
     """Until the queue holds exactly so many wake-ups."""
-    async with asyncio.timeout(timeout):
-        while True:
-            info = await engine.log.link.api(f"STREAM.INFO.{queue.stream}")
-            if info["state"]["messages"] == count:
-                return
-            await asyncio.sleep(0.01)
+
+    async def holds_them():
+        info = await engine.log.link.api(f"STREAM.INFO.{queue.stream}")
+        return info["state"]["messages"] == count
+
+    await eventually(holds_them, f"{count} wake-ups", timeout)

@@ -16,7 +16,7 @@ from backtrail.observability.alerts.weekly import Schedule
 from backtrail.observability.process import Footprint
 from backtrail.observability.settings import read_settings
 from support.agents import Clock, scripted
-from support.nats import eventually
+from support.waiting import eventually
 
 
 @tool(timeout=0.01)

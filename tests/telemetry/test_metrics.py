@@ -11,8 +11,9 @@ from backtrail.observability.attach import attach
 from backtrail.observability.metrics import catalog
 from backtrail.observability.metrics.counting import MOST_NAMES, OTHER, UNKNOWN_TOOL
 from backtrail.observability.metrics.meter import Meter
-from support.agents import eventually, scripted
+from support.agents import scripted
 from support.receivers import attributes_of
+from support.waiting import eventually
 
 
 @tool(effect="read", breaker=Breaker(failures=1), on={"unavailable": Retry(3, backoff=0.001)})

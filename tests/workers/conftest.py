@@ -5,7 +5,7 @@ import pytest
 
 from backtrail.engine.peers import presence
 from backtrail.engine.workers import intake, relay
-from support.nats import eventually
+from support.waiting import eventually
 from support.workers import WorkerProcess
 
 APP = Path(__file__).parents[1] / "support" / "worker_app.py"

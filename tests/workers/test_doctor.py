@@ -8,8 +8,8 @@ from backtrail.engine.log import fetch
 from backtrail.engine.log.streams import LOG_STREAMS, locate
 from backtrail.engine.log.wakeups import TIMERS
 from backtrail.events import Journal
-from support.nats import NatsCluster, NatsServer, eventually, free_ports
-from support.waiting import queued
+from support.nats import NatsCluster, NatsServer, free_ports
+from support.waiting import eventually, queued
 
 
 async def problems(engine):

@@ -18,11 +18,10 @@ from support.nats import (
     NatsCluster,
     NatsServer,
     embedded_processes,
-    eventually,
     kill_and_wait,
     stop_embedded,
 )
-from support.waiting import ended
+from support.waiting import ended, eventually
 
 RESULT = "receipt " * 20_000
 

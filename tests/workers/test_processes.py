@@ -8,8 +8,7 @@ import sys
 
 from backtrail import Agent, Reply
 from backtrail.events import Claimed
-from support.nats import eventually
-from support.waiting import ended, queued, until, waiting
+from support.waiting import ended, eventually, queued, until, waiting
 
 SCRIPTED = Agent("scripted", lambda run: Reply())
 

@@ -1,5 +1,6 @@
 from backtrail import Call, Worker, tool
-from support.agents import eventually, reasons, results, scripted
+from support.agents import reasons, results, scripted
+from support.waiting import eventually
 
 
 async def test_a_worker_goes_on_with_an_approved_child_and_then_its_parent(engine):

@@ -14,8 +14,7 @@ from backtrail.engine.log.wakeups import READY, TIMERS, WakeUp
 from backtrail.engine.workers import relay, worker
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal
-from support.nats import eventually
-from support.waiting import ended, queued, until, waiting
+from support.waiting import ended, eventually, queued, until, waiting
 
 
 def calling(name, *tools, **args):
