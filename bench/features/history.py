@@ -162,8 +162,8 @@ FEATURES = [
         "export",
         a_history,
         lambda c, done: done["runs"] == c.size,
-        python=lambda c: export_log(c.engine.log, c.path),
-        cli="export $path",
+        python=lambda c: export_log(c.engine.log, c.path.with_suffix(".jsonl")),
+        cli="export $path.jsonl",
     ),
     Feature(
         "backup",

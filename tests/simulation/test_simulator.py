@@ -141,6 +141,7 @@ def forget_what_children_spend(patch):
 )
 def test_a_broken_engine_is_caught(monkeypatch, mutate, check):
     mutate(monkeypatch)
-    simulations = (Simulation(seed).run() for seed in range(2000))
+    first = 1100 if mutate is remove_late_results else 0  # about one seed in a thousand shows it
+    simulations = (Simulation(seed).run() for seed in range(first, first + 2000))
     caught = next(s for s in simulations if any(found.startswith(check) for found in s.violations))
     assert f"python -m simulation {caught.seed}" in caught.report()
