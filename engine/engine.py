@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypeAlias, TypedDict, Unpack
 from uuid import uuid4
 
 from pydantic import ValidationError
@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from backtrail.engine import decisions, task_data
 from backtrail.engine.agent import Agent
 from backtrail.engine.backend import Backend, open_nats
-from backtrail.engine.claims import Claims
 from backtrail.engine.following import follow
 from backtrail.engine.guards.mirror import CHANGED
 from backtrail.engine.loading import load, run_journal
@@ -45,6 +44,9 @@ from backtrail.tools import secrets
 from backtrail.tools.context import close_http
 from backtrail.tools.durations import Seconds, moment
 from backtrail.tools.invoke import explain
+
+if TYPE_CHECKING:
+    from backtrail.engine.claims import Claims
 
 Run: TypeAlias = str | RunState
 
@@ -80,7 +82,8 @@ class Engine:
         """With `telemetry`, the exporters and alerts that the environment sets up run here."""
         self._telemetry = telemetry and backend is None
         self._home, self._url, self._given, self._clock = home, url, backend, clock
-        self._open: tuple[Backend, Services, Claims, AsyncExitStack] | None = None
+        self._open: tuple[Backend, Services, AsyncExitStack] | None = None
+        self._claims: Claims | None = None
 
     async def __aenter__(self) -> Self:
         secrets.refresh()
@@ -89,29 +92,26 @@ class Engine:
                 open_nats(self._home, self._url)
             )
             backend = replace(backend, clock=self._clock or backend.clock)
-            services = Services(self, backend)
-            claims = Claims(services)
+            services, self._claims = Services(self, backend), None
             stack.push_async_callback(close_http)
             stack.push_async_callback(services.close)
-            await stack.enter_async_context(
-                backend.signals.listen(decisions.NUDGE, claims.on_nudge)
-            )
+            await stack.enter_async_context(backend.signals.listen(decisions.NUDGE, self._on_nudge))
             await stack.enter_async_context(
                 backend.signals.listen(CHANGED, services.mirror.on_signal)
             )
-            self._open = backend, services, claims, stack
+            self._open = backend, services, stack
             stack.callback(setattr, self, "_open", None)
             if self._telemetry and telemetry_is_configured():
                 # By name, like a plug-in: observability is built on the engine, not the reverse.
                 await stack.enter_async_context(resolve_name(_TELEMETRY)(self))
-            self._open = backend, services, claims, stack.pop_all()
+            self._open = backend, services, stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._parts[3].aclose()
+        await self._parts[2].aclose()
 
     @property
-    def _parts(self) -> tuple[Backend, Services, Claims, AsyncExitStack]:
+    def _parts(self) -> tuple[Backend, Services, AsyncExitStack]:
         if self._open is None:
             raise ServerError("This engine is not open. Use `async with Engine() as engine:`.")
         return self._open
@@ -125,8 +125,14 @@ class Engine:
         return self._parts[1]
 
     @property
-    def claims(self) -> Claims:
-        return self._parts[2]
+    def claims(self) -> "Claims":
+        """Loaded on first use, since a program that only submits or reads drives no run."""
+        services = self.services
+        if self._claims is None:
+            from backtrail.engine.claims import Claims
+
+            self._claims = Claims(services)
+        return self._claims
 
     @property
     def log(self) -> Log:
@@ -262,6 +268,10 @@ class Engine:
     ) -> RunState:
         """Say whether an ended run did its job, or passed the check called `name`."""
         return await self._decide(run, Verdict, passed=passed, name=name, by=by, reason=reason)
+
+    def _on_nudge(self, run_id: bytes) -> None:
+        if self._claims:
+            self._claims.on_nudge(run_id)
 
     async def _decide(self, run: Run, kind: type[Event], **fields: object) -> RunState:
         try:

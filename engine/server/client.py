@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -26,6 +27,9 @@ TIMING = {
 }
 PAUSE_AFTER_FAILED_REVIVAL = 1.0
 CLOSE_SECONDS = 3.0
+_HEADERS_FOR_THE_SERVER = re.compile(
+    rb"NATS/1\.0\r\n(?:Nats-(?:Expected-Last-Subject-Sequence|Msg-Size): \d+\r\n)+\r\n"
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,12 @@ class ResilientClient(Client):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        """Every commit has a header that only the server reads. Parsing it is a sixth of a load."""
+        if not headers or _HEADERS_FOR_THE_SERVER.fullmatch(headers):
+            return None
+        return await super()._process_headers(headers)
 
     async def _attempt_reconnect(self) -> None:
         self._drop_socket()
