@@ -15,6 +15,7 @@ from backtrail.events.review import ModeEvent, ModeSplit
 from backtrail.projections.analytics.catchup import Progress, caught_up
 from backtrail.projections.analytics.sandbox import Sandbox, Table
 from backtrail.projections.analytics.snapshot import Snapshot
+from backtrail.projections.analytics.store import Store
 from backtrail.projections.checks import Check
 from backtrail.projections.report import listings
 from backtrail.projections.report.build import build_report
@@ -46,6 +47,7 @@ class Review:
         progress: Progress | None = None,
     ) -> None:
         self._engine, self._log = engine, engine.log
+        self._folder = engine.home / "analytics"
         self._clock, self._progress = clock or engine.services.clock, progress
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
@@ -164,8 +166,13 @@ class Review:
 
     def snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
         """The tables, fixed while this is entered. Forgetting a run waits until it is left."""
-        folder = self._engine.home / "analytics"
-        return caught_up(self._log, folder, rebuild=rebuild, progress=self._progress)
+        return caught_up(self._log, self._folder, rebuild=rebuild, progress=self._progress)
+
+    async def lag(self) -> int:
+        """About how many commits the tables lack. It does not catch up."""
+        manifest = Store(self._folder).read()
+        read = sum(cursor.seq for cursor in manifest.cursors) if manifest else 0
+        return abs(sum(await self._log.ends()) - read)
 
     async def _look(self, snapshot: Snapshot, read: Callable[[View], T]) -> tuple[T, Position]:
         events, end = await self._log.read(JOURNAL)

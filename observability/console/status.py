@@ -15,7 +15,8 @@ from backtrail.projections.review.view import View
 
 logger = logging.getLogger("backtrail.console")
 
-_LOOK_EVERY = 5.0
+_LOOK_EVERY, _AFTER_FAILURE = 2.0, 60.0
+_MOST_COMMITS_BEHIND = 100
 _SUSPECTS = """
     SELECT name FROM (
         SELECT tool AS name, time FROM stored.signals WHERE origin = 'tool'
@@ -58,10 +59,11 @@ class Lookout:
         """So that no page finds the tables far behind the log."""
         while True:
             try:
-                await self._look()
+                if await self._desk.review.lag() > _MOST_COMMITS_BEHIND:
+                    await self._look()
             except Exception as error:
                 logger.warning("The tables could not be brought up to date: %s", error)
-                await asyncio.sleep(10 * _LOOK_EVERY)
+                await asyncio.sleep(_AFTER_FAILURE)
             await asyncio.sleep(_LOOK_EVERY)
 
     async def _look(self) -> None:

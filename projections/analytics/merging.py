@@ -9,7 +9,7 @@ from backtrail.projections.analytics.store import DERIVED_TABLES, FACT_TABLES, S
 _FULL_OF_FACTS, _FULL_OF_EVENTS = 700_000, 100_000
 """A segment that stands for this many events is never written again."""
 _TINY = 2000
-_AT_ONCE = 4
+_AT_ONCE = 3
 
 Segments = tuple[Segment, ...]
 

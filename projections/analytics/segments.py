@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from backtrail.projections.analytics import families
 from backtrail.projections.analytics.database import (
+    Aside,
     Database,
     connect,
     run_script,
@@ -45,7 +46,6 @@ class SegmentWriter:
 
     def add(self, manifest: Manifest, batch: Batch) -> Manifest:
         earlier = manifest.segments
-        number = earlier[-1].last_batch + 1 if earlier else 1
         with connect(self._scratch, _MEMORY) as db:
             db.execute("SET preserve_insertion_order = false")
             db.execute(
@@ -57,30 +57,16 @@ class SegmentWriter:
             moved = {"cursors": batch.cursors, "unreadable": manifest.unreadable + unreadable}
             if earlier and not _count(db, "commits WHERE space = 'run'"):
                 return manifest.model_copy(update=moved)
-            db.execute(f"SET VARIABLE batch = {number}")
-            run_script(db, "touched")
-            self._recall(db, manifest)
-            is_small = batch.size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
-            self._declare_known(db, earlier, is_small)
-            with unplanned(db) if is_small else nullcontext():
-                for step in ("parse", "calls", "runs", "attention", "candidates"):
-                    run_script(db, step)
-                families.sign(db)
-                run_script(db, "facts")
-                events = _count(db, "segment_events")
-                segment = Segment(first_batch=number, last_batch=number, events=events)
-                for table in ("events", *DERIVED_TABLES):
-                    write(db, self._store, segment, table, f"FROM segment_{table}")
-            return manifest.model_copy(
-                update={
-                    **moved,
-                    "segments": merged_facts(db, self._store, (*earlier, segment)),
-                    "event_segments": merged_events(
-                        db, self._store, (*manifest.event_segments, segment)
-                    ),
-                    "families": None if _count(db, "segment_signatures") else manifest.families,
-                }
-            )
+            store, events = self._store, manifest.event_segments
+            with Aside(db) as aside:  # a small batch leaves a core idle
+                merging = aside.start(
+                    lambda db: (merged_facts(db, store, earlier), merged_events(db, store, events))
+                )
+                segment = self._digest(db, manifest, batch.size)
+            earlier, events = merging.result()
+            grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
+            clustered = None if _count(db, "segment_signatures") else manifest.families
+        return manifest.model_copy(update={**moved, **grown, "families": clustered})
 
     def cluster(self, manifest: Manifest) -> Manifest:
         name = f"{uuid4().hex}.families.json"
@@ -89,6 +75,24 @@ class SegmentWriter:
             db.execute(f"CREATE VIEW signatures AS FROM {signatures}")
             families.write(db, self._store.data / name)
         return manifest.model_copy(update={"families": name})
+
+    def _digest(self, db: Database, manifest: Manifest, size: int) -> Segment:
+        number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
+        db.execute(f"SET VARIABLE batch = {number}")
+        run_script(db, "touched")
+        self._recall(db, manifest)
+        is_small = size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
+        self._declare_known(db, manifest.segments, is_small)
+        with unplanned(db) if is_small else nullcontext():
+            for step in ("parse", "calls", "runs", "attention", "candidates"):
+                run_script(db, step)
+            families.sign(db)
+            run_script(db, "facts")
+            events = _count(db, "segment_events")
+            segment = Segment(first_batch=number, last_batch=number, events=events)
+            for table in ("events", *DERIVED_TABLES):
+                write(db, self._store, segment, table, f"FROM segment_{table}")
+        return segment
 
     def _recall(self, db: Database, manifest: Manifest) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""

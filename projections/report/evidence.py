@@ -75,11 +75,12 @@ class Comparisons:
     def __init__(self, tally: Tally, modes: Sequence[ModeReport], most: int) -> None:
         large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
         self._cases: dict[str, list[tuple[int, str, str | None]]] = defaultdict(list)
+        self._deploys: dict[str, Deploys] = {}
         if wanted := {mode.id for mode in large[:most] + [m for m in large if m.flagged][:most]}:
             self._draw(tally, wanted)
 
     def with_evidence(self, mode: ModeReport) -> ModeReport:
-        if len(self._cases[mode.id]) < _FEWEST_RUNS or mode.id not in self._controls:
+        if mode.id not in self._deploys:
             return mode
         return mode.model_copy(update={"evidence": self._evidence(mode)})
 
@@ -100,22 +101,29 @@ class Comparisons:
             key: Run(started_at, labels_of(version, model))
             for key, started_at, version, model in db.execute(_RUNS).fetchall()
         }
+        self._deploys = {  # while the calls are being read
+            mode_id: Deploys(*self._sides(mode_id))
+            for mode_id in self._controls
+            if len(self._cases[mode_id]) >= _FEWEST_RUNS
+        }
         by_run = groupby(sorted(calls.result()), itemgetter(0))
         self._calls = {key: list(own) for key, own in by_run}
 
     def _evidence(self, mode: ModeReport) -> list[Evidence]:
         cases, controls = self._cases[mode.id], self._controls[mode.id]
         _, tool, _ = cases[0]
-        sick = [self._runs[key] for key, _, _ in cases]
-        healthy = [self._runs[key] for key in controls]
-        deploys = Deploys(sick, healthy)
+        deploys = self._deploys[mode.id]
         found = contrast(
             [self._facts(*case) for case in cases],
             [self._facts(key, tool, None) for key in controls[:_CONTROLS]],
             ruled_out=deploys.confounded,
         )
         suspect = mode.resolution.regressed_in if mode.resolution else ""
-        return _onset(mode, sick, healthy) + found + deploys.steps(suspect)
+        return _onset(mode, *self._sides(mode.id)) + found + deploys.steps(suspect)
+
+    def _sides(self, mode_id: str) -> tuple[list[Run], list[Run]]:
+        cases = [self._runs[key] for key, _, _ in self._cases[mode_id]]
+        return cases, [self._runs[key] for key in self._controls[mode_id]]
 
     def _facts(self, key: int, tool: str, call_id: str | None) -> Facts:
         return facts(self._runs[key].labels, self._calls.get(key, ()), tool, call_id)

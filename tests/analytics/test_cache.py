@@ -71,7 +71,7 @@ async def test_catching_up_in_pieces_equals_one_rebuild(tmp_path, monkeypatch, a
         piecemeal = await history.review.report()
         # Compaction has run: one segment a catch-up would make more files than this.
         for table in ("events", "runs") if all_small else ("runs",):
-            assert len(list(tmp_path.glob(f"analytics/data/*.{table}.parquet"))) < 4
+            assert len(list(tmp_path.glob(f"analytics/data/*.{table}.parquet"))) <= 4
 
         shutil.rmtree(tmp_path / "analytics")
         assert await history.review.report() == piecemeal
@@ -79,6 +79,14 @@ async def test_catching_up_in_pieces_equals_one_rebuild(tmp_path, monkeypatch, a
         assert sum(mode.failed_runs for mode in piecemeal.modes) == piecemeal.runs.failed > 0
         for gone in shown - {mode.id for mode in piecemeal.modes}:
             assert (await history.review.mode(gone)).runs == 0
+
+
+async def test_the_lag_counts_commits_that_the_tables_lack(tmp_path):
+    async with memory_engine(tmp_path) as engine:
+        history = History(engine)
+        await history.report(healthy("a"))
+        assert await history.review.lag() == 0
+        assert await (await history.add(healthy("b"), broken("c"))).lag() == 2
 
 
 async def test_a_damaged_or_foreign_cache_is_made_again(tmp_path):

@@ -63,7 +63,9 @@ def serve(
             server = Server(create_app(desk, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
             on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
-            gc.freeze()  # or a page now and then waits while every module is searched for cycles
+            # A report makes many small objects, and would set off a search of all for cycles.
+            gc.freeze()
+            gc.set_threshold(100_000)
             print(_greeting(address_of(listener), token, as_json), flush=True)
             await server.serve([listener])
 
