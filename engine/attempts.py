@@ -124,7 +124,9 @@ class Attempts:
     async def _run(self, call: OpenCall, tool: Tool, args: Arguments) -> Observation:
         ctx, began = self._context(call, tool, call.attempt + 1), self._now()
         with self._services.traced(ctx.run, ctx.call_id, ctx.attempt) as ctx.traceparent:
-            outcome, data = await invoke_with_data(self._agent.data, tool, ctx, args)
+            outcome, data = await invoke_with_data(
+                self._agent.data, tool, ctx, args, lambda: self._writer.state
+            )
         seen = await self._record(
             call,
             outcome,

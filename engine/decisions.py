@@ -25,7 +25,10 @@ async def append(services: Services, run_id: str, event: Event) -> RunState:
         return state
     call, nested, inner = (_call_meant(state, event) or "").partition("/")
     if nested and (found := state.find(call)) and found[1].child:
-        await append(services, child_id(run_id, call), event.model_copy(update={"call_id": inner}))
+        passed = {"call_id": inner}
+        if isinstance(event, Message) and event.key:
+            passed["key"] = _key_in_child(event.key)
+        await append(services, child_id(run_id, call), event.model_copy(update=passed))
         return (await refresh(services.log, state, end))[0]
 
     after = await _commit(services, state, end, event)
@@ -61,9 +64,14 @@ async def _has_had(services: Services, state: RunState, message_key: str) -> boo
     for call_id in [a.call_id for step in state.steps for a in step.actions if a.child]:
         with suppress(RunNotFound):
             child, _ = await load(services.log, child_id(state.id, call_id))
-            if await _has_had(services, child, message_key):
+            if await _has_had(services, child, _key_in_child(message_key)):
                 return True
     return False
+
+
+def _key_in_child(message_key: str) -> str:
+    """Apart from the keys of messages that were sent to the sub-agent itself."""
+    return f"../{message_key}"
 
 
 def _call_meant(state: RunState, event: Event) -> str | None:

@@ -1,6 +1,7 @@
 """Results of writes that come too late, from a thread that timed out or a fenced worker."""
 
 import asyncio
+import inspect
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,7 +17,10 @@ async def wait_for_thread(
     services: Services, tool: Tool, ctx: ToolContext, attempt: Observation, thread: Future[Any]
 ) -> None:
     try:
-        outcome = returned(tool, ctx, await asyncio.wrap_future(thread))
+        result = await asyncio.wrap_future(thread)
+        if inspect.isawaitable(result):
+            return  # a sync wrapper only began the work, so its end says nothing
+        outcome = returned(tool, ctx, result)
     except Exception as error:
         outcome = raised(tool, ctx, error)
     if not (outcome.unknown or outcome.wait):

@@ -1,6 +1,6 @@
 """A run's typed working data. It is stored as JSON, and changed field by field."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from pydantic import BaseModel
@@ -9,8 +9,11 @@ from pydantic_core import to_json
 from backtrail.errors import InvalidInput
 from backtrail.events import ADDED, Json
 from backtrail.events.values import storable
+from backtrail.projections.evolve import changed_data
+from backtrail.projections.state import RunState
 from backtrail.tools.context import ToolContext
 from backtrail.tools.invoke import Outcome, explain, invoke, problem
+from backtrail.tools.secrets import mask
 from backtrail.tools.tool import Arguments, Tool
 
 _LONG_TEXT = 1000
@@ -24,9 +27,11 @@ def stored(model: type[BaseModel], data: object) -> Json:
 
 def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
-    if isinstance(data, BaseModel):
-        data = data.model_dump(warnings=False)
-    return _typed(model, data).model_dump(mode="json")
+    return _typed(model, storable(_fields(data))).model_dump(mode="json")
+
+
+def _fields(data: object) -> object:
+    return data.model_dump(warnings=False) if isinstance(data, BaseModel) else data
 
 
 def _typed(model: type[BaseModel], data: object) -> BaseModel:
@@ -61,22 +66,33 @@ def check_edit(schema: Json, data: Json, changes: Json) -> None:
 
 
 async def invoke_with_data(
-    model: type[BaseModel] | None, tool: Tool, ctx: ToolContext, args: Arguments
+    model: type[BaseModel] | None,
+    tool: Tool,
+    ctx: ToolContext,
+    args: Arguments,
+    latest: Callable[[], RunState] | None = None,
 ) -> tuple[Outcome, Json]:
-    """The outcome of an attempt, and how it changed the working data."""
+    """The outcome of an attempt, and how it changed the working data.
+
+    `latest` gives the run as parallel calls have left it, which the change must fit too.
+    """
     if model is None:
         return await invoke(tool, ctx, args), None
     outcome = None
     try:
         with _fitting(model):
             ctx.data = _typed(model, ctx.run.data)
-            before = ctx.data.model_dump(mode="json")
+            before, untouched = ctx.data.model_dump(mode="json"), _fields(ctx.data)
         outcome = await invoke(tool, ctx, args)
         if outcome.error:
             return outcome, None
         with _fitting(model):
-            changes = _changes(ctx.run.data or {}, before, _checked(model, ctx.data))
-            return outcome, storable(changes) or None
+            if _fields(ctx.data) == untouched:
+                return outcome, None
+            changes = storable(_changes(ctx.run.data or {}, before, _checked(model, ctx.data)))
+            if latest and (meanwhile := latest().data) is not ctx.run.data:
+                _typed(model, changed_data(meanwhile, changes))
+            return outcome, changes or None
     except InvalidInput as error:
         invalid = problem("observation", "bad_output", "InvalidData", str(error))
         return Outcome(error=invalid, happened=outcome is not None), None
@@ -88,6 +104,8 @@ def _changes(in_log: Mapping[str, Json], before: Json, after: Json) -> dict[str,
     for name, new in after.items():
         if to_json(new) == to_json(old := before.get(name)):  # as text, where NaN equals itself
             continue
+        if name.endswith(ADDED):
+            raise ValueError(f"a field's name cannot end in {ADDED!r}, as {name!r} does")
         if in_log.get(name) == old and (gain := _gain(old, new)):
             changes[name + ADDED] = gain
         else:
@@ -100,5 +118,7 @@ def _gain(old: Json, new: Json) -> Json:
         return None
     if isinstance(old, dict) and old.keys() <= new.keys():
         return {key: item for key, item in new.items() if key not in old or item != old[key]}
-    grows = isinstance(old, list) or (isinstance(old, str) and len(old) >= _LONG_TEXT)
+    # Masking sees only the gain, and would miss a secret across the join.
+    is_text = isinstance(old, str) and len(old) >= _LONG_TEXT and mask(new) == new
+    grows = is_text or isinstance(old, list)
     return new[len(old) :] if grows and new[: len(old)] == old else None

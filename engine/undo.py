@@ -3,7 +3,7 @@
 An undo is a write like any other, with an Intent. One that fails waits for a person.
 """
 
-from backtrail.events import UNDO_STEP, Action, Observation
+from backtrail.events import UNDO_STEP, Action, LateResult, Observation
 from backtrail.projections.state import RunState
 from backtrail.tools.tool import undo_name
 
@@ -33,5 +33,8 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
 
 
 def _was_made_here(result: Observation) -> bool:
-    made = not result.error if result.happened is None else result.happened
-    return made and result.source not in ("key", "record")
+    return took_effect(result) and result.source not in ("key", "record")
+
+
+def took_effect(result: Observation | LateResult) -> bool:
+    return not result.error if result.happened is None else result.happened

@@ -271,14 +271,18 @@ def _suspended(state: RunState, event: Suspended) -> Changes:
 
 
 def _data(state: RunState, event: Observation | DataEdited) -> Changes:
-    data = dict(state.data or {})
-    for key, value in (event.data or {}).items():
+    return {"data": changed_data(state.data, event.data or {})}
+
+
+def changed_data(before: Mapping[str, Any] | None, changes: Changes) -> dict[str, Any]:
+    data = dict(before or {})
+    for key, value in changes.items():
         name = key.removesuffix(ADDED)
         if name == key or type(data.get(name)) is not type(value):
             data[name] = value
         else:
             data[name] = data[name] + value if isinstance(value, list | str) else data[name] | value
-    return {"data": data}
+    return data
 
 
 def _compacted(state: RunState, event: Compacted) -> Changes:

@@ -50,8 +50,11 @@ def shown_result(
 def _named(error: Error) -> str:
     """Where the kind says nothing, the class may: a KeyError's message is only the key."""
     is_vague = error.layer == "tool" and error.kind in ("internal", "unknown")
-    adds = error.type != "ToolError" and error.type not in error.message
-    return f"{error.type}: " if is_vague and adds else ""
+    return f"{error.type}: " if is_vague and lacks_its_class(error) else ""
+
+
+def lacks_its_class(error: Error) -> bool:
+    return error.type != "ToolError" and error.type not in error.message
 
 
 def full_text(result: Observation) -> tuple[str, tuple[Image, ...]]:

@@ -28,6 +28,7 @@ from backtrail.events import (
     Verdict,
 )
 from backtrail.events.values import as_text
+from backtrail.projections.results import lacks_its_class
 
 Tone = Literal["plain", "action", "error", "person"]
 
@@ -166,8 +167,7 @@ def _result(output: Json, error: Error | None) -> str:
 
 def describe(error: Error) -> str:
     name = "gave up" if error.type == "GaveUp" else error.type if error.kind == "unknown" else ""
-    # A bug's message may mean nothing without its class, as a KeyError's does.
-    if error.kind == "internal" and error.type != "ToolError" and error.type not in error.message:
+    if error.kind == "internal" and lacks_its_class(error):
         name = f"internal: {error.type}"
     return f"{name or error.kind}: {error.message}"
 

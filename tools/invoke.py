@@ -52,7 +52,7 @@ async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
             call = tool.run(ctx, args)
             return returned(tool, ctx, await call)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if _is_own_cancellation(error):
+        if scope.is_cancellation(error):
             raise
         if not scope.was_cut:
             return raised(tool, ctx, error)
@@ -76,7 +76,7 @@ async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) ->
         with scope:
             return Outcome(await call())
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if _is_own_cancellation(error):
+        if scope.is_cancellation(error):
             raise
         if not scope.was_cut:
             kind, name, message, status, retry_after, _ = classify(error)
@@ -90,12 +90,6 @@ async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> obje
     """The result of a user's hook, or the Error that it met."""
     outcome = await attempt_hook(call, timeout)
     return outcome.error or outcome.output
-
-
-def _is_own_cancellation(error: BaseException) -> bool:
-    """User code can leak the CancelledError of a task of its own, which is just a failure."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
 def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:

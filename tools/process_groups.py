@@ -8,12 +8,13 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
-from functools import cache
 from threading import Lock
 
 _WATCHER = "exec 3<&0; (while read -r line; do last=$line; done <&3; kill -s KILL -- $last) &"
 
 _groups: set[int] = set()
+_pipes: list[int] = []
+"""To the watcher, once there is one."""
 _lock = Lock()
 
 
@@ -33,22 +34,20 @@ def kill_group(leader: int) -> None:
 
 def _tell_watcher() -> None:
     line = " ".join(f"-{leader}" for leader in _groups).encode() + b"\n"
-    pipe = _watcher(os.getpid())
     try:
-        os.write(pipe, line)
+        os.write(_pipe(), line)
     except BrokenPipeError:  # someone has killed it
-        os.close(pipe)
-        _watcher.cache_clear()
-        os.write(_watcher(os.getpid()), line)
+        os.close(_pipes.pop())
+        os.write(_pipe(), line)
 
 
-@cache
-def _watcher(owner: int) -> int:
-    """The pipe to it. A forked process has another `owner`, and so a watcher of its own."""
+def _pipe() -> int:
+    if _pipes:
+        return _pipes[0]
     theirs, ours = os.pipe()
     with os.fdopen(theirs, "rb") as listening:
         subprocess.run(
-            ["/bin/sh", "-c", _WATCHER, f"backtrail watcher of {owner}"],
+            ["/bin/sh", "-c", _WATCHER, f"backtrail watcher of {os.getpid()}"],
             stdin=listening,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -56,7 +55,18 @@ def _watcher(owner: int) -> int:
             env={},
             start_new_session=True,
         )
+    _pipes.append(ours)
     return ours
 
 
-os.register_at_fork(after_in_child=_groups.clear)
+def _start_afresh() -> None:
+    """A forked process that kept the pipe open would hide its parent's end from the watcher."""
+    while _pipes:
+        os.close(_pipes.pop())
+    _groups.clear()
+    _lock.release()
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_start_afresh
+)

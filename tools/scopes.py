@@ -16,14 +16,14 @@ _SECONDS_BETWEEN_CHECKS = 0.005
 class Scope:
     """When it is cut short, its block is simply left."""
 
-    __slots__ = ("_alarm", "_group", "_task", "was_cut")
+    __slots__ = ("_alarm", "_cancellations", "_group", "_task", "was_cut")
 
     def __init__(self, seconds: float | None, group: "Group | None" = None) -> None:
         loop = asyncio.get_running_loop()
         task = asyncio.current_task(loop)
         assert task
         self._task, self._group, self.was_cut = task, group, False
-        self._alarm = None
+        self._alarm, self._cancellations = None, task.cancelling()
         if group is not None:
             group[self] = None
         if seconds is not None:
@@ -49,7 +49,14 @@ class Scope:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> bool:
         self.protect()
-        return self.was_cut and self._task.uncancel() == 0 and kind is asyncio.CancelledError
+        if not self.was_cut:
+            return False
+        return self._task.uncancel() <= self._cancellations and kind is asyncio.CancelledError
+
+    def is_cancellation(self, error: BaseException) -> bool:
+        """Of this task, from outside. User code can also leak that of a task of its own."""
+        is_new = self._task.cancelling() > self._cancellations
+        return is_new and isinstance(error, asyncio.CancelledError)
 
 
 Group = dict[Scope, None]

@@ -21,8 +21,7 @@ _BATCH_MESSAGES = 4000
 
 async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
     """Not a direct get, which a stale replica may answer."""
-    async with link.message_turns:
-        reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
+    reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
     if not reply:
         return None
     return reply["message"]["seq"], b64decode(reply["message"].get("data", ""))

@@ -16,6 +16,7 @@ from backtrail.errors import ServerError
 logger = logging.getLogger("backtrail")
 
 Reply = dict[str, Any]
+Headers = dict[str, str] | None
 
 WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
 """Whether this task sits out a full store, as it does an outage, instead of getting an error."""
@@ -49,7 +50,7 @@ class Link:
         # A server drops a client that is owed over 64 MB, so what is asked for at once is bounded.
         self.batch_bytes = max(4 * 2**20, 2 * client.max_payload)
         self.batch_turns = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))
-        self.message_turns = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
+        self._message_turns = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
 
     async def open(self) -> None:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
@@ -58,14 +59,13 @@ class Link:
         """The payload limit counts headers too, and going over it closes the connection."""
         return len(body) + _HEADER_ROOM <= self.client.max_payload
 
-    async def request(
-        self, subject: str, body: bytes, headers: dict[str, str] | None = None
-    ) -> Reply:
+    async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
         """The caller makes sure that sending it twice does no harm."""
         delay, began = 0.02, self._loop.time()
+        send = self._send_in_turn if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
         while True:
             trouble = _NO_ANSWER
-            if answer := await self._send(subject, body, headers):
+            if answer := await send(subject, body, headers):
                 reply: Reply = from_json(answer)
                 code = error_code(reply)
                 if code in _OUT_OF_SPACE and WAIT_FOR_SPACE.get():
@@ -91,7 +91,12 @@ class Link:
             return {}
         raise refusal(reply, operation)
 
-    async def _send(self, subject: str, body: bytes, headers: dict[str, str] | None) -> bytes:
+    async def _send_in_turn(self, subject: str, body: bytes, headers: Headers) -> bytes:
+        """A turn for each try, so that a stream with no leader does not keep them all."""
+        async with self._message_turns:
+            return await self._send(subject, body, headers)
+
+    async def _send(self, subject: str, body: bytes, headers: Headers) -> bytes:
         """One try. Empty means no answer: nothing listens, or it timed out."""
         if self.client.is_reconnecting:
             return b""

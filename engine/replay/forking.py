@@ -84,6 +84,8 @@ def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Ev
                     yield not_run(event, _NO_RESULT, now).model_copy(update={"happened": None})
             case Observation(final=True):
                 yield _copied(event, now)
+            case Observation(data=dict() as data):  # from a tool that went on to wait
+                yield DataEdited(at=now, data=data)
             case Message(call_id=None) | Corrected() | DataEdited() | Resumed():
                 yield event.model_copy(update={"at": now})
             case RunStarted() | Claimed() | Suspended() | RunEnded():

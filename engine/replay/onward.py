@@ -65,4 +65,5 @@ class _Rest:
             return None  # what a further attempt would have met is not known
         if unused := self._unused[key := call_key(call.action)]:
             return unused.popleft()
-        return self._last.get(key) if call.action.effect == "read" else None
+        last = self._last.get(key) if call.action.effect == "read" else None
+        return last and last.model_copy(update={"data": None})  # a gain must not be added twice

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.replay.recording import Recording
+from backtrail.engine.undo import took_effect
 from backtrail.events import Action, Intent, LateResult, Observation, RecordedWrite
 from backtrail.projections.state import RunState
 from backtrail.tools.errors import ToolError
@@ -66,7 +67,7 @@ def own_writes(fork: Recording, agent: Agent) -> Writes:
 def writes_of(run: RunState, agent: Agent) -> Writes:
     calls = [(action, step.result(action.call_id)) for step in run.steps for action in step.actions]
     undos = [(undo, run.undo.result(undo.call_id)) for undo in run.undo.actions] if run.undo else []
-    undone = {undo.undoes for undo, seen in undos if seen and (seen.happened or not seen.error)}
+    undone = {undo.undoes for undo, seen in undos if seen and took_effect(seen)}
     found = Writes([], [], [], [], [undo for undo, seen in undos if seen is None])
     for action, seen in calls:
         if _is_read(action, agent):
@@ -82,7 +83,9 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
             call = run.calls[action.call_id]
             if call.uncertain or call.phase in ("started", "in_doubt"):
                 found.in_doubt.append(action)
-        elif seen.happened is None and seen.error:
+        elif not seen.error:  # a person answered for a failed write, which proves nothing
+            found.unproven.append(action)
+        elif seen.happened is None:
             if seen.error.kind == "in_doubt":
                 found.in_doubt.append(action)
             elif seen.error.layer == "observation" or _was_accepted(seen):
@@ -102,7 +105,7 @@ def _successes(
     run: RunState, action: Action, seen: Observation | None
 ) -> Iterator[Observation | LateResult]:
     late = (result for result in run.late if result.call_id == action.call_id)
-    return (each for each in (seen, *late) if each and (each.happened or not each.error))
+    return (each for each in (seen, *late) if each and took_effect(each))
 
 
 def _statuses(seen: Observation) -> list[int | None]:

@@ -215,8 +215,11 @@ async def test_a_repeat_of_the_message_that_answered_a_child_reaches_nobody(time
     for _ in range(2):
         await timeless.send("p", "yes", key="delivery-1")
 
+    await timeless.send("p/c1-1", "for the child", key="delivery-2")
+    await timeless.send("p", "for the parent", key="delivery-2")
     events = await timeless.events("p") + await timeless.events("p/c1-1")
-    assert [event.text for event in events if event.type == "message"] == ["yes"]
+    texts = [event.text for event in events if event.type == "message"]
+    assert texts == ["for the parent", "yes", "for the child"]
 
 
 async def test_a_decision_costs_the_parent_no_look_at_its_other_children(timeless, gated):

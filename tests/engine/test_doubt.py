@@ -247,3 +247,13 @@ async def test_a_repeat_that_is_turned_away_settles_nothing(engine, payments, st
     payments.refusals += [(504, {}), (status, {})]
     pay = paying(payments, effect="idempotent", on={"transient": Retry(backoff=0.001)})
     assert reasons(await engine.run(scripted(Call("pay"), tools=[pay]))) == waits
+
+
+async def test_an_async_write_under_a_sync_decorator_stays_in_doubt_after_a_timeout(engine):
+    async def pay():
+        await asyncio.sleep(600)
+
+    agent = scripted(Call("pay"), tools=[tool(lambda: pay(), name="pay", timeout=0.05)])
+    run = await engine.run(agent, "go")
+    await engine.services.close()  # sees any late result through
+    assert reasons(await engine.run(agent, id=run.id)) == ["in_doubt"]

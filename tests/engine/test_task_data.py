@@ -6,7 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from backtrail import Call, Engine, Limits, ToolContext, ToolError, tool
+from backtrail import (
+    Call,
+    Engine,
+    Limits,
+    Sleep,
+    ToolContext,
+    ToolError,
+    register_secret,
+    tool,
+)
 from backtrail.engine.backend import Backend
 from backtrail.engine.replay.debugger import Debugger
 from backtrail.errors import InvalidInput
@@ -119,7 +128,7 @@ async def test_parallel_calls_both_add_to_a_list_but_not_to_a_word(timeless):
     assert run.data["text"] in ("void", "paid out")
 
 
-@pytest.mark.parametrize("value", [object(), "\ud800", b"\xff", [[]] * 2], ids=range(4))
+@pytest.mark.parametrize("value", [object(), [[]] * 2], ids=range(2))
 async def test_data_that_is_no_json_is_refused_by_name(timeless, value):
     @tool
     def put(ctx: ToolContext) -> None:
@@ -129,3 +138,58 @@ async def test_data_that_is_no_json_is_refused_by_name(timeless, value):
 
     run = await timeless.run(scripted(Call("put"), tools=[put], data=Notes), "go")
     assert (results(run), run.data["anything"]) == (["InvalidData"], None)
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"), [("\ud800", "\ufffd"), (b"\xff", {"base64": "/w=="}), (float("nan"), "NaN")]
+)
+async def test_data_is_stored_like_any_other_value(timeless, value, kept):
+    @tool
+    def put(ctx: ToolContext) -> None:
+        ctx.data.anything = value
+
+    run = await timeless.run(scripted(Call("put"), tools=[put], data=Notes), "go")
+    assert run.data["anything"] == kept
+
+
+async def test_a_secret_across_two_gains_is_masked(timeless):
+    register_secret("notes", "zq81LmNpRsTuVwXy7731")
+    text = "x " * 600 + "zq81LmNpRs"
+
+    @tool
+    def write(ctx: ToolContext, first: bool) -> None:
+        ctx.data.text += text if first else "TuVwXy7731"
+
+    calls = (Call("write", {"first": first}) for first in (True, False))
+    run = await timeless.run(scripted(*calls, tools=[write], data=Notes), "go")
+    assert run.data["text"].endswith(" [secret:notes]")
+
+
+async def test_a_parallel_gain_that_no_longer_fits_fails_alone(timeless):
+    class Picks(BaseModel):
+        picks: list[int] = Field([], max_length=2)
+
+    all_began = asyncio.Barrier(3)
+
+    @tool(effect="read")
+    async def pick(ctx: ToolContext, number: int) -> None:
+        await all_began.wait()
+        ctx.data.picks.append(number)
+
+    calls = [Call("pick", {"number": number}) for number in range(3)]
+    run = await timeless.run(scripted(calls, tools=[pick], data=Picks), "go")
+    assert (results(run).count("InvalidData"), len(run.data["picks"])) == (1, 2)
+
+
+async def test_a_fork_keeps_the_data_of_a_tool_that_went_on_to_wait(timeless, clock):
+    @tool(effect="read")
+    def add_and_rest(ctx: ToolContext):
+        ctx.data.items.append("a")
+        return Sleep(100)
+
+    calls = Call("add_and_rest"), Call("add", {"item": "b"})
+    agent = scripted(*calls, tools=[add_and_rest, add], data=Basket)
+    run = await timeless.run(agent, "go")
+    clock.now += 100
+    run = await timeless.run(agent, id=run.id)
+    assert (await Debugger(timeless).fork(run, agent, at=3)).data["items"] == ["a", "b"]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from backtrail import Agent, Call, Reply, Review, ToolError, ask_person, tool
+from backtrail import Agent, AskPerson, Call, Reply, Review, ToolError, ask_person, tool
 from backtrail.errors import InvalidInput
 from backtrail.testing import ScriptedModel
 from support.agents import reasons, results, scripted
@@ -229,3 +229,17 @@ async def test_a_write_whose_tool_was_renamed_waits_for_approval(memory, debugge
     [done] = await redrive(debugger, today, run)
 
     assert (done.status, len(api.paid)) == ("waiting", 1)
+
+
+async def test_a_failed_write_that_a_person_answered_for_is_held(memory, debugger):
+    @tool(on={"business_rule": AskPerson()})
+    def pay():
+        raise ToolError("card declined", kind="business_rule")
+
+    agent = Agent("payer", ScriptedModel(Call("pay"), GIVE_UP), tools=[pay])
+    run = await memory.send(await memory.run(agent, "go"), "It cannot be fixed now.")
+    run = await memory.run(agent, id=run.id)
+
+    today = replace(agent, model=ScriptedModel(Call("pay"), Call("pay")))
+    [done] = await redrive(debugger, today, run)
+    assert reasons(await memory.load(done.id)) == ["approval"]

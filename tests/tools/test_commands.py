@@ -1,7 +1,7 @@
 import asyncio
 import json
 import sys
-from subprocess import CalledProcessError, TimeoutExpired
+from subprocess import PIPE, CalledProcessError, Popen, TimeoutExpired
 
 import psutil
 import pytest
@@ -61,18 +61,20 @@ async def test_the_whole_group_ends_with_the_call(tmp_path, ending):
     await until_gone(grandchild)
 
 
-async def test_the_whole_group_ends_with_a_killed_engine(tmp_path):
+async def test_the_whole_group_ends_with_a_killed_engine_though_a_fork_of_it_lives_on(tmp_path):
     code = (
-        "import asyncio\n"
+        "import asyncio, os\n"
         "from backtrail.tools.commands import run_command\n"
+        "asyncio.run(run_command(['true']))\n"
+        "if not os.fork(): os.read(0, 1); os._exit(0)\n"
         "script = 'read go; sleep 600 & echo $! > pid; wait'\n"
         "asyncio.run(run_command(['sh', '-c', script], stdin='go'))"
     )
-    engine = await asyncio.create_subprocess_exec(sys.executable, "-c", code, cwd=tmp_path)
-    grandchild = await written_pid(tmp_path / "pid")
-    engine.kill()
-    await engine.wait()
-    await until_gone(grandchild)
+    command = sys.executable, "-c", code
+    with Popen(command, cwd=tmp_path, stdin=PIPE) as engine:  # noqa: ASYNC220
+        grandchild = await written_pid(tmp_path / "pid")
+        engine.kill()
+        await until_gone(grandchild)
 
 
 async def test_many_calls_with_timeouts_leave_nothing():

@@ -44,3 +44,11 @@ async def test_a_cancellation_from_outside_passes_through_a_scope_that_was_cut_t
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+async def test_a_time_limit_holds_in_the_clean_up_of_a_cancelled_task():
+    asyncio.current_task().cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.sleep(0)
+    assert await hang(0.001)
+    asyncio.current_task().uncancel()
