@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from backtrail.projections.clustering.templates import CLAUSE_END
-from backtrail.projections.clustering.vocabulary import Role, gist, gist_of, roles, words
+from backtrail.projections.clustering.vocabulary import VALUE, Role, gist, gist_of, roles, words
 
 Wording: TypeAlias = tuple[str, ...]
 
@@ -27,11 +27,10 @@ _ABSENT = re.compile(
     r"|(?P<before>\S+(?: \S+)??) "
     rf"(?:(?:is |was )not found|do(?:es)? ?n[o']t exist|{_CANNOT} be found)"
 )
-_SYSTEM_ERROR = re.compile(
-    r"permission denied|operation not permitted|connection (?:refused|reset by peer|timed out)"
-    r"|address already in use|no space left on device|(?:is|not) a directory|broken pipe"
-    r"|no such file or directory",
-    re.IGNORECASE,
+_PROGRAM = re.compile(r"[a-z][\w-]*|<\*>")
+_FILE_ERROR = re.compile(
+    r"(?i:permission denied|operation not permitted|no space left on device|(?:is|not) a directory"
+    r"|no such file or directory)"
 )
 
 
@@ -39,7 +38,8 @@ def wording_of(template: str, marks: str) -> Wording:
     """A template's words in lower case, from the clause that names the cause, without names."""
     if own_code := next(filter(_names_one_cause, marks.split()), None):
         return (own_code,)
-    clauses = list(map(words, CLAUSE_END.split(template)[::2]))
+    texts = CLAUSE_END.split(template)[::2]
+    clauses = list(map(words, texts[-1:] if _is_about_a_file(texts) else texts))
     if marks:
         ignored = set(words(marks))
         clauses = [[word for word in clause if word not in ignored] for clause in clauses]
@@ -57,9 +57,19 @@ def wording_of(template: str, marks: str) -> Wording:
 
 
 def _names_one_cause(code: str) -> bool:
-    """`context_length_exceeded` is one cause, however its message is worded."""
+    """`context_length_exceeded` is one cause in any wording, where `invalid_query` is many."""
     said = gist(code.replace("_", " ")) if "_" in code else gist("")
-    return said.states_cause and said.subjects >= 1 and not _ANYTHING.search(code)
+    return said.complete and not _ANYTHING.search(code)
+
+
+def _is_about_a_file(clauses: list[str]) -> bool:
+    """In `rm: cannot remove <*>: Is a directory`, the program and its verb do not matter."""
+    return (
+        len(clauses) > 2
+        and bool(_FILE_ERROR.fullmatch(clauses[-1].strip()))
+        and bool(_PROGRAM.fullmatch(clauses[0].strip()))
+        and clauses[-2].rstrip().endswith(VALUE)
+    )
 
 
 def _in_usual_words(clause: list[str]) -> list[str]:
@@ -75,8 +85,6 @@ def _singular(word: str) -> str:
 
 def _root_clause(clauses: list[list[str]]) -> int:
     """The first clause that stands alone, whichever program or step reported it."""
-    if len(clauses) > 1 and _SYSTEM_ERROR.fullmatch(" ".join(clauses[-1])):
-        return len(clauses) - 1
     for index, clause in enumerate(clauses[1:], start=1):
         said = gist_of(clause)
         # Prefixes are single words, as in "bash: cd: ...".

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -62,6 +63,37 @@ def test_a_code_joins_wordings_only_if_it_names_one_cause(code, expected):
     texts = ["Update the card on file", "The bank would not take it"]
     bodies = [f'{{"error": {{"code": "{code}", "message": "{text}"}}}}' for text in texts]
     assert len(modes(*bodies)) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "texts"),
+    [
+        ("INVALID_QUERY", ["no such column: foo", "syntax error near FROM"]),
+        ("invalid_booking", ["The departure date is in the past", "Passenger name is missing"]),
+        ("PERMISSION_DENIED", ["Billing is disabled", "The caller is not the owner of the file"]),
+    ],
+)
+def test_a_code_for_a_family_of_causes_joins_none(code, texts):
+    assert len(modes(*(json.dumps({"error": {"code": code, "message": t}}) for t in texts))) == 2
+
+
+@pytest.mark.parametrize(
+    ("leads", "ending", "expected"),
+    [
+        (["payments-db", "smtp relay"], "connection refused", 2),
+        (["Cannot write the receipt", "Refund is over your limit"], "permission denied", 2),
+        (["Cannot refund order 17", "Cannot delete user 3"], "permission denied", 2),
+        (["mkdir: cannot create directory 'x'", "cat: /etc/y"], "Permission denied", 1),
+    ],
+)
+def test_a_system_error_joins_only_programs_that_name_a_file(leads, ending, expected):
+    assert len(modes(*(f"{lead}: {ending}" for lead in leads))) == expected
+
+
+def test_tools_that_are_refused_by_different_services_share_no_mode():
+    services = {"pay": "payments-db", "mail": "smtp relay", "cache": "redis"}
+    refused = [signature(t, "network", f"{s}: connection refused") for t, s in services.items()]
+    assert len(cluster(refused)) == 3
 
 
 def test_a_wrong_guess_of_kind_does_not_split_a_cause():
