@@ -76,7 +76,7 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
         add_message(transcript, {"role": "user", "content": prompt})
     response = _response(record)
     answered = _messages_in(response)
-    written = WrittenCalls(transcript)
+    written = WrittenCalls(transcript, [*messages, *answered])
     _add_messages(transcript, _without(answered, messages), written)
     _add_response(transcript, response, _add_messages(transcript, answered, written))
     if request and first(record, *_RESPONSE_KEYS) and not (answered or response.get("error")):

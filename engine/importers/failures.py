@@ -36,10 +36,10 @@ def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
         failed = True
     elif pattern:
         failed = bool(pattern.search(as_text(storable(result.output))))
-    elif result.is_printed and _RAISED.search(as_text(storable(result.output))):
-        failed = True
     else:
-        failed = result.failed is None and _is_plainly_an_error(result.output)
+        failed = result.failed is None and (
+            _has_raised(result) or _is_plainly_an_error(result.output)
+        )
     return stated_error(result.output, "tool", result.error_type) if failed else None
 
 
@@ -47,6 +47,10 @@ def stated_error(value: Json, layer: Layer, error_type: str = "") -> Error:
     message = "The source gives no message." if value in (None, "", True) else value
     message = as_text(storable(message))
     return Error(layer=layer, kind=guess_kind(message), message=message, type=storable(error_type))
+
+
+def _has_raised(result: Result) -> bool:
+    return result.is_printed and bool(_RAISED.search(as_text(storable(result.output))))
 
 
 def _is_plainly_an_error(output: Json) -> bool:

@@ -60,7 +60,7 @@ def read_stream(events: list[Fields]) -> Transcript:
     )
     replies: dict[str, Reply] = {}  # one reply is written as an event for each of its parts
     results = []
-    written = WrittenCalls(transcript)
+    written = WrittenCalls(transcript, map(_message, events))
     for event, at in zip(events, times, strict=True):
         kind = label(event, "type")
         transcript.fields |= event

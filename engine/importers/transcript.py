@@ -9,6 +9,7 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Error, Json, Usage
 
 MAX_CALLS_IN_A_REPLY = 1000
+ANSWERS_NO_CALL = "tool results that answer no call were left out"
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Transcript:
         if call := same_id[-1] if same_id else self._next_in_line(call_id, tool):
             call.result = result
         else:
-            self.notes.append("tool results that answer no call were left out")
+            self.notes.append(ANSWERS_NO_CALL)
 
     def set_cost(self, total: float | None) -> None:
         """Where only the whole run's cost is known, its last reply bears it."""

@@ -5,53 +5,101 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 
 from backtrail.engine.importers.fields import as_object, first, label, parsed
-from backtrail.engine.importers.transcript import Call, Reply, Result, Said, Transcript
+from backtrail.engine.importers.messages import add_message
+from backtrail.engine.importers.transcript import (
+    ANSWERS_NO_CALL,
+    Call,
+    Reply,
+    Result,
+    Said,
+    Transcript,
+)
+from backtrail.events import Json
 
-_OPENING = re.compile(r"<(execute(?:_\w+)?(?=>)|tool_call(?=>\s*\{)|function(?==))=?([\w.-]*)>")
+_QUOTED_OR_OPENING = re.compile(
+    r"```[\s\S]*?```|``?[^`\n]++``?"
+    r"|<(execute(?:_\w+)?(?=>)|tool_call(?=>\s*\{)|function(?==))=?([\w.-]*)>"
+)
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>")
 
 
 class WrittenCalls:
-    """Follows a transcript as it grows. One that has real tool calls is left as it is."""
+    """Follows a transcript as it grows. If any of its messages has real calls, tags are text."""
 
-    def __init__(self, transcript: Transcript) -> None:
-        self._transcript = transcript
-        self._has_real_calls = False
+    def __init__(self, transcript: Transcript, messages: Iterable[Json]) -> None:
+        self._transcript, self._messages = transcript, messages
         self._asker: Reply | None = None
+        self._heard: Said | None = None
         self._waiting: list[Call] = []
+        self._responses_are_tagged = False
         self._prompt: str | None = None
 
     def after_message(self) -> None:
         turns = self._transcript.turns
-        if self._has_real_calls or not turns:
-            return
-        last = turns[-1]
+        last = turns[-1] if turns else None
         if isinstance(last, Reply) and last is not self._asker:
-            self._has_real_calls = bool(last.calls)
-            self._waiting = [] if last.calls else self._calls_in(last.text)
+            calls = [] if last.calls else self._calls_in(last.text)
+            self._waiting = calls if calls and not self._has_real_calls else []
             for call in self._waiting:
                 self._asker = last
                 self._transcript.ask(last, call)
-        elif self._waiting and isinstance(last, Said) and last.role == "user":
-            turns.pop()
-            self._answer(Result(last.text, at=last.at))
-        elif self._waiting and (result := self._waiting[0].result):
-            self._answer(result)
+        elif not self._waiting:
+            return
+        elif isinstance(last, Said) and last.role == "user" and last is not self._heard:
+            self._hear_user(last)
+        elif result := self._waiting[0].result:
+            self._hear_tool(result)
 
-    def _answer(self, result: Result) -> None:
-        """One message may hold the results of several calls."""
-        pieces = result.output.split("<tool_response>") if isinstance(result.output, str) else []
-        outputs = [piece.partition("</tool_response>")[0].strip() for piece in pieces[1:]]
-        for call, output in zip(self._waiting, outputs or [result.output], strict=False):
-            is_printed = call.tool.startswith("execute")
-            call.result = Result(output, result.failed, at=result.at, is_printed=is_printed)
-        # What a user says next is no result, unless results are marked as such and some are due.
-        self._waiting = self._waiting[len(outputs) :] if outputs else []
+    @cached_property
+    def _has_real_calls(self) -> bool:
+        """Asked only once a tag is found, since it reads all the messages ahead."""
+        whole = Transcript()
+        for message in self._messages:
+            if isinstance(message, dict):
+                add_message(whole, message)
+        return any(reply.calls for reply in whole.replies())
+
+    def _hear_user(self, said: Said) -> None:
+        self._heard = said
+        outputs, rest = _responses(said.text)
+        if outputs:
+            self._answer_each(outputs, Result(said.text, at=said.at))
+            said.text = rest
+        elif not self._responses_are_tagged:
+            self._answer_first(Result(said.text, at=said.at))
+            said.text = ""
+        if not said.text:
+            self._transcript.turns.pop()
+
+    def _hear_tool(self, result: Result) -> None:
+        outputs, rest = _responses(result.output) if isinstance(result.output, str) else ([], "")
+        if outputs:
+            outputs[-1] = f"{outputs[-1]}\n{rest}".strip()
+            self._answer_each(outputs, result)
+        else:
+            self._answer_first(result)
+
+    def _answer_each(self, outputs: list[str], message: Result) -> None:
+        self._responses_are_tagged = True
+        for output in outputs:
+            if self._waiting:
+                _give(self._waiting.pop(0), replace(message, output=output))
+            else:
+                self._transcript.notes.append(ANSWERS_NO_CALL)
+
+    def _answer_first(self, result: Result) -> None:
+        """With no tags to tell them apart, what a user says next is no further result."""
+        _give(self._waiting[0], result)
+        self._waiting = []
 
     def _calls_in(self, text: str) -> list[Call]:
+        if "<" not in text:  # spares searching most replies
+            return []
         calls, code = [], dict[str, list[str]]()
         for tag, name, body in _tags(text):
             if tag.startswith("execute"):
@@ -72,10 +120,25 @@ class WrittenCalls:
         return f"<{tag}>" in self._prompt
 
 
+def _give(call: Call, result: Result) -> None:
+    call.result = replace(result, is_printed=call.tool.startswith("execute"))
+
+
+def _responses(text: str) -> tuple[list[str], str]:
+    """What each `<tool_response>` holds, and the text around them."""
+    before, *pieces = text.split("<tool_response>")
+    parts = [piece.partition("</tool_response>") for piece in pieces]
+    around = map(str.strip, [before, *(after for _, _, after in parts)])
+    return [inside.strip() for inside, _, _ in parts], "\n".join(filter(None, around))
+
+
 def _tags(text: str) -> Iterator[tuple[str, str, str]]:
     """Each tag, the name in it, and its body. A stop word may have cut off the last closing tag."""
     position = 0
-    while opening := _OPENING.search(text, position):
+    while opening := _QUOTED_OR_OPENING.search(text, position):
+        if not opening[1]:  # a tag in backticks is an example
+            position = opening.end()
+            continue
         position = text.find(f"</{opening[1]}>", opening.end())
         position = len(text) if position < 0 else position
         yield opening[1], opening[2], text[opening.end() : position].strip()

@@ -65,3 +65,46 @@ async def test_tags_that_are_only_talked_about_are_no_calls(importer):
 async def test_tags_are_text_where_the_model_has_real_calls(importer):
     messages = [OFFER, asks(("a", "read", "{}")), result("a", "ok"), says(hermes("Oslo"))]
     assert calls_of(await importer.only(messages)) == [("read", {}, "ok")]
+
+
+@pytest.mark.parametrize("as_stream", [False, True])
+async def test_tags_are_text_before_the_first_real_call_too(importer, as_stream):
+    messages = [user("Show me"), says(hermes("Oslo")), user("Now read it")]
+    messages += [asks(("a", "read", "{}")), result("a", "ok")]
+    events = [message | {"session_id": "r"} for message in messages]
+    await importer(*(events if as_stream else [{"id": "r", "messages": messages}]))
+    run = (await importer.runs())["r"]
+    assert calls_of(run) == [("read", {}, "ok")]
+    assert run.steps[0].before[-1].text == "Now read it"
+
+
+@pytest.mark.parametrize("quoted", ["`{}`", "``{}``", "```xml\n{}\n```"])
+async def test_a_tag_in_backticks_is_an_example(importer, quoted):
+    example = quoted.format('<function=refund>{"order": 1}</function>')
+    run = await importer.only([user("How?"), says(f"{example}\n{hermes('Oslo')}"), user("rain")])
+    assert calls_of(run) == [("weather", {"city": "Oslo"}, "rain")]
+
+
+async def test_where_responses_are_tagged_a_users_sentence_is_no_result(importer):
+    asked = [user("Weather?"), says(hermes("Oslo") + hermes("Oz"))]
+    heard = [user("<tool_response>rain</tool_response>"), user("Never mind")]
+    run = await importer.only([*asked, *heard, says(hermes("Rome")), user("Stop")])
+    outputs = [seen.output for step in run.steps for seen in step.observations]
+    assert list(filter(None, outputs)) == ["rain"]
+    assert run.steps[1].before[-1].text == "Never mind"
+
+
+async def test_text_beside_responses_is_kept_and_a_surplus_response_is_noted(importer):
+    heard = user("<tool_response>rain</tool_response><tool_response>sun</tool_response>\nAnd Oz?")
+    messages = [user("Weather?"), says(hermes("Oslo")), heard, says(hermes("Oz"))]
+    summary = await importer({"id": "r", "messages": messages})
+    first, second = (await importer.runs())["r"].steps
+    assert (first.observations[0].output, second.before[-1].text) == ("rain", "And Oz?")
+    assert "answer no call" in str(summary.notes)
+
+
+@pytest.mark.parametrize(("flag", "errors"), [({}, 1), ({"is_error": False}, 0)])
+async def test_printed_errors_count_only_where_the_source_has_no_flag(importer, flag, errors):
+    printed = {"role": "tool", "content": "app.log\nKeyError: 'id'"} | flag
+    summary = await importer({"messages": [OFFER, says("<execute>show()</execute>"), printed]})
+    assert summary.tool_errors == errors
