@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from backtrail.engine.cursors import Entry
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import DamagedLog, RunNotFound
@@ -20,8 +22,8 @@ logger = logging.getLogger("backtrail")
 
 CONTENT_CHARS = 16_384
 """The most that a span quotes of one value."""
-_MOST_RUNS = 5000
-_SHED_STEP = Step(0, Thought(at=0))
+_MOST_RUNS, _MOST_BYTES = 5000, 32 * 2**20
+_SHED_STEP, _BYTES_PER_SHED_STEP = Step(0, Thought(at=0)), 8
 _COMMITS_PER_TURN = 20
 
 
@@ -51,6 +53,12 @@ class Trail:
     erred: bool = False
     size: int = 0
     _size_when_shed: int = 0
+    _left_when_shed: int = 0
+
+    @property
+    def held(self) -> int:
+        """About how many bytes it still holds, counted as JSON."""
+        return self._left_when_shed + self.size - self._size_when_shed
 
     def walk(self, events: Iterable[Event]) -> Iterator[Change]:
         for event in events:
@@ -66,7 +74,8 @@ class Trail:
 
     def shed(self) -> None:
         """Let go of the content that no later span quotes, so a large run takes little room."""
-        if self.size - self._size_when_shed < CONTENT_CHARS:
+        # Counting what is left takes time, so the more there is, the less often it is done.
+        if self.size - self._size_when_shed < max(CONTENT_CHARS, self._left_when_shed // 8):
             return
         self._size_when_shed, steps = self.size, self.state.steps
         if steps:
@@ -77,6 +86,8 @@ class Trail:
             last, earlier = replace(steps[-1], observations=results), len(steps) - 1
             steps = Chain([_SHED_STEP] * earlier, earlier, (last,))
         self.state = replace(self.state, input=_clipped(self.state.input), steps=steps)
+        left = vars(self.state) | {"steps": steps[-1:], "suspended": self.suspended}
+        self._left_when_shed = len(to_json(left)) + _BYTES_PER_SHED_STEP * len(steps)
 
 
 def _clipped(value: Json) -> str | None:
@@ -90,6 +101,7 @@ class Changes:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._trails: dict[str, Trail] = {}
+        self._held = 0
 
     async def of(self, batch: Sequence[Entry]) -> AsyncIterator[tuple[Entry, list[Change]]]:
         """One list for each commit of a run that Backtrail drove. Imported runs are left out."""
@@ -111,7 +123,7 @@ class Changes:
                     yield entry, changes
 
     async def _apply(self, commit: Commit, size: int) -> list[Change]:
-        trail = self._trails.pop(commit.name, None)
+        trail = self._drop(commit.name)
         if trail is None or trail.state.events != commit.offset:
             trail = await self._read(commit)
         if trail.state.events != commit.offset:
@@ -120,10 +132,20 @@ class Changes:
         changes = list(trail.walk(commit.events))
         if not trail.state.ended:
             trail.shed()
-            self._trails[commit.name] = trail
-            if len(self._trails) > _MOST_RUNS:
-                del self._trails[next(iter(self._trails))]
+            self._keep(commit.name, trail)
         return changes
+
+    def _keep(self, run_id: str, trail: Trail) -> None:
+        """The run in hand always stays, or a large one would be read again at each commit."""
+        self._held += trail.held
+        while self._trails and (self._held > _MOST_BYTES or len(self._trails) >= _MOST_RUNS):
+            self._drop(next(iter(self._trails)))
+        self._trails[run_id] = trail
+
+    def _drop(self, run_id: str) -> Trail | None:
+        if trail := self._trails.pop(run_id, None):
+            self._held -= trail.held
+        return trail
 
     async def _read(self, commit: Commit) -> Trail:
         trail = Trail(RunState(commit.name))
