@@ -62,3 +62,9 @@ async def test_any_value_and_repeated_names_come_back(review):
         "SELECT 1.5 AS a, INTERVAL 90 SECOND AS a, {'x': [DATE '2027-01-03']} b"
     )
     assert row == {"a": 1.5, "a_": 90, "b": {"x": ["2027-01-03"]}}
+
+
+async def test_csv_is_utf_8_whatever_the_terminal_takes(engine, cli):
+    narrow = {"PYTHONIOENCODING": "cp1252"}
+    printed = cli("sql", "--csv", "SELECT '订单 é' AS a", env=narrow, encoding="utf-8")
+    assert printed.stdout == '"a"\n"订单 é"\n'

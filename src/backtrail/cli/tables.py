@@ -69,7 +69,8 @@ def sql(
     elif csv:
         from backtrail.projections.report.formats.as_csv import sheet
 
-        print(sheet([table.columns, *table.rows]), end="")
+        # As bytes, so that the file is UTF-8 whatever the terminal's encoding is.
+        sys.stdout.buffer.write(sheet([table.columns, *table.rows]).encode())
     else:
         from backtrail.projections.report.formats.listings import query_table
         from backtrail.projections.report.text import plural
