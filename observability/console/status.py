@@ -42,7 +42,8 @@ class Lookout:
         self._suspects: Sequence[str] = ()
 
     async def status(self) -> Status:
-        await self._look()
+        if await self._desk.version() != self._version:
+            await self._look()
         desk, services = self._desk, self._desk.engine.services
         found = set(self._suspects)
         for agent in desk.by_name.values():
@@ -67,9 +68,9 @@ class Lookout:
             await asyncio.sleep(_LOOK_EVERY)
 
     async def _look(self) -> None:
-        if (version := await self._desk.version()) != self._version:
-            self._decisions, self._suspects = await self._desk.review.read(_troubles)
-            self._version = version
+        version = await self._desk.version()
+        self._decisions, self._suspects = await self._desk.review.read(_troubles)
+        self._version = version
 
 
 def _troubles(view: View) -> tuple[int, list[str]]:

@@ -1,14 +1,19 @@
 """A page holds everything that the log did when it was asked for."""
 
+import asyncio
 import re
+import shutil
 
 import httpx
 import pytest
 
+from backtrail import Agent, Call, Reply, tool
 from backtrail.engine.retention.forgetting import forget
+from backtrail.observability.console import status
 from backtrail.observability.console.app import create_app
 from backtrail.observability.console.desk import Desk
 from support.console_app import clerk, support
+from support.waiting import eventually
 
 TOKEN = "t" * 16
 
@@ -48,3 +53,29 @@ async def test_the_status_follows_the_log(engine, client):
     assert (before["inbox"], after["inbox"]) == (0, 1)
     assert before["version"] != after["version"]
     assert f'data-version="{after["version"]}"' in (await client.get("/inbox")).text
+
+
+async def test_tables_that_vanish_are_made_again_while_the_log_is_idle(engine, monkeypatch):
+    monkeypatch.setattr(status, "_MOST_COMMITS_BEHIND", 0)
+    await engine.run(support, "99")
+    lookout = status.Lookout(desk := Desk(engine))
+    await lookout.status()
+    shutil.rmtree(engine.home / "analytics")
+    assert await desk.review.lag() > 0
+
+    async def caught_up():
+        return await desk.review.lag() == 0
+
+    keeping_up = asyncio.create_task(lookout.keep_up())
+    await eventually(caught_up, "the tables to return", timeout=10)
+    keeping_up.cancel()
+
+
+async def test_a_write_in_doubt_shows_its_error_as_recorded(engine, client):
+    @tool
+    def pay() -> str:
+        """Send money."""
+        raise TimeoutError("no reply to `pay --now`")
+
+    await engine.run(Agent("payer", lambda run: Reply(calls=[Call("pay", {})]), tools=[pay]), "go")
+    assert "no reply to `pay --now`" in (await client.get("/inbox")).text
