@@ -161,13 +161,16 @@ def timed(contender: str, messages: list[str]) -> tuple[float, list[int]]:
 
 
 def report_quality() -> None:
-    print(f"{'B-cubed':32}{'messages':>9}{'precision':>10}{'recall':>8}{'F1':>7}{'Drain3 F1':>11}")
+    print("Precision, recall and F1 use each row's tool. 'text F1' and Drain3 get only its text.")
+    scores = f"{'precision':>10}{'recall':>8}{'F1':>7}{'text F1':>9}{'Drain3 F1':>11}"
+    print(f"{'B-cubed':32}{'messages':>9}{scores}")
     for name, rows in labelled_sets().items():
-        labels = [row["mode"] for row in rows]
+        labels, messages = [row["mode"] for row in rows], [row["message"] for row in rows]
         precision, recall, f1 = b_cubed(modes_of(rows), labels)
         line = f"{name:32}{len(rows):9}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
+        line += f"{b_cubed(backtrail_modes(messages), labels).f1:9.3f}"
         if drain := CONTENDERS.get("Drain3, three masks"):
-            line += f"{b_cubed(drain([row['message'] for row in rows]), labels).f1:11.3f}"
+            line += f"{b_cubed(drain(messages), labels).f1:11.3f}"
         print(line)
 
 

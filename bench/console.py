@@ -2,9 +2,10 @@
 
     python bench/console.py --events 1000000
 
-Runs are added to the log all the while, step by step, so each request first has to catch up. No
-answer is cached. `first` is the first visit since the server started. `CPU` is the server's, over
-all its threads. It exits with 1 if any request took longer than the target.
+Runs are added to the log all the while, step by step, so each request first has to catch up. The
+server warms itself up as it starts, and keeps the four runs that it showed last, so only the first
+request for a run reads all of it. `first` is this script's first visit to that path. `CPU` is the
+server's, over all its threads. It exits with 1 if any request took longer than the target.
 """
 
 import argparse
@@ -125,6 +126,7 @@ async def time_pages(engine: Engine, client: httpx.AsyncClient, server: psutil.P
         figures = took[0], statistics.median(took), max(took), statistics.median(cpu)
         print(f"{name:<26}" + "".join(f"{figure:>8.0f}" for figure in figures), flush=True)
         slowest = max(slowest, *took)
+    assert not writing.done(), f"The log stopped growing: {writing.exception()!r}"
     writing.cancel()
     return slowest
 
