@@ -30,6 +30,7 @@ def undo_tool(tool: Tool) -> Tool:
         run=run,
         timeout=tool.timeout,
         secrets=tool.secrets,
+        breaker=None,  # a refusal would only send the undo to a person, and back
     )
 
 

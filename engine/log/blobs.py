@@ -47,16 +47,21 @@ class Blobs:
             raise
 
     async def get(self, name: str) -> bytes:
+        if (data := await fetch.insisting(self._link, lambda: self._read(name))) is None:
+            raise DamagedLog(
+                f"The log names the object {name}, which is missing or damaged. "
+                f"Restore the stream {BLOB_STREAM} from a backup."
+            )
+        return data
+
+    async def _read(self, name: str) -> bytes | None:
         if found := await fetch.get(self._link, BLOB_STREAM, last_by_subj=_meta(name)):
             end, description = found[0], from_json(found[1])
             batches = fetch.between(self._link, BLOB_STREAM, _chunks(description["nuid"]), 0, end)
             data = b"".join([chunk async for batch in batches for _, chunk in batch])
             if _checksum(data) == description.get("digest"):
                 return data
-        raise DamagedLog(
-            f"The log names the object {name}, which is missing or damaged. "
-            f"Restore the stream {BLOB_STREAM} from a backup."
-        )
+        return None
 
     async def names(self) -> list[str]:
         subjects = await list_subjects(self._link, BLOB_STREAM, f"$O.{BLOB_BUCKET}.M.>")

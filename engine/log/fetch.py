@@ -2,8 +2,9 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 from uuid import uuid4
 
 from nats.aio.msg import Msg
@@ -14,9 +15,11 @@ from backtrail.engine.log.link import ANSWER_WITHIN, Link
 from backtrail.engine.log.streams import NANOSECONDS
 
 Stored = tuple[int, bytes]
+T = TypeVar("T")
 
 _NO_MESSAGE = 10037
 _BATCH_MESSAGES = 4000
+_PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
 
 
 async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
@@ -25,6 +28,15 @@ async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
     if not reply:
         return None
     return reply["message"]["seq"], b64decode(reply["message"].get("data", ""))
+
+
+async def insisting(link: Link, read: Callable[[], Awaitable[T | None]]) -> T | None:
+    """For what the log names. A leader that has just been deposed may say that it is not there."""
+    for pause in _PAUSES_FOR_A_NEW_LEADER if link.is_clustered else ():
+        if (found := await read()) is not None:
+            return found
+        await asyncio.sleep(pause)
+    return await read()
 
 
 async def between(

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from secrets import token_hex
 from typing import Self
@@ -44,7 +45,8 @@ class JetStreamLog:
         info = client._server_info  # nats-py has no public view of it
         if not info.get("jetstream"):
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
-        log = cls(Link(client), replicas or (3 if info.get("cluster") else 1))
+        link = Link(client)
+        log = cls(link, replicas or (3 if link.is_clustered else 1))
         await log.link.open()
         configs = *log_configs(), *QUEUE_CONFIGS
         await asyncio.gather(*(ensure_stream(log.link, c, log.replicas) for c in configs))
@@ -104,7 +106,8 @@ class JetStreamLog:
                 stored = [item async for batch in batches for item in batch]
                 commits[:0] = [(seq, await self._whole(data)) for seq, data in stored]
                 break
-            previous = await fetch.get(self.link, stream, seq=oldest.prev)
+            get = partial(fetch.get, self.link, stream, seq=oldest.prev)
+            previous = await fetch.insisting(self.link, get)
             if previous is None:
                 raise gap(journal, missing=oldest.prev, before=commits[0][0])
             commits.insert(0, (previous[0], await self._whole(previous[1])))

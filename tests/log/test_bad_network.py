@@ -90,3 +90,16 @@ async def test_many_large_reads_at_once_do_not_get_the_client_dropped(engine, jo
     await log.append(journal, START, notes(text))
     assert await asyncio.gather(*(texts(log, journal) for _ in range(12))) == [[text]] * 12
     assert log.link.client.stats["reconnects"] == 0
+
+
+@pytest.mark.parametrize("text", ["small", "x" * 100_000], ids=["a commit", "a large value"])
+async def test_one_stale_answer_from_a_cluster_is_not_taken_for_damage(near, journal, text):
+    await near.append(journal, await near.append(journal, START, notes(text)), notes("last"))
+    api, stale = near.link.api, [{}]
+
+    async def after_a_change_of_leader(operation, query, missing=0):
+        is_asked = "OBJ_" in operation if len(text) > 5 else "seq" in query
+        return stale.pop() if is_asked and stale else await api(operation, query, missing)
+
+    near.link.api, near.link.is_clustered = after_a_change_of_leader, True
+    assert (await texts(near, journal), stale) == ([text, "last"], [])

@@ -1,5 +1,6 @@
 """The report, and its settings."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,7 +56,7 @@ def report(
 
         show(parts(result))
     else:
-        print(render(result, chosen), end="")
+        sys.stdout.buffer.write(render(result, chosen).encode())  # a file, whatever the terminal
 
 
 @app.command()
