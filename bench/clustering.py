@@ -4,7 +4,7 @@
 
 Drain3 pins old dependencies, so install it apart and put it on the path:
 
-    pip install --target /tmp/drain drain3 && PYTHONPATH=/tmp/drain python bench/clustering.py
+    pip install --target .venv/drain drain3 && PYTHONPATH=.venv/drain python bench/clustering.py
 
 Each timing runs in a new process, with empty caches. Drain3 is fed only the last exception line,
 where there is one. It is timed with three masks, which it needs to cluster usefully, and with none.

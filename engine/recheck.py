@@ -1,19 +1,17 @@
 """Runs today's checks over old runs."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
+from backtrail.engine.lanes import for_each
 from backtrail.engine.log.protocol import Conflict, Log
 from backtrail.engine.seal import seal
 from backtrail.events import Journal
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.checks import BrokenCheck, Check, judge
 from backtrail.projections.state import RunState
-
-_AT_ONCE = 32
 
 
 @dataclass
@@ -44,7 +42,7 @@ async def recheck(
     progress: Progress | None,
 ) -> Rechecked:
     """Without a log, nothing is recorded."""
-    result = Rechecked(len(run_ids), {check.name: [] for check in checks})
+    result = Rechecked(failed={check.name: [] for check in checks})
 
     async def examine(run_id: str) -> None:
         run, news = await load(run_id), []
@@ -63,11 +61,11 @@ async def recheck(
         result.changed += len(news)
         if news and log:
             await append_at_end(log, Journal(run_id), news)
-
-    for start in range(0, len(run_ids), _AT_ONCE):
-        await asyncio.gather(*map(examine, run_ids[start : start + _AT_ONCE]))
+        result.runs += 1
         if progress:
-            progress(min(start + _AT_ONCE, len(run_ids)), len(run_ids))
+            progress(result.runs, len(run_ids))
+
+    await for_each(run_ids, examine)
     for found in (*result.failed.values(), *result.broken.values()):
         found.sort()
     return result

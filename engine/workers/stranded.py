@@ -3,6 +3,7 @@
 import asyncio
 from typing import Literal, NamedTuple, TypeAlias
 
+from backtrail.engine.lanes import for_each
 from backtrail.engine.loading import load, refresh
 from backtrail.engine.log import fetch
 from backtrail.engine.log.jetstream import JetStreamLog
@@ -14,8 +15,6 @@ from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.projections.analytics.snapshot import Snapshot
 
 Cause: TypeAlias = Literal["stranded", "unserved", "damaged"]
-
-_AT_ONCE = 32
 
 # The cache only picks whom to look at, which spares loading every run that merely sleeps.
 _CANDIDATES = """
@@ -48,15 +47,13 @@ async def find_stuck(services: Services, log: JetStreamLog, snapshot: Snapshot) 
     agents = {agent for _, agent, _ in found}
     served = {agent for agent in agents if await is_served(log.link.client, agent)}
     causes: dict[str, Cause | None] = {}
-    unseen = iter(found)
 
-    async def look() -> None:
-        for run_id, agent, has_gap in unseen:
-            causes[run_id] = (
-                "damaged" if has_gap else await _cause(services, log, run_id, agent in served)
-            )
+    async def look(candidate: tuple[str, str, bool]) -> None:
+        run_id, agent, has_gap = candidate
+        cause = "damaged" if has_gap else await _cause(services, log, run_id, agent in served)
+        causes[run_id] = cause
 
-    await asyncio.gather(*(look() for _ in range(_AT_ONCE)))
+    await for_each(found, look)
     return [Stuck(run_id, agent, cause) for run_id, agent, _ in found if (cause := causes[run_id])]
 
 
