@@ -176,17 +176,17 @@ class Engine:
         return await self.services.conversations.joined(evolve(RunState(run_id), start))
 
     async def load(self, run: Run) -> RunState:
-        state, _ = await load(self.log, _id(run))
+        state, _ = await load(self.log, id_of(run))
         return await self.services.conversations.joined(state)
 
     async def events(self, run: Run) -> list[Event]:
-        if events := (await self.log.read(run_journal(_id(run)))).events:
+        if events := (await self.log.read(run_journal(id_of(run)))).events:
             return events
-        raise RunNotFound(_id(run))
+        raise RunNotFound(id_of(run))
 
     def follow(self, run: Run) -> AsyncIterator[Event]:
         """Every event of the run, past and to come, until it ends."""
-        return follow(self.services, _id(run))
+        return follow(self.services, id_of(run))
 
     async def approve(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
         return await self._decide(run, Approved, call_id=call_id, by=by, reason=reason)
@@ -277,8 +277,8 @@ class Engine:
         try:
             event = kind.model_validate({"at": self.services.clock(), **fields}, strict=True)
         except ValidationError as error:
-            raise InvalidInput(f"Run {_id(run)!r} cannot take that: {explain(error)}.") from None
-        state = await decisions.append(self.services, _id(run), event)
+            raise InvalidInput(f"Run {id_of(run)!r} cannot take that: {explain(error)}.") from None
+        state = await decisions.append(self.services, id_of(run), event)
         return await self.services.conversations.joined(state)
 
     async def _start(self, agent: Agent, run_id: str, input: object, options: Start) -> RunStarted:
@@ -292,7 +292,7 @@ class Engine:
             self.services,
             agent,
             input,
-            continues=None if continues is None else _id(continues),
+            continues=None if continues is None else id_of(continues),
             deadline=None if deadline is None else moment(deadline, self.services.clock()),
             data=options.get("data"),
             metadata=options.get("metadata"),
@@ -305,5 +305,5 @@ def _id_for(agent: Agent, id: str | None) -> str:
     return uuid4().hex if id is None else id
 
 
-def _id(run: Run) -> str:
+def id_of(run: Run) -> str:
     return run.id if isinstance(run, RunState) else run

@@ -42,10 +42,9 @@ class JetStreamLog:
 
     @classmethod
     async def open(cls, client: Client, replicas: int | None = None) -> Self:
-        info = client._server_info  # nats-py has no public view of it
-        if not info.get("jetstream"):
-            raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
         link = Link(client)
+        if not link.has_jetstream:
+            raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
         log = cls(link, replicas or (3 if link.is_clustered else 1))
         await log.link.open()
         configs = *log_configs(), *QUEUE_CONFIGS

@@ -47,7 +47,9 @@ class Link:
         self._pending: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
         self._sweep: asyncio.TimerHandle | None = None
         self._quiet_until = 0.0
-        self.is_clustered = bool(client._server_info.get("cluster"))  # nats-py has no public view
+        info = client._server_info  # nats-py has no public view of it
+        self.has_jetstream = bool(info.get("jetstream"))
+        self.is_clustered = bool(info.get("cluster"))
         # A server drops a client that is owed over 64 MB, so what is asked for at once is bounded.
         self.batch_bytes = max(4 * 2**20, 2 * client.max_payload)
         self.batch_turns = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.app import load_agent
-from backtrail.engine.engine import Engine, Run
+from backtrail.engine.engine import Engine, Run, id_of
 from backtrail.engine.lanes import for_each
 from backtrail.engine.loading import run_journal
 from backtrail.engine.log.protocol import Conflict
@@ -91,7 +91,7 @@ class Debugger:
     ) -> list[str]:
         """The ids of these runs, or else of a period's or a mode's, without forks."""
         if runs is not None:
-            return list(dict.fromkeys(map(_id, runs)))
+            return list(dict.fromkeys(map(id_of, runs)))
         found = await self._review().runs(mode=mode, **scope)
         return [run.id for run in reversed(found) if not run.fork]
 
@@ -226,7 +226,7 @@ class Debugger:
         await self._engine.log.append(run_journal(run_id), START, [seal(e)[1] for e in events])
 
     async def _recording(self, run: Run) -> Recording:
-        return await self._recordings.one(_id(run))
+        return await self._recordings.one(id_of(run))
 
     async def _mode_of(self, run: RunState) -> tuple[str | None, list[str]]:
         """The mode that failed the run, and the tests that are noted on it."""
@@ -261,7 +261,3 @@ def _check_allowed(allow: Collection[str], agents: Sequence[Agent]) -> None:
             f"The agent {agents[0].name!r} has no tool {unknown[0]!r} to allow. "
             f"It has: {', '.join(known) or 'none'}."
         )
-
-
-def _id(run: Run) -> str:
-    return run.id if isinstance(run, RunState) else run

@@ -80,7 +80,7 @@ async def test_cancelling_a_parent_cancels_its_child_on_another_engine(engine, h
     assert ((await engine.run(agent, id="p")).status, calls) == ("cancelled", [1])
 
 
-async def test_cancelling_a_parent_reaches_the_child_that_it_is_driving(engine):
+async def driving_a_slow_child(engine):
     async def slow(run):
         entered.set()
         await asyncio.sleep(600)
@@ -88,6 +88,11 @@ async def test_cancelling_a_parent_reaches_the_child_that_it_is_driving(engine):
     entered = asyncio.Event()
     task = asyncio.create_task(engine.run(parent_of(Agent("helper", slow)), "go", id="p"))
     await entered.wait()
+    return task
+
+
+async def test_cancelling_a_parent_reaches_the_child_that_it_is_driving(engine):
+    task = await driving_a_slow_child(engine)
     await engine.cancel("p")
     assert (await task).status == (await engine.load("p/c1-1")).status == "cancelled"
 
@@ -159,13 +164,7 @@ async def test_a_parent_that_fails_stops_its_child(engine, waits):
 
 
 async def test_a_cancellation_reaches_the_child_though_its_sender_died(engine):
-    async def slow(run):
-        entered.set()
-        await asyncio.sleep(600)
-
-    entered = asyncio.Event()
-    task = asyncio.create_task(engine.run(parent_of(Agent("helper", slow)), "go", id="p"))
-    await entered.wait()
+    task = await driving_a_slow_child(engine)
     end = (await engine.log.read(Journal("p"))).end
     await engine.log.append(Journal("p"), end, [seal(CancelRequested(at=0))[1]])
     engine.claims.on_nudge(b"p")
