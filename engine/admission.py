@@ -65,10 +65,12 @@ def admit(state: RunState, event: Event) -> list[Event]:
 
 
 def _already_decided(state: RunState, event: Approved | Rejected | Resolved) -> bool:
-    if isinstance(event, Resolved):
-        call = state.calls.get(event.call_id)
-        if call and call.phase == "in_doubt" and not call.answer:
+    if (call := state.calls.get(event.call_id)) and call.observed and not call.answer:
+        if isinstance(event, Resolved) and call.phase == "in_doubt":
             return False  # a later attempt can be in doubt again
+        if not isinstance(event, Resolved) and call.phase == "approval":
+            # It is asked about anew. An answer from before that was to the first question.
+            return event.at < call.observed[-1].at
     related = (Resolved,) if isinstance(event, Resolved) else (Approved, Rejected)
     earlier = [d for d in state.decisions if d.call_id == event.call_id and isinstance(d, related)]
     if not earlier:
@@ -92,8 +94,7 @@ def _open_call(state: RunState, call_id: str, phase: str, now: float) -> OpenCal
         what = {"approval": "waiting for approval", "in_doubt": "in doubt", "input": "a question"}
         _refuse(state, f"call {call_id!r} is not {what[phase]}. Calls that are: {others}")
     call = state.calls[call_id]
-    until = call.action.approve_by if phase == "approval" else call.then and call.then.at
-    if until and until <= now and phase != "in_doubt":
+    if call.until and call.until <= now and phase != "in_doubt":
         _refuse(state, f"the time to answer call {call_id} has run out")
     return call
 

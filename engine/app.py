@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.key_spaces import KeySpaces
 from backtrail.errors import InvalidInput
 
 
@@ -39,6 +40,9 @@ def load_agents(app: str) -> list[Agent]:
     agents = [agent for part in parts for agent in getattr(part, "needs", [part])]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"{app} is a {type(found).__name__}, not an Agent or a list of them.")
+    spaces = KeySpaces()
+    for kin in (kin for agent in agents for kin in agent.family):
+        spaces.add(kin.name, kin.tools)
     return list(dict.fromkeys(agents))
 
 

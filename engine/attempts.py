@@ -3,6 +3,7 @@
 from typing import Any
 
 from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.arguments import arguments_of, invalid_arguments
 from backtrail.engine.children import SeeThrough, run_child
 from backtrail.engine.following import Progress, send_live
 from backtrail.engine.gates import answer_without_tool, renew_credentials
@@ -12,7 +13,6 @@ from backtrail.engine.respond import AGAIN, observe
 from backtrail.engine.services import Services
 from backtrail.engine.settle import SETTLE
 from backtrail.engine.task_data import invoke_with_data
-from backtrail.engine.turn import arguments, invalid_arguments
 from backtrail.engine.writer import Writer
 from backtrail.events import Intent, Json, Observation, Source
 from backtrail.projections.state import OpenCall
@@ -44,7 +44,7 @@ class Attempts:
         tool, decided_at = agent.tool_for(call), writer.rebases
         assert tool
         try:
-            args = arguments(tool, call.action.args)
+            args = arguments_of(tool, call.action)
         except Exception as cause:  # the tool has changed, or is a fallback
             invalid = invalid_arguments(tool.name, cause)
             await self._record(call, Outcome(error=invalid, happened=False))
@@ -84,7 +84,7 @@ class Attempts:
                     return
                 seen = await self._run(call, tool, args)
             goes_on = seen.then and (
-                seen.then.do in AGAIN or (tool.reconcile and seen.then == SETTLE)
+                seen.then.do in AGAIN or (tool.reconcile and seen.then.do == "settle")
             )
             await services.breakers.report(tool, seen, not goes_on, probe=admission)
             await services.shelf.keep(agent, tool, call.action.args, seen)
@@ -97,7 +97,7 @@ class Attempts:
 
         def ask() -> Any:
             assert tool.reconcile
-            args = arguments(tool, call.action.args)
+            args = arguments_of(tool, call.action)
             return call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
 
         asked = await attempt_hook(ask, seconds(tool.timeout))
@@ -112,7 +112,7 @@ class Attempts:
         """All that a worker may still append once it has lost the run."""
         for event in self._writer.orphans:
             if isinstance(event, Observation) and event.source in ("tool", "fallback"):
-                known = event.final or event.happened is False
+                known = event.write_outcome != "in_doubt" if event.error else event.final
                 if known and event.call_id in self._writes:
                     await append_late(self._services, self._writer.state.id, event, event)
 

@@ -25,7 +25,7 @@ def _passed_up(call_id: str, child: RunState, wait: Wait) -> Wait:
         return Wait(reason="timer", call_id=call_id, detail=f"{child.id!r} is paused.")
     detail = wait.detail
     if wait.reason in ("approval", "in_doubt") and (open_call := child.calls.get(wait.call_id)):
-        detail = f"{open_call.action.tool} {as_text(open_call.action.args)} {detail}".strip()
+        detail = f"{open_call.action.tool} {as_text(open_call.action.bound_args)} {detail}".strip()
     return wait.model_copy(update={"call_id": child_id(call_id, wait.call_id), "detail": detail})
 
 

@@ -75,7 +75,7 @@ def _summarise(summary: Summary, dropped: list[Block]) -> Summary:
                 anomalies.append(
                     _line(f"{call} failed, {result.error.kind}: {result.error.message}", 1.5)
                 )
-            if not result.error or result.happened:
+            if not result.error or result.write_outcome == "made":
                 line = _line(f"{call} -> {as_text(result.output)}", 1.5)
                 (done if action.effect == "read" else writes).append(line)
                 facts += _scalars(action.tool, result.output)

@@ -5,6 +5,7 @@ Invariants:
 - A write with an unknown outcome never starts again unless it is settled, and its run cannot end.
 - Writes start one at a time, in the order asked, and none behind one that did not succeed.
 - A run that fails or is cancelled ends only after its writes that can be undone have been.
+- Nothing of a held run reaches outside.
 """
 
 from collections.abc import Container
@@ -13,9 +14,19 @@ from backtrail.engine import watchdog
 from backtrail.engine.agent import Agent, as_checks
 from backtrail.engine.commands import Attempt, CallModel, Command, Idle, Reconcile, Record
 from backtrail.engine.compaction import compact
-from backtrail.engine.settle import from_record, settle
+from backtrail.engine.settle import from_record, maybe_undone, newly_gated, settle
 from backtrail.engine.undo import undo_actions
-from backtrail.events import Action, Ending, Error, Json, RunEnded, Stopping, Thought, Wait
+from backtrail.events import (
+    Action,
+    Ending,
+    Error,
+    Json,
+    Observation,
+    RunEnded,
+    Stopping,
+    Thought,
+    Wait,
+)
 from backtrail.events.values import storable
 from backtrail.projections.checks import run_checks
 from backtrail.projections.evolve import evolve
@@ -26,6 +37,8 @@ def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ())
     """`busy` holds the ids of the calls that this process is working on."""
     if state.ended:
         return []
+    if state.held and not state.cancel:
+        return [_on_hold(state)]
     error = None if state.stopping else watchdog.halted(agent, state, now)
     if state.calls:
         halting = bool(error or state.cancel) and not state.stopping
@@ -37,6 +50,13 @@ def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ())
     if state.paused and not error:
         return [_idle(agent, state, now, halting=False)]
     return [_between_steps(agent, state, now, error)]
+
+
+def _on_hold(state: RunState) -> Idle:
+    """No time runs out, so the run waits only for people."""
+    unanswered = (call for call in state.calls.values() if not call.answer)
+    waits = [wait for call in unanswered for wait in _waits(call, 0) if wait.reason != "timer"]
+    return Idle((*waits, Wait(reason="paused")) if state.paused or not waits else (*waits,), None)
 
 
 def _between_steps(agent: Agent, state: RunState, now: float, error: Error | None) -> Command:
@@ -67,7 +87,7 @@ def _go_on_with_calls(
     for action in step.actions:
         writes = action.effect in ("write", "idempotent")
         if result := results.get(action.call_id):
-            if writes and result.error and not result.happened:
+            if writes and _did_not_succeed(result):
                 failed_writes.append(action)
             continue
         call = state.calls[action.call_id]
@@ -76,13 +96,18 @@ def _go_on_with_calls(
         elif seen := settle(agent, call, now, halting, _in_the_way(failed_writes, action)):
             settled.append(seen)
         elif call.phase == "in_doubt":
-            if _can_reconcile(agent, call, now) and state.crashes < agent.limits.crashes:
+            may_ask = state.crashes < agent.limits.crashes and not state.held
+            if may_ask and _can_reconcile(agent, call, now):
                 starts.append(Reconcile(call))
+        elif state.held and action.undoes and not call.observed:
+            settled.append(maybe_undone(call, now))
         elif _is_due(call, now) and (halting or not state.paused):
             if _in_the_way(open_writes, action):
                 pass
             elif call.recorded:
                 settled.append(from_record(call, now))
+            elif gate := newly_gated(agent, call, now):
+                settled.append(gate)
             else:
                 starts.append(Attempt(call))
         if writes:
@@ -90,6 +115,13 @@ def _go_on_with_calls(
     if settled:
         return [Record(settled)]
     return starts or [_idle(agent, state, now, halting)]
+
+
+def _did_not_succeed(result: Observation) -> bool:
+    """A write whose result is only malformed has succeeded. One that fails its check has not."""
+    error = result.error
+    failed_check = error and error.layer == "observation" and error.kind != "bad_output"
+    return bool(failed_check or (error and result.write_outcome != "made"))
 
 
 def _in_the_way(earlier_writes: list[Action], action: Action) -> Action | None:
@@ -129,9 +161,12 @@ def _idle(agent: Agent, state: RunState, now: float, halting: bool) -> Idle:
 def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:
     call_id, then = call.action.call_id, call.then
     if call.phase == "approval":
-        return (Wait(reason="approval", call_id=call_id, until=call.action.approve_by),)
+        detail = then.detail if then else ""
+        return (Wait(reason="approval", call_id=call_id, until=call.until, detail=detail),)
     if call.phase == "in_doubt":
-        detail = error.message if (error := call.observed[-1].error) else ""
+        last = call.observed[-1]
+        parts = last.error.message if last.error else "", last.then.detail if last.then else ""
+        detail = "\n".join(filter(None, parts))
         return (Wait(reason="in_doubt", call_id=call_id, detail=detail, attempt=call.attempt),)
     if then and call.phase == "input":
         return (Wait(reason="input", call_id=call_id, until=then.at, detail=then.detail),)

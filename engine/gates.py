@@ -30,7 +30,7 @@ async def answer_without_tool(
         source: Source = "cache" if tool.name == action.tool else "fallback"
         return observe(agent, state, call, Outcome(cached[0]), services.clock(), source)[0]
     if action.key is not None and call.attempt == 0:
-        return await reserve(services, state.id, call, args)
+        return await reserve(services, agent, state, call, args)
     return None
 
 

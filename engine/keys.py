@@ -9,12 +9,14 @@ import json
 from contextlib import suppress
 from functools import partial
 
+from backtrail.engine.agent import Agent
 from backtrail.engine.loading import load
 from backtrail.engine.log.protocol import Conflict, WasForgotten, digest
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
+from backtrail.engine.settle import ask_approval
 from backtrail.engine.turn import not_run
-from backtrail.events import Journal, KeyReserved, Observation, Then
+from backtrail.events import Action, Journal, KeyReserved, Observation, Then
 from backtrail.events.values import storable
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.invoke import problem
@@ -25,11 +27,11 @@ _LONGEST_SLEEP = 300
 
 
 async def reserve(
-    services: Services, run_id: str, call: OpenCall, args: Arguments
+    services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
     """None if this call now owns the key. Otherwise, what it gets instead of the tool."""
     try:
-        return await _reserve(services, run_id, call, args)
+        return await _reserve(services, agent, run, call, args)
     except WasForgotten:
         message = (
             f"The key {call.action.key!r} belongs to a run that has been forgotten. "
@@ -40,10 +42,10 @@ async def reserve(
 
 
 async def _reserve(
-    services: Services, run_id: str, call: OpenCall, args: Arguments
+    services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
-    action, log, began = call.action, services.log, services.clock()
-    journal = Journal(f"{action.tool}:{action.key}", "key")
+    action, log, began, run_id = call.action, services.log, services.clock(), run.id
+    journal = key_journal(action)
     args_hash = _hash(args)
     about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
     while True:
@@ -55,6 +57,11 @@ async def _reserve(
                 return None
             other, _ = await load(log, owner.run_id)
             result, released = standing(other, owner.call_id)
+            held = f"The key {action.key!r} belongs to call {owner.call_id} of run {owner.run_id!r}"
+            if result and result.error and result.write_outcome == "declined":
+                why = f"{held}, which was declined, but may have changed something first."
+                if not (released := _may_take_over(run, call, other, why)):
+                    return ask_approval(agent, call, why, now, "key")
         if not events or released:
             mine = KeyReserved(at=now, run_id=run_id, call_id=action.call_id, args_hash=args_hash)
             with suppress(Conflict):
@@ -62,7 +69,6 @@ async def _reserve(
                 return None
             continue
         assert isinstance(owner, KeyReserved)
-        held = f"The key {action.key!r} belongs to call {owner.call_id} of run {owner.run_id!r}"
         if owner.args_hash != args_hash:
             message = f"{held}, which had different arguments."
             return not_run(action, problem("thought", "invalid_input", "KeyReused", message), now)
@@ -75,6 +81,17 @@ async def _reserve(
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
 
 
+def key_journal(action: Action) -> Journal:
+    """Name the journal that says which call owns this action's key."""
+    return Journal(f"{action.key_space or action.tool}:{action.key}", "key")
+
+
+def _may_take_over(run: RunState, call: OpenCall, owner: RunState, question: str) -> bool:
+    """Whether a person has let this call repeat the declined one. A fork of it has asked them."""
+    approved = any(seen.then and seen.then.detail == question for seen in call.observed)
+    return approved or (run.fork is not None and run.fork.parent == owner.id)
+
+
 def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
     """The owner's result once it is settled, and whether the key is free again."""
     for undo in owner.undo.actions if owner.undo else ():
@@ -83,7 +100,7 @@ def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
     if not (found := owner.find(call_id)):
         return None, False
     done = owner.true_result(found[0], call_id)
-    return found[0].result(call_id), bool(done and done.error and done.happened is False)
+    return found[0].result(call_id), done is not None and done.write_outcome == "not_made"
 
 
 def _hash(args: Arguments) -> str:

@@ -23,7 +23,7 @@ async def wait_for_thread(
         outcome = returned(tool, ctx, result)
     except Exception as error:
         outcome = raised(tool, ctx, error)
-    if not (outcome.unknown or outcome.wait):
+    if not (outcome.in_doubt or outcome.wait):
         await append_late(services, ctx.run_id, attempt, outcome)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 from backtrail.engine.agent import Agent
-from backtrail.engine.settle import SETTLE
 from backtrail.events import Error, Json, Observation, Source, Then
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.durations import seconds
@@ -49,6 +48,7 @@ def observe(
         final=final,
         source=source,
         happened=outcome.happened,
+        declined=outcome.declined,
         then=then,
         retry_after=outcome.retry_after,
         **measured,
@@ -80,16 +80,16 @@ def _choose(
     assert called
     assert tool
     reads, refused = tool.effect == "read", outcome.happened is False
-    # A 403 comes before the key is looked up, and a 409 can mean "the first is still under way".
-    evasive = refused or (error.status in (403, 409) and not outcome.happened)
-    doubtful = not reads and (outcome.unknown or (evasive and call.uncertain))
+    # A repeat that is turned away says nothing of the attempt before it.
+    doubtful = not reads and (outcome.in_doubt or (call.uncertain and not outcome.happened))
+    worth_repeating = not outcome.happened or error.kind == "check_failed"
     trouble = Trouble(
         tool=tool.name,
         error=error,
         now=now,
         earlier=call.observed,
         retry_after=outcome.retry_after,
-        repeatable=reads or refused or (tool.effect == "idempotent" and not outcome.happened),
+        repeatable=reads or refused or (tool.effect == "idempotent" and worth_repeating),
         harmless=reads or (refused and not call.uncertain),
         streak=_streak(state, call, tool, error, now),
         has_last_good=has_last_good,
@@ -104,10 +104,23 @@ def _choose(
         then = called.policies[cause.kind].choose(inherited)
     failed_undo = call.action.undoes and not outcome.happened
     if (doubtful or failed_undo) and not (then and then.do in AGAIN):
-        return SETTLE, False
+        return Then(do="settle", detail=_how_to_settle(tool, call)), False
     if then and then.do == "pause":
         return Then(do="pause", tool=called.name), not trouble.harmless
     return then, then is None or then.do in ("tell", "fail")
+
+
+def _how_to_settle(tool: Tool, call: OpenCall) -> str:
+    settle = "Find out whether it took effect, and `resolve` it."
+    if call.action.undoes:
+        return settle
+    ways = [
+        'effect="read" if it changes nothing',
+        "" if tool.atomic else "atomic=True if its last request is its only change",
+        "" if tool.reconcile else "reconcile= to look the write up",
+    ]
+    declare = ", or ".join(filter(None, ways))
+    return f"{settle} To spare the wait next time, declare {tool.name} with {declare}."
 
 
 def _streak(state: RunState, call: OpenCall, tool: Tool, error: Error, now: float) -> int:

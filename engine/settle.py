@@ -3,6 +3,7 @@
 from functools import partial
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.arguments import arguments_of, broken_rule, needs_approval
 from backtrail.engine.turn import not_run
 from backtrail.events import (
     Action,
@@ -12,9 +13,11 @@ from backtrail.events import (
     Observation,
     Rejected,
     Resolved,
+    Source,
     Then,
 )
 from backtrail.projections.state import OpenCall, iso
+from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import problem
 
 SETTLE, RETRY = Then.model_construct(do="settle"), Then.model_construct(do="retry")
@@ -33,10 +36,9 @@ def settle(
     if call.phase == "sleeping" and call.then and call.then.at and call.then.at <= now:
         return _about(call, now)(output=f"Slept until {iso(call.then.at)}.", source="engine")
 
-    until = call.action.approve_by if call.phase == "approval" else call.then and call.then.at
     if stopping:
         error = problem("flow", "limit", "Stopped", "The run was stopped before this call ended.")
-    elif call.phase in ("approval", "input") and until and until <= now:
+    elif call.phase in ("approval", "input") and call.until and call.until <= now:
         error = problem("flow", "timeout", "NoAnswer", "Nobody answered in time.")
     elif call.phase in ("approval", "ready") and agent and not agent.tool_for(call):
         message = f"The tool {call.tool} is gone from version {agent.version!r} of the agent."
@@ -54,6 +56,40 @@ def settle(
 def from_record(call: OpenCall, now: float) -> Observation:
     assert call.recorded
     return _about(call, now)(attempt=1, output=call.recorded.output, source="record")
+
+
+def newly_gated(agent: Agent, call: OpenCall, now: float) -> Observation | None:
+    """Hold a call that today's `approve` rule gates, though the one that recorded it did not."""
+    tool, action = agent.called(call.action), call.action
+    if not (tool and tool.approve) or action.needs_approval or call.has_child or call.uncertain:
+        return None
+    if any(seen.then and seen.then.do == "approve" for seen in call.observed):
+        return None
+    try:
+        args = arguments_of(tool, action)
+    except Exception:
+        return None  # the attempt refuses them
+    try:
+        gated = needs_approval(tool, args)
+    except Exception as cause:
+        return refused(call, broken_rule(tool, cause), now)
+    why = f"{tool.name} has come to need approval since this call was asked for."
+    return ask_approval(agent, call, why, now, "engine") if gated else None
+
+
+def ask_approval(agent: Agent, call: OpenCall, why: str, now: float, source: Source) -> Observation:
+    until = now + seconds(agent.limits.wait) if agent.limits.wait else None
+    then = Then(do="approve", at=until, detail=why)
+    return _about(call, now)(source=source, final=False, then=then)
+
+
+def maybe_undone(call: OpenCall, now: float) -> Observation:
+    """Leave an undo of a held run in doubt: the run may have made it after its backup."""
+    message = (
+        f"The run is restored from a backup, and {call.tool} may have run since that was made."
+    )
+    doubt = problem("flow", "in_doubt", "Restored", message)
+    return _about(call, now)(error=doubt, source="engine", final=False, then=SETTLE)
 
 
 def refused(call: OpenCall, error: Error, now: float) -> Observation:
@@ -91,12 +127,7 @@ def _answered(
     call: OpenCall, answer: Rejected | Resolved | Message | LateResult, now: float
 ) -> Observation:
     about = _about(call, now)
-    if (
-        isinstance(answer, LateResult)
-        and answer.error
-        and call.action.undoes
-        and not answer.happened
-    ):
+    if isinstance(answer, LateResult) and call.action.undoes and answer.write_outcome != "made":
         return about(error=answer.error, source="late", final=False, then=SETTLE)
     if isinstance(answer, LateResult):
         return about(
@@ -109,7 +140,7 @@ def _answered(
     who, why = answer.by or "a person", f": {answer.reason}" if answer.reason else "."
     if isinstance(answer, Rejected):
         error = problem("flow", "business_rule", "Rejected", f"Rejected by {who}{why}")
-        return not_run(call.action, error, now)
+        return not_run(call.action, error, now, call.attempt + 1)
     if answer.happened:
         confirmed = f"It took effect, as confirmed by {who}{why}"
         return about(output=confirmed if answer.output is None else answer.output, source="person")

@@ -1,11 +1,17 @@
 """Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
 
-from types import SimpleNamespace
-
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.arguments import (
+    arguments,
+    broken_rule,
+    business_key,
+    defaults,
+    invalid_arguments,
+    needs_approval,
+)
 from backtrail.engine.model_policy import after_failure
 from backtrail.engine.models.protocol import BadReply
 from backtrail.engine.reply import Call, Reply
@@ -14,8 +20,8 @@ from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.state import RunState
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import explain, problem
-from backtrail.tools.secrets import mask, may_hold_secret, reveal, reveal_all
-from backtrail.tools.tool import Arguments, Tool
+from backtrail.tools.secrets import mask, may_hold_secret, reveal
+from backtrail.tools.tool import Tool
 
 MAX_CALLS = 256
 _LARGEST_AMOUNT = 1e15
@@ -169,13 +175,10 @@ def _action(
         error = problem("thought", "invalid_input", "SecretInArguments", message)
     elif error is None and (tool.approve or tool.key):
         try:
-            gated, key = _gates(tool, SimpleNamespace(**parsed))
+            gated, key = needs_approval(tool, parsed), business_key(tool, parsed)
         except Exception as cause:
-            message = (
-                f"The `approve` or `key` rule of {tool.name} failed: {cause!r}. A rule takes one "
-                "object, whose attributes are the arguments."
-            )
-            error = problem("flow", "internal", "BrokenRule", message)
+            error = broken_rule(tool, cause)
+    matters = error is None and (gated or (tool and tool.effect != "read"))
     wait = agent.limits.wait
     action = Action(
         at=now,
@@ -183,41 +186,23 @@ def _action(
         step=step,
         tool=storable(call.tool),
         args=args,
+        defaults=defaults(tool, args, parsed) if tool and args is not None and matters else None,
         effect=tool.effect if tool else None,
         provider_id=call.id,
         needs_approval=gated,
         approve_by=now + seconds(wait) if gated and wait else None,
         key=key,
+        key_space=tool.key_space if tool else "",
         child=isinstance(tool, AgentTool),
         undoable=tool is not None and tool.undoable,
     )
     return action, error
 
 
-def _gates(tool: Tool, args: SimpleNamespace) -> tuple[bool, str | None]:
-    gated = tool.approve(args) if callable(tool.approve) else tool.approve
-    if gated is None and callable(tool.approve):  # a forgotten `return` must not let a write by
-        raise TypeError("`approve` returned None, not True or False")
-    key = tool.key(args) if tool.key else None
-    return bool(gated), None if key is None else storable(str(key))
-
-
 def _masking_changes(tool: Tool, args: Json) -> bool:
     if not may_hold_secret(to_json(args)):
         return False
     return bool(reveal(map_text(args, mask), tool.secrets) != reveal(args, tool.secrets))
-
-
-def arguments(tool: Tool, args: Json) -> Arguments:
-    """The values that the tool is called with."""
-    if not isinstance(args, dict):
-        raise ValueError("they must be a JSON object")
-    return tool.parse(reveal_all(args, tool.secrets) if tool.secrets else args)
-
-
-def invalid_arguments(tool: str, cause: Exception) -> Error:
-    message = f"Invalid arguments for {tool}: {explain(cause)}"
-    return problem("thought", "invalid_input", "InvalidArguments", message)
 
 
 def not_run(action: Action, error: Error, now: float, attempt: int = 1) -> Observation:

@@ -3,7 +3,7 @@
 An undo is a write like any other, with an Intent. One that fails waits for a person.
 """
 
-from backtrail.events import UNDO_STEP, Action, LateResult, Observation
+from backtrail.events import UNDO_STEP, Action, Observation
 from backtrail.projections.state import RunState
 from backtrail.tools.tool import undo_name
 
@@ -24,7 +24,7 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
             call_id=f"undo-{action.call_id}",
             step=UNDO_STEP,
             tool=undo_name(result.tool),
-            args={"args": action.args, "result": result.output},
+            args={"args": action.bound_args, "result": result.output},
             effect="write",
             undoes=action.call_id,
         )
@@ -33,8 +33,4 @@ def undo_actions(state: RunState, now: float) -> list[Action]:
 
 
 def _was_made_here(result: Observation) -> bool:
-    return took_effect(result) and result.source not in ("key", "record")
-
-
-def took_effect(result: Observation | LateResult) -> bool:
-    return not result.error if result.happened is None else result.happened
+    return result.write_outcome == "made" and result.source not in ("key", "record")

@@ -21,8 +21,8 @@ _STATUS_CHARS = 300
 
 
 def deadline(agent: Agent, state: RunState) -> float | None:
-    if state.stopping:
-        return None  # taking writes back is never cut short
+    if state.stopping or state.held:
+        return None  # taking writes back is never cut short, and a held run waits for a person
     if agent.limits.seconds is None:
         return state.deadline
     return _least(state.started_at + seconds(agent.limits.seconds), state.deadline)

@@ -48,7 +48,12 @@ from backtrail.projections.state import OpenCall, Phase, RunState, Step, Streak
 Changes = dict[str, Any]
 T = TypeVar("T", RunState, Step, OpenCall)
 
-_PHASE_AFTER: dict[str, Phase] = {"settle": "in_doubt", "ask": "input", "sleep": "sleeping"}
+_PHASE_AFTER: dict[str, Phase] = {
+    "settle": "in_doubt",
+    "ask": "input",
+    "sleep": "sleeping",
+    "approve": "approval",
+}
 _STREAK_MEMORY = 100
 _new, _set = object.__new__, object.__setattr__
 
@@ -186,10 +191,11 @@ def _is_progress(step: Step, result: Observation) -> bool:
 def _still_uncertain(call: OpenCall, event: Observation) -> bool:
     if call.action.effect == "read" or call.action.child:
         return False
-    if event.happened is False:
-        # A refusal speaks for its own attempt; a settlement speaks for all before it too.
-        return call.uncertain and event.source not in ("person", "reconcile", "late")
-    return event.error is not None and (event.then is None or event.then.do not in ("ask", "pause"))
+    if event.happened is False and event.source in ("person", "reconcile", "late"):
+        return False  # a settlement speaks for all attempts, and a refusal only for its own
+    closing = event.then is not None and event.then.do in ("ask", "pause", "sleep")
+    unsettled = event.error is not None and event.write_outcome in ("in_doubt", "made")
+    return not closing and (call.uncertain or unsettled)
 
 
 def _streaks(state: RunState, event: Observation) -> Mapping[tuple[str, Kind], Streak]:
@@ -216,10 +222,16 @@ def _late_result(state: RunState, event: LateResult) -> Changes:
 
 def _decided(state: RunState, event: Approved | Rejected | Resolved) -> Changes:
     if isinstance(event, Approved):
-        changes = _call(state, event.call_id, phase="ready") | _stop_waiting(state, event.call_id)
+        changes = _call(state, event.call_id, phase="ready", then=None)
+        changes |= _stop_waiting(state, event.call_id)
     else:
         changes = _answered(state, event)
-    return changes | {"decisions": (*state.decisions, event)}
+    return changes | _released(state) | {"decisions": (*state.decisions, event)}
+
+
+def _released(state: RunState) -> Changes:
+    """An answer releases a restored run that only waited for it."""
+    return {"held": state.held and (state.paused or state.cancel is not None)}
 
 
 def _answered(state: RunState, event: Rejected | Resolved | Message | LateResult) -> Changes:
@@ -228,7 +240,9 @@ def _answered(state: RunState, event: Rejected | Resolved | Message | LateResult
 
 
 def _message(state: RunState, event: Message) -> Changes:
-    changes = _answered(state, event) if event.call_id else {"unread": (*state.unread, event)}
+    changes: Changes = {"unread": (*state.unread, event)}
+    if event.call_id:
+        changes = _answered(state, event) | _released(state)
     return changes | {"message_keys": state.message_keys | {event.key}} if event.key else changes
 
 
@@ -237,6 +251,8 @@ def _notice(state: RunState, event: Notice) -> Changes:
         others = (w for w in state.waiting if (w.call_id or "").partition("/")[0] != event.call_id)
         calls = _due_again(state, lambda call: call.action.call_id == event.call_id)
         return {"calls": calls, **_waiting(others)}
+    if event.topic == "restored":
+        return {"held": True}
     changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}
     return changes | {"unread": (*state.unread, event)} if event.for_model else changes
 
@@ -259,7 +275,7 @@ def _paused(state: RunState, event: Paused) -> Changes:
 
 
 def _resumed(state: RunState, event: Resumed) -> Changes:
-    return {"paused": False, **_stop_waiting(state, None)}
+    return {"paused": False, "held": False, **_stop_waiting(state, None)}
 
 
 def _cancel_requested(state: RunState, event: CancelRequested) -> Changes:

@@ -37,7 +37,7 @@ def shown_result(
         preface = _PREFACES.get(result.source, "")
         text = preface.format(called=action.tool, answered=result.tool) + text
     elif action.effect is not None or error.layer != "tool":  # else imported: keep its own words
-        if result.happened and action.effect != "read":
+        if result.write_outcome == "made" and action.effect != "read":
             advice = "The action did take effect. Do not repeat it."
         elif error.kind in TRANSIENT_KINDS:
             advice = "Trying again later may help."

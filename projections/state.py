@@ -88,6 +88,13 @@ class OpenCall:
     """In a fork, the parent's write that answers this call."""
 
     @property
+    def until(self) -> float | None:
+        """When its approval or question expires, or its sleep or backoff ends."""
+        if self.then:
+            return self.then.at
+        return self.action.approve_by if self.phase == "approval" else None
+
+    @property
     def has_child(self) -> bool:
         """Whether a sub-agent's run may have started, and so must be seen to its end."""
         return self.action.child and self.attempt > 0
@@ -135,6 +142,8 @@ class RunState:
     crashes: int = 0
     """Workers in a row that lost the run without getting any further."""
     paused: bool = False
+    held: bool = False
+    """Restored from a backup, since when it may have gone further. No person has released it."""
     cancel: CancelRequested | None = None
     fatal: Error | None = None
     """The error that a policy has chosen to end the run with."""

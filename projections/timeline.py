@@ -92,7 +92,7 @@ def _entry(event: Event) -> Entry | None:
             return Entry(
                 at,
                 "Action",
-                _noted(f"{event.call_id} {event.tool} {as_text(event.args)}", marks),
+                _noted(f"{event.call_id} {event.tool} {as_text(event.bound_args)}", marks),
                 "action",
             )
         case Observation():

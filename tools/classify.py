@@ -1,7 +1,7 @@
-"""The one mapping from an exception, with its causes, to an error kind and an effect.
+"""The one mapping from an exception, with its causes, to an error kind and an attempt's end.
 
-The kind comes from the outermost link of the chain that has a meaning. The effect is the most
-cautious of them all, because a write is retried on "none".
+The kind comes from the outermost link of the chain that has a meaning. The end is a refusal only
+if every link is one. The table of writes says what follows from it.
 """
 
 import errno
@@ -11,14 +11,15 @@ from subprocess import CalledProcessError
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from backtrail.events import TRANSIENT_KINDS, Kind
+from backtrail.events.writes import AttemptEnd
 from backtrail.tools import known_errors as known
 from backtrail.tools.error_messages import message_of, text_of
 from backtrail.tools.error_replies import reply_of
 from backtrail.tools.errors import ToolError
-from backtrail.tools.known_errors import WriteEffect
+from backtrail.tools.known_errors import Request
 
 _MAX_WRAPPING = 20
-_BY_CAUTION: tuple[WriteEffect, ...] = ("none", "failed", "made", "unknown")
+_BY_CAUTION: tuple[Request, ...] = ("refused", "failed", "unanswered")
 _UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 
@@ -29,7 +30,16 @@ class Failure(NamedTuple):
     status: int | None = None
     """The HTTP status or exit code."""
     retry_after: float | None = None
-    effect: WriteEffect = "failed"
+    end: AttemptEnd = "other"
+
+
+class _Reading(NamedTuple):
+    """What one link of a chain means by itself."""
+
+    kind: Kind
+    request: Request
+    status: int | None = None
+    retry_after: float | None = None
 
 
 class ClassifiedError(Exception):
@@ -48,7 +58,8 @@ _classifiers: list[Classifier] = []
 def register_classifier(classifier: _C) -> _C:
     """Add a function that returns the ToolError that an exception amounts to, or None.
 
-    It sees each link of a chain, before earlier classifiers and the built-in rules do.
+    It sees each link of a chain, before earlier classifiers and the built-in rules do. It knows
+    only the request that failed, so its `happened=False` counts as a refusal.
     """
     _classifiers.insert(0, classifier)
     return classifier
@@ -61,7 +72,7 @@ def classify(error: BaseException) -> Failure:
     try:
         return _classify_chain(error)
     except Exception:  # an exception's attributes are foreign code
-        return Failure("unknown", type(error).__name__, text_of(error), effect="unknown")
+        return Failure("unknown", type(error).__name__, text_of(error))
 
 
 def _classify_chain(error: BaseException) -> Failure:
@@ -72,8 +83,8 @@ def _classify_chain(error: BaseException) -> Failure:
     kinds += [(link, kind) for link in chain if (kind := _vague_kind(link))]
     first = next(link for link in chain if not isinstance(link, BaseExceptionGroup))
     source, kind = kinds[0] if kinds else (first, "unknown")
-    effect = _most_cautious(
-        _effect(link) for link in chain if link is error or not _stayed_in_transport(link)
+    request = _most_cautious(
+        _request(link) for link in chain if link is error or not _stayed_in_transport(link)
     )
     return Failure(
         kind,
@@ -81,8 +92,23 @@ def _classify_chain(error: BaseException) -> Failure:
         message_of(error, source),
         next((found.status for _, found in readings if found.status is not None), None),
         next((found.retry_after for _, found in readings if found.retry_after is not None), None),
-        "made" if isinstance(error, ToolError) and error.happened else effect,
+        _end(error, request),
     )
+
+
+def _end(error: BaseException, request: Request) -> AttemptEnd:
+    if isinstance(error.__cause__, ClassifiedError):
+        return error.__cause__.failure.end  # the other process saw the whole chain
+    said = _as_tool_error(error)
+    if said and said.happened:
+        return "result"
+    if isinstance(error, ToolError) and error.happened is False:
+        return "nothing_done"
+    if request == "unanswered":
+        return "other"
+    if said:
+        return "refusal" if _read_tool_error(said).kind in TRANSIENT_KINDS else "tool_error"
+    return "refusal" if request == "refused" else "other"
 
 
 def _links(error: BaseException) -> Iterator[BaseException]:
@@ -116,59 +142,58 @@ def _stayed_in_transport(error: BaseException) -> bool:
     return known.package(catcher) in known.TRANSPORT_PACKAGES
 
 
-def _effect(error: BaseException, depth: int = 0) -> WriteEffect:
+def _request(error: BaseException, depth: int = 0) -> Request:
     if reading := _read(error):
-        return reading.effect
+        return reading.request
     wrapped = _wrapped(error) if depth < _MAX_WRAPPING else []
-    effect = _most_cautious(_effect(inner, depth + 1) for inner in wrapped)
-    return "unknown" if effect == "failed" and _vague_kind(error) in TRANSIENT_KINDS else effect
+    request = _most_cautious(_request(inner, depth + 1) for inner in wrapped)
+    is_transient = request == "failed" and _vague_kind(error) in TRANSIENT_KINDS
+    return "unanswered" if is_transient else request
 
 
-def _most_cautious(effects: Iterable[WriteEffect]) -> WriteEffect:
-    return max(effects, key=_BY_CAUTION.index, default="failed")
+def _most_cautious(requests: Iterable[Request]) -> Request:
+    return max(requests, key=_BY_CAUTION.index, default="failed")
 
 
-def _read(error: BaseException) -> Failure | None:
-    """What this link alone means. Its type and message are left blank."""
+def _as_tool_error(error: BaseException) -> ToolError | None:
     for classifier in _classifiers:
         with suppress(Exception):  # a faulty classifier must not hide the error
             if translated := classifier(error):
-                return _read_tool_error(translated)
+                return translated
+    return error if isinstance(error, ToolError) else None
+
+
+def _read(error: BaseException) -> _Reading | None:
+    if said := _as_tool_error(error):
+        return _read_tool_error(said)
     if isinstance(error, ClassifiedError):
-        return error.failure
-    if isinstance(error, ToolError):
-        return _read_tool_error(error)
+        kind, _, _, status, retry_after, _ = error.failure
+        return _Reading(kind, "failed", status, retry_after)
     if isinstance(error, CalledProcessError):
-        return _failure(*known.meaning_of_exit_code(error.returncode), error.returncode)
+        return _Reading(*known.meaning_of_exit_code(error.returncode), error.returncode)
     if reply := reply_of(error):
         meaning = known.meaning_of_status(429 if reply.is_throttled else reply.status)
-        return _failure(*meaning, reply.status, reply.retry_after)
+        return _Reading(*meaning, reply.status, reply.retry_after)
     for name in known.class_names(error):
         if name in known.CLASSES:
-            return _failure(*known.CLASSES[name])
+            return _Reading(*known.CLASSES[name])
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:
-        return _failure("network", "unknown")  # it can also strike an open connection
+        return _Reading("network", "unanswered")  # it can also strike an open connection
     return None
 
 
-def _read_tool_error(error: ToolError) -> Failure:
+def _read_tool_error(error: ToolError) -> _Reading:
     kind = error.kind
-    effect: WriteEffect = "failed"
+    request: Request = "failed"
     if kind == "unknown" and error.status and 300 <= error.status < 600:
-        kind, effect = known.meaning_of_status(error.status)
+        kind, request = known.meaning_of_status(error.status)
     elif kind == "rate_limit":
-        effect = "none"
+        request = "refused"
     elif kind in TRANSIENT_KINDS or kind == "in_doubt":
-        effect = "unknown"
+        request = "unanswered"
     if error.happened is not None:
-        effect = "made" if error.happened else "none"
-    return _failure(kind, effect, error.status, error.retry_after)
-
-
-def _failure(
-    kind: Kind, effect: WriteEffect, status: int | None = None, retry_after: float | None = None
-) -> Failure:
-    return Failure(kind, "", "", status, retry_after, effect)
+        request = "unanswered" if error.happened else "refused"
+    return _Reading(kind, request, error.status, error.retry_after)
 
 
 def _vague_kind(error: BaseException) -> Kind | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise, product
 from pathlib import PurePath
+from subprocess import CalledProcessError
 from typing import Any, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -11,8 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text
+from backtrail.tools.classify import classify
 from backtrail.tools.commands import MAX_OUTPUT, StrPath, run_command
 from backtrail.tools.context import ToolContext
+from backtrail.tools.errors import ToolError
 from backtrail.tools.tool import Arguments, Tool, ToolOptions
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z]\w*\})\}|\{([A-Za-z]\w*)\}")
@@ -30,13 +33,18 @@ def command_tool(
     env: Mapping[str, str] | None = None,
     max_output: int = MAX_OUTPUT,
     ok_codes: Collection[int] = (0,),
+    refusal_codes: Collection[int] = (),
     **options: Unpack[ToolOptions],
 ) -> Tool:
     """The tool returns the program's standard output.
 
     Each placeholder in `argv` or `stdin` is a text argument, unless `arguments` gives their types.
+    `ok_codes` are ordinary results. With one of `refusal_codes`, the program has changed nothing.
+    Any other exit code leaves a write in doubt.
     """
     _check_template(name, argv)
+    if both := set(ok_codes) & set(refusal_codes):
+        raise InvalidInput(f"Tool {name}: {min(both)} is in both ok_codes and refusal_codes.")
     names = dict.fromkeys(found for part in [*argv, stdin or ""] for found in _names(part))
     model = arguments or _text_arguments(name, names)
     fields = {field.alias or key for key, field in model.model_fields.items()}
@@ -49,14 +57,22 @@ def command_tool(
         return values
 
     async def run(_: ToolContext, values: Arguments) -> str:
-        result = await run_command(
-            _command_line(argv, values),
-            stdin=stdin and _fill(stdin, values),
-            cwd=cwd,
-            env=env,
-            max_output=max_output,
-            ok_codes=ok_codes,
-        )
+        try:
+            result = await run_command(
+                _command_line(argv, values),
+                stdin=stdin and _fill(stdin, values),
+                cwd=cwd,
+                env=env,
+                max_output=max_output,
+                ok_codes=ok_codes,
+            )
+        except (ToolError, CalledProcessError) as error:  # the first: it could not be started
+            if isinstance(error, CalledProcessError) and error.returncode not in refusal_codes:
+                raise
+            found = classify(error)
+            raise ToolError(
+                found.message, found.kind, status=found.status, happened=False
+            ) from error
         return result.stdout
 
     schema = model.model_json_schema()

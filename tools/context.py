@@ -32,8 +32,6 @@ class ToolContext:
     engine: Any = field(default=None, repr=False)
     on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
-    unrefused: set[object] = field(default_factory=set, repr=False)
-    """Stands for the requests of any client that may have changed something."""
     transport: "MockTransport | None" = field(default=None, repr=False)
     """Answers the requests of `http` in place of the network."""
 

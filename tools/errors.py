@@ -7,7 +7,10 @@ from backtrail.events import Kind
 
 
 class ToolError(Exception):
-    """`happened` is the tool's word on its write: False allows a retry, True rules one out."""
+    """Raised by a tool to say what went wrong.
+
+    `happened` is the tool's word on its whole write: False allows a retry, True rules one out.
+    """
 
     def __init__(
         self,

@@ -3,28 +3,29 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
 
 from pydantic import ValidationError
 
-from backtrail.events import Error, Json, Kind, Layer
+from backtrail.events import Error, Exchange, Json, Kind, Layer, WriteOutcome
 from backtrail.events.values import storable, valid_text
+from backtrail.events.writes import write_outcome
 from backtrail.tools.bugs import log_if_bug
 from backtrail.tools.calling import ThreadCall
 from backtrail.tools.classify import classify
 from backtrail.tools.context import ToolContext
 from backtrail.tools.durations import seconds
 from backtrail.tools.errors import ToolError
-from backtrail.tools.http_watch import REFUSALS, SAFE_METHODS, unrefused, watch_imported_clients
+from backtrail.tools.known_errors import CLASSES, meaning_of_status
 from backtrail.tools.scopes import Scope
 from backtrail.tools.secrets import mask
 from backtrail.tools.tool import Arguments, Tool
 from backtrail.tools.waits import Ask, Sleep
 
 MAX_MESSAGE_CHARS = 100_000
+_SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
 
 @dataclass(slots=True)
@@ -32,20 +33,25 @@ class Outcome:
     output: Json = None
     error: Error | None = None
     happened: bool | None = None
-    unknown: bool = False
-    """The tool may or may not have taken effect."""
+    declined: bool = False
+    """A write that fails is in doubt, unless this or `happened` says more."""
     retry_after: float | None = None
     wait: Ask | Sleep | None = None
     unfinished: Future[Any] | None = None
     """The thread of a sync tool that timed out, and may still give a result."""
 
+    @classmethod
+    def failure(cls, error: Error, write: WriteOutcome, retry_after: float | None) -> "Outcome":
+        happened = {"made": True, "not_made": False}.get(write)
+        return cls(None, error, happened, write == "declined", retry_after)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.error is not None and self.happened is None and not self.declined
+
 
 async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
     call: Awaitable[object] | None = None
-    outside = None
-    if tool.effect == "write":
-        watch_imported_clients()
-        outside = unrefused.set(ctx.unrefused)
     scope = Scope(seconds(tool.timeout))
     try:
         with scope:
@@ -56,17 +62,13 @@ async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
             raise
         if not scope.was_cut:
             return raised(tool, ctx, error)
-    finally:
-        if outside:
-            with suppress(ValueError):  # an abandoned coroutine is closed in another context
-                unrefused.reset(outside)
     message = f"{tool.name} gave no result within {seconds(tool.timeout):g} s"
     late = problem("tool", "timeout", "Timeout", message)
     if not isinstance(call, ThreadCall):
-        return Outcome(error=late, unknown=True)
+        return Outcome(error=late)
     if call.future.cancel():
         return Outcome(error=late, happened=False)  # it was still queued for a thread
-    return Outcome(error=late, unknown=True, unfinished=call.future)
+    return Outcome(error=late, unfinished=call.future)
 
 
 async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) -> Outcome:
@@ -125,31 +127,26 @@ def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outc
     if verdict is None or verdict is True:
         return Outcome(output)
     reason = verdict if verdict and isinstance(verdict, str) else "the result failed its check"
-    return Outcome(output, problem("observation", "check_failed", "ResultCheck", reason))
+    return Outcome(output, problem("observation", "check_failed", "ResultCheck", reason), True)
 
 
 def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:
-    failure = classify(error)
-    log_if_bug(error, failure.kind)
-    effect = "unknown" if isinstance(error, asyncio.CancelledError) else failure.effect
-    vouched = isinstance(error, ToolError) and error.happened is False
-    if effect == "none" and not vouched and _wrote_earlier(ctx):
-        effect = "unknown"
-    return Outcome(
-        error=problem(layer, failure.kind, failure.type, failure.message, failure.status),
-        happened={"none": False, "made": True}.get(effect),
-        unknown=effect == "unknown",
-        retry_after=failure.retry_after,
-    )
+    kind, name, message, status, retry_after, end = classify(error)
+    log_if_bug(error, kind)
+    if layer == "observation" and end != "nothing_done":  # the tool gave a result, so it ran
+        end = "result" if end in ("result", "tool_error") else "other"
+    atomic = tool.atomic or tool.effect == "read"
+    write = write_outcome(end, atomic=atomic, accepted=any(map(_was_accepted, ctx.exchanges)))
+    return Outcome.failure(problem(layer, kind, name, message, status), write, retry_after)
 
 
-def _wrote_earlier(ctx: ToolContext) -> bool:
-    """A refused request proves nothing about one that went through before it."""
-    return bool(ctx.unrefused) or any(
-        sent.method not in SAFE_METHODS
-        and (sent.status not in REFUSALS if sent.status else sent is not ctx.exchanges[-1])
-        for sent in ctx.exchanges
-    )
+def _was_accepted(sent: Exchange) -> bool:
+    """Whether a request could change something, and was not turned away."""
+    if sent.method in _SAFE_METHODS:
+        return False
+    if sent.status is None:
+        return "refused" not in CLASSES.get(f"httpx.{sent.error}", ())
+    return not 300 <= sent.status < 600 or meaning_of_status(sent.status)[1] == "unanswered"
 
 
 def problem(layer: Layer, kind: Kind, type: str, message: str, status: int | None = None) -> Error:

@@ -7,69 +7,69 @@ from typing import Literal, TypeAlias
 
 from backtrail.events import Kind
 
-WriteEffect: TypeAlias = Literal["none", "unknown", "failed", "made"]
-"""What an error says of a write: provably not made, in doubt, failed, or made all the same."""
-Meaning: TypeAlias = tuple[Kind, WriteEffect]
+Request: TypeAlias = Literal["refused", "unanswered", "failed"]
+"""What an error says of its own request: turned away, left without a clear reply, or neither."""
+Meaning: TypeAlias = tuple[Kind, Request]
 
-_STATUSES: dict[int, Meaning] = {
-    **dict.fromkeys((302, 303), ("bad_output", "unknown")),  # how a form says "done"
-    **dict.fromkeys((401, 407), ("auth", "none")),
-    **dict.fromkeys((402, 409, 412, 423, 451), ("business_rule", "failed")),
-    403: ("auth", "failed"),
-    **dict.fromkeys((404, 410), ("not_found", "failed")),
-    **dict.fromkeys((408, 504, 524), ("timeout", "unknown")),
-    429: ("rate_limit", "none"),
-    **dict.fromkeys((501, 505), ("internal", "unknown")),
+REFUSING_STATUSES = frozenset(range(400, 500)) - {408, 409}  # 409 can mean that it is under way
+
+_STATUSES: dict[int, Kind] = {
+    **dict.fromkeys((401, 403, 407), "auth"),
+    **dict.fromkeys((402, 409, 412, 423, 451), "business_rule"),
+    **dict.fromkeys((404, 410), "not_found"),
+    **dict.fromkeys((408, 504, 524), "timeout"),
+    429: "rate_limit",
+    **dict.fromkeys((501, 505), "internal"),
 }
-_STATUS_CLASSES: dict[int, Meaning] = {
-    3: ("bad_output", "failed"),
-    4: ("invalid_input", "failed"),
-    5: ("unavailable", "unknown"),
-}
+_STATUS_CLASSES: dict[int, Kind] = {3: "bad_output", 4: "invalid_input", 5: "unavailable"}
 _EXIT_CODES: dict[int, Meaning] = {  # sysexits.h, and the habits of shells and timeout(1)
     **dict.fromkeys((2, 64, 65), ("invalid_input", "failed")),
     **dict.fromkeys((66, 67, 127), ("not_found", "failed")),
     68: ("network", "failed"),
-    **dict.fromkeys((69, 75), ("unavailable", "unknown")),
+    **dict.fromkeys((69, 75), ("unavailable", "unanswered")),
     **dict.fromkeys((70, 71, 78, 126), ("internal", "failed")),
     77: ("auth", "failed"),
-    124: ("timeout", "unknown"),
+    124: ("timeout", "unanswered"),
 }
 
 
 def meaning_of_status(status: int) -> Meaning:
-    return _STATUSES.get(status) or _STATUS_CLASSES[status // 100]
+    kind = _STATUSES.get(status) or _STATUS_CLASSES[status // 100]
+    if status in REFUSING_STATUSES:
+        return kind, "refused"
+    says_done = status in (302, 303)  # as a form does
+    return kind, "unanswered" if says_done or kind == "timeout" or status >= 500 else "failed"
 
 
 def meaning_of_exit_code(code: int) -> Meaning:
     killed = code < 0 or 128 < code < 160
-    return ("internal", "unknown") if killed else _EXIT_CODES.get(code, ("unknown", "failed"))
+    return ("internal", "unanswered") if killed else _EXIT_CODES.get(code, ("unknown", "failed"))
 
 
 _CLASSES: dict[Meaning, str] = {
-    ("network", "none"): """
+    ("network", "refused"): """
         builtins.ConnectionRefusedError socket.gaierror socket.herror ssl.SSLCertVerificationError
         httpx.ConnectError httpx.ProxyError urllib3.NewConnectionError
         aiohttp.ClientConnectorError aiohttp.ServerFingerprintMismatch""",
-    ("timeout", "none"): """
+    ("timeout", "refused"): """
         httpx.ConnectTimeout httpx.PoolTimeout requests.ConnectTimeout urllib3.ConnectTimeoutError
         aiohttp.ConnectionTimeoutError""",
-    ("network", "unknown"): """
+    ("network", "unanswered"): """
         builtins.ConnectionError ssl.SSLError http.HTTPException asyncio.IncompleteReadError
         httpx.TransportError requests.ChunkedEncodingError urllib3.ProtocolError
         aiohttp.ClientConnectionError aiohttp.ClientPayloadError aiohttp.ClientResponseError
         smtplib.SMTPServerDisconnected""",
-    ("timeout", "unknown"): """
+    ("timeout", "unanswered"): """
         builtins.TimeoutError subprocess.TimeoutExpired httpx.TimeoutException requests.Timeout
         urllib3.TimeoutError aiohttp.ServerTimeoutError""",
-    ("unavailable", "unknown"): "requests.RetryError",
-    ("internal", "unknown"): """
+    ("unavailable", "unanswered"): "requests.RetryError",
+    ("internal", "unanswered"): """
         asyncio.CancelledError builtins.KeyboardInterrupt concurrent.BrokenExecutor
         concurrent.CancelledError""",
     ("invalid_input", "failed"): """
         httpx.InvalidURL httpx.UnsupportedProtocol httpx.LocalProtocolError http.InvalidURL
         requests.InvalidURL requests.MissingSchema requests.InvalidSchema aiohttp.InvalidURL""",
-    ("bad_output", "unknown"): """
+    ("bad_output", "unanswered"): """
         httpx.DecodingError httpx.TooManyRedirects requests.ContentDecodingError
         requests.TooManyRedirects aiohttp.TooManyRedirects""",
     ("bad_output", "failed"): "aiohttp.ContentTypeError",

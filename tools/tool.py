@@ -24,9 +24,11 @@ class ToolOptions(TypedDict, total=False):
     """What can be declared on a tool of any sort. See `Tool` for their meaning."""
 
     effect: Effect
+    atomic: bool
     timeout: Seconds
     approve: bool | Callable[[Any], bool]
     key: Callable[[Any], str | None]
+    key_space: str
     reconcile: Callable[..., object]
     undo: Callable[..., object]
     check: Callable[[Any], object]
@@ -54,11 +56,15 @@ class Tool:
     validate_result: Callable[[object], object] | None = field(default=None, repr=False)
 
     effect: Effect = "write"
+    atomic: bool = False
+    """The tool makes at most one change, with its last request. So a refusal means none."""
     timeout: Seconds = 30.0
     approve: bool | Callable[[Any], bool] = False
     """Whether a person must approve the call. A function gets the arguments as attributes."""
     key: Callable[[Any], str | None] | None = None
     """Gives the call's business key: a second call with it returns the first one's result."""
+    key_space: str = ""
+    """Tools with the same key space share their keys. The default is the tool's name."""
     reconcile: Callable[..., object] | None = None
     """Asks the outside system about a write in doubt."""
     undo: Callable[..., object] | None = None
@@ -88,6 +94,13 @@ class Tool:
             raise InvalidInput(
                 f"The tool name {self.name!r} must be 1 to 64 ASCII letters, digits, _ or -."
             )
+        if self.key_space and not (self.key and _NAME.fullmatch(self.key_space)):
+            raise InvalidInput(
+                f"Tool {self.name}: `key_space` needs a `key`, and must be valid as a tool's "
+                f"name. It is {self.key_space!r}."
+            )
+        if not isinstance(self.atomic, bool):
+            raise InvalidInput(f"Tool {self.name}: `atomic` is {self.atomic!r}, not True or False.")
         if self.name == LAST_GOOD:
             raise InvalidInput(f"The tool name {LAST_GOOD!r} is reserved for fallbacks.")
         if self.effect not in get_args(Effect):

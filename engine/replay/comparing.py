@@ -140,7 +140,7 @@ def _side(run: RunState) -> Side:
             Write(
                 step=step.number,
                 tool=action.tool,
-                args=action.args,
+                args=action.bound_args,
                 outcome=_outcome(run, action, step.result(action.call_id)),
             )
             for step in run.steps
@@ -156,7 +156,7 @@ def _outcome(run: RunState, action: Action, seen: Observation | None) -> str:
     if seen is None:
         phase = run.calls[action.call_id].phase
         return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
-    if seen.error and not seen.happened:
+    if seen.write_outcome != "made":
         return "failed"
     kept = run.fork is not None and action.step < run.fork.step
     return "from the record" if kept or seen.source in ("record", "key") else "made"

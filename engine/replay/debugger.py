@@ -168,7 +168,7 @@ class Debugger:
     ) -> list[Redrive]:
         """What `redrive` would do for each of these runs, or of a mode's. It changes nothing.
 
-        A write that raised is held for approval, unless `allow` says that its tool wrote nothing.
+        A declined write is held for approval, unless `allow` says that its tool wrote nothing.
         """
         _check_allowed(allow, _listed(agents))
         if runs is None and mode is None:

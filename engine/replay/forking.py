@@ -20,6 +20,7 @@ from backtrail.events import (
     Intent,
     LateResult,
     Message,
+    Notice,
     Observation,
     Resumed,
     RunEnded,
@@ -88,7 +89,7 @@ def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Ev
                 yield DataEdited(at=now, data=data)
             case Message(call_id=None) | Corrected() | DataEdited() | Resumed():
                 yield event.model_copy(update={"at": now})
-            case RunStarted() | Claimed() | Suspended() | RunEnded():
+            case RunStarted() | Claimed() | Suspended() | RunEnded() | Notice(topic="restored"):
                 pass
             case Intent() | Observation() | LateResult() | Decision():
                 pass

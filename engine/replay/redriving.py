@@ -27,9 +27,9 @@ class Redrive(Result):
     asks_before: tuple[str, ...] = ()
     """Tools whose other calls wait for approval."""
     unproven: tuple[str, ...] = ()
-    """Those of them that only raised an exception, perhaps before they wrote anything."""
+    """Those of them that only declined, perhaps before they wrote anything."""
     allowed: tuple[str, ...] = ()
-    """Tools whose exceptions, the user says, came before they wrote anything."""
+    """Tools that, the user says, declined before they wrote anything."""
     status: str | None = None
     """Of the new run, once there is one."""
     held: tuple[Action, ...] = ()
@@ -67,7 +67,7 @@ def plan(
     # Only a tool's failure says where things went wrong. What was undone has to be done again.
     step = min([fault.step if fault.origin == "tool" else 1, *(a.step for a in writes.undone)])
     completed = [write for _, write in writes.standing]
-    wary = {action.tool for action in writes.suspect}
+    wary = set[str]()
     met = {*map(call_key, writes.undone), *map(call_key, completed)}
     for write in run.fork.writes if run.fork else ():  # made by the run that this one redrove
         if write.args is None:
@@ -79,12 +79,12 @@ def plan(
         if own.in_doubt:
             return about(plan="blocked", reason=f"in its fork {fork.id!r}, {_doubt(own)}")
         completed += [write for _, write in own.standing if write not in completed]
-        wary |= {action.tool for action in own.suspect}
+        wary |= {action.tool for action in own.declined}
         if fork.start.fork and not fork.state.ended:
             wary |= set(fork.start.fork.allow)
     wary |= {write.tool for write in completed}
     wary = _with_new_names(wary, recording, agent)
-    raised = {action.tool for action in writes.unproven}.difference(allow)
+    raised = {action.tool for action in writes.declined}.difference(allow)
     unproven = _with_new_names(raised, recording, agent).difference(wary, allow)
     return about(
         plan="start",

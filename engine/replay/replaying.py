@@ -185,6 +185,8 @@ def _still_failing(walk: Walk, fault: Fault, state: RunState) -> Error | None:
         was = recorded.step(fault.step).result(call_id)
         found = state.find(call_id)
         now = found and found[0].result(call_id)
+        if (call := state.calls.get(call_id)) and call.phase == "in_doubt":
+            now = call.observed[-1]
         if was and now and now.error and (call_id == fault.call_id or walk.runs(was)):
             return now.error
     return None

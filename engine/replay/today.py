@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 from typing import NoReturn
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.arguments import arguments_of, invalid_arguments
 from backtrail.engine.backend import Backend
 from backtrail.engine.engine import Engine
 from backtrail.engine.models.protocol import Provider
@@ -16,7 +17,6 @@ from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.engine.task_data import invoke_with_data
 from backtrail.engine.thinking import think
-from backtrail.engine.turn import arguments, invalid_arguments
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
 from backtrail.events import AgentDefined, Definition, Event, Fork, Json, Observation
@@ -88,7 +88,7 @@ class Today:
         tool = self.agent.tool_for(call)
         assert isinstance(tool, FunctionTool)
         try:
-            args = arguments(tool, call.action.args)
+            args = arguments_of(tool, call.action)
         except Exception as cause:
             return Outcome(error=invalid_arguments(tool.name, cause), happened=False), None
         with offline() as ban:
@@ -128,8 +128,8 @@ class _NoEngine:
 
 
 def outcome_of(seen: Observation) -> Outcome:
-    unknown = seen.happened is None and seen.then is not None and seen.then.do == "settle"
-    return Outcome(seen.output, seen.error, seen.happened, unknown, seen.retry_after)
+    declined = seen.write_outcome == "declined"
+    return Outcome(seen.output, seen.error, seen.happened, declined, seen.retry_after)
 
 
 def runnable(agent: Agent) -> dict[str, Tool]:

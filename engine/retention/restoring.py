@@ -21,7 +21,7 @@ from backtrail.engine.log.streams import address
 from backtrail.engine.retention.archiving import archive
 from backtrail.engine.retention.turns import exclusive, no_progress, whole_log
 from backtrail.errors import DamagedLog, InvalidInput
-from backtrail.events import START, Event, Journal, Json, KeyReserved, Paused, Position
+from backtrail.events import START, Event, Journal, Json, KeyReserved, Notice, Paused, Position
 from backtrail.events.commit import decode_commit, decode_header, encode_event
 from backtrail.events.retention import Restoring
 from backtrail.projections.analytics.catchup import Progress
@@ -32,7 +32,8 @@ _SOURCE = Journal("restoring", "log")
 _JOURNALS_PER_READ, _BYTES_PER_READ = 512, 16 * 2**20
 _LOST = 2**53
 """A sequence that no commit has."""
-_WHY_PAUSED = "Restored from a backup. See what it did after that was made, then resume it."
+_WHY_HELD = "Restored from a backup. It does nothing until a person answers or resumes it."
+_WHY_PAUSED = "See what it did after the backup was made, then resume it."
 
 
 @dataclass
@@ -131,11 +132,15 @@ class _Filler:
             run = fold(RunState(journal.name), events)
         except (LookupError, AssertionError):  # its events do not follow from one another
             return await self._restore_damaged(journal, stored)
+        if hold := self._pause and not run.imported and await self._can_write(run):
+            events.append(Notice(at=time.time(), topic="restored", text=_WHY_HELD, for_model=False))
         if any(wait.reason != "timer" and wait.until is None for wait in run.waiting):
             self._summary.waiting.append(run.id)
-        elif self._pause and not run.paused and await self._can_write(run):
+        elif hold:
             self._summary.paused.append(run.id)
-            events.append(Paused(at=time.time(), by="restore", reason=_WHY_PAUSED))
+            events += (
+                [] if run.paused else [Paused(at=time.time(), by="restore", reason=_WHY_PAUSED)]
+            )
         wake = Wake(run.agent, run.wake_at if run.status == "waiting" else None)
         return await self._put(journal, events, None if run.imported else wake)
 

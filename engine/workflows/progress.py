@@ -78,7 +78,7 @@ class Progress:
                 self._end(name, Result("skipped", error=cause and Error(**cause)))
         for action, seen in zip(turn.actions, turn.observations, strict=True):
             if action.provider_id in self._graph.steps:
-                self.arguments[action.provider_id] = action.args
+                self.arguments[action.provider_id] = action.bound_args
                 self._end(action.provider_id, self._result(action, seen))
             elif action.provider_id and action.effect != "read":
                 raise Halt(_unknown_step(action))
@@ -87,7 +87,7 @@ class Progress:
         if seen.error is None:
             return Result("done", seen.output)
         name, writes = action.provider_id, action.effect != "read"
-        result = Result("failed", None, seen.error, writes, writes and bool(seen.happened))
+        result = Result("failed", None, seen.error, writes, writes and seen.write_outcome == "made")
         caught = self._graph.catches(name, result)
         if not (caught or self._graph.can_do_without(name)):
             raise Halt(seen.error)

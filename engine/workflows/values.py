@@ -59,10 +59,14 @@ class Link(NamedTuple):
     def catches(self, result: Result) -> bool:
         if self.strength != "error" or result.status != "failed" or result.error is None:
             return False
-        if not self.kinds:
-            return not result.took_effect  # or a second way to pay would pay twice
         kind = result.error.kind
-        return kind in self.kinds or ("transient" in self.kinds and kind in TRANSIENT_KINDS)
+        if result.took_effect:  # a second way to pay would pay twice
+            return kind in self.kinds and kind in ("bad_output", "check_failed")
+        return (
+            not self.kinds
+            or kind in self.kinds
+            or ("transient" in self.kinds and kind in TRANSIENT_KINDS)
+        )
 
 
 class Value(ABC):

@@ -43,7 +43,7 @@ class Pending:
             step=self.step.number,
             thought=self.step.thought,
             tool=self.action.tool,
-            args=self.action.args,
+            args=self.action.bound_args,
             key=self.action.key,
             errors=[seen.error for seen in self.attempts if seen.error],
         )

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from backtrail import Call, CannotHappen, Happened, NotFound, Retry, ToolContext, ToolError, tool
+from backtrail import Call, CannotHappen, Happened, NotFound, Retry, ToolContext, tool
 from backtrail.engine.decisions import append
 from backtrail.errors import InvalidInput
 from backtrail.events import Error, LateResult
@@ -39,7 +39,7 @@ async def test_no_policy_can_repeat_a_write_after_a_5xx(engine, payments):
 
 async def test_a_429_is_waited_out_and_the_write_made(engine, payments):
     payments.refusals.append((429, {"Retry-After": "1"}))
-    run = await engine.run(scripted(Call("pay"), tools=[paying(payments)]))
+    run = await engine.run(scripted(Call("pay"), tools=[paying(payments, atomic=True)]))
 
     refused, _ = await of_type(engine, run, "observation")
     _, second = await of_type(engine, run, "intent")
@@ -48,7 +48,7 @@ async def test_a_429_is_waited_out_and_the_write_made(engine, payments):
 
 
 async def test_a_429_does_not_excuse_an_earlier_request_of_the_same_attempt(engine, payments):
-    @tool
+    @tool(atomic=True)
     async def pay_and_notify(ctx: ToolContext) -> None:
         await ctx.http.post(payments.url, json={})
         payments.refusals.append((429, {}))
@@ -166,20 +166,6 @@ async def test_a_key_in_doubt_makes_other_callers_wait(engine, payments):
     assert (results(await engine.run(agent, id=other.id)), payments.ledger) == (["found"], [])
 
 
-@pytest.mark.parametrize(("happened", "second"), [(False, "paid"), (None, "ToolError")])
-async def test_only_proven_non_execution_releases_a_key(timeless, happened, second):
-    failures = [ToolError("declined", kind="business_rule", happened=happened)]
-
-    @tool(key=lambda args: "k")
-    async def pay() -> str:
-        if failures:
-            raise failures.pop()
-        return "paid"
-
-    agent = scripted(Call("pay"), Call("pay"), tools=[pay])
-    assert results(await timeless.run(agent)) == ["ToolError", second]
-
-
 @pytest.mark.parametrize(("failures", "outcome"), [(2, ["found"]), (3, [])])
 async def test_reconcile_is_retried_by_the_policy_of_its_tool(engine, payments, failures, outcome):
     asked = []
@@ -242,11 +228,11 @@ async def test_the_command_names_the_attempt_in_doubt(engine, cli):
     assert "not 2" in cli("resolve", "r", "c1-1", "--happened", "--attempt", 2).stderr
 
 
-@pytest.mark.parametrize(("status", "waits"), [(409, ["in_doubt"]), (403, ["in_doubt"]), (422, [])])
-async def test_a_repeat_that_is_turned_away_settles_nothing(engine, payments, status, waits):
+@pytest.mark.parametrize("status", [403, 409, 422])
+async def test_a_repeat_that_is_turned_away_settles_nothing(engine, payments, status):
     payments.refusals += [(504, {}), (status, {})]
-    pay = paying(payments, effect="idempotent", on={"transient": Retry(backoff=0.001)})
-    assert reasons(await engine.run(scripted(Call("pay"), tools=[pay]))) == waits
+    pay = paying(payments, effect="idempotent", atomic=True, on={"transient": Retry(backoff=0.001)})
+    assert reasons(await engine.run(scripted(Call("pay"), tools=[pay]))) == ["in_doubt"]
 
 
 async def test_an_async_write_under_a_sync_decorator_stays_in_doubt_after_a_timeout(engine):

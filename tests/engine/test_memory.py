@@ -136,7 +136,7 @@ async def test_a_prompt_is_not_kept_once_its_run_is_let_go(timeless):
 
 
 async def test_the_model_is_told_the_class_of_a_tools_own_exception(timeless):
-    agent = scripted(Call("look"), tools=[tool(lambda: {}["dob"], name="look")])
+    agent = scripted(Call("look"), tools=[tool(lambda: {}["dob"], name="look", effect="read")])
     shown = agent.prompt(await timeless.run(agent)).messages[1]
     assert shown.text.startswith("Error (internal): KeyError: 'dob'")
 

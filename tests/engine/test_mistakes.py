@@ -31,7 +31,7 @@ async def test_a_missing_await_is_not_taken_for_a_write_that_happened(timeless):
         return send()
 
     run = await timeless.run(scripted(Call("notify"), tools=[notify]))
-    assert (results(run), run.steps[0].observations[0].happened) == (["NotAwaited"], None)
+    assert (run.waiting[0].reason, "without `await`" in run.waiting[0].detail) == ("in_doubt", True)
 
 
 async def test_a_bug_is_logged_with_its_place_once_and_without_its_text(timeless, caplog):

@@ -1,6 +1,7 @@
 """Write tools that bring their own HTTP client."""
 
 import asyncio
+import http.client
 import socket
 from urllib.request import urlopen
 
@@ -57,17 +58,28 @@ def closed_port():
 
 
 @pytest.mark.parametrize("refusal", ["429", "connection"])
-@pytest.mark.parametrize(("first", "waits"), [("POST", ["in_doubt"]), ("GET", [])])
-async def test_a_refusal_allows_a_retry_only_if_nothing_was_written_before_it(
-    in_memory, payments, closed_port, send, refusal, first, waits
+@pytest.mark.parametrize(("atomic", "waits"), [(False, ["in_doubt"]), (True, [])])
+async def test_a_refusal_allows_a_retry_only_in_an_atomic_tool(
+    in_memory, payments, closed_port, send, refusal, atomic, waits
 ):
     async def pay(ctx):
-        await send(first, payments.url)
+        await send("GET" if atomic else "POST", payments.url)
         if ctx.attempt == 1 and refusal == "connection":
             await send("POST", closed_port)
         payments.refusals += [(429, {})] * (ctx.attempt == 1)
         await send("POST", payments.url)
 
-    tools = [tool(pay, on={"transient": Retry(backoff=0.001)})]
+    tools = [tool(pay, atomic=atomic, on={"transient": Retry(backoff=0.001)})]
     run = await in_memory.run(scripted(Call("pay"), tools=tools))
     assert (reasons(run), len(payments.ledger)) == (waits, 1)
+
+
+async def test_no_client_is_patched(in_memory, payments):
+    await in_memory.run(scripted(Call("pay"), tools=[tool(lambda: "paid", name="pay")]))
+    senders = (
+        http.client.HTTPConnection.getresponse,
+        httpx.HTTPTransport.handle_request,
+        httpx.AsyncHTTPTransport.handle_async_request,
+        aiohttp.ClientSession._request,
+    )
+    assert [sender for sender in senders if "backtrail" in sender.__globals__["__name__"]] == []

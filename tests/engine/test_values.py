@@ -80,7 +80,7 @@ async def test_an_odd_result_is_stored_or_refused_after_one_execution(engine, va
 
 
 async def test_odd_text_in_an_exception_a_thought_and_a_tool_name(engine):
-    @tool
+    @tool(effect="read")
     def broken():
         raise ValueError("NUL \0 and \ud800")
 

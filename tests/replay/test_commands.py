@@ -15,11 +15,12 @@ agent = desk({url!r})
 firm = desk({url!r}, instructions="Be \\x1b[31mfirm.")
 """
 RAISING = """
-from backtrail import Agent, Call, Reply, ToolContext, tool
+from backtrail import Agent, Call, Reply, ToolContext, ToolError, tool
 
 @tool
 def pay(ctx: ToolContext):
-    assert ctx.run_id != "r"
+    if ctx.run_id == "r":
+        raise ToolError("closed")
 
 def model(run):
     if not run.steps:
@@ -81,7 +82,7 @@ async def test_a_message_that_is_no_commit_stops_no_bulk_replay(engine):
     assert (await Debugger(engine).replay_all(agent, runs=[run])).ok
 
 
-async def test_a_redrive_says_how_to_run_a_write_that_raised(home, engine, tmp_path):
+async def test_a_redrive_says_how_to_run_a_declined_write(home, engine, tmp_path):
     (tmp_path / "raising.py").write_text(RAISING)
     app = f"{tmp_path}/raising.py:agent"
     await engine.run(load_agent(app), "go", id="r")

@@ -68,7 +68,12 @@ async def test_a_write_runs_only_when_it_is_named(memory, finding):
     made = []
 
     def charging(works):
-        return tool(lambda: made.append(1) or 1 / works, name="charge")
+        def charge():
+            made.append(1)
+            if not works:
+                raise ToolError("closed")
+
+        return tool(charge)
 
     run = await memory.run(agent(Call("charge"), GIVE_UP, tools=[charging(False)]), "go")
     mended = agent(Call("charge"), GIVE_UP, model=Remote, tools=[charging(True)])

@@ -57,13 +57,12 @@ async def test_a_redrive_of_a_redrive_still_knows_the_first_payment(memory, debu
     assert (first.status, second.status, len(api.paid)) == ("failed", "completed", 1)
 
 
-async def test_a_write_that_raised_after_paying_waits_for_approval(memory, debugger, api):
+async def test_a_write_that_raised_after_paying_blocks_it_even_if_allowed(memory, debugger, api):
     run = await memory.run(desk(api.url, receipt="renamed"), "go")
-    assert (results(run)[-1], len(api.paid)) == ("KeyError", 1)
 
-    [done] = await redrive(debugger, desk(api.url), run)
+    [plan] = await debugger.plan_redrive(desk(api.url), runs=[run], allow=["refund"])
 
-    assert (done.status, done.asks_before, len(api.paid)) == ("waiting", ("refund",), 1)
+    assert (plan.plan, "in doubt" in plan.reason, len(api.paid)) == ("blocked", True, 1)
 
 
 def paying(ledger, error=None, effect="write", **options):
@@ -77,12 +76,9 @@ def paying(ledger, error=None, effect="write", **options):
 
 
 @pytest.mark.parametrize("effect", ["write", "idempotent"])
-@pytest.mark.parametrize("error", [KeyError("receipt"), RuntimeError("mail server said no")])
-async def test_a_write_that_raised_with_no_request_on_record_is_held(
-    memory, debugger, effect, error
-):
+async def test_a_declined_write_is_held(memory, debugger, effect):
     ledger = []
-    run = await memory.run(paying(ledger, error, effect), "go")
+    run = await memory.run(paying(ledger, ToolError("mail server said no"), effect), "go")
 
     [done] = await redrive(debugger, paying(ledger, effect=effect), run)
 
@@ -90,9 +86,9 @@ async def test_a_write_that_raised_with_no_request_on_record_is_held(
     assert [call.tool for call in done.held] == ["refund"]
 
 
-async def test_the_user_s_word_runs_a_write_that_raised_and_holds_on_resuming(memory, debugger):
+async def test_the_user_s_word_runs_a_declined_write_and_holds_on_resuming(memory, debugger):
     ledger = []
-    run = await memory.run(paying([], NameError("typo")), "go")
+    run = await memory.run(paying([], ToolError("typo")), "go")
     today = paying(ledger, approve=True)
     with pytest.raises(InvalidInput, match="no tool 'refnud'"):
         await debugger.plan_redrive(today, runs=[run], allow=["refnud"])
@@ -106,20 +102,25 @@ async def test_the_user_s_word_runs_a_write_that_raised_and_holds_on_resuming(me
     assert (done.status, ledger) == ("completed", [40])
 
 
-async def test_the_user_s_word_does_not_overrule_an_accepted_request(memory, debugger, api):
-    run = await memory.run(desk(api.url, receipt="renamed"), "go")
-    [plan] = await debugger.plan_redrive(desk(api.url), runs=[run], allow=["refund"])
-    assert (plan.asks_before, plan.unproven) == (("refund",), ())
+@pytest.mark.parametrize(("atomic", "happened"), [(True, None), (False, False)])
+async def test_a_write_that_was_not_made_runs_again(memory, debugger, atomic, happened):
+    ledger, error = [], ToolError("closed", "business_rule", happened=happened)
+    run = await memory.run(paying([], error, atomic=atomic), "go")
+
+    [done] = await redrive(debugger, paying(ledger, atomic=atomic), run)
+
+    assert (done.status, done.asks_before, ledger) == ("completed", (), [40])
 
 
-async def test_a_write_that_was_declined_runs_again(memory, debugger, api):
-    by_the_tool = await memory.run(paying([], ToolError("closed", "business_rule")), "go")
-    api.statuses = [200, 422]
-    by_the_server = await memory.run(desk(api.url, receipt="error"), "go")
+async def test_one_approval_lets_a_redrive_take_the_key_of_a_declined_write(memory, debugger):
+    ledger, keyed = [], {"key": lambda args: args.order}
+    run = await memory.run(paying([], ToolError("closed"), **keyed), "go")
+    [waiting] = await redrive(debugger, paying(ledger, **keyed), run)
+    await memory.approve(waiting.id, waiting.held[0].call_id)
 
-    done = await redrive(debugger, [paying([]), desk(api.url)], by_the_tool, by_the_server)
+    [done] = await redrive(debugger, paying(ledger, **keyed), run)
 
-    assert [(each.status, each.asks_before) for each in done] == [("completed", ())] * 2
+    assert (done.status, ledger) == ("completed", [40])
 
 
 async def test_an_undone_write_is_made_again(memory, debugger):

@@ -47,8 +47,10 @@ async def test_everything_comes_back_however_often_it_is_killed(
     assert (restored.runs, restored.waiting, restored.clashes) == (3, ["waits"], [])
     assert WaitingRoom(new.home).arrivals("trace") == WaitingRoom(engine.home).arrivals("trace")
     assert await report(new) == await report(engine)
-    for run in ("archived", "failed", "waits"):
+    for run in ("archived", "failed"):
         assert await new.events(run) == await engine.events(run)
+    *events, hold = await new.events("waits")
+    assert (events, hold.topic) == (await engine.events("waits"), "restored")
     assert await runs_in_nats(new) == 3  # with the tombstone, and without the archived run
     with pytest.raises(WasForgotten):
         await new.load("forgotten")

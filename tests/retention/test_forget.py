@@ -120,7 +120,7 @@ async def test_its_id_and_its_keys_stay_taken(engine, retention, shop, tmp_path)
 async def test_a_key_whose_write_was_never_made_is_free(engine, retention, home):
     is_up = False
 
-    @tool(key=lambda args: args.order, on={"network": TellModel()})
+    @tool(atomic=True, key=lambda args: args.order, on={"network": TellModel()})
     def pay(order: str) -> str:
         if not is_up:
             raise ConnectionRefusedError

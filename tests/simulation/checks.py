@@ -1,6 +1,7 @@
 """The promises, as checks on a finished history. Each yields what it finds broken."""
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from backtrail.events import (
     Action,
@@ -59,7 +60,7 @@ def outcomes_are_not_guessed(run, ledger):
         if not (seen.final and seen.call_id in writes):
             continue
         says_made = seen.error is None or seen.happened
-        if seen.call_id in made and not says_made:
+        if seen.call_id in made and not (says_made or seen.call_id in _declined(run)):
             yield f"{seen.call_id} took effect, but its result says {seen.error.message!r}"
         in_ledger = any(request[:2] == (run.id, seen.call_id) for request in ledger)
         if says_made and not in_ledger and seen.source not in ("person", "key"):
@@ -163,7 +164,8 @@ def just_what_was_made_is_undone(run, ledger):
         yield f"it undid {undone}, having made {sorted(made)}"
     if state.status in ("failed", "cancelled"):
         for request in _undenied(run, ledger):
-            if request.call_id in undoable and f"undo-{request.call_id}" not in made:
+            known = request.call_id in undoable and request.call_id not in _declined(run)
+            if known and f"undo-{request.call_id}" not in made:
                 yield f"it ended as {state.status} with {request.call_id} not undone"
     elif state.status == "completed" and undone:
         yield f"it completed, but undid {undone}"
@@ -190,12 +192,28 @@ def one_effect_per_key(runs, ledger):
     calls = defaultdict(list)
     for run in runs:
         actions = {action.call_id: action for _, action in run.events(Action)}
-        undone = {action.undoes for action in actions.values()}
+        undone = {action.undoes for action in actions.values()} | _declined(run)
         for request in _undenied(run, ledger):
             action = actions.get(request.call_id)
             if action and action.call_id not in undone and has_key(action.tool):
                 calls[action.tool, request.order // 2].append(request[:3])
     yield from (f"the key {key} was used by {made}" for key, made in calls.items() if len(made) > 1)
+
+
+def a_declined_key_needs_approval(runs):
+    """The next call with the key starts only once a person has been asked about that one."""
+    attempts = defaultdict(list)
+    for run in runs:
+        for n, intent in run.events(Intent):
+            call = run.states[n].calls[intent.call_id]
+            if call.action.key is not None and intent.attempt == 1:
+                attempts[call.action.tool, call.action.key].append((intent.at, run, call))
+    for key, made in attempts.items():
+        made.sort(key=lambda each: each[0])
+        for (_, run, first), (_, _, second) in pairwise(made):
+            asked = any(seen.then and seen.then.do == "approve" for seen in second.observed)
+            if first.action.call_id in _declined(run) and not asked:
+                yield f"the key {key} was declined, and then used with no approval"
 
 
 def children_are_accounted_for(history):
@@ -249,6 +267,7 @@ def violations(history, ledger):
         for check in RUN_CHECKS:
             yield from (f"{check.__name__}: {run.id}: {found}" for found in check(run, ledger))
     yield from (f"one_effect_per_key: {found}" for found in one_effect_per_key(runs, ledger))
+    yield from (f"a_declined_key_needs_approval: {f}" for f in a_declined_key_needs_approval(runs))
     yield from (f"children_are_accounted_for: {f}" for f in children_are_accounted_for(history))
     yield from (f"known_results_reach_the_log: {f}" for f in known_results_reach_the_log(history))
 
@@ -264,6 +283,19 @@ def _undenied(run, ledger):
     return [
         request for request in ledger if request.run_id == run.id and request[1:3] not in denied
     ]
+
+
+def _declined(run):
+    """The calls that a tool which is not atomic ended by its own ToolError. Nobody knows more."""
+    loose = {request[1:3] for _, request, _ in run.started if not request.atomic}
+    results = (result for _, result in run.events(Observation) + run.events(LateResult))
+    errors = (r for r in results if r.error and r.error.layer == "tool")
+    last = {r.call_id: r for r in errors if (r.call_id, r.attempt) in loose}
+    return {
+        call_id
+        for call_id, result in last.items()
+        if result.error.kind == "business_rule" and result.happened is None
+    }
 
 
 def _attempts_in_doubt(call):

@@ -18,7 +18,19 @@ _TROUBLES = (
     "error before",
     "error after",
     "garbled reply",
+    "driver error before",
+    "driver error after",
 )
+# A tool that is not atomic goes on after its change, and that next request can fail in any way.
+_LATER_TROUBLES = {
+    "refused after": ConnectionRefusedError,
+    "throttled after": lambda: ToolError("slow down", kind="rate_limit"),
+    "declined after": lambda: ToolError("no such address", kind="business_rule"),
+}
+
+
+class DriverError(Exception):
+    """Of a library that the engine has never heard of."""
 
 
 class Request(NamedTuple):
@@ -29,6 +41,7 @@ class Request(NamedTuple):
     effect: str
     order: int
     idempotency_key: str
+    atomic: bool
 
 
 class Outside:
@@ -60,7 +73,7 @@ class Outside:
         return ThreadCall(thread)
 
     async def undo(self, ctx, order):
-        tool = SimpleNamespace(name=ctx.run.calls[ctx.call_id].tool, effect="write")
+        tool = SimpleNamespace(name=ctx.run.calls[ctx.call_id].tool, effect="write", atomic=False)
         return await self.call(tool, ctx, {"order": order})
 
     async def reconcile(self, ctx):
@@ -86,7 +99,7 @@ class Outside:
 
     def _start(self, tool, ctx, args):
         about = ctx.run_id, ctx.call_id, ctx.attempt, tool.name, tool.effect
-        request = Request(*about, args["order"], ctx.idempotency_key)
+        request = Request(*about, args["order"], ctx.idempotency_key, tool.atomic)
         self._history.started(asyncio.get_running_loop().name, request)
         return request
 
@@ -97,7 +110,10 @@ class Outside:
 
     def _send(self, request, reply):
         faults, later = self._faults, self._scheduler.later
-        trouble = faults.strikes("tool trouble") and self._random.choice(_TROUBLES)
+        troubles = _TROUBLES if request.atomic else (*_TROUBLES, *_LATER_TROUBLES)
+        if "_keyed" in request.tool:  # few calls meet at a key, and fewer after a decline
+            troubles += ("declined",) * 6
+        trouble = faults.strikes("tool trouble") and self._random.choice(troubles)
 
         def arrive():
             delay = faults.age() if trouble == "slow reply" else faults.moment()
@@ -114,6 +130,8 @@ class Outside:
             return ToolError("token expired", kind="auth", happened=False)
         if trouble == "error before":
             return ToolError("bad gateway", kind="unavailable")
+        if trouble == "driver error before":
+            return DriverError()
         key = request.tool, request.idempotency_key
         done_before = request.effect == "idempotent" and any(
             (made.tool, made.idempotency_key) == key for made in self.ledger
@@ -125,4 +143,8 @@ class Outside:
             self.ledger.append(request)
         if trouble == "error after":
             return ToolError("bad gateway", kind="unavailable")
+        if trouble == "driver error after":
+            return DriverError()
+        if trouble in _LATER_TROUBLES:
+            return _LATER_TROUBLES[trouble]()
         return object() if trouble == "garbled reply" else f"done {request[0]} {request[1]}"

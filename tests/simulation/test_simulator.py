@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 
-from backtrail.engine import attempts, children, decide, decisions, gates
+from backtrail.engine import attempts, children, decide, decisions, gates, keys
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.engine.writer import Writer
 from backtrail.events import Intent, Observation, RunEnded
+from backtrail.tools import invoke
+from simulation import scheduler
 from simulation.faults import RATES
 from simulation.scheduler import Scheduler
 from simulation.simulator import Simulation
@@ -28,7 +30,7 @@ def test_seeds_keep_every_promise_and_reach_every_fault_and_outcome():
     events = "approved rejected resolved message paused resumed corrected late_result"
     events += " run.stopping compacted notice"
     sources = "cache fallback key reconcile late person"
-    choices = "retry wait refresh pause fail settle ask sleep queue"
+    choices = "retry wait refresh pause fail settle ask sleep queue approve"
     endings = "completed failed cancelled"
     assert not {*RATES, *f"{events} {sources} {choices} {endings}".split()} - set(reached)
 
@@ -42,8 +44,8 @@ def test_a_crash_at_each_step_in_turn(seed):
 
 
 def test_a_crashed_process_runs_no_more_code():
-    scheduler, ran = Scheduler(), []
-    process = scheduler.process("doomed")
+    clock, ran = Scheduler(), []
+    process = clock.process("doomed")
     never = process.create_future()
 
     async def work():
@@ -54,12 +56,12 @@ def test_a_crashed_process_runs_no_more_code():
             ran.append("finally")
 
     process.create_task(work())
-    scheduler.run(1)
+    clock.run(1)
     process.dead = True
     never.cancel()
-    scheduler.run(1)
+    clock.run(1)
     assert ran == ["start"]
-    scheduler.close()
+    clock.close()
 
 
 def test_one_seed_gives_one_history_in_any_process():
@@ -105,6 +107,15 @@ def remove_key_reservations(patch):
     patch.setattr(gates, "reserve", always_free)
 
 
+def take_every_tool_as_atomic(patch):
+    table = invoke.write_outcome
+    patch.setattr(invoke, "write_outcome", lambda end, **_: table(end, atomic=True, accepted=False))
+
+
+def free_declined_keys(patch):
+    patch.setattr(keys, "_may_take_over", lambda *_: True)
+
+
 def remove_wake_ups_after_decisions(patch):
     patch.setattr(decisions, "Wake", lambda agent: None)
 
@@ -133,6 +144,8 @@ def forget_what_children_spend(patch):
         (remove_the_intent_barrier, "intent_comes_first"),
         (remove_the_intent_barrier, "no_effect_twice"),
         (remove_key_reservations, "one_effect_per_key"),
+        (take_every_tool_as_atomic, "no_effect_twice"),
+        (free_declined_keys, "a_declined_key_needs_approval"),
         (remove_wake_ups_after_decisions, "no_run_is_stranded"),
         (remove_late_results, "known_results_reach_the_log"),
         (undo_oldest_first, "just_what_was_made_is_undone"),
@@ -141,6 +154,7 @@ def forget_what_children_spend(patch):
 )
 def test_a_broken_engine_is_caught(monkeypatch, mutate, check):
     mutate(monkeypatch)
+    monkeypatch.setattr(scheduler, "_MOST_STEPS", 1500)  # a broken engine may never settle
     first = 1100 if mutate is remove_late_results else 0  # about one seed in a thousand shows it
     simulations = (Simulation(seed).run() for seed in range(first, first + 2000))
     caught = next(s for s in simulations if any(found.startswith(check) for found in s.violations))

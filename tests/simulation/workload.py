@@ -118,6 +118,7 @@ class Workload:
             name,
             lambda ctx, args: call(tool, ctx, args),
             effect=effect,
+            atomic=random.random() < 0.5,
             timeout=1,
             reconcile=None if effect == "read" else self._maybe(0.5, outside.reconcile),
             breaker=self._maybe(0.4, Breaker(failures=random.choice((1, 3)), cooldown=2)),

@@ -56,7 +56,7 @@ def failure_of(client, url, timeout=10):
 
 
 def meaning(failure):
-    return failure.kind, failure.effect
+    return failure.kind, failure.end
 
 
 def chained(outer, *, cause=None, context=None):
@@ -69,26 +69,27 @@ def chained(outer, *, cause=None, context=None):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_real_transport_errors(client, web):
     with refusing_url() as url:
-        assert meaning(failure_of(client, url)) == ("network", "none")
-    assert meaning(failure_of(client, f"{web}/hang", 0.2)) == ("timeout", "unknown")
-    assert meaning(failure_of(client, f"{web}/drop")) == ("network", "unknown")
-    assert meaning(failure_of(client, f"{web}/half")) == ("network", "unknown")
+        assert meaning(failure_of(client, url)) == ("network", "refusal")
+    assert meaning(failure_of(client, f"{web}/hang", 0.2)) == ("timeout", "other")
+    assert meaning(failure_of(client, f"{web}/drop")) == ("network", "other")
+    assert meaning(failure_of(client, f"{web}/half")) == ("network", "other")
 
 
 @pytest.mark.parametrize("client", ["httpx", "httpx2", "async httpx", "aiohttp"])
 def test_a_connect_timeout_proves_that_nothing_was_sent(client):
     with silent_tls_url() as url:
-        assert meaning(failure_of(client, url, 0.05)) == ("timeout", "none")
+        assert meaning(failure_of(client, url, 0.05)) == ("timeout", "refusal")
 
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_real_statuses(client, web):
     expected = {
-        401: ("auth", "none"),
-        404: ("not_found", "failed"),
-        422: ("invalid_input", "failed"),
-        429: ("rate_limit", "none"),
-        500: ("unavailable", "unknown"),
+        401: ("auth", "refusal"),
+        404: ("not_found", "refusal"),
+        409: ("business_rule", "other"),
+        422: ("invalid_input", "refusal"),
+        429: ("rate_limit", "refusal"),
+        500: ("unavailable", "other"),
     }
     for status, wanted in expected.items():
         failure = failure_of(client, f"{web}/reply?status={status}&retry-after=7")
@@ -102,7 +103,7 @@ def test_a_refused_second_try_does_not_clear_a_timeout(client, web):
     except Exception:
         with refusing_url() as url:
             failure = failure_of(client, url)
-    assert failure.effect == "unknown"
+    assert failure.end == "other"
 
 
 @pytest.mark.parametrize(
@@ -144,30 +145,36 @@ class SdkError(Exception):
 
 
 @pytest.mark.parametrize(
-    ("error", "kind", "effect"),
+    ("error", "kind", "end"),
     [
-        (RuntimeError("x"), "unknown", "failed"),
-        (KeyError("amount"), "internal", "failed"),
-        (FileNotFoundError(), "not_found", "failed"),
-        (SdkError(), "rate_limit", "none"),
-        (ToolError("x", "rate_limit"), "rate_limit", "none"),
-        (ToolError("x", status=503), "unavailable", "unknown"),
-        (ToolError("x", "unavailable", happened=False), "unavailable", "none"),
-        (chained(ToolError("x", happened=True), context=TimeoutError()), "timeout", "made"),
-        (chained(ToolError("x", happened=False), cause=TimeoutError()), "timeout", "unknown"),
-        (chained(RuntimeError(), cause=ConnectionRefusedError()), "network", "none"),
-        (chained(RuntimeError(), context=ConnectionRefusedError()), "network", "failed"),
-        (chained(RuntimeError(), context=httpx.ReadTimeout("")), "timeout", "unknown"),
-        (ExceptionGroup("", [ConnectionRefusedError(), SdkError()]), "network", "none"),
-        (ExceptionGroup("", [ConnectionRefusedError(), ValueError()]), "network", "failed"),
-        (ExceptionGroup("", [SdkError(), TimeoutError()]), "rate_limit", "unknown"),
-        (subprocess.CalledProcessError(-9, ["x"]), "internal", "unknown"),
-        (subprocess.CalledProcessError(127, "x"), "not_found", "failed"),
-        (subprocess.TimeoutExpired("x", 1), "timeout", "unknown"),
+        (RuntimeError("x"), "unknown", "other"),
+        (KeyError("amount"), "internal", "other"),
+        (FileNotFoundError(), "not_found", "other"),
+        (SdkError(), "rate_limit", "refusal"),
+        (ToolError("x", "rate_limit"), "rate_limit", "refusal"),
+        (ToolError("x", status=503), "unavailable", "other"),
+        (ToolError("x", "unavailable", happened=False), "unavailable", "nothing_done"),
+        (chained(ToolError("x", happened=True), context=TimeoutError()), "timeout", "result"),
+        (chained(ToolError("x", happened=False), cause=TimeoutError()), "timeout", "nothing_done"),
+        (ToolError("x", "auth"), "auth", "tool_error"),
+        (chained(ToolError("x", "not_found"), context=KeyError()), "not_found", "tool_error"),
+        (chained(ToolError("x", "not_found"), context=TimeoutError()), "not_found", "other"),
+        (chained(RuntimeError(), cause=ToolError("x", happened=False)), "unknown", "refusal"),
+        (chained(RuntimeError(), cause=ToolError("x", "not_found")), "not_found", "other"),
+        (chained(ConnectionRefusedError(), context=ValueError()), "network", "other"),
+        (chained(RuntimeError(), cause=ConnectionRefusedError()), "network", "refusal"),
+        (chained(RuntimeError(), context=ConnectionRefusedError()), "network", "other"),
+        (chained(RuntimeError(), context=httpx.ReadTimeout("")), "timeout", "other"),
+        (ExceptionGroup("", [ConnectionRefusedError(), SdkError()]), "network", "refusal"),
+        (ExceptionGroup("", [ConnectionRefusedError(), ValueError()]), "network", "other"),
+        (ExceptionGroup("", [SdkError(), TimeoutError()]), "rate_limit", "other"),
+        (subprocess.CalledProcessError(-9, ["x"]), "internal", "other"),
+        (subprocess.CalledProcessError(127, "x"), "not_found", "other"),
+        (subprocess.TimeoutExpired("x", 1), "timeout", "other"),
     ],
 )
-def test_chains(error, kind, effect):
-    assert meaning(classify(error)) == (kind, effect)
+def test_chains(error, kind, end):
+    assert meaning(classify(error)) == (kind, end)
 
 
 def test_a_wrapper_names_its_cause():
@@ -191,6 +198,12 @@ def test_a_registered_classifier_comes_first(monkeypatch):
     register_classifier(lambda e: ToolError("", "auth") if isinstance(e, KeyError) else None)
     register_classifier(lambda error: error.no_such_attribute)
     assert classify(chained(RuntimeError(), cause=KeyError())).kind == "auth"
+
+
+def test_a_classifier_speaks_only_for_the_request_that_failed(monkeypatch):
+    monkeypatch.setattr(module, "_classifiers", [])
+    register_classifier(lambda _: ToolError("locked", "unavailable", happened=False))
+    assert meaning(classify(RuntimeError())) == ("unavailable", "refusal")
 
 
 def test_no_http_library_is_imported():

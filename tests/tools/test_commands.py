@@ -13,6 +13,7 @@ from backtrail.tools.command_tool import command_tool
 from backtrail.tools.commands import run_command
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
+from backtrail.tools.invoke import invoke
 from support.tool_processes import until_gone, written_pid
 
 SHOW_ARGUMENTS = [sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
@@ -121,3 +122,19 @@ async def test_typed_arguments():
 def test_an_unsafe_template_is_refused(argv):
     with pytest.raises(InvalidInput):
         command_tool("bad", argv, description="")
+
+
+@pytest.mark.parametrize(
+    ("argv", "failed", "happened", "in_doubt"),
+    [
+        (["sh", "-c", "exit 1"], False, None, False),
+        (["sh", "-c", "exit 3"], True, False, False),
+        (["sh", "-c", "exit 2"], True, None, True),
+        (["sh", "-c", "exit 77"], True, None, True),
+        (["no-such-program"], True, False, False),
+    ],
+)
+async def test_exit_codes_are_results_refusals_or_doubts(argv, failed, happened, in_doubt):
+    codes = {"ok_codes": [0, 1], "refusal_codes": [3]}
+    ended = await invoke(command_tool("pay", argv, description="", **codes), ToolContext(), {})
+    assert (bool(ended.error), ended.happened, ended.in_doubt) == (failed, happened, in_doubt)

@@ -61,7 +61,7 @@ async def test_every_page_is_offered_and_each_kind_of_result_is_read(engine, ser
         with pytest.raises(ValueError, match=r"\$.order: 5 is not of type"):
             await attempt(tools, "orders_close", order=5)
         misshapen = await attempt(tools, "misshapen")
-        assert (await attempt(tools, "hang")).unknown
+        assert (await attempt(tools, "hang")).in_doubt
         assert (await attempt(tools, "pid")).output.isdigit()
     assert [tool.name for tool in tools] == [
         "pid", "pay_and_exit", "orders_close", "hang", "misshapen", "photo",

@@ -78,19 +78,19 @@ def be_throttled():
 
 
 @pytest.mark.parametrize(
-    ("function", "kind", "effect"),
+    ("function", "kind", "end"),
     [
-        (wrap_a_timeout, "timeout", "unknown"),
-        (refuse, "business_rule", "none"),
-        (be_throttled, "rate_limit", "none"),
-        (lambda: threading.Lock(), "bad_output", "made"),
-        (lambda: sys.exit(3), "internal", "failed"),
-        (lambda: os._exit(3), "in_doubt", "unknown"),
+        (wrap_a_timeout, "timeout", "other"),
+        (refuse, "business_rule", "nothing_done"),
+        (be_throttled, "rate_limit", "refusal"),
+        (lambda: threading.Lock(), "bad_output", "result"),
+        (lambda: sys.exit(3), "internal", "other"),
+        (lambda: os._exit(3), "in_doubt", "other"),
     ],
 )
-async def test_errors_keep_their_meaning(function, kind, effect):
+async def test_errors_keep_their_meaning(function, kind, end):
     [error] = await asyncio.gather(run_in_process(function, {}), return_exceptions=True)
-    assert (classify(error).kind, classify(error).effect) == (kind, effect)
+    assert (classify(error).kind, classify(error).end) == (kind, end)
 
 
 @pytest.mark.parametrize("arguments", [["main.py"], ["-c", LOAD_BY_PATH]], ids=["main", "by path"])

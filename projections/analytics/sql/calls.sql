@@ -3,7 +3,7 @@
 CREATE VIEW outcomes AS
 SELECT *, kind IS NOT NULL AND layer = 'flow'
     AND coalesce(error_type, '') IN ('Rejected', 'Skipped', 'Stopped', 'NoAnswer') AS stopped
-FROM parsed WHERE type = 'observation' AND next NOT IN ('ask', 'sleep', 'queue');
+FROM parsed WHERE type = 'observation' AND next NOT IN ('ask', 'sleep', 'queue', 'approve');
 
 -- Only the first word on an attempt can fail it. Later ones settle it.
 -- One with a `rule` can explain a run's failure, but is no tool error: the tool never ran, or the

@@ -50,7 +50,7 @@ WITH totals AS (
         sum(cost)::DECIMAL(38, 9) AS known_cost, bool_or(unpriced) AS unpriced,
         sum(child_cost)::DECIMAL(38, 9) AS child_cost,
         bool_or(from_child AND parsed.child_cost IS NULL) AS child_unpriced,
-        bool_or(next = 'ask' OR needs_approval IS TRUE OR type = 'resolved') AS asked,
+        bool_or(next IN ('ask', 'approve') OR needs_approval IS TRUE OR type = 'resolved') AS asked,
         bool_or(topic IS NOT DISTINCT FROM 'lean_mode') AS lean
     FROM parsed GROUP BY key
 ), thoughts AS (

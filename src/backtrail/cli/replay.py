@@ -201,7 +201,7 @@ def redrive(
     allow: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="TOOL", help="Where this tool raised, it wrote nothing: run it again."
+            metavar="TOOL", help="Where this tool declined, it wrote nothing: run it again."
         ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Carry out the plan.")] = False,

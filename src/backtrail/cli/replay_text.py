@@ -113,7 +113,7 @@ def _why_held(tool: str, redrive: "Redrive") -> str:
     if tool not in redrive.unproven:
         return f"  any other call to {tool} needs approval"
     advice = "" if redrive.status else f". If it wrote nothing, add --allow {shlex.quote(tool)}"
-    return f"  {tool} raised, and may have written first, so it needs approval{advice}"
+    return f"  {tool} declined, but may have written first, so it needs approval{advice}"
 
 
 def _side(letter: str, side: "Side") -> list[str]:

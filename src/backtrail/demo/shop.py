@@ -89,7 +89,7 @@ class Shop:
         if (order := self._orders.get(order_id)) is None:
             return 404, {"error": "no such order"}
         if collection == "couriers":
-            refusal = 409, {"error": "no courier serves this address"}
+            refusal = 412, {"error": "no courier serves this address"}
             return refusal if order.remote else (200, {"day": "Monday"})
         return 200, {"item": order.item, "reserved": collection == "reservations"}
 

@@ -88,6 +88,7 @@ async def settle_refund(ctx: ToolContext, order_id: str) -> Happened | CannotHap
 
 # A write: it never runs again unless it is certain that nothing was paid.
 @tool(
+    atomic=True,  # its one request is its only change, so a refusal means that nothing was paid
     timeout=2,
     on={"transient": [Retry(attempts=5), WaitAndRetry(90, times=3)]},  # outlasts an open breaker
     approve=lambda args: args.amount > 100,
@@ -105,13 +106,13 @@ async def release_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
 
 
 # If its run fails afterwards, the reservation is undone.
-@tool(effect="idempotent", timeout=2, undo=release_item)
+@tool(effect="idempotent", atomic=True, timeout=2, undo=release_item)
 async def reserve_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Set a new item aside for an order."""
     return await ask_shop(ctx, "reservations", order_id, {"reference": ctx.idempotency_key})
 
 
-@tool(effect="idempotent", timeout=2)
+@tool(effect="idempotent", atomic=True, timeout=2)
 async def book_courier(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Have a courier bring the new item and collect the old one."""
     return await ask_shop(ctx, "couriers", order_id, {"reference": ctx.idempotency_key})

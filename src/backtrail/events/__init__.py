@@ -42,6 +42,7 @@ from backtrail.events.run import (
     WaitReason,
 )
 from backtrail.events.shared import AgentDefined, Definition, KeyReserved, ToolSchema
+from backtrail.events.writes import WriteOutcome
 
 __all__ = [
     "ADDED",
@@ -97,4 +98,5 @@ __all__ = [
     "Verdict",
     "Wait",
     "WaitReason",
+    "WriteOutcome",
 ]

@@ -1,11 +1,13 @@
 """Events that the runner records for a run."""
 
-from typing import Literal, TypeAlias
+from operator import not_
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
 from backtrail.events.base import Effect, Error, Event, Json, Record, Usage
 from backtrail.events.lineage import Fork, Parent
+from backtrail.events.writes import WriteOutcome
 
 WaitReason: TypeAlias = Literal["approval", "in_doubt", "input", "timer", "paused"]
 Ending: TypeAlias = Literal["completed", "failed", "cancelled", "unknown"]
@@ -29,6 +31,7 @@ ADDED = "+"
 text or object."""
 UNDO_STEP = 0
 """The `step` of an Action that takes a write back, which no model asked for."""
+_IF_SET = Field(exclude_if=not_)
 
 
 class Wait(Record):
@@ -55,9 +58,11 @@ class Then(Record):
         "ask",
         "sleep",
         "queue",
+        "approve",
     ]
     """`wait` is a retry after a durable timer. `settle`: the write is in doubt. `queue`: another
-    call holds the business key, or a sub-agent's run waits."""
+    call holds the business key, or a sub-agent's run waits. `approve`: a person must approve the
+    next attempt."""
     at: float | None = None
     """When to retry or wake, or when a question expires, or `reconcile` is asked again."""
     tool: str = ""
@@ -128,6 +133,8 @@ class Action(Event):
     tool: str
     args: Json = None
     """As the model gave them: an object, unless the call is refused as malformed."""
+    defaults: Annotated[dict[str, Json] | None, _IF_SET] = None
+    """The arguments that the tool's defaults added to, so that a deploy cannot change them."""
     effect: Effect | None = None
     """None where it is unknown: no such tool, or an imported run."""
     provider_id: str = ""
@@ -135,11 +142,18 @@ class Action(Event):
     approve_by: float | None = None
     key: str | None = None
     """The business key, which all runs share."""
+    key_space: Annotated[str, _IF_SET] = ""
+    """The name that the key belongs to, if it is not the tool's."""
     child: bool = False
     """The work is a sub-agent's run."""
     undoable: bool = False
     undoes: str | None = None
     """The call that this one takes back."""
+
+    @property
+    def bound_args(self) -> Json:
+        """The arguments that a person approves, and that the tool gets."""
+        return self.args | self.defaults if self.defaults else self.args
 
 
 class Intent(Event):
@@ -189,6 +203,8 @@ class Observation(Event):
     happened: bool | None = None
     """Beside an error: True if the write was made all the same, False if it provably was not.
     Beside a person's answer to a failed write: whether that write was made."""
+    declined: Annotated[bool, _IF_SET] = False
+    """The tool itself turned the write down, without saying that nothing happened."""
     then: Then | None = None
     seconds: float | None = None
     retry_after: float | None = None
@@ -199,6 +215,18 @@ class Observation(Event):
     data: dict[str, Json] | None = None
     """The fields of the run's working data that the tool changed; see `ADDED`."""
     exchanges: tuple[Exchange, ...] = ()
+
+    @property
+    def write_outcome(self) -> WriteOutcome:
+        """What became of this attempt, if it was a write."""
+        if self.error is None:  # a person's answer for a failed write proves nothing about it
+            return "declined" if self.happened is False else "made"
+        if self.happened is not None:
+            return "made" if self.happened else "not_made"
+        # A failure that was closed with no verdict, such as a sub-agent's, counts as declined.
+        closed = self.final or (self.then is not None and self.then.do in ("ask", "pause"))
+        declined = self.declined or (closed and self.error.kind != "in_doubt")
+        return "declined" if declined else "in_doubt"
 
 
 class LateResult(Event):
@@ -212,12 +240,20 @@ class LateResult(Event):
     error: Error | None = None
     happened: bool | None = None
 
+    @property
+    def write_outcome(self) -> WriteOutcome:
+        """What became of the attempt. One that is still in doubt sends no late result."""
+        if self.error is None or self.happened:
+            return "made"
+        return "declined" if self.happened is None else "not_made"
+
 
 class Notice(Event):
     """Something that the engine tells the model, the user or both."""
 
     type: Literal["notice"] = "notice"
-    topic: Literal["loop", "lean_mode", "alert", "child", "undo"]
+    topic: Literal["loop", "lean_mode", "alert", "child", "undo", "restored"]
+    """`restored` holds the run until a person releases it."""
     text: str
     for_model: bool = True
     severity: Literal["info", "warning", "critical"] = "warning"
