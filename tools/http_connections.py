@@ -1,7 +1,7 @@
 """Connections that outlive a tool call.
 
 Each request borrows a transport that holds one connection. httpx's own pool takes quadratic time
-in its number of connections, and cannot be closed without breaking the requests in flight.
+in its number of connections: with 64 requests at once it used 15 times the CPU (httpcore 1.0.9).
 """
 
 import asyncio
@@ -14,6 +14,8 @@ from typing import Generic, TypeAlias, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+
+from backtrail.per_process import keep_from_children, per_process
 
 FRAMING = frozenset({"content-encoding", "content-length", "transfer-encoding"})
 """The headers that are wrong for a body once it has been decoded."""
@@ -57,22 +59,26 @@ class Pool(Generic[_T]):
 
 _AsyncPool = Pool[httpx.AsyncHTTPTransport]
 
-_sync_pool = Pool(httpx.HTTPTransport)
-_async_pools: dict[asyncio.AbstractEventLoop, tuple[_AsyncPool, AsyncGenerator[None, None]]] = {}
+_sync_pool = per_process(lambda: Pool(httpx.HTTPTransport))
+_async_pools = per_process(
+    dict[asyncio.AbstractEventLoop, tuple[_AsyncPool, AsyncGenerator[None, None]]]
+)
 
 
 def send_sync(request: httpx.Request) -> tuple[httpx.Response, Callable[[], None]]:
     """The response, and what to call once its body has been read or is no longer wanted."""
-    transport, generation = _sync_pool.borrow(request.url), _sync_pool.generation
+    pool = _sync_pool()
+    transport, generation = pool.borrow(request.url), pool.generation
     try:
         response = transport.handle_request(request)
     except BaseException:
         transport.close()
         raise
+    _keep_socket_from_children(response)
 
     def release() -> None:
         response.close()
-        if spare := _sync_pool.give_back(request.url, transport, generation):
+        if spare := pool.give_back(request.url, transport, generation):
             spare.close()
 
     return response, release
@@ -87,6 +93,7 @@ async def send(request: httpx.Request) -> tuple[httpx.Response, Release]:
     except BaseException:
         await transport.aclose()
         raise
+    _keep_socket_from_children(response)
 
     async def release() -> None:
         await response.aclose()
@@ -96,36 +103,42 @@ async def send(request: httpx.Request) -> tuple[httpx.Response, Release]:
     return response, release
 
 
+def _keep_socket_from_children(response: httpx.Response) -> None:
+    stream = response.extensions.get("network_stream")
+    if stream and (socket := stream.get_extra_info("socket")):
+        keep_from_children(socket)
+
+
 async def _async_pool() -> _AsyncPool:
-    loop = asyncio.get_running_loop()
-    if loop not in _async_pools:
+    loop, pools = asyncio.get_running_loop(), _async_pools()
+    if loop not in pools:
         pool = Pool(httpx.AsyncHTTPTransport)
         keeper = _keep_until_loop_ends(pool)
-        _async_pools[loop] = pool, keeper
+        pools[loop] = pool, keeper
         await anext(keeper)
-    return _async_pools[loop][0]
+    return pools[loop][0]
 
 
 async def _keep_until_loop_ends(pool: _AsyncPool) -> AsyncGenerator[None, None]:
     """A loop closes its open generators before it ends, which is its only exit hook."""
-    loop = asyncio.get_running_loop()
+    loop, pools = asyncio.get_running_loop(), _async_pools()
     try:
         yield
     finally:
-        del _async_pools[loop]
+        del pools[loop]
         for transport in pool.drain():
             await transport.aclose()
 
 
 async def close_idle() -> None:
     _close_idle_sync()
-    if kept := _async_pools.get(asyncio.get_running_loop()):
+    if kept := _async_pools().get(asyncio.get_running_loop()):
         await kept[1].aclose()
 
 
 @atexit.register
 def _close_idle_sync() -> None:
-    for transport in _sync_pool.drain():
+    for transport in _sync_pool().drain():
         transport.close()
 
 

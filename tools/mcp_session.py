@@ -9,7 +9,6 @@ import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cache
 from threading import Thread
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,9 +21,12 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from backtrail.errors import BacktrailError
 from backtrail.events import Json, Kind
+from backtrail.per_process import per_process
 from backtrail.tools.classify import classify
 from backtrail.tools.errors import ToolError
+from backtrail.tools.threads import require_threads
 
 T = TypeVar("T")
 Transport: TypeAlias = AbstractAsyncContextManager[Any]
@@ -42,11 +44,16 @@ _TELLING_STATUSES = frozenset({401, 403, 429, 502, 503, 504})
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _background_loop())
+    try:
+        return asyncio.run_coroutine_threadsafe(work, _background_loop())
+    except BacktrailError:
+        work.close()
+        raise
 
 
-@cache
+@per_process
 def _background_loop() -> asyncio.AbstractEventLoop:
+    require_threads(real=True)
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="mcp", daemon=True).start()
     return loop
@@ -126,7 +133,7 @@ class Connection:
         self.label = label
         self.transport = transport
         self.timeout = timeout
-        self.sessions: list[_Session] = []  # the last is current; others are shutting down
+        self.sessions = per_process(list[_Session])  # the last is current; others are shutting down
 
     async def list_tools(self) -> list[types.Tool]:
         tools: list[types.Tool] = []
@@ -149,7 +156,8 @@ class Connection:
             return await client.call_tool(name, arguments, progress_callback=report)
 
     async def close(self) -> None:
-        sessions, self.sessions = self.sessions, []
+        sessions = self.sessions()[:]
+        self.sessions().clear()
         for session in sessions:
             session.ended.set()
         await asyncio.gather(*(session.task for session in sessions))
@@ -173,12 +181,13 @@ class Connection:
         raise failure
 
     def _session(self) -> _Session:
-        if not (self.sessions and self.sessions[-1].is_usable):
-            self.sessions = [session for session in self.sessions if not session.task.done()]
-            for session in self.sessions:
+        sessions = self.sessions()
+        if not (sessions and sessions[-1].is_usable):
+            sessions[:] = [session for session in sessions if not session.task.done()]
+            for session in sessions:
                 session.ended.set()
-            self.sessions.append(_Session(self.transport, self.timeout))
-        return self.sessions[-1]
+            sessions.append(_Session(self.transport, self.timeout))
+        return sessions[-1]
 
     def _unreachable(self, error: BaseException | None) -> ToolError:
         while isinstance(error, BaseExceptionGroup):

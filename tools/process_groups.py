@@ -8,65 +8,61 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from threading import Lock
+
+from backtrail.per_process import keep_from_children, per_process
 
 _WATCHER = "exec 3<&0; (while read -r line; do last=$line; done <&3; kill -s KILL -- $last) &"
 
-_groups: set[int] = set()
-_pipes: list[int] = []
-"""To the watcher, once there is one."""
-_lock = Lock()
-
 
 def adopt_group(leader: int) -> None:
-    with _lock:
-        _groups.add(leader)
-        _tell_watcher()
+    watcher = _watcher()
+    with watcher.lock:
+        watcher.groups.add(leader)
+        watcher.tell()
 
 
 def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
         os.killpg(leader, signal.SIGKILL)
-    with _lock:
-        _groups.discard(leader)  # its number may soon be another's
-        _tell_watcher()
+    watcher = _watcher()
+    with watcher.lock:
+        watcher.groups.discard(leader)  # its number may soon be another's
+        watcher.tell()
 
 
-def _tell_watcher() -> None:
-    line = " ".join(f"-{leader}" for leader in _groups).encode() + b"\n"
-    try:
-        os.write(_pipe(), line)
-    except BrokenPipeError:  # someone has killed it
-        os.close(_pipes.pop())
-        os.write(_pipe(), line)
+class _Watcher:
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.groups: set[int] = set()
+        self.pipe: Connection | None = None
+
+    def tell(self) -> None:
+        line = " ".join(f"-{leader}" for leader in self.groups).encode() + b"\n"
+        if self.pipe and not self.pipe.closed:
+            with suppress(BrokenPipeError):  # someone has killed it
+                os.write(self.pipe.fileno(), line)
+                return
+            self.pipe.close()
+        self.pipe = _start_watcher()
+        os.write(self.pipe.fileno(), line)
 
 
-def _pipe() -> int:
-    if _pipes:
-        return _pipes[0]
-    theirs, ours = os.pipe()
-    with os.fdopen(theirs, "rb") as listening:
+_watcher = per_process(_Watcher)
+
+
+def _start_watcher() -> Connection:
+    theirs, ours = Pipe(duplex=False)
+    keep_from_children(ours)  # one that kept it open would hide this process's end
+    with theirs:
         subprocess.run(
             ["/bin/sh", "-c", _WATCHER, f"backtrail watcher of {os.getpid()}"],
-            stdin=listening,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
             env={},
             start_new_session=True,
         )
-    _pipes.append(ours)
     return ours
-
-
-def _start_afresh() -> None:
-    """A forked process that kept the pipe open would hide its parent's end from the watcher."""
-    while _pipes:
-        os.close(_pipes.pop())
-    _groups.clear()
-    _lock.release()
-
-
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_start_afresh
-)

@@ -20,6 +20,7 @@ from typing import Any
 
 import cloudpickle
 
+from backtrail.per_process import keep_from_children, per_process
 from backtrail.tools.classify import ClassifiedError
 from backtrail.tools.errors import ToolError
 from backtrail.tools.process_groups import adopt_group, kill_group
@@ -73,6 +74,7 @@ def _address(function: Callable[..., object]) -> tuple[str, str] | None:
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
+        keep_from_children(self.connection)
         with theirs:
             module = find_function.__module__
             self.process = subprocess.Popen(
@@ -90,12 +92,12 @@ class _Worker:
         return self.process.wait()
 
 
-_idle: list[_Worker] = []
+_idle = per_process(list[_Worker])
 
 
 def _take_worker() -> _Worker:
     with suppress(IndexError):
-        while (worker := _idle.pop()).process.poll() is not None:
+        while (worker := _idle().pop()).process.poll() is not None:
             worker.end()
         return worker
     return _Worker()
@@ -106,7 +108,7 @@ def close_processes() -> None:
     """End the idle workers. A busy one is killed once this process has ended."""
     with suppress(IndexError):
         while True:
-            _idle.pop().end()
+            _idle().pop().end()
 
 
 class _Job:
@@ -133,7 +135,7 @@ class _Job:
             self.worker = None
         if reply is None or self.cancelled:
             raise ToolError(f"The tool's process died with code {worker.end()}.", "in_doubt")
-        _idle.append(worker)
+        _idle().append(worker)
         payload, failure = reply
         if failure is None:
             return pickle.loads(payload)

@@ -4,7 +4,7 @@ A thread cannot be stopped, so a stuck call keeps its thread. Each lane has its 
 keeps the damage to that lane, and the threads are daemons, so they never hold up the exit.
 """
 
-import os
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,6 +15,9 @@ from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeAlias, TypeVar
 
+from backtrail.errors import BacktrailError
+from backtrail.per_process import per_process
+
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Future[Any], Callable[[], object]]
 
@@ -24,9 +27,26 @@ _IDLE_SECONDS = 60.0
 def start_in_thread(function: Callable[[], T], lane: str, bound: int = 256) -> Future[T]:
     """Past the lane's bound the call queues, and its future can be cancelled until it starts."""
     future: Future[T] = Future()
-    threads = _lanes.get(lane) or _lanes.setdefault(lane, _Lane(lane, bound))
+    lanes = _lanes()
+    threads = lanes.get(lane) or lanes.setdefault(lane, _Lane(lane, bound))
     threads.start(future, partial(copy_context().run, function))
     return future
+
+
+def require_threads(*, real: bool) -> None:
+    """Raise where gevent's patching would make threads hang.
+
+    Its queues cannot wake a real thread, and only a `real` one can run a second event loop.
+    """
+    if not (monkey := sys.modules.get("gevent.monkey")):
+        return
+    are_greenlets = monkey.is_module_patched("threading")
+    if (real and are_greenlets) or (monkey.is_module_patched("queue") and not are_greenlets):
+        raise BacktrailError(
+            "Backtrail needs Python's own threads and queues, but gevent has patched them. Use "
+            "`monkey.patch_all(thread=False, queue=False)`, or keep `patch_all()` and leave runs "
+            "to a `backtrail worker` with `engine.submit`."
+        )
 
 
 class _Lane:
@@ -113,5 +133,4 @@ def _performed(future: Future[Any], call: Callable[[], object]) -> Callable[[], 
         return partial(future.set_exception, error)
 
 
-_lanes: dict[str, _Lane] = {}
-os.register_at_fork(after_in_child=_lanes.clear)
+_lanes = per_process(dict[str, _Lane])

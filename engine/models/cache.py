@@ -14,6 +14,7 @@ from backtrail.engine.reply import Reply
 from backtrail.errors import InvalidInput
 from backtrail.events import Usage
 from backtrail.events.values import as_text
+from backtrail.per_process import per_process
 from backtrail.tools.durations import Seconds, seconds
 
 MAX_REPLIES = 4_096
@@ -28,11 +29,11 @@ class Cached(Provider):
         self.name, self._model, self._keep = model.name, model, seconds(keep)
         self.prompt_tokens = model.prompt_tokens
         self._replies: OrderedDict[bytes, tuple[float, Reply]] = OrderedDict()
-        self._lock = Lock()
+        self._lock = per_process(Lock)
 
     async def reply(self, request: Request) -> Reply | BadReply:
         key = _key(request)
-        with self._lock:
+        with self._lock():
             self._evict()
             kept = self._replies.get(key)
         if kept:
@@ -42,7 +43,7 @@ class Cached(Provider):
             return hit
         reply = await self._model.reply(request)
         if isinstance(reply, Reply):
-            with self._lock:
+            with self._lock():
                 self._replies.setdefault(key, (time.monotonic() + self._keep, deepcopy(reply)))
         return reply
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from backtrail.events import Json
+from backtrail.tools.threads import require_threads
 
 
 class MemorySignals:
@@ -31,6 +32,7 @@ class MemoryPresence:
         self._processes: dict[str, Callable[[str], bool]] = {}
 
     async def announce(self, process: str, holds: Callable[[str], bool]) -> None:
+        require_threads(real=False)
         self._processes[process] = holds
 
     async def holds(self, claim: str) -> bool:

@@ -17,6 +17,7 @@ from nats.errors import ConnectionClosedError, NoRespondersError
 from nats.errors import Error as NatsError
 
 from backtrail.errors import ServerError
+from backtrail.tools.threads import require_threads
 
 SILENT_SECONDS = 5.0
 """A holder that is connected but does not answer for this long counts as frozen."""
@@ -38,11 +39,13 @@ class NatsPresence:
     async def announce(self, process: str, holds: Callable[[str], bool]) -> None:
         ready = self._ready.get(process)
         if ready is None or (ready.done() and ready.exception()):
-            ready = self._ready[process] = Future()
-            answering = self._answer(process, holds, ready)
-            thread = Thread(None, asyncio.run, "backtrail heartbeat", [answering], daemon=True)
-            self._threads.append(thread)
+            require_threads(real=True)
+            ready = Future()
+            arguments = process, holds, ready
+            thread = Thread(None, self._serve, "backtrail heartbeat", arguments, daemon=True)
             thread.start()
+            self._ready[process] = ready
+            self._threads.append(thread)
         if not ready.done():
             await asyncio.shield(asyncio.wrap_future(ready))
         ready.result()
@@ -95,25 +98,24 @@ class NatsPresence:
                 return True
         return False
 
-    async def _answer(
-        self, process: str, holds: Callable[[str], bool], ready: Future[None]
-    ) -> None:
+    def _serve(self, process: str, holds: Callable[[str], bool], ready: Future[None]) -> None:
         async def reply(question: Msg) -> None:
             await question.respond(b"yes" if holds(question.data.decode()) else b"no")
 
-        client = None
+        async def answer() -> None:
+            async with await self._connect() as client:
+                await client.subscribe(_subject(process), cb=reply)
+                for _ in range(2):  # nats-py sends a flush's ping ahead of what it has buffered
+                    await client.flush()
+                ready.set_result(None)
+                await asyncio.wrap_future(self._stop)
+
         try:
-            client = await self._connect()
-            await client.subscribe(_subject(process), cb=reply)
-            for _ in range(2):  # nats-py sends a flush's ping ahead of what it has buffered
-                await client.flush()
-        except Exception as error:
+            asyncio.run(answer())
+        except Exception as error:  # even a loop that cannot start must not leave a run waiting
+            if ready.done():
+                raise
             ready.set_exception(error)
-        else:
-            ready.set_result(None)
-            await asyncio.wrap_future(self._stop)
-        if client:
-            await client.close()
 
 
 def _subject(process: str) -> str:
