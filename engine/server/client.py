@@ -1,4 +1,4 @@
-"""Clients that fail fast on their first connect, and never give up after it."""
+"""Clients that fail fast on their first connect, and after it give up only on a deleted home."""
 
 import asyncio
 import logging
@@ -13,7 +13,9 @@ from nats.aio.client import Client
 from nats.aio.transport import TcpTransport
 
 from backtrail.engine.server.binary import is_supported
+from backtrail.engine.server.home import HomeGone
 from backtrail.errors import ServerError
+from backtrail.per_process import keep_from_children, this_process
 
 logger = logging.getLogger("backtrail.server")
 
@@ -27,6 +29,9 @@ TIMING = {
 }
 PAUSE_AFTER_FAILED_REVIVAL = 1.0
 CLOSE_SECONDS = 3.0
+INHERITED = (
+    "It was opened before fork(), and belongs to the parent process. Open a new Engine in this one."
+)
 _HEADERS_FOR_THE_SERVER = re.compile(
     rb"NATS/1\.0\r\n(?:Nats-(?:Expected-Last-Subject-Sequence|Msg-Size): \d+\r\n)+\r\n"
 )
@@ -55,12 +60,36 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
 
 
 class ResilientClient(Client):
-    """Before it closes or reconnects, nats-py waits for its socket to send what it holds.
+    """A client that always closes promptly, and that a forked child finds closed.
+
+    Before it closes or reconnects, nats-py waits for its socket to send what it holds.
 
     A frozen or unreachable server never takes that, and there is no public way to drop the socket.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = this_process()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_inherited or super().is_closed
+
+    @property
+    def is_reconnecting(self) -> bool:
+        return super().is_reconnecting and not self._is_inherited
+
+    @property
+    def last_error(self) -> Exception | None:
+        return ServerError(INHERITED) if self._is_inherited else super().last_error
+
+    @property
+    def _is_inherited(self) -> bool:
+        return self._process != this_process()
+
     async def close(self) -> None:
+        if self._is_inherited:
+            return
         if self._reconnection_task:
             await cancel_all([self._reconnection_task])
         if self.is_reconnecting:
@@ -85,7 +114,16 @@ class ResilientClient(Client):
 
     async def _attempt_reconnect(self) -> None:
         self._drop_socket()
-        await super()._attempt_reconnect()
+        try:
+            await super()._attempt_reconnect()
+        except HomeGone as error:
+            self._err, self._reconnection_task = error, None  # or closing would cancel this task
+            await self.close()
+
+    async def _process_connect_init(self) -> None:
+        if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
+            keep_from_children(self._transport._io_writer.get_extra_info("socket"))
+        await super()._process_connect_init()
 
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
@@ -110,6 +148,8 @@ class Reconnection:
                 await self._endpoint.revive()
             except (ServerError, OSError) as failure:
                 self._log(failure)
+                if isinstance(failure, HomeGone):
+                    raise
                 await asyncio.sleep(PAUSE_AFTER_FAILED_REVIVAL)
 
     async def on_reconnected(self) -> None:

@@ -9,16 +9,16 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
 from backtrail.engine.server import keeper
 from backtrail.engine.server.binary import find_binary
 from backtrail.engine.server.client import Endpoint
-from backtrail.engine.server.home import prepare_home, unusable_home
+from backtrail.engine.server.home import FOLDER, HomeGone, prepare_home, unusable_home
 from backtrail.errors import ServerError
-
-FOLDER = "nats"
+from backtrail.per_process import keep_from_children
 
 
 def new_config() -> dict[str, object]:
@@ -40,10 +40,11 @@ def new_config() -> dict[str, object]:
 class EmbeddedServer:
     """While one of these is open, in any process, the home's server runs."""
 
-    def __init__(self, folder: Path, users: os.stat_result) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._users = users
+        self._files = {name: (folder / name).stat() for name in (keeper.USERS, keeper.STORE)}
         self._is_open = True
+        self._has_launched = False
 
     async def join(self, users: int) -> dict[str, Any]:
         """Become a user of the server, starting it if need be. Return how to reach it."""
@@ -66,10 +67,10 @@ class EmbeddedServer:
         """Start the server again, on the same address, if it has died."""
         if not self._is_open:
             return
-        if not keeper.is_still_at(self._users, self._folder / keeper.USERS):
-            raise ServerError(
+        if not all(keeper.is_still_at(was, self._folder / at) for at, was in self._files.items()):
+            raise HomeGone(
                 f"The home {self._folder.parent} was moved or deleted while in use. "
-                "Start this program again."
+                "Put it back or restore a backup, and start this program again."
             )
         async with self._gate() as gate:
             if not self._is_running():
@@ -97,6 +98,9 @@ class EmbeddedServer:
         try:
             yield gate
         finally:
+            has_launched, self._has_launched = self._has_launched, False
+            if not has_launched:  # a child that another thread forked would keep the lock
+                fcntl.flock(gate, fcntl.LOCK_UN)
             os.close(gate)
 
     def _launch(self, gate: int) -> None:
@@ -112,6 +116,7 @@ class EmbeddedServer:
                 pass_fds=[gate],
                 start_new_session=True,
             )
+        self._has_launched = True
 
     async def _confirm_start(self) -> None:
         async with self._gate():
@@ -140,11 +145,11 @@ async def open_embedded(home: Path) -> AsyncIterator[Endpoint]:
     with ExitStack() as cleanup:
         try:
             folder = prepare_folder(home)
-            users = keeper.open_private(folder / keeper.USERS)
-            cleanup.callback(os.close, users)
-            server = EmbeddedServer(folder, os.fstat(users))
+            users = cleanup.enter_context(FileIO(keeper.open_private(folder / keeper.USERS)))
+            keep_from_children(users)
+            server = EmbeddedServer(folder)
             cleanup.callback(server.close)
-            access = await server.join(users)
+            access = await server.join(users.fileno())
         except OSError as error:
             raise unusable_home(home, error) from None
         yield Endpoint(access, f"Its logs are in {folder}.", server.revive)

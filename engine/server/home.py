@@ -1,15 +1,64 @@
 """The home folder: the embedded server's store, and caches."""
 
+import logging
 import os
 from pathlib import Path
 
 from backtrail.errors import ServerError
 
+logger = logging.getLogger("backtrail.server")
+
+NAME = ".backtrail"
+FOLDER = "nats"
+"""The embedded server's part of a home."""
 GITIGNORE = b"# Backtrail's home holds recorded runs and a private token.\n*\n"
 
 
+class HomeGone(ServerError):
+    """The home was moved or deleted while in use, so its server cannot come back."""
+
+
 def default_home() -> Path:
-    return Path(os.environ.get("BACKTRAIL_HOME") or ".backtrail")
+    """Return `BACKTRAIL_HOME`, or else the nearest `.backtrail` in this folder or above it.
+
+    If there is none, return the place in this folder where it would be made.
+    """
+    if named := os.environ.get("BACKTRAIL_HOME"):
+        return Path(named)
+    try:
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            # A link that leads nowhere counts: its disk may not be mounted.
+            if os.path.lexists(home := folder / NAME):
+                # Whoever owns a home can read and forge its runs.
+                owners = {home.lstat().st_uid, home.stat().st_uid}
+                if os.name == "posix" and owners != {os.geteuid()}:
+                    raise PermissionError(f"{home} belongs to another user")
+                return home
+    except OSError as error:
+        raise unusable_home(Path(NAME), error) from None
+    return here / NAME
+
+
+def open_home(given: str | Path | None, *, embedded: bool, create: bool) -> Path:
+    """Return the home, ready for use, and say so if it is new.
+
+    Without `create`, a home must already hold the embedded server's log, if that is to be used.
+    """
+    home = Path(given or default_home()).expanduser().resolve()
+    is_new = not os.path.exists(home / FOLDER if embedded else home)  # noqa: PTH110 - never raises
+    if is_new and embedded and not create:
+        raise ServerError(
+            f"There is no log in {home}. Go to your project's folder, or set BACKTRAIL_HOME or "
+            "BACKTRAIL_NATS_URL. To begin a log, use `backtrail run`, `submit` or `import`."
+        )
+    prepare_home(home)
+    if is_new:
+        # A program that gives the full path cannot be in the wrong folder.
+        level = logging.INFO if given and Path(given).is_absolute() else logging.WARNING
+        holding = "with an empty log" if embedded else "for caches and archives"
+        logger.log(level, "Made a new home in %s, %s.", home, holding)
+    return home
 
 
 def prepare_home(path: str | Path) -> Path:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from nats.aio.client import Client
 
 from backtrail.engine.server.client import Endpoint, Reconnection, connect
-from backtrail.engine.server.home import default_home, prepare_home
+from backtrail.engine.server.home import open_home
 from backtrail.errors import InvalidInput, ServerError
+from backtrail.tools.threads import require_threads
 
 if TYPE_CHECKING:
     from faststream.nats import NatsBroker
@@ -42,26 +43,28 @@ class Server:
 
 @asynccontextmanager
 async def open_server(
-    home: str | Path | None = None, url: str | None = None
+    home: str | Path | None = None, url: str | None = None, *, create: bool = True
 ) -> AsyncIterator[Server]:
     """Use the server at `url`, or else the embedded server of `home`.
 
     Arguments beat the environment, so a `home` with no `url` always means embedded.
+    Without `create`, a home that has no log yet is refused.
     """
+    require_threads(real=False)
     if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-        home = default_home()
     replicas = configured_replicas()
     # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:
         from backtrail.engine.server.remote import remote_endpoint
 
         endpoint = remote_endpoint(url)
-        yield Server(prepare_home(home), embedded=False, replicas=replicas, endpoint=endpoint)
+        home = open_home(home, embedded=False, create=create)
+        yield Server(home, embedded=False, replicas=replicas, endpoint=endpoint)
     elif os.name == "posix":
         from backtrail.engine.server.embedded import open_embedded
 
-        home = prepare_home(home)
+        home = open_home(home, embedded=True, create=create)
         async with open_embedded(home) as endpoint:
             yield Server(home, embedded=True, replicas=replicas, endpoint=endpoint)
     else:

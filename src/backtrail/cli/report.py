@@ -74,14 +74,16 @@ def settings(
     """Show or change the report's target, human cost and time zone."""
     from backtrail.projections.report.text import dollars, percent
 
+    only_shows = (target, human_cost, timezone) == (None, None, None)
     result = with_review(
         lambda review: (
             review.settings()
-            if (target, human_cost, timezone) == (None, None, None)
+            if only_shows
             else review.configure(
                 target=target, human_cost=human_cost, timezone=timezone, agent=agent
             )
-        )
+        ),
+        create=not only_shows,
     )
     if json:
         print_json(result)

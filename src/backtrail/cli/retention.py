@@ -103,7 +103,7 @@ def restore(
     as_json: JsonOption = False,
 ) -> None:
     """Fill an empty home or server from a backup."""
-    done = _with_retention("Restoring", lambda it: it.restore(file, pause=pause))
+    done = _with_retention("Restoring", lambda it: it.restore(file, pause=pause), create=True)
     if as_json:
         print_json(done)
     else:
@@ -122,14 +122,16 @@ def restore(
         raise typer.Exit(1)
 
 
-def _with_retention(doing: str, work: Callable[["Retention"], Awaitable[T]]) -> T:
+def _with_retention(
+    doing: str, work: Callable[["Retention"], Awaitable[T]], create: bool = False
+) -> T:
     from backtrail.observability.retention import Retention
 
     async def run(engine: "Engine") -> T:
         with progress(doing) as advance:
             return await work(Retention(engine, progress=advance))
 
-    return with_engine(run)
+    return with_engine(run, create=create)
 
 
 def _print_list(heading: str, lines: list[str]) -> None:

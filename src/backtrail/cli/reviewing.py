@@ -23,14 +23,14 @@ All = Annotated[bool, typer.Option("--all", help="Every run in the log.")]
 AgentName = Annotated[str | None, typer.Option(help="Only this agent.")]
 
 
-def with_review(work: Callable[["Review"], Awaitable[T]]) -> T:
+def with_review(work: Callable[["Review"], Awaitable[T]], create: bool = False) -> T:
     import asyncio
 
     from backtrail.engine.engine import Engine
     from backtrail.engine.review import Review
 
     async def main() -> T:
-        async with Engine(telemetry=False) as engine:
+        async with Engine(telemetry=False, create=create) as engine:
             with progress("Reading the log") as advance:
                 return await work(Review(engine, progress=advance))
 

@@ -67,7 +67,7 @@ def run(
         return state
 
     try:
-        state = with_engine(work, telemetry=True)
+        state = with_engine(work, telemetry=True, create=text is not None and not continues)
     except KeyboardInterrupt:
         go_on = shlex.join(["backtrail", "run", app, "--id", run_id])
         advice = f"Interrupted. A new run could repeat this one's writes, so go on with:\n  {go_on}"
@@ -116,7 +116,8 @@ def submit(
     state = with_engine(
         lambda engine: engine.submit(
             load_agent(app), _input(text, json_input), id=id, continues=continues, deadline=deadline
-        )
+        ),
+        create=not continues,
     )
     print_run(state, as_json)
 

@@ -26,14 +26,19 @@ _SHOWN_CHARS, _SHOWN_LINES = 600, 8
 _INDENT = 15
 
 
-def with_engine(work: Callable[["Engine"], Awaitable[T]], telemetry: bool = False) -> T:
-    """Whatever the user's code prints goes to standard error, so `--json` stays JSON."""
+def with_engine(
+    work: Callable[["Engine"], Awaitable[T]], telemetry: bool = False, create: bool = False
+) -> T:
+    """Do `work` on an open engine. Only a command that adds data may `create` a home.
+
+    Whatever the user's code prints goes to standard error, so `--json` stays JSON.
+    """
     import asyncio
 
     from backtrail.engine.engine import Engine
 
     async def main() -> T:
-        async with Engine(telemetry=telemetry) as engine:
+        async with Engine(telemetry=telemetry, create=create) as engine:
             return await work(engine)
 
     with redirect_stdout(sys.stderr):

@@ -40,7 +40,7 @@ def observe(
 
     async def main() -> None:
         async with (
-            Engine(telemetry=False) as engine,
+            Engine(telemetry=False, create=False) as engine,
             attach(engine, resident=True, settings=settings) as host,
         ):
             if not host.jobs:

@@ -106,7 +106,7 @@ def export(
     target = file or output
 
     async def run() -> "ExportSummary":
-        async with Engine(telemetry=False) as engine:
+        async with Engine(telemetry=False, create=False) as engine:
             with progress("Exporting") as advance:
                 return await export_log(engine.log, target, runs or (), advance)
 
