@@ -16,7 +16,8 @@ from typing import Any
 from backtrail.engine.server import keeper
 from backtrail.engine.server.binary import find_binary
 from backtrail.engine.server.client import Endpoint
-from backtrail.engine.server.home import FOLDER, HomeGone, prepare_home, unusable_home
+from backtrail.engine.server.home import FOLDER as FOLDER
+from backtrail.engine.server.home import HomeGone, prepare_home, unusable_home
 from backtrail.errors import ServerError
 from backtrail.per_process import keep_from_children
 

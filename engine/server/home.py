@@ -3,6 +3,7 @@
 import logging
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 
 from backtrail.errors import ServerError
 
@@ -54,6 +55,8 @@ def open_home(given: str | Path | None, *, embedded: bool, create: bool) -> Path
         )
     prepare_home(home)
     if is_new:
+        if os.environ.get("BACKTRAIL_LOG_FORMAT") == "json":  # this comes before telemetry starts
+            resolve_name("backtrail.observability.logs:log_as_json")()
         # A program that gives the full path cannot be in the wrong folder.
         level = logging.INFO if given and Path(given).is_absolute() else logging.WARNING
         holding = "with an empty log" if embedded else "for caches and archives"
