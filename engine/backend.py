@@ -33,7 +33,9 @@ class Backend:
 
 
 @asynccontextmanager
-async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[Backend]:
+async def open_nats(
+    home: str | Path | None, url: str | None, create: bool = True
+) -> AsyncIterator[Backend]:
     from backtrail.engine.log.archived import ArchivedLog
     from backtrail.engine.peers.board import NatsBoard
     from backtrail.engine.peers.presence import NatsPresence
@@ -41,7 +43,7 @@ async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[B
     from backtrail.engine.server import open_server
 
     async with AsyncExitStack() as stack:
-        server = await stack.enter_async_context(open_server(home, url))
+        server = await stack.enter_async_context(open_server(home, url, create=create))
         client = await server.connect()
         stack.push_async_callback(client.close)
         log = await ArchivedLog.on(server, client)

@@ -38,6 +38,7 @@ from backtrail.events import (
     Verdict,
 )
 from backtrail.events.values import storable
+from backtrail.per_process import this_process
 from backtrail.projections.evolve import evolve
 from backtrail.projections.state import RunState
 from backtrail.tools import secrets
@@ -78,8 +79,13 @@ class Engine:
         clock: Callable[[], float] | None = None,
         backend: Backend | None = None,
         telemetry: bool = True,
+        create: bool = True,
     ) -> None:
-        """With `telemetry`, the exporters and alerts that the environment sets up run here."""
+        """With `telemetry`, the exporters and alerts that the environment sets up run here.
+
+        Without `create`, a home that has no log yet is refused instead of made.
+        """
+        self._create = create
         self._telemetry = telemetry and backend is None
         self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, AsyncExitStack] | None = None
@@ -87,9 +93,10 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         secrets.refresh()
+        self._process = this_process()
         async with AsyncExitStack() as stack:
             backend = self._given or await stack.enter_async_context(
-                open_nats(self._home, self._url)
+                open_nats(self._home, self._url, self._create)
             )
             backend = replace(backend, clock=self._clock or backend.clock)
             services, self._claims = Services(self, backend), None
@@ -108,12 +115,15 @@ class Engine:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._parts[2].aclose()
+        if self._process == this_process():  # a forked child leaves it open for its parent
+            await self._parts[2].aclose()
 
     @property
     def _parts(self) -> tuple[Backend, Services, AsyncExitStack]:
         if self._open is None:
             raise ServerError("This engine is not open. Use `async with Engine() as engine:`.")
+        if self._process != this_process():
+            raise ServerError("This engine was opened before fork(). Open a new one in the child.")
         return self._open
 
     @property

@@ -13,6 +13,7 @@ from threading import Lock
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text, map_text
+from backtrail.per_process import per_process
 from backtrail.tools.secret_patterns import SHAPES, Rule, compiled, matcher, rule_for_value
 
 MIN_LENGTH = 6
@@ -62,14 +63,14 @@ class _Masker:
 
 class _Registry:
     def __init__(self) -> None:
-        self.lock = Lock()
+        self.lock = per_process(Lock)
         self.values: dict[str, str] = {}
         self.rules: dict[str, Rule] = {}  # by value, so a rotated one stays masked
         self.masker: _Masker | None = None
 
     def add(self, name: str, value: str) -> str:
         reference = f"[secret:{name}]"
-        with self.lock:
+        with self.lock():
             self.values[name] = value
             if (rule := rule_for_value(value, reference)) != self.rules.get(value):
                 self.rules[value] = rule
@@ -77,7 +78,7 @@ class _Registry:
         return reference
 
     def current(self) -> _Masker:
-        with self.lock:
+        with self.lock():
             self.masker = self.masker or _Masker([*self.rules.values(), *SHAPES])
             return self.masker
 

@@ -27,6 +27,7 @@ from backtrail.engine.workers.relay import ensure_relay, relay
 from backtrail.engine.workers.slots import Share, Slots
 from backtrail.engine.workers.visits import Visits
 from backtrail.errors import BacktrailError, InvalidInput, ServerError
+from backtrail.tools.threads import require_threads
 
 logger = logging.getLogger("backtrail.worker")
 
@@ -40,6 +41,7 @@ class Worker:
     def __init__(
         self, engine: Engine, agents: Agent | Sequence[Agent], *, concurrency: int = 64
     ) -> None:
+        require_threads(real=True)
         self.agents = _checked(agents)
         if not isinstance(concurrency, int) or concurrency < 1:
             raise InvalidInput(f"A worker's concurrency must be 1 or more, not {concurrency!r}.")

@@ -23,6 +23,8 @@ _MOST_USES = 200
 _idle: dict[tuple[int, str], list[tuple[Database, int]]] = defaultdict(list)
 """Instances and their uses, by memory limit and process: a fork has none of their threads."""
 _parsed: dict[str, list[duckdb.Statement]] = {}
+if hasattr(os, "register_at_fork"):  # a child that inherits an instance crashes or hangs at exit
+    os.register_at_fork(before=_idle.clear)
 
 
 def start(memory: str) -> Database:

@@ -6,10 +6,11 @@ from threading import Lock
 from typing import Any, Protocol
 
 from backtrail.errors import BacktrailError
+from backtrail.per_process import per_process
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_loading = Lock()
+_loading = per_process(Lock)
 
 
 class Embedder(Protocol):
@@ -28,7 +29,7 @@ class LocalModel:
         self.name = name
 
     def embed(self, texts: Sequence[str]) -> Iterable[Any]:
-        with _loading:
+        with _loading():
             model = _load(self.name)
         return list(model.embed(texts, batch_size=32))
 

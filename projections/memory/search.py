@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
+from backtrail.per_process import per_process
 from backtrail.projections.memory.embedding import Embedder
 from backtrail.projections.memory.results import KnownFix, PastDecision, Recollection, Tally
 from backtrail.projections.memory.store import Store
@@ -58,11 +59,11 @@ class _Held:
 class Index:
     def __init__(self) -> None:
         self._held: OrderedDict[tuple[Store, str], _Held] = OrderedDict()
-        self._lock = Lock()
+        self._lock = per_process(Lock)
 
     def near(self, store: Store, scope: str, query: Vectors, floor: float) -> dict[int, float]:
         """The similarity of each of the scope's triggers that reaches `floor`."""
-        with self._lock:
+        with self._lock():
             for key in [key for key in self._held if key[0] != store]:
                 del self._held[key]  # erased
             held = self._held.setdefault((store, scope), _Held())

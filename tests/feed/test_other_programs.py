@@ -64,12 +64,13 @@ def test_a_node_client_starts_a_run_sees_its_events_and_approves(node_modules, h
 
 
 def test_the_feed_alone_keeps_the_server_up_for_clients(cli, home, tmp_path):
-    assert "would not last" in cli("connection").stderr
     env = os.environ | {"BACKTRAIL_HOME": str(home)}
     with subprocess.Popen([COMMAND, "feed"], env=env, stderr=subprocess.PIPE, text=True) as feed:
         try:
+            assert "new home" in feed.stderr.readline()
             assert "Serving" in feed.stderr.readline()
             assert json.loads(cli("connection", "--json").stdout).keys() == {"servers", "token"}
         finally:
             feed.terminate()
     assert feed.returncode == 0
+    assert "would not last" in cli("connection").stderr

@@ -35,6 +35,6 @@ def test_archive_forget_backup_and_restore(command, tmp_path):
 
 
 @pytest.mark.parametrize("age", ["30", "-1d", "3 months", "", "1M"])
-def test_an_unclear_age_is_refused(command, age):
+def test_an_unclear_age_is_refused(command, engine, age):
     with pytest.raises(InvalidInput, match="age with a unit"):
         command("archive", "--older-than", age)

@@ -18,7 +18,7 @@ async def problems(engine):
     return found
 
 
-def test_a_new_home_is_healthy(cli):
+def test_a_new_home_is_healthy(cli, engine):
     result = cli("doctor")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Every write is synced" in result.stdout

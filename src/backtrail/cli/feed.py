@@ -50,7 +50,7 @@ def feed(
                     raise ServerError(f"NATS closed the feed's connection: {client.last_error}.")
                 await asyncio.sleep(0.2)
 
-    with_engine(serve)
+    with_engine(serve, create=True)
 
 
 @app.command()
@@ -61,7 +61,7 @@ def connection(as_json: JsonOption = False) -> None:
     from backtrail.engine.server import Server, open_server
 
     async def find() -> Server:
-        async with open_server() as server:
+        async with open_server(create=False) as server:
             return server
 
     server = asyncio.run(find())
