@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -13,7 +13,7 @@ from backtrail.engine.models.protocol import Provider
 from backtrail.engine.read_result import read_result_tool
 from backtrail.engine.reply import Model
 from backtrail.errors import InvalidInput
-from backtrail.events import Action, Definition, Fork
+from backtrail.events import Action, Definition, Fork, Json
 from backtrail.events.values import storable
 from backtrail.projections.checks import Check, Rule, check
 from backtrail.projections.prompt import Prompt, prompt
@@ -23,13 +23,15 @@ from backtrail.tools.calling import awaitable
 from backtrail.tools.durations import Seconds, is_positive, seconds
 from backtrail.tools.function import tool
 from backtrail.tools.limits import LeanMode
+from backtrail.tools.secrets import refuse_markers, reveal, reveal_all, spare
 from backtrail.tools.tool import Tool
-from backtrail.tools.undoing import undo_tool
+from backtrail.tools.undoing import UndoTool, undo_tool
 
 
 class ChildOptions(TypedDict, total=False):
     approve: bool | Callable[[Any], bool]
     undo: Callable[..., object]
+    secrets: Sequence[str]
     optional: bool
 
 
@@ -118,6 +120,7 @@ class Agent:
 
     @cached_property
     def definition(self) -> Definition:
+        spare(self.names)
         budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
         return Definition(
             instructions=self.instructions,
@@ -126,6 +129,23 @@ class Agent:
             prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
             output_schema=self.contract and self.contract.json_schema(),
             data_schema=self.data and self.data.model_json_schema(by_alias=False),
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Every name that the agent's code declares, and that masking must leave whole."""
+        tools = [each for called in self.tools for each in (called, *called.fallbacks.values())]
+        checks = as_checks((*self.checks, *self.invariants))
+        providers = (model for model in self.models if isinstance(model, Provider))
+        schemas = [each.parameters for each in tools]
+        schemas.append(self.contract.json_schema() if self.contract else {})
+        schemas.append(self.data.model_json_schema(by_alias=False) if self.data else {})
+        return (
+            self.name,
+            self.version,
+            *(each.name for group in (tools, checks, providers) for each in group),
+            *getattr(self.model, "step_names", ()),
+            *_field_names(schemas),
         )
 
     @cached_property
@@ -214,6 +234,24 @@ class Agent:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentTool(Tool):
     agent: Agent
+
+
+def with_secrets(tool: Tool, args: dict[str, Json]) -> Json:
+    """Put back the registered secrets that the tool declares. A write may hold no other marker."""
+    if isinstance(tool, AgentTool):
+        return args  # the task stays in the log, and the sub-agent's own writes are checked
+    if tool.effect != "read":
+        refuse_markers(tool.given(args) if isinstance(tool, UndoTool) else args, tool.secrets)
+        return reveal(args, tool.secrets)
+    return reveal_all(args, tool.secrets) if tool.secrets else args
+
+
+def _field_names(schema: Json) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from fields if isinstance(fields := schema.get("properties"), dict) else ()
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _field_names(part)
 
 
 def resolve_model(model: Model | Provider | str) -> Model | Provider:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from backtrail.engine import vault
 from backtrail.engine.admission import admit
 from backtrail.engine.child_news import has_moved, news
 from backtrail.engine.loading import load, refresh
@@ -10,9 +11,10 @@ from backtrail.engine.log.protocol import Conflict, Wake
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
 from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import CancelRequested, Event, Journal, Message, Position
+from backtrail.events import CancelRequested, Decision, Event, Journal, Message, Position, Verdict
 from backtrail.projections.evolve import fold
 from backtrail.projections.state import RunState, child_id
+from backtrail.tools.secrets import mask
 
 NUDGE = "nudge"
 """The signal that tells a run's worker to read the log. Without it, its next commit finds out."""
@@ -21,6 +23,17 @@ NUDGE = "nudge"
 async def append(services: Services, run_id: str, event: Event) -> RunState:
     """A decision on a sub-agent's call goes down to its run, and so does a cancellation."""
     state, end = await load(services.log, run_id)
+    is_typed = isinstance(event, Decision)
+    async with vault.holding(services.log, state, search=is_typed):
+        await vault.save(services.log, services.clock())  # a late result may refer to one
+        if is_typed:
+            await services.definitions.fingerprints.recognise([event], services.clock())
+        if isinstance(event, Verdict) and (name := mask(event.name)) != event.name:
+            raise InvalidInput(f"The check's name {name!r:.200} holds a secret. Choose another.")
+        return await _append(services, state, end, event)
+
+
+async def _append(services: Services, state: RunState, end: Position, event: Event) -> RunState:
     if isinstance(event, Message) and event.key and await _has_had(services, state, event.key):
         return state
     call, nested, inner = (_call_meant(state, event) or "").partition("/")
@@ -28,7 +41,7 @@ async def append(services: Services, run_id: str, event: Event) -> RunState:
         passed = {"call_id": inner}
         if isinstance(event, Message) and event.key:
             passed["key"] = _key_in_child(event.key)
-        await append(services, child_id(run_id, call), event.model_copy(update=passed))
+        await append(services, child_id(state.id, call), event.model_copy(update=passed))
         return (await refresh(services.log, state, end))[0]
 
     after = await _commit(services, state, end, event)

@@ -4,24 +4,32 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from backtrail.engine.agent import Agent
+from backtrail.engine.fingerprints import Fingerprints
 from backtrail.engine.log.protocol import Conflict, Log, digest
 from backtrail.engine.seal import seal
 from backtrail.errors import DamagedLog
 from backtrail.events import START, AgentDefined, Definition, Journal
+from backtrail.tools.secrets import refuse_in_name, spare
 
 
 class Definitions:
     def __init__(self, log: Log) -> None:
         self._log = log
+        self.fingerprints = Fingerprints(log)
         self._stored: WeakKeyDictionary[Agent, str] = WeakKeyDictionary()
 
     async def store(self, agent: Agent, now: float) -> str:
+        """Tell the log of the agent, and of this process's secrets. Returns the agent's hash."""
         if agent not in self._stored:
+            for each in (names := [each for kin in agent.family for each in kin.names]):
+                refuse_in_name("name", each)
+            spare(names)
             event, data = seal(AgentDefined(at=now, definition=agent.definition))
             name = digest(event.definition.model_dump_json())
             with suppress(Conflict):
                 await self._log.append(Journal(name, "definition"), START, [data])
             self._stored[agent] = name
+        await self.fingerprints.publish(now)
         return self._stored[agent]
 
     async def load(self, name: str) -> Definition:

@@ -1,18 +1,24 @@
 """The one boundary before storage: every event is masked and encoded here, before `evolve`."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Literal, TypeVar, get_origin
 
 from pydantic_core import PydanticSerializationError
 
-from backtrail.events import Event
+from backtrail.events import Event, Json
+from backtrail.events.base import Record
 from backtrail.events.commit import encode_event
 from backtrail.events.values import map_text, valid_text
 from backtrail.tools.secrets import mask, may_hold_secret
 
 E = TypeVar("E", bound=Event)
 
-# Changing one of these would break the links between events.
-_IDENTIFIERS = {"type", "call_id", "worker", "run_id", "continues"}
+# Fields, at any depth, that name something. Masking one would break the link to what it names.
+_NAMES = {
+    *("run_id", "continues", "parent", "call_id", "undoes", "provider_id", "worker", "traceparent"),
+    *("agent", "version", "definition", "model", "tool", "tools", "allow", "calls", "name", "type"),
+    *("key", "args_hash", "signature", "archive_id", "timezone"),
+}
 
 
 def seal(event: E) -> tuple[E, bytes]:
@@ -23,13 +29,21 @@ def seal(event: E) -> tuple[E, bytes]:
             return event, data
     except PydanticSerializationError:
         pass  # a lone surrogate
-    fields = {
-        name: value if name in _IDENTIFIERS else map_text(value, _clean)
-        for name, value in event.model_dump().items()
-    }
-    event = event.model_validate(fields)
+    event = event.model_validate(map_content(event, lambda text: mask(valid_text(text))))
     return event, encode_event(event)
 
 
-def _clean(text: str) -> str:
-    return mask(valid_text(text))
+def map_content(value: object, change: Callable[[str], str], is_name: bool = False) -> Json:
+    """An event as JSON, with `change` applied to all its text but names and fixed words."""
+    if isinstance(value, Record):
+        return {
+            name: map_content(
+                getattr(value, name),
+                change,
+                name in _NAMES or get_origin(field.annotation) is Literal,
+            )
+            for name, field in type(value).model_fields.items()
+        }
+    if isinstance(value, tuple):
+        return [map_content(each, change, is_name) for each in value]
+    return map_text(value, valid_text if is_name else change)

@@ -31,7 +31,7 @@ async def started(
         metadata = {**earlier[-1].metadata, **(metadata or {})}
     fields.setdefault("traceparent", current_traceparent())
     now = services.clock()
-    return RunStarted(
+    start = RunStarted(
         at=now,
         agent=agent.name,
         input=storable(input),
@@ -42,3 +42,6 @@ async def started(
         metadata=storable(metadata) if metadata else None,
         **fields,
     )
+    if not start.parent:  # a sub-agent's task is masked already
+        await services.definitions.fingerprints.recognise([start], now, max_age=1)
+    return start

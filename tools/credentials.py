@@ -28,7 +28,7 @@ _FIELDS = (
     r"""(://)([^\s/?#"'<>]+)@""",
 )
 _CURSOR = re.compile(rb"(?i)page|next|cursor|continuation|sync|idempotency")
-_REFERENCE = re.compile(rb"(?:\w+ )?\[secret:[\w.-]+\]")
+_REFERENCE = re.compile(rb"(?:\w+ )?\[secret:[\w.:-]+\]")
 _MAX_ECHOES = 32
 
 _matching_fields = matcher(_FIELDS)
@@ -52,14 +52,14 @@ class Scrubber:
             data = compiled(_FIELDS[index]).sub(self._hide, data)
         for value in sorted(self.seen, key=len, reverse=True):
             data = data.replace(value, MASKED)
-        return mask_bytes(data)
+        return mask_bytes(data, note_escapes=False)
 
     def _hide(self, field: Any) -> bytes:
         whole: bytes = field[0]
         name, value = field.groups()
         if _CURSOR.search(name):
             return whole
-        hidden = mask_bytes(value)
+        hidden = mask_bytes(value, note_escapes=False)
         if not _REFERENCE.fullmatch(hidden):
             hidden = MASKED
             token = value.partition(b";")[0].rpartition(b" ")[2]

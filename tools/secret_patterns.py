@@ -11,7 +11,7 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import re2
@@ -21,7 +21,7 @@ _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # so that any bytes can be sear
 _OPTIONS.max_mem = 256 << 20  # a ceiling, which only thousands of secrets come near
 
 
-@cache
+@lru_cache(maxsize=1024)
 def compiled(pattern: str) -> Any:
     return re2.compile(pattern.encode(), _OPTIONS)
 
@@ -40,14 +40,17 @@ class Rule(NamedTuple):
     pattern: str
     """Its last group is the secret."""
     confirm: Callable[..., bool] = lambda *groups: True
+    value: bytes = b""
+    """The secret in its plain form, if it is known."""
 
 
 def rule_for_value(value: str, reference: str) -> Rule:
-    """Match the value in any mix of URL, JSON, repr and HTML escapes, or inside base64."""
+    """Match the value in any mix of URL, JSON, repr and HTML escapes, in hex or in base64."""
     data = value.encode(errors="surrogatepass")
     forms = (b64encode(data).decode(), *(_base64_core(data, offset) for offset in range(3)))
     encoded = (re.sub("[+/=]", lambda sign: _BASE64_SIGNS[sign[0]], form) for form in forms)
-    return Rule(reference.encode(), f"({''.join(map(_spellings, value))}|{'|'.join(encoded)})")
+    pattern = "|".join(("".join(map(_spellings, value)), *encoded, f"(?i:{data.hex()})"))
+    return Rule(reference.encode(), f"({pattern})", value=data)
 
 
 _BASE64_SIGNS = {"+": "(?:[+-]|%2[Bb])", "/": "(?:[/_]|%2[Ff])", "=": "(?:=|%3[Dd])"}

@@ -3,12 +3,29 @@
 import inspect
 from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from backtrail.events import Json
 from backtrail.tools.companions import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.function import FunctionTool
 from backtrail.tools.tool import Arguments, Tool, undo_name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UndoTool(Tool):
+    undoes: Tool
+
+    def given(self, recorded: dict[str, Json]) -> dict[str, Json]:
+        """The part of the call's arguments and result that the undo function names."""
+        assert self.undoes.undo
+        values = {"result": recorded["result"], **recorded["args"]}
+        named = inspect.signature(self.undoes.undo).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in named.values()):
+            return values
+        if "args" in named and "args" not in values:
+            return values
+        return {name: value for name, value in values.items() if name in named}
 
 
 def undo_tool(tool: Tool) -> Tool:
@@ -22,7 +39,8 @@ def undo_tool(tool: Tool) -> Tool:
         assert tool.undo
         return call_like_tool(tool.undo, ctx, args, lane=name)
 
-    return Tool(
+    return UndoTool(
+        undoes=tool,
         name=name,
         description="",
         parameters={},

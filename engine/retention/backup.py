@@ -7,6 +7,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.fingerprints import FINGERPRINTS
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
 from backtrail.engine.log.fetch import Stored
 from backtrail.engine.log.protocol import PARTITIONS
@@ -80,7 +81,7 @@ def _add(draft: CommitFile, partition: int, batch: list[Stored], summary: Backup
         except DamagedLog:
             summary.unreadable += 1
             continue
-        if head.space != "log":  # those are about this log alone
+        if head.space != "log" or head.name.startswith(FINGERPRINTS):  # the rest is this log's own
             journal = address(Journal(head.name, head.space))
             rows.append(Row(seq * PARTITIONS + partition, journal, data))
             summary.runs += head.space == "run" and not head.offset

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from backtrail.engine import vault
 from backtrail.engine.engine import Engine
 from backtrail.engine.keys import standing
 from backtrail.engine.lanes import for_each
@@ -154,7 +155,9 @@ async def _carry_out(
 
     await for_each([*spent, *free, *runs], bury)
     await for_each(tombstones, erase)
-    await log.blobs.erase_all_of(locate_address(journal)[1] for journal in tombstones)
+    vaults = [address(vault.journal_of(run_id)) for run_id in plan.runs]
+    await for_each(vaults, lambda journal: erase_subject(log.link, *locate_address(journal)))
+    await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
     await _erase_archived(log, plan.runs)
     await erase_caches(engine, log.link, plan.began, plan.ended)
     for run_id in plan.runs:

@@ -1,10 +1,17 @@
 import pytest
 
 from backtrail import Agent, Call, Reply, register_secret, tool
+from backtrail.tools import secrets
 from support.agents import results, scripted
 
 SECRET = "hunter2-correct-horse"
-REFERENCE = register_secret("SHOP_PASSWORD", SECRET)
+REFERENCE = "[secret:SHOP_PASSWORD]"
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+    register_secret("SHOP_PASSWORD", SECRET)
 
 
 async def test_a_secret_is_nowhere_in_the_home(engine, home, cli):
@@ -53,7 +60,7 @@ async def test_a_secret_is_nowhere_in_the_home(engine, home, cli):
     [
         (REFERENCE, ["SHOP_PASSWORD"], [SECRET], None),
         (SECRET, ["SHOP_PASSWORD"], [SECRET], None),
-        (REFERENCE, [], [REFERENCE], None),
+        (REFERENCE, [], [], "InvalidArguments"),
         (SECRET, [], [], "SecretInArguments"),
     ],
 )

@@ -63,6 +63,7 @@ ORDINARY = [
         lambda text: quote(quote(text, safe="")),
         lambda text: json.dumps(json.dumps(text, ensure_ascii=False)),
         lambda text: repr(text.encode()),
+        lambda text: text.encode().hex(),
         lambda text: b64encode(text.encode()).decode(),
         lambda text: urlsafe_b64encode(b"u:" + text.encode()).decode(),
         lambda text: b64encode(b"abc:" + text.encode() + b"!").decode(),
@@ -72,7 +73,8 @@ def test_a_registered_value_is_masked_in_each_encoding(encode):
     reference = register_secret("db", VALUE)
     masked = mask(f"before {encode(VALUE)} after")
     assert reference in masked
-    assert len(masked) <= len(f"before {reference} after") + 10
+    assert len(masked) <= len(f"before {reference}(escaped) after") + 10
+    assert ("(escaped)" in masked) == (VALUE not in encode(VALUE))
     assert may_hold_secret(to_json(encode(VALUE)))
 
 
@@ -104,6 +106,11 @@ def test_only_declared_references_are_revealed():
     masked = mask(f"Bearer sk_live_{NOISE} pg://u:hunter2@h")
     assert masked == f"Bearer {stripe} pg://u:{other}@h"
     assert reveal({"a": [masked]}, ["b", "absent"]) == {"a": [f"Bearer {stripe} pg://u:hunter2@h"]}
+
+
+def test_keys_that_are_masked_alike_keep_their_items():
+    masked = map_text({f"sk-{NOISE}": 1, f"sk-{NOISE[::-1]}": 2}, mask)
+    assert masked == {"[masked:api_key]": 1, "[masked:api_key] (2)": 2}
 
 
 def test_a_rotated_value_stays_masked():

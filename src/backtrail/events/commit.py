@@ -14,7 +14,7 @@ from backtrail.events.review import ReviewEvent
 
 FORMAT_VERSION = 1
 
-Space: TypeAlias = Literal["run", "definition", "key", "review", "log", "forgotten"]
+Space: TypeAlias = Literal["run", "definition", "key", "secret", "review", "log", "forgotten"]
 
 AnyEvent: TypeAlias = Annotated[
     run.RunStarted
@@ -42,6 +42,8 @@ AnyEvent: TypeAlias = Annotated[
     | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved
+    | shared.SecretKept
+    | shared.SecretRegistered
     | ReviewEvent
     | RetentionEvent,
     Field(discriminator="type"),

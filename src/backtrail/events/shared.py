@@ -1,4 +1,4 @@
-"""Events that belong to no single run: agent definitions and business keys."""
+"""Events that belong to no single run: agent definitions, business keys and secrets."""
 
 from typing import Literal
 
@@ -43,3 +43,26 @@ class KeyReserved(Event):
     run_id: str
     call_id: str
     args_hash: str
+
+
+class SecretKept(Event):
+    """A credential that a tool made. Its key comes from its reference, which is not stored here."""
+
+    type: Literal["secret.kept"] = "secret.kept"
+    id: str
+    """The digest of its reference."""
+    ciphertext: str
+
+
+class SecretRegistered(Event):
+    """A fingerprint, by which a process that was never given the secret finds it in a text."""
+
+    type: Literal["secret.registered"] = "secret.registered"
+    reference: str
+    size: int
+    """In bytes of UTF-8."""
+    has_spaces: bool
+    salt: str
+    quick: int
+    """A few bits of a checksum, which spare most candidates the slow hash."""
+    slow: str

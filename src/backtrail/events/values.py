@@ -73,7 +73,13 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change(key): map_text(item, change) for key, item in value.items()}
+        items: dict[str, Json] = {}
+        for place, (key, item) in enumerate(value.items(), 1):
+            key = change(key)
+            while key in items:  # two keys that are masked alike must both keep their items
+                key = f"{key} ({place})"
+            items[key] = map_text(item, change)
+        return items
     if isinstance(value, (list, tuple)):
         return [map_text(item, change) for item in value]
     return value
