@@ -7,6 +7,7 @@ reader of the log can try guesses in the same way.
 
 import asyncio
 import hashlib
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -26,6 +27,8 @@ FINGERPRINTS = "fingerprints"
 
 _ROTATIONS = 4
 """The values of one name that are looked for. Each costs time, and a token may change hourly."""
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+")
+_EDGE = 1024
 
 
 class Fingerprints:
@@ -44,19 +47,18 @@ class Fingerprints:
         """Store a fingerprint of each of this process's secrets that has none."""
         while not (values := registered_values()).keys() <= self._published:
             async with self._lock:
-                new = {value: values[value] for value in values if value not in self._published}
+                new = [value for value in _latest(values) if value not in self._published]
                 if wanted := [value for value in new if not has_key_shape(value)]:
                     await self._read(now)
                     stored = {self._known.get(each) for each in self._all()}
                     wanted = [value for value in wanted if value not in stored]
                 try:
                     for value in wanted:
-                        made = await asyncio.to_thread(_fingerprint, value, new[value])
-                        event = made.model_copy(update={"at": now})
+                        event = _fingerprint(value, values[value]).model_copy(update={"at": now})
                         await self._log.append(self._journal, self._end, [encode_event(event)])
                         self._known[event] = value
                         await self._read(now)
-                    self._published.update(new)
+                    self._published.update(values)
                 except Conflict:
                     self._end = START  # our end may be one that the log has lost
 
@@ -87,17 +89,33 @@ class Fingerprints:
             self._stored[event.reference].append(event)
         unknown = [each for each in self._all() if each not in self._known]
         if unknown and (values := {_encoded(value) for value in registered_values()}):
-            self._known |= await asyncio.to_thread(dict, _search(unknown, values, whole=True))
+            for fingerprint, value in _search(unknown, values, whole=True):
+                self._known[fingerprint] = value
+                await asyncio.sleep(0)  # each takes a slow hash
 
     def _all(self) -> list[SecretRegistered]:
         return [each for rotations in self._stored.values() for each in rotations]
 
 
+def _latest(references: dict[str, str]) -> list[str]:
+    """The last values of each name. Publishing older ones would push these out."""
+    by_name = defaultdict(list)
+    for value, reference in references.items():
+        by_name[reference].append(value)
+    return [value for values in by_name.values() for value in values[-_ROTATIONS:]]
+
+
 def _texts(events: Sequence[Event]) -> set[bytes]:
     found: set[bytes] = set()
 
+    def edges(match: re.Match[str]) -> str:
+        """Nobody typed the middle of a picture, and searching it would take seconds."""
+        run = match[0]
+        return run if len(run) <= 2 * _EDGE else f"{run[:_EDGE]} {run[-_EDGE:]}"
+
     def collect(text: str) -> str:
-        found.update(_encoded(form) for form in (text, unquote(text)) if form)
+        typed = _BASE64.sub(edges, text)
+        found.update(_encoded(form) for form in (typed, unquote(typed)) if form)
         return text
 
     map_content(tuple(events), collect)

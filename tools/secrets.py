@@ -284,6 +284,7 @@ def refuse_markers(value: Json, names: Sequence[str]) -> None:
             fix = "It replaced an encoded form, which cannot be put back. Leave that part out"
         elif name not in names:
             fix = f'Leave that part out, or declare secrets=["{name}"] on the tool'
+            fix += f", which now has the secret {', '.join(names)}" if names else ""
         elif not (kept or name in _registry.values):
             fix = f"Register {name} in the app, or set it in this process's environment"
         else:

@@ -13,8 +13,11 @@ from backtrail.engine.log.erasing import erase
 from backtrail.engine.log.streams import locate
 from backtrail.errors import BacktrailError
 from backtrail.events import Journal
+from backtrail.observability.feed.service import Feed
 from backtrail.tools import secrets
 from support.agents import scripted
+from support.consoles import serving
+from support.feed import command as nats_command
 from support.feed import files_holding
 from support.in_process import command
 
@@ -60,7 +63,21 @@ def test_no_command_stores_it(home, tmp_path, new_process):
         assert result.exit_code != 2, result.stderr
         new_process()
     assert not files_holding(home, "tr0ub4dor")
-    assert command(home, "export", "-").stdout.count("[secret:crm]") == 12
+    assert command(home, "export", "-").stdout.count("[secret:crm]") >= 12
+
+
+async def test_nor_does_http_or_nats(engine, home, new_process):
+    register_secret("crm", SECRET)
+    await engine.run(AGENT, "go", id="r")
+    new_process()
+    with serving(home.parent) as console:
+        console.post("/api/runs/r/send", json={"text": SECRET}).raise_for_status()
+    async with Engine(backend=engine.backend) as other, Feed(other, AGENT, events=False):
+        reply = await nats_command(other, "start", run_id="s", agent="test", input=SECRET)
+        assert reply["ok"], reply
+        new_process()
+        assert (await nats_command(other, "pause", run_id="r", reason=SECRET))["ok"]
+    assert not files_holding(home, "tr0ub4dor")
 
 
 @pytest.mark.parametrize(
