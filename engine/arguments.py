@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 from pydantic_core import to_json
 
+from backtrail.engine.agent import with_secrets
 from backtrail.events import Action, Error, Json
 from backtrail.events.values import map_text, storable
 from backtrail.tools.invoke import explain, problem
-from backtrail.tools.secrets import mask, reveal_all
+from backtrail.tools.secrets import mask, refuse_in_name
 from backtrail.tools.tool import Arguments, Tool
 
 
@@ -16,15 +17,15 @@ def arguments(tool: Tool, args: Json) -> Arguments:
     """Return the values that the tool is called with."""
     if not isinstance(args, dict):
         raise ValueError("they must be a JSON object")
-    return tool.parse(reveal_all(args, tool.secrets) if tool.secrets else args)
+    return tool.parse(with_secrets(tool, args))
 
 
-def arguments_of(tool: Tool, action: Action) -> Arguments:
-    """Return the values of a recorded call, for the tool that it names or for a fallback."""
+def recorded_args(tool: Tool, action: Action) -> Json:
+    """Return a call's arguments, with those of its recorded defaults that this tool takes."""
     if not action.defaults:
-        return arguments(tool, action.args)
+        return action.args
     taken = tool.parameters.get("properties", {}).keys() | action.args.keys()
-    return arguments(tool, {k: v for k, v in action.bound_args.items() if k in taken})
+    return {name: value for name, value in action.bound_args.items() if name in taken}
 
 
 def defaults(tool: Tool, given: dict[str, Json], parsed: Arguments) -> dict[str, Json] | None:
@@ -65,6 +66,7 @@ def needs_approval(tool: Tool, args: Arguments) -> bool:
 def business_key(tool: Tool, args: Arguments) -> str | None:
     """Ask the tool's `key` rule."""
     key = tool.key(SimpleNamespace(**args)) if tool.key else None
+    refuse_in_name("business key", str(key), tool.secrets)
     return None if key is None else storable(str(key))
 
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from backtrail.engine import vault
 from backtrail.engine.agent import Agent, AgentTool
-from backtrail.engine.arguments import arguments_of, invalid_arguments
+from backtrail.engine.arguments import arguments, invalid_arguments, recorded_args
 from backtrail.engine.children import SeeThrough, run_child
 from backtrail.engine.following import Progress, send_live
 from backtrail.engine.gates import answer_without_tool, renew_credentials
@@ -44,7 +45,7 @@ class Attempts:
         tool, decided_at = agent.tool_for(call), writer.rebases
         assert tool
         try:
-            args = arguments_of(tool, call.action)
+            args = await self._arguments(tool, call)
         except Exception as cause:  # the tool has changed, or is a fallback
             invalid = invalid_arguments(tool.name, cause)
             await self._record(call, Outcome(error=invalid, happened=False))
@@ -95,12 +96,13 @@ class Attempts:
 
         ctx = self._context(call, tool, call.attempt)
 
-        def ask() -> Any:
+        async def ask() -> Any:
             assert tool.reconcile
-            args = arguments_of(tool, call.action)
-            return call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
+            args = await self._arguments(tool, call)
+            return await call_like_tool(tool.reconcile, ctx, args, lane=f"reconcile {tool.name}")
 
         asked = await attempt_hook(ask, seconds(tool.timeout))
+        await vault.save(self._services.log, self._now())
         seen = reconciled(tool, call, asked, self._now(), exchanges=tuple(ctx.exchanges))
         self._writer.add([seen])
         first_verdict = call.observed[-1].then != SETTLE or call.observed[-1].source != "reconcile"
@@ -116,6 +118,10 @@ class Attempts:
                 if known and event.call_id in self._writes:
                     await append_late(self._services, self._writer.state.id, event, event)
 
+    async def _arguments(self, tool: Tool, call: OpenCall) -> Arguments:
+        recorded = recorded_args(tool, call.action)
+        return arguments(tool, await vault.opened(self._services.log, tool, recorded))
+
     def _intent(self, call: OpenCall) -> Intent:
         return Intent(
             at=self._now(), call_id=call.action.call_id, tool=call.tool, attempt=call.attempt + 1
@@ -127,6 +133,7 @@ class Attempts:
             outcome, data = await invoke_with_data(
                 self._agent.data, tool, ctx, args, lambda: self._writer.state
             )
+        await vault.save(self._services.log, self._now())
         seen = await self._record(
             call,
             outcome,

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from secrets import token_hex
 
+from backtrail.engine import vault
 from backtrail.engine.agent import Agent
 from backtrail.engine.child_news import untold_news
 from backtrail.engine.commands import Idle
@@ -100,7 +101,7 @@ class Claims:
             if self._draining:
                 runner.drain()
             with services.traced(state):
-                await runner.drive()
+                await vault.driving(services, agent, state, runner.drive)
                 logger.debug("The run is %s.", runner.writer.state.status)
             state, end = runner.writer.state, runner.writer.position
         finally:

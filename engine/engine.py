@@ -296,7 +296,7 @@ class Engine:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
-        run_journal(run_id)
+        secrets.refuse_in_name("run id", run_journal(run_id).name)
         continues, deadline = options.get("continues"), options.get("deadline")
         return await started(
             self.services,

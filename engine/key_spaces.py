@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from backtrail.engine.agent import Agent
 from backtrail.errors import InvalidInput
 from backtrail.tools.tool import Tool
 
@@ -13,8 +14,8 @@ class KeySpaces:
     def __init__(self) -> None:
         self._users: dict[str, dict[str, Tool]] = {}
 
-    def add(self, agent: str, tools: Iterable[Tool]) -> None:
-        for tool in (each for each in tools if each.key):
+    def add(self, agents: Iterable[Agent]) -> None:
+        for agent, tool in ((a.name, tool) for a in agents for tool in a.tools if tool.key):
             space = tool.key_space or tool.name
             users = self._users.setdefault(space, {})
             for other_agent, other in users.items():

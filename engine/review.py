@@ -193,6 +193,7 @@ class Review:
         while True:
             async with self.snapshot() as snapshot:
                 event, end = await self._look(snapshot, lambda view: edit(view, self._clock()))
+                await self._engine.services.definitions.fingerprints.recognise([event], event.at)
                 with suppress(Conflict):
                     await self._log.append(JOURNAL, end, [seal(event)[1]])
                     about = event.parts[0] if isinstance(event, ModeSplit) else event.mode

@@ -3,7 +3,7 @@
 from functools import partial
 
 from backtrail.engine.agent import Agent
-from backtrail.engine.arguments import arguments_of, broken_rule, needs_approval
+from backtrail.engine.arguments import arguments, broken_rule, needs_approval, recorded_args
 from backtrail.engine.turn import not_run
 from backtrail.events import (
     Action,
@@ -66,7 +66,7 @@ def newly_gated(agent: Agent, call: OpenCall, now: float) -> Observation | None:
     if any(seen.then and seen.then.do == "approve" for seen in call.observed):
         return None
     try:
-        args = arguments_of(tool, action)
+        args = arguments(tool, recorded_args(tool, action))
     except Exception:
         return None  # the attempt refuses them
     try:

@@ -20,7 +20,7 @@ from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.state import RunState
 from backtrail.tools.durations import seconds
 from backtrail.tools.invoke import explain, problem
-from backtrail.tools.secrets import mask, may_hold_secret, reveal
+from backtrail.tools.secrets import mask, may_hold_secret, refuse_in_name, reveal
 from backtrail.tools.tool import Tool
 
 MAX_CALLS = 256
@@ -63,7 +63,7 @@ def _invalid(reply: object, cause: Exception) -> BadReply:
     return BadReply(
         error,
         text=as_text(storable(reply.answer)) if missed else "",
-        model=str(reply.model),
+        model=mask(str(reply.model)),
         usage=reply.usage if isinstance(reply.usage, Usage) and _adds_up(reply.usage) else None,
         cost=reply.cost if _is_amount(reply.cost) else None,
     )
@@ -104,6 +104,7 @@ def _fitted(contract: TypeAdapter[object], answer: Json) -> object:
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
     if isinstance(reply.calls, Call):
         raise ValueError("`calls` takes a list, as in calls=[Call(...)]")
+    refuse_in_name("model", str(reply.model))
     usage = Usage.model_validate(reply.usage, extra="forbid") if reply.usage else None
     cost = None if reply.cost is None else float(reply.cost)
     if (usage and not _adds_up(usage)) or (cost and not _is_amount(cost)):
@@ -157,6 +158,7 @@ def _action(
         raise ValueError(f"expected a Call, but got {type(call).__name__}")
     if not isinstance(call.tool, str):
         raise ValueError(f"a Call takes the tool's name, not a {type(call.tool).__name__}")
+    refuse_in_name("call id", str(call.id))
     tool = None if call.tool in seen.withdrawn else agent.offered(call.tool)
     args, error, gated, key = None, None, False, None
     try:
@@ -171,7 +173,10 @@ def _action(
         message = f"There is no tool {call.tool!r}. The tools are: {offered or 'none'}."
         error = problem("thought", "not_found", "UnknownTool", message)
     elif error is None and tool.effect != "read" and _masking_changes(tool, args):
-        message = f"The arguments of {tool.name} hold a secret, which cannot be stored or sent."
+        message = (
+            f"The arguments of {tool.name} hold a secret, which cannot be stored. Leave it out, or "
+            "give it to register_secret(NAME, value) and declare secrets=[NAME] on the tool."
+        )
         error = problem("thought", "invalid_input", "SecretInArguments", message)
     elif error is None and (tool.approve or tool.key):
         try:
@@ -184,7 +189,7 @@ def _action(
         at=now,
         call_id=call_id,
         step=step,
-        tool=storable(call.tool),
+        tool=tool.name if tool else mask(storable(call.tool)),
         args=args,
         defaults=defaults(tool, args, parsed) if tool and args is not None and matters else None,
         effect=tool.effect if tool else None,

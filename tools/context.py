@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from backtrail.events import Exchange
+from backtrail.tools.secrets import keep
 
 if TYPE_CHECKING:
     from httpx import MockTransport
@@ -48,6 +49,10 @@ class ToolContext:
         Its exchanges are stored with the call's result.
         """
         return self._clients.for_caller()
+
+    def keep_secret(self, name: str, value: str) -> str:
+        """Store a credential encrypted. Returns the reference to use in its place."""
+        return keep(self.run_id, name, value)
 
     def progress(self, text: str = "", fraction: float | None = None) -> None:
         """Tell whoever follows the run how far the tool is. It is not stored."""

@@ -45,7 +45,7 @@ async def export_log(
     with _written_whole(Path(path)) as file:
         async for line in _commits_of(log, runs) if runs else _all_commits(log, progress):
             commit = decode_commit(line)
-            if commit.space != "log":  # its identity must stay this log's alone
+            if commit.space not in ("log", "secret"):  # its identity and secrets stay in this log
                 file.write(line + b"\n")
                 summary.runs += commit.space == "run" and commit.offset == 0
                 summary.events += len(commit.events)

@@ -30,6 +30,7 @@ from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Fork
 from backtrail.projections.state import RunState
+from backtrail.tools.secrets import refuse_in_name
 
 if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does without
     from backtrail.engine.review import Review
@@ -222,7 +223,9 @@ class Debugger:
     async def _open(
         self, parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits
     ) -> None:
+        refuse_in_name("run id", run_id.removeprefix(parent.id))
         events = opening(parent, agent, run_id, fork, edits, self._engine.services.clock())
+        await self._engine.services.definitions.fingerprints.recognise(events, events[0].at)
         await self._engine.log.append(run_journal(run_id), START, [seal(e)[1] for e in events])
 
     async def _recording(self, run: Run) -> Recording:

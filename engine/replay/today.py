@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 from typing import NoReturn
 
 from backtrail.engine.agent import Agent
-from backtrail.engine.arguments import arguments_of, invalid_arguments
+from backtrail.engine.arguments import arguments, invalid_arguments, recorded_args
 from backtrail.engine.backend import Backend
 from backtrail.engine.engine import Engine
 from backtrail.engine.models.protocol import Provider
@@ -88,7 +88,7 @@ class Today:
         tool = self.agent.tool_for(call)
         assert isinstance(tool, FunctionTool)
         try:
-            args = arguments_of(tool, call.action)
+            args = arguments(tool, recorded_args(tool, call.action))
         except Exception as cause:
             return Outcome(error=invalid_arguments(tool.name, cause), happened=False), None
         with offline() as ban:

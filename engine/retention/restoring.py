@@ -156,7 +156,7 @@ class _Filler:
         except Conflict:
             with suppress(WasForgotten):
                 found = (await self._log.read(journal)).events
-                if found[:1] != events[:1] and journal.space != "definition":
+                if found[:1] != events[:1] and journal.space not in ("definition", "log"):
                     self._summary.clashes.append(str(journal))
 
     async def _restore_damaged(self, journal: Journal, stored: list[Stored]) -> None:

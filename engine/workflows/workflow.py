@@ -21,6 +21,7 @@ class Workflow:
         self.name = name
         self.graph = Graph(steps, template(answer))
         self.tools = self.graph.tools()
+        self.step_names = tuple(self.graph.steps)
 
     async def __call__(self, run: RunState) -> Reply:
         try:
