@@ -14,10 +14,11 @@ from backtrail.engine.decide import decide
 from backtrail.engine.decisions import tell_parent
 from backtrail.engine.loading import refresh
 from backtrail.engine.log.protocol import Conflict
+from backtrail.engine.reused_ids import refuse_if_different
 from backtrail.engine.runner import Runner
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services
-from backtrail.errors import InvalidInput
+from backtrail.engine.shields import Caller
 from backtrail.events import Claimed, Event, Journal, Position
 from backtrail.projections.evolve import evolve, fold
 from backtrail.projections.state import RunState
@@ -36,12 +37,17 @@ class Claims:
         self._draining = False
 
     async def see_through(
-        self, agent: Agent, state: RunState, end: Position, patience: float
+        self,
+        agent: Agent,
+        state: RunState,
+        end: Position,
+        patience: float,
+        caller: Caller | None = None,
     ) -> RunState:
         """Drive the run, or follow whoever does, until it ends or waits."""
         while True:
-            state, end = await self.advance(agent, state, end, patience)
-            if state.status != "running" or self._draining:
+            state, end = await self.advance(agent, state, end, patience, caller)
+            if state.status != "running" or self._lets_go(caller):
                 return state
             holder, pause, waited = state.worker, 0.005, 0.0
             while holder and state.worker == holder and waited < _ASK_HOLDER_EVERY:
@@ -50,23 +56,24 @@ class Claims:
                 state, end = await refresh(self._services.log, state, end)
 
     async def advance(
-        self, agent: Agent, state: RunState, end: Position, patience: float
+        self,
+        agent: Agent,
+        state: RunState,
+        end: Position,
+        patience: float,
+        caller: Caller | None = None,
     ) -> tuple[RunState, Position]:
         """Drive the run if it can go on. If another worker holds it, `state.worker` says so."""
-        if state.agent != agent.name:
-            raise InvalidInput(
-                f"Run {state.id!r} belongs to the agent {state.agent!r}, not {agent.name!r}. "
-                "Use another id."
-            )
+        refuse_if_different(state, agent.name)
         only_waits = partial(self._only_waits, patience=patience)
-        while not (state.ended or self._draining):
+        while not (state.ended or self._lets_go(caller)):
             if state.worker and await self._is_held(state.worker):
                 break
             news = await untold_news(self._services, agent, state, only_waits)
             if not (state.worker or news) and only_waits(agent, state):
                 break
             try:
-                return await self.drive(agent, state, end, patience, news)
+                return await self.drive(agent, state, end, patience, news, caller)
             except Conflict:
                 state, end = await refresh(self._services.log, state, end)
         return state, end
@@ -78,8 +85,15 @@ class Claims:
         end: Position,
         patience: float,
         first: Sequence[Event] = (),
+        caller: Caller | None = None,
     ) -> tuple[RunState, Position]:
-        """Claim the run, in one commit with `first`, and drive it. `Conflict` if it has moved."""
+        """Claim the run, in one commit with `first`, and drive it. `Conflict` if it has moved.
+
+        A sub-agent's run is given its parent's `caller`, so that the two stop together.
+        """
+        if caller is None:
+            shielded = partial(self.drive, agent, state, end, patience, first)
+            return await self._services.engine.shields.run(shielded)
         services, agent = self._services, agent.in_fork(state.fork)
         await services.presence.announce(self._process, self._held.__contains__)
         definition = await services.definitions.store(agent, services.clock())
@@ -93,9 +107,8 @@ class Claims:
         runner = None
         try:
             end = await services.log.append(Journal(state.id), end, [data for _, data in sealed])
-            runner = Runner(
-                services, agent, state, end, patience, partial(self.see_through, patience=patience)
-            )
+            drive_child = partial(self.see_through, patience=patience, caller=caller)
+            runner = Runner(services, agent, state, end, patience, drive_child, caller)
             self._runners[runner] = state.id
             if self._draining:
                 runner.drain()
@@ -121,6 +134,9 @@ class Claims:
         run_id = data.decode()
         for runner in [runner for runner, held in self._runners.items() if held == run_id]:
             runner.nudge()
+
+    def _lets_go(self, caller: Caller | None) -> bool:
+        return self._draining or (caller is not None and caller.done())
 
     async def _is_held(self, claim: str) -> bool:
         if claim.partition(".")[0] == self._process:

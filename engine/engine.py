@@ -18,8 +18,10 @@ from backtrail.engine.following import follow
 from backtrail.engine.guards.mirror import CHANGED
 from backtrail.engine.loading import load, run_journal
 from backtrail.engine.log.protocol import Conflict, Log, Wake, digest
+from backtrail.engine.reused_ids import refuse_if_different
 from backtrail.engine.seal import seal
 from backtrail.engine.services import Services, telemetry_is_configured
+from backtrail.engine.shields import Shields
 from backtrail.engine.starting import started
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import (
@@ -84,6 +86,7 @@ class Engine:
         self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, AsyncExitStack] | None = None
         self._claims: Claims | None = None
+        self.shields = Shields()
 
     async def __aenter__(self) -> Self:
         secrets.refresh()
@@ -104,6 +107,7 @@ class Engine:
             if self._telemetry and telemetry_is_configured():
                 # By name, like a plug-in: observability is built on the engine, not the reverse.
                 await stack.enter_async_context(resolve_name(_TELEMETRY)(self))
+            stack.push_async_callback(self.shields.close)  # first out: writes need all the rest
             self._open = backend, services, stack.pop_all()
         return self
 
@@ -149,10 +153,14 @@ class Engine:
     async def run(
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
-        """Return when the run ends or waits. An existing id is resumed, followed or returned."""
-        run_id = _id_for(agent, id)
+        """Return when the run ends or waits. An existing id is resumed, followed or returned.
+
+        If the caller is cancelled, a write under way finishes and is recorded, and nothing starts.
+        """
+        run_id, asked = _id_for(agent, id), None
         if input is not None or id is None:
             start = await self._start(agent, run_id, input, options)
+            asked = start.input
             with suppress(Conflict):
                 state, end = await self.claims.drive(
                     agent, RunState(run_id), START, PATIENCE, [start]
@@ -160,19 +168,22 @@ class Engine:
                 if state.status != "running":
                     return state
         state, end = await load(self.log, run_id)
+        refuse_if_different(state, agent.name, asked, _continued(options))
         state = await self.claims.see_through(agent, state, end, PATIENCE)
         return await self.services.conversations.joined(state)
 
     async def submit(
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
-        """Leave the run to workers. An existing id starts nothing, and is returned as it is."""
+        """Leave the run to workers. A repeat starts nothing, and returns the run as it is."""
         run_id = _id_for(agent, id)
         start, data = seal(await self._start(agent, run_id, input, options))
         try:
             await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
         except Conflict:
-            return await self.load(run_id)
+            run = await self.load(run_id)
+            refuse_if_different(run, start.agent, start.input, start.continues)
+            return run
         return await self.services.conversations.joined(evolve(RunState(run_id), start))
 
     async def load(self, run: Run) -> RunState:
@@ -287,12 +298,12 @@ class Engine:
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         run_journal(run_id)
-        continues, deadline = options.get("continues"), options.get("deadline")
+        deadline = options.get("deadline")
         return await started(
             self.services,
             agent,
             input,
-            continues=None if continues is None else id_of(continues),
+            continues=_continued(options),
             deadline=None if deadline is None else moment(deadline, self.services.clock()),
             data=options.get("data"),
             metadata=options.get("metadata"),
@@ -303,6 +314,11 @@ def _id_for(agent: Agent, id: str | None) -> str:
     if not isinstance(agent, Agent):
         raise InvalidInput(f"The Agent comes first, then the input; found {agent!r:.80}.")
     return uuid4().hex if id is None else id
+
+
+def _continued(options: Start) -> str | None:
+    earlier = options.get("continues")
+    return None if earlier is None else id_of(earlier)
 
 
 def id_of(run: Run) -> str:

@@ -12,6 +12,7 @@ from backtrail.engine.decide import decide
 from backtrail.engine.decisions import stop_children
 from backtrail.engine.log.protocol import Wake
 from backtrail.engine.services import Services
+from backtrail.engine.shields import Caller
 from backtrail.engine.thinking import think
 from backtrail.engine.writer import Writer
 from backtrail.events import Position, Suspended
@@ -32,11 +33,12 @@ class Runner:
         position: Position,
         patience: float,
         drive_child: SeeThrough,
+        caller: Caller,
     ) -> None:
         """A backoff of up to `patience` seconds is sat out; a longer one suspends the run."""
         self._services, self._agent, self._patience = services, agent, patience
-        self._now = services.clock
-        self.writer = Writer(services.log, state, position, self._on_news)
+        self._now, self._caller = services.clock, caller
+        self.writer = Writer(services.log, state, position, self._on_news, caller.done)
         self._interruptible: Group = {}
         """What a cancellation or a deadline may cut short: model calls and reads, never writes."""
         self._attempts = Attempts(services, agent, self.writer, self._interruptible, drive_child)
@@ -45,20 +47,22 @@ class Runner:
         self._draining = self._nudged = self._stop_passed_on = False
 
     async def drive(self) -> None:
-        """Return when the run has ended, waits, or belongs to another worker."""
+        """Return when the run has ended, waits, has lost its caller, or is another worker's."""
+        self._caller.add_done_callback(self._on_news)
         try:
             while self.writer.state.worker and not self.writer.fenced:
                 await self._step()
             if self.writer.fenced:
                 await asyncio.gather(*self._busy.values())
                 await self._attempts.hand_over_results()
-        except asyncio.CancelledError:
+        except asyncio.CancelledError:  # the event loop itself is shutting down
             self._cancel_calls()
             with suppress(Exception):  # keep what is finished, if the log will take it
                 async with asyncio.timeout(2):
                     await self.writer.flush()
             raise
         finally:
+            self._caller.remove_done_callback(self._on_news)
             self._cancel_calls()
             self.writer.close()
 
@@ -71,6 +75,10 @@ class Runner:
         """Someone has appended to the run: read that now, and in any case before the next step."""
         self._nudged = True
         self._services.spawn(self.writer.catch_up())
+
+    @property
+    def _lets_go(self) -> bool:
+        return self._draining or self._caller.done()
 
     async def _step(self) -> None:
         writer = self.writer
@@ -91,7 +99,7 @@ class Runner:
                 await writer.commit(command.events)
             elif isinstance(command, Idle):
                 await self._idle(command)
-            elif self._draining:
+            elif self._lets_go:
                 await self._idle(Idle((), None))
                 break
             elif isinstance(command, CallModel):
@@ -104,7 +112,7 @@ class Runner:
                 self._busy[command.call.action.call_id] = task
 
     async def _perform(self, command: Attempt | Reconcile, decided_at: int | None = None) -> None:
-        if decided_at not in (None, self.writer.rebases):
+        if decided_at not in (None, self.writer.rebases) or self._caller.done():
             return
         if isinstance(command, Attempt):
             await self._attempts.attempt(command.call, self._time_left())
@@ -130,26 +138,30 @@ class Runner:
         if notice := await self._services.lean_mode.notice(self._agent, writer.state):
             writer.add([notice])
             return
+        if self._caller.done():
+            return
         with Scope(self._time_left(), self._interruptible):
             writer.add(await think(self._services, self._agent, writer.state))
 
     async def _idle(self, idle: Idle) -> None:
         now = self._now()
-        if self._busy or (idle.is_brief(now, self._patience) and not self._draining):
+        if self._busy or (idle.is_brief(now, self._patience) and not self._lets_go):
             with suppress(TimeoutError):
                 async with asyncio.timeout(idle.wake_at and max(idle.wake_at - now, 0.001)):
                     await self._news.wait()
             return
         wake = Wake(self._agent.name, idle.wake_at) if idle.wake_at or not idle.waits else None
+        if self._caller.done() and all(wait.reason == "timer" for wait in idle.waits):
+            idle, wake = Idle((), None), None  # a worker would start what the caller has called off
         await self.writer.commit([Suspended(at=now, waits=idle.waits, wake_at=idle.wake_at)], wake)
 
     def _time_left(self) -> float | None:
         deadline = watchdog.deadline(self._agent, self.writer.state)
         return None if deadline is None else max(deadline - self._now(), 0.001)
 
-    def _on_news(self) -> None:
+    def _on_news(self, _: object = None) -> None:
         self._news.set()
-        if self.writer.state.cancel or self.writer.fenced:
+        if self.writer.state.cancel or self.writer.fenced or self._caller.done():
             cut_all(self._interruptible)
 
     def _cancel_calls(self) -> None:

@@ -4,6 +4,7 @@ Invariants:
 - One commit is in flight at a time, and it names its predecessor.
 - `state` is the acknowledged state plus the buffer.
 - After a conflict, results stay in the buffer. All else in it was a decision, and is dropped.
+- Once the run's caller has left, no Intent is taken, so no write starts.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from backtrail.engine.log.protocol import Conflict, Log, Wake
 from backtrail.engine.seal import seal
 from backtrail.errors import ServerError
-from backtrail.events import Event, Journal, Position
+from backtrail.events import Event, Intent, Journal, Position
 from backtrail.projections.evolve import evolve, fold
 from backtrail.projections.state import RunState
 
@@ -30,7 +31,12 @@ class _Batch:
 
 class Writer:
     def __init__(
-        self, log: Log, state: RunState, position: Position, on_news: Callable[[], None]
+        self,
+        log: Log,
+        state: RunState,
+        position: Position,
+        on_news: Callable[[], None],
+        is_abandoned: Callable[[], bool],
     ) -> None:
         self.state = self._acknowledged = state
         self.position = position
@@ -39,7 +45,7 @@ class Writer:
         """Results that could not be recorded, because another worker has the run."""
         self.rebases = 0
         self._log, self._journal, self._claim = log, Journal(state.id), state.worker
-        self._on_news = on_news
+        self._on_news, self._is_abandoned = on_news, is_abandoned
         self._buffer: list[_Batch] = []
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
@@ -68,8 +74,8 @@ class Writer:
         self._send_soon()
 
     async def commit(self, events: Sequence[Event], wake: Wake | None = None) -> bool:
-        """Record a decision and wait for the disk. False: the log had moved, so decide again."""
-        if self.fenced:
+        """Record a decision and wait for the disk. False: it is not stored, so decide again."""
+        if self.fenced or (self._is_abandoned() and any(isinstance(e, Intent) for e in events)):
             return False
         return await self._see_through(self._stage(events, is_result=False, wake=wake))
 

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from starlette.responses import StreamingResponse
 
 from backtrail.engine.following import Progress, Token
+from backtrail.engine.reused_ids import IdTaken
+from backtrail.errors import InvalidInput
 from backtrail.events import Event
 from backtrail.events.commit import AnyEvent
-from backtrail.events.values import map_text, storable
 from backtrail.observability.console import bodies, inbox
 from backtrail.observability.console.desk import RunId, TheDesk
 from backtrail.observability.console.filters import PagingQuery, RunQuery
@@ -19,7 +20,6 @@ from backtrail.observability.console.rendering import link
 from backtrail.observability.console.replies import OpenDecision, Run
 from backtrail.observability.console.status import Status, TheStatus
 from backtrail.projections.report.listings import RunSummary
-from backtrail.tools.secrets import mask
 
 router = APIRouter(prefix="/api", tags=["runs"])
 
@@ -54,10 +54,10 @@ async def submit(desk: TheDesk, body: bodies.Submission) -> Run:
     """Leave a run to workers. Needs `serve APP`."""
     options = dict(body)
     agent = desk.agent(options.pop("agent"))
-    run = await desk.engine.submit(agent, **options)
-    if [run.agent, run.input] != map_text([agent.name, storable(body.input)], mask):
-        raise HTTPException(409, f"Run {run.id!r} already exists, with another agent or input.")
-    return Run.of(run)
+    try:
+        return Run.of(await desk.engine.submit(agent, **options))
+    except IdTaken as error:
+        raise HTTPException(409, str(error)) from None
 
 
 @router.get("/runs/{run}")
@@ -142,6 +142,14 @@ async def reject(desk: TheDesk, run_id: RunId, body: bodies.OnCall) -> Run:
 @router.post("/runs/{run}/resolve")
 async def resolve(desk: TheDesk, run_id: RunId, body: bodies.Resolution) -> Run:
     """Settle a write in doubt. One that did not happen is tried again."""
+    if not body.happened and body.attempt is None:
+        # Clients send again after a timeout, and the repeat would settle a later attempt.
+        for wait in (await desk.engine.load(run_id)).waiting:
+            if wait.call_id == body.call_id and (wait.attempt or 0) > 1:
+                raise InvalidInput(
+                    f"Call {wait.call_id} of run {run_id!r} has been tried again. If attempt "
+                    f'{wait.attempt} did not happen either, say so with "attempt": {wait.attempt}.'
+                )
     return Run.of(await desk.engine.resolve(run_id, **dict(body)))
 
 

@@ -15,7 +15,6 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
-from backtrail.events.values import map_text, storable
 from backtrail.observability.feed import contract
 from backtrail.observability.feed.contract import Code, Piece, Refused, RunSummary
 from backtrail.observability.feed.messages import fitted, senders_trace, undecoded
@@ -80,7 +79,7 @@ class Commands:
         return fitted(self._link, {"ok": True, "run": _summary(run)}, "run")
 
     async def _start(self, command: contract.Start) -> RunState:
-        run = await self._engine.submit(
+        return await self._engine.submit(
             self._agents[command.agent],
             command.input,
             id=command.run_id,
@@ -89,11 +88,6 @@ class Commands:
             data=command.data,
             metadata=command.metadata,
         )
-        if [run.agent, run.input] != map_text([command.agent, storable(command.input)], mask):
-            raise InvalidInput(
-                f"Run {run.id!r} already exists, with another agent or input. Choose a new run_id."
-            )
-        return run
 
     async def _refer(self, agent: str, message: Msg) -> bytes:
         """Any process may get a command, but only one with the agent's code can start it."""

@@ -17,6 +17,7 @@ from backtrail.engine.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.loading import run_journal
 from backtrail.engine.log.protocol import Conflict, digest
+from backtrail.engine.reused_ids import IdTaken
 from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Error, Json, RunEnded, RunStarted
@@ -50,6 +51,8 @@ class Trigger:
     """On first use, also take the messages that the user's stream already holds."""
     stream: str = ""
     """Needed only for a stream that does not list the subject, such as a mirror."""
+    create_stream: bool = False
+    """Make a stream if none holds the subject. It then answers every request on the subject."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.agent, Agent):
@@ -106,13 +109,18 @@ async def start_run(engine: Engine, trigger: Trigger, message: "Msg") -> None:
         return
     try:
         with senders_trace(message.headers):
-            run = await engine.submit(agent, task, id=chosen_id, metadata={"trigger": source})
-        if run.agent != agent.name:
-            raise InvalidInput(f"The id {run.id!r} is taken by a run of the agent {run.agent}.")
+            await engine.submit(agent, task, id=chosen_id, metadata={"trigger": source})
     except RunNotFound:
         pass  # the message had its run, which has since been forgotten
     except InvalidInput as error:
-        await _record_failure(engine, trigger, run_id, message, source, error)
+        if isinstance(error, IdTaken) and error.agent == agent.name:  # `id=` asks for just this
+            logger.warning(
+                "A message on %s starts nothing: run %r exists, with another input.",
+                trigger.subject,
+                chosen_id,
+            )
+        else:
+            await _record_failure(engine, trigger, run_id, message, source, error)
 
 
 def _body(message: "Msg") -> Json:

@@ -53,7 +53,7 @@ async def test_an_existing_id_returns_the_run_and_appends_nothing(engine):
     agent = scripted(Call("add", {"a": 1}), tools=[add])
     first = await engine.run(agent, "go", id="once")
 
-    assert await engine.run(agent, "other input", id="once") == first
+    assert await engine.run(agent, "go", id="once") == first
     assert await engine.run(agent, id="once") == first
     assert await engine.submit(agent, "go", id="once") == first
 
