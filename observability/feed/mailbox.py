@@ -1,4 +1,4 @@
-"""Where a trigger's messages wait: in the user's stream for that subject, or else in ours."""
+"""Where a trigger's messages wait: in the user's stream for that subject, or in one made for it."""
 
 import logging
 
@@ -39,7 +39,7 @@ class Mailbox:
     async def declare(self) -> None:
         link, trigger = self._log.link, self._trigger
         self.stream = self.stream or await self._find_stream()
-        if self.is_ours:
+        if self.is_ours and trigger.create_stream:
             config = {"name": self.stream, "subjects": self._held}
             await ensure_stream(link, config, self._log.replicas)
         config = (await link.api(f"STREAM.INFO.{self.stream}"))["config"]
@@ -87,21 +87,23 @@ class Mailbox:
     async def _find_stream(self) -> str:
         subject = self._trigger.subject
         found = (await self._log.link.api("STREAM.LIST", {"subject": subject}))["streams"]
-        if not found:
+        if not found and self._trigger.create_stream:
             return OWN_PREFIX + digest(subject)
+        if not found:
+            raise InvalidInput(
+                f"A trigger reads a stream, and none holds {subject}. Make one, or pass "
+                "create_stream=True to the Trigger. A stream answers every request on its "
+                "subject, so if a service replies there, give the trigger another subject."
+            )
         name, held = found[0]["config"]["name"], found[0]["config"]["subjects"]
         if any(covers(each, subject) for each in held):
             self._held = held
             return str(name)
         names = " and ".join(stream["config"]["name"] for stream in found)
-        problem = f"Only part of {subject} is kept, in {names}"
-        if len(found) > 1 or name.startswith(OWN_PREFIX):
-            raise InvalidInput(
-                f"{problem}, and a trigger reads one stream. Make a trigger for each part, "
-                f"or keep all of {subject} in one stream."
-            )
-        logger.warning("%s (%s). The rest starts no run.", problem, ", ".join(held))
-        return str(name)
+        raise InvalidInput(
+            f"Only part of {subject} is kept, in {names}, and a trigger reads one stream. "
+            f"Make a trigger for each part, or keep all of {subject} in one stream."
+        )
 
 
 async def sweep(link: Link, stream: str) -> None:

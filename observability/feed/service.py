@@ -134,5 +134,6 @@ def _sorted_out(
         )
     # The widest first: a stream made for `orders.*` can serve `orders.new`, but not the reverse.
     subjects = [trigger.subject for trigger in triggers]
+    triggers.sort(key=lambda one: not one.create_stream)
     triggers.sort(key=lambda one: -sum(covers(one.subject, other) for other in subjects))
     return agents, triggers

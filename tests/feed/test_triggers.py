@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,7 @@ from support.feed import files_holding
 from support.waiting import eventually
 
 clerk, auditor = scripted(name="clerk"), scripted(name="auditor")
+with_stream = partial(Trigger, create_stream=True)
 
 
 def serving(engine, *triggers):
@@ -63,7 +65,7 @@ async def test_one_run_for_each_message_across_processes_and_redeliveries(engine
         await (message.nak() if message.metadata.num_delivered < 3 else finish(message))
 
     monkeypatch.setattr(mailbox, "finish", lose_two_acknowledgements)
-    trigger = Trigger("orders.*", clerk)
+    trigger = with_stream("orders.*", clerk)
     async with serving(engine, trigger), serving(engine, trigger):
         await publish(engine, "orders.new", *({"n": n // 2} for n in range(20)))
         runs = await runs_once_done(engine, trigger)
@@ -74,7 +76,7 @@ async def test_one_run_for_each_message_across_processes_and_redeliveries(engine
 async def test_messages_wait_for_every_trigger_and_are_then_overwritten(engine, home):
     secret = "heron-quartz-9920-meadow"
     register_secret("TRIGGER_KEY", secret)
-    narrow, wide = Trigger("orders.new", clerk), Trigger("orders.>", auditor)
+    narrow, wide = with_stream("orders.new", clerk), with_stream("orders.>", auditor)
     async with serving(engine, narrow, wide):
         pass
     await publish(engine, "orders.new", {"key": secret})
@@ -110,7 +112,7 @@ async def test_a_users_stream_is_read_and_left_as_it_is(engine, retention, backl
 
 
 async def test_a_stream_that_is_made_again_starts_new_runs(engine):
-    trigger = Trigger("orders", clerk)
+    trigger = with_stream("orders", clerk)
     for _ in range(2):
         async with serving(engine, trigger):
             await publish(engine, "orders", b"first")
@@ -121,7 +123,7 @@ async def test_a_stream_that_is_made_again_starts_new_runs(engine):
 
 async def test_a_trigger_outlives_its_stream(engine, monkeypatch):
     monkeypatch.setattr(service, "_TIDY_EVERY", 0.02)
-    link, trigger = engine.log.link, Trigger("orders", clerk)
+    link, trigger = engine.log.link, with_stream("orders", clerk)
 
     async def streams():
         return (await link.api("STREAM.NAMES", {"subject": "orders"}))["streams"]
@@ -155,7 +157,7 @@ async def test_bodies_and_poison(engine):
         b"x" * (2**20 - 100): "x" * (2**20 - 100),
     }
     poison = [b'{"cut": ', b"caf\xe9", b"[" * 150 + b"]" * 150, b'{"a":' * 100_000]
-    trigger = Trigger("in", clerk)
+    trigger = with_stream("in", clerk)
     async with serving(engine, trigger):
         await publish(engine, "in", *poison, *good)
         runs = await runs_once_done(engine, trigger)
@@ -166,7 +168,7 @@ async def test_bodies_and_poison(engine):
 
 
 async def test_the_users_functions_choose_filter_and_may_fail(engine):
-    trigger = Trigger(
+    trigger = with_stream(
         "in", clerk, when=lambda m: m["n"] > 0, id=lambda m: m["id"], input=lambda m: m["n"]
     )
     async with serving(engine, trigger):
@@ -179,7 +181,7 @@ async def test_the_users_functions_choose_filter_and_may_fail(engine):
 
 
 async def test_an_id_that_another_agent_has_taken_is_a_failure_not_a_silence(engine):
-    triggers = [Trigger("in", agent, id=str) for agent in (clerk, auditor)]
+    triggers = [with_stream("in", agent, id=str) for agent in (clerk, auditor)]
     async with serving(engine, *triggers):
         await publish(engine, "in", b"same")
         runs = await runs_once_done(engine, *triggers)
@@ -189,7 +191,7 @@ async def test_an_id_that_another_agent_has_taken_is_a_failure_not_a_silence(eng
 async def test_a_forgotten_run_is_not_started_again(engine):
     await engine.run(clerk, "x", id="gone")
     await Retention(engine).forget("gone")
-    trigger = Trigger("in", clerk, id=str)
+    trigger = with_stream("in", clerk, id=str)
     async with serving(engine, trigger):
         await publish(engine, "in", b"gone", b"new")
         assert [run.id for run in await runs_once_done(engine, trigger)] == ["new"]
@@ -205,11 +207,52 @@ async def test_a_message_comes_again_if_the_log_refused_it(engine, monkeypatch):
 
     monkeypatch.setattr(engine, "submit", failing_once)
     monkeypatch.setattr(mailbox, "_LONGEST_RETRY", 0.01)
-    trigger = Trigger("in", clerk)
+    trigger = with_stream("in", clerk)
     async with serving(engine, trigger):
         await publish(engine, "in", b"x")
         assert [run.status for run in await runs_once_done(engine, trigger)] == ["running"]
     assert not failures
+
+
+async def test_a_service_keeps_its_replies_since_no_stream_is_made_unasked(engine):
+    client = engine.log.link.client
+
+    async def quote(request):
+        await request.respond(b"42")
+
+    await client.subscribe("prices.quote", cb=quote)
+    with pytest.raises(InvalidInput, match="create_stream=True"):
+        async with serving(engine, Trigger("prices.quote", clerk)):
+            pass
+    assert not (await engine.log.link.api("STREAM.NAMES", {"subject": "prices.quote"}))["streams"]
+    assert (await client.request("prices.quote", b"", timeout=30)).data == b"42"
+
+
+async def test_a_stream_that_was_asked_for_once_serves_other_triggers(engine):
+    triggers = Trigger("in", auditor), with_stream("in", clerk)
+    async with serving(engine, *triggers):
+        await publish(engine, "in", b"x")
+        assert [run.agent for run in await runs_once_done(engine, *triggers)] == [
+            "auditor",
+            "clerk",
+        ]
+
+
+async def test_a_subject_that_is_only_partly_kept_is_refused(engine):
+    await engine.log.link.api("STREAM.CREATE.a", {"name": "a", "subjects": ["s.a"]})
+    with pytest.raises(InvalidInput, match="Only part of"):
+        async with serving(engine, Trigger("s.*", clerk)):
+            pass
+
+
+async def test_messages_with_one_id_share_a_run_and_a_difference_is_told(engine, caplog):
+    trigger = with_stream("in", clerk, id=lambda body: body["id"])
+    async with serving(engine, trigger):
+        for n in (1, 2):
+            await publish(engine, "in", {"id": "a", "n": n})
+            runs = await runs_once_done(engine, trigger)
+    assert [run.input for run in runs] == [{"id": "a", "n": 1}]
+    assert "run 'a' exists, with another input" in caplog.text
 
 
 async def test_a_subject_in_two_streams_is_refused(engine):
