@@ -2,6 +2,7 @@
 
 import logging
 
+from backtrail.engine.guards.periods import is_within
 from backtrail.engine.seal import seal
 from backtrail.events import Kind, Notice, Observation
 from backtrail.tools.tool import Tool
@@ -11,15 +12,15 @@ logger = logging.getLogger("backtrail")
 
 class Alerts:
     def __init__(self) -> None:
-        self._quiet_until: dict[tuple[str, Kind], float] = {}
+        self._quiet: dict[tuple[str, Kind], tuple[float, float]] = {}
 
     def raised_by(self, tool: Tool, seen: Observation) -> list[Notice]:
         if not (seen.error and seen.then and seen.then.do == "pause"):
             return []
         key, policy = (tool.name, seen.error.kind), tool.policies[seen.error.kind]
-        if seen.at < self._quiet_until.get(key, 0):
+        if key in self._quiet and is_within(*self._quiet[key], seen.at):
             return []
-        self._quiet_until[key] = seen.at + policy.cooldown
+        self._quiet[key] = seen.at, seen.at + policy.cooldown
         text = f"A run was paused, because {tool.name} failed ({key[1]}): {seen.error.message}"
         alert, _ = seal(
             Notice(at=seen.at, topic="alert", text=text, for_model=False, severity=policy.severity)

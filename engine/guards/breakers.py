@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from backtrail.engine.guards.mirror import Mirror
+from backtrail.engine.guards.periods import is_within
 from backtrail.engine.log.protocol import digest
 from backtrail.events import TRANSIENT_KINDS, Json, Observation, Thought
 from backtrail.tools.durations import Seconds, seconds
@@ -44,8 +45,8 @@ class Breakers:
         self._failing: Counter[str] = Counter()
 
     async def open_until(self, tool_name: str) -> float | None:
-        state = await self._mirror.get(_key(tool_name))
-        return state.get("open_until") if state else None
+        """When the next probe is due, or None if the breaker is closed."""
+        return self._probe_due(await self._mirror.get(_key(tool_name)))
 
     async def admit(self, tool: Guarded) -> Outcome | bool:
         """The refusal, or whether this attempt is the probe."""
@@ -55,8 +56,8 @@ class Breakers:
         probe_for = max(seconds(tool.breaker.cooldown), seconds(tool.timeout))
 
         def take_probe(state: Json) -> Json:
-            due = state and state.get("open_until", float("inf")) <= self._clock()
-            return {"open_until": self._clock() + probe_for} if due else None
+            due = self._probe_due(state)
+            return self._open_for(probe_for) if due is not None and due <= self._clock() else None
 
         if until <= self._clock():
             if await self._mirror.update(_key(tool.name), take_probe):
@@ -82,7 +83,8 @@ class Breakers:
         if not breaker or not (failed or await self._mirror.get(key)):
             return
         # Timeouts end late and together. They are not in a row if others succeeded meanwhile.
-        overtaken = attempt.at - (attempt.seconds or 0) < self._succeeded_at.get(tool.name, 0)
+        began = attempt.at - (attempt.seconds or 0)
+        overtaken = began < self._succeeded_at.get(tool.name, 0) <= self._clock()
         if failed and overtaken and not probe:
             return
         # A busy tool need not wait for any call's last attempt to know that it is down.
@@ -100,7 +102,17 @@ class Breakers:
                 return _CLOSED if state else None
             failures = (state or {}).get("failures", 0) + 1
             if probe or swamped or failures >= breaker.failures:
-                return {"open_until": self._clock() + seconds(breaker.cooldown)}
+                return self._open_for(seconds(breaker.cooldown))
             return {"failures": failures}
 
         await self._mirror.update(key, change)
+
+    def _open_for(self, span: float) -> Json:
+        now = self._clock()
+        return {"since": now, "open_until": now + span}
+
+    def _probe_due(self, state: Json) -> float | None:
+        if not state or "open_until" not in state:
+            return None
+        now, until = self._clock(), float(state["open_until"])
+        return until if is_within(state.get("since", until), until, now) else min(until, now)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.guards.mirror import Mirror, Spawn
+from backtrail.engine.guards.periods import is_within
 from backtrail.events import TRANSIENT_KINDS, Error, Json, Notice
 from backtrail.projections.state import RunState
 from backtrail.tools.durations import seconds
@@ -27,9 +28,10 @@ class _Window:
         self.flagged_slice: int | None = None
 
     def add(self, index: int, failed: bool) -> None:
-        if not self._slices or self._slices[-1][0] < index:
+        if not self._slices or self._slices[-1][0] != index:
             self._slices.append([index, 0, 0])
-            while self._slices[0][0] <= index - _SLICES:
+            # A later slice is from before the clock stepped back, so its age is unknown.
+            while not index - _SLICES < self._slices[0][0] <= index:
                 _, attempts, failures = self._slices.popleft()
                 self.attempts -= attempts
                 self.failures -= failures
@@ -55,12 +57,12 @@ class Lean:
         flagged = index if high else None
         if flagged != window.flagged_slice:
             window.flagged_slice = flagged
-            value: Json = {"until": now + span if high else 0}
+            value: Json = {"since": now, "until": now + span if high else 0}
             self._spawn(self._mirror.update(f"lean.{tool.name}", lambda _: value))
 
     async def failing(self, tool_name: str) -> bool:
         flag = await self._mirror.get(f"lean.{tool_name}")
-        return bool(flag and flag["until"] > self._clock())
+        return bool(flag and is_within(flag.get("since", 0), flag["until"], self._clock()))
 
     async def notice(self, agent: Agent, state: RunState) -> Notice | None:
         """What to tell the run, if its tools are to change."""

@@ -27,7 +27,7 @@ class Mirror:
     async def get(self, key: str) -> Json:
         if key not in self._known:
             await self._fetch(key)
-        elif self._clock() - self._fetched_at.get(key, 0) > _TRUSTED_SECONDS:
+        elif abs(self._clock() - self._fetched_at.get(key, 0)) > _TRUSTED_SECONDS:
             self._fetched_at[key] = self._clock()
             self._spawn(self._fetch(key))
         return self._known[key][1]

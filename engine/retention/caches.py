@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -11,6 +12,7 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.lanes import for_each
 from backtrail.engine.log.erasing import list_subjects
 from backtrail.engine.log.link import Link
+from backtrail.engine.log.protocol import digest
 from backtrail.engine.memory import erase_memory
 from backtrail.engine.peers.protocol import Board
 from backtrail.errors import BacktrailError
@@ -23,19 +25,18 @@ _WAIT_FOR_READERS = 90
 _BOARD_BYTES_KEPT = 256 * 2**20
 
 
-async def erase_caches(engine: Engine, link: Link, began: float, ended: float) -> None:
-    """`began` and `ended` span the lives of the runs that are forgotten."""
-    await _erase_results(engine.backend.board, link, began, ended)
+async def erase_caches(engine: Engine, link: Link, run_ids: Sequence[str]) -> None:
+    await _erase_results(engine.backend.board, link, set(map(digest, run_ids)))
     await asyncio.to_thread(erase_memory, engine.home)
     await asyncio.to_thread((engine.home / HOME_REPORT).unlink, missing_ok=True)
     if (folder := engine.home / "analytics").exists():
         await _erase_tables(folder)
 
 
-async def _erase_results(board: Board, link: Link, began: float, ended: float) -> None:
+async def _erase_results(board: Board, link: Link, forgotten: set[str]) -> None:
     """A value that was replaced stays in NATS's files until the whole stream is purged.
 
-    So it is, and then all is put back but the tools' results from that span of time.
+    So it is, and then all is put back but the results that are, or may be, the forgotten runs'.
     """
     stream, prefix = f"KV_{BOARD_BUCKET}", f"$KV.{BOARD_BUCKET}."
     kept: dict[str, Json] = {}
@@ -46,7 +47,7 @@ async def _erase_results(board: Board, link: Link, began: float, ended: float) -
         _, value = await board.get(key := subject.removeprefix(prefix))
         if value and key.startswith("result."):
             room -= len(to_json(value))
-            if room < 0 or began <= value["at"] <= ended:
+            if room < 0 or "run" not in value or value["run"] in forgotten:
                 return
         kept[key] = value
 
