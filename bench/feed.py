@@ -40,7 +40,7 @@ def starts(recorded, state):
 
 
 agent = scripted(*[Call("lookup", {})] * 2, tools=[lookup])
-trigger = Trigger("orders", agent)
+trigger = Trigger("orders", agent, create_stream=True)
 app = [trigger, starts]
 
 

@@ -69,8 +69,9 @@ def _already_decided(state: RunState, event: Approved | Rejected | Resolved) -> 
         if isinstance(event, Resolved) and call.phase == "in_doubt":
             return False  # a later attempt can be in doubt again
         if not isinstance(event, Resolved) and call.phase == "approval":
-            # It is asked about anew. An answer from before that was to the first question.
-            return event.at < call.observed[-1].at
+            # It is asked about anew. An approval from before that only repeats the first.
+            approved = any(each.call_id == event.call_id for each in state.decisions)
+            return approved and isinstance(event, Approved) and event.at < call.observed[-1].at
     related = (Resolved,) if isinstance(event, Resolved) else (Approved, Rejected)
     earlier = [d for d in state.decisions if d.call_id == event.call_id and isinstance(d, related)]
     if not earlier:
@@ -117,7 +118,7 @@ def _check_resolution(state: RunState, event: Resolved) -> None:
         found = f"attempt {call.attempt} of call {event.call_id} is in doubt, not {event.attempt}"
         _refuse(state, f"{found}. Look into it anew")
     doubted_at = next(seen.at for seen in call.observed if seen.attempt == call.attempt)
-    if call.attempt > 1 and event.at < doubted_at:
+    if event.attempt is None and call.attempt > 1 and event.at < doubted_at:
         _refuse(state, f"call {event.call_id} has been tried again meanwhile. Look into it anew")
 
 

@@ -83,12 +83,13 @@ class Attempts:
                     drive = self._see_through
                     writer.add([await run_child(services, agent, writer, call, tool, drive)])
                     return
+                given = writer.state
                 seen = await self._run(call, tool, args)
             goes_on = seen.then and (
                 seen.then.do in AGAIN or (tool.reconcile and seen.then.do == "settle")
             )
             await services.breakers.report(tool, seen, not goes_on, probe=admission)
-            await services.shelf.keep(agent, tool, call.action.args, seen)
+            await services.shelf.keep(agent, given, tool, call.action.args, seen)
 
     async def reconcile(self, call: OpenCall) -> None:
         tool = self._agent.tool_for(call)
@@ -157,7 +158,9 @@ class Attempts:
         assert called
         last_good = None
         if outcome.error and called.keeps_last_good:
-            last_good = await services.shelf.get(agent, called, call.action.args)
+            last_good = await services.shelf.get(
+                agent, self._writer.state, called, call.action.args
+            )
         observed = observe(
             agent, self._writer.state, call, outcome, self._now(), source, last_good, **measured
         )

@@ -26,7 +26,9 @@ async def answer_without_tool(
         answer = await guarded(permit, seconds(tool.timeout))
         if answer is not True:
             return refused(call, _denial(call, answer), services.clock())
-    if tool.cache and (cached := await services.shelf.get(agent, tool, action.args, tool.cache)):
+    if tool.cache and (
+        cached := await services.shelf.get(agent, state, tool, action.args, tool.cache)
+    ):
         source: Source = "cache" if tool.name == action.tool else "fallback"
         return observe(agent, state, call, Outcome(cached[0]), services.clock(), source)[0]
     if action.key is not None and call.attempt == 0:

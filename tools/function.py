@@ -104,6 +104,7 @@ def tool(
         parse=lambda args: arguments.validate_json(to_json(args)),
         run=run,
         validate_result=validate_result,
+        takes_context=bool(context),
         function=function,
         **options,
     )

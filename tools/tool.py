@@ -54,6 +54,8 @@ class Tool:
     """Validates the model's arguments. Its ValueError is shown to the model."""
     run: Callable[[ToolContext, Arguments], Awaitable[object]] = field(repr=False)
     validate_result: Callable[[object], object] | None = field(default=None, repr=False)
+    takes_context: bool = False
+    """Whether the user's code sees the run, and so may answer each differently."""
 
     effect: Effect = "write"
     atomic: bool = False

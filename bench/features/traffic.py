@@ -28,7 +28,8 @@ async def a_worker(c: Case) -> None:
 async def a_trigger(c: Case) -> None:
     await a_worker(c)
     c.subject = f"orders.{c.id}"
-    await c.stack.enter_async_context(Feed(c.engine, Trigger(c.subject, desk), commands=False))
+    trigger = Trigger(c.subject, desk, create_stream=True)
+    await c.stack.enter_async_context(Feed(c.engine, trigger, commands=False))
     c.endings = await c.client.subscribe("backtrail.events.*.*.run.ended")
     c.stack.push_async_callback(c.endings.unsubscribe)
 

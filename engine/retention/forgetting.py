@@ -114,14 +114,11 @@ async def _plan(log: Log, lineage: Lineage, run_ids: list[str]) -> Forgetting:
         return run is not None and standing(run, owner.call_id)[1]
 
     keys = {key: is_free(owner) for key, owner in lineage.keys.items() if owner.run_id in states}
-    now = time.time()
     return Forgetting(
-        at=now,
+        at=time.time(),
         runs=tuple(run_ids),
         spent_keys=tuple(key for key, free in keys.items() if not free),
         free_keys=tuple(key for key, free in keys.items() if free),
-        began=min(run.started_at if run else 0 for run in states.values()),
-        ended=max((run and run.ended_at) or now for run in states.values()),
     )
 
 
@@ -159,7 +156,7 @@ async def _carry_out(
     await for_each(vaults, lambda journal: erase_subject(log.link, *locate_address(journal)))
     await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
     await _erase_archived(log, plan.runs)
-    await erase_caches(engine, log.link, plan.began, plan.ended)
+    await erase_caches(engine, log.link, plan.runs)
     for run_id in plan.runs:
         for eraser in erasers:
             await eraser(run_id)

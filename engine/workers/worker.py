@@ -79,7 +79,7 @@ class Worker:
         self._visits.drain()
 
     async def run(self) -> None:
-        """Serve until drained. Cancelling it drops the runs in hand, as a crash would."""
+        """Serve until drained. Cancelling it also interrupts models and reads, but no write."""
         if self._draining.is_set() and self._ready.is_set():
             raise InvalidInput("This worker has been drained. Make a new one.")
         await self._declare()
@@ -98,7 +98,7 @@ class Worker:
                 *(relay(self._log.link, stream) for stream in LOG_STREAMS),
             )
             tasks = [asyncio.create_task(each) for each in work]
-            stack.push_async_callback(cancel_all, tasks)
+            stack.push_async_callback(lambda: cancel_all([*tasks, *self._taken]))
             # Only the first ends without an error.
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -66,9 +67,9 @@ class _Watch:
         if batch:
             return
         await incidents.look_around()
-        is_time = self._clock() >= self._review_at or self._host.closing.is_set()
+        is_time = time.monotonic() >= self._review_at or self._host.closing.is_set()
         if notes.get("unreviewed") and is_time and await self._cursor.save():
-            self._review_at = self._clock() + self._host.settings.alert_interval
+            self._review_at = time.monotonic() + self._host.settings.alert_interval
             notes["unreviewed"] = not await self._review(notes["since"])
 
     async def _review(self, since: float) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal
 import httpx
 
 from backtrail.engine.backend import Backend
+from backtrail.engine.guards.periods import is_within
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import ServerError
 from backtrail.events import Json
@@ -57,7 +58,9 @@ class Webhook:
         return self._has_cooled(sent_at, once=False)
 
     def _has_cooled(self, sent_at: float | None, once: bool) -> bool:
-        return sent_at is None or not (once or self._clock() - sent_at < self._cooldown)
+        return sent_at is None or not (
+            once or is_within(sent_at, sent_at + self._cooldown, self._clock())
+        )
 
     async def send(self, alert: Alert) -> bool:
         """False if it is in its cooldown. It raises if the webhook does not take it."""

@@ -44,6 +44,7 @@ class Correction(OnCall):
 class Said(Signed):
     text: str
     call_id: str | None = None
+    key: str = Field(default="", description="A second message with the same key is ignored.")
 
 
 class Judgement(Reasoned):

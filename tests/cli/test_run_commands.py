@@ -134,6 +134,8 @@ def test_run_shows_steps_as_they_come_and_an_interrupt_says_how_to_go_on(backtra
     with Popen(command, cwd=tmp_path, env=env, stdout=PIPE, stderr=PIPE, text=True) as process:
         next(line for line in process.stdout if "c1-1 hang" in line)
         process.send_signal(signal.SIGINT)
+        next(line for line in process.stderr if "once its write has ended" in line)
+        process.send_signal(signal.SIGINT)
         _, *go_on = shlex.split(process.communicate()[1].strip().splitlines()[-1])
     assert backtrail(*go_on, "--json")["waiting"][0]["reason"] == "in_doubt"
 

@@ -8,6 +8,7 @@ from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Approved, CancelRequested, Journal
 from support.agents import reasons, results, scripted
+from support.crashing import crash
 from support.waiting import eventually
 
 
@@ -202,8 +203,7 @@ async def test_the_end_of_a_child_does_not_revive_a_parent_that_is_stopping(time
     agent = scripted(calls, tools=tools, limits=Limits(crashes=1))
     task = asyncio.create_task(timeless.run(agent, "go", id="p"))
     await entered.wait()
-    task.cancel()
-    await asyncio.wait([task])
+    await crash(timeless, task)
     run = await timeless.run(agent, id="p")
     assert (results(run), run.status) == (["done", "Stopped"], "failed")
 

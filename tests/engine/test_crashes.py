@@ -11,6 +11,7 @@ import pytest
 
 from backtrail.engine.app import load_agent
 from support.agents import of_type, reasons, results
+from support.crashing import crash
 from support.waiting import eventually
 
 APP = """
@@ -138,12 +139,11 @@ async def test_parallel_reads_that_had_finished_before_a_kill_are_kept(engine, s
     ]
 
 
-async def test_a_cancelled_task_leaves_its_write_in_doubt(engine, shop, payments):
+async def test_a_loop_that_shuts_down_leaves_its_write_in_doubt(engine, shop, payments):
     payments.may_answer.clear()
     task = asyncio.create_task(engine.run(shop.agent("plain"), "go", id="r"))
     await eventually(lambda: asyncio.sleep(0, payments.ledger))
-    task.cancel()
-    await asyncio.wait([task])
+    await crash(engine, task)
 
     assert reasons(await engine.run(shop.agent("plain"), id="r")) == ["in_doubt"]
     assert len(payments.ledger) == 1

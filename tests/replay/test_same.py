@@ -31,6 +31,7 @@ from backtrail import (
 )
 from backtrail.testing import ScriptedModel, memory_engine
 from support.agents import of_type, reasons, results, scripted
+from support.crashing import crash
 from support.waiting import eventually
 
 
@@ -191,8 +192,7 @@ async def test_a_write_that_was_lost_and_then_resolved(memory, debugger):
     agent = scripted(Call("pay"), tools=[pay])
     first = asyncio.create_task(memory.run(agent, "go", id="r"))
     await began.wait()
-    first.cancel()
-    await asyncio.wait([first])
+    await crash(memory, first)
     assert reasons(await memory.run(agent, id="r")) == ["in_doubt"]
     await memory.resolve("r", "c1-1", happened=True)
     await assert_same(debugger, await memory.run(agent, id="r"), agent)

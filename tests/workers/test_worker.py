@@ -14,7 +14,7 @@ from backtrail.engine.log.wakeups import READY, TIMERS, WakeUp
 from backtrail.engine.workers import relay, worker
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal
-from support.waiting import ended, eventually, queued, until, waiting
+from support.waiting import ended, eventually, queued, waiting
 
 
 def calling(name, *tools, **args):
@@ -239,7 +239,7 @@ async def test_a_cancelled_worker_drops_its_runs_for_another(engine):
     with pytest.raises(asyncio.CancelledError):
         await serving
     async with Worker(engine, agent):
-        await until(engine, run, lambda state: state.crashes == 1)
+        await gate.holds(2)
         gate.open()
         assert (await ended(engine, run)).output == ["through"]
 

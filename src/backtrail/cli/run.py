@@ -63,7 +63,7 @@ def run(
                 agent, given, id=run_id, continues=continues, deadline=deadline
             )
         if state.started_at < began:
-            print(printable(_not_new(state, given, began)), file=sys.stderr, end="")
+            print(printable(_not_new(state, began)), file=sys.stderr, end="")
         return state
 
     try:
@@ -92,11 +92,9 @@ def _input(text: str | None, is_json: bool) -> object:
     return value
 
 
-def _not_new(state: "RunState", input: object, now: float) -> str:
+def _not_new(state: "RunState", now: float) -> str:
     if state.ended_at is not None and state.ended_at < now:
         return f"Run {state.id!r} had already ended, so nothing ran. A new run needs a new --id.\n"
-    if input not in (None, state.input):
-        return f"Run {state.id!r} had already started, and keeps its first input.\n"
     return ""
 
 

@@ -39,9 +39,6 @@ class Forgetting(Event):
     spent_keys: tuple[str, ...] = ()
     free_keys: tuple[str, ...] = ()
     """Digests of the business keys that the runs own. A free one's write was never made."""
-    began: float
-    ended: float
-    """The span of the runs' lives. Tools' cached results from then are erased."""
 
 
 class Forgotten(Event):
