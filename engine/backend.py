@@ -45,6 +45,7 @@ async def open_nats(home: str | Path | None, url: str | None) -> AsyncIterator[B
         client = await server.connect()
         stack.push_async_callback(client.close)
         log = await ArchivedLog.on(server, client)
+        stack.push_async_callback(log.audit.share_marks)
         board = await NatsBoard.open(log.link, log.replicas, BOARD_BUCKET, days_kept=30)
         cursors = await NatsBoard.open(log.link, log.replicas, "backtrail_cursors")
         signals, presence = NatsSignals(client), NatsPresence(client, server.connect)

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.log.absences import when
+from backtrail.engine.log.affected import affected_runs
 from backtrail.engine.log.archived import ArchivedLog
+from backtrail.engine.log.audit import EVERYTHING, HOW_TO_GO_ON
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Reply
 from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
@@ -16,7 +19,7 @@ from backtrail.engine.retention.turns import unfinished_plan
 from backtrail.engine.server import Server
 from backtrail.engine.workers.relay import RELAY
 from backtrail.engine.workers.stranded import Stuck, find_stuck
-from backtrail.errors import BacktrailError, InvalidInput, ServerError
+from backtrail.errors import BacktrailError, DamagedLog, InvalidInput, ServerError
 from backtrail.events.base import Record
 from backtrail.projections.analytics.catchup import caught_up
 from backtrail.projections.analytics.store import Store
@@ -52,17 +55,29 @@ async def diagnose() -> list[Finding]:
     return [Finding(check="server", status="problem", detail=detail, fix=fix)]
 
 
-async def examine(engine: Engine) -> list[Finding]:
+async def acknowledge_loss(engine: Engine, *, by: str = "", reason: str = "") -> list[str]:
+    """Let writes go on although commits are gone. Returns what was lost, which may be nothing."""
+    losses = await _on_nats(engine)[0].audit.acknowledge(by, reason)
+    return list(dict.fromkeys(loss.detail for loss in losses))
+
+
+def _on_nats(engine: Engine) -> tuple[JetStreamLog, Server]:
     log, server = engine.log, engine.backend.server
     if not (server and isinstance(log, JetStreamLog)):
         raise InvalidInput("Only an engine on NATS can be examined.")
+    return log, server
+
+
+async def examine(engine: Engine) -> list[Finding]:
+    log, server = _on_nats(engine)
     infos = await asyncio.gather(*(log.link.api(f"STREAM.INFO.{name}") for name in _STREAMS))
     found = log.link.client.connected_server_version
     where = "embedded" if server.embedded else f"at {server.endpoint.address}"
     version = f"nats-server {found.major}.{found.minor}.{found.patch}, {where}."
     out_of_reach = [problem async for problem in _archives(log)]
-    return [
+    findings = [
         Finding(check="server", status="ok", detail=version),
+        await _loss(log),
         _sync(server),
         *_or_ok("compression", "No stream is compressed.", _compression(infos)),
         *_or_ok("replicas", _copies(infos), _replicas(infos, log.replicas)),
@@ -70,8 +85,38 @@ async def examine(engine: Engine) -> list[Finding]:
         *_or_ok("space", _stored(infos), _space(infos, await log.link.api("INFO"))),
         *_or_ok("archives", "All is in reach.", out_of_reach),
         await _relay(log),
-        *(() if out_of_reach else await _runs_and_projections(engine, log)),
     ]
+    try:
+        return findings + ([] if out_of_reach else await _runs_and_projections(engine, log))
+    except DamagedLog as error:
+        fix = "Put back a complete copy of the store, or restore a backup into a new home."
+        return [*findings, Finding(check="runs", status="problem", detail=str(error), fix=fix)]
+
+
+async def _loss(log: JetStreamLog) -> Finding:
+    await log.audit.check(EVERYTHING)
+    if not (losses := list(log.audit.absences.pending.values())):
+        detail = "No acknowledged commit is missing."
+        if ack := log.audit.absences.acknowledged:
+            detail = (
+                f"No new loss since {ack.by!r} acknowledged one at {when(ack.at)}: {ack.reason}"
+            )
+        return Finding(check="loss", status="ok", detail=detail)
+    runs: list[str] = []
+    with suppress(BacktrailError):  # the archives or their catalog may be out of reach
+        runs = await affected_runs(log, losses)
+    detail = " ".join(dict.fromkeys(loss.detail for loss in losses))
+    if runs:
+        detail += f" Runs that may be affected: {_named(runs)}."
+    detail += " A run that is wholly gone may have left no trace. No write starts meanwhile."
+    return Finding(
+        check="loss", status="problem", detail=detail, fix=HOW_TO_GO_ON, runs=tuple(runs)
+    )
+
+
+def _named(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _RUNS_NAMED:,} more" if len(ids) > _RUNS_NAMED else ""
+    return ", ".join(f"{run_id!r:.80}" for run_id in ids[:_RUNS_NAMED]) + more
 
 
 def _or_ok(check: str, fine: str, problems: Iterable[tuple[str, str]]) -> list[Finding]:
@@ -86,7 +131,10 @@ async def _archives(log: JetStreamLog) -> AsyncIterator[tuple[str, str]]:
             "Run `backtrail forget` on it again.",
         )
     if isinstance(log, ArchivedLog):
-        await log.catalog.refresh()
+        try:
+            await log.catalog.refresh()
+        except DamagedLog as error:
+            yield str(error), "Without that catalog, no run can be read. Restore a backup."
         for archive in log.catalog.archives:
             try:
                 log.file(archive.file).about()
@@ -239,8 +287,7 @@ async def _runs_and_projections(engine: Engine, log: JetStreamLog) -> list[Findi
 def _stuck_runs(stuck: list[Stuck]) -> Iterator[Finding]:
     for cause, agent in sorted({(run.cause, run.agent) for run in stuck}):
         ids = tuple(run.id for run in stuck if (run.cause, run.agent) == (cause, agent))
-        named = ", ".join(f"{run_id!r:.80}" for run_id in ids[:_RUNS_NAMED])
-        named += f" and {len(ids) - _RUNS_NAMED:,} more" if len(ids) > _RUNS_NAMED else ""
+        named = _named(ids)
         detail, fix = {
             "stranded": (
                 f"Stranded runs of {agent!r}, whose process died: {named}.",

@@ -4,10 +4,12 @@ from functools import partial
 
 from backtrail.engine.agent import Agent
 from backtrail.engine.keys import reserve
+from backtrail.engine.log.protocol import Conflict, Log
 from backtrail.engine.respond import observe
 from backtrail.engine.services import Services
 from backtrail.engine.settle import refused
-from backtrail.events import Error, Observation, Source
+from backtrail.errors import DamagedLog, LostCommits, RunNotFound
+from backtrail.events import Error, Journal, Observation, Position, Source
 from backtrail.projections.state import OpenCall, RunState
 from backtrail.tools.calling import awaitable
 from backtrail.tools.durations import seconds
@@ -30,8 +32,29 @@ async def answer_without_tool(
         source: Source = "cache" if tool.name == action.tool else "fallback"
         return observe(agent, state, call, Outcome(cached[0]), services.clock(), source)[0]
     if action.key is not None and call.attempt == 0:
-        return await reserve(services, state.id, call, args)
+        try:
+            return await reserve(services, state.id, call, args)
+        except (DamagedLog, RunNotFound):
+            await services.log.refuse_after_loss()
+            message = (
+                f"The log has lost what became of the key {action.key!r}. "
+                "Its write may have been made, so it is not made again."
+            )
+            lost = problem("tool", "business_rule", "KeyLost", message)
+            return refused(call, lost, services.clock())
     return None
+
+
+async def refuse_claim_after_loss(log: Log, agent: Agent, run_id: str, end: Position) -> None:
+    """Raise `LostCommits`, before anything is stored, for a run that might come to a write."""
+    tools = (each for called in agent.tools for each in (called, *called.fallbacks.values()))
+    try:
+        if any(tool.effect != "read" for tool in tools):
+            await log.refuse_after_loss()
+    except LostCommits:
+        if (await log.read(Journal(run_id), end)).events:
+            raise Conflict from None  # it may have ended, and its result can still be read
+        raise
 
 
 def _denial(call: OpenCall, answer: object) -> Error:

@@ -24,7 +24,7 @@ from backtrail.engine.log.fetch import Stored
 from backtrail.engine.log.gaps import join
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Link
-from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
+from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten, digest
 from backtrail.engine.log.streams import address, locate
 from backtrail.engine.server import Server
 from backtrail.errors import DamagedLog, ServerError
@@ -44,13 +44,15 @@ class ArchivedLog(JetStreamLog):
     folder: Path
     _server: Server
 
-    def __init__(self, link: Link, replicas: int) -> None:
-        super().__init__(link, replicas)
+    def __init__(self, link: Link, replicas: int, marks: Path | None = None) -> None:
+        super().__init__(link, replicas, marks)
         self.catalog = Catalog(super().read)
 
     @classmethod
     async def on(cls, server: Server, client: Client) -> Self:
-        log = await cls.open(client, server.replicas)
+        addresses = " ".join(sorted(server.endpoint.access["servers"]))
+        marks = server.home / "marks" / ("embedded" if server.embedded else digest(addresses))
+        log = await cls.open(client, server.replicas, marks)
         log.folder, log._server = server.home / _FOLDER, server
         return log
 
@@ -74,8 +76,10 @@ class ArchivedLog(JetStreamLog):
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
     ) -> Position:
+        await self.audit.ensure_checked()  # which makes a stream that is gone anew
         if not after.seq:  # any other writer has read the run, or NATS still fences it
             await self.catalog.current()
+            await self._refuse_lost_run(journal)
         expected = await self._expected(journal, after)
         while True:
             try:
@@ -122,6 +126,13 @@ class ArchivedLog(JetStreamLog):
             after = live[-1][0]
         async for batch in self._merged(partition, after, until, []):
             yield batch
+
+    async def _refuse_lost_run(self, journal: Journal) -> None:
+        """NATS lets a subject start again if it cannot read the last commit on it."""
+        stream, subject = locate(journal)
+        listed = await self.audit.listed(stream, subject) if journal.space == "run" else 0
+        if listed and not await fetch.get(self.link, stream, last_by_subj=subject):
+            await self._expect(journal, listed, found=0)
 
     def _holding(self, journal: Journal) -> list[Archived]:
         """As far as this process knows."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pydantic_core import to_json
 
 from backtrail.engine.log import fetch
+from backtrail.engine.log.absences import announce_erasure
 from backtrail.engine.log.link import Link, error_code, refusal
 from backtrail.engine.log.streams import STREAM_NOT_FOUND
 from backtrail.errors import ServerError
@@ -22,7 +23,13 @@ async def refuse_compressed(link: Link, streams: Iterable[str]) -> None:
             )
 
 
-async def erase(link: Link, stream: str, seq: int) -> None:
+async def erase(link: Link, stream: str, *seqs: int) -> None:
+    await announce_erasure(link, stream, seqs)
+    for seq in seqs:
+        await erase_announced(link, stream, seq)
+
+
+async def erase_announced(link: Link, stream: str, seq: int) -> None:
     reply = await link.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", to_json({"seq": seq}))
     # It may be gone already: to another process, or to a try whose answer was lost.
     if error_code(reply) and await fetch.get(link, stream, seq=seq):
@@ -31,10 +38,12 @@ async def erase(link: Link, stream: str, seq: int) -> None:
 
 async def erase_subject(link: Link, stream: str, subject: str, before: int | None = None) -> None:
     """Oldest first, since a subject that lost its newest message would let a stale append pass."""
-    while found := await fetch.get(link, stream, seq=1, next_by_subj=subject):
+    seqs = [0]
+    while found := await fetch.get(link, stream, seq=seqs[-1] + 1, next_by_subj=subject):
         if before is not None and found[0] >= before:
-            return
-        await erase(link, stream, found[0])
+            break
+        seqs.append(found[0])
+    await erase(link, stream, *seqs[1:])
 
 
 async def list_subjects(link: Link, stream: str, pattern: str) -> list[str]:

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 from pydantic_core import to_json
 
-from backtrail.engine.log.link import ANSWER_WITHIN, Link
+from backtrail.engine.log.link import ANSWER_WITHIN, Link, Reply
 from backtrail.engine.log.streams import NANOSECONDS
 
 Stored = tuple[int, bytes]
@@ -23,11 +23,13 @@ _PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
 
 
 async def get(link: Link, stream: str, **query: int | str) -> Stored | None:
+    found = await message(link, stream, **query)
+    return (found["seq"], b64decode(found.get("data", ""))) if found else None
+
+
+async def message(link: Link, stream: str, **query: int | str) -> Reply | None:
     """Not a direct get, which a stale replica may answer."""
-    reply = await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
-    if not reply:
-        return None
-    return reply["message"]["seq"], b64decode(reply["message"].get("data", ""))
+    return (await link.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)).get("message")
 
 
 async def insisting(link: Link, read: Callable[[], Awaitable[T | None]]) -> T | None:
@@ -40,7 +42,7 @@ async def insisting(link: Link, read: Callable[[], Awaitable[T | None]]) -> T | 
 
 
 async def between(
-    link: Link, stream: str, subject: str, after: int, until: int
+    link: Link, stream: str, subject: str, after: int, until: int, bodies: bool = True
 ) -> AsyncIterator[list[Stored]]:
     """Every message on `subject` with `after < sequence <= until`, in order."""
     while after < until:
@@ -54,7 +56,7 @@ async def between(
             return
         consumer = _Consumer(link, stream)
         try:
-            await consumer.create(subject, after + 1)
+            await consumer.create(subject, after + 1, bodies)
             while after < until and (batch := await consumer.pull()):
                 after = batch[-1][0]
                 yield batch if after <= until else [item for item in batch if item[0] <= until]
@@ -99,13 +101,14 @@ class _Consumer:
         self._link, self._stream, self._name = link, stream, uuid4().hex
         self._delivered = self._left = 0
 
-    async def create(self, subject: str, start: int) -> None:
+    async def create(self, subject: str, start: int, bodies: bool) -> None:
         config = {
             "name": self._name,
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": start,
             "filter_subject": "" if subject == ">" else subject,
             "ack_policy": "none",
+            "headers_only": not bodies,
             "mem_storage": True,
             "num_replicas": 1,
             "inactive_threshold": 60 * NANOSECONDS,

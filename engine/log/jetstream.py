@@ -6,16 +6,19 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 from secrets import token_hex
 from typing import Self
 
 from nats.aio.client import Client
 
 from backtrail.engine.log import fetch
+from backtrail.engine.log.audit import Audit
 from backtrail.engine.log.blobs import Blobs, blob_name
 from backtrail.engine.log.cas import append_once
 from backtrail.engine.log.gaps import gap, join
 from backtrail.engine.log.link import Link
+from backtrail.engine.log.marks import Marks
 from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
 from backtrail.engine.log.streams import (
     LOG_STREAMS,
@@ -34,22 +37,31 @@ _FEW_EVENTS = 24  # up to here, single gets beat setting up a consumer
 
 
 class JetStreamLog:
-    def __init__(self, link: Link, replicas: int) -> None:
+    def __init__(self, link: Link, replicas: int, marks: Path | None = None) -> None:
         self.link = link
         self.replicas = replicas
         self.blobs = Blobs(link)
+        self.audit = Audit(link, replicas, Marks.at(marks), self._is_whole)
         self._writer, self._commits = token_hex(8), count()
 
     @classmethod
-    async def open(cls, client: Client, replicas: int | None = None) -> Self:
+    async def open(
+        cls, client: Client, replicas: int | None = None, marks: Path | None = None
+    ) -> Self:
+        """`marks` is the file in which to note the newest commits."""
         link = Link(client)
         if not link.has_jetstream:
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
-        log = cls(link, replicas or (3 if link.is_clustered else 1))
+        log = cls(link, replicas or (3 if link.is_clustered else 1), marks)
         await log.link.open()
         configs = *log_configs(), *QUEUE_CONFIGS
         await asyncio.gather(*(ensure_stream(log.link, c, log.replicas) for c in configs))
+        with suppress(ServerError):  # a full store can still be read, and an append checks again
+            await log.audit.ensure_checked()
         return log
+
+    async def refuse_after_loss(self) -> None:
+        await self.audit.refuse_after_loss()
 
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
@@ -73,28 +85,48 @@ class JetStreamLog:
             await self.blobs.put(blob, body)
             body = encode_commit(commit_id, journal, after, (), blob)
         headers = {WAKE_HEADER: flag(wake)} if wake else {}
+        await self.audit.ensure_checked()
+        newest = self.audit.newest(stream)
         seq = await append_once(self.link, stream, subject, expected, body, journal, headers)
+        self.audit.note(stream, seq, body, newest)
         if wake:
             await WakeUp.parse(subject, seq, headers[WAKE_HEADER]).send_ahead(self.link)
         return Position(seq, after.events + len(events))
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         stream, subject = locate(journal)
-        last = await fetch.get(self.link, stream, last_by_subj=subject)
+        get = fetch.get(self.link, stream, last_by_subj=subject)
+        if after.seq or journal.space not in ("run", "key"):
+            listed, last = 0, await get
+        else:
+            listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
         if last is None or last[0] <= after.seq:
+            await self._expect(journal, listed, found=0)
             return Tail([], after)
-        return await self._read_back(journal, after, last)
+        return await self._read_back(journal, after, last, listed)
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
         """The id and the events of the run that a wake-up names."""
         stream, subject = locate_digest(id_digest)
-        if last := await fetch.get(self.link, stream, last_by_subj=subject):
+        await self.audit.ensure_checked()
+        get = fetch.get(self.link, stream, last_by_subj=subject)
+        listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
+        if last:
             commit = decode_commit(last[1])
             if commit.space == "run":
-                return commit.name, await self._read_back(Journal(commit.name), START, last)
+                return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
         return None
 
-    async def _read_back(self, journal: Journal, after: Position, last: fetch.Stored) -> Tail:
+    async def _expect(self, journal: Journal, listed: int, found: int) -> None:
+        if found < listed and await self.audit.has_lost(*locate(journal)):
+            raise DamagedLog(
+                f"The log of {journal} has lost its newest commits, so its state cannot be known. "
+                "`backtrail doctor` says what is missing."
+            )
+
+    async def _read_back(
+        self, journal: Journal, after: Position, last: fetch.Stored, listed: int
+    ) -> Tail:
         stream, subject = locate(journal)
         commits = [(last[0], await self._whole(last[1]))]
         if commits[0][1].space == "forgotten" != journal.space:
@@ -110,7 +142,9 @@ class JetStreamLog:
             if previous is None:
                 raise gap(journal, missing=oldest.prev, before=commits[0][0])
             commits.insert(0, (previous[0], await self._whole(previous[1])))
-        return join(journal, after, commits)
+        tail = join(journal, after, commits)
+        await self._expect(journal, listed, len(commits))
+        return tail
 
     async def identity(self) -> str:
         """A token that the log itself holds, so it is the same on every replica and restart."""
@@ -149,13 +183,22 @@ class JetStreamLog:
                 yield batch[start:]
 
     async def _large(self, stream: str, seq: int, blob: str) -> list[fetch.Stored]:
-        """Empty if the commit has just been archived or erased, and its object with it."""
+        """Empty if the commit has just been archived or erased, or is on record as lost."""
         try:
             return [(seq, await self.blobs.get(blob))]
         except DamagedLog:
-            if await fetch.get(self.link, stream, seq=seq):
+            is_known = self.audit.absences.known[stream] >> seq & 1
+            if not is_known and await fetch.get(self.link, stream, seq=seq):
                 raise
             return []
+
+    async def _is_whole(self, data: bytes) -> bool:
+        blob = None
+        with suppress(DamagedLog):  # what is no commit has no large value to lose
+            if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
+                await self.blobs.get(blob)
+                return True
+        return not blob
 
     async def _whole(self, data: bytes) -> Commit:
         commit = decode_commit(data)

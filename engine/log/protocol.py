@@ -49,6 +49,9 @@ class Log(Protocol):
         A journal that has been erased raises `WasForgotten`.
         """
 
+    async def refuse_after_loss(self) -> None:
+        """Raise `LostCommits` if commits are gone, and no person has acknowledged that."""
+
     async def identity(self) -> str:
         """Differs between logs, and changes when one is deleted and made again."""
 

@@ -11,6 +11,8 @@ from backtrail.events import Journal
 LOG_STREAMS = [f"BACKTRAIL_LOG_{partition}" for partition in range(PARTITIONS)]
 BLOB_BUCKET = "backtrail"
 BLOB_STREAM = f"OBJ_{BLOB_BUCKET}"
+AUDIT_STREAM, AUDIT_PREFIX = "BACKTRAIL_AUDIT", "backtrail.audit"
+AUDIT_CONFIG = {"name": AUDIT_STREAM, "subjects": [f"{AUDIT_PREFIX}.>"], "max_msgs_per_subject": 1}
 
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 WRONG_SEQUENCE = {10071, 10164}

@@ -16,10 +16,11 @@ from secrets import token_hex
 
 from backtrail.engine.lanes import for_each
 from backtrail.engine.log import catalog
+from backtrail.engine.log.absences import announce_erasure
 from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.blobs import blob_name, owner_of
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
-from backtrail.engine.log.erasing import erase, refuse_compressed
+from backtrail.engine.log.erasing import erase_announced, refuse_compressed
 from backtrail.engine.log.protocol import PARTITIONS, Conflict, Log, digest
 from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
 from backtrail.engine.recheck import append_at_end
@@ -101,11 +102,12 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
         file, stream = log.file(archived.file), LOG_STREAMS[archived.partition]
         await asyncio.to_thread(file.verify, archived.checksum)
         journals = await asyncio.to_thread(file.journals)
+        await announce_erasure(log.link, stream, list(chain(*journals.values())))
 
         async def erase_commits(seqs: list[int]) -> None:
             nonlocal done
             for seq in seqs:  # oldest first, so that the newest goes on fencing the subject
-                await erase(link, stream, seq)
+                await erase_announced(link, stream, seq)
             progress(done := done + 1, total)
 
         async with log.another_link() as link:

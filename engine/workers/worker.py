@@ -26,7 +26,7 @@ from backtrail.engine.workers.intake import Intake, ensure_intake, finish, put_o
 from backtrail.engine.workers.relay import ensure_relay, relay
 from backtrail.engine.workers.slots import Share, Slots
 from backtrail.engine.workers.visits import Visits
-from backtrail.errors import BacktrailError, InvalidInput, ServerError
+from backtrail.errors import BacktrailError, InvalidInput, LostCommits, ServerError
 
 logger = logging.getLogger("backtrail.worker")
 
@@ -53,6 +53,7 @@ class Worker:
         self._taken: dict[asyncio.Task[None], Msg | None] = {}
         self._ready, self._draining = asyncio.Event(), asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
+        self._loss_told = ""
 
     async def __aenter__(self) -> Self:
         self._serving = asyncio.create_task(self.run())
@@ -172,6 +173,11 @@ class Worker:
         share, tries = Share(self._slots), message.metadata.num_delivered if message else 1
         try:
             again = await self._visits.visit(wake_up, share, tries)
+        except LostCommits as loss:
+            again = intake.ACK_WAIT
+            if str(loss) != self._loss_told:
+                self._loss_told = str(loss)
+                logger.error("%s", loss)
         except Exception as error:
             # Never dropped: a restored backup or a newer release may be able to read the run.
             again = min(2.0 ** min(tries, 10), _LONGEST_RETRY)

@@ -20,3 +20,7 @@ class ServerError(BacktrailError):
 
 class DamagedLog(BacktrailError):
     """The log has a gap, or holds a commit that this release cannot read."""
+
+
+class LostCommits(BacktrailError):
+    """Acknowledged commits are gone, so no write starts until a person has acknowledged that."""

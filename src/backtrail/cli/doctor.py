@@ -1,8 +1,12 @@
-"""`backtrail doctor`."""
+"""`backtrail doctor` and `backtrail acknowledge-loss`."""
+
+from typing import Annotated
 
 import typer
 
+from backtrail.cli.decisions import By, _who
 from backtrail.cli.output import JsonOption, print_json, printable
+from backtrail.cli.running import with_engine
 
 app = typer.Typer()
 
@@ -24,3 +28,19 @@ def doctor(as_json: JsonOption = False) -> None:
             if finding.fix:
                 print(f"{'':<21} Fix: {printable(finding.fix)}")
     raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def acknowledge_loss(
+    reason: Annotated[str, typer.Option(help="What you checked. It is recorded.")],
+    by: By = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Let writes go on although the log has lost commits. What was lost may be done again."""
+    from backtrail.engine import doctor
+
+    lost = with_engine(lambda engine: doctor.acknowledge_loss(engine, by=_who(by), reason=reason))
+    if as_json:
+        print_json({"acknowledged": lost})
+    else:
+        print(*lost, "Acknowledged. Writes go on." if lost else "No loss to acknowledge.", sep="\n")
