@@ -10,7 +10,7 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.absences import when
 from backtrail.engine.log.affected import affected_runs
 from backtrail.engine.log.archived import ArchivedLog
-from backtrail.engine.log.audit import EVERYTHING, HOW_TO_GO_ON
+from backtrail.engine.log.audit import HOW_TO_GO_ON
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Reply
 from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
@@ -57,8 +57,7 @@ async def diagnose() -> list[Finding]:
 
 async def acknowledge_loss(engine: Engine, *, by: str = "", reason: str = "") -> list[str]:
     """Let writes go on although commits are gone. Returns what was lost, which may be nothing."""
-    losses = await _on_nats(engine)[0].audit.acknowledge(by, reason)
-    return list(dict.fromkeys(loss.detail for loss in losses))
+    return await _on_nats(engine)[0].audit.acknowledge(by, reason)
 
 
 def _on_nats(engine: Engine) -> tuple[JetStreamLog, Server]:
@@ -94,8 +93,7 @@ async def examine(engine: Engine) -> list[Finding]:
 
 
 async def _loss(log: JetStreamLog) -> Finding:
-    await log.audit.check(EVERYTHING)
-    if not (losses := list(log.audit.absences.pending.values())):
+    if not (losses := await log.audit.unacknowledged()):
         detail = "No acknowledged commit is missing."
         if ack := log.audit.absences.acknowledged:
             detail = (
@@ -103,9 +101,9 @@ async def _loss(log: JetStreamLog) -> Finding:
             )
         return Finding(check="loss", status="ok", detail=detail)
     runs: list[str] = []
-    with suppress(BacktrailError):  # the archives or their catalog may be out of reach
-        runs = await affected_runs(log, losses)
-    detail = " ".join(dict.fromkeys(loss.detail for loss in losses))
+    with suppress(BacktrailError):  # the archives may be out of reach
+        runs = await affected_runs(log, list(log.audit.absences.pending.values()))
+    detail = " ".join(losses)
     if runs:
         detail += f" Runs that may be affected: {_named(runs)}."
     detail += " A run that is wholly gone may have left no trace. No write starts meanwhile."
@@ -131,10 +129,7 @@ async def _archives(log: JetStreamLog) -> AsyncIterator[tuple[str, str]]:
             "Run `backtrail forget` on it again.",
         )
     if isinstance(log, ArchivedLog):
-        try:
-            await log.catalog.refresh()
-        except DamagedLog as error:
-            yield str(error), "Without that catalog, no run can be read. Restore a backup."
+        await log.catalog.refresh()
         for archive in log.catalog.archives:
             try:
                 log.file(archive.file).about()

@@ -50,7 +50,7 @@ async def refuse_claim_after_loss(log: Log, agent: Agent, run_id: str, end: Posi
     tools = (each for called in agent.tools for each in (called, *called.fallbacks.values()))
     try:
         if any(tool.effect != "read" for tool in tools):
-            await log.refuse_after_loss()
+            await log.refuse_after_loss(starting=None if end.seq else Journal(run_id))
     except LostCommits:
         if (await log.read(Journal(run_id), end)).events:
             raise Conflict from None  # it may have ended, and its result can still be read

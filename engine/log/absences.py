@@ -69,7 +69,7 @@ class Absences:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self.position = 0
+        self._position = 0
         self.has_begun = False
         self.known: dict[str, int] = defaultdict(int)
         """For each stream, the sequences that are accounted for."""
@@ -81,9 +81,11 @@ class Absences:
 
     async def refresh(self) -> None:
         entries = f"{AUDIT_PREFIX}.entry.*"
-        async for batch in fetch.between(self._link, AUDIT_STREAM, entries, self.position, 2**63):
-            for self.position, data in batch:
-                self._learn(_ENTRY.validate_json(data))
+        async for batch in fetch.between(self._link, AUDIT_STREAM, entries, self._position, 2**63):
+            for seq, data in batch:
+                if seq > self._position:  # another task may be reading too
+                    self._position = seq
+                    self._learn(_ENTRY.validate_json(data))
             self.counts.update({stream: seqs.bit_count() for stream, seqs in self.known.items()})
 
     def _learn(self, entry: Entry) -> None:
@@ -97,7 +99,7 @@ class Absences:
                 if entry.end is not None:
                     self.known[entry.stream] &= span(0, entry.end)
                 self.last_loss[entry.stream] = max(entry.at, self.last_loss[entry.stream])
-                self.pending[self.position] = entry
+                self.pending[self._position] = entry
             case Acknowledged():
                 self.pending = {n: lost for n, lost in self.pending.items() if n > entry.through}
                 self.acknowledged = entry

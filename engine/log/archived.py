@@ -79,7 +79,6 @@ class ArchivedLog(JetStreamLog):
         await self.audit.ensure_checked()  # which makes a stream that is gone anew
         if not after.seq:  # any other writer has read the run, or NATS still fences it
             await self.catalog.current()
-            await self._refuse_lost_run(journal)
         expected = await self._expected(journal, after)
         while True:
             try:
@@ -126,13 +125,6 @@ class ArchivedLog(JetStreamLog):
             after = live[-1][0]
         async for batch in self._merged(partition, after, until, []):
             yield batch
-
-    async def _refuse_lost_run(self, journal: Journal) -> None:
-        """NATS lets a subject start again if it cannot read the last commit on it."""
-        stream, subject = locate(journal)
-        listed = await self.audit.listed(stream, subject) if journal.space == "run" else 0
-        if listed and not await fetch.get(self.link, stream, last_by_subj=subject):
-            await self._expect(journal, listed, found=0)
 
     def _holding(self, journal: Journal) -> list[Archived]:
         """As far as this process knows."""

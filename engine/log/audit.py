@@ -12,7 +12,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from io import BytesIO
@@ -25,6 +25,7 @@ from backtrail.engine.log.absences import (
     Absences,
     Acknowledged,
     Began,
+    Entry,
     Erasing,
     Lost,
     as_set,
@@ -94,15 +95,24 @@ class Audit:
                 f"`backtrail doctor` says all that is known. {HOW_TO_GO_ON}"
             )
 
-    async def acknowledge(self, by: str, reason: str) -> list[Lost]:
-        """Read the whole log, so that no part of the loss comes up later. Return the losses."""
-        await self.check(EVERYTHING)
-        if pending := dict(self.absences.pending):
-            entry = Acknowledged(at=time.time(), through=max(pending), by=by, reason=reason)
-            await record(self._link, seal(entry)[0])
-            async with self._turn:
-                await self.absences.refresh()
-        return list(pending.values())
+    async def unacknowledged(self) -> list[str]:
+        """Read every commit, and describe each loss that nobody has acknowledged."""
+        async with self._turn:
+            await self._check(EVERYTHING)
+        return list(dict.fromkeys(loss.detail for loss in self.absences.pending.values()))
+
+    async def acknowledge(self, by: str, reason: str) -> list[str]:
+        if losses := await self.unacknowledged():
+            through = max(self.absences.pending)
+            entry = Acknowledged(at=time.time(), through=through, by=by, reason=reason)
+            await self._record(seal(entry)[0])
+        return losses
+
+    async def inherit(self, losses: Iterable[str]) -> None:
+        """Hold writes here too, since a backup lacks whatever its log had lost."""
+        for loss in losses:
+            detail = f"In the log that was backed up, {loss}"
+            await self._record(Lost(at=time.time(), stream="", seqs=pack(0), detail=detail))
 
     async def ensure_checked(self, depth: int = 0) -> None:
         """Check, if this is a new connection or something has looked wrong. Otherwise free."""
@@ -110,11 +120,6 @@ class Audit:
             async with self._turn:
                 if not self._is_checked(depth):
                     await self._check(depth)
-
-    async def check(self, depth: int) -> None:
-        """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
-        async with self._turn:
-            await self._check(depth)
 
     def newest(self, stream: str) -> int:
         return self._seen[stream]
@@ -167,7 +172,12 @@ class Audit:
             self._marks.put(partition, Mark(seq, crc32(body), at))
             self._has_news = True
 
+    async def _record(self, entry: Entry) -> None:
+        await record(self._link, entry)
+        await self.absences.refresh()
+
     async def _check(self, depth: int) -> None:
+        """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
         link, doubts, began = self._link, self._doubts, time.monotonic()
         connection, deepest = link.client.stats["reconnects"], self._checked[1]
         configs = *log_configs(), AUDIT_CONFIG
@@ -179,8 +189,8 @@ class Audit:
         if not self.absences.has_begun:
             await self._begin()
         _, copy = await fetch.get(link, AUDIT_STREAM, last_by_subj=_SHARED_MARKS) or (0, b"")
-        sources, turn = (self._marks, Marks(BytesIO(copy))), asyncio.Lock()
-        checks = (self._check_stream(stream, sources, depth, turn) for stream in LOG_STREAMS)
+        sources = self._marks, Marks(BytesIO(copy))
+        checks = (self._check_stream(stream, sources, depth) for stream in LOG_STREAMS)
         for outcome in await asyncio.gather(*checks, return_exceptions=True):
             if outcome:
                 raise outcome
@@ -196,31 +206,25 @@ class Audit:
             await record(link, Erasing(at=time.time(), stream=stream, seqs=holes))
         await record(link, Began(at=time.time()))
 
-    async def _check_stream(
-        self, stream: str, sources: tuple[Marks, ...], depth: int, turn: asyncio.Lock
-    ) -> None:
+    async def _check_stream(self, stream: str, sources: tuple[Marks, ...], depth: int) -> None:
         marks = {source.get(LOG_STREAMS.index(stream)) for source in sources} - {Mark()}
         loss, last = None, None
 
         async def is_intact() -> bool | None:
             nonlocal loss, last
             last = await fetch.get(self._link, stream, last_by_subj=">")
-            loss = await self._find_loss(stream, marks, depth, turn)
+            loss = await self._find_loss(stream, marks, depth)
             return None if loss else True
 
         await fetch.insisting(self._link, is_intact)
         if loss:
             logger.error("%s No write starts until that is acknowledged.", loss.detail)
-            await record(self._link, loss)
-            async with turn:
-                await self.absences.refresh()
+            await self._record(loss)
         self._seen[stream] = 0
         if last:
             self._mark(stream, *last)
 
-    async def _find_loss(
-        self, stream: str, marks: set[Mark], depth: int, turn: asyncio.Lock
-    ) -> Lost | None:
+    async def _find_loss(self, stream: str, marks: set[Mark], depth: int) -> Lost | None:
         link, absences = self._link, self.absences
         state = (await link.api(f"STREAM.INFO.{stream}"))["state"]
         end = state["last_seq"]
@@ -228,8 +232,7 @@ class Audit:
         if _holes(state) != absences.counts[stream]:
             gone |= await self._deleted(stream)
         marked = {mark: await fetch.get(link, stream, seq=mark.seq) for mark in marks}
-        async with turn:
-            await absences.refresh()
+        await absences.refresh()
         times = [time.time()]
         for mark, found in marked.items():
             if mark.at > absences.last_loss[stream] and not (found and crc32(found[1]) == mark.crc):
@@ -258,7 +261,8 @@ class Audit:
 
     async def _deleted(self, stream: str) -> int:
         state = (await self._link.api(f"STREAM.INFO.{stream}", {"deleted_details": True}))["state"]
-        return span(0, state["first_seq"] - 1) | as_set(state.get("deleted") or ())
+        inside = as_set(state.get("deleted") or ()) & ~1  # an emptied stream lists 0 too
+        return span(0, state["first_seq"] - 1) | inside
 
     async def _time_of(self, stream: str, seq: int) -> float | None:
         """When the first readable commit from `seq` on was stored."""

@@ -27,3 +27,10 @@ def gap(journal: Journal, missing: int, before: int) -> DamagedLog:
         f"The log of {journal} has a gap: commit {before} follows commit {missing}, which is "
         "missing. Its state cannot be known; restore the stream from a backup."
     )
+
+
+def lost_end(journal: Journal) -> DamagedLog:
+    return DamagedLog(
+        f"The log of {journal} has lost its newest commits, so its state cannot be known. "
+        "`backtrail doctor` says what is missing."
+    )

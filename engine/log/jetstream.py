@@ -13,10 +13,10 @@ from typing import Self
 from nats.aio.client import Client
 
 from backtrail.engine.log import fetch
-from backtrail.engine.log.audit import Audit
+from backtrail.engine.log.audit import EVERYTHING, Audit
 from backtrail.engine.log.blobs import Blobs, blob_name
 from backtrail.engine.log.cas import append_once
-from backtrail.engine.log.gaps import gap, join
+from backtrail.engine.log.gaps import gap, join, lost_end
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.marks import Marks
 from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
@@ -29,7 +29,7 @@ from backtrail.engine.log.streams import (
 )
 from backtrail.engine.log.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
 from backtrail.errors import DamagedLog, ServerError
-from backtrail.events import START, Commit, Journal, Position
+from backtrail.events import START, Commit, Event, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
 from backtrail.events.shared import LogCreated
 
@@ -60,7 +60,15 @@ class JetStreamLog:
             await log.audit.ensure_checked()
         return log
 
-    async def refuse_after_loss(self) -> None:
+    async def refuse_after_loss(self, starting: Journal | None = None) -> None:
+        if starting:  # NATS lets a subject start again if it cannot read the last commit on it
+            stream, subject = locate(starting)
+            await self.audit.ensure_checked()
+            listed = await self.audit.listed(stream, subject)
+            is_gone = listed and not await fetch.get(self.link, stream, last_by_subj=subject)
+            if is_gone and await self.audit.has_lost(stream, subject):
+                await self.audit.refuse_after_loss()
+                raise lost_end(starting)
         await self.audit.refuse_after_loss()
 
     async def append(
@@ -103,7 +111,14 @@ class JetStreamLog:
         if last is None or last[0] <= after.seq:
             await self._expect(journal, listed, found=0)
             return Tail([], after)
-        return await self._read_back(journal, after, last, listed)
+        try:
+            return await self._read_back(journal, after, last, listed)
+        except DamagedLog:
+            if journal.space in ("log", "review") and (
+                self.audit.absences.last_loss[stream] or await self.audit.has_lost(stream, subject)
+            ):
+                return await self._what_is_left(journal, after)
+            raise
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
         """The id and the events of the run that a wake-up names."""
@@ -119,10 +134,17 @@ class JetStreamLog:
 
     async def _expect(self, journal: Journal, listed: int, found: int) -> None:
         if found < listed and await self.audit.has_lost(*locate(journal)):
-            raise DamagedLog(
-                f"The log of {journal} has lost its newest commits, so its state cannot be known. "
-                "`backtrail doctor` says what is missing."
-            )
+            raise lost_end(journal)
+
+    async def _what_is_left(self, journal: Journal, after: Position) -> Tail:
+        """For the catalog and the review, whose events each stand alone, and which all need."""
+        events: list[Event] = []
+        async for batch in fetch.between(self.link, *locate(journal), after.seq, EVERYTHING):
+            for seq, data in batch:
+                commit = await self._whole(data)
+                events += commit.events
+                after = Position(seq, commit.offset + len(commit.events))
+        return Tail(events, after)
 
     async def _read_back(
         self, journal: Journal, after: Position, last: fetch.Stored, listed: int

@@ -32,7 +32,7 @@ class MemoryLog:
         new = seqs[bisect_right(seqs, after.seq) :]
         return join(journal, after, ((seq, decode_commit(stream[seq - 1])) for seq in new))
 
-    async def refuse_after_loss(self) -> None:
+    async def refuse_after_loss(self, starting: Journal | None = None) -> None:
         pass
 
     async def identity(self) -> str:

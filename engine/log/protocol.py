@@ -49,8 +49,11 @@ class Log(Protocol):
         A journal that has been erased raises `WasForgotten`.
         """
 
-    async def refuse_after_loss(self) -> None:
-        """Raise `LostCommits` if commits are gone, and no person has acknowledged that."""
+    async def refuse_after_loss(self, starting: Journal | None = None) -> None:
+        """Raise `LostCommits` if commits are gone, and no person has acknowledged that.
+
+        `starting` is a journal about to be begun unread. `DamagedLog` if it only looks new.
+        """
 
     async def identity(self) -> str:
         """Differs between logs, and changes when one is deleted and made again."""

@@ -12,7 +12,6 @@ from backtrail import Agent, Call, Engine, Reply, Retention, Worker, tool
 from backtrail.engine.doctor import acknowledge_loss, examine
 from backtrail.engine.log import audit, catalog, fetch
 from backtrail.engine.log.absences import as_set, describe, pack, span, unpack
-from backtrail.engine.log.audit import EVERYTHING
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.log.streams import AUDIT_STREAM, BLOB_STREAM, LOG_STREAMS, locate
@@ -20,7 +19,7 @@ from backtrail.engine.workers import intake
 from backtrail.errors import DamagedLog, LostCommits
 from backtrail.events import Journal
 from support.nats import NatsServer, free_ports, stop_embedded
-from support.retention import Shop, survives
+from support.retention import Shop, report, survives
 from support.waiting import eventually
 
 RUNS, KEYS = LOG_STREAMS[1], LOG_STREAMS[2]
@@ -58,7 +57,7 @@ async def loss(engine):
 
 
 async def pending(engine):
-    await engine.log.audit.check(EVERYTHING)
+    await engine.log.audit.unacknowledged()
     return list(engine.log.audit.absences.pending.values())
 
 
@@ -182,6 +181,17 @@ async def test_old_damage_is_found_before_it_repeats_a_write(
         assert [lost.stream for lost in engine.log.audit.absences.pending.values()] == [stream]
 
 
+async def test_a_worker_does_not_start_a_lost_run_again(stopped, home, monkeypatch):
+    monkeypatch.setattr(audit, "NEWEST", 0)
+    shop = Shop()
+    flip(blocks(folder_of(stopped, RUNS))[0])
+    async with Engine(home, stopped.start().url) as engine, Worker(engine, shop.agent):
+        for run_id in ORDERS:
+            await engine.submit(shop.agent, [["pay", "new"]], id=run_id)
+        await eventually(lambda: engine.log.audit.absences.pending)
+    assert shop.paid == []
+
+
 async def test_another_home_learns_the_marks_from_the_server(stopped, home, tmp_path):
     shutil.rmtree(folder_of(stopped, KEYS))
     async with Engine(tmp_path / "second", stopped.start().url) as engine:
@@ -212,7 +222,12 @@ async def test_reading_goes_on_and_an_acknowledgement_covers_one_loss(stopped, h
         assert last not in found.runs
         assert (await order(engine, shop, last)).status == "completed"
         assert (await engine.run(Agent("reader", lambda run: Reply(answer=1)))).output == 1
+        assert (await report(engine)).runs
         await Retention(engine).backup(tmp_path / "backup")
+        async with Engine(tmp_path / "restored") as restored:
+            await Retention(restored).restore(tmp_path / "backup")
+            with pytest.raises(LostCommits, match="backed up"):
+                await order(restored, shop, first)
 
         assert len(await acknowledge_loss(engine, by="ada", reason="Checked the bank.")) == 1
         assert "'ada'" in (await loss(engine)).detail
@@ -297,6 +312,19 @@ async def test_the_commands_on_an_embedded_store_that_is_gone(home, tmp_path, cl
     async with Engine(home) as engine:
         assert (await loss(engine)).detail.endswith("UTC: Checked the bank.")
         assert (await engine.run(shop.agent, [["pay", "2"]])).status == "completed"
+
+
+async def test_runs_can_be_read_when_the_catalog_has_a_gap(engine, home, monkeypatch):
+    monkeypatch.setattr(catalog, "LEASE", 0.01)
+    for run_id in "ab":
+        await engine.run(Shop().agent, [], id=run_id)
+        await Retention(engine).archive(0)
+    stream, subject = locate(catalog.JOURNAL)
+    seq, _ = await fetch.get(engine.log.link, stream, seq=1, next_by_subj=subject)
+    await engine.log.link.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq})
+    async with Engine(home) as later:
+        assert (await later.load("b")).status == "completed"
+        assert (await loss(later)).status == "problem"
 
 
 async def test_a_lost_large_commit_is_a_loss(engine, tmp_path):

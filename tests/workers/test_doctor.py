@@ -3,7 +3,7 @@ import json
 
 from backtrail import Agent, Call, Engine, Reply, Worker, sleep, tool
 from backtrail.engine import doctor
-from backtrail.engine.doctor import diagnose, examine
+from backtrail.engine.doctor import acknowledge_loss, diagnose, examine
 from backtrail.engine.log import fetch
 from backtrail.engine.log.streams import LOG_STREAMS, locate
 from backtrail.engine.log.wakeups import TIMERS
@@ -71,6 +71,7 @@ async def test_only_runs_that_nobody_will_drive_are_reported(engine):
     stream, subject = locate(Journal("gap"))
     seq, _ = await fetch.get(link, stream, seq=1, next_by_subj=subject)
     await link.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq})
+    assert await acknowledge_loss(engine)
     await asyncio.sleep(0.2)
 
     async with Worker(engine, busy, concurrency=1):
