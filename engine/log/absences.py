@@ -24,6 +24,7 @@ from backtrail.events import Event
 from backtrail.events.commit import encode_event
 
 _RANGES_NAMED = 5
+_FEW_ENTRIES = 12  # up to here, single gets beat setting up a consumer
 
 
 class Began(Event):
@@ -80,15 +81,25 @@ class Absences:
         self.acknowledged: Acknowledged | None = None
 
     async def refresh(self) -> None:
-        entries = f"{AUDIT_PREFIX}.entry.*"
-        async for batch in fetch.between(self._link, AUDIT_STREAM, entries, self._position, 2**63):
-            for seq, data in batch:
-                if seq > self._position:  # another task may be reading too
-                    self._position = seq
-                    self._learn(_ENTRY.validate_json(data))
-            self.counts.update({stream: seqs.bit_count() for stream, seqs in self.known.items()})
+        link, entries = self._link, f"{AUDIT_PREFIX}.entry.*"
+        for _ in range(_FEW_ENTRIES):
+            found = await fetch.get(
+                link, AUDIT_STREAM, seq=self._position + 1, next_by_subj=entries
+            )
+            if not found:
+                return
+            self._learn([found])
+        async for batch in fetch.between(link, AUDIT_STREAM, entries, self._position, 2**63):
+            self._learn(batch)
 
-    def _learn(self, entry: Entry) -> None:
+    def _learn(self, batch: list[fetch.Stored]) -> None:
+        for seq, data in batch:
+            if seq > self._position:  # another task may be reading too
+                self._position = seq
+                self._apply(_ENTRY.validate_json(data))
+        self.counts.update({stream: seqs.bit_count() for stream, seqs in self.known.items()})
+
+    def _apply(self, entry: Entry) -> None:
         match entry:
             case Began():
                 self.has_begun = True

@@ -183,7 +183,8 @@ class Audit:
         configs = *log_configs(), AUDIT_CONFIG
         await asyncio.gather(*(ensure_stream(link, c, self._replicas) for c in configs))
         if connection != self._checked[0]:  # it may be another store
-            absences, deepest = Absences(link), 0
+            deepest = deepest if link.is_clustered else 0  # there it is only another node
+            absences = Absences(link)
             await absences.refresh()
             self.absences = absences
         if not self.absences.has_begun:

@@ -45,6 +45,7 @@ async def between(
     link: Link, stream: str, subject: str, after: int, until: int, bodies: bool = True
 ) -> AsyncIterator[list[Stored]]:
     """Every message on `subject` with `after < sequence <= until`, in order."""
+    patience = ANSWER_WITHIN
     while after < until:
         # Only the leader can say that nothing is left; a consumer may be lost or behind.
         first = await get(link, stream, seq=after + 1, next_by_subj=subject)
@@ -56,10 +57,14 @@ async def between(
             return
         consumer = _Consumer(link, stream)
         try:
-            await consumer.create(subject, after + 1, bodies)
+            # A cluster may place it on a node that has just died. A new name gets a new place.
+            async with asyncio.timeout(patience if link.is_clustered else None):
+                await consumer.create(subject, after + 1, bodies)
             while after < until and (batch := await consumer.pull()):
                 after = batch[-1][0]
                 yield batch if after <= until else [item for item in batch if item[0] <= until]
+        except TimeoutError:
+            patience *= 1.25
         finally:
             await consumer.delete()
 

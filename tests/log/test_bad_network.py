@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from backtrail.engine.log import link
+from backtrail.engine.log import fetch, link
 from backtrail.engine.log.protocol import Conflict
 from backtrail.events import START
 from log.notes import notes, texts
@@ -90,6 +90,22 @@ async def test_many_large_reads_at_once_do_not_get_the_client_dropped(engine, jo
     await log.append(journal, START, notes(text))
     assert await asyncio.gather(*(texts(log, journal) for _ in range(12))) == [[text]] * 12
     assert log.link.client.stats["reconnects"] == 0
+
+
+async def test_a_read_outlasts_a_consumer_on_a_dead_node(near, journal, monkeypatch):
+    monkeypatch.setattr(fetch, "ANSWER_WITHIN", 0.1)
+    end = START
+    for _ in range(40):
+        end = await near.append(journal, end, notes("x"))
+    api, dead = near.link.api, [asyncio.Event()]
+
+    async def unanswered_once(operation, *rest, **options):
+        if operation.startswith("CONSUMER.CREATE") and dead:
+            await dead.pop().wait()
+        return await api(operation, *rest, **options)
+
+    near.link.api, near.link.is_clustered = unanswered_once, True
+    assert (await texts(near, journal), dead) == (["x"] * 40, [])
 
 
 @pytest.mark.parametrize("text", ["small", "x" * 100_000], ids=["a commit", "a large value"])
