@@ -64,6 +64,8 @@ class Attempts:
                     await writer.commit([instead])
                 return
             async with services.throttles.slot(tool):
+                if tool.effect != "read":
+                    await services.log.refuse_after_loss()
                 refusal = await renew_credentials(call, tool)
                 admission = refusal or await services.breakers.admit(tool)
                 if writer.rebases != decided_at:

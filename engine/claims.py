@@ -13,6 +13,7 @@ from backtrail.engine.child_news import untold_news
 from backtrail.engine.commands import Idle
 from backtrail.engine.decide import decide
 from backtrail.engine.decisions import tell_parent
+from backtrail.engine.gates import refuse_claim_after_loss
 from backtrail.engine.loading import refresh
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.reused_ids import refuse_if_different
@@ -96,6 +97,7 @@ class Claims:
             shielded = partial(self.drive, agent, state, end, patience, first)
             return await self._services.engine.shields.run(shielded)
         services, agent = self._services, agent.in_fork(state.fork)
+        await refuse_claim_after_loss(services.log, agent, state.id, end)
         await services.presence.announce(self._process, self._held.__contains__)
         definition = await services.definitions.store(agent, services.clock())
         claim = f"{self._process}.{next(self._numbers)}"

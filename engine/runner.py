@@ -15,6 +15,7 @@ from backtrail.engine.services import Services
 from backtrail.engine.shields import Caller
 from backtrail.engine.thinking import think
 from backtrail.engine.writer import Writer
+from backtrail.errors import LostCommits
 from backtrail.events import Position, Suspended
 from backtrail.projections.state import RunState
 from backtrail.tools.scopes import Group, Scope, cut_all
@@ -115,7 +116,10 @@ class Runner:
         if decided_at not in (None, self.writer.rebases) or self._caller.done():
             return
         if isinstance(command, Attempt):
-            await self._attempts.attempt(command.call, self._time_left())
+            try:
+                await self._attempts.attempt(command.call, self._time_left())
+            except LostCommits:
+                self.drain()  # the next claim is refused, and says why
         else:
             await self._attempts.reconcile(command.call)
 

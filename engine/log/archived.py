@@ -24,7 +24,7 @@ from backtrail.engine.log.fetch import Stored
 from backtrail.engine.log.gaps import join
 from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.link import Link
-from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten
+from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten, digest
 from backtrail.engine.log.streams import address, locate
 from backtrail.engine.server import Server
 from backtrail.errors import DamagedLog, ServerError
@@ -44,13 +44,15 @@ class ArchivedLog(JetStreamLog):
     folder: Path
     _server: Server
 
-    def __init__(self, link: Link, replicas: int) -> None:
-        super().__init__(link, replicas)
+    def __init__(self, link: Link, replicas: int, marks: Path | None = None) -> None:
+        super().__init__(link, replicas, marks)
         self.catalog = Catalog(super().read)
 
     @classmethod
     async def on(cls, server: Server, client: Client) -> Self:
-        log = await cls.open(client, server.replicas)
+        addresses = " ".join(sorted(server.endpoint.access["servers"]))
+        marks = server.home / "marks" / ("embedded" if server.embedded else digest(addresses))
+        log = await cls.open(client, server.replicas, marks)
         log.folder, log._server = server.home / _FOLDER, server
         return log
 
@@ -74,6 +76,7 @@ class ArchivedLog(JetStreamLog):
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
     ) -> Position:
+        await self.audit.ensure_checked()  # which makes a stream that is gone anew
         if not after.seq:  # any other writer has read the run, or NATS still fences it
             await self.catalog.current()
         expected = await self._expected(journal, after)

@@ -40,6 +40,7 @@ async def backup(
     async with exclusive(engine.log) as log:
         summary = BackupSummary(_destination(Path(path), engine.home))
         await refuse_while_forgetting(log)
+        losses = await log.audit.unacknowledged()
         edition, now, ends = await log.edition(), time.time(), await log.ends()
         draft = CommitFile(Path(f"{summary.file}.partial"), "No backup was made.")
         try:
@@ -51,7 +52,7 @@ async def backup(
                 raise BacktrailError("A run was forgotten meanwhile. Run this again.")
             archived = [each.runs for each in log.catalog.archives]
             about = {"kind": "backup", "id": token_hex(16), "at": now, "archived": archived}
-            await asyncio.to_thread(draft.finish, about | {"extras": extras})
+            await asyncio.to_thread(draft.finish, about | {"extras": extras, "losses": losses})
             with draft.explained():
                 sync(draft.path.replace(summary.file).parent)
         finally:

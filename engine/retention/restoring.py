@@ -60,6 +60,7 @@ async def restore(
     summary = RestoreSummary(datetime.fromtimestamp(about["at"], UTC))
     async with exclusive(log) as log:
         await _claim(log, about["id"])
+        await log.audit.inherit(about.get("losses", ()))
         await _Filler(log, file, pause, summary).fill(progress)
     if about["archived"]:
         was_archived = catalog.listed_in(about["archived"])

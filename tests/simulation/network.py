@@ -92,6 +92,9 @@ class _Log(_Client):
             raise Disconnected
         return await self._request(lambda: at_once(self._network.log.read(journal, after)))
 
+    async def refuse_after_loss(self, starting=None):
+        pass
+
     def _disconnects(self):
         if struck := self._faults.strikes("disconnect"):
             self._network.history.note(f"{self._process.name} is disconnected")

@@ -206,6 +206,7 @@ async def test_bad_wake_ups_and_damaged_runs_stop_nothing(engine, caplog):
     stream, subject = locate(Journal(damaged.id))
     first = await link.api(f"STREAM.MSG.GET.{stream}", {"seq": 1, "next_by_subj": subject})
     await link.api(f"STREAM.MSG.DELETE.{stream}", {"seq": first["message"]["seq"]})
+    await engine.log.audit.acknowledge("ada", "")
     for junk in (b"", b"\xff", b"1 nonsense", f"1 {digest('a')} nan".encode()):
         await link.request(READY.subject(digest("a"), digest("x")), junk)
     await link.request("backtrail.log.0.run.junk", b"{}", {"Backtrail-Wake": "* soon"})
