@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from backtrail.engine.server.binary import OVERRIDE
+from backtrail.tools import secrets
 from support.nats import stop_embedded
 
 settings.register_profile(
@@ -25,6 +26,14 @@ settings.load_profile("quick")
 def own_import_path(monkeypatch):
     """Loading an app puts its folder on the path."""
     monkeypatch.setattr(sys, "path", sys.path[:])
+
+
+@pytest.fixture
+def no_secrets(monkeypatch):
+    """For tests that count commits: a secret's fingerprint is one more."""
+    for name in os.environ.keys() - secrets.environment_without_secrets().keys():
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
 
 
 @pytest.fixture

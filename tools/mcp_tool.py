@@ -16,6 +16,7 @@ from referencing import Registry
 
 from backtrail.events import Json
 from backtrail.events.values import Image, as_text
+from backtrail.tools.classify import classify
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
 from backtrail.tools.mcp_session import Connection, in_background
@@ -34,7 +35,16 @@ def adapt(remote: types.Tool, connection: Connection, prefix: str, declared: Too
     async def run(ctx: ToolContext, arguments: Arguments) -> Json:
         progress = partial(asyncio.get_running_loop().call_soon_threadsafe, ctx.progress)
         call = connection.call(remote.name, arguments, progress)
-        result = await asyncio.wrap_future(in_background(call))
+        try:
+            result = await asyncio.wrap_future(in_background(call))
+        except Exception as error:
+            kind, _, message, status, retry_after, end = classify(error)
+            if end != "refusal":
+                raise
+            # The one request was turned away, so the server's tool never started.
+            raise ToolError(
+                message, kind, status=status, retry_after=retry_after, happened=False
+            ) from error
         if result.is_error:
             raise ToolError(_complaint(result))
         if fault := output_fault(result.structured_content):

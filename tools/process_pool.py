@@ -49,6 +49,7 @@ def _request(function: Callable[..., object], kwargs: Mapping[str, Any]) -> byte
             f"The function or its arguments cannot be sent to another process: {error}. "
             "Define it at the top level of a module that can be imported.",
             "internal",
+            happened=False,
         ) from error
     return pickle.dumps((sys.path, call))
 

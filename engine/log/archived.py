@@ -27,6 +27,7 @@ from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import Conflict, Tail, Wake, WasForgotten, digest
 from backtrail.engine.log.streams import address, locate
 from backtrail.engine.server import Server
+from backtrail.engine.server.home import MARKS
 from backtrail.errors import DamagedLog, ServerError
 from backtrail.events import START, Journal, Position
 from backtrail.events.commit import decode_commit, decode_header
@@ -51,7 +52,7 @@ class ArchivedLog(JetStreamLog):
     @classmethod
     async def on(cls, server: Server, client: Client) -> Self:
         addresses = " ".join(sorted(server.endpoint.access["servers"]))
-        marks = server.home / "marks" / ("embedded" if server.embedded else digest(addresses))
+        marks = server.home / MARKS / ("embedded" if server.embedded else digest(addresses))
         log = await cls.open(client, server.replicas, marks)
         log.folder, log._server = server.home / _FOLDER, server
         return log

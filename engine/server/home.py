@@ -12,6 +12,8 @@ logger = logging.getLogger("backtrail.server")
 NAME = ".backtrail"
 FOLDER = "nats"
 """The embedded server's part of a home."""
+MARKS = "marks"
+"""Notes of the newest commits. With them, a missing store is a loss and no new home."""
 GITIGNORE = b"# Backtrail's home holds recorded runs and a private token.\n*\n"
 
 
@@ -47,7 +49,8 @@ def open_home(given: str | Path | None, *, embedded: bool, create: bool) -> Path
     Without `create`, a home must already hold the embedded server's log, if that is to be used.
     """
     home = Path(given or default_home()).expanduser().resolve()
-    is_new = not os.path.exists(home / FOLDER if embedded else home)  # noqa: PTH110 - never raises
+    signs = (home / FOLDER, home / MARKS) if embedded else (home,)
+    is_new = not any(map(os.path.exists, signs))
     if is_new and embedded and not create:
         raise ServerError(
             f"There is no log in {home}. Go to your project's folder, or set BACKTRAIL_HOME or "

@@ -16,7 +16,7 @@ from backtrail import *
 print("loading")
 register_secret("crm", "pssw0rd-crm")
 
-@tool
+@tool(timeout=8)
 def hang() -> None:
     time.sleep(600)
 

@@ -15,6 +15,7 @@ from backtrail.engine.log.absences import as_set, describe, pack, span, unpack
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.log.streams import AUDIT_STREAM, BLOB_STREAM, LOG_STREAMS, locate
+from backtrail.engine.reused_ids import IdTaken
 from backtrail.engine.workers import intake
 from backtrail.errors import DamagedLog, LostCommits
 from backtrail.events import Journal
@@ -187,7 +188,8 @@ async def test_a_worker_does_not_start_a_lost_run_again(stopped, home, monkeypat
     flip(blocks(folder_of(stopped, RUNS))[0])
     async with Engine(home, stopped.start().url) as engine, Worker(engine, shop.agent):
         for run_id in ORDERS:
-            await engine.submit(shop.agent, [["pay", "new"]], id=run_id)
+            with suppress(IdTaken):  # that run is not among the lost
+                await engine.submit(shop.agent, [["pay", "new"]], id=run_id)
         await eventually(lambda: engine.log.audit.absences.pending)
     assert shop.paid == []
 

@@ -11,6 +11,7 @@ from backtrail.engine.log.commit_file import CommitFile, UnusableFile
 from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.log.streams import BLOB_STREAM
+from backtrail.errors import InvalidInput
 from backtrail.events import START, Journal, RunStarted
 from backtrail.events.commit import encode_event
 from support.nats import stop_embedded
@@ -120,7 +121,8 @@ async def test_a_writer_frozen_through_an_archive_starts_nothing(
     await elsewhere.run(shop.agent, [], id="stores the definition")
     elsewhere.log.append_expecting = frozen
 
-    assert (await elsewhere.run(shop.agent, [["pay", "1"]], id="a")).input == [["look", "1"]]
+    with pytest.raises(InvalidInput, match="has another input"):
+        await elsewhere.run(shop.agent, [["pay", "1"]], id="a")
     assert (shop.paid, await runs_in_nats(engine)) == ([], 0)
 
 

@@ -103,6 +103,7 @@ class Workload:
             kind,
             approve=lambda args: needs_approval(name, args.order),
             key=(lambda args: str(args.order // 2)) if keyed else None,
+            key_space=name if keyed else "",  # sub-agents share it
             fallback=list(filter(None, [spare, reads and maybe(0.3, LAST_GOOD)])),
             cache=(reads and maybe(0.3, 5)) or 0,
             concurrency=maybe(0.15, 1),

@@ -61,7 +61,7 @@ support = Agent(
 )
 
 
-@tool(timeout=0.05)
+@tool(timeout=0.05, breaker=None)
 async def wire(amount: int) -> str:
     """Send money, slowly."""
     await asyncio.sleep(60)

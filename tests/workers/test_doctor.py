@@ -88,7 +88,7 @@ async def test_only_runs_that_nobody_will_drive_are_reported(engine):
     assert "backtrail worker" in found[2].fix
 
 
-async def test_the_lag_of_the_cache_is_told(engine):
+async def test_the_lag_of_the_cache_is_told(no_secrets, engine):
     await examine(engine)
     await engine.submit(Agent("a", lambda run: Reply()))
     assert "was 2 commits behind" in (await examine(engine))[-1].detail
