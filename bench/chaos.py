@@ -19,7 +19,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from backtrail import Engine
-from backtrail.engine.doctor import examine
+from backtrail.engine.ops.doctor import examine
 from backtrail.errors import InvalidInput
 from backtrail.events import Intent
 

@@ -19,8 +19,8 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from backtrail import Call, Engine, Feed, Trigger, projection, tool
-from backtrail.engine.lanes import for_each
-from backtrail.observability.feed.stream import erase_run
+from backtrail.engine.nats.feed_stream import erase_run
+from backtrail.engine.runtime.concurrency import for_each
 from support.agents import scripted
 from support.feed import command, published
 from support.nats import NatsServer
@@ -50,35 +50,37 @@ async def timed(work):
     return result, time.perf_counter() - began
 
 
-async def server_alone(link, messages):
+async def server_alone(requester, messages):
     """Messages a second that one stream takes, with nothing read or encoded."""
-    await link.api("STREAM.CREATE.BARE", {"name": "BARE", "subjects": ["bare.>"]})
+    await requester.api("STREAM.CREATE.BARE", {"name": "BARE", "subjects": ["bare.>"]})
 
     def send(number):
-        return link.request(f"bare.{number // 2}", bytes(700), {"Nats-Msg-Id": str(number)})
+        return requester.request(f"bare.{number // 2}", bytes(700), {"Nats-Msg-Id": str(number)})
 
     _, seconds = await timed(for_each(range(messages), send))
     return messages / seconds
 
 
 async def all_taken(engine):
-    link = engine.log.link
-    [stream] = (await link.api("STREAM.NAMES", {"subject": trigger.subject}))["streams"]
+    requester = engine.log.requester
+    [stream] = (await requester.api("STREAM.NAMES", {"subject": trigger.subject}))["streams"]
 
     async def is_idle():
-        info = await link.api(f"CONSUMER.INFO.{stream}.{trigger.consumer}")
+        info = await requester.api(f"CONSUMER.INFO.{stream}.{trigger.consumer}")
         return not (info["num_pending"] or info["num_ack_pending"])
 
     await eventually(is_idle)
 
 
 async def rates(engine, runs):
-    nats = engine.log.link.client
+    nats = engine.log.requester.client
     _, seconds = await timed(for_each(range(runs), lambda n: engine.run(agent, "x", id=f"r{n}")))
     events, projected = await timed(starts.catch_up(engine))
     print(f"For scale, the runs record {events / seconds:,.0f} events/s")
     print(f"A projection takes {events / projected:,.0f} events/s")
-    print(f"One stream stores {await server_alone(engine.log.link, events):,.0f} bare messages/s")
+    print(
+        f"One stream stores {await server_alone(engine.log.requester, events):,.0f} bare messages/s"
+    )
 
     async with Feed(engine, trigger):
         cpu = time.process_time()
@@ -129,7 +131,7 @@ async def kills(engine, server, folder, rounds):
     async def send():
         nonlocal sent
         while not stopped:
-            await engine.log.link.request("orders", b"%d" % sent, {"Nats-Msg-Id": str(sent)})
+            await engine.log.requester.request("orders", b"%d" % sent, {"Nats-Msg-Id": str(sent)})
             await engine.run(agent, "direct")
             sent += 1
 

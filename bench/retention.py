@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from backtrail import Engine, Retention, Review
-from backtrail.engine.lanes import for_each
+from backtrail.engine.runtime.concurrency import for_each
 from backtrail.events import (
     START,
     Action,

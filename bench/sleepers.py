@@ -19,8 +19,8 @@ import psutil
 
 from backtrail import Agent, Call, Engine, Reply, Sleep, tool
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.log.streams import consumer_info
-from backtrail.engine.log.wakeups import READY, TIMERS
+from backtrail.engine.nats.streams import consumer_info
+from backtrail.engine.nats.wakeups import READY, TIMERS
 from backtrail.events import START, Journal
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -84,7 +84,8 @@ async def timer_delay(engine):
 
 async def all_asleep(engine):
     await queued(engine, 0, READY, timeout=None)
-    while (await consumer_info(engine.log.link, TIMERS.stream, digest(agent.name)))["num_pending"]:  # noqa: ASYNC110
+    timers = engine.log.requester, TIMERS.stream, digest(agent.name)
+    while (await consumer_info(*timers))["num_pending"]:  # noqa: ASYNC110
         await asyncio.sleep(0.1)
     await asyncio.sleep(1)
 

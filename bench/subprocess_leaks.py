@@ -11,7 +11,7 @@ from collections import Counter
 
 import psutil
 
-from backtrail.tools.commands import run_command
+from backtrail.tools.processes.run_command import run_command
 
 AT_ONCE = 16
 SLEEP = ["sleep", "86399"]  # an odd length, by which a stray one is recognised

@@ -15,9 +15,9 @@ from statistics import median
 import httpx
 
 from backtrail.tools.context import ToolContext, close_http
-from backtrail.tools.process_pool import run_in_process
-from backtrail.tools.secrets import mask, may_hold_secret, register_secret
-from backtrail.tools.threads import start_in_thread
+from backtrail.tools.execution.threads import start_in_thread
+from backtrail.tools.processes.pool import run_in_process
+from backtrail.tools.secrets.masking import mask, may_hold_secret, register_secret
 
 EVENT = {"type": "observation", "call_id": "c12", "output": "Order 17 was shipped on Monday. " * 40}
 REPLY = b'HTTP/1.1 200 OK\r\ncontent-length: 11\r\n\r\n{"ok":true}'

@@ -11,18 +11,17 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from backtrail.engine import decisions, task_data
-from backtrail.engine.agent import Agent
-from backtrail.engine.backend import Backend, open_nats
-from backtrail.engine.following import follow
-from backtrail.engine.guards.mirror import CHANGED
-from backtrail.engine.loading import load, run_journal
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Log, Wake, digest
-from backtrail.engine.reused_ids import refuse_if_different
-from backtrail.engine.seal import seal
-from backtrail.engine.services import Services, telemetry_is_configured
-from backtrail.engine.shields import Shields
-from backtrail.engine.starting import started
+from backtrail.engine.resilience.kv_cache import CHANGED
+from backtrail.engine.runtime import interventions, working_data
+from backtrail.engine.runtime.backend import Backend, open_nats
+from backtrail.engine.runtime.loading import load, run_journal
+from backtrail.engine.runtime.reused_ids import refuse_if_different
+from backtrail.engine.runtime.run_start import started
+from backtrail.engine.runtime.services import Services, telemetry_is_configured
+from backtrail.engine.runtime.streaming import follow
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import (
     START,
@@ -39,21 +38,21 @@ from backtrail.events import (
     RunStarted,
     Verdict,
 )
+from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.per_process import this_process
-from backtrail.projections.evolve import evolve
-from backtrail.projections.state import RunState
-from backtrail.tools import secrets
+from backtrail.projections.run.evolve import evolve
+from backtrail.projections.run.state import RunState
 from backtrail.tools.context import close_http
-from backtrail.tools.durations import Seconds, moment
-from backtrail.tools.invoke import explain
+from backtrail.tools.execution.durations import Seconds, moment
+from backtrail.tools.secrets import masking
 
 if TYPE_CHECKING:
-    from backtrail.engine.claims import Claims
+    from backtrail.engine.runtime.claims import Claims
 
 Run: TypeAlias = str | RunState
 
-_TELEMETRY = "backtrail.observability.attach:attach"
+_TELEMETRY = "backtrail.observability.telemetry.attach:attach"
 
 PATIENCE = 60.0
 """`run` sits out a backoff this long, because there may be no worker to go on after it."""
@@ -92,29 +91,30 @@ class Engine:
         self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, AsyncExitStack] | None = None
         self._claims: Claims | None = None
-        self.shields = Shields()
 
     async def __aenter__(self) -> Self:
-        secrets.refresh()
+        masking.refresh()
         self._process = this_process()
         async with AsyncExitStack() as stack:
             backend = self._given or await stack.enter_async_context(
                 open_nats(self._home, self._url, self._create)
             )
             backend = replace(backend, clock=self._clock or backend.clock)
-            services, self._claims = Services(self, backend), None
+            services, self._claims = Services(backend, self), None
             stack.push_async_callback(close_http)
             stack.push_async_callback(services.close)
-            await stack.enter_async_context(backend.signals.listen(decisions.NUDGE, self._on_nudge))
             await stack.enter_async_context(
-                backend.signals.listen(CHANGED, services.mirror.on_signal)
+                backend.signals.listen(interventions.NUDGE, self._on_nudge)
+            )
+            await stack.enter_async_context(
+                backend.signals.listen(CHANGED, services.kv_cache.on_signal)
             )
             self._open = backend, services, stack
             stack.callback(setattr, self, "_open", None)
             if self._telemetry and telemetry_is_configured():
                 # By name, like a plug-in: observability is built on the engine, not the reverse.
                 await stack.enter_async_context(resolve_name(_TELEMETRY)(self))
-            stack.push_async_callback(self.shields.close)  # first out: writes need all the rest
+            stack.push_async_callback(services.shields.close)  # first out: writes need all the rest
             self._open = backend, services, stack.pop_all()
         return self
 
@@ -143,7 +143,7 @@ class Engine:
         """Loaded on first use, since a program that only submits or reads drives no run."""
         services = self.services
         if self._claims is None:
-            from backtrail.engine.claims import Claims
+            from backtrail.engine.runtime.claims import Claims
 
             self._claims = Claims(services)
         return self._claims
@@ -179,7 +179,7 @@ class Engine:
                     return state
         state, end = await load(self.log, run_id)
         refuse_if_different(state, agent.name, asked, _continued(options))
-        state = await self.claims.see_through(agent, state, end, PATIENCE)
+        state = await self.claims.drive_until_idle(agent, state, end, PATIENCE)
         return await self.services.conversations.joined(state)
 
     async def submit(
@@ -187,7 +187,7 @@ class Engine:
     ) -> RunState:
         """Leave the run to workers. A repeat starts nothing, and returns the run as it is."""
         run_id = _id_for(agent, id)
-        start, data = seal(await self._start(agent, run_id, input, options))
+        start, data = encode(await self._start(agent, run_id, input, options))
         try:
             await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
         except Conflict:
@@ -281,7 +281,7 @@ class Engine:
         """Set fields of the run's working data."""
         state, data = await self.load(run), storable(changes)
         definition = await self.services.definitions.load(state.definition)
-        task_data.check_edit(definition.data_schema, state.data, data)
+        working_data.check_edit(definition.data_schema, state.data, data)
         return await self._decide(run, DataEdited, data=data, by=by, reason=reason)
 
     async def verdict(
@@ -299,7 +299,7 @@ class Engine:
             event = kind.model_validate({"at": self.services.clock(), **fields}, strict=True)
         except ValidationError as error:
             raise InvalidInput(f"Run {id_of(run)!r} cannot take that: {explain(error)}.") from None
-        state = await decisions.append(self.services, id_of(run), event)
+        state = await interventions.append(self.services, id_of(run), event)
         return await self.services.conversations.joined(state)
 
     async def _start(self, agent: Agent, run_id: str, input: object, options: Start) -> RunStarted:
@@ -307,7 +307,7 @@ class Engine:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
-        secrets.refuse_in_name("run id", run_journal(run_id).name)
+        masking.refuse_in_name("run id", run_journal(run_id).name)
         deadline = options.get("deadline")
         return await started(
             self.services,

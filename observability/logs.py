@@ -3,9 +3,9 @@
 import json
 import logging
 
-from backtrail.engine import tracing
-from backtrail.projections.state import iso
-from backtrail.tools.secrets import mask
+from backtrail.engine.runtime import trace_context
+from backtrail.projections.run.state import iso
+from backtrail.tools.secrets.masking import mask
 
 
 class JsonFormatter(logging.Formatter):
@@ -16,13 +16,13 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": mask(record.getMessage()),
         }
-        if place := tracing.place.get():
+        if place := trace_context.place.get():
             line |= {
                 "agent": place.run.agent,
                 "run_id": place.run.id,
                 "call_id": place.call_id or None,
-                "trace_id": tracing.trace_id(place.run),
-                "span_id": tracing.span_id(*place),
+                "trace_id": trace_context.trace_id(place.run),
+                "span_id": trace_context.span_id(*place),
             }
         if record.exc_info:
             line["exception"] = mask(self.formatException(record.exc_info))

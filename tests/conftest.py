@@ -7,9 +7,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from backtrail import Engine
+from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.server.binary import OVERRIDE
-from backtrail.tools import secrets
+from backtrail.tools.secrets import masking
+from support.agents import Clock
 from support.nats import stop_embedded
+from support.refund_service import refund_service
 
 settings.register_profile(
     "quick",
@@ -31,9 +35,9 @@ def own_import_path(monkeypatch):
 @pytest.fixture
 def no_secrets(monkeypatch):
     """For tests that count commits: a secret's fingerprint is one more."""
-    for name in os.environ.keys() - secrets.environment_without_secrets().keys():
+    for name in os.environ.keys() - masking.environment_without_secrets().keys():
         monkeypatch.delenv(name)
-    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+    monkeypatch.setattr(masking, "_registry", masking._Registry())
 
 
 @pytest.fixture
@@ -48,8 +52,6 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 async def engine(home):
-    from backtrail import Engine
-
     async with Engine(home=home) as engine:
         yield engine
 
@@ -77,3 +79,21 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("The real transcripts are not in ../shared/data.")
     return folder
+
+
+@pytest.fixture
+def payments():
+    with refund_service() as service:
+        yield service
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def timeless(clock):
+    """An engine whose clock moves only when the test moves it."""
+    async with Engine(backend=Backend(clock=clock)) as engine:
+        yield engine

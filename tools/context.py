@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from backtrail.events import Exchange
-from backtrail.tools.secrets import keep
+from backtrail.tools.secrets.masking import keep
 
 if TYPE_CHECKING:
     from httpx import MockTransport
 
-    from backtrail.tools.http import Clients
+    from backtrail.tools.http.client import Clients
 
 
 @dataclass
@@ -61,12 +61,12 @@ class ToolContext:
 
     @cached_property
     def _clients(self) -> "Clients":
-        from backtrail.tools.http import Clients
+        from backtrail.tools.http.client import Clients
 
         return Clients(self.exchanges, self.timeout, self.transport, self.traceparent)
 
 
 async def close_http() -> None:
     """Close idle connections. Requests in flight go on, so other engines lose nothing."""
-    if connections := sys.modules.get("backtrail.tools.http_connections"):  # spares the import
+    if connections := sys.modules.get("backtrail.tools.http.connections"):  # spares the import
         await connections.close_idle()

@@ -23,8 +23,8 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from backtrail.errors import InvalidInput
-from backtrail.tools.calling import awaitable
 from backtrail.tools.context import ToolContext
+from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.tool import Arguments, Tool, ToolOptions
 
 P = ParamSpec("P")
@@ -88,11 +88,11 @@ def tool(
     del parameters["title"]
     if process and context:
         raise InvalidInput(f"Tool {name} runs in another process, so it cannot take a ToolContext.")
-    call = awaitable(function, lane=name)
+    call = awaitable(function, pool=name)
 
     def run(ctx: ToolContext, args: Arguments) -> Awaitable[object]:
         if process:
-            from backtrail.tools.process_pool import run_in_process
+            from backtrail.tools.processes.pool import run_in_process
 
             return run_in_process(function, args)
         return call(**args, **{context: ctx}) if context else call(**args)

@@ -7,24 +7,21 @@ from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
 
-from pydantic import ValidationError
-
-from backtrail.events import Error, Exchange, Json, Kind, Layer, WriteOutcome
-from backtrail.events.values import storable, valid_text
+from backtrail.events import Error, Exchange, Json, Layer, WriteOutcome
+from backtrail.events.errors import explain, make_error
+from backtrail.events.values import storable
 from backtrail.events.writes import write_outcome
-from backtrail.tools.bugs import log_if_bug
-from backtrail.tools.calling import ThreadCall
 from backtrail.tools.classify import classify
+from backtrail.tools.classify.known_errors import CLASSES, meaning_of_status
+from backtrail.tools.classify.tracebacks import log_if_bug
 from backtrail.tools.context import ToolContext
-from backtrail.tools.durations import seconds
 from backtrail.tools.errors import ToolError
-from backtrail.tools.known_errors import CLASSES, meaning_of_status
-from backtrail.tools.scopes import Scope
-from backtrail.tools.secrets import mask
+from backtrail.tools.execution.awaitable import ThreadCall
+from backtrail.tools.execution.cancel_scopes import CancelScope
+from backtrail.tools.execution.durations import seconds
 from backtrail.tools.tool import Arguments, Tool
 from backtrail.tools.waits import Ask, Sleep
 
-MAX_MESSAGE_CHARS = 100_000
 _SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
 
@@ -52,7 +49,7 @@ class Outcome:
 
 async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
     call: Awaitable[object] | None = None
-    scope = Scope(seconds(tool.timeout))
+    scope = CancelScope(seconds(tool.timeout))
     try:
         with scope:
             call = tool.run(ctx, args)
@@ -63,7 +60,7 @@ async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
         if not scope.was_cut:
             return raised(tool, ctx, error)
     message = f"{tool.name} gave no result within {seconds(tool.timeout):g} s"
-    late = problem("tool", "timeout", "Timeout", message)
+    late = make_error("tool", "timeout", "Timeout", message)
     if not isinstance(call, ThreadCall):
         return Outcome(error=late)
     if call.future.cancel():
@@ -73,7 +70,7 @@ async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
 
 async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) -> Outcome:
     """Call a user's hook or model. The outcome's output is whatever it returned."""
-    scope = Scope(timeout)
+    scope = CancelScope(timeout)
     try:
         with scope:
             return Outcome(await call())
@@ -83,9 +80,11 @@ async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) ->
         if not scope.was_cut:
             kind, name, message, status, retry_after, _ = classify(error)
             log_if_bug(error, kind)
-            failure = problem("flow", kind, name, message, status)
+            failure = make_error("flow", kind, name, message, status)
             return Outcome(error=failure, retry_after=retry_after)
-    return Outcome(error=problem("flow", "timeout", "Timeout", f"no answer within {timeout:g} s"))
+    return Outcome(
+        error=make_error("flow", "timeout", "Timeout", f"no answer within {timeout:g} s")
+    )
 
 
 async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
@@ -100,14 +99,14 @@ def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
     if isinstance(result, CoroutineType):
         result.close()
         message = f"{tool.name} returned {result.__qualname__}() without `await`, so it never ran."
-        return Outcome(error=problem("tool", "internal", "NotAwaited", message))
+        return Outcome(error=make_error("tool", "internal", "NotAwaited", message))
     try:
         if tool.validate_result:
             result = tool.validate_result(result)
         output = storable(result)
     except Exception as error:
         message = f"{tool.name} ran, but its result is invalid: {explain(error, skip=1)}"
-        invalid = problem("observation", "bad_output", "InvalidResult", message)
+        invalid = make_error("observation", "bad_output", "InvalidResult", message)
         return Outcome(error=invalid, happened=True)
     return _checked(tool, ctx, result, output) if tool.check else Outcome(output)
 
@@ -123,11 +122,13 @@ def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outc
         return outcome
     except Exception as error:
         message = f"{tool.name} ran, but checking its result raised {error!r}"
-        return Outcome(output, problem("observation", "bad_output", "InvalidResult", message), True)
+        return Outcome(
+            output, make_error("observation", "bad_output", "InvalidResult", message), True
+        )
     if verdict is None or verdict is True:
         return Outcome(output)
     reason = verdict if verdict and isinstance(verdict, str) else "the result failed its check"
-    return Outcome(output, problem("observation", "check_failed", "ResultCheck", reason), True)
+    return Outcome(output, make_error("observation", "check_failed", "ResultCheck", reason), True)
 
 
 def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:
@@ -137,7 +138,7 @@ def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "t
         end = "result" if end in ("result", "tool_error") else "other"
     atomic = tool.atomic or tool.effect == "read"
     write = write_outcome(end, atomic=atomic, accepted=any(map(_was_accepted, ctx.exchanges)))
-    return Outcome.failure(problem(layer, kind, name, message, status), write, retry_after)
+    return Outcome.failure(make_error(layer, kind, name, message, status), write, retry_after)
 
 
 def _was_accepted(sent: Exchange) -> bool:
@@ -147,20 +148,3 @@ def _was_accepted(sent: Exchange) -> bool:
     if sent.status is None:
         return "refused" not in CLASSES.get(f"httpx.{sent.error}", ())
     return not 300 <= sent.status < 600 or meaning_of_status(sent.status)[1] == "unanswered"
-
-
-def problem(layer: Layer, kind: Kind, type: str, message: str, status: int | None = None) -> Error:
-    message = valid_text(message)
-    if len(message) > MAX_MESSAGE_CHARS:
-        message, half = mask(message), MAX_MESSAGE_CHARS // 2  # a cut secret is not recognised
-        message = f"{message[:half]}\n[...]\n{message[-half:]}"
-    return Error(layer=layer, kind=kind, type=type, message=message, status=status)
-
-
-def explain(error: Exception, skip: int = 0) -> str:
-    """Without the offending values: pydantic cuts them short, which can split a secret."""
-    if not isinstance(error, ValidationError):
-        return str(error)
-    found = error.errors(include_url=False, include_input=False)
-    places = [(".".join(map(str, each["loc"][skip:])), each["msg"]) for each in found[:10]]
-    return "; ".join(f"{place}: {message}" if place else message for place, message in places)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backtrail.errors import InvalidInput
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.execution.durations import Seconds, seconds
 
 
 @dataclass(frozen=True)

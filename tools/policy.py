@@ -4,25 +4,20 @@ A policy is a list of responses. The first that still applies is taken, and when
 model is told. Counts come from the log, so they survive a restart.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, get_args
+from typing import Literal, Protocol, TypeAlias, get_args
 
 from backtrail.errors import InvalidInput
 from backtrail.events import TRANSIENT_KINDS, Error, Kind, Observation, Then
-from backtrail.tools.durations import Seconds, seconds
-
-if TYPE_CHECKING:
-    from backtrail.tools.tool import Tool
+from backtrail.tools.execution.durations import Seconds, seconds
 
 BREAKER_OPEN = "BreakerOpen"
 
 
 @dataclass(frozen=True)
-class Trouble:
+class FailedAttempt:
     """A failed attempt, and all that a response may depend on."""
 
     tool: str
@@ -45,7 +40,7 @@ class Trouble:
 
 
 class Response(Protocol):
-    def choose(self, trouble: Trouble) -> Then | None:
+    def choose(self, failure: FailedAttempt) -> Then | None:
         """None passes the choice on to the next response."""
 
 
@@ -58,11 +53,11 @@ class Retry:
     max_delay: Seconds = 60.0
     """A longer `Retry-After` is still obeyed, as a durable timer, up to a day."""
 
-    def choose(self, trouble: Trouble) -> Then | None:
-        if not trouble.repeatable or trouble.error.type == BREAKER_OPEN:
+    def choose(self, failure: FailedAttempt) -> Then | None:
+        if not failure.repeatable or failure.error.type == BREAKER_OPEN:
             return None
-        delay = self.delay(trouble.count("retry"), trouble.retry_after, trouble.seed)
-        return None if delay is None else Then(do="retry", at=trouble.now + delay)
+        delay = self.delay(failure.count("retry"), failure.retry_after, failure.seed)
+        return None if delay is None else Then(do="retry", at=failure.now + delay)
 
     def delay(self, retries: int, retry_after: float | None, seed: str) -> float | None:
         """None once the attempts are used up."""
@@ -81,11 +76,11 @@ class WaitAndRetry:
     delay: Seconds
     times: int = 1
 
-    def choose(self, trouble: Trouble) -> Then | None:
-        if not trouble.repeatable or trouble.count("wait") >= self.times:
+    def choose(self, failure: FailedAttempt) -> Then | None:
+        if not failure.repeatable or failure.count("wait") >= self.times:
             return None
-        delay = max(seconds(self.delay), min(trouble.retry_after or 0.0, 86_400))
-        return Then(do="wait", at=trouble.now + delay, detail=trouble.error.kind)
+        delay = max(seconds(self.delay), min(failure.retry_after or 0.0, 86_400))
+        return Then(do="wait", at=failure.now + delay, detail=failure.error.kind)
 
 
 @dataclass(frozen=True)
@@ -94,17 +89,24 @@ class Refresh:
 
     renew: Callable[[], object]
 
-    def choose(self, trouble: Trouble) -> Then | None:
-        return Then(do="refresh") if trouble.repeatable and not trouble.count("refresh") else None
+    def choose(self, failure: FailedAttempt) -> Then | None:
+        return Then(do="refresh") if failure.repeatable and not failure.count("refresh") else None
 
 
 LAST_GOOD: Literal["last_good"] = "last_good"
 """As a fallback: the tool's latest result for the same arguments, from any run."""
 
 
+class Named(Protocol):
+    """A tool, of which a policy needs only the name."""
+
+    @property
+    def name(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Fallback:
-    to: Tool | Literal["last_good"]
+    to: Named | Literal["last_good"]
     times: int | None = None
     """How many of a run's calls in a streak may fall back before the policy escalates."""
 
@@ -112,18 +114,18 @@ class Fallback:
     def name(self) -> str:
         return self.to if isinstance(self.to, str) else self.to.name
 
-    def choose(self, trouble: Trouble) -> Then | None:
-        tried = any(seen.then and seen.then.tool == self.name for seen in trouble.earlier)
-        spent = self.times is not None and trouble.streak > self.times
-        missing = self.to == LAST_GOOD and not trouble.has_last_good
-        if tried or spent or missing or not trouble.harmless:
+    def choose(self, failure: FailedAttempt) -> Then | None:
+        tried = any(seen.then and seen.then.tool == self.name for seen in failure.earlier)
+        spent = self.times is not None and failure.streak > self.times
+        missing = self.to == LAST_GOOD and not failure.has_last_good
+        if tried or spent or missing or not failure.harmless:
             return None
         return Then(do="fallback", tool=self.name)
 
 
 @dataclass(frozen=True)
 class TellModel:
-    def choose(self, trouble: Trouble) -> Then:
+    def choose(self, failure: FailedAttempt) -> Then:
         return Then(do="tell")
 
 
@@ -131,8 +133,8 @@ class TellModel:
 class AskPerson:
     """Wait for a person. What they `send` becomes the call's result."""
 
-    def choose(self, trouble: Trouble) -> Then:
-        detail = f"{trouble.tool} failed: {trouble.error.message[:500]} What should it return?"
+    def choose(self, failure: FailedAttempt) -> Then:
+        detail = f"{failure.tool} failed: {failure.error.message[:500]} What should it return?"
         return Then(do="ask", detail=detail)
 
 
@@ -140,7 +142,7 @@ class AskPerson:
 class Pause:
     """Alert, and pause the run. On `resume` the call is tried again, if that is safe."""
 
-    def choose(self, trouble: Trouble) -> Then:
+    def choose(self, failure: FailedAttempt) -> Then:
         return Then(do="pause")
 
 
@@ -148,7 +150,7 @@ class Pause:
 class Fail:
     """End the run with this error."""
 
-    def choose(self, trouble: Trouble) -> Then:
+    def choose(self, failure: FailedAttempt) -> Then:
         return Then(do="fail")
 
 
@@ -165,14 +167,14 @@ class Policy:
         self.cooldown = seconds(cooldown)
         self.severity = severity
 
-    def choose(self, trouble: Trouble) -> Then | None:
-        return next(filter(None, (response.choose(trouble) for response in self.responses)), None)
+    def choose(self, failure: FailedAttempt) -> Then | None:
+        return next(filter(None, (response.choose(failure) for response in self.responses)), None)
 
 
 Rules: TypeAlias = Mapping[Kind | Literal["transient"], Policy | Response | Sequence[Response]]
 
 
-def policies(on: Rules, fallback: Sequence[Tool | Literal["last_good"]]) -> dict[Kind, Policy]:
+def policies(on: Rules, fallback: Sequence[Named | Literal["last_good"]]) -> dict[Kind, Policy]:
     """A policy for each kind: the declared one, else retries and fallbacks if it is transient."""
     if unknown := set(on) - {*get_args(Kind), "transient"}:
         raise InvalidInput(

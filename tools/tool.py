@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from backtrail.errors import InvalidInput
 from backtrail.events import Effect, Json, Kind, ToolSchema
-from backtrail.tools.companions import unfilled
+from backtrail.tools.callbacks import unfilled
 from backtrail.tools.context import ToolContext
-from backtrail.tools.durations import Seconds, is_positive
+from backtrail.tools.execution.durations import Seconds, is_positive
 from backtrail.tools.limits import Breaker, Rate
 from backtrail.tools.policy import LAST_GOOD, Fallback, Policy, Rules, policies
 
@@ -166,7 +166,7 @@ class Tool:
         return LAST_GOOD in self._fallback_targets
 
     @property
-    def _fallback_targets(self) -> list["Tool | str"]:
+    def _fallback_targets(self) -> list[object]:
         responses = (r for policy in self.policies.values() for r in policy.responses)
         return [response.to for response in responses if isinstance(response, Fallback)]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backtrail.events import Then
-from backtrail.tools.durations import Seconds, moment
+from backtrail.tools.execution.durations import Seconds, moment
 
 
 @dataclass(frozen=True)

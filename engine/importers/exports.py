@@ -17,8 +17,8 @@ from backtrail.engine.log.protocol import Log
 from backtrail.errors import DamagedLog, InvalidInput, RunNotFound
 from backtrail.events import START, Claimed, Event, Journal, RunStarted
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
-from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
 
 STANDARD_OUTPUT = Path("-")
 

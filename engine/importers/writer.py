@@ -13,8 +13,8 @@ from backtrail.engine.importers.fields import brief
 from backtrail.engine.importers.outcomes import Grade
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.timeline import DIGEST_KEY
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten
-from backtrail.engine.seal import seal
 from backtrail.events import (
     START,
     Action,
@@ -57,13 +57,13 @@ class Writer:
         self.an_unmatched_id = ""
 
     async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
-        sealed, encoded = zip(*map(seal, events), strict=True)
-        work = partial(self._add_run, place, names, sealed, encoded)
+        masked, encoded = zip(*map(encode, events), strict=True)
+        work = partial(self._add_run, place, names, masked, encoded)
         await self._start(place, work, sum(map(len, encoded)))
 
     async def restore(self, place: str, exported: Exported) -> None:
-        sealed, encoded = zip(*map(seal, exported.events), strict=True)
-        work = partial(self._restore, place, exported.journal, sealed, encoded)
+        masked, encoded = zip(*map(encode, exported.events), strict=True)
+        work = partial(self._restore, place, exported.journal, masked, encoded)
         await self._start(place, work, sum(map(len, encoded)))
 
     async def grade(self, grade: Grade) -> None:
@@ -165,7 +165,7 @@ class Writer:
                 at=time.time(), passed=grade.passed, by=_GRADER, reason=storable(grade.reason)
             )
             with suppress(Conflict):
-                await self._log.append(journal, end, [seal(verdict)[1]])
+                await self._log.append(journal, end, [encode(verdict)[1]])
                 self._summary.graded += 1
                 self._summary.events += 1
                 return

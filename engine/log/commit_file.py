@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from backtrail.engine.log.fetch import Stored
+from backtrail.engine.log.protocol import Stored
 from backtrail.errors import BacktrailError
 from backtrail.events import Json
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Tail
-from backtrail.engine.seal import seal
 from backtrail.errors import DamagedLog
 from backtrail.events import Commit, Event, Journal, Position
 
@@ -17,7 +17,7 @@ def join(journal: Journal, after: Position, commits: Iterable[tuple[int, Commit]
     for seq, commit in commits:
         if commit.prev != last:
             raise gap(journal, missing=commit.prev, before=seq)
-        events += [seal(e)[0] if e.type in _FROM_OUTSIDE else e for e in commit.events]
+        events += [encode(e)[0] if e.type in _FROM_OUTSIDE else e for e in commit.events]
         last = seq
     return Tail(events, Position(last, after.events + len(events)))
 

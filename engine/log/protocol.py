@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from backtrail.errors import BacktrailError, RunNotFound
 from backtrail.events import START, Event, Journal, Position
 
+Stored = tuple[int, bytes]
+"""A commit as a stream holds it: its sequence and its bytes."""
 PARTITIONS = 8
 """Part of the stored format: a journal's partition follows from its name."""
 
@@ -77,3 +80,11 @@ def digest(text: str) -> str:
 
 def partition_of(name_digest: str) -> int:
     return int(name_digest[:2], 16) % PARTITIONS
+
+
+async def append_at_end(log: Log, journal: Journal, events: Sequence[bytes]) -> None:
+    """Append events that hold whatever others have appended meanwhile."""
+    while True:
+        with suppress(Conflict):
+            await log.append(journal, (await log.read(journal)).end, events)
+            return

@@ -10,12 +10,12 @@ from threading import Lock
 from pydantic_core import to_json
 
 from backtrail.engine.models.protocol import BadReply, Provider, Request
-from backtrail.engine.reply import Reply
+from backtrail.engine.models.reply import Reply
 from backtrail.errors import InvalidInput
 from backtrail.events import Usage
 from backtrail.events.values import as_text
 from backtrail.per_process import per_process
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.execution.durations import Seconds, seconds
 
 MAX_REPLIES = 4_096
 

@@ -7,7 +7,7 @@ from pydantic_ai import exceptions as known
 from backtrail.events import Kind
 from backtrail.events.values import as_text
 from backtrail.tools.classify import Failure, classify
-from backtrail.tools.secrets import mask
+from backtrail.tools.secrets.masking import mask
 
 _MEANINGS: tuple[tuple[type[Exception], Kind, str], ...] = (
     (known.ModelContextWindowExceededError, "limit", "ContextWindowExceeded"),

@@ -30,7 +30,7 @@ from pydantic_ai import (
 from backtrail.engine.models.signed import Part, Signer
 from backtrail.events import Action, Json
 from backtrail.events.values import Image, as_text
-from backtrail.projections.prompt import Prompt, PromptMessage
+from backtrail.projections.prompt.messages import Prompt, PromptMessage
 
 _WELL_FORMED_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")

@@ -7,10 +7,10 @@ from pydantic_core import from_json
 
 from backtrail.engine.models import lenient
 from backtrail.engine.models.history import result_as_text
-from backtrail.engine.reply import Call, Reply
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Json, ToolSchema
 from backtrail.events.values import as_text
-from backtrail.projections.prompt import Prompt, PromptMessage
+from backtrail.projections.prompt.messages import Prompt, PromptMessage
 
 _INSTRUCTIONS = """\
 Reply with one JSON object and nothing else:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from backtrail.engine.reply import Model, Reply
+from backtrail.engine.models.reply import Model, Reply
 from backtrail.events import Error, Json, Usage
-from backtrail.projections.prompt import Prompt
-from backtrail.projections.state import RunState
+from backtrail.projections.prompt.messages import Prompt
+from backtrail.projections.run.state import RunState
 
 
 @dataclass(frozen=True)

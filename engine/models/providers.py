@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from backtrail.engine.models.cache import Cached
 from backtrail.engine.models.protocol import BadReply, Provider, Request
+from backtrail.engine.models.reply import Reply
 from backtrail.engine.models.settings import APIS, Api, Endpoint, Settings, checked_url
-from backtrail.engine.reply import Reply
 from backtrail.errors import InvalidInput
-from backtrail.tools import secrets
+from backtrail.events.errors import explain
 from backtrail.tools.classify import ClassifiedError, Failure
-from backtrail.tools.invoke import explain
-from backtrail.tools.threads import start_in_thread
+from backtrail.tools.execution.threads import start_in_thread
+from backtrail.tools.secrets import masking
 
 if TYPE_CHECKING:
     from backtrail.engine.models.session import Session
@@ -44,8 +44,8 @@ def provider(name: str, **settings: object) -> Provider:
         raise InvalidInput(f"Model {name}: {explain(error)}. The settings are {known}.") from None
     if checked.base_url is not None:
         checked_url(checked.base_url, f"Model {name}: base_url")
-    if checked.api_key and secrets.looks_like_key(key := checked.api_key.get_secret_value()):
-        secrets.register_secret(f"{prefix}.api_key", key)
+    if checked.api_key and masking.looks_like_key(key := checked.api_key.get_secret_value()):
+        masking.register_secret(f"{prefix}.api_key", key)
     served = _Served(f"{prefix}:{model}", APIS[prefix], model, checked)
     keep = _HOUR if checked.cache is True else checked.cache
     return Cached(served, keep) if keep else served
@@ -78,7 +78,7 @@ class _Served(Provider):
                 f"For a server of your own, set {self._api.url_variable}, or pass base_url."
             )
             raise ClassifiedError(Failure("auth", "MissingKey", message))
-        secrets.refresh()
+        masking.refresh()
         try:
             from backtrail.engine.models.session import Session
 

@@ -9,10 +9,10 @@ from pydantic_core import from_json
 
 from backtrail.engine.models import lenient
 from backtrail.engine.models.protocol import BadReply, Request
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.models.settings import Price
-from backtrail.engine.reply import Call, Reply
 from backtrail.events import Json, Kind, Usage
-from backtrail.tools.invoke import problem
+from backtrail.events.errors import make_error
 
 _UNFINISHED: dict[str | None, tuple[Kind, str, str]] = {
     "length": (
@@ -50,19 +50,19 @@ def _understood(
     calls = [_call(part) for part in response.parts if isinstance(part, ToolCallPart)]
     if unfinished := _UNFINISHED.get(response.finish_reason):
         refusal = (response.provider_details or {}).get("refusal", "")
-        return BadReply(problem("thought", *unfinished), text or str(refusal))
+        return BadReply(make_error("thought", *unfinished), text or str(refusal))
     if calls:
         return Reply(text, calls)
     if not text.strip():
         message = "The reply was empty. Call a tool, or give the answer."
-        return BadReply(problem("thought", "bad_output", "EmptyReply", message))
+        return BadReply(make_error("thought", "bad_output", "EmptyReply", message))
     try:
         reply = read_action(text) if read_action else Reply(answer=text.lstrip("\n"))
         if request.output_schema is not None and isinstance(reply.answer, str):
             reply.answer = _typed(reply.answer, request.output_schema)
     except ValueError as error:
         message = f"The reply is not the JSON that was asked for: {error}."
-        return BadReply(problem("thought", "bad_output", "InvalidJson", message), text)
+        return BadReply(make_error("thought", "bad_output", "InvalidJson", message), text)
     return reply
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import cast
 
-from backtrail.engine.agent import resolve_model
 from backtrail.engine.models.protocol import BadReply, Provider, Request
-from backtrail.engine.reply import Model, Reply
+from backtrail.engine.models.reply import Model, Reply
+from backtrail.engine.models.resolve import resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Thought
-from backtrail.projections.state import RunState
-from backtrail.tools.calling import awaitable
+from backtrail.projections.run.state import RunState
+from backtrail.tools.execution.awaitable import awaitable
 
 
 class Route(Provider):

@@ -28,12 +28,12 @@ from backtrail.engine.models.history import began_without_thinking, history, mar
 from backtrail.engine.models.json_mode import JsonMode
 from backtrail.engine.models.protocol import BadReply, Request
 from backtrail.engine.models.reading import read
+from backtrail.engine.models.reply import Reply
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.signed import Signer
 from backtrail.engine.models.transport import Bypass, bypass
-from backtrail.engine.reply import Reply
 from backtrail.events.values import as_text
-from backtrail.projections.prompt import Prompt
+from backtrail.projections.prompt.messages import Prompt
 from backtrail.tools.classify import ClassifiedError, Failure
 
 _CONTRACT = "Your final answer must be JSON that fits this JSON Schema, with no other text:"

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, SecretStr, StrictBool
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record, Usage
-from backtrail.tools.durations import Seconds
+from backtrail.tools.execution.durations import Seconds
 
 _Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

@@ -15,7 +15,7 @@ from pydantic_ai import ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 from backtrail.engine.models.settings import Endpoint
 from backtrail.events.base import Json, Record
 from backtrail.events.values import map_text, storable
-from backtrail.tools.secrets import mask
+from backtrail.tools.secrets.masking import mask
 
 
 class Part(Record):

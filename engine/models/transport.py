@@ -12,7 +12,7 @@ import httpx
 import httpx2
 from pydantic_core import from_json, to_json
 
-from backtrail.tools.http_connections import FRAMING, Release, send
+from backtrail.tools.http.connections import FRAMING, Release, send
 
 MAX_REPLY_BYTES = 256 * 2**20
 _SDKS_FRAMING = {b"accept-encoding", b"content-length"}

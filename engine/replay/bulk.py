@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from pydantic import computed_field
 
+from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.recording import Recordings
 from backtrail.engine.replay.replaying import replay, retest, unfit
 from backtrail.engine.replay.results import FINDINGS, Replay, Result
-from backtrail.engine.replay.today import Today
 from backtrail.errors import BacktrailError
 
 _NAMED = 5
@@ -71,7 +71,7 @@ class Replays(Result):
 async def replay_all(
     recordings: Recordings,
     run_ids: Sequence[str],
-    agents: Sequence[Today],
+    agents: Sequence[CurrentCode],
     mode: str | None,
     progress: Callable[[int, int], None] | None,
 ) -> Replays:

@@ -6,14 +6,14 @@ from itertools import zip_longest
 
 from pydantic import computed_field
 
-from backtrail.engine.replay.calls import step_key
 from backtrail.engine.replay.differences import changed, diff
-from backtrail.engine.replay.faults import failed
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Aspect, Divergence, Result
 from backtrail.events import Action, Json, Observation, Usage
 from backtrail.events.values import as_text
-from backtrail.projections.state import RunState, Step
+from backtrail.projections.run.blame import failed
+from backtrail.projections.run.call_keys import step_key
+from backtrail.projections.run.state import RunState, Step
 
 
 class Write(Result):

@@ -7,33 +7,33 @@ from pathlib import Path
 from secrets import token_hex
 from typing import TYPE_CHECKING, Unpack
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.app import load_agent
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.agents.loader import load_agent
 from backtrail.engine.engine import Engine, Run, id_of
-from backtrail.engine.lanes import for_each
-from backtrail.engine.loading import run_journal
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.replay import pinning, redriving
 from backtrail.engine.replay.bulk import Replays, replay_all
 from backtrail.engine.replay.comparing import Comparison, compare
-from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.forking import Edits, opening
-from backtrail.engine.replay.moments import Moment, moment
 from backtrail.engine.replay.pinning import Pinned
 from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.replay.redriving import Redrive
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay
-from backtrail.engine.replay.today import Today, has_function_model, runnable
+from backtrail.engine.replay.time_travel import Moment, moment
 from backtrail.engine.replay.writes import Forks, writes_of
-from backtrail.engine.seal import seal
+from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.loading import run_journal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Fork
-from backtrail.projections.state import RunState
-from backtrail.tools.secrets import refuse_in_name
+from backtrail.projections.run.blame import failed
+from backtrail.projections.run.state import RunState
+from backtrail.tools.secrets.masking import refuse_in_name
 
 if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does without
-    from backtrail.engine.review import Review
+    from backtrail.engine.review.review import Review
     from backtrail.projections.analytics.catchup import Progress
     from backtrail.projections.report.period import Scope
     from backtrail.projections.review.view import View
@@ -60,7 +60,7 @@ class Debugger:
         self, run: Run, agent: Agent, *, tools: Collection[str] = (), model: bool = False
     ) -> Replay:
         """The named `tools` run on their recorded HTTP. With `model`, a model function runs."""
-        today = Today(agent, tools, model)
+        today = CurrentCode(agent, tools, model)
         result = await replay(await self._recording(run), today)
         if result.divergences or today.model or not has_function_model(agent):
             return result
@@ -68,7 +68,7 @@ class Debugger:
 
     async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
         """Is a failed run's fault still there? Its failing read and a model function run too."""
-        return await retest(await self._recording(run), Today(agent, tools))
+        return await retest(await self._recording(run), CurrentCode(agent, tools))
 
     async def replay_all(
         self,
@@ -82,8 +82,10 @@ class Debugger:
     ) -> Replays:
         """These runs, a period's, or a mode's failed ones. With a mode, its fault is tested."""
         listed = _listed(agents)
-        Today(listed[0], set(tools).difference(*map(runnable, listed)))  # refuses an unknown name
-        todays = [Today(agent, runnable(agent).keys() & tools, model) for agent in listed]
+        CurrentCode(
+            listed[0], set(tools).difference(*map(runnable, listed))
+        )  # refuses an unknown name
+        todays = [CurrentCode(agent, runnable(agent).keys() & tools, model) for agent in listed]
         ids = await self.select(runs, mode, **scope)
         return await replay_all(self._recordings, ids, todays, mode, self.progress)
 
@@ -152,7 +154,7 @@ class Debugger:
         agent = load_agent(app, None if recording.start.imported else recording.start.agent)
         earlier = [await self._recording(each) for each in recording.earlier]
         mode, tests = await self._mode_of(recording.state)
-        today = Today(agent, tools, model)
+        today = CurrentCode(agent, tools, model)
         pinned = await pinning.pin(recording, earlier, today, app, Path(folder), mode, overwrite)
         if mode and (path := pinned.test_file.as_posix()) not in tests:
             await self._review().note(mode, test=", ".join([*tests, path]), by=by)
@@ -226,7 +228,7 @@ class Debugger:
         refuse_in_name("run id", run_id.removeprefix(parent.id))
         events = opening(parent, agent, run_id, fork, edits, self._engine.services.clock())
         await self._engine.services.definitions.fingerprints.recognise(events, events[0].at)
-        await self._engine.log.append(run_journal(run_id), START, [seal(e)[1] for e in events])
+        await self._engine.log.append(run_journal(run_id), START, [encode(e)[1] for e in events])
 
     async def _recording(self, run: Run) -> Recording:
         return await self._recordings.one(id_of(run))
@@ -245,7 +247,7 @@ class Debugger:
         return await self._review().read(look)
 
     def _review(self) -> "Review":
-        from backtrail.engine.review import Review
+        from backtrail.engine.review.review import Review
 
         return Review(self._engine, clock=self._engine.services.clock, progress=self.progress)
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Container, Iterator, Sequence
 from difflib import unified_diff
 
+from backtrail.engine.log.encode import encode
 from backtrail.engine.replay.results import Aspect, Divergence
-from backtrail.engine.seal import seal
 from backtrail.events import (
     Action,
     Compacted,
@@ -20,8 +20,8 @@ from backtrail.events import (
     Then,
     Thought,
 )
-from backtrail.projections.prompt import Block
-from backtrail.projections.state import RunState
+from backtrail.projections.prompt.messages import Block
+from backtrail.projections.run.state import RunState
 
 _REFUSALS = "InvalidArguments", "UnknownTool", "SecretInArguments", "BrokenRule"
 _MOST_LINES = 2000
@@ -65,7 +65,7 @@ def behaviour(event: Event) -> dict[str, Json]:
 
 
 def is_refusal(seen: Observation) -> bool:
-    """Whether `turn` made it. Its words depend on arguments that may not have been storable."""
+    """Whether the call was refused as it was asked for. The wording of that is not compared."""
     return seen.source == "engine" and seen.error is not None and seen.error.type in _REFUSALS
 
 
@@ -143,7 +143,7 @@ def _lines(value: Json) -> list[str]:
 
 
 def _masked(events: Sequence[Event]) -> list[dict[str, Json]]:
-    return [behaviour(seal(event)[0]) for event in events]
+    return [behaviour(encode(event)[0]) for event in events]
 
 
 def _said(fields: dict[str, Json]) -> dict[str, Json]:
@@ -164,7 +164,7 @@ def _gist(recorded: Sequence[Event], today: Sequence[Event]) -> tuple[Aspect, st
         field = next(k for k, v in behaviour(old).items() if behaviour(new)[k] != v)
         return "decision", f"`{field}` changed for {old.tool}"
     if isinstance(old, Observation) and isinstance(new, Observation) and len(recorded) == 1:
-        if old.then != new.then and (old.output, old.error) == (new.output, seal(new)[0].error):
+        if old.then != new.then and (old.output, old.error) == (new.output, encode(new)[0].error):
             then = (seen.then.do if seen.then else "tell" for seen in (new, old))
             return "decision", "after the error of {}: {}, not {}".format(old.tool, *then)
         if was == now:

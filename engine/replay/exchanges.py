@@ -13,8 +13,8 @@ import httpx
 
 from backtrail.engine.replay.offline import Ban
 from backtrail.events import Exchange, Json
-from backtrail.tools.capture import Capture
-from backtrail.tools.http_records import BODY_LIMIT, NO_REPLY, Recorder
+from backtrail.tools.http.recorder import BODY_LIMIT, NO_REPLY, Recorder
+from backtrail.tools.secrets.truncation import Capture
 
 _HIDDEN = re.compile(r"\[(?:secret|masked):[\w.-]+\]")
 _LOOPBACK = "127.0.0.1", "localhost", "::1"

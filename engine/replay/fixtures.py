@@ -6,15 +6,15 @@ from typing import Literal, Self
 from pydantic import ValidationError, model_validator
 from pydantic_core import from_json, to_json
 
+from backtrail.engine.log.encode import encode
 from backtrail.engine.replay.recording import Recording
-from backtrail.engine.seal import seal
 from backtrail.errors import InvalidInput
 from backtrail.events import AgentDefined, Definition, Json, RunStarted
 from backtrail.events.base import Record
 from backtrail.events.commit import AnyEvent
-from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState
-from backtrail.tools.invoke import explain
+from backtrail.events.errors import explain
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
 
 
 class _Run(Record):
@@ -53,10 +53,10 @@ def fixture_text(recording: Recording, earlier: list[Recording]) -> str:
     """Masked once more, for the secrets that have been registered since the run."""
 
     def run(each: Recording) -> Json:
-        return {"id": each.id, "events": [from_json(seal(event)[1]) for event in each.events]}
+        return {"id": each.id, "events": [from_json(encode(event)[1]) for event in each.events]}
 
     definitions = {
-        name: seal(AgentDefined(at=0, definition=definition))[0].definition
+        name: encode(AgentDefined(at=0, definition=definition))[0].definition
         for name, definition in sorted(recording.definitions.items())
     }
     content = {

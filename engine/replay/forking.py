@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.replay.moments import before
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.core.reply_events import not_run, reply_events
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.replay.recording import Recording
-from backtrail.engine.reply import Call, Reply
-from backtrail.engine.turn import not_run, turn
+from backtrail.engine.replay.time_travel import before
 from backtrail.errors import InvalidInput
 from backtrail.events import (
     Action,
@@ -28,12 +28,12 @@ from backtrail.events import (
     Suspended,
     Thought,
 )
+from backtrail.events.errors import make_error
 from backtrail.events.values import storable
-from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState, Step
-from backtrail.tools.invoke import problem
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState, Step
 
-_NO_RESULT = problem("flow", "unknown", "NoResult", "No result was recorded.")
+_NO_RESULT = make_error("flow", "unknown", "NoResult", "No result was recorded.")
 _UNBILLED = {"usage": None, "cost": None, "seconds": None}
 
 
@@ -117,7 +117,7 @@ def _edited(
     calls = [Call(a.tool, _merged(a, args.get(a.call_id)), a.provider_id) for a in step.actions]
     text = step.thought if edits.thought is None else edits.thought
     reply = Reply(text, calls, model=step.reply.model, provider=step.reply.provider)
-    thought, *rest = turn(agent, seen, reply, now, now)
+    thought, *rest = reply_events(agent, seen, reply, now, now)
     if isinstance(thought, Thought) and thought.error:
         raise InvalidInput(f"Step {number} cannot be kept: {thought.error.message}")
     refusals = {event.call_id: event for event in rest if isinstance(event, Observation)}

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.replay.faults import failed
+from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.fixtures import fixture_text
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay, Result
-from backtrail.engine.replay.today import Today, has_function_model, runnable
 from backtrail.errors import InvalidInput
 from backtrail.events import Observation
+from backtrail.projections.run.blame import failed
 
 _NAME_CHARS = 60
 _TEST = '''"""{about}"""
@@ -46,7 +46,7 @@ class Pinned(Result):
 async def pin(
     recording: Recording,
     earlier: list[Recording],
-    today: Today,
+    today: CurrentCode,
     app: str,
     folder: Path,
     mode: str | None,
@@ -93,7 +93,7 @@ async def pin(
     )
 
 
-async def _widest(recording: Recording, today: Today) -> Today:
+async def _widest(recording: Recording, today: CurrentCode) -> CurrentCode:
     """Also hold each read that used `ctx.http`, and a model function, if they replay the same."""
     agent, run = today.agent, recording.state
     reads = {name for name, tool in runnable(agent).items() if tool.effect == "read"}
@@ -101,7 +101,7 @@ async def _widest(recording: Recording, today: Today) -> Today:
     with_http = {e.tool for e in recording.events if isinstance(e, Observation) and e.exchanges}
     additions = [({name}, False) for name in sorted(reads & with_http)]
     for tools, model in [*additions, (set(), has_function_model(agent))]:
-        wider = Today(agent, today.tools | tools, today.model or model)
+        wider = CurrentCode(agent, today.tools | tools, today.model or model)
         if not (await replay(recording, wider)).divergences:
             today = wider
     return today

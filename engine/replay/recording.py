@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from backtrail.engine.loading import run_journal
 from backtrail.engine.log.gaps import join
 from backtrail.engine.log.protocol import digest, partition_of
-from backtrail.engine.services import Services
+from backtrail.engine.runtime.loading import run_journal
+from backtrail.engine.runtime.services import Services
 from backtrail.errors import BacktrailError, DamagedLog, RunNotFound
 from backtrail.events import START, Claimed, Definition, Event, Journal, RunStarted
 from backtrail.events.commit import decode_commit, decode_header
-from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
 
 _AT_ONCE = 32
 _COMMITS_PER_READ = 50

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Literal
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.replay.calls import call_key
-from backtrail.engine.replay.faults import failed, fault_of
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Result
 from backtrail.engine.replay.writes import Writes, own_writes, writes_of
 from backtrail.events import Action, Fork, RecordedWrite
-from backtrail.projections.state import RunState
+from backtrail.projections.run.blame import failed, fault_of
+from backtrail.projections.run.call_keys import call_key
+from backtrail.projections.run.state import RunState
 
 
 class Redrive(Result):

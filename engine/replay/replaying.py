@@ -6,17 +6,17 @@ passes and the record ends there, the step is fixed and the outcome unverified.
 
 from collections.abc import Container
 
-from backtrail.engine.replay.calls import call_key
-from backtrail.engine.replay.faults import fault_of
+from backtrail.engine.replay.continuation import continue_past_divergence
+from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.offline import offline
-from backtrail.engine.replay.onward import onward
 from backtrail.engine.replay.recording import Recording
-from backtrail.engine.replay.results import Fault, Finding, Replay
-from backtrail.engine.replay.today import Today, has_function_model, runnable
-from backtrail.engine.replay.walk import Walk
+from backtrail.engine.replay.rerun import Rerun
+from backtrail.engine.replay.results import Finding, Replay
 from backtrail.errors import InvalidInput
 from backtrail.events import Error, Observation
-from backtrail.projections.state import RunState, child_id
+from backtrail.projections.run.blame import Fault, fault_of
+from backtrail.projections.run.call_keys import call_key
+from backtrail.projections.run.state import RunState, child_id
 
 _ASKED_AMISS = "not_found", "invalid_input", "business_rule"
 """Errors that are about the call, so that asking for another can cure them."""
@@ -26,24 +26,24 @@ _OFFLINE = (
 )
 
 
-async def replay(recording: Recording, today: Today, calls: Container[str] = ()) -> Replay:
+async def replay(recording: Recording, today: CurrentCode, calls: Container[str] = ()) -> Replay:
     if reason := unfit(recording, today.agent.name):
         raise InvalidInput(f"Run {recording.id!r} cannot be replayed: {reason}.")
     today = today.in_fork(recording.start.fork)
     with offline() as ban:  # checks, rules and validators are the user's code too
-        walk = await Walk(recording, today, calls).go()
-        fault = fault_of(recording.state if walk.departure else walk.state)
-        finding, reason = await _finding(walk, fault) if fault else (None, "")
-    last = [walk.departure.divergence] if walk.departure else []
+        rerun = await Rerun(recording, today, calls).go()
+        fault = fault_of(recording.state if rerun.departure else rerun.state)
+        finding, reason = await _finding(rerun, fault) if fault else (None, "")
+    last = [rerun.departure.divergence] if rerun.departure else []
     notes = [
         f"What version {version!r} of the agent did was taken from the record, not compared."
-        for version in sorted({version for version, _ in walk.other_versions})
+        for version in sorted({version for version, _ in rerun.other_versions})
     ]
     notes += [f"A check or rule was stopped, because it {what}." for what in ban.refusals[:1]]
     return Replay(
         run=recording.id,
-        steps=len(walk.state.steps),
-        divergences=(*walk.changes.values(), *last),
+        steps=len(rerun.state.steps),
+        divergences=(*rerun.changes.values(), *last),
         fault=fault,
         finding=finding,
         reason=reason,
@@ -51,7 +51,7 @@ async def replay(recording: Recording, today: Today, calls: Container[str] = ())
     )
 
 
-async def retest(recording: Recording, today: Today) -> Replay:
+async def retest(recording: Recording, today: CurrentCode) -> Replay:
     """Replay a failed run, and run the code that may hold its fault, as far as that is harmless.
 
     That is the failing call if it is a read, the model if it is a plain function, and then the
@@ -71,14 +71,16 @@ async def retest(recording: Recording, today: Today) -> Replay:
     return wider if wider.cured else result
 
 
-async def _with_model(recording: Recording, today: Today, fault: Fault, calls: set[str]) -> Replay:
+async def _with_model(
+    recording: Recording, today: CurrentCode, fault: Fault, calls: set[str]
+) -> Replay:
     """With the recorded replies, or with the model function if that says more."""
     first = await replay(recording, today, calls)
     if today.model or not has_function_model(today.agent):
         return first
     if fault.origin == "tool" and first.cured:
         return first
-    second = await replay(recording, Today(today.agent, today.tools, model=True), calls)
+    second = await replay(recording, CurrentCode(today.agent, today.tools, model=True), calls)
     if second.divergences and second.divergences[-1].aspect == "offline":
         return first  # such as a function that calls a provider
     # A tool that still fails is not excused by a model that merely goes another way.
@@ -105,7 +107,7 @@ def _failed_alike(run: RunState, fault: Fault) -> set[str]:
     }
 
 
-def _reads(run: RunState, today: Today) -> set[str]:
+def _reads(run: RunState, today: CurrentCode) -> set[str]:
     """The calls that can run, and that both versions of the code agree are reads."""
     tools = runnable(today.agent)
     names = {
@@ -115,87 +117,87 @@ def _reads(run: RunState, today: Today) -> set[str]:
     return {a.call_id for a in actions if a.effect == "read" and a.tool in names}
 
 
-async def _finding(walk: Walk, fault: Fault) -> tuple[Finding, str]:
-    if not walk.departure:
-        return _unchanged(walk, fault)
-    divergence = walk.departure.divergence
+async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
+    if not rerun.departure:
+        return _unchanged(rerun, fault)
+    divergence = rerun.departure.divergence
     if divergence.aspect == "offline":
         return "untested", _OFFLINE
-    state = await onward(walk)
+    state = await continue_past_divergence(rerun)
     if again := fault_of(state):
-        return _still(walk, fault, f"The run fails at step {again.step}: {again.message}")
+        return _still(rerun, fault, f"The run fails at step {again.step}: {again.message}")
     judged = {verdict.name for verdict in state.verdicts}
-    missing = [v for v in walk.recording.state.verdicts if not (v.passed or v.name in judged)]
+    missing = [v for v in rerun.recording.state.verdicts if not (v.passed or v.name in judged)]
     if state.status == "completed" and not missing:
         return "fixed", "The run now completes on the recorded results."
-    if divergence.step >= fault.step and _passes(walk, fault, state):
+    if divergence.step >= fault.step and _passes(rerun, fault, state):
         return "step_fixed", "The record ends there. To see the outcome, fork the run."
-    if error := _still_failing(walk, fault, state):
-        return _still(walk, fault, f"{fault.tool} fails: {error.message:.500}")
+    if error := _still_failing(rerun, fault, state):
+        return _still(rerun, fault, f"{fault.tool} fails: {error.message:.500}")
     return "unverified", "The record does not say how this ends. To find out, fork the run."
 
 
-def _unchanged(walk: Walk, fault: Fault) -> tuple[Finding, str]:
-    seen = _result(walk.state, fault)
+def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
+    seen = _result(rerun.state, fault)
     by_the_tool = seen is not None and seen.seconds is not None
-    if walk.changes and not (walk.today.model or by_the_tool):
+    if rerun.changes and not (rerun.today.model or by_the_tool):
         return "unverified", "The recorded replies answer the old prompt. A fork gets new ones."
-    return _still(walk, fault, "")
+    return _still(rerun, fault, "")
 
 
-def _still(walk: Walk, fault: Fault, reason: str) -> tuple[Finding, str]:
+def _still(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:
     """A failure that was only read from the record says nothing about today's tool."""
-    seen = _result(walk.recording.state, fault)
+    seen = _result(rerun.recording.state, fault)
     if seen and seen.spent:
-        child = child_id(walk.recording.id, fault.call_id)
+        child = child_id(rerun.recording.id, fault.call_id)
         return "untested", f"The fault is in the sub-agent's run. Replay or pin that: {child}"
-    if not seen or seen.seconds is None or walk.runs(seen):
+    if not seen or seen.seconds is None or rerun.runs(seen):
         return "present", reason
-    if seen.tool not in runnable(walk.today.agent):
+    if seen.tool not in runnable(rerun.today.agent):
         return "untested", f"{seen.tool} is no @tool function, so only a fork can run it."
     how = f"add --tool {seen.tool} (`tools` in Python and the API)"
     return "untested", f"To run today's {seen.tool} against its record, {how}."
 
 
-def _passes(walk: Walk, fault: Fault, state: RunState) -> bool:
+def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
     """Whether the step that failed went well, in a run that has left the record."""
-    assert walk.departure
-    recorded = walk.recording.state
+    assert rerun.departure
+    recorded = rerun.recording.state
     if fault.origin == "tool":
         was, found = _result(recorded, fault), state.find(fault.call_id)
         assert was
         assert was.error
         if _result(state, fault):
             same_tool = found is not None and found[1].tool == fault.tool
-            return same_tool and not _still_failing(walk, fault, state)
+            return same_tool and not _still_failing(rerun, fault, state)
         if was.error.layer == "thought":  # it had been refused
             return fault.call_id in state.calls and not state.calls[fault.call_id].observed
-        return was.error.kind in _ASKED_AMISS and _chose_anew(walk, state)
+        return was.error.kind in _ASKED_AMISS and _chose_anew(rerun, state)
     if state.ended or fault.origin == "verdict":
         return False  # whoever judged the old answer has not seen the new one
-    at_the_end = walk.departure.divergence.step > len(recorded.steps)
+    at_the_end = rerun.departure.divergence.step > len(recorded.steps)
     limit_lifted = at_the_end and recorded.error is not None and recorded.error.kind == "limit"
-    return limit_lifted or _chose_anew(walk, state)
+    return limit_lifted or _chose_anew(rerun, state)
 
 
-def _still_failing(walk: Walk, fault: Fault, state: RunState) -> Error | None:
+def _still_failing(rerun: Rerun, fault: Fault, state: RunState) -> Error | None:
     """Today's error from the fault's call, or from one like it that was run too."""
-    recorded = walk.recording.state
+    recorded = rerun.recording.state
     for call_id in sorted(_failed_alike(recorded, fault)):
         was = recorded.step(fault.step).result(call_id)
         found = state.find(call_id)
         now = found and found[0].result(call_id)
         if (call := state.calls.get(call_id)) and call.phase == "in_doubt":
             now = call.observed[-1]
-        if was and now and now.error and (call_id == fault.call_id or walk.runs(was)):
+        if was and now and now.error and (call_id == fault.call_id or rerun.runs(was)):
             return now.error
     return None
 
 
-def _chose_anew(walk: Walk, state: RunState) -> bool:
+def _chose_anew(rerun: Rerun, state: RunState) -> bool:
     """Whether the model function now asks for a call that the run never made."""
-    made = {call_key(action) for step in walk.recording.state.steps for action in step.actions}
-    return walk.today.model and any(call_key(c.action) not in made for c in state.calls.values())
+    made = {call_key(action) for step in rerun.recording.state.steps for action in step.actions}
+    return rerun.today.model and any(call_key(c.action) not in made for c in state.calls.values())
 
 
 def _result(run: RunState, fault: Fault) -> Observation | None:

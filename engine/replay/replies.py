@@ -7,7 +7,7 @@ from contextlib import suppress
 from pydantic_core import from_json
 
 from backtrail.engine.models.protocol import BadReply
-from backtrail.engine.reply import Call, Reply
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Action, Event, Observation, Thought
 
 
@@ -24,7 +24,7 @@ def replies(turn: Sequence[Event]) -> list[Reply | BadReply]:
         return [Reply(thought.text, calls, thought.answer, usage=usage, cost=cost)]
     if error.type == "StepLimit":
         return [Reply(thought.text, [Call("")], thought.answer, usage=usage, cost=cost)]
-    if error.layer != "thought" or error.type == "GaveUp":
+    if error.layer != "thought" or error.is_giving_up:
         return []
     if error.type == "InvalidAnswer":  # stored as text, whether it was text or not
         answers = [thought.text]

@@ -6,6 +6,7 @@ from pydantic import computed_field
 
 from backtrail.events import Json
 from backtrail.events.base import Record
+from backtrail.projections.run.blame import Fault
 
 Aspect: TypeAlias = Literal[
     "prompt", "schema", "decision", "arguments", "result", "check", "offline"
@@ -39,16 +40,6 @@ class Divergence(Result):
 
     def __str__(self) -> str:
         return f"Step {self.step}, {self.aspect}: {self.summary}\n{self.diff}".rstrip()
-
-
-class Fault(Result):
-    """What made a run fail."""
-
-    origin: Literal["tool", "model", "limit", "check", "verdict"]
-    step: int
-    message: str
-    tool: str = ""
-    call_id: str = ""
 
 
 class Replay(Result):

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from backtrail.engine.agent import Agent
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.replay.recording import Recording
 from backtrail.events import Action, Intent, RecordedWrite
-from backtrail.projections.state import RunState
+from backtrail.projections.run.state import RunState
 
 
 class Writes(NamedTuple):

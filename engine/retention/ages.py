@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
 from backtrail.errors import InvalidInput
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.tools.execution.durations import Seconds, seconds
 
 Age: TypeAlias = Seconds | datetime | str
 """As text: `90d`, `12 hours`, or a date in UTC."""

@@ -14,21 +14,20 @@ from itertools import chain
 from pathlib import Path
 from secrets import token_hex
 
-from backtrail.engine.lanes import for_each
 from backtrail.engine.log import catalog
-from backtrail.engine.log.absences import announce_erasure
-from backtrail.engine.log.archived import ArchivedLog
-from backtrail.engine.log.blobs import blob_name, owner_of
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
-from backtrail.engine.log.erasing import erase_announced, refuse_compressed
-from backtrail.engine.log.protocol import PARTITIONS, Conflict, Log, digest
-from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
-from backtrail.engine.recheck import append_at_end
-from backtrail.engine.retention.turns import (
+from backtrail.engine.log.protocol import PARTITIONS, Conflict, Log, append_at_end, digest
+from backtrail.engine.nats.archived_log import ArchivedLog
+from backtrail.engine.nats.audit.absences import announce_erasure
+from backtrail.engine.nats.erasing import erase_announced, refuse_compressed
+from backtrail.engine.nats.object_store import blob_name, owner_of
+from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
+from backtrail.engine.retention.locking import (
     exclusive,
     no_progress,
     refuse_while_forgetting,
 )
+from backtrail.engine.runtime.concurrency import for_each
 from backtrail.errors import BacktrailError, DamagedLog
 from backtrail.events import Journal, Position
 from backtrail.events.commit import decode_commit, decode_header, encode_event
@@ -67,7 +66,7 @@ async def archive(
 ) -> ArchiveSummary:
     summary = ArchiveSummary()
     async with exclusive(log) as log:
-        await refuse_compressed(log.link, [*LOG_STREAMS, BLOB_STREAM])
+        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM])
         await refuse_while_forgetting(log)
         for known in log.catalog.archives:  # else no machine would have them all
             await asyncio.to_thread(log.file(known.file).about)
@@ -102,15 +101,15 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
         file, stream = log.file(archived.file), LOG_STREAMS[archived.partition]
         await asyncio.to_thread(file.verify, archived.checksum)
         journals = await asyncio.to_thread(file.journals)
-        await announce_erasure(log.link, stream, list(chain(*journals.values())))
+        await announce_erasure(log.requester, stream, list(chain(*journals.values())))
 
         async def erase_commits(seqs: list[int]) -> None:
             nonlocal done
             for seq in seqs:  # oldest first, so that the newest goes on fencing the subject
-                await erase_announced(link, stream, seq)
+                await erase_announced(requester, stream, seq)
             progress(done := done + 1, total)
 
-        async with log.another_link() as link:
+        async with log.another_link() as requester:
             # In the stream's order, so that the server has to load each of its blocks only once.
             await for_each(sorted(journals.values()), erase_commits, _ERASURES_PER_FILE)
         await for_each(await asyncio.to_thread(_blobs_in, file, blobs), log.blobs.erase)

@@ -7,17 +7,16 @@ from pathlib import Path
 from secrets import token_hex
 
 from backtrail.engine.engine import Engine
-from backtrail.engine.fingerprints import FINGERPRINTS
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
-from backtrail.engine.log.fetch import Stored
-from backtrail.engine.log.protocol import PARTITIONS
-from backtrail.engine.log.streams import address
-from backtrail.engine.retention.turns import (
+from backtrail.engine.log.protocol import PARTITIONS, Stored
+from backtrail.engine.nats.streams import address
+from backtrail.engine.retention.locking import (
     exclusive,
     no_progress,
     refuse_while_forgetting,
     whole_log,
 )
+from backtrail.engine.runtime.fingerprints import FINGERPRINTS
 from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
 from backtrail.events import Journal, Json
 from backtrail.events.commit import decode_header

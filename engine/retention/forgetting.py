@@ -11,31 +11,32 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from backtrail.engine import vault
 from backtrail.engine.engine import Engine
-from backtrail.engine.keys import standing
-from backtrail.engine.lanes import for_each
-from backtrail.engine.loading import load, run_journal
-from backtrail.engine.log import catalog, fetch
-from backtrail.engine.log.archived import ArchivedLog
-from backtrail.engine.log.erasing import erase_subject, refuse_compressed
+from backtrail.engine.log import catalog
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
-from backtrail.engine.log.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.archived_log import ArchivedLog
+from backtrail.engine.nats.erasing import erase_subject, refuse_compressed
+from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
 from backtrail.engine.retention.archiving import finish_archiving
 from backtrail.engine.retention.caches import erase_caches
 from backtrail.engine.retention.lineage import Lineage, Relative
-from backtrail.engine.retention.turns import (
+from backtrail.engine.retention.locking import (
     PLAN,
     exclusive,
     no_progress,
     unfinished_plan,
 )
+from backtrail.engine.runtime import vault
+from backtrail.engine.runtime.business_keys import standing
+from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
 from backtrail.events import START, Journal, KeyReserved
 from backtrail.events.commit import decode_commit, encode_event
 from backtrail.events.retention import Erased, Forgetting, Forgotten
 from backtrail.projections.analytics.catchup import Progress
-from backtrail.projections.state import RunState
+from backtrail.projections.run.state import RunState
 
 Eraser = Callable[[str], Awaitable[object]]
 """Erases a run, given its id, from a place that the engine does not know."""
@@ -66,7 +67,7 @@ async def forget(
     """`streams` are those that the `erasers` erase from."""
     run_ids = [run_journal(run_id).name for run_id in dict.fromkeys(asked)]
     async with exclusive(engine.log) as log:
-        await refuse_compressed(log.link, [*LOG_STREAMS, BLOB_STREAM, *streams])
+        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM, *streams])
         if not dry_run and (unfinished := await unfinished_plan(log)):
             await _carry_out(engine, log, unfinished, erasers)
         await for_each(run_ids, partial(_state, log))  # a mistyped id need not wait for the scan
@@ -147,20 +148,20 @@ async def _carry_out(
     async def erase(journal: str) -> None:
         # A free key loses its tombstone too, so that it can be used again.
         await erase_subject(
-            log.link, *locate_address(journal), before=tombstones[journal] + (journal in free)
+            log.requester, *locate_address(journal), before=tombstones[journal] + (journal in free)
         )
 
     await for_each([*spent, *free, *runs], bury)
     await for_each(tombstones, erase)
     vaults = [address(vault.journal_of(run_id)) for run_id in plan.runs]
-    await for_each(vaults, lambda journal: erase_subject(log.link, *locate_address(journal)))
+    await for_each(vaults, lambda journal: erase_subject(log.requester, *locate_address(journal)))
     await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
     await _erase_archived(log, plan.runs)
-    await erase_caches(engine, log.link, plan.runs)
+    await erase_caches(engine, log.requester, plan.runs)
     for run_id in plan.runs:
         for eraser in erasers:
             await eraser(run_id)
-    await erase_subject(log.link, *locate(PLAN), before=planned_at + 1)
+    await erase_subject(log.requester, *locate(PLAN), before=planned_at + 1)
     await log.blobs.erase_all_of([locate(PLAN)[1]])
 
 
@@ -168,7 +169,7 @@ async def _bury(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int |
     """The sequence of the journal's tombstone. None for a key that these runs no longer own."""
     stream, subject = locate_address(journal)
     while True:
-        seq, data = await fetch.get(log.link, stream, last_by_subj=subject) or (0, b"")
+        seq, data = await fetch.get(log.requester, stream, last_by_subj=subject) or (0, b"")
         last = None
         with suppress(DamagedLog):
             last = next(reversed(decode_commit(data).events), None)

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
-from backtrail.engine.log.fetch import Stored
-from backtrail.engine.log.protocol import Log, digest
-from backtrail.engine.retention.turns import no_progress, whole_log
+from backtrail.engine.log.protocol import Log, Stored, digest
+from backtrail.engine.retention.locking import no_progress, whole_log
 from backtrail.errors import DamagedLog
 from backtrail.events import KeyReserved, RunStarted
 from backtrail.events.commit import decode_commit
@@ -64,9 +63,9 @@ class Lineage:
                         if isinstance(event, KeyReserved):
                             self.keys[digest(commit.name)] = event
                         elif isinstance(event, RunStarted):
-                            self._link(commit.name, event)
+                            self._requester(commit.name, event)
 
-    def _link(self, run_id: str, start: RunStarted) -> None:
+    def _requester(self, run_id: str, start: RunStarted) -> None:
         def holds(holder: str, relation: Relation, source: str) -> None:
             self._holders[source].append(Relative(holder, relation, source))
 

@@ -10,23 +10,22 @@ from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
-from backtrail.engine.definitions import Definitions
-from backtrail.engine.lanes import for_each
 from backtrail.engine.log import catalog
-from backtrail.engine.log.archived import ArchivedLog
 from backtrail.engine.log.commit_file import CommitFile
-from backtrail.engine.log.fetch import Stored
-from backtrail.engine.log.protocol import Conflict, Log, Wake, WasForgotten, digest
-from backtrail.engine.log.streams import address
+from backtrail.engine.log.protocol import Conflict, Log, Stored, Wake, WasForgotten, digest
+from backtrail.engine.nats.archived_log import ArchivedLog
+from backtrail.engine.nats.streams import address
 from backtrail.engine.retention.archiving import archive
-from backtrail.engine.retention.turns import exclusive, no_progress, whole_log
+from backtrail.engine.retention.locking import exclusive, no_progress, whole_log
+from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.definitions import Definitions
 from backtrail.errors import DamagedLog, InvalidInput
 from backtrail.events import START, Event, Journal, Json, KeyReserved, Notice, Paused, Position
 from backtrail.events.commit import decode_commit, decode_header, encode_event
 from backtrail.events.retention import Restoring
 from backtrail.projections.analytics.catchup import Progress
-from backtrail.projections.evolve import fold
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
 
 _SOURCE = Journal("restoring", "log")
 _JOURNALS_PER_READ, _BYTES_PER_READ = 512, 16 * 2**20

@@ -12,7 +12,7 @@ from nats.aio.client import Client
 from backtrail.engine.server.client import Endpoint, Reconnection, connect
 from backtrail.engine.server.home import open_home
 from backtrail.errors import InvalidInput, ServerError
-from backtrail.tools.threads import require_threads
+from backtrail.tools.execution.threads import require_threads
 
 if TYPE_CHECKING:
     from faststream.nats import NatsBroker

@@ -7,10 +7,10 @@ from contextlib import suppress
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from backtrail.engine.log import fetch
-from backtrail.engine.log.link import Link
-from backtrail.engine.log.streams import ensure_consumer
-from backtrail.engine.log.wakeups import WAKE_HEADER, WakeUp
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.requests import Requester
+from backtrail.engine.nats.streams import ensure_consumer
+from backtrail.engine.nats.wakeups import WAKE_HEADER, WakeUp
 from backtrail.errors import ServerError
 
 logger = logging.getLogger("backtrail.worker")
@@ -22,18 +22,18 @@ REST_SECONDS = 0.5
 _BATCH = 256
 
 
-async def ensure_relay(link: Link, stream: str) -> None:
-    await ensure_consumer(link, stream, RELAY, ACK_WAIT, headers_only=True)
+async def ensure_relay(requester: Requester, stream: str) -> None:
+    await ensure_consumer(requester, stream, RELAY, ACK_WAIT, headers_only=True)
 
 
-async def relay(link: Link, stream: str) -> None:
+async def relay(requester: Requester, stream: str) -> None:
     loop = asyncio.get_running_loop()
     while True:
         began = loop.time()
-        commits = await fetch.pull(link, stream, RELAY, _BATCH)
+        commits = await fetch.pull(requester, stream, RELAY, _BATCH)
         try:
             flagged = [commit for commit in commits if WAKE_HEADER in (commit.headers or ())]
-            await asyncio.gather(*(_queue(link, commit) for commit in flagged))
+            await asyncio.gather(*(_queue(requester, commit) for commit in flagged))
         except ServerError as error:
             logger.error("%s", error)
             await asyncio.sleep(ACK_WAIT)
@@ -46,7 +46,7 @@ async def relay(link: Link, stream: str) -> None:
         await asyncio.sleep(REST_SECONDS if len(commits) < _BATCH else 4 * worked)
 
 
-async def _queue(link: Link, commit: Msg) -> None:
+async def _queue(requester: Requester, commit: Msg) -> None:
     assert commit.headers
     seq = commit.metadata.sequence.stream
     try:
@@ -54,4 +54,4 @@ async def _queue(link: Link, commit: Msg) -> None:
     except ValueError as error:
         logger.error("Skipped the flag of a commit on %s: %s.", commit.subject, error)
     else:
-        await wake_up.send(link)
+        await wake_up.send(requester)

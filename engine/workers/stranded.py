@@ -3,14 +3,14 @@
 import asyncio
 from typing import Literal, NamedTuple, TypeAlias
 
-from backtrail.engine.lanes import for_each
-from backtrail.engine.loading import load, refresh
-from backtrail.engine.log import fetch
-from backtrail.engine.log.jetstream import JetStreamLog
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.log.wakeups import READY, TIMERS, Queue, WakeUp
-from backtrail.engine.services import Services
-from backtrail.engine.workers.roster import is_served
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.nats.wakeups import READY, TIMERS, Queue, WakeUp
+from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.loading import load, refresh
+from backtrail.engine.runtime.services import Services
+from backtrail.engine.workers.registry import is_served
 from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.projections.analytics.snapshot import Snapshot
 
@@ -45,7 +45,7 @@ async def find_stuck(services: Services, log: JetStreamLog, snapshot: Snapshot) 
 
     found = await asyncio.to_thread(candidates)
     agents = {agent for _, agent, _ in found}
-    served = {agent for agent in agents if await is_served(log.link.client, agent)}
+    served = {agent for agent in agents if await is_served(log.requester.client, agent)}
     causes: dict[str, Cause | None] = {}
 
     async def look(candidate: tuple[str, str, bool]) -> None:
@@ -67,7 +67,7 @@ async def _cause(services: Services, log: JetStreamLog, run_id: str, served: boo
 
     async def is_queued(queue: Queue) -> bool:
         subject = queue.subject(digest(state.agent), digest(run_id))
-        found = await fetch.get(log.link, queue.stream, last_by_subj=subject)
+        found = await fetch.get(log.requester, queue.stream, last_by_subj=subject)
         if found is None:
             return False
         return queue is READY or (WakeUp.from_queue(subject, found[1]).at or 0) <= services.clock()

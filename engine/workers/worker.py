@@ -12,22 +12,22 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.decisions import NUDGE
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
-from backtrail.engine.log.jetstream import JetStreamLog
-from backtrail.engine.log.link import WAIT_FOR_SPACE
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.log.streams import LOG_STREAMS, ensure_stream, locate_digest
-from backtrail.engine.log.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
+from backtrail.engine.nats.requests import WAIT_FOR_SPACE
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.nats.streams import LOG_STREAMS, ensure_stream, locate_digest
+from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
+from backtrail.engine.runtime.interventions import NUDGE
 from backtrail.engine.server.client import cancel_all
-from backtrail.engine.workers import intake, roster
-from backtrail.engine.workers.intake import Intake, ensure_intake, finish, put_off
+from backtrail.engine.workers import queue_consumer, registry
+from backtrail.engine.workers.queue_consumer import QueueConsumer, ensure_intake, finish, put_off
 from backtrail.engine.workers.relay import ensure_relay, relay
 from backtrail.engine.workers.slots import Share, Slots
-from backtrail.engine.workers.visits import Visits
+from backtrail.engine.workers.wakeup_handler import WakeUpHandler
 from backtrail.errors import BacktrailError, InvalidInput, LostCommits, ServerError
-from backtrail.tools.threads import require_threads
+from backtrail.tools.execution.threads import require_threads
 
 logger = logging.getLogger("backtrail.worker")
 
@@ -50,7 +50,7 @@ class Worker:
             raise InvalidInput("A worker needs an engine on NATS. In memory, use `engine.run`.")
         self._services, self._log, self._server = engine.services, log, server
         self._slots = Slots(concurrency)
-        self._visits = Visits(self._services, log, self.agents, concurrency)
+        self._wakeups = WakeUpHandler(self._services, log, self.agents, concurrency)
         self._queues = [(queue, digest(agent.name)) for agent in self.agents for queue in QUEUES]
         self._taken: dict[asyncio.Task[None], Msg | None] = {}
         self._ready, self._draining = asyncio.Event(), asyncio.Event()
@@ -77,7 +77,7 @@ class Worker:
     def drain(self) -> None:
         """Take no more runs. Calls under way finish, and their runs pass to other workers."""
         self._draining.set()
-        self._visits.drain()
+        self._wakeups.drain()
 
     async def run(self) -> None:
         """Serve until drained. Cancelling it also interrupts models and reads, but no write."""
@@ -85,7 +85,7 @@ class Worker:
             raise InvalidInput("This worker has been drained. Make a new one.")
         await self._declare()
         async with AsyncExitStack() as stack:
-            nudges = self._services.signals.listen(NUDGE, self._visits.claims.on_nudge)
+            nudges = self._services.signals.listen(NUDGE, self._wakeups.claims.on_nudge)
             await stack.enter_async_context(nudges)
             broker = self._server.broker(logger=None, apply_types=False, graceful_timeout=None)
             client = await broker.connect()
@@ -95,8 +95,8 @@ class Worker:
                 self._serve(broker),
                 self._keep_taken(),
                 self._repair(),
-                _watch(client, self._log.link.client),
-                *(relay(self._log.link, stream) for stream in LOG_STREAMS),
+                _watch(client, self._log.requester.client),
+                *(relay(self._log.requester, stream) for stream in LOG_STREAMS),
             )
             tasks = [asyncio.create_task(each) for each in work]
             stack.push_async_callback(lambda: cancel_all([*tasks, *self._taken]))
@@ -111,11 +111,13 @@ class Worker:
             await asyncio.wait(self._taken)
 
     async def _take_until_drained(self, broker: NatsBroker) -> None:
-        for queue, name in self._queues * intake.lanes(self._slots.size, len(self.agents)):
-            Intake(queue, name, self._slots, self._services.clock, self._start).subscribe(broker)
+        for queue, name in self._queues * queue_consumer.lanes(self._slots.size, len(self.agents)):
+            QueueConsumer(queue, name, self._slots, self._services.clock, self._start).subscribe(
+                broker
+            )
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
-            roster.enlist(broker, agent.name, definition, self._on_referral)
+            registry.enlist(broker, agent.name, definition, self._on_referral)
         try:
             while not self._ready.is_set():
                 try:
@@ -136,11 +138,13 @@ class Worker:
                     await subscriber.stop()
 
     async def _declare(self) -> None:
-        link = self._log.link
-        await asyncio.gather(*(ensure_stream(link, c, self._log.replicas) for c in QUEUE_CONFIGS))
+        requester = self._log.requester
         await asyncio.gather(
-            *(ensure_intake(link, queue, name) for queue, name in self._queues),
-            *(ensure_relay(link, stream) for stream in LOG_STREAMS),
+            *(ensure_stream(requester, c, self._log.replicas) for c in QUEUE_CONFIGS)
+        )
+        await asyncio.gather(
+            *(ensure_intake(requester, queue, name) for queue, name in self._queues),
+            *(ensure_relay(requester, stream) for stream in LOG_STREAMS),
         )
 
     async def _repair(self) -> None:
@@ -155,7 +159,7 @@ class Worker:
     async def _keep_taken(self) -> None:
         """This only saves other workers a look. What keeps a run ours is the claim's heartbeat."""
         while True:
-            await asyncio.sleep(intake.ACK_WAIT / 3)
+            await asyncio.sleep(queue_consumer.ACK_WAIT / 3)
             with suppress(NatsError):
                 for message in list(filter(None, self._taken.values())):
                     await message.in_progress()
@@ -174,9 +178,9 @@ class Worker:
         WAIT_FOR_SPACE.set(True)  # giving up would turn a write's known result into a doubt
         share, tries = Share(self._slots), message.metadata.num_delivered if message else 1
         try:
-            again = await self._visits.visit(wake_up, share, tries)
+            again = await self._wakeups.visit(wake_up, share, tries)
         except LostCommits as loss:
-            again = intake.ACK_WAIT
+            again = queue_consumer.ACK_WAIT
             if str(loss) != self._loss_told:
                 self._loss_told = str(loss)
                 logger.error("%s", loss)
@@ -209,7 +213,7 @@ def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
 async def _watch(*clients: Client) -> None:
     """Clients outlast an outage, but not a server that turns them away."""
     while True:
-        await asyncio.sleep(intake.ACK_WAIT / 3)
+        await asyncio.sleep(queue_consumer.ACK_WAIT / 3)
         for client in clients:
             if client.is_closed:
                 raise ServerError(f"NATS closed the worker's connection: {client.last_error}.")

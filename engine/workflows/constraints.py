@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from backtrail.engine.workflows.values import Absent, Halt, Ref, Result, Results
 from backtrail.events import Json
-from backtrail.tools.invoke import problem
+from backtrail.events.errors import make_error
 
 Operator: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in"]
 
@@ -83,7 +83,7 @@ class Invariant:
         except TypeError as error:
             reason = f"It cannot be checked: {error}."
         message = f"The hard constraint {self.text!r} does not hold. {reason}"
-        raise Halt(problem("flow", "check_failed", "Invariant", message))
+        raise Halt(make_error("flow", "check_failed", "Invariant", message))
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,19 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from backtrail.engine.agent import Agent, Limits
+from backtrail.engine.agents.agent import Agent, Limits
 from backtrail.engine.models.protocol import Provider
-from backtrail.engine.reply import Call, Model, Reply
+from backtrail.engine.models.reply import Call, Model, Reply
 from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.plan import FORMAT, Plan, Program, translate
 from backtrail.engine.workflows.progress import Progress
 from backtrail.engine.workflows.values import Halt
 from backtrail.engine.workflows.workflow import Workflow, for_graph
 from backtrail.events import Observation
+from backtrail.events.errors import explain, make_error
 from backtrail.events.values import as_text
-from backtrail.projections.carried import Carried
-from backtrail.projections.state import RunState
-from backtrail.tools.invoke import explain, problem
+from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.run.state import RunState
 from backtrail.tools.tool import Tool
 
 PLAN_TOOL = "make_plan"
@@ -110,7 +110,7 @@ class _Follower:
             return self.translate(Plan.model_validate_json(as_text(planned.output)))
         except ValueError as error:  # the tools have changed, or a person has edited the plan
             message = f"The run's plan cannot be followed: {explain(error)}"
-            raise Halt(problem("flow", "invalid_input", "InvalidPlan", message)) from None
+            raise Halt(make_error("flow", "invalid_input", "InvalidPlan", message)) from None
 
     async def __call__(self, run: RunState) -> Reply:
         if not run.steps:

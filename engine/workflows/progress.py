@@ -12,16 +12,16 @@ from dataclasses import replace
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
-from backtrail.engine.reply import Call, Reply
-from backtrail.engine.turn import MAX_CALLS
+from backtrail.engine.core.reply_events import MAX_CALLS
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.steps import Step
 from backtrail.engine.workflows.values import INPUT, Absent, Halt, Result, resolve
 from backtrail.events import Action, Error, Json, Observation
-from backtrail.projections.carried import Carried
-from backtrail.projections.state import RunState
-from backtrail.projections.state import Step as Turn
-from backtrail.tools.invoke import problem
+from backtrail.events.errors import make_error
+from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.run.state import RunState
+from backtrail.projections.run.state import Step as Turn
 
 
 class Ready(NamedTuple):
@@ -134,4 +134,4 @@ def _unknown_step(action: Action) -> Error:
         f"The run has called {action.tool} as the step {action.provider_id!r}, which this version "
         "of the workflow lacks. It stops, since it might repeat that call under a new name."
     )
-    return problem("flow", "internal", "WorkflowChanged", message)
+    return make_error("flow", "internal", "WorkflowChanged", message)

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from pydantic import ValidationError
 
-from backtrail.engine.agent import Agent, AgentTool
+from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.workflows.values import (
     INPUT,
     Absent,
@@ -20,9 +20,9 @@ from backtrail.engine.workflows.values import (
     template,
 )
 from backtrail.errors import InvalidInput
+from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.tools.function import tool
-from backtrail.tools.invoke import explain
 from backtrail.tools.tool import Tool
 
 MAX_NAME_CHARS = 200

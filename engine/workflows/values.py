@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from backtrail.errors import InvalidInput
 from backtrail.events import TRANSIENT_KINDS, Error, Json, Kind
-from backtrail.tools.invoke import problem
+from backtrail.events.errors import make_error
 
 INPUT = "input"
 _REQUIRED: Any = inspect.Parameter.empty
@@ -116,8 +116,8 @@ class Ref(Value):
             there = f"{len(found)} items" if isinstance(found, list) else type(found).__name__
         message = f"The workflow needs {self}, but looking for {key!r} it found {there}."
         if self.source == INPUT:
-            return problem("flow", "invalid_input", "MissingValue", message)
-        return problem("observation", "bad_output", "MissingValue", message)
+            return make_error("flow", "invalid_input", "MissingValue", message)
+        return make_error("observation", "bad_output", "MissingValue", message)
 
     def __str__(self) -> str:
         return ".".join(map(str, (self.source, *self.path)))
@@ -176,7 +176,7 @@ class Computed(Value):
             return self.function(**arguments)
         except Exception as error:
             message = f"The workflow's rule `{self}` raised {error!r}."
-            raise Halt(problem("flow", "internal", "BrokenRule", message)) from error
+            raise Halt(make_error("flow", "internal", "BrokenRule", message)) from error
 
     def __str__(self) -> str:
         return self.label

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from backtrail.engine.agent import Agent, Limits
-from backtrail.engine.reply import Reply
+from backtrail.engine.agents.agent import Agent, Limits
+from backtrail.engine.models.reply import Reply
 from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.mermaid import flowchart
 from backtrail.engine.workflows.progress import Progress
 from backtrail.engine.workflows.steps import Step
 from backtrail.engine.workflows.values import Halt, template
-from backtrail.projections.state import RunState
+from backtrail.projections.run.state import RunState
 
 
 class Workflow:

@@ -18,8 +18,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from backtrail.errors import InvalidInput
-from backtrail.observability.console.body_limits import read_body
-from backtrail.observability.console.refusals import refusal
+from backtrail.observability.console.api.body_limits import read_body
+from backtrail.observability.console.errors import refusal
 
 TOKEN_VARIABLE = "BACKTRAIL_CONSOLE_TOKEN"
 

@@ -10,23 +10,18 @@ from fastapi.security import HTTPBearer
 from starlette.staticfiles import StaticFiles
 
 from backtrail.errors import BacktrailError
-from backtrail.observability.console import (
-    api_replay,
-    api_review,
-    api_runs,
-    api_traces,
-    pages_review,
-    pages_runs,
-)
 from backtrail.observability.console.access import Gate
-from backtrail.observability.console.desk import Desk
-from backtrail.observability.console.refusals import DOCUMENTED, HANDLED, refusal
+from backtrail.observability.console.api import replay, review, runs, traces
+from backtrail.observability.console.errors import DOCUMENTED, HANDLED, refusal
+from backtrail.observability.console.pages import review as review_pages
+from backtrail.observability.console.pages import runs as run_pages
 from backtrail.observability.console.rendering import STATIC, compile_templates
+from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.status import Lookout
 from backtrail.observability.otlp_intake.intake import Intake
 
 
-def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
+def create_app(desk: ConsoleServices, token: str, hosts: Collection[str] = ()) -> FastAPI:
     """Every route is behind the token, those added later too."""
     app = FastAPI(
         title="Backtrail",
@@ -41,7 +36,7 @@ def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
     )
     app.state.desk, app.state.intake = desk, Intake(desk.engine)
     app.state.lookout, app.state.closing = Lookout(desk), asyncio.Event()
-    for module in (api_runs, api_replay, api_review, api_traces, pages_runs, pages_review):
+    for module in (runs, replay, review, traces, run_pages, review_pages):
         app.include_router(module.router)
     for kind in HANDLED:
         app.add_exception_handler(kind, refusal)
@@ -54,7 +49,7 @@ def create_app(desk: Desk, token: str, hosts: Collection[str] = ()) -> FastAPI:
 @asynccontextmanager
 async def _background(app: FastAPI) -> AsyncIterator[None]:
     """Work that lasts as long as the server. It stops in reverse order."""
-    desk: Desk = app.state.desk
+    desk: ConsoleServices = app.state.desk
     intake: Intake = app.state.intake
     desk.queries.get_ready()
     async with AsyncExitStack() as stack:

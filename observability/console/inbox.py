@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Action, Observation, Wait
-from backtrail.observability.console.desk import Desk
 from backtrail.observability.console.filters import Paging
-from backtrail.observability.console.replies import OpenDecision
+from backtrail.observability.console.responses import OpenDecision
+from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.review.view import View
-from backtrail.projections.state import RunState, Step, iso
+from backtrail.projections.run.state import RunState, Step, iso
 
 _REASONS = "approval", "input", "in_doubt"
 # A sub-agent's wait is repeated in its parent as "c1-1/c2-1". It is listed under its own run.
@@ -57,7 +57,7 @@ def pending(run: RunState) -> list[Pending]:
     ]
 
 
-async def decisions(desk: Desk, paging: Paging) -> tuple[list[Pending], bool]:
+async def decisions(desk: ConsoleServices, paging: Paging) -> tuple[list[Pending], bool]:
     """Those of one page of runs, and whether more runs wait. Writes in doubt come first."""
 
     def waiting_runs(view: View) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from backtrail.engine.review import Review
+from backtrail.engine.review.review import Review
 from backtrail.projections.analytics.sandbox import Sandbox, Table
 
 _AT_ONCE = 2  # each is a process with up to 1 GB

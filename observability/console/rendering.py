@@ -15,8 +15,8 @@ from backtrail.events import Json
 from backtrail.events.values import as_text
 from backtrail.projections.report import text
 from backtrail.projections.report.formats.as_html import environment
-from backtrail.projections.state import child_id
-from backtrail.projections.timeline import describe
+from backtrail.projections.run.state import child_id
+from backtrail.projections.run.timeline import describe
 
 STATIC = Path(__file__).parent / "static"
 LITERAL = "="

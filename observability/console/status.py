@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 from fastapi import Depends, Request
 
 from backtrail.engine.models.protocol import Provider
-from backtrail.observability.console.desk import Desk
 from backtrail.observability.console.inbox import count_decisions
+from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.review.view import View
 
 logger = logging.getLogger("backtrail.console")
@@ -37,7 +37,7 @@ class Status:
 
 
 class Lookout:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: ConsoleServices) -> None:
         self._desk, self._version, self._decisions = desk, "", 0
         self._suspects: Sequence[str] = ()
 

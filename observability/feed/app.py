@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.app import load_app
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.agents.loader import load_app
 from backtrail.engine.engine import Engine
 from backtrail.errors import InvalidInput
+from backtrail.observability.feed.projections import Projection
 from backtrail.observability.feed.triggers import Trigger
-from backtrail.observability.projections import Projection
 
 
 def load_parts(app: str) -> list[Agent | Trigger | Projection]:

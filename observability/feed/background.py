@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from backtrail.engine.cursors import Cursor, Handler
+from backtrail.engine.runtime.cursors import Cursor, Handler
 from backtrail.engine.server.client import cancel_all
 
 logger = logging.getLogger("backtrail.feed")

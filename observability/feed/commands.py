@@ -10,18 +10,18 @@ from nats.errors import NoRespondersError
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from backtrail.engine.agent import Agent
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
-from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.requests import Requester
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
+from backtrail.events.errors import explain
 from backtrail.observability.feed import contract
 from backtrail.observability.feed.contract import Code, Piece, Refused, RunSummary
 from backtrail.observability.feed.messages import fitted, senders_trace, undecoded
 from backtrail.observability.feed.subjects import COMMANDS, run_subject
-from backtrail.projections.state import RunState
-from backtrail.tools.invoke import explain
-from backtrail.tools.secrets import mask
+from backtrail.projections.run.state import RunState
+from backtrail.tools.secrets.masking import mask
 
 logger = logging.getLogger("backtrail.feed")
 
@@ -32,8 +32,8 @@ _EVENTS_KEPT = 4
 
 
 class Commands:
-    def __init__(self, engine: Engine, link: Link, agents: Sequence[Agent]) -> None:
-        self._engine, self._link = engine, link
+    def __init__(self, engine: Engine, requester: Requester, agents: Sequence[Agent]) -> None:
+        self._engine, self._requester = engine, requester
         self._agents = {agent.name: agent for agent in agents}
         self._being_read: dict[tuple[str, str, int], str] = {}
         """Large events, between their pieces. Else each piece would load the whole run."""
@@ -76,7 +76,7 @@ class Commands:
             case _:  # the engine has a method of the same name and fields
                 fields = command.model_dump(exclude={"run_id"})
                 run = await getattr(self._engine, name)(command.run_id, **fields)
-        return fitted(self._link, {"ok": True, "run": _summary(run)}, "run")
+        return fitted(self._requester, {"ok": True, "run": _summary(run)}, "run")
 
     async def _start(self, command: contract.Start) -> RunState:
         return await self._engine.submit(
@@ -92,7 +92,7 @@ class Commands:
     async def _refer(self, agent: str, message: Msg) -> bytes:
         """Any process may get a command, but only one with the agent's code can start it."""
         try:
-            reply = await self._link.client.request(
+            reply = await self._requester.client.request(
                 _starter(agent), message.data, _REFERRAL_SECONDS, headers=message.headers
             )
         except NoRespondersError:
@@ -109,7 +109,7 @@ class Commands:
         key = await self._engine.log.edition(), command.run_id, command.position
         text = self._being_read.pop(key, None) or await self._event_text(command)
         # As JSON inside JSON, a character takes at most four bytes.
-        end = command.offset + self._link.client.max_payload // 5
+        end = command.offset + self._requester.client.max_payload // 5
         if end >= len(text):
             return Piece(text=text[command.offset :], next_offset=None)
         self._being_read[key] = text

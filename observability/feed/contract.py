@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from backtrail.events import Error, Json, Wait
 from backtrail.events.base import Record
-from backtrail.projections.state import Status
+from backtrail.projections.run.state import Status
 
 Code: TypeAlias = Literal["invalid", "not_found", "refused", "unavailable", "internal"]
 

@@ -7,13 +7,13 @@ from faststream.nats import JStream, NatsBroker, PullSub
 from nats.aio.msg import Msg
 
 from backtrail.engine.engine import Engine
-from backtrail.engine.log import fetch
-from backtrail.engine.log.erasing import erase, refuse_compressed
-from backtrail.engine.log.jetstream import JetStreamLog
-from backtrail.engine.log.link import Link
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.log.streams import ensure_consumer, ensure_stream
-from backtrail.engine.workers.intake import finish, put_off
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.erasing import erase, refuse_compressed
+from backtrail.engine.nats.requests import Requester
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.nats.streams import ensure_consumer, ensure_stream
+from backtrail.engine.workers.queue_consumer import finish, put_off
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.observability.feed.messages import undecoded
 from backtrail.observability.feed.subjects import covers
@@ -37,16 +37,16 @@ class Mailbox:
         return self.stream.startswith(OWN_PREFIX)
 
     async def declare(self) -> None:
-        link, trigger = self._log.link, self._trigger
+        requester, trigger = self._log.requester, self._trigger
         self.stream = self.stream or await self._find_stream()
         if self.is_ours and trigger.create_stream:
             config = {"name": self.stream, "subjects": self._held}
-            await ensure_stream(link, config, self._log.replicas)
-        config = (await link.api(f"STREAM.INFO.{self.stream}"))["config"]
+            await ensure_stream(requester, config, self._log.replicas)
+        config = (await requester.api(f"STREAM.INFO.{self.stream}"))["config"]
         # All that a work queue holds is still to do. Any other stream may hold years of history.
         take_all = trigger.backlog or self.is_ours or config["retention"] == "workqueue"
         await ensure_consumer(
-            link,
+            requester,
             self.stream,
             trigger.consumer,
             ACK_WAIT,
@@ -86,7 +86,7 @@ class Mailbox:
 
     async def _find_stream(self) -> str:
         subject = self._trigger.subject
-        found = (await self._log.link.api("STREAM.LIST", {"subject": subject}))["streams"]
+        found = (await self._log.requester.api("STREAM.LIST", {"subject": subject}))["streams"]
         if not found and self._trigger.create_stream:
             return OWN_PREFIX + digest(subject)
         if not found:
@@ -106,12 +106,12 @@ class Mailbox:
         )
 
 
-async def sweep(link: Link, stream: str) -> None:
+async def sweep(requester: Requester, stream: str) -> None:
     """Overwrite what every trigger is done with. Unlike the log, this stream masks no secrets."""
-    info = await link.api(f"STREAM.INFO.{stream}")
+    info = await requester.api(f"STREAM.INFO.{stream}")
     if not info["state"]["messages"]:
         return
-    listed = await link.api(f"CONSUMER.LIST.{stream}")
+    listed = await requester.api(f"CONSUMER.LIST.{stream}")
     consumers = listed["consumers"]
     if not consumers or listed.get("missing") or listed["total"] > len(consumers):
         return
@@ -122,8 +122,8 @@ async def sweep(link: Link, stream: str) -> None:
             consumer["ack_floor"]["stream_seq"] + 1,
             consumer["config"].get("filter_subject"),
         )
-        if needed := await fetch.get(link, stream, seq=seq, next_by_subj=subject or ">"):
+        if needed := await fetch.get(requester, stream, seq=seq, next_by_subj=subject or ">"):
             end = min(end, needed[0])
-    await refuse_compressed(link, [stream])
+    await refuse_compressed(requester, [stream])
     for seq in range(info["state"]["first_seq"], end):
-        await erase(link, stream, seq)
+        await erase(requester, stream, seq)

@@ -9,16 +9,16 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from backtrail.engine.log.link import Link
+from backtrail.engine.nats.requests import Requester
 from backtrail.events import Json
 
 
-def fitted(link: Link, message: dict[str, Json], field: str) -> bytes:
+def fitted(requester: Requester, message: dict[str, Json], field: str) -> bytes:
     """Empty the largest values of the record in `field` until the message fits, and name them.
 
     Each keeps its type, so the message still matches its schema.
     """
-    if link.fits(body := to_json(message)):
+    if requester.fits(body := to_json(message)):
         return body
     record: BaseModel = message[field]
     plain, omitted = record.model_dump(), []
@@ -26,7 +26,7 @@ def fitted(link: Link, message: dict[str, Json], field: str) -> bytes:
     for path, holder, name in leaves:
         holder[name] = type(holder[name])()
         omitted.append(path)
-        if link.fits(body := to_json(message | {field: plain, "omitted": ",".join(omitted)})):
+        if requester.fits(body := to_json(message | {field: plain, "omitted": ",".join(omitted)})):
             break
     return body
 

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 
-from backtrail.engine.cursors import Entry
-from backtrail.engine.lanes import for_each
-from backtrail.engine.log.jetstream import JetStreamLog
-from backtrail.engine.log.link import refusal
-from backtrail.engine.log.streams import ensure_stream
+from backtrail.engine.nats.feed_stream import CONFIG, erase_digest
+from backtrail.engine.nats.requests import refusal
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.nats.streams import ensure_stream
+from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.cursors import Entry
 from backtrail.events import Json
 from backtrail.observability.feed.messages import fitted
 from backtrail.observability.feed.recorded import Recorded, Recorder
-from backtrail.observability.feed.stream import CONFIG, erase_digest
 from backtrail.observability.feed.subjects import run_subject
-from backtrail.projections.state import iso
+from backtrail.projections.run.state import iso
 
 CONTENT_TYPE = "application/cloudevents+json"
 TYPE_PREFIX = "backtrail."
@@ -36,14 +36,14 @@ def cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
 
 
 class Publisher:
-    """It sends through the log's link, which costs a fifth of a broker's `publish`."""
+    """It sends through the log's requester, which costs a fifth of a broker's `publish`."""
 
     def __init__(self, log: JetStreamLog, identity: str) -> None:
         self._log, self._recorder = log, Recorder(log)
         self._source = f"/backtrail/{identity}"
 
     async def declare(self) -> None:
-        await ensure_stream(self._log.link, CONFIG, self._log.replicas)
+        await ensure_stream(self._log.requester, CONFIG, self._log.replicas)
 
     async def publish(self, batch: list[Entry]) -> None:
         commits = [entry.commit() for entry in batch]
@@ -54,15 +54,15 @@ class Publisher:
         # `forget` erases from the feed too, but may do so while this process still holds events.
         for commit in commits:
             if commit.space == "forgotten" and commit.name.startswith("run."):
-                await erase_digest(self._log.link, commit.name.removeprefix("run."))
+                await erase_digest(self._log.requester, commit.name.removeprefix("run."))
 
     async def _publish_run(self, events: list[Recorded]) -> None:
         """Each waits until the last is stored, so none can overtake one that was lost."""
-        link, prefix = self._log.link, run_subject(events[0].agent, events[0].run_id, "")
+        requester, prefix = self._log.requester, run_subject(events[0].agent, events[0].run_id, "")
         for recorded in events:
             message = cloud_event(recorded, self._source)
             headers = {"content-type": CONTENT_TYPE, "Nats-Msg-Id": message["id"]}
             subject = prefix + recorded.event.type
-            reply = await link.request(subject, fitted(link, message, "data"), headers)
+            reply = await requester.request(subject, fitted(requester, message, "data"), headers)
             if "error" in reply:
                 raise refusal(reply, "an event of the feed")

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 from backtrail.engine.log.protocol import Log, digest
-from backtrail.engine.tracing import call_traceparent
+from backtrail.engine.runtime.trace_context import call_traceparent
 from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Commit, Event, Journal, RunStarted
-from backtrail.projections.evolve import evolve
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import evolve
+from backtrail.projections.run.state import RunState
 
 Origin: TypeAlias = Literal["live", "fork", "redrive", "import"]
 

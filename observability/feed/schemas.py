@@ -8,13 +8,13 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
+from backtrail.engine.nats.feed_stream import EVENTS, STREAM
 from backtrail.events import Event, Json, people, run
 from backtrail.events.commit import AnyEvent
 from backtrail.observability.feed import contract
 from backtrail.observability.feed.publisher import CONTENT_TYPE, TYPE_PREFIX
 from backtrail.observability.feed.recorded import Origin
-from backtrail.observability.feed.stream import STREAM
-from backtrail.observability.feed.subjects import COMMANDS, EVENTS
+from backtrail.observability.feed.subjects import COMMANDS
 
 
 class CloudEvent(BaseModel):

@@ -11,10 +11,10 @@ from faststream.nats import NatsBroker
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.cursors import Cursor
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
-from backtrail.engine.log.jetstream import JetStreamLog
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.runtime.cursors import Cursor
 from backtrail.engine.server.client import cancel_all
 from backtrail.errors import InvalidInput, ServerError
 from backtrail.observability.feed.background import LAST_PASS_SECONDS, keeping_up
@@ -67,7 +67,7 @@ class Feed:
             for mailbox in self._mailboxes:
                 mailbox.subscribe(broker)
             if self._commands:
-                Commands(self._engine, self._log.link, self._agents).subscribe(broker)
+                Commands(self._engine, self._log.requester, self._agents).subscribe(broker)
             stack.push_async_callback(self._stop, broker, client)
             stack.push_async_callback(cancel_all, [asyncio.create_task(self._tidy(publisher))])
             if publisher:
@@ -108,7 +108,7 @@ class Feed:
 
     async def _sweep(self) -> None:
         for stream in {mailbox.stream for mailbox in self._mailboxes if mailbox.is_ours}:
-            await sweep(self._log.link, stream)
+            await sweep(self._log.requester, stream)
 
 
 async def _delivered(client: Client) -> None:

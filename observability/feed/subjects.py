@@ -3,8 +3,8 @@
 import re
 
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.feed_stream import EVENTS
 
-EVENTS = "backtrail.events"
 COMMANDS = "backtrail.commands"
 
 _NOT_PLAIN = re.compile(r"[^\w-]")

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import from_json
 
-from backtrail.engine.agent import Agent
+from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
-from backtrail.engine.loading import run_journal
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, digest
-from backtrail.engine.reused_ids import IdTaken
-from backtrail.engine.seal import seal
+from backtrail.engine.runtime.loading import run_journal
+from backtrail.engine.runtime.reused_ids import IdTaken
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Error, Json, RunEnded, RunStarted
+from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.observability.feed.messages import lowered, senders_trace
-from backtrail.tools.invoke import explain
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
@@ -151,7 +151,7 @@ async def _record_failure(
         input=storable(message.data.decode(errors="backslashreplace")),
         metadata={"trigger": source},
     )
-    events = [seal(start)[1], seal(RunEnded(at=now, status="failed", error=error))[1]]
+    events = [encode(start)[1], encode(RunEnded(at=now, status="failed", error=error))[1]]
     with suppress(Conflict):
         await engine.log.append(run_journal(run_id), START, events)
         logger.warning(

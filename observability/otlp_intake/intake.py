@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.importers.span_buffer import SUFFIX, Due, SpanBuffer
 from backtrail.engine.importers.spans import Span
+from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Tail, WasForgotten
-from backtrail.engine.seal import seal
 from backtrail.events import Journal, RunStarted
 from backtrail.observability.otlp_intake.merging import news
-from backtrail.observability.otlp_intake.waiting_room import SUFFIX, Due, WaitingRoom
 from backtrail.observability.otlp_intake.wire import read_export
 
 logger = logging.getLogger("backtrail.otlp")
@@ -31,7 +31,7 @@ _LOOK_EVERY, _FINISH_SECONDS = 0.25, 5.0
 class Intake:
     def __init__(self, engine: Engine) -> None:
         self._log, self._clock = engine.log, engine.services.clock
-        self._room = WaitingRoom(engine.home)
+        self._room = SpanBuffer(engine.home)
 
     async def receive(self, body: bytes, media_type: str) -> bytes:
         """Returns the reply to the exporter, once the spans are on disk."""
@@ -88,7 +88,7 @@ class Intake:
                 return None
             with suppress(Conflict):
                 if events:
-                    await self._log.append(journal, end, [seal(event)[1] for event in events])
+                    await self._log.append(journal, end, [encode(event)[1] for event in events])
                 return [span for span, _ in arrivals]
 
     async def _run_of(self, trace: str) -> tuple[Journal, Tail]:

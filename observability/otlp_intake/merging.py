@@ -10,13 +10,13 @@ from dataclasses import replace
 from backtrail.engine.importers import conventions
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import outcome
+from backtrail.engine.importers.span_buffer import Arrival
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.traces import read_trace
 from backtrail.engine.importers.transcript import Reply, Said, Transcript
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Event, Message, Observation, RunEnded, RunStarted, Thought
 from backtrail.events.values import as_text
-from backtrail.observability.otlp_intake.wire import Arrival
 
 _ROUNDING = 1e-5
 

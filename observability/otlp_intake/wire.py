@@ -11,21 +11,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from pydantic_core import from_json
 
 from backtrail.engine.importers.fields import Fields, number
+from backtrail.engine.importers.span_buffer import Arrival
 from backtrail.engine.importers.spans import Span, find_spans, read_span
 from backtrail.errors import InvalidInput
 from backtrail.events.values import map_text, storable
-from backtrail.tools.secrets import mask
+from backtrail.tools.secrets.masking import mask
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 _REMOTE_PARENT = 0x300
 _OWN_ATTRIBUTES = "backtrail.run"
-
-
-class Arrival(NamedTuple):
-    span: Span
-    is_entry: bool
-    """Its parent, if any, is in another process. Such a span ends after all below it."""
 
 
 class Export(NamedTuple):

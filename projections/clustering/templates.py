@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from backtrail.events.base import GAVE_UP
 from backtrail.projections.clustering.fields import faulty_field, without_indexes
 from backtrail.projections.clustering.lines import CLASS_NAME, LONGEST_LINE, Line, names_a_class
 from backtrail.projections.clustering.masks import mask_enclosed, mask_words
@@ -29,7 +30,7 @@ _SELF_EXPLAINING = frozenset(
     | {"ReferenceError", "ZeroDivisionError", "ArrayIndexOutOfBoundsException"}
 )
 """When a program dies of one of these, the class is the cause and the text is only its data."""
-_FREE_TEXT = frozenset({"GaveUp", "Rejected", "DidNotHappen"})
+_FREE_TEXT = frozenset({GAVE_UP, "Rejected", "DidNotHappen"})
 """Backtrail's own causes whose text is a model's or a person's remark."""
 
 _WRAPPER = re.compile(

@@ -9,11 +9,11 @@ from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events.commit import decode_commit
 from backtrail.projections.analytics.catchup import CommitSource
 from backtrail.projections.analytics.store import Cursor
-from backtrail.projections.evolve import fold
 from backtrail.projections.memory.decisions import decisions_in
 from backtrail.projections.memory.scopes import Load, scope_of
 from backtrail.projections.memory.store import Episode, Outdated, Store, erase
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
 
 
 async def catch_up(store: Store, log: CommitSource, load: Load) -> None:

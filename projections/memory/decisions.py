@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from backtrail.events import Message, Observation
 from backtrail.events.values import as_text
-from backtrail.projections.results import READ_RESULT
-from backtrail.projections.state import Remark, RunState, Step
+from backtrail.projections.prompt.results import READ_RESULT
+from backtrail.projections.run.state import Remark, RunState, Step
 
 RECALL_TOOL = "recall"
 ANSWER = "(answer)"

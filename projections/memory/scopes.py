@@ -5,7 +5,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from backtrail.events.values import as_text
-from backtrail.projections.state import RunState
+from backtrail.projections.run.state import RunState
 
 Load: TypeAlias = Callable[[str], Awaitable[RunState]]
 

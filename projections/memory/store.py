@@ -26,6 +26,7 @@ from backtrail.projections.memory.decisions import Decision
 FORMAT = 1
 """Any change to the tables, or to what is derived for them, needs a new number."""
 
+FOLDER = "memory"
 _TABLES = """
 BEGIN;
 CREATE TABLE cursors (partition INTEGER PRIMARY KEY, seq INTEGER, checksum INTEGER);
@@ -57,9 +58,11 @@ class Episode(NamedTuple):
     decisions: Sequence[Decision]
 
 
-def erase(folder: Path) -> None:
-    with _locked(folder) as data:
-        shutil.rmtree(data)
+def erase(home: Path) -> None:
+    """Delete the cache of every memory in this home."""
+    if (home / FOLDER).exists():
+        with _locked(home / FOLDER) as data:
+            shutil.rmtree(data)
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeAlias, Unpack
 
-from backtrail.engine.agent import Agent
-from backtrail.engine.app import load_agent
-from backtrail.engine.backend import Backend
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.agents.loader import load_agent
 from backtrail.engine.engine import PATIENCE, Engine, Start
-from backtrail.engine.loading import load
+from backtrail.engine.models.reply import Call, Reply
+from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.fixtures import Fixture
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay
-from backtrail.engine.replay.today import Today
-from backtrail.engine.reply import Call, Reply
+from backtrail.engine.runtime.backend import Backend
+from backtrail.engine.runtime.loading import load
 from backtrail.errors import InvalidInput
 from backtrail.events import Thought
-from backtrail.projections.state import RunState, child_id
-from backtrail.tools import secrets
-from backtrail.tools.durations import Seconds, seconds
+from backtrail.projections.run.state import RunState, child_id
+from backtrail.tools.execution.durations import Seconds, seconds
+from backtrail.tools.secrets import masking
 
 __all__ = ["Clock", "ScriptedModel", "assert_fixed", "assert_same", "memory_engine"]
 
@@ -89,7 +89,9 @@ class _MemoryEngine(Engine):
         is_new = input is not None or id is None
         run_id = (await self.submit(agent, input, id=id, **options)).id if is_new else str(id)
         while True:
-            state = await self.claims.see_through(agent, *await load(self.log, run_id), patience=0)
+            state = await self.claims.drive_until_idle(
+                agent, *await load(self.log, run_id), patience=0
+            )
             wake_at = state.wake_at or 0
             if not (0 < wake_at - self._time() <= PATIENCE and await self._backs_off(state)):
                 return await self.load(run_id)
@@ -146,18 +148,18 @@ def assert_fixed(
 
 
 def _replayed(
-    how: Callable[[Recording, Today], Awaitable[Replay]],
+    how: Callable[[Recording, CurrentCode], Awaitable[Replay]],
     fixture: Path,
     agent: Agent | str,
     tools: Collection[str],
     model: bool,
 ) -> Replay:
-    secrets.refresh()
+    masking.refresh()
     recording = Fixture.read(fixture).recording()
     if isinstance(agent, str):
         in_file = agent.rpartition(":")[0].endswith(".py")
         agent = load_agent(str(fixture.parent / agent) if in_file else agent, recording.start.agent)
-    today = Today(agent, tools, model)
+    today = CurrentCode(agent, tools, model)
 
     async def work() -> Replay:
         return await how(recording, today)

@@ -6,7 +6,7 @@ from backtrail.demo import support
 from backtrail.demo.address import shop_url
 from backtrail.demo.server import serving
 from backtrail.demo.shop import Order, Shop
-from backtrail.engine.backend import Backend
+from backtrail.engine.runtime.backend import Backend
 from support.in_process import command
 
 

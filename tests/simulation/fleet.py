@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cached_property
 
 from backtrail import Engine
-from backtrail.engine.loading import load
+from backtrail.engine.runtime.loading import load
 from simulation.network import Disconnected, at_once
 
 _PATIENCE = 0.5

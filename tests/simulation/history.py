@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from backtrail.events import START, Event
-from backtrail.projections.evolve import evolve
-from backtrail.projections.state import RunState
+from backtrail.projections.run.evolve import evolve
+from backtrail.projections.run.state import RunState
 
 
 class Stored(NamedTuple):

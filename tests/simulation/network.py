@@ -1,13 +1,13 @@
-"""What a process sees of NATS: the in-memory log and board, behind a network that fails."""
+"""What a process sees of NATS: the in-memory backend, behind a network that fails."""
 
 import asyncio
 from contextlib import nullcontext
 from functools import partial
 
-from backtrail.engine.backend import Backend
+from backtrail.engine.coordination.memory import MemoryKeyValue
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.engine.log.protocol import Conflict
-from backtrail.engine.peers.memory import MemoryBoard
+from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import ServerError
 from backtrail.events import START
 
@@ -34,7 +34,7 @@ class Network:
     def __init__(self, scheduler, faults, history, on_commit):
         self.scheduler, self.faults, self.on_commit = scheduler, faults, on_commit
         self.history = history
-        self.log, self.board = MemoryLog(), MemoryBoard()
+        self.log, self.kv = MemoryLog(), MemoryKeyValue()
         self.listeners, self.announced = [], {}
         self._back_at = 0.0
 
@@ -104,10 +104,10 @@ class _Log(_Client):
 
 class _Board(_Client):
     async def get(self, key):
-        return await self._request(lambda: at_once(self._network.board.get(key)))
+        return await self._request(lambda: at_once(self._network.kv.get(key)))
 
     async def put(self, key, value, revision=None):
-        return await self._request(lambda: at_once(self._network.board.put(key, value, revision)))
+        return await self._request(lambda: at_once(self._network.kv.put(key, value, revision)))
 
 
 class _Peers(_Client):

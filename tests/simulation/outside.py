@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from backtrail import CannotHappen, Happened, NotFound, ToolError
-from backtrail.tools.calling import ThreadCall
+from backtrail.tools.execution.awaitable import ThreadCall
 from simulation.network import deliver
 
 _TROUBLES = (

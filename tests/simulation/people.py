@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from backtrail.errors import InvalidInput
-from backtrail.projections.state import child_id
+from backtrail.projections.run.state import child_id
 from simulation.network import Disconnected
 
 CARELESS = "careless"

@@ -4,7 +4,7 @@ import traceback
 from itertools import accumulate
 from random import Random
 
-from backtrail.projections.state import child_id
+from backtrail.projections.run.state import child_id
 from simulation import checks
 from simulation.faults import Faults
 from simulation.fleet import Fleet

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from backtrail import Agent, AskPerson, Call, Engine, Limits, Reply, ToolError, tool
-from backtrail.engine.backend import Backend
 from backtrail.engine.log.memory import MemoryLog
+from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Claimed, Intent, Journal, LateResult, Message, Thought
 from backtrail.events.commit import encode_event

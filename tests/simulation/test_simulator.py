@@ -5,9 +5,10 @@ from collections import Counter
 
 import pytest
 
-from backtrail.engine import attempts, children, decide, decisions, gates, keys
+from backtrail.engine.core import decide
 from backtrail.engine.log.memory import MemoryLog
-from backtrail.engine.writer import Writer
+from backtrail.engine.runtime import business_keys, call_gates, interventions, subagents, tool_call
+from backtrail.engine.runtime.writer import Writer
 from backtrail.events import Intent, Observation, RunEnded
 from backtrail.tools import invoke
 from simulation import scheduler
@@ -104,7 +105,7 @@ def remove_key_reservations(patch):
     async def always_free(*_):
         return None
 
-    patch.setattr(gates, "reserve", always_free)
+    patch.setattr(call_gates, "reserve", always_free)
 
 
 def take_every_tool_as_atomic(patch):
@@ -113,18 +114,18 @@ def take_every_tool_as_atomic(patch):
 
 
 def free_declined_keys(patch):
-    patch.setattr(keys, "_may_take_over", lambda *_: True)
+    patch.setattr(business_keys, "_may_take_over", lambda *_: True)
 
 
 def remove_wake_ups_after_decisions(patch):
-    patch.setattr(decisions, "Wake", lambda agent: None)
+    patch.setattr(interventions, "Wake", lambda agent: None)
 
 
 def remove_late_results(patch):
     async def keep_quiet(*_):
         return None
 
-    patch.setattr(attempts.Attempts, "hand_over_results", keep_quiet)
+    patch.setattr(tool_call.ToolCalls, "hand_over_results", keep_quiet)
 
 
 def undo_oldest_first(patch):
@@ -133,7 +134,7 @@ def undo_oldest_first(patch):
 
 
 def forget_what_children_spend(patch):
-    patch.setattr(children, "Spent", lambda **_: None)
+    patch.setattr(subagents, "Spent", lambda **_: None)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import asyncio
 
 async def crash(engine, caller):
     """Cancel the caller and the tasks that drive runs, as an event loop that shuts down does."""
-    tasks = [caller, *engine.shields.tasks]
+    tasks = [caller, *engine.services.shields.tasks]
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)

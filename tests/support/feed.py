@@ -3,14 +3,14 @@
 import asyncio
 import json
 
-from backtrail.engine.cursors import stored_position
-from backtrail.engine.log import fetch
-from backtrail.observability.feed.stream import STREAM
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.feed_stream import STREAM
+from backtrail.engine.runtime.cursors import stored_position
 
 
 async def command(engine, name, body=None, headers=None, **fields):
     body = json.dumps(fields).encode() if body is None else body
-    reply = await engine.log.link.client.request(
+    reply = await engine.log.requester.client.request(
         f"backtrail.commands.{name}", body, timeout=60, headers=headers
     )
     return json.loads(reply.data)
@@ -18,12 +18,12 @@ async def command(engine, name, body=None, headers=None, **fields):
 
 async def published(engine, subject=">"):
     """The CloudEvents in the stream, once the feed has caught up with the log."""
-    link, ends = engine.log.link, await engine.log.ends()
+    requester, ends = engine.log.requester, await engine.log.ends()
     async with asyncio.timeout(60):
         while any(map(int.__lt__, await stored_position(engine.backend, "feed"), ends)):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-    last = (await link.api(f"STREAM.INFO.{STREAM}"))["state"]["last_seq"]
-    batches = fetch.between(link, STREAM, subject, 0, last)
+    last = (await requester.api(f"STREAM.INFO.{STREAM}"))["state"]["last_seq"]
+    batches = fetch.between(requester, STREAM, subject, 0, last)
     return [json.loads(data) async for batch in batches for _, data in batch]
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from backtrail import Engine, Review, ToolContext, tool
 from backtrail.errors import ServerError
-from backtrail.tools import secrets
 from backtrail.tools.invoke import invoke
-from backtrail.tools.mcp import mcp_stdio
+from backtrail.tools.mcp.connect import mcp_stdio
+from backtrail.tools.secrets import masking
 from support.ledger_app import payer
 
 
@@ -81,7 +81,7 @@ def open_engine():
     """A server that opens its engine, and then forks its workers."""
     loop, engine = asyncio.new_event_loop(), Engine()
     loop.run_until_complete(engine.__aenter__())
-    review, client = Review(engine), engine.log.link.client
+    review, client = Review(engine), engine.log.requester.client
 
     async def child():
         for inherited in (lambda: engine.run(payer, "never"), review.report):
@@ -105,8 +105,8 @@ def open_engine():
 
 def held_lock():
     """Another thread is in the middle of masking."""
-    secrets._registry.lock().acquire()
-    in_child(lambda: secrets.register_secret("crm", "registered-hush"))
+    masking._registry.lock().acquire()
+    in_child(lambda: masking.register_secret("crm", "registered-hush"))
 
 
 if __name__ == "__main__":

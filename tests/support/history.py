@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from backtrail import Engine, Review
-from backtrail.engine.backend import Backend
-from backtrail.engine.seal import seal
+from backtrail.engine.log.encode import encode
+from backtrail.engine.runtime.backend import Backend
 from backtrail.events import (
     Action,
     Error,
@@ -78,7 +78,7 @@ def healthy(run_id, **start):
 
 async def append(log, run_id, events):
     journal = Journal(run_id)
-    return await log.append(journal, (await log.read(journal)).end, [seal(e)[1] for e in events])
+    return await log.append(journal, (await log.read(journal)).end, [encode(e)[1] for e in events])
 
 
 class History:

@@ -27,7 +27,9 @@ def recorded_examples():
 
 def written_examples(name="causes"):
     """Rows of `tool`, `mode` and `message`, like the recorded ones."""
-    tools = tomllib.loads((_TESTS / f"clustering/{name}.toml").read_text(encoding="utf-8"))
+    tools = tomllib.loads(
+        (_TESTS / f"projections/clustering/{name}.toml").read_text(encoding="utf-8")
+    )
     return [
         {"tool": tool, "mode": f"{tool}.{cause}", "message": message}
         for tool, causes in tools.items()

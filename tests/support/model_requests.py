@@ -5,8 +5,8 @@ import pytest
 from backtrail import tool
 from backtrail.engine.models.protocol import Request
 from backtrail.events import Action
-from backtrail.projections.prompt import Prompt, PromptMessage
-from backtrail.projections.state import RunState
+from backtrail.projections.prompt.messages import Prompt, PromptMessage
+from backtrail.projections.run.state import RunState
 from backtrail.tools.classify import ClassifiedError
 
 

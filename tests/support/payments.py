@@ -24,7 +24,7 @@ from backtrail import (
     sleep,
     tool,
 )
-from backtrail.engine.log.archived import ArchivedLog
+from backtrail.engine.nats.archived_log import ArchivedLog
 
 LARGE = 1_500_000
 VOIDED = "This attempt was voided."

@@ -8,12 +8,11 @@ import duckdb
 import pytest
 
 from backtrail import Agent, Call, Reply, Review, ToolError, tool
+from backtrail.engine.importers.span_buffer import Arrival, SpanBuffer
 from backtrail.engine.importers.spans import Span
-from backtrail.engine.log.erasing import list_subjects
-from backtrail.engine.log.link import Link
-from backtrail.engine.log.streams import LOG_STREAMS
-from backtrail.observability.otlp_intake.waiting_room import WaitingRoom
-from backtrail.observability.otlp_intake.wire import Arrival
+from backtrail.engine.nats.erasing import list_subjects
+from backtrail.engine.nats.requests import Requester
+from backtrail.engine.nats.streams import LOG_STREAMS
 
 MARKER = "Quetzalcoatlus"
 NOW = 1_900_000_000.0
@@ -65,13 +64,15 @@ async def report(engine):
 
 
 async def runs_in_nats(engine):
-    found = [await list_subjects(engine.log.link, s, "backtrail.log.*.run.*") for s in LOG_STREAMS]
+    found = [
+        await list_subjects(engine.log.requester, s, "backtrail.log.*.run.*") for s in LOG_STREAMS
+    ]
     return sum(map(len, found))
 
 
 def add_waiting_span(home, trace):
     span = Span(trace, "1", "", MARKER, 1, 2, {}, {}, [], False, "")
-    WaitingRoom(home).add([Arrival(span, False)], 0, 0)
+    SpanBuffer(home).add([Arrival(span, False)], 0, 0)
 
 
 def holding_marker(folder):
@@ -101,17 +102,17 @@ class Killed(BaseException):
 @contextmanager
 def killed_at(step):
     """From the change in NATS with this number on, nothing reaches the server."""
-    request, changes = Link.request, 0
+    request, changes = Requester.request, 0
 
-    async def dying(link, subject, *rest):
+    async def dying(requester, subject, *rest):
         nonlocal changes
         changes += not subject.startswith("$JS.API") or "DELETE" in subject or "PURGE" in subject
         if changes >= step:
             raise Killed
-        return await request(link, subject, *rest)
+        return await request(requester, subject, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Link, "request", dying)
+        patch.setattr(Requester, "request", dying)
         yield
 
 

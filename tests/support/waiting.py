@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 
-from backtrail.engine.log.wakeups import READY
+from backtrail.engine.nats.wakeups import READY
 
 
 async def eventually(probe, what="a condition", timeout=60):
@@ -38,7 +38,7 @@ async def queued(engine, count, queue=READY, timeout=60):
     """Until the queue holds exactly so many wake-ups."""
 
     async def holds_them():
-        info = await engine.log.link.api(f"STREAM.INFO.{queue.stream}")
+        info = await engine.log.requester.api(f"STREAM.INFO.{queue.stream}")
         return info["state"]["messages"] == count
 
     await eventually(holds_them, f"{count} wake-ups", timeout)

@@ -8,11 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 from backtrail import Agent, Call, Happened, Limits, NotFound, Reply, ToolContext, tool
-from backtrail.engine.log.archived import ArchivedLog
-from backtrail.engine.peers import presence
-from backtrail.engine.workers import intake
+from backtrail.engine.nats import presence
+from backtrail.engine.nats.archived_log import ArchivedLog
+from backtrail.engine.workers import queue_consumer
 
-intake.ACK_WAIT, presence.SILENT_SECONDS, presence.ABSENT_SECONDS = 0.3, 2.0, 0.25
+queue_consumer.ACK_WAIT, presence.SILENT_SECONDS, presence.ABSENT_SECONDS = 0.3, 2.0, 0.25
 TRACE = Path(os.environ["TRACE"])
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from backtrail.tools import secrets
+from backtrail.tools.secrets import masking
 from support.tool_servers import http_server
 
 
@@ -13,4 +13,4 @@ def web():
 @pytest.fixture(autouse=True)
 def own_secrets(monkeypatch):
     """What a test registers is forgotten after it."""
-    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+    monkeypatch.setattr(masking, "_registry", masking._Registry())

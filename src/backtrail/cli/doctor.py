@@ -16,7 +16,7 @@ def doctor(as_json: JsonOption = False) -> None:
     """Check the server, its streams, the runs and the cache. Exits with 1 on a problem."""
     import asyncio
 
-    from backtrail.engine.doctor import diagnose
+    from backtrail.engine.ops.doctor import diagnose
 
     findings = asyncio.run(diagnose())
     healthy = all(finding.status != "problem" for finding in findings)
@@ -37,7 +37,7 @@ def acknowledge_loss(
     as_json: JsonOption = False,
 ) -> None:
     """Let writes go on although the log has lost commits. What was lost may be done again."""
-    from backtrail.engine import doctor
+    from backtrail.engine.ops import doctor
 
     lost = with_engine(lambda engine: doctor.acknowledge_loss(engine, by=_who(by), reason=reason))
     if as_json:

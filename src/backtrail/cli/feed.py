@@ -31,9 +31,10 @@ def feed(
     import threading
 
     from backtrail.cli.resident import log_to_stderr, on_stop_signal
-    from backtrail.engine.log.jetstream import JetStreamLog
+    from backtrail.engine.nats.feed_stream import EVENTS
+    from backtrail.engine.nats.stream_log import JetStreamLog
     from backtrail.observability.feed.app import load_parts, serve_app
-    from backtrail.observability.feed.subjects import COMMANDS, EVENTS
+    from backtrail.observability.feed.subjects import COMMANDS
 
     if target:
         load_parts(target)  # the app may set up logging of its own
@@ -41,7 +42,7 @@ def feed(
 
     async def serve(engine: "Engine") -> None:
         assert isinstance(engine.log, JetStreamLog)
-        client, stopped = engine.log.link.client, threading.Event()
+        client, stopped = engine.log.requester.client, threading.Event()
         on_stop_signal(stopped.set)
         async with serve_app(engine, target, feed=True, backlog=backlog):
             logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", EVENTS, COMMANDS)
@@ -133,7 +134,7 @@ def project(
     from backtrail.events import Json
     from backtrail.events.values import as_text
     from backtrail.observability.feed.app import load_parts
-    from backtrail.observability.projections import Projection
+    from backtrail.observability.feed.projections import Projection
 
     with redirect_stdout(sys.stderr):
         found = [part for part in load_parts(target) if isinstance(part, Projection)]

@@ -19,8 +19,8 @@ from backtrail.cli.reviewing import (
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from backtrail.engine.review import Review
-    from backtrail.projections.checks import Check
+    from backtrail.engine.agents.checks import Check
+    from backtrail.engine.review.review import Review
     from backtrail.projections.report.listings import ModeDetail
 
 app = typer.Typer()
@@ -128,7 +128,7 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Run checks over old runs, and record which fail them."""
-    from backtrail.engine.recheck import Rechecked
+    from backtrail.engine.review.recheck import Rechecked
 
     plans = _checks_by_agent(app, agent)
 
@@ -156,9 +156,9 @@ def check(
 
 def _checks_by_agent(app: str, only: str | None) -> dict[str | None, list["Check"]]:
     """An agent's checks apply to its own runs, and a bare check to all."""
-    from backtrail.engine.agent import Agent, as_checks
-    from backtrail.engine.app import load_app
-    from backtrail.projections.checks import Check
+    from backtrail.engine.agents.agent import Agent, as_checks
+    from backtrail.engine.agents.checks import Check
+    from backtrail.engine.agents.loader import load_app
 
     found = load_app(app)
     plans: dict[str | None, list[Check]] = {}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from backtrail.engine.replay.debugger import Debugger
     from backtrail.engine.replay.redriving import Redrive
     from backtrail.events import Event
-    from backtrail.projections.state import RunState
+    from backtrail.projections.run.state import RunState
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ def replay(
 
     With --mode, it exits with 1 unless every run now passes its failing step.
     """
-    from backtrail.engine.app import load_agent, load_agents
+    from backtrail.engine.agents.loader import load_agent, load_agents
 
     if bool(runs) == bool(mode or week or since or until or all):
         raise InvalidInput("Name the runs, or choose them with --mode, --week, --since or --all.")
@@ -77,7 +77,7 @@ def replay(
         return result, result.holds
 
     async def many(debugger: "Debugger", engine: "Engine") -> tuple[Any, bool]:
-        from backtrail.engine.replay.sharing import Job, shared
+        from backtrail.engine.replay.parallel import Job, shared
 
         ids = await debugger.select(
             runs or None, mode, week=week, since=since, until=until, all=all, agent=agent
@@ -122,8 +122,8 @@ def fork(
     as_json: JsonOption = False,
 ) -> None:
     """Start a new run from a step of this one. Its writes come from the record, or are held."""
-    from backtrail.engine.app import load_agent
-    from backtrail.projections.timeline import timeline
+    from backtrail.engine.agents.loader import load_agent
+    from backtrail.projections.run.timeline import timeline
 
     new_args, results = _edits("--args", args), _edits("--result", result)
 
@@ -208,7 +208,7 @@ def redrive(
     as_json: JsonOption = False,
 ) -> None:
     """Finish failed tasks for real, without repeating their writes. It only plans, until --yes."""
-    from backtrail.engine.app import load_agents
+    from backtrail.engine.agents.loader import load_agents
 
     if runs and (mode or week or since or until):
         raise InvalidInput("Name the runs or choose them with --mode, but not both.")

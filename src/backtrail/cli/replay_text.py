@@ -12,9 +12,9 @@ from backtrail.cli.running import clipped
 
 if TYPE_CHECKING:
     from backtrail.engine.replay.comparing import Comparison, Side
-    from backtrail.engine.replay.moments import Moment
     from backtrail.engine.replay.pinning import Pinned
     from backtrail.engine.replay.redriving import Redrive
+    from backtrail.engine.replay.time_travel import Moment
 
 _DIFF_COLOURS = {"-": "red", "+": "green"}
 _CALL_CHARS = 100

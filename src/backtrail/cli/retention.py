@@ -12,7 +12,7 @@ from backtrail.cli.running import with_engine
 
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
-    from backtrail.observability.retention import Retention
+    from backtrail.engine.retention.retention import Retention
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ def restore(
 def _with_retention(
     doing: str, work: Callable[["Retention"], Awaitable[T]], create: bool = False
 ) -> T:
-    from backtrail.observability.retention import Retention
+    from backtrail.engine.retention.retention import Retention
 
     async def run(engine: "Engine") -> T:
         with progress(doing) as advance:

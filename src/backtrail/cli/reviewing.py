@@ -11,7 +11,7 @@ from backtrail.cli.output import progress
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from backtrail.engine.review import Review
+    from backtrail.engine.review.review import Review
     from backtrail.projections.report.formats.tables import Table
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def with_review(work: Callable[["Review"], Awaitable[T]], create: bool = False) 
     import asyncio
 
     from backtrail.engine.engine import Engine
-    from backtrail.engine.review import Review
+    from backtrail.engine.review.review import Review
 
     async def main() -> T:
         async with Engine(telemetry=False, create=create) as engine:

@@ -25,7 +25,7 @@ from backtrail.errors import InvalidInput
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
     from backtrail.events import Event
-    from backtrail.projections.state import RunState
+    from backtrail.projections.run.state import RunState
 
 app = typer.Typer()
 
@@ -49,7 +49,7 @@ def run(
 ) -> None:
     """Run an agent here until it ends or waits. Exits with 1 if the run fails or is cancelled."""
     from backtrail.cli.watching import printing_steps
-    from backtrail.engine.app import load_agent
+    from backtrail.engine.agents.loader import load_agent
 
     if text is None and id is None:
         raise InvalidInput("Give the run's input as TEXT, or the --id of a run to resume.")
@@ -109,7 +109,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Leave a run to the workers."""
-    from backtrail.engine.app import load_agent
+    from backtrail.engine.agents.loader import load_agent
 
     state = with_engine(
         lambda engine: engine.submit(
@@ -138,9 +138,9 @@ def show(
         else:
             print_moment(moment)
         return
-    from backtrail.projections.evolve import fold
-    from backtrail.projections.state import RunState
-    from backtrail.projections.timeline import timeline
+    from backtrail.projections.run.evolve import fold
+    from backtrail.projections.run.state import RunState
+    from backtrail.projections.run.timeline import timeline
 
     events = with_engine(lambda engine: engine.events(run))
     state = fold(RunState(run), events)
@@ -163,7 +163,7 @@ def events(
     as_json: JsonOption = False,
 ) -> None:
     """List a run's events as they are in the log."""
-    from backtrail.projections.state import iso
+    from backtrail.projections.run.state import iso
 
     out = sys.stdout
 

@@ -13,8 +13,8 @@ from backtrail.cli.output import print_json, printable
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
     from backtrail.events import Wait
-    from backtrail.projections.state import RunState
-    from backtrail.projections.timeline import Entry
+    from backtrail.projections.run.state import RunState
+    from backtrail.projections.run.timeline import Entry
 
 T = TypeVar("T")
 
@@ -54,8 +54,8 @@ def print_run(run: "RunState", as_json: bool) -> None:
 
 def print_status(run: "RunState") -> None:
     """Where the run stands, and the commands that move it on."""
-    from backtrail.projections.state import iso
-    from backtrail.projections.timeline import describe
+    from backtrail.projections.run.state import iso
+    from backtrail.projections.run.timeline import describe
 
     lines = [f"Run {run.id} of {' '.join(filter(None, (run.agent, run.version)))}: {run.status}"]
     tokens = f", {sum(run.tokens[:2]):,} tokens" if any(run.tokens) else ""

@@ -38,11 +38,11 @@ def serve(
     from contextlib import AsyncExitStack
 
     from backtrail.engine.engine import Engine
-    from backtrail.observability.attach import attach
     from backtrail.observability.console.access import home_token
     from backtrail.observability.console.app import create_app
-    from backtrail.observability.console.desk import Desk
     from backtrail.observability.console.server import Server, address_of, listen
+    from backtrail.observability.console.services import ConsoleServices
+    from backtrail.observability.telemetry.attach import attach
 
     if worker and not target:
         raise InvalidInput("A worker needs the agent's code. Use `backtrail serve APP --worker`.")
@@ -51,7 +51,7 @@ def serve(
         async with AsyncExitStack() as stack:
             listener = stack.enter_context(listen(host, port))
             engine = await stack.enter_async_context(Engine(telemetry=False))
-            desk, token = Desk(engine, target, pins), home_token(engine.home)
+            desk, token = ConsoleServices(engine, target, pins), home_token(engine.home)
             log_to_stderr()
             await stack.enter_async_context(attach(engine, resident=True))
             # On a shared server, a console on someone's laptop must not take real work unasked.

@@ -31,8 +31,8 @@ def observe(
     import asyncio
 
     from backtrail.engine.engine import Engine
-    from backtrail.observability.attach import attach
-    from backtrail.observability.settings import read_settings
+    from backtrail.observability.telemetry.attach import attach
+    from backtrail.observability.telemetry.settings import read_settings
 
     given = {"metrics_port": metrics_port, "metrics_host": metrics_host}
     settings = read_settings().model_copy(update={k: v for k, v in given.items() if v is not None})
@@ -73,7 +73,7 @@ def export_traces(
     """Send runs to the OTLP collector, with the ids and times that they had."""
 
     from backtrail.engine.engine import Engine
-    from backtrail.observability.traces.export import Exported, export_runs
+    from backtrail.observability.telemetry.traces.export import Exported, export_runs
     from backtrail.projections.report.text import plural
 
     if bool(runs) == bool(week or since or until or all or agent):
@@ -82,7 +82,7 @@ def export_traces(
         )
 
     async def choose(engine: Engine) -> list[str]:
-        from backtrail.engine.review import Review
+        from backtrail.engine.review.review import Review
 
         found = await Review(engine).runs(week=week, since=since, until=until, all=all, agent=agent)
         return [run.id for run in found]
@@ -107,9 +107,9 @@ def try_webhook(as_json: JsonOption = False) -> None:
     from contextlib import aclosing
     from secrets import token_hex
 
-    from backtrail.engine.backend import Backend
-    from backtrail.observability.alerts.webhook import Alert, Webhook
-    from backtrail.observability.settings import read_settings
+    from backtrail.engine.runtime.backend import Backend
+    from backtrail.observability.telemetry.alerts.webhook import Alert, Webhook
+    from backtrail.observability.telemetry.settings import read_settings
 
     if not (settings := read_settings()).alert_webhook:
         raise InvalidInput("There is no webhook. Set BACKTRAIL_ALERT_WEBHOOK to its address.")

@@ -8,10 +8,10 @@ from typing import TextIO
 
 from backtrail.cli.running import print_timeline
 from backtrail.engine.engine import Engine
-from backtrail.engine.loading import run_journal
+from backtrail.engine.runtime.loading import run_journal
 from backtrail.events import START, Event
-from backtrail.projections.timeline import timeline
-from backtrail.tools.threads import start_in_thread
+from backtrail.projections.run.timeline import timeline
+from backtrail.tools.execution.threads import start_in_thread
 
 _SECONDS_BETWEEN_READS = 0.2
 

@@ -27,11 +27,11 @@ def worker(
     """Drive submitted runs. SIGTERM or Ctrl-C drains, and a second one exits at once."""
     import asyncio
 
-    from backtrail.engine.app import load_agents
+    from backtrail.engine.agents.loader import load_agents
     from backtrail.engine.engine import Engine
     from backtrail.engine.workers.worker import Worker
-    from backtrail.observability.attach import attach
     from backtrail.observability.feed.app import serve_app
+    from backtrail.observability.telemetry.attach import attach
 
     agents = load_agents(target)
     log_to_stderr()

@@ -29,7 +29,7 @@ from backtrail.demo.tickets import (
 )
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.report.model import Report
-from backtrail.projections.state import child_id
+from backtrail.projections.run.state import child_id
 
 _DEPLOYS = {"1.2": 0.0, "1.3": moment(2, "Mon", 8), support.agent.version: moment(2, "Wed", 8)}
 _HUMAN_COST = 4.0

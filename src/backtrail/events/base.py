@@ -27,6 +27,8 @@ Kind: TypeAlias = Literal[
     "unknown",
 ]
 TRANSIENT_KINDS: frozenset[Kind] = frozenset({"timeout", "network", "rate_limit", "unavailable"})
+STOPPED, GAVE_UP = "Stopped", "GaveUp"
+"""The two types of error that the rules act on. See `Error.is_stop` and `Error.is_giving_up`."""
 
 
 class Record(BaseModel):
@@ -50,6 +52,21 @@ class Error(Record):
     """The exception's class, or Backtrail's own name for the cause, such as `StepLimit`."""
     status: int | None = None
     """The HTTP status or exit code."""
+
+    @property
+    def lacks_its_class(self) -> bool:
+        """Whether the message leaves out the exception's class, as a KeyError's does."""
+        return self.type != "ToolError" and self.type not in self.message
+
+    @property
+    def is_stop(self) -> bool:
+        """Whether the engine closed the call only because its run was stopping."""
+        return self.type == STOPPED
+
+    @property
+    def is_giving_up(self) -> bool:
+        """Whether the model said that it cannot do the task."""
+        return self.type == GAVE_UP
 
 
 class Usage(Record):

@@ -1,0 +1,1 @@
+"""What a user declares: an agent, its checks, and the app that holds them."""

@@ -1,0 +1,259 @@
+"""An agent: a model, its tools, and the rules that bound it."""
+
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypedDict, Unpack
+
+from pydantic import BaseModel, TypeAdapter
+
+from backtrail.engine.agents.checks import Check, Rule, check
+from backtrail.engine.agents.read_result import read_result_tool
+from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
+from backtrail.engine.models.protocol import Provider
+from backtrail.engine.models.reply import Model
+from backtrail.engine.models.resolve import resolve_model
+from backtrail.errors import InvalidInput
+from backtrail.events import Action, Definition, Fork, Json
+from backtrail.events.values import storable
+from backtrail.projections.prompt.messages import Prompt, prompt
+from backtrail.projections.prompt.results import READ_RESULT
+from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.tools.execution.awaitable import awaitable
+from backtrail.tools.execution.durations import Seconds, is_positive, seconds
+from backtrail.tools.function import tool
+from backtrail.tools.limits import LeanMode
+from backtrail.tools.secrets.masking import refuse_markers, reveal, reveal_all, spare
+from backtrail.tools.tool import Tool
+
+
+class ChildOptions(TypedDict, total=False):
+    approve: bool | Callable[[Any], bool]
+    undo: Callable[..., object]
+    secrets: Sequence[str]
+    optional: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    steps: int = 20
+    seconds: Seconds | None = None
+    """From the run's start, waits included."""
+    tokens: int | None = None
+    cost: float | None = None
+    """US dollars, tool fees included."""
+    wait: Seconds | None = None
+    """How long an approval or a question stays open."""
+    repeats: int | None = 3
+    """The model is warned after this many identical rounds, and stopped after twice as many."""
+    crashes: int = 5
+    """Workers in a row that may die on one step."""
+    model_timeout: Seconds = 600.0
+    depth: int = 3
+    """Levels of sub-agents below the run."""
+    prompt_tokens: int | None = None
+    """Past this, old steps are summarised. The default is the first provider's, if any."""
+    result_chars: int = 20_000
+    """A longer result is shortened for the model."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (is_positive(value) and seconds(value) < 1e15):
+                raise InvalidInput(f"Limits({name}={value!r}) must be a finite number above zero.")
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    name: str
+    model: Model | Provider | str
+    _: KW_ONLY
+    instructions: str = ""
+    tools: Sequence[Tool] = ()
+    limits: Limits = Limits()
+    version: str = ""
+    fallback_models: Sequence[Model | Provider | str] = ()
+    output: Any = None
+    """A type, such as a pydantic model, that the answer must fit for the run to complete."""
+    data: type[BaseModel] | None = None
+    """The type of the run's working data, which tools change through `ctx.data`."""
+    pause_on_model_failure: bool = False
+    """Wait for a person, who can `correct` the history, where the run would otherwise fail."""
+    checks: Sequence[Check | Rule] = ()
+    """Judge the run once it has ended."""
+    invariants: Sequence[Check | Rule] = ()
+    """Judge the run after each step. One that fails stops it."""
+    permit: Callable[[RunState, Action], object] | None = None
+    """Asked before each attempt. Only True lets it go ahead; text is the reason for refusing."""
+    fallback_answer: object = None
+    """The output of a run that fails."""
+    lean_mode: LeanMode | None = field(default_factory=LeanMode)
+    by_name: dict[str, Tool] = field(init=False, repr=False)
+    models: tuple[Model | Provider, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and 0 < len(self.name) <= 200):
+            raise InvalidInput("An agent's name must be text of 1 to 200 characters.")
+        if not isinstance(self.limits, Limits):
+            raise InvalidInput(f"Agent {self.name}: limits takes Limits(...), not {self.limits!r}.")
+        models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
+        chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
+        object.__setattr__(self, "models", tuple(chain))
+        if not isinstance(self.tools, Iterable):
+            raise InvalidInput(f"Agent {self.name}: tools takes a list, as in tools=[refund].")
+        object.__setattr__(self, "tools", list(self.tools))
+        for each in self.tools:
+            if isinstance(each, Agent):
+                raise InvalidInput(f"Agent {self.name}: call .as_tool() on the agent {each.name}.")
+            if not isinstance(each, Tool):
+                raise InvalidInput(f"Agent {self.name}: {each!r} is not a tool. Add @tool to it.")
+        if twice := [name for name, n in Counter(t.name for t in self.tools).items() if n > 1]:
+            raise InvalidInput(f"Agent {self.name} has more than one tool named {twice[0]}.")
+        object.__setattr__(self, "by_name", {each.name: each for each in self.tools})
+        object.__setattr__(self, "version", str(self.version))
+        # Found in the middle of a run, these faults would leave it unable to end.
+        as_checks((*self.checks, *self.invariants))
+        try:
+            storable(self.fallback_answer)
+        except InvalidInput as error:
+            raise InvalidInput(f"Agent {self.name}, fallback_answer: {error}") from None
+
+    @cached_property
+    def definition(self) -> Definition:
+        spare(self.names)
+        budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
+        return Definition(
+            instructions=self.instructions,
+            tools=tuple(each.schema for each in self.tools),
+            result_chars=self.limits.result_chars,
+            prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
+            output_schema=self.contract and self.contract.json_schema(),
+            data_schema=self.data and self.data.model_json_schema(by_alias=False),
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Every name that the agent's code declares, and that masking must leave whole."""
+        tools = [each for called in self.tools for each in (called, *called.fallbacks.values())]
+        checks = as_checks((*self.checks, *self.invariants))
+        providers = (model for model in self.models if isinstance(model, Provider))
+        schemas = [each.parameters for each in tools]
+        schemas.append(self.contract.json_schema() if self.contract else {})
+        schemas.append(self.data.model_json_schema(by_alias=False) if self.data else {})
+        return (
+            self.name,
+            self.version,
+            *(each.name for group in (tools, checks, providers) for each in group),
+            *getattr(self.model, "step_names", ()),
+            *_field_names(schemas),
+        )
+
+    @cached_property
+    def contract(self) -> TypeAdapter[object] | None:
+        return None if self.output is None else TypeAdapter(self.output)
+
+    @cached_property
+    def family(self) -> tuple["Agent", ...]:
+        """This agent and all its sub-agents."""
+        children = (each.agent for each in self.tools if isinstance(each, AgentTool))
+        return tuple(dict.fromkeys((self, *(kin for child in children for kin in child.family))))
+
+    @cached_property
+    def optional_tools(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.tools if each.optional)
+
+    @cached_property
+    def model_functions(self) -> dict[int, Callable[[RunState], Awaitable[object]]]:
+        """By `id`, each model that is no provider, ready to be awaited."""
+        plain = (model for model in self.models if not isinstance(model, Provider))
+        return {id(model): awaitable(model, f"model of {self.name}") for model in plain}
+
+    def offered(self, name: str) -> Tool | None:
+        """A tool that the model may call."""
+        return self.by_name.get(name) or (self._read_result if name == READ_RESULT.name else None)
+
+    def called(self, action: Action) -> Tool | None:
+        return self._undo_tools.get(action.tool) if action.undoes else self.offered(action.tool)
+
+    def tool_for(self, call: OpenCall) -> Tool | None:
+        """The tool whose turn it is: the one that was called, or one of its fallbacks."""
+        called = self.called(call.action)
+        if called is None or call.tool == called.name:
+            return called
+        return called.fallbacks.get(call.tool)
+
+    @cached_property
+    def _read_result(self) -> Tool:
+        return read_result_tool(self.definition)
+
+    @cached_property
+    def _undo_tools(self) -> dict[str, Tool]:
+        tools = (each for called in self.tools for each in (called, *called.fallbacks.values()))
+        return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
+
+    def in_fork(self, fork: Fork | None) -> "Agent":
+        """This agent with the fork's edits to its instructions and model."""
+        if fork is None or (fork.instructions is None and fork.model is None):
+            return self
+        instructions = self.instructions if fork.instructions is None else fork.instructions
+        return replace(self, instructions=instructions, model=fork.model or self.model)
+
+    def as_tool(
+        self,
+        name: str = "",
+        description: str = "",
+        task: Any = str,
+        **options: Unpack[ChildOptions],
+    ) -> "AgentTool":
+        """A tool that hands its `task` to a run of this agent, and returns that run's answer.
+
+        `task` is the type of that argument, which becomes the run's input.
+        """
+
+        def parameters(task: Any) -> None: ...
+
+        parameters.__annotations__["task"] = task
+        shape = tool(parameters)
+        return AgentTool(
+            name=name or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64],
+            description=description or f"Hand a task to the agent {self.name}.",
+            parameters=shape.parameters,
+            parse=shape.parse,
+            run=shape.run,
+            effect="idempotent",  # a second attempt resumes the same run
+            breaker=None,
+            agent=self,
+            **options,
+        )
+
+    def prompt(self, run: RunState) -> Prompt:
+        """What a model should be shown for the next step of `run`."""
+        return prompt(run, self.definition)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentTool(Tool):
+    agent: Agent
+
+
+def with_secrets(tool: Tool, args: dict[str, Json]) -> Json:
+    """Put back the registered secrets that the tool declares. A write may hold no other marker."""
+    if isinstance(tool, AgentTool):
+        return args  # the task stays in the log, and the sub-agent's own writes are checked
+    if tool.effect != "read":
+        refuse_markers(tool.given(args) if isinstance(tool, UndoTool) else args, tool.secrets)
+        return reveal(args, tool.secrets)
+    return reveal_all(args, tool.secrets) if tool.secrets else args
+
+
+def _field_names(schema: Json) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from fields if isinstance(fields := schema.get("properties"), dict) else ()
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _field_names(part)
+
+
+def as_checks(rules: Sequence[Check | Rule]) -> list[Check]:
+    return [rule if isinstance(rule, Check) else check(rule) for rule in rules]

@@ -1,0 +1,83 @@
+"""A call's arguments: checked, completed with defaults, and shown to the tool's rules. Pure."""
+
+from contextlib import suppress
+from types import SimpleNamespace
+
+from pydantic_core import to_json
+
+from backtrail.engine.agents.agent import with_secrets
+from backtrail.events import Action, Error, Json
+from backtrail.events.errors import explain, make_error
+from backtrail.events.values import map_text, storable
+from backtrail.tools.secrets.masking import mask, refuse_in_name
+from backtrail.tools.tool import Arguments, Tool
+
+
+def arguments(tool: Tool, args: Json) -> Arguments:
+    """Return the values that the tool is called with."""
+    if not isinstance(args, dict):
+        raise ValueError("they must be a JSON object")
+    return tool.parse(with_secrets(tool, args))
+
+
+def recorded_args(tool: Tool, action: Action) -> Json:
+    """Return a call's arguments, with those of its recorded defaults that this tool takes."""
+    if not action.defaults:
+        return action.args
+    taken = tool.parameters.get("properties", {}).keys() | action.args.keys()
+    return {name: value for name, value in action.bound_args.items() if name in taken}
+
+
+def defaults(tool: Tool, given: dict[str, Json], parsed: Arguments) -> dict[str, Json] | None:
+    """Return the arguments that the tool's defaults add to, at any depth, as JSON.
+
+    A default that would not come back whole from the log, such as a client or a secret, is left
+    to the tool.
+    """
+    found = {}
+    for name, value in parsed.items():
+        if name in given and not isinstance(given[name], dict | list):
+            continue
+        with suppress(Exception):  # converting and validating run the user's code
+            whole = _completed(given[name], storable(value)) if name in given else storable(value)
+            is_new = name not in given or to_json(whole) != to_json(given[name])
+            is_clean = is_new and map_text(whole, mask) == whole
+            if is_clean and arguments(tool, given | {name: whole})[name] == value:
+                found[name] = whole
+    return found or None
+
+
+def _completed(given: Json, whole: Json) -> Json:
+    if isinstance(given, dict) and isinstance(whole, dict):
+        return whole | {key: _completed(item, whole.get(key)) for key, item in given.items()}
+    if isinstance(given, list) and isinstance(whole, list) and len(given) == len(whole):
+        return list(map(_completed, given, whole))
+    return given
+
+
+def needs_approval(tool: Tool, args: Arguments) -> bool:
+    """Ask the tool's `approve` rule."""
+    gated = tool.approve(SimpleNamespace(**args)) if callable(tool.approve) else tool.approve
+    if gated is None and callable(tool.approve):  # a forgotten `return` must not let a write by
+        raise TypeError("`approve` returned None, not True or False")
+    return bool(gated)
+
+
+def business_key(tool: Tool, args: Arguments) -> str | None:
+    """Ask the tool's `key` rule."""
+    key = tool.key(SimpleNamespace(**args)) if tool.key else None
+    refuse_in_name("business key", str(key), tool.secrets)
+    return None if key is None else storable(str(key))
+
+
+def invalid_arguments(tool: str, cause: Exception) -> Error:
+    message = f"Invalid arguments for {tool}: {explain(cause)}"
+    return make_error("thought", "invalid_input", "InvalidArguments", message)
+
+
+def broken_rule(tool: Tool, cause: Exception) -> Error:
+    message = (
+        f"The `approve` or `key` rule of {tool.name} failed: {cause!r}. A rule takes one "
+        "object, whose attributes are the arguments."
+    )
+    return make_error("flow", "internal", "BrokenRule", message)

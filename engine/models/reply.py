@@ -1,0 +1,41 @@
+"""What a model gives back. A model is anything that maps a `RunState` to a `Reply`."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TypeAlias
+
+from backtrail.events import Error, Usage
+from backtrail.projections.run.state import RunState
+
+
+@dataclass(slots=True)
+class Call:
+    tool: str
+    args: Mapping[str, object] | str = field(default_factory=dict)
+    """An object, or the JSON text of one."""
+    id: str = ""
+    """The provider's own id for the call."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """With calls it is a step. Without, it ends the run with `answer`."""
+
+    thought: str = ""
+    calls: Sequence[Call] = ()
+    answer: object = None
+    _: KW_ONLY
+    gave_up: bool = False
+    """The answer is an apology: the run counts as failed."""
+    error: Error | None = None
+    """The run fails with this error."""
+    goal: str = ""
+    facts: Sequence[str] = ()
+    next_intent: str = ""
+    model: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+    provider: object = None
+
+
+Model: TypeAlias = Callable[[RunState], Reply | Awaitable[Reply]]

@@ -1,0 +1,1 @@
+"""Detection of acknowledged commits that the server has lost."""

@@ -1,0 +1,30 @@
+"""The stream that holds the feed, and erasing from it."""
+
+from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.erasing import erase, refuse_compressed
+from backtrail.engine.nats.requests import Requester
+from backtrail.engine.nats.stream_log import JetStreamLog
+from backtrail.engine.nats.streams import STREAM_NOT_FOUND
+
+EVENTS = "backtrail.events"
+STREAM = "BACKTRAIL_FEED"
+# Bounded by size, not age: on a quiet server, the bytes of an expired message would stay in the
+# oldest file for months, out of the reach of `erase_run`.
+CONFIG = {"name": STREAM, "subjects": [f"{EVENTS}.>"], "max_bytes": 512 * 2**20, "discard": "old"}
+
+
+async def erase_run(log: JetStreamLog, run_id: str) -> int:
+    """Overwrite the run's events in the feed, and return how many there were."""
+    return await erase_digest(log.requester, digest(run_id))
+
+
+async def erase_digest(requester: Requester, run: str) -> int:
+    if not (info := await requester.api(f"STREAM.INFO.{STREAM}", missing=STREAM_NOT_FOUND)):
+        return 0
+    await refuse_compressed(requester, [STREAM])
+    batches = fetch.between(requester, STREAM, f"{EVENTS}.*.{run}.>", 0, info["state"]["last_seq"])
+    found = [seq async for batch in batches for seq, _ in batch]
+    for seq in found:
+        await erase(requester, STREAM, seq)
+    return len(found)

@@ -1,0 +1,153 @@
+"""Reading messages from a stream: one from its leader, or many through a short-lived consumer."""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+from uuid import uuid4
+
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from pydantic_core import to_json
+
+from backtrail.engine.log.protocol import Stored
+from backtrail.engine.nats.requests import ANSWER_WITHIN, Reply, Requester
+from backtrail.engine.nats.streams import NANOSECONDS
+
+T = TypeVar("T")
+
+_NO_MESSAGE = 10037
+_BATCH_MESSAGES = 4000
+_PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
+
+
+async def get(requester: Requester, stream: str, **query: int | str) -> Stored | None:
+    found = await message(requester, stream, **query)
+    return (found["seq"], b64decode(found.get("data", ""))) if found else None
+
+
+async def message(requester: Requester, stream: str, **query: int | str) -> Reply | None:
+    """Not a direct get, which a stale replica may answer."""
+    return (await requester.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)).get(
+        "message"
+    )
+
+
+async def insisting(requester: Requester, read: Callable[[], Awaitable[T | None]]) -> T | None:
+    """For what the log names. A leader that has just been deposed may say that it is not there."""
+    for pause in _PAUSES_FOR_A_NEW_LEADER if requester.is_clustered else ():
+        if (found := await read()) is not None:
+            return found
+        await asyncio.sleep(pause)
+    return await read()
+
+
+async def between(
+    requester: Requester, stream: str, subject: str, after: int, until: int, bodies: bool = True
+) -> AsyncIterator[list[Stored]]:
+    """Every message on `subject` with `after < sequence <= until`, in order."""
+    patience = ANSWER_WITHIN
+    while after < until:
+        # Only the leader can say that nothing is left; a consumer may be lost or behind.
+        first = await get(requester, stream, seq=after + 1, next_by_subj=subject)
+        if first is None or first[0] > until:
+            return
+        yield [first]
+        after = first[0]
+        if after == until:
+            return
+        consumer = _Consumer(requester, stream)
+        try:
+            # A cluster may place it on a node that has just died. A new name gets a new place.
+            async with asyncio.timeout(patience if requester.is_clustered else None):
+                await consumer.create(subject, after + 1, bodies)
+            while after < until and (batch := await consumer.pull()):
+                after = batch[-1][0]
+                yield batch if after <= until else [item for item in batch if item[0] <= until]
+        except TimeoutError:
+            patience *= 1.25
+        finally:
+            await consumer.delete()
+
+
+async def pull(requester: Requester, stream: str, consumer: str, wanted: int) -> list[Msg]:
+    """What a consumer has ready. nats-py's own `fetch` spends a task on each message."""
+    async with requester.batch_turns:
+        return await _pull(requester, stream, consumer, wanted)
+
+
+async def _pull(requester: Requester, stream: str, consumer: str, wanted: int) -> list[Msg]:
+    messages: list[Msg] = []
+    done = asyncio.Event()
+
+    async def receive(message: Msg) -> None:
+        if message.reply:
+            messages.append(message)
+        if not message.reply or len(messages) == wanted:  # no reply subject: a status
+            done.set()
+
+    client = requester.client
+    with suppress(TimeoutError, NatsError):
+        inbox = await client.subscribe(client.new_inbox(), cb=receive)
+        try:
+            await client.publish(
+                f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}",
+                to_json({"batch": wanted, "max_bytes": requester.batch_bytes, "no_wait": True}),
+                inbox.subject,
+            )
+            async with asyncio.timeout(ANSWER_WITHIN):
+                await done.wait()
+        finally:
+            await inbox.unsubscribe()
+    return messages
+
+
+class _Consumer:
+    def __init__(self, requester: Requester, stream: str) -> None:
+        self._requester, self._stream, self._name = requester, stream, uuid4().hex
+        self._delivered = self._left = 0
+
+    async def create(self, subject: str, start: int, bodies: bool) -> None:
+        config = {
+            "name": self._name,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": start,
+            "filter_subject": "" if subject == ">" else subject,
+            "ack_policy": "none",
+            "headers_only": not bodies,
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 60 * NANOSECONDS,
+        }
+        created = await self._requester.api(
+            f"CONSUMER.CREATE.{self._stream}.{self._name}",
+            {"stream_name": self._stream, "config": config},
+        )
+        self._left = created["num_pending"]
+
+    async def pull(self) -> list[Stored]:
+        """The next messages with none skipped. Empty when this consumer can give no more."""
+        wanted = min(self._left, _BATCH_MESSAGES)
+        if not wanted:
+            return []
+        return self._unbroken(await pull(self._requester, self._stream, self._name, wanted))
+
+    def _unbroken(self, messages: list[Msg]) -> list[Stored]:
+        batch = []
+        for message in messages:
+            # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>
+            _, seq, delivered, _, left = message.reply.rsplit(".", 4)
+            self._delivered += 1
+            if int(delivered) != self._delivered:
+                self._left = 0
+                break
+            self._left = int(left)
+            batch.append((int(seq), message.data))
+        return batch
+
+    async def delete(self) -> None:
+        with suppress(NatsError):  # it expires by itself otherwise
+            client = self._requester.client
+            subject = f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._name}"
+            await client.publish(subject, b"", client.new_inbox())

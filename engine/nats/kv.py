@@ -1,0 +1,53 @@
+"""The key-value store as a NATS KV bucket."""
+
+from typing import Self
+
+from pydantic_core import from_json, to_json
+
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.requests import Requester, error_code, refusal
+from backtrail.engine.nats.streams import (
+    EXPECTED_HEADER,
+    NANOSECONDS,
+    WRONG_SEQUENCE,
+    ensure_stream,
+)
+from backtrail.events import Json
+
+
+class NatsKeyValue:
+    def __init__(self, requester: Requester, bucket: str) -> None:
+        self._requester, self._stream, self._prefix = requester, f"KV_{bucket}", f"$KV.{bucket}."
+
+    @classmethod
+    async def open(
+        cls, requester: Requester, replicas: int, bucket: str, days_kept: int = 0
+    ) -> Self:
+        """With no `days_kept`, values never expire."""
+        kv = cls(requester, bucket)
+        config = {
+            "name": kv._stream,
+            "subjects": [f"{kv._prefix}>"],
+            "max_msgs_per_subject": 1,
+            "max_age": days_kept * 86_400 * NANOSECONDS,
+            "allow_rollup_hdrs": True,
+        }
+        await ensure_stream(requester, config, replicas)
+        return kv
+
+    async def get(self, key: str) -> tuple[int, Json]:
+        found = await fetch.get(self._requester, self._stream, last_by_subj=self._prefix + key)
+        # An operator's `nats kv del` leaves an empty message.
+        return (found[0], from_json(found[1] or "null")) if found else (0, None)
+
+    async def put(self, key: str, value: Json, revision: int | None = None) -> int | None:
+        body = to_json(value)
+        if not self._requester.fits(body):
+            return None
+        headers = None if revision is None else {EXPECTED_HEADER: str(revision)}
+        reply = await self._requester.request(self._prefix + key, body, headers)
+        if error_code(reply) in WRONG_SEQUENCE:
+            return None
+        if "error" in reply:
+            raise refusal(reply, f"the shared value {key}")
+        return int(reply["seq"])

@@ -1,0 +1,147 @@
+"""Requests to JetStream that outlast an outage: they are sent again until they are answered."""
+
+import asyncio
+import logging
+from contextvars import ContextVar
+from itertools import count
+from typing import Any
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import ConnectionClosedError, OutboundBufferLimitError
+from pydantic_core import from_json, to_json
+
+from backtrail.errors import ServerError
+
+logger = logging.getLogger("backtrail")
+
+Reply = dict[str, Any]
+Headers = dict[str, str] | None
+
+WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
+"""Whether this task sits out a full store, as it does an outage, instead of getting an error."""
+
+ANSWER_WITHIN = 2.0
+_SECONDS_BETWEEN_WARNINGS = 10
+_FORMING_SECONDS = 70  # a leader may have to wait for a node's next report of its capacity
+_HEADER_ROOM = 512
+_NO_LEADER = {10008, 10009, 10118}
+_NO_PEERS = 10005
+_OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
+_NO_ANSWER = (
+    "JetStream is not answering, so work is paused until it does. "
+    "The server may be down, without a quorum, or out of disk space."
+)
+_NO_SPACE = (
+    "NATS refuses writes: %s. Its disk or storage quota is probably full. "
+    "Nothing is lost, and work is paused until you free some space."
+)
+
+
+class Requester:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._inbox = client.new_inbox() + "."
+        self._tokens = count()
+        self._loop = asyncio.get_running_loop()
+        self._pending: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+        self._quiet_until = 0.0
+        info = client._server_info  # nats-py has no public view of it
+        self.has_jetstream = bool(info.get("jetstream"))
+        self.is_clustered = bool(info.get("cluster"))
+        # A server drops a client that is owed over 64 MB, so what is asked for at once is bounded.
+        self.batch_bytes = max(4 * 2**20, 2 * client.max_payload)
+        self.batch_turns = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))
+        self._message_turns = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
+
+    async def open(self) -> None:
+        await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
+
+    def fits(self, body: bytes) -> bool:
+        """The payload limit counts headers too, and going over it closes the connection."""
+        return len(body) + _HEADER_ROOM <= self.client.max_payload
+
+    async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
+        """The caller makes sure that sending it twice does no harm."""
+        delay, began = 0.02, self._loop.time()
+        send = self._send_in_turn if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
+        while True:
+            trouble = _NO_ANSWER
+            if answer := await send(subject, body, headers):
+                reply: Reply = from_json(answer)
+                code = error_code(reply)
+                if code in _OUT_OF_SPACE and WAIT_FOR_SPACE.get():
+                    trouble = _NO_SPACE % reply["error"].get("description")
+                elif code == _NO_PEERS and self._loop.time() - began < _FORMING_SECONDS:
+                    pass  # the nodes of a new cluster count as offline until they have reported
+                elif code not in _NO_LEADER:
+                    return reply
+            now = self._loop.time()
+            is_brief = trouble is _NO_ANSWER and now - began < _SECONDS_BETWEEN_WARNINGS
+            if not is_brief and now >= self._quiet_until:
+                self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+                logger.warning("%s", trouble)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 0.5)
+
+    async def api(self, operation: str, body: object = None, missing: int = 0) -> Reply:
+        """Call the JetStream API. The error code `missing` gives an empty reply."""
+        reply = await self.request(f"$JS.API.{operation}", b"" if body is None else to_json(body))
+        if "error" not in reply:
+            return reply
+        if error_code(reply) == missing:
+            return {}
+        raise refusal(reply, operation)
+
+    async def _send_in_turn(self, subject: str, body: bytes, headers: Headers) -> bytes:
+        """A turn for each try, so that a stream with no leader does not keep them all."""
+        async with self._message_turns:
+            return await self._send(subject, body, headers)
+
+    async def _send(self, subject: str, body: bytes, headers: Headers) -> bytes:
+        """One try. Empty means no answer: nothing listens, or it timed out."""
+        if self.client.is_reconnecting:
+            return b""
+        inbox = f"{self._inbox}{next(self._tokens)}"
+        answer: asyncio.Future[bytes] = self._loop.create_future()
+        self._pending[inbox] = self._loop.time() + ANSWER_WITHIN, answer
+        self._sweep = self._sweep or self._loop.call_later(ANSWER_WITHIN, self._expire)
+        try:
+            await self.client.publish(subject, body, inbox, headers)
+            return await answer
+        except OutboundBufferLimitError:
+            return b""
+        except ConnectionClosedError:
+            cause = self.client.last_error or "the engine was closed"
+            raise ServerError(f"The connection to NATS is closed: {cause}") from None
+        finally:
+            del self._pending[inbox]
+
+    async def _on_reply(self, message: Msg) -> None:
+        if (pending := self._pending.get(message.subject)) and not pending[1].done():
+            pending[1].set_result(message.data)
+
+    def _expire(self) -> None:
+        """One timer serves all requests: a timer each would cost a tenth of a step."""
+        now = self._loop.time()
+        for deadline, answer in self._pending.values():
+            if deadline <= now and not answer.done():
+                answer.set_result(b"")
+        self._sweep = self._loop.call_later(0.25, self._expire) if self._pending else None
+
+
+def error_code(reply: Reply) -> int | None:
+    return reply["error"].get("err_code", -1) if "error" in reply else None
+
+
+def refusal(reply: Reply, what: str) -> ServerError:
+    message = f"NATS refused {what}: {reply['error'].get('description')}."
+    if error_code(reply) in _OUT_OF_SPACE:
+        message += (
+            " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
+            "free some space, and run again."
+        )
+    elif error_code(reply) == _NO_PEERS:
+        message += " Each replica needs a node with room: start more, or lower BACKTRAIL_REPLICAS."
+    return ServerError(message)

@@ -1,0 +1,69 @@
+"""Past the point where today's code leaves the record: as far as the record can still answer."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+from backtrail.engine.core.commands import Attempt, CallModel, Command, Record
+from backtrail.engine.core.decide import decide
+from backtrail.engine.core.outcome_events import observe
+from backtrail.engine.log.encode import encode
+from backtrail.engine.replay.current_code import outcome_of
+from backtrail.engine.replay.offline import OffRecord
+from backtrail.engine.replay.rerun import Rerun
+from backtrail.events import Event, Observation
+from backtrail.projections.run.call_keys import call_key
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import OpenCall, RunState
+
+
+async def continue_past_divergence(rerun: Rerun) -> RunState:
+    """Recorded replies are not used, because they answered other prompts."""
+    assert rerun.departure
+    rest, state, events = _Rest(rerun), rerun.state, rerun.departure.instead
+    while True:
+        state = fold(state, (encode(event)[0] for event in events))
+        commands = decide(rerun.today.agent, state, rerun.now)
+        events = ()
+        with suppress(OffRecord):
+            events = await rest.answer(state, commands[0]) if commands else ()
+        if not events:
+            return state
+
+
+class _Rest:
+    def __init__(self, rerun: Rerun) -> None:
+        self._rerun, self._today, self._agent = rerun, rerun.today, rerun.today.agent
+        self._unused: dict[Hashable, deque[Observation]] = defaultdict(deque)
+        self._last: dict[Hashable, Observation] = {}
+        used = {seen.call_id for step in rerun.state.steps for seen in step.observations}
+        for step in rerun.recording.state.steps:
+            for action in step.actions:
+                if (seen := step.result(action.call_id)) and seen.source == "tool":
+                    self._last[key := call_key(action)] = seen
+                    if seen.call_id not in used:
+                        self._unused[key].append(seen)
+
+    async def answer(self, state: RunState, command: Command) -> Sequence[Event]:
+        now = self._rerun.now
+        if isinstance(command, Record):
+            return command.events
+        if isinstance(command, CallModel) and self._today.model:
+            return await self._today.call_model(state, now)
+        if isinstance(command, Attempt) and (seen := self._recorded(command.call)):
+            call = command.call
+            outcome, data = outcome_of(seen), seen.data
+            if self._rerun.runs(seen):
+                outcome, data = await self._today.run_tool(state, call, seen)
+            costs = {"fee": seen.fee, "spent": seen.spent}
+            return observe(self._agent, state, call, outcome, now, "tool", None, data=data, **costs)
+        return ()
+
+    def _recorded(self, call: OpenCall) -> Observation | None:
+        """The next result of the same call. A read's last one also answers its repeats."""
+        if call.attempt:
+            return None  # what a further attempt would have met is not known
+        if unused := self._unused[key := call_key(call.action)]:
+            return unused.popleft()
+        last = self._last.get(key) if call.action.effect == "read" else None
+        return last and last.model_copy(update={"data": None})  # a gain must not be added twice

@@ -1,0 +1,69 @@
+"""Time travel: a run as it stood when the model was asked for one of its steps."""
+
+from dataclasses import dataclass, replace
+
+from backtrail.engine.replay.recording import Recording
+from backtrail.errors import InvalidInput
+from backtrail.events import Event, Json, RunEnded, Stopping, Thought
+from backtrail.projections.prompt.messages import Prompt, prompt
+from backtrail.projections.run.evolve import fold
+from backtrail.projections.run.state import RunState
+
+
+@dataclass(frozen=True)
+class Moment:
+    step: int
+    state: RunState
+    prompt: Prompt
+
+    def to_json(self) -> Json:
+        """The state's own JSON, with `at` and `prompt` added."""
+        messages = [
+            vars(message) | {"calls": [call.model_dump(mode="json") for call in message.calls]}
+            for message in self.prompt.messages
+        ]
+        tools = [tool.model_dump(mode="json") for tool in self.prompt.tools]
+        shown = {"instructions": self.prompt.instructions, "tools": tools, "messages": messages}
+        return self.state.to_json() | {"at": self.step, "prompt": shown}
+
+
+def moment(recording: Recording, step: int) -> Moment:
+    state = fold(recording.blank, before(recording, step))
+    return Moment(step, state, prompt(state, recording.definitions[state.definition]))
+
+
+def before(recording: Recording, step: int) -> list[Event]:
+    """The events that the model's prompt for this step was made from.
+
+    The step after the last is the run's final turn, or the one that it has yet to take.
+    """
+    last = len(recording.state.steps) + 1
+    if not 1 <= step <= last:
+        raise InvalidInput(
+            f"Run {recording.id!r} has no step {step}. Choose from 1 to {last}, "
+            f"where {last} is the turn after its last call."
+        )
+    events, cut = recording.events, None
+    for index, event in enumerate(events):
+        if isinstance(event, Thought):
+            cut = index if event.step in (step, None) else None
+            if event.step == step:
+                break
+        elif isinstance(event, RunEnded | Stopping):
+            return list(events[:index]) if cut is None else _heard(recording, cut)
+    return list(events) if cut is None else _heard(recording, cut)
+
+
+def _heard(recording: Recording, cut: int) -> list[Event]:
+    """Leave out the messages that came while the model was at work."""
+    events, thought = recording.events[:cut], recording.events[cut]
+    assert isinstance(thought, Thought)
+    state = fold(recording.blank, events)
+    unheard = set(map(id, state.unread[len(as_seen(state, thought).unread) :]))
+    return [event for event in events if id(event) not in unheard]
+
+
+def as_seen(state: RunState, thought: Thought) -> RunState:
+    if thought.heard is None or thought.heard == len(state.unread):
+        return state
+    return replace(state, unread=state.unread[: thought.heard])

@@ -1,0 +1,1 @@
+"""The failure review: reports, queries, notes and checks of old runs."""

@@ -1,0 +1,1 @@
+"""The effects: claiming a run, performing the core's commands, and appending the results."""

@@ -1,0 +1,49 @@
+"""The first event of a run."""
+
+from collections.abc import Mapping
+
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.runtime import working_data
+from backtrail.engine.runtime.services import Services
+from backtrail.engine.runtime.trace_context import current_traceparent
+from backtrail.errors import InvalidInput
+from backtrail.events import Json, RunStarted
+from backtrail.events.values import storable
+
+
+async def started(
+    services: Services,
+    agent: Agent,
+    input: object,
+    *,
+    continues: str | None = None,
+    data: object = None,
+    metadata: Mapping[str, object] | None = None,
+    **fields: Json,
+) -> RunStarted:
+    """A run that continues another starts with that one's data and metadata."""
+    earlier = () if continues is None else await services.conversations.up_to(continues)
+    if agent.data:
+        data = working_data.stored(
+            agent.data, earlier[-1].data if earlier and data is None else data
+        )
+    elif data is not None:
+        raise InvalidInput(f"Agent {agent.name} declares no `data`, so the run can take none.")
+    if earlier and earlier[-1].metadata:
+        metadata = {**earlier[-1].metadata, **(metadata or {})}
+    fields.setdefault("traceparent", current_traceparent())
+    now = services.clock()
+    start = RunStarted(
+        at=now,
+        agent=agent.name,
+        input=storable(input),
+        version=agent.version,
+        definition=await services.definitions.store(agent, now),
+        continues=continues,
+        data=data,
+        metadata=storable(metadata) if metadata else None,
+        **fields,
+    )
+    if not start.parent:  # a sub-agent's task is masked already
+        await services.definitions.fingerprints.recognise([start], now, max_age=1)
+    return start

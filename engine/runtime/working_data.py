@@ -1,0 +1,125 @@
+"""A run's typed working data. It is stored as JSON, and changed field by field."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from backtrail.errors import InvalidInput
+from backtrail.events import ADDED, Json
+from backtrail.events.errors import explain, make_error
+from backtrail.events.values import storable
+from backtrail.projections.run.evolve import changed_data
+from backtrail.projections.run.state import RunState
+from backtrail.tools.context import ToolContext
+from backtrail.tools.invoke import Outcome, invoke
+from backtrail.tools.secrets.masking import mask
+from backtrail.tools.tool import Arguments, Tool
+
+_LONG_TEXT = 1000
+"""A shorter one is set whole: "paid" to "paid out" must not add to a parallel call's "void"."""
+
+
+def stored(model: type[BaseModel], data: object) -> Json:
+    with _fitting(model):
+        return storable(_checked(model, data))
+
+
+def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
+    """Validated in full: assigning to a model's field checks nothing by default."""
+    return _typed(model, storable(_fields(data))).model_dump(mode="json")
+
+
+def _fields(data: object) -> object:
+    return data.model_dump(warnings=False) if isinstance(data, BaseModel) else data
+
+
+def _typed(model: type[BaseModel], data: object) -> BaseModel:
+    return model.model_validate_json(to_json(data or {}), by_name=True)
+
+
+@contextmanager
+def _fitting(model: type[BaseModel]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidInput(f"The data does not fit {model.__name__}: {explain(error)}") from None
+
+
+def check_edit(schema: Json, data: Json, changes: Json) -> None:
+    """An operator has no agent at hand, so the edit is held to the schema in the log."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
+    if schema is None:
+        raise InvalidInput("This run's agent declares no `data`.")
+    if not isinstance(changes, dict):
+        raise InvalidInput("An edit is an object of the fields to set.")
+    validator = Draft202012Validator(
+        schema | {"additionalProperties": False}, format_checker=Draft202012Validator.FORMAT_CHECKER
+    )
+    known = {name: value for name, value in (data or {}).items() if name in schema["properties"]}
+    if error := best_match(validator.iter_errors(known | changes)):
+        raise InvalidInput(
+            f"The edit does not fit the data at {error.json_path}: {error.message:.300}"
+        )
+
+
+async def invoke_with_data(
+    model: type[BaseModel] | None,
+    tool: Tool,
+    ctx: ToolContext,
+    args: Arguments,
+    latest: Callable[[], RunState] | None = None,
+) -> tuple[Outcome, Json]:
+    """The outcome of an attempt, and how it changed the working data.
+
+    `latest` gives the run as parallel calls have left it, which the change must fit too.
+    """
+    if model is None:
+        return await invoke(tool, ctx, args), None
+    outcome = None
+    try:
+        with _fitting(model):
+            ctx.data = _typed(model, ctx.run.data)
+            before, untouched = ctx.data.model_dump(mode="json"), _fields(ctx.data)
+        outcome = await invoke(tool, ctx, args)
+        if outcome.error:
+            return outcome, None
+        with _fitting(model):
+            if _fields(ctx.data) == untouched:
+                return outcome, None
+            changes = storable(_changes(ctx.run.data or {}, before, _checked(model, ctx.data)))
+            if latest and (meanwhile := latest().data) is not ctx.run.data:
+                _typed(model, changed_data(meanwhile, changes))
+            return outcome, changes or None
+    except InvalidInput as error:
+        invalid = make_error("observation", "bad_output", "InvalidData", str(error))
+        return Outcome(error=invalid, happened=outcome is not None), None
+
+
+def _changes(in_log: Mapping[str, Json], before: Json, after: Json) -> dict[str, Json]:
+    """Of a field that only grew, only what it gained, so that the log grows no faster."""
+    changes = {}
+    for name, new in after.items():
+        if to_json(new) == to_json(old := before.get(name)):  # as text, where NaN equals itself
+            continue
+        if name.endswith(ADDED):
+            raise ValueError(f"a field's name cannot end in {ADDED!r}, as {name!r} does")
+        if in_log.get(name) == old and (gain := _gain(old, new)):
+            changes[name + ADDED] = gain
+        else:
+            changes[name] = new
+    return changes
+
+
+def _gain(old: Json, new: Json) -> Json:
+    if type(old) is not type(new):
+        return None
+    if isinstance(old, dict) and old.keys() <= new.keys():
+        return {key: item for key, item in new.items() if key not in old or item != old[key]}
+    # Masking sees only the gain, and would miss a secret across the join.
+    is_text = isinstance(old, str) and len(old) >= _LONG_TEXT and mask(new) == new
+    grows = is_text or isinstance(old, list)
+    return new[len(old) :] if grows and new[: len(old)] == old else None

@@ -1,0 +1,50 @@
+"""Which agents have a worker now, and with which instructions and tools. The server knows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+from nats.errors import Error as NatsError
+from nats.errors import NoRespondersError
+from pydantic_core import to_json
+
+from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.wakeups import WakeUp
+
+_ANY = "any"
+
+
+def enlist(
+    broker: NatsBroker, agent: str, definition: str, on_referral: Callable[[WakeUp], None]
+) -> None:
+    async def present() -> bytes:
+        return b"here"
+
+    async def referred(fields: dict[str, Any]) -> bytes:
+        on_referral(WakeUp(**fields))
+        return b"here"
+
+    broker.subscriber(_subject(agent, _ANY), queue="workers")(present)
+    broker.subscriber(_subject(agent, definition), queue="workers")(referred)
+
+
+async def is_served(client: Client, agent: str) -> bool:
+    return await _ask(client, _subject(agent, _ANY), b"")
+
+
+async def refer(client: Client, agent: str, definition: str, wake_up: WakeUp) -> bool:
+    """Point a worker with this definition at a run. False if there is none."""
+    return await _ask(client, _subject(agent, definition), to_json(wake_up._asdict()))
+
+
+async def _ask(client: Client, subject: str, body: bytes) -> bool:
+    try:
+        await client.request(subject, body, timeout=1)
+    except NatsError as error:
+        return not isinstance(error, NoRespondersError)  # a busy worker is slow, but there
+    return True
+
+
+def _subject(agent: str, definition: str) -> str:
+    return f"backtrail.worker.{digest(agent)}.{digest(definition)}"

@@ -1,0 +1,93 @@
+"""The API for debugging: going back, forking, comparing, replaying and pinning."""
+
+import asyncio
+from contextlib import suppress
+from io import BytesIO
+from secrets import token_hex
+from typing import Annotated
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from backtrail.engine.replay.comparing import Comparison
+from backtrail.engine.replay.pinning import Pinned
+from backtrail.engine.replay.results import Replay
+from backtrail.errors import RunNotFound
+from backtrail.observability.console import requests
+from backtrail.observability.console.rendering import download
+from backtrail.observability.console.responses import Moment, Run
+from backtrail.observability.console.services import ConsoleServices, RunId, TheDesk
+from backtrail.projections.run.state import RunState
+
+router = APIRouter(prefix="/api", tags=["debugging"])
+
+_ZIP = "application/zip"
+
+
+@router.get("/runs/{run}/at/{step}")
+async def at(desk: TheDesk, run_id: RunId, step: int) -> Moment:
+    """The state before a step, and the prompt that the model was shown for it."""
+    return Moment(**(await desk.debugger.at(run_id, step)).to_json())
+
+
+@router.get("/diff")
+async def diff(desk: TheDesk, a: str, b: str) -> Comparison:
+    """Two runs, step by step."""
+    return await desk.debugger.diff(a, b)
+
+
+@router.post("/runs/{run}/replay")
+async def replay(
+    desk: TheDesk, run_id: RunId, body: requests.Replaying = requests.AS_RECORDED
+) -> Replay:
+    """Go through the run again with today's code. Needs `serve APP`."""
+    agent = desk.agent_of(await desk.recording(run_id))
+    return await desk.debugger.replay(run_id, agent, **dict(body))
+
+
+@router.post("/runs/{run}/fork", status_code=201)
+async def fork(
+    desk: TheDesk,
+    run_id: RunId,
+    body: requests.Forking,
+    wait: Annotated[bool, Query(description="Answer once the fork ends or waits.")] = True,
+) -> Run:
+    """A new run that keeps the steps before `at`. Needs `serve APP`."""
+    agent = desk.agent_of(await desk.recording(run_id))
+    fork_id = f"{run_id}.fork-{token_hex(3)}" if body.id is None else body.id
+    if await _found(desk, fork_id):
+        raise HTTPException(409, f"There is already a run {fork_id!r}. Use another id.")
+    options = dict(body.model_copy(update={"id": fork_id}))
+    forking = asyncio.create_task(desk.debugger.fork(run_id, agent, **options))
+    while not (await asyncio.wait([forking], timeout=0.05))[0]:
+        if not wait and (begun := await _found(desk, fork_id)):
+            desk.engine.services.spawn(asyncio.wait_for(forking, None))
+            return Run.of(begun)
+    return Run.of(forking.result())
+
+
+async def _found(desk: ConsoleServices, run_id: str) -> RunState | None:
+    with suppress(RunNotFound):
+        return await desk.engine.load(run_id)
+    return None
+
+
+@router.post("/runs/{run}/pin")
+async def pin(desk: TheDesk, run_id: RunId, body: requests.Pinning = requests.AS_IT_IS) -> Pinned:
+    """Write a test to the server's `--pins` folder, and note it on the mode. Needs `serve APP`."""
+    desk.agent_of(await desk.recording(run_id))  # refuses a server with no APP
+    return await desk.debugger.pin(run_id, desk.app or "", desk.pins, **dict(body))
+
+
+@router.post(
+    "/runs/{run}/pin.zip", response_class=Response, responses={200: {"content": {_ZIP: {}}}}
+)
+async def pin_and_download(
+    desk: TheDesk, run_id: RunId, body: requests.Pinning = requests.AS_IT_IS
+) -> Response:
+    """Like `pin`, and the reply holds the test and its fixture."""
+    pinned, archive = await pin(desk, run_id, body), BytesIO()
+    with ZipFile(archive, "w", ZIP_DEFLATED) as files:
+        for path in (pinned.test_file, pinned.fixture):
+            files.write(path, path.name)
+    return download(archive.getvalue(), f"{pinned.test_file.stem}.zip", _ZIP)

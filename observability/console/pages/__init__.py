@@ -1,0 +1,1 @@
+"""The HTML pages. They only read: their forms post to the API."""

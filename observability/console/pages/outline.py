@@ -1,0 +1,118 @@
+"""A run as a list of parts: its input, each step, and its end. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from backtrail.engine.replay.recording import Recording
+from backtrail.events import (
+    UNDO_STEP,
+    Action,
+    Compacted,
+    Event,
+    Intent,
+    Message,
+    Notice,
+    Observation,
+    RunEnded,
+    RunStarted,
+    Stopping,
+    Thought,
+    Verdict,
+)
+from backtrail.projections.run.blame import fault_of
+from backtrail.projections.run.state import Step
+from backtrail.projections.run.timeline import Entry, timeline
+
+
+@dataclass
+class Part:
+    number: int
+    """0 is the input, and the one after the last step is the end."""
+    step: Step | None = None
+    """For the end, the calls that took writes back."""
+    events: list[Event] = field(default_factory=list)
+    before: list[Entry] = field(default_factory=list)
+    after: list[Entry] = field(default_factory=list)
+
+    @cached_property
+    def attempts(self) -> dict[str, list[Observation]]:
+        by_call = defaultdict(list)
+        for event in self.events:
+            if type(event) is Observation:
+                by_call[event.call_id].append(event)
+        return by_call
+
+    @property
+    def thoughts(self) -> list[Thought]:
+        return [event for event in self.events if type(event) is Thought]
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """The model's time and the tools', with waits between attempts."""
+        timed = [e for e in self.events if type(e) is Thought or type(e) is Observation]
+        return timed[-1].at - timed[0].at + (timed[0].seconds or 0) if timed else None
+
+    @property
+    def errors(self) -> int:
+        """Failed attempts, of the model too."""
+        return sum(
+            (type(e) is Thought or type(e) is Observation) and e.error is not None
+            for e in self.events
+        )
+
+    @property
+    def writes(self) -> bool:
+        actions = self.step.actions if self.step else ()
+        return any(action.effect in ("write", "idempotent") for action in actions)
+
+
+class Outline:
+    def __init__(self, recording: Recording) -> None:
+        self.run = run = recording.state
+        self.outcome, self.fault = run.outcome, fault_of(run)
+        self.parts = [Part(0), *(Part(step.number, step) for step in run.steps)]
+        self.parts.append(end := Part(len(self.parts), run.undo))
+        self.last = end.number
+        self._entries = end.after
+        # `timeline` is lazy, so each entry comes while its event is the one being placed.
+        for entry in timeline(self._place(recording)):
+            self._entries.append(entry)
+
+    @cached_property
+    def longest(self) -> float:
+        return max(abs(part.seconds or 0) for part in self.parts[1 : self.last])
+
+    @property
+    def focus(self) -> int:
+        """The part that a reader wants first."""
+        if self.fault:
+            return max(self.fault.step, 1)
+        calls = () if self.run.ended else self.run.calls.values()
+        return next((call.action.step or self.last for call in calls), self.last)
+
+    def _place(self, recording: Recording) -> Iterator[Event]:
+        """Give each event to its part, and yield those that are shown as a line of text."""
+        parts, end, current = self.parts, self.parts[-1], self.parts[0]
+        of_call: dict[str, Part] = {}
+        for event in recording.events:
+            kind, leads = type(event), False
+            if type(event) is Thought and event.step:
+                part = current = parts[event.step]
+            elif type(event) is Action:
+                part = of_call[event.call_id] = (
+                    end if event.step == UNDO_STEP else parts[event.step]
+                )
+            elif call_id := vars(event).get("call_id"):
+                part = of_call.get(call_id, current)
+            elif kind in (RunEnded, Verdict, Stopping):
+                part, leads = end, kind is Stopping
+            elif leads := kind in (Thought, Message, Notice, Compacted):
+                part = parts[current.number + 1]
+            else:
+                part = current
+            part.events.append(event)
+            if leads or kind not in (Thought, Action, Intent, Observation):
+                self._entries = part.before if leads or kind is RunStarted else part.after
+                yield event

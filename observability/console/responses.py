@@ -1,0 +1,102 @@
+"""The replies that the engine gives as plain JSON, as models for the OpenAPI document."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from backtrail import events
+from backtrail.events.run import WaitReason
+from backtrail.events.values import Image
+from backtrail.projections.run.state import RunState, Status
+
+Time: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class Step(BaseModel):
+    number: int
+    thought: str
+    actions: list[events.Action]
+    observations: list[events.Observation]
+
+
+class Waiting(BaseModel):
+    reason: WaitReason
+    call_id: str | None
+    until: Time | None
+    detail: str
+    attempt: int | None
+
+
+class ForkedFrom(events.Fork):
+    writes: Any = Field(default=(), exclude=True)
+
+
+class State(BaseModel):
+    id: str
+    agent: str
+    version: str
+    input: Any
+    status: Status
+    output: Any
+    error: events.Error | None
+    steps: list[Step]
+    undo: Step | None
+    data: Any
+    parent: events.Parent | None
+    fork: ForkedFrom | None
+    waiting: list[Waiting]
+    continues: str | None
+    degraded: bool
+    late: list[events.LateResult]
+    decisions: list[
+        Annotated[events.Approved | events.Rejected | events.Resolved, Field(discriminator="type")]
+    ]
+    verdicts: list[events.Verdict]
+    usage: events.Usage
+    cost: float | None
+    metadata: Any
+    started_at: Time | None
+    ended_at: Time | None
+
+
+class Run(State):
+    outcome: str = Field(description="The status, unless a check or a verdict overrules it.")
+
+    @classmethod
+    def of(cls, run: RunState) -> "Run":
+        return cls(**run.to_json(), outcome=run.outcome)
+
+
+class PromptMessage(BaseModel):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: list[events.Action]
+    is_error: bool
+    provider: Any
+    images: list[Image]
+    shortened: bool
+
+
+class Prompt(BaseModel):
+    instructions: str
+    tools: list[events.ToolSchema]
+    messages: list[PromptMessage]
+
+
+class Moment(State):
+    at: int
+    prompt: Prompt
+
+
+class OpenDecision(Waiting):
+    run_id: str
+    agent: str
+    input: Any
+    fork: bool
+    since: Time
+    step: int
+    thought: str
+    tool: str
+    args: Any
+    key: str | None
+    errors: list[events.Error]

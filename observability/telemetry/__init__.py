@@ -1,0 +1,1 @@
+"""Traces, metrics and alerts, made from the log."""

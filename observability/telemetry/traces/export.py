@@ -1,0 +1,97 @@
+"""Sending spans: as runs go on, or for old runs on request."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from backtrail.engine.engine import Engine
+from backtrail.engine.replay.recording import Recordings
+from backtrail.engine.runtime import trace_context
+from backtrail.engine.runtime.cursors import Entry
+from backtrail.errors import BacktrailError, InvalidInput, RunNotFound
+from backtrail.observability.telemetry.changes import Changes, Trail
+from backtrail.observability.telemetry.exporters import Exporter
+from backtrail.observability.telemetry.host import Host
+from backtrail.observability.telemetry.traces.spans import Spans
+from backtrail.projections.run.state import RunState, child_id
+
+_REQUEST_CHARS = 500_000  # collectors refuse requests over 4 MiB
+_CHARS_PER_SPAN = 500
+
+
+class Exported(NamedTuple):
+    traces: dict[str, str]
+    """Each run's trace id."""
+    spans: int
+
+
+class _Outbox:
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter = exporter
+        self._spans: list[ReadableSpan] = []
+        self._chars = self.sent = 0
+
+    async def add(self, spans: Iterable[ReadableSpan]) -> None:
+        for span in spans:
+            self._spans.append(span)
+            texts = span.status.description, *(span.attributes or {}).values()
+            self._chars += _CHARS_PER_SPAN + sum(len(t) for t in texts if isinstance(t, str))
+            if self._chars >= _REQUEST_CHARS:
+                await self.flush()
+
+    async def flush(self) -> None:
+        if self._spans:
+            await self._exporter.send(self._spans)
+            self.sent += len(self._spans)
+            self._spans, self._chars = [], 0
+
+
+async def start_traces(host: Host) -> None:
+    exporter = host.stack.enter_context(closing(Exporter("TRACES", host.closing)))
+    changes, spans = Changes(host.engine.log), Spans()
+
+    async def export(batch: list[Entry]) -> None:
+        outbox = _Outbox(exporter)
+        async for _, commit in changes.of(batch):
+            await outbox.add(spans.of(commit))
+        await outbox.flush()
+
+    host.follow(await host.cursor("traces", "now"), export, every=0.5)
+
+
+async def export_runs(
+    engine: Engine, run_ids: Iterable[str], progress: Callable[[float, float], None] | None = None
+) -> Exported:
+    """Send these runs and their sub-agents' runs, each as far as it has come."""
+    if not trace_context.exports("TRACES"):
+        raise InvalidInput(
+            "Traces have nowhere to go. Set OTEL_EXPORTER_OTLP_ENDPOINT to a collector's address, "
+            "and check that OTEL_TRACES_EXPORTER and OTEL_SDK_DISABLED do not turn them off."
+        )
+    asked, recordings = dict.fromkeys(run_ids), Recordings(engine.services)
+    wanted, spans, traces = list(asked), Spans(), dict[str, str]()
+    with closing(Exporter("TRACES", asyncio.Event())) as exporter:
+        outbox = _Outbox(exporter)
+        while wanted:
+            children = []
+            async for run_id, recording in recordings.many(wanted):
+                if isinstance(recording, RunNotFound) and run_id not in asked:
+                    continue  # the call was refused before its sub-agent started
+                if isinstance(recording, BacktrailError):
+                    raise recording
+                changes = list(Trail(RunState(run_id)).walk(recording.events))
+                await outbox.add(spans.of(changes))
+                traces[run_id] = trace_context.trace_id(changes[-1].after)
+                children += _children(changes[-1].after)
+                if progress:
+                    progress(len(traces), max(len(traces), len(asked)))
+            wanted = [child for child in children if child not in asked]
+        await outbox.flush()
+    return Exported(traces, outbox.sent)
+
+
+def _children(run: RunState) -> list[str]:
+    return [child_id(run.id, a.call_id) for step in run.steps for a in step.actions if a.child]

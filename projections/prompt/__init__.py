@@ -1,0 +1,1 @@
+"""The prompt: what a model is shown of a run."""

@@ -1,0 +1,280 @@
+"""What a model is shown: a provider-neutral view of a run.
+
+Every call is followed by its result, whatever the log holds, so the prompt is always valid.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from backtrail.events import (
+    Action,
+    Compacted,
+    Definition,
+    Json,
+    Message,
+    Notice,
+    Summary,
+    ToolSchema,
+)
+from backtrail.events.values import Image, as_text
+from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.prompt.results import READ_RESULT, shorten, shown_result
+from backtrail.projections.run.state import Remark, RunState, Step
+
+_BYTES_PER_TOKEN = 3  # on the safe side for prose, and about right for JSON and Chinese
+_MESSAGE_TOKENS, _IMAGE_TOKENS = 4, 1600
+
+
+@dataclass(frozen=True)
+class PromptMessage:
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: tuple[Action, ...] = ()
+    """An assistant's calls, or the one that a tool message answers."""
+    is_error: bool = False
+    provider: Json = None
+    images: tuple[Image, ...] = ()
+    shortened: bool = False
+
+    @property
+    def tokens(self) -> int:
+        calls = self.calls if self.role == "assistant" else ()
+        texts = self.text, *(call.tool + as_text(call.args) for call in calls)
+        images = _IMAGE_TOKENS * len(self.images)
+        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + images
+
+
+@dataclass(frozen=True)
+class Prompt:
+    instructions: str
+    tools: tuple[ToolSchema, ...]
+    messages: tuple[PromptMessage, ...]
+
+    @property
+    def tokens(self) -> int:
+        """An estimate, the same for every provider."""
+        schemas = sum(tokens(tool.model_dump_json()) for tool in self.tools)
+        return (
+            tokens(self.instructions) + schemas + sum(message.tokens for message in self.messages)
+        )
+
+
+@dataclass(frozen=True)
+class Block:
+    """A part of the history that stays or goes as a whole."""
+
+    run: int
+    """The run's place in its conversation."""
+    steps: int
+    """How many of that run's steps come before the block."""
+    definition: Definition
+    input: Json = None
+    remarks: tuple[Remark, ...] = ()
+    step: Step | None = None
+
+    @property
+    def tokens(self) -> int:
+        return sum(message.tokens for message in self.messages)
+
+    @cached_property
+    def messages(self) -> list[PromptMessage]:
+        messages = _input(self.input, self.definition)
+        for remark in self.remarks:
+            messages += _remark(remark, _room(self.definition))
+        if not (step := self.step):
+            return messages
+        messages.append(
+            PromptMessage("assistant", step.thought, step.actions, provider=step.reply.provider)
+        )
+        limit = result_chars(self.definition, len(step.actions))
+        results = {seen.call_id: seen for seen in step.observations}
+        for action in step.actions:
+            result = results.get(action.call_id)
+            text, images, cut = shown_result(action, result, limit, f"{self.run}:{action.call_id}")
+            failed = result is None or result.error is not None
+            messages.append(PromptMessage("tool", text, (action,), failed, None, images, cut))
+        return messages
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The start of a prompt. Until the next compaction it only grows."""
+
+    tokens: int
+    """With those of the instructions and tools."""
+    messages: tuple[PromptMessage, ...] = ()
+    shortened: bool = False
+
+    def plus(self, messages: Iterable[PromptMessage]) -> "_Start":
+        new = tuple(messages)
+        return _Start(
+            self.tokens + sum(message.tokens for message in new),
+            self.messages + new,
+            self.shortened or any(message.shortened for message in new),
+        )
+
+
+_after_steps, _after_runs = Carried[_Start](), Carried[_Start]()
+
+
+def prompt(state: RunState, definition: Definition) -> Prompt:
+    start = _start(state, definition)
+    tools = [tool for tool in definition.tools if tool.name not in state.withdrawn]
+    has_more = start.shortened or latest_compaction(state)
+    if has_more and all(tool.name != READ_RESULT.name for tool in tools):
+        tools.append(READ_RESULT)
+    return Prompt(definition.instructions, tuple(tools), start.messages + _end(state, definition))
+
+
+def most_tokens(state: RunState, definition: Definition) -> int:
+    """The size of the prompt if every tool is on offer."""
+    return _start(state, definition).tokens + sum(m.tokens for m in _end(state, definition))
+
+
+def fixed_tokens(state: RunState, definition: Definition) -> int:
+    """The part of the prompt that no compaction can shrink."""
+    messages = (*_input(state.input, definition), *_task_data(state))
+    return _blank(definition).plus(messages).tokens + _MESSAGE_TOKENS
+
+
+def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
+    """The history since the last compaction. The final block holds the latest remarks."""
+    first_run, first_step = _cut(latest_compaction(state))
+    for index, run in enumerate((*state.earlier[first_run:], state), first_run):
+        yield from _run_blocks(run, index, first_step if index == first_run else 0, definition)
+
+
+def _run_blocks(run: RunState, index: int, skipped: int, definition: Definition) -> Iterator[Block]:
+    opening = None if skipped else run.input
+    for step in run.steps[skipped:]:
+        yield Block(index, step.number - 1, definition, opening, step.before, step)
+        opening = None
+    yield Block(index, len(run.steps), definition, opening, _last_remarks(run))
+
+
+def _start(state: RunState, definition: Definition) -> _Start:
+    """The prompt up to the results of the run's last step."""
+    own, compacted = len(state.earlier), latest_compaction(state)
+    basis = definition, compacted, state.input, state.earlier, state.uncorrected
+    if kept := _after_steps.take(state.steps, basis):
+        done, start = kept
+    else:
+        task = _input(state.input, definition)
+        if compacted and compacted.runs == own and compacted.steps:
+            # The task at hand is never summarised.
+            done, start = compacted.steps, _blank(definition).plus([*task, *_summary(compacted)])
+        else:
+            done, start = 0, _conversation(state.earlier, compacted, definition).plus(task)
+    new = (Block(own, s.number - 1, definition, None, s.before, s) for s in state.steps[done:])
+    start = start.plus(message for block in new for message in block.messages)
+    _after_steps.keep(state.steps, basis, start)
+    return start
+
+
+def _conversation(
+    runs: Sequence[RunState], compacted: Compacted | None, definition: Definition
+) -> _Start:
+    basis, (first_run, first_step) = (definition, compacted), _cut(compacted)
+    kept = _after_runs.take(runs, basis)
+    done, start = kept or (first_run, _blank(definition).plus(_summary(compacted)))
+    start = start.plus(
+        message
+        for index, run in enumerate(runs[done:], done)
+        for block in _run_blocks(run, index, first_step if index == first_run else 0, definition)
+        for message in block.messages
+    )
+    _after_runs.keep(runs, basis, start)
+    return start
+
+
+def _end(state: RunState, definition: Definition) -> tuple[PromptMessage, ...]:
+    said = (m for remark in _last_remarks(state) for m in _remark(remark, _room(definition)))
+    return *said, *_task_data(state)
+
+
+def _blank(definition: Definition) -> _Start:
+    return _Start(Prompt(definition.instructions, (*definition.tools, READ_RESULT), ()).tokens)
+
+
+def _cut(compacted: Compacted | None) -> tuple[int, int]:
+    return (compacted.runs, compacted.steps) if compacted else (0, 0)
+
+
+def _summary(compacted: Compacted | None) -> list[PromptMessage]:
+    return [PromptMessage("user", summary_text(compacted.summary))] if compacted else []
+
+
+def latest_compaction(state: RunState) -> Compacted | None:
+    return state.compacted or next(
+        filter(None, (r.compacted for r in reversed(state.earlier))), None
+    )
+
+
+def tokens(text: str) -> int:
+    return -(-(len(text) if text.isascii() else len(text.encode())) // _BYTES_PER_TOKEN)
+
+
+def result_chars(definition: Definition, calls: int = 1) -> int:
+    return min(definition.result_chars, max(_room(definition) // calls, 200))
+
+
+def summary_text(summary: Summary) -> str:
+    counts = ", ".join(f"{tool} x{count}" for tool, count in summary.calls.items())
+    parts = {
+        "Task": summary.task,
+        "Calls made": [counts],
+        "Changes made, not to be repeated (the latest)": summary.writes,
+        "Done (the latest)": summary.done,
+        "To do": [summary.to_do],
+        "Key values": [f"{k} = {v}" if v else k for k, v in summary.key_values.items()],
+        "Anomalies": summary.anomalies,
+    }
+    sections = ("\n".join((f"{title}:", *lines)) for title, lines in parts.items() if any(lines))
+    return "\n".join(("[System notice] Earlier steps are summarised here.", *sections))
+
+
+def _room(definition: Definition) -> int:
+    """Characters for one message: a sixth of the budget in English, and half of it in Chinese."""
+    return definition.prompt_tokens // 2 if definition.prompt_tokens else 2**62
+
+
+def _input(value: Json, definition: Definition) -> list[PromptMessage]:
+    return (
+        [] if value is None else [PromptMessage("user", shorten(as_text(value), _room(definition)))]
+    )
+
+
+def _remark(remark: Remark, limit: int) -> Iterator[PromptMessage]:
+    if isinstance(remark, Message):
+        yield PromptMessage(remark.role, shorten(remark.text, limit))
+    elif isinstance(remark, Notice):
+        yield PromptMessage("user", f"[System notice] {remark.text}")
+    else:
+        text = shorten(remark.text if remark.answer is None else as_text(remark.answer), limit)
+        if not remark.error:
+            yield PromptMessage("assistant", text, provider=remark.provider)
+        elif text:
+            yield PromptMessage("assistant", text, is_error=True)
+        if remark.error and remark.then and remark.error.kind == "bad_output":
+            why = shorten(remark.error.message, min(limit, 2000))
+            yield PromptMessage("user", f"[System notice] {why}\nReply again, and put that right.")
+
+
+def _last_remarks(run: RunState) -> tuple[Remark, ...]:
+    remarks = *run.said, *run.unread
+    if not (run.undo and run.ended):
+        return remarks
+    calls = ", ".join(f"{a.tool} {shorten(as_text(a.args['args']), 200)}" for a in run.undo.actions)
+    text = f"That run {run.status}, and took its changes back: {calls}"
+    return *remarks, Notice(at=0, topic="undo", text=text)
+
+
+def _task_data(state: RunState) -> list[PromptMessage]:
+    """It comes last because it changes, and a provider caches a prompt by its start."""
+    if not state.data:
+        return []
+    return [
+        PromptMessage("user", f"[System notice] The task's working data: {as_text(state.data)}")
+    ]

@@ -1,0 +1,81 @@
+"""How a call's result is worded for the model."""
+
+from backtrail.events import TRANSIENT_KINDS, Action, Error, Json, Observation, ToolSchema
+from backtrail.events.values import Image, as_text
+
+READ_RESULT = ToolSchema.model_construct(
+    name="read_result",
+    description="Read part of an earlier result that was shortened or summarised.",
+    parameters={
+        "type": "object",
+        "properties": {
+            "result": {"type": "string", "description": "Its name, such as 0:c3-1."},
+            "start": {"type": "integer", "description": "The first character to read."},
+        },
+        "required": ["result"],
+    },
+    effect="read",
+)
+"""Offered only once a prompt leaves something out."""
+
+_PREFACES = {
+    "fallback": "[{called} failed. This is from its fallback, {answered}.]\n",
+    "last_good": "[{called} failed. This is its last good result, and may be stale.]\n",
+    "key": "[This was done before, and was not repeated. Its result was:]\n",
+}
+
+
+def shown_result(
+    action: Action, result: Observation | None, limit: int, name: str
+) -> tuple[str, tuple[Image, ...], bool]:
+    """The text, the images, and whether the text is shortened."""
+    if result is None:
+        return "No result was recorded.", (), False
+    whole, images = full_text(result)
+    text = shorten(whole, limit, name)
+    if (error := result.error) is None:
+        preface = _PREFACES.get(result.source, "")
+        text = preface.format(called=action.tool, answered=result.tool) + text
+    elif action.effect is not None or error.layer != "tool":  # else imported: keep its own words
+        if result.write_outcome == "made" and action.effect != "read":
+            advice = "The action did take effect. Do not repeat it."
+        elif error.kind in TRANSIENT_KINDS:
+            advice = "Trying again later may help."
+        else:
+            advice = "Trying the same call again will not help."
+        text = f"Error ({error.kind}): {_named(error)}{text}\n{advice}"
+    return text, images, len(whole) > limit
+
+
+def _named(error: Error) -> str:
+    """Where the kind says nothing, the class may: a KeyError's message is only the key."""
+    is_vague = error.layer == "tool" and error.kind in ("internal", "unknown")
+    return f"{error.type}: " if is_vague and error.lacks_its_class else ""
+
+
+def full_text(result: Observation) -> tuple[str, tuple[Image, ...]]:
+    if result.error:
+        return result.error.message, ()
+    images: list[Image] = []
+    text = as_text(result.output)
+    if not isinstance(result.output, str) and '"media_type":' in text:
+        text = as_text(_without_images(result.output, images))
+    return text, tuple(images)
+
+
+def _without_images(value: Json, images: list[Image]) -> Json:
+    if image := Image.stored_as(value):
+        images.append(image)
+        return f"[image {len(images)}]"
+    if isinstance(value, dict):
+        return {key: _without_images(item, images) for key, item in value.items()}
+    return [_without_images(item, images) for item in value] if isinstance(value, list) else value
+
+
+def shorten(text: str, limit: int, name: str = "") -> str:
+    if len(text) <= limit:
+        return text
+    head, tail = limit * 3 // 4, limit // 4
+    rest = f" To read them, call {READ_RESULT.name} with {name} from {head}." if name else ""
+    left_out = f"{len(text) - head - tail:,} of {len(text):,} characters left out here."
+    return f"{text[:head]}\n[Shortened: {left_out}{rest}]\n{text[len(text) - tail :]}"

@@ -1,0 +1,112 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from backtrail import Usage
+from backtrail.engine.models.providers import provider
+from backtrail.errors import InvalidInput
+from backtrail.tools.secrets.masking import mask
+from support.model_protocols import Responses
+from support.model_requests import ask, failure, step, user
+from support.model_servers import Raw, Turn
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("gpt-4o", {}, "API:NAME"),
+        ("openai:", {}, "API:NAME"),
+        ("groq:llama", {}, "openai-chat"),
+        ("ollama:x", {"max_token": 5}, "max_tokens"),
+        ("ollama:x", {"mode": "xml"}, "native"),
+        ("ollama:x", {"price": (-1, 2)}, "price"),
+        ("ollama:x", {"cache": -1}, "cache"),
+        ("ollama:x", {"base_url": "localhost:1"}, "http://"),
+    ],
+)
+def test_a_bad_name_or_setting_is_refused_at_once(name, settings, words):
+    with pytest.raises(InvalidInput, match=words):
+        provider(name, **settings)
+
+
+def test_naming_a_model_imports_no_sdk():
+    result = python(
+        "import sys; from backtrail.engine.models.providers import provider\n"
+        "provider('anthropic:x'); print({'pydantic_ai', 'anthropic', 'httpx'} & set(sys.modules))"
+    )
+    assert result.stdout == "set()\n", result.stderr
+
+
+async def test_a_missing_extra_is_named(anthropic, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pydantic_ai.models.anthropic", None)
+    found = await failure(anthropic.model())
+    assert found.type == "MissingExtra"
+    assert '".[anthropic]"' in found.message
+
+
+@pytest.mark.parametrize("name", ["openai", "openai-chat", "anthropic", "google"])
+async def test_a_missing_key_is_named(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "backtrail.engine.models.session", None)  # nothing is sent
+    found = await failure(provider(f"{name}:x"))
+    assert (found.kind, found.type) == ("auth", "MissingKey")
+    assert f"{name.partition('-')[0].upper()}_API_KEY" in found.message
+
+
+async def test_a_local_server_needs_no_key(chat, monkeypatch):
+    model = provider("openai-chat:local/tiny:1b", max_tokens=50, temperature=0)
+    monkeypatch.setenv("OPENAI_BASE_URL", chat.url)
+    assert (await ask(model)).answer == "done"
+    [body] = chat.requests
+    assert (body["model"], body["max_tokens"], body["temperature"]) == ("local/tiny:1b", 50, 0)
+
+
+async def test_a_server_without_the_responses_api_leads_to_the_right_name():
+    with Responses() as server:
+        server.play(Raw("Not Found", 404))
+        assert "openai-chat:NAME" in (await failure(server.model())).message
+
+
+async def test_openais_key_goes_only_to_its_own_url(chat, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    await ask(provider("openai-chat:x", base_url=chat.url))
+    await ask(provider("ollama:x", base_url=chat.url))
+    monkeypatch.setenv("OPENAI_BASE_URL", chat.url)
+    await ask(provider("openai-chat:x"))
+    assert ["for-openai" in str(headers) for headers in chat.headers] == [False, False, True]
+
+
+async def test_a_given_key_is_sent_and_masked(chat):
+    model = chat.model(api_key="k3y-for-this-test")
+    await ask(model)
+    assert chat.headers[0]["authorization"] == "Bearer k3y-for-this-test"
+    assert mask("k3y-for-this-test") == "[secret:openai-chat.api_key]"
+    chat.model(api_key="ollama")
+    assert mask("ollama") == "ollama"
+
+
+async def test_a_cached_reply_is_free_and_only_for_the_same_prompt(chat):
+    model = chat.model(cache=True)
+    paid = await ask(model, user("Hi"), *step(("lookup", {"order": 1}, "a")))
+    free = await ask(model, user("Hi"), *step(("lookup", {"order": 1}, "b")))
+    assert (free.answer, free.usage, free.cost) == (paid.answer, Usage(), 0)
+    assert paid.cost > 0
+    assert len(chat.requests) == 1
+    await ask(model, user("Hi"), *step(("lookup", {"order": 2}, "a")))
+    assert len(chat.requests) == 2
+
+
+async def test_bad_and_expired_replies_are_asked_for_again(chat):
+    chat.play(Turn("Half", truncated=True))
+    model = chat.model(cache=60)
+    assert (await ask(model)).error.type == "Truncated"
+    assert (await ask(model)).answer == "done"
+    brief = chat.model(cache=0.001)
+    await ask(brief)
+    await asyncio.sleep(0.002)
+    assert (await ask(brief)).cost > 0

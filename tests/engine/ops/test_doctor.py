@@ -1,0 +1,111 @@
+import asyncio
+import json
+
+from backtrail import Agent, Call, Engine, Reply, Worker, sleep, tool
+from backtrail.engine.nats import fetch
+from backtrail.engine.nats.streams import LOG_STREAMS, locate
+from backtrail.engine.nats.wakeups import TIMERS
+from backtrail.engine.ops import doctor
+from backtrail.engine.ops.doctor import acknowledge_loss, diagnose, examine
+from backtrail.events import Journal
+from support.nats import NatsCluster, NatsServer, free_ports
+from support.waiting import eventually, queued
+
+
+async def problems(engine):
+    found = [finding for finding in await examine(engine) if finding.status == "problem"]
+    assert all(finding.fix for finding in found)
+    return found
+
+
+def test_a_new_home_is_healthy(cli, engine):
+    result = cli("doctor")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Every write is synced" in result.stdout
+
+
+async def test_settings_that_would_lose_events_are_named(home, tmp_path):
+    changes = [
+        ({"compression": "s2"}, "--compression none"),
+        ({"max_age": 3600 * 10**9}, "--max-age 0"),
+        ({"max_msgs_per_subject": 5}, "--max-msgs-per-subject"),
+        ({"max_bytes": 10**9, "discard": "old"}, "--discard new"),
+        ({"max_bytes": 10**9}, None),
+        ({"discard": "old"}, None),
+    ]
+    with NatsServer(tmp_path / "nats") as server:
+        async with Engine(home, server.url) as engine:
+            [sync] = [finding for finding in await examine(engine) if finding.check == "sync"]
+            assert sync.status == "unknown"
+            for stream, (change, _) in zip(LOG_STREAMS, changes, strict=False):
+                config = (await engine.log.requester.api(f"STREAM.INFO.{stream}"))["config"]
+                await engine.log.requester.api(f"STREAM.UPDATE.{stream}", config | change)
+            found = await problems(engine)
+    assert len(found) == 4
+    for finding, stream, (_, fix) in zip(found, LOG_STREAMS, changes, strict=False):
+        assert finding.detail.endswith(f": {stream}.")
+        assert fix in finding.fix
+
+
+async def test_only_runs_that_nobody_will_drive_are_reported(engine):
+    entered, gate = [], asyncio.Event()
+
+    @tool
+    async def hold() -> None:
+        """Wait."""
+        entered.append(True)
+        await gate.wait()
+
+    def napper(name):
+        return Agent(name, lambda run: Reply(calls=[Call("sleep", run.input)]), tools=[sleep])
+
+    busy = Agent("busy", lambda run: Reply(calls=[] if run.steps else [Call("hold")]), tools=[hold])
+    requester = engine.log.requester
+    await engine.run(napper("lost"), {"seconds": 0.2}, id="timer lost")
+    await queued(engine, 1, TIMERS)
+    await requester.api(f"STREAM.PURGE.{TIMERS.stream}")
+    await engine.run(napper("unserved"), {"seconds": 0.2}, id="overdue")
+    await engine.submit(napper("unserved"), id="submitted")
+    await engine.run(napper("unserved"), {"seconds": 3600}, id="asleep")
+    await engine.run(napper("damaged"), {"seconds": 3600}, id="gap")
+    stream, subject = locate(Journal("gap"))
+    seq, _ = await fetch.get(requester, stream, seq=1, next_by_subj=subject)
+    await requester.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq})
+    assert await acknowledge_loss(engine)
+    await asyncio.sleep(0.2)
+
+    async with Worker(engine, busy, concurrency=1):
+        await engine.submit(busy, id="held")
+        await engine.submit(busy, id="in line")
+        await eventually(lambda: entered)
+        found = await problems(engine)
+        gate.set()
+    assert [finding.runs for finding in found] == [
+        ("gap",),
+        ("timer lost",),
+        ("overdue", "submitted"),
+    ]
+    assert "backtrail worker" in found[2].fix
+
+
+async def test_the_lag_of_the_cache_is_told(no_secrets, engine):
+    await examine(engine)
+    await engine.submit(Agent("a", lambda run: Reply()))
+    assert "was 2 commits behind" in (await examine(engine))[-1].detail
+
+
+def test_an_unreachable_server_is_a_finding(cli):
+    url = f"nats://127.0.0.1:{free_ports(1)[0]}"
+    result = cli("doctor", "--json", env={"BACKTRAIL_NATS_URL": url})
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["ok"]) == (1, False)
+    assert "connection refused" in report["findings"][0]["detail"]
+
+
+async def test_a_cluster_without_a_majority_is_a_finding(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "ANSWER_SECONDS", 0.3)
+    monkeypatch.setenv("BACKTRAIL_HOME", str(home))
+    with NatsCluster(tmp_path).nodes[0] as alone:
+        monkeypatch.setenv("BACKTRAIL_NATS_URL", alone.url)
+        [finding] = await diagnose()
+    assert "majority" in finding.fix

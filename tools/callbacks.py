@@ -1,0 +1,46 @@
+"""A tool's companions, such as `reconcile` and `undo`, get whatever their parameters name."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Container
+from types import SimpleNamespace
+from typing import Any
+
+from backtrail.tools.context import ToolContext
+from backtrail.tools.execution.awaitable import awaitable
+
+
+def call_like_tool(
+    function: Callable[..., object], ctx: ToolContext, args: dict[str, Any], pool: str
+) -> Awaitable[object]:
+    """Give it the context, the arguments that it names, and all of them as `args`."""
+    given: dict[str, object] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            given = args | given
+        elif name in args:
+            given[name] = args[name]
+        elif _is_context(parameter):
+            given[name] = ctx
+        elif name == "args" and _is_required(parameter):
+            given[name] = SimpleNamespace(**args)
+    return awaitable(function, pool)(**given)
+
+
+def unfilled(function: Callable[..., object], names: Container[str]) -> list[str]:
+    """The parameters that a call with arguments of these names would leave without a value."""
+    return [
+        name
+        for name, parameter in inspect.signature(function).parameters.items()
+        if _is_required(parameter)
+        and not (name in names or name == "args" or _is_context(parameter))
+    ]
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not variadic
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    # By its text, since a hint may name what was imported only for type checking.
+    return parameter.name == "ctx" or ToolContext.__name__ in str(parameter.annotation)

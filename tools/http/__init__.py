@@ -1,0 +1,1 @@
+"""`ctx.http`: clients that record their exchanges."""
