@@ -9,6 +9,8 @@ from backtrail.tools.execution.threads import require_threads
 
 
 class MemorySignals:
+    """Signals within one process."""
+
     def __init__(self) -> None:
         self._listeners: list[tuple[str, Callable[[bytes], None], asyncio.AbstractEventLoop]] = []
 
@@ -28,6 +30,8 @@ class MemorySignals:
 
 
 class MemoryPresence:
+    """Presence within one process."""
+
     def __init__(self) -> None:
         self._processes: dict[str, Callable[[str], bool]] = {}
 
@@ -41,6 +45,8 @@ class MemoryPresence:
 
 
 class MemoryKeyValue:
+    """A key-value store in a dict."""
+
     def __init__(self) -> None:
         self._values: dict[str, tuple[int, Json]] = {}
 

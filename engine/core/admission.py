@@ -25,7 +25,7 @@ from backtrail.projections.run.state import OpenCall, RunState
 
 
 def admit(state: RunState, event: Event) -> list[Event]:
-    """The events to append. A decision that already stands needs none."""
+    """Return the events to append, or raise. A decision that already stands needs none."""
     if isinstance(event, LateResult):
         return [event]
     if isinstance(event, Notice):

@@ -71,11 +71,13 @@ def business_key(tool: Tool, args: Arguments) -> str | None:
 
 
 def invalid_arguments(tool: str, cause: Exception) -> Error:
+    """Return the error of a call whose arguments the tool does not accept."""
     message = f"Invalid arguments for {tool}: {explain(cause)}"
     return make_error("thought", "invalid_input", "InvalidArguments", message)
 
 
 def broken_rule(tool: Tool, cause: Exception) -> Error:
+    """Return the error of a call whose `approve` or `key` rule raised."""
     message = (
         f"The `approve` or `key` rule of {tool.name} failed: {cause!r}. A rule takes one "
         "object, whose attributes are the arguments."

@@ -10,29 +10,33 @@ from backtrail.projections.run.state import OpenCall
 
 @dataclass(slots=True)
 class CallModel:
-    pass
+    """Ask the model for its next reply."""
 
 
 @dataclass(slots=True)
 class Attempt:
+    """Make the next attempt at a call."""
+
     call: OpenCall
 
 
 @dataclass(slots=True)
 class Reconcile:
+    """Ask a tool's `reconcile` function about a write in doubt."""
+
     call: OpenCall
 
 
 @dataclass(slots=True)
 class Record:
-    """Events that follow from the state alone. After a conflict they are decided afresh."""
+    """Append events that follow from the state alone. After a conflict they are decided afresh."""
 
     events: Sequence[Event]
 
 
 @dataclass(slots=True)
 class Idle:
-    """Nothing can start now."""
+    """Wait, since nothing can start now."""
 
     waits: tuple[Wait, ...]
     wake_at: float | None

@@ -27,7 +27,7 @@ _KEPT_SHARE = 0.4
 
 
 def compact(state: RunState, definition: Definition, now: float) -> Compacted | Error | None:
-    """None while the prompt fits."""
+    """Summarise old steps if the prompt is over its budget. Return None while it fits."""
     budget = definition.prompt_tokens
     if budget is None or most_tokens(state, definition) <= budget:
         return None

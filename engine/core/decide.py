@@ -34,7 +34,7 @@ from backtrail.projections.run.state import OpenCall, RunState
 
 
 def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ()) -> list[Command]:
-    """`busy` holds the ids of the calls that this process is working on."""
+    """Return what the run should do next. This process is already working on the `busy` calls."""
     if state.ended:
         return []
     if state.held and not state.cancel:
@@ -144,18 +144,17 @@ def _can_reconcile(agent: Agent, call: OpenCall, now: float) -> bool:
 
 def _idle(agent: Agent, state: RunState, now: float, halting: bool) -> Idle:
     waits = [wait for call in state.calls.values() for wait in _waits(call, now)]
-    thens = [call.then for call in state.calls.values() if call.then]
+    ends = [each.until for each in waits] + [call.until for call in state.calls.values()]
     deadline = None if halting else limits.deadline(agent, state)
 
     def soonest(*times: float | None) -> float | None:
         return min((at for at in times if at and at > now), default=None)
 
-    wake_at = soonest(deadline, *(wait.until for wait in waits), *(then.at for then in thens))
+    wake_at = soonest(deadline, *ends)
     if state.paused and not halting:
         return Idle((*waits, Wait(reason="paused")), wake_at)
-    return Idle(
-        tuple(waits), wake_at, soonest(*(t.at for t in thens if t.do in ("retry", "settle")))
-    )
+    backoffs = (call.until for call in state.calls.values() if call.is_backing_off)
+    return Idle(tuple(waits), wake_at, soonest(*backoffs))
 
 
 def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:

@@ -21,6 +21,7 @@ _STATUS_CHARS = 300
 
 
 def deadline(agent: Agent, state: RunState) -> float | None:
+    """Return when the run must end, if it must."""
     if state.stopping or state.held:
         return None  # taking writes back is never cut short, and a held run waits for a person
     if agent.limits.seconds is None:
@@ -29,7 +30,7 @@ def deadline(agent: Agent, state: RunState) -> float | None:
 
 
 def budget(agent: Agent, state: RunState) -> tuple[int | None, float | None]:
-    """Tokens and money: the agent's own limits, or the share that a parent run has left it."""
+    """Return the tokens and dollars that the run may use: its own limits, or its parent's share."""
     limits, share = agent.limits, state.parent
     if share is None:
         return limits.tokens, limits.cost
@@ -41,7 +42,7 @@ def _least(*limits: N | None) -> N | None:
 
 
 def halted(agent: Agent, state: RunState, now: float) -> Error | None:
-    """What stops a run even in the middle of a step."""
+    """Return the error that stops a run even in the middle of a step, if there is one."""
     if state.fatal:
         return state.fatal
     if state.crashes >= agent.limits.crashes:
@@ -54,7 +55,7 @@ def halted(agent: Agent, state: RunState, now: float) -> Error | None:
 
 
 def review(agent: Agent, state: RunState, now: float) -> Error | Notice | None:
-    """Before each model call: stop the run, warn the model, or let it go on."""
+    """Check a run before a model call: an Error stops it, and a Notice warns the model."""
     return (
         over_budget(agent, state)
         or _broken_invariant(agent, state, now)
@@ -63,6 +64,7 @@ def review(agent: Agent, state: RunState, now: float) -> Error | Notice | None:
 
 
 def over_budget(agent: Agent, state: RunState) -> Error | None:
+    """Return an error if the run has used up its tokens or its money."""
     tokens, cost = budget(agent, state)
     if tokens is not None and (used := state.tokens[0] + state.tokens[1]) >= tokens:
         return make_error("flow", "limit", "TokenLimit", f"The run used {used} of {tokens} tokens.")

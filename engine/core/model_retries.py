@@ -12,7 +12,7 @@ _INVALID_IN_A_ROW = 2
 
 
 def current_model(agent: Agent, state: RunState) -> Model | Provider:
-    """Each step starts with the first model again. Its breaker spares it while it is down."""
+    """Return the model to ask. Each step starts again with the first one."""
     if not state.said:
         return agent.models[0]
     return agent.models[min(_failures(state)[0], len(agent.models) - 1)]
@@ -21,6 +21,7 @@ def current_model(agent: Agent, state: RunState) -> Model | Provider:
 def after_failure(
     agent: Agent, state: RunState, error: Error, retry_after: float | None, now: float
 ) -> Then | None:
+    """Choose what follows a failed reply. None fails the run."""
     fallbacks, earlier = _failures(state)
     has_next = fallbacks + 1 < len(agent.models)
     if error.kind in TRANSIENT_KINDS and not (has_next and error.type == BREAKER_OPEN):

@@ -6,13 +6,12 @@ from itertools import pairwise
 from backtrail.engine.agents.agent import Agent
 from backtrail.events import Error, Json, Observation, Source, Then
 from backtrail.events.errors import explain, make_error
+from backtrail.projections.run.call_lifecycle import RETRIES, TRIGGERS
 from backtrail.projections.run.state import OpenCall, RunState
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome
 from backtrail.tools.policy import LAST_GOOD, FailedAttempt
 from backtrail.tools.tool import Tool
-
-AGAIN = "retry", "wait", "refresh"
 
 
 def observe(
@@ -25,7 +24,7 @@ def observe(
     last_good: tuple[Json] | None = None,
     **measured: Json,
 ) -> list[Observation]:
-    """`measured` holds further fields of the Observation, such as `seconds`."""
+    """Return an attempt's Observations. `measured` holds more of their fields, like `seconds`."""
     then, final = None, True
     if outcome.wait:
         try:
@@ -97,18 +96,18 @@ def _choose(
         seed=f"{state.id} {call.action.call_id}",
     )
     then = tool.policies[error.kind].choose(failure)
-    if tool is not called and not (then and then.do in AGAIN):
+    if tool is not called and not (then and then.do in RETRIES):
         # A fallback may retry by its own rules. What comes after it is for the called tool to say.
         cause = next(o.error for o in reversed(call.observed) if o.tool == called.name and o.error)
         streak = _streak(state, call, called, cause, now)
         inherited = replace(failure, tool=called.name, error=cause, repeatable=False, streak=streak)
         then = called.policies[cause.kind].choose(inherited)
     failed_undo = call.action.undoes and not outcome.happened
-    if (doubtful or failed_undo) and not (then and then.do in AGAIN):
+    if (doubtful or failed_undo) and not (then and then.do in RETRIES):
         return Then(do="settle", detail=_how_to_settle(tool, call)), False
     if then and then.do == "pause":
         return Then(do="pause", tool=called.name), not failure.harmless
-    return then, then is None or then.do in ("tell", "fail")
+    return then, then is None or TRIGGERS[then.do] == "result"
 
 
 def _how_to_settle(tool: Tool, call: OpenCall) -> str:

@@ -17,7 +17,7 @@ from backtrail.tools.tool import Tool
 def reconciled(
     tool: Tool, call: OpenCall, asked: Outcome, now: float, **measured: Json
 ) -> Observation:
-    """`asked` holds what the function returned, or the error that it met."""
+    """Return the Observation for what `reconcile` answered, or for the error that it met."""
     answer, then = asked.output, SETTLE
     if isinstance(answer, bool):
         answer = Happened() if answer else NotFound()

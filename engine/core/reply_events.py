@@ -31,7 +31,7 @@ _LARGEST_AMOUNT = 1e15
 def reply_events(
     agent: Agent, seen: RunState, reply: object, began: float, now: float
 ) -> list[Event]:
-    """A Thought, its Actions, and the Observations of those that are refused outright.
+    """Return a Thought, its Actions, and the Observations of those that are refused outright.
 
     `reply` is whatever the model gave when it was shown `seen`.
     """
@@ -216,7 +216,7 @@ def _masking_changes(tool: Tool, args: Json) -> bool:
 
 
 def not_run(action: Action, error: Error, now: float, attempt: int = 1) -> Observation:
-    """The final Observation of a call that the engine closes without the tool."""
+    """Return the final Observation of a call that the engine closes without the tool."""
     return Observation(
         at=now,
         call_id=action.call_id,

@@ -12,12 +12,12 @@ from backtrail.events import (
     Message,
     Observation,
     Rejected,
-    Resolved,
     Source,
     Then,
 )
 from backtrail.events.base import STOPPED
 from backtrail.events.errors import make_error
+from backtrail.projections.run.call_lifecycle import Answer
 from backtrail.projections.run.state import OpenCall, iso
 from backtrail.tools.execution.durations import seconds
 
@@ -27,7 +27,10 @@ SETTLE, RETRY = Then.model_construct(do="settle"), Then.model_construct(do="retr
 def settle(
     agent: Agent | None, call: OpenCall, now: float, stopping: bool, failed_write: Action | None
 ) -> Observation | None:
-    """With no agent, nothing is taken as safe to repeat."""
+    """Return the Observation that a call gets with no attempt, if any.
+
+    With no agent, nothing is taken as safe to repeat.
+    """
     if call.answer:
         return _answered(call, call.answer, now)
     if call.phase == "started":
@@ -55,6 +58,7 @@ def settle(
 
 
 def from_record(call: OpenCall, now: float) -> Observation:
+    """Answer a fork's write with the result that its parent recorded."""
     assert call.recorded
     return _about(call, now)(attempt=1, output=call.recorded.output, source="record")
 
@@ -79,6 +83,7 @@ def newly_gated(agent: Agent, call: OpenCall, now: float) -> Observation | None:
 
 
 def ask_approval(agent: Agent, call: OpenCall, why: str, now: float, source: Source) -> Observation:
+    """Make a call wait for a person's approval of its next attempt."""
     until = now + seconds(agent.limits.wait) if agent.limits.wait else None
     then = Then(do="approve", at=until, detail=why)
     return _about(call, now)(source=source, final=False, then=then)
@@ -124,9 +129,7 @@ def _lost(agent: Agent | None, call: OpenCall, now: float) -> Observation:
     )
 
 
-def _answered(
-    call: OpenCall, answer: Rejected | Resolved | Message | LateResult, now: float
-) -> Observation:
+def _answered(call: OpenCall, answer: Answer, now: float) -> Observation:
     about = _about(call, now)
     if isinstance(answer, LateResult) and call.action.undoes and answer.write_outcome != "made":
         return about(error=answer.error, source="late", final=False, then=SETTLE)

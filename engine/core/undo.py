@@ -9,7 +9,7 @@ from backtrail.tools.tool import undo_name
 
 
 def undo_actions(state: RunState, now: float) -> list[Action]:
-    """Newest first. A fork takes back nothing that it only inherited."""
+    """Return the calls that undo the run's writes, newest first. A fork undoes only its own."""
     made = [
         (action, result)
         for step in state.steps[state.fork.step - 1 if state.fork else 0 :]

@@ -25,27 +25,31 @@ _PREFIX_DIGITS = 16
 
 
 def pack(digests: Iterable[str]) -> str:
+    """Encode the digests of an archive's runs as one short text."""
     return b64encode(bytes.fromhex("".join(d[:_PREFIX_DIGITS] for d in digests))).decode()
 
 
 def count(packed: str) -> int:
+    """Count the runs in a packed text."""
     return 2 * len(b64decode(packed)) // _PREFIX_DIGITS
 
 
 def listed_in(packed: Iterable[str]) -> Callable[[str], bool]:
-    """A test for whether a digest is among those that were packed."""
+    """Return a test for whether a digest is among those that were packed."""
     digits = "".join(b64decode(each).hex() for each in packed)
     known = {digits[at : at + _PREFIX_DIGITS] for at in range(0, len(digits), _PREFIX_DIGITS)}
     return lambda digest: digest[:_PREFIX_DIGITS] in known
 
 
 class Catalog:
+    """This process's copy of the catalog."""
+
     def __init__(self, read: Callable[[Journal, Position], Awaitable[Tail]]) -> None:
         self.end = START
         self.archives: list[Archived] = []
         self._cleared: set[str] = set()
         self.erasures = 0
-        self._read, self._turn = read, asyncio.Lock()
+        self._read, self._lock = read, asyncio.Lock()
         self._read_at = (float("-inf"), float("-inf"))
         self._members: dict[str, array[int]] = {}
         self._of_partition: dict[int, array[int]] = {}
@@ -63,7 +67,7 @@ class Catalog:
         await self._catch_up(_clocks(), 0)
 
     async def _catch_up(self, asked_at: tuple[float, float], lease: float) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._is_stale(asked_at, lease):  # else one read has served all who waited
                 began = _clocks()
                 events, self.end = await self._read(JOURNAL, self.end)

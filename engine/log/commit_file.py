@@ -31,10 +31,12 @@ _WAIT_FOR_LOCK = 600
 
 
 class UnusableFile(BacktrailError):
-    """Not a `DamagedLog`, which readers take for the fault of one run and pass over."""
+    """A file cannot be read. Unlike a `DamagedLog`, readers do not pass over it."""
 
 
 class Row(NamedTuple):
+    """One commit in the file."""
+
     seq: int
     journal: str
     """`<space>.<digest>`, as its subject ends."""
@@ -42,7 +44,7 @@ class Row(NamedTuple):
 
 
 class Checksum:
-    """Of a set of rows, in any order."""
+    """A checksum of a set of rows, in any order."""
 
     def __init__(self) -> None:
         self._sum = 0
@@ -57,6 +59,8 @@ class Checksum:
 
 
 class CommitFile:
+    """Writes, verifies and reads one such file."""
+
     def __init__(self, path: Path, advice: str) -> None:
         """`advice` ends every error about the file."""
         self.path, self._advice = path, advice
@@ -176,7 +180,7 @@ class CommitFile:
 
 
 def sync(path: Path) -> None:
-    """A file's bytes, or a folder's names."""
+    """Flush a file's bytes, or a folder's names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -25,7 +25,7 @@ _NAMES = {
 
 
 def encode(event: E) -> tuple[E, bytes]:
-    """The event as a later reader will find it, and its bytes."""
+    """Mask an event. Return it as a later reader will find it, and its bytes."""
     if (error := vars(event).get("error")) and len(error.message) > MAX_MESSAGE_CHARS:
         cut, half = mask(error.message), MAX_MESSAGE_CHARS // 2  # a cut secret is not recognised
         if len(cut) > MAX_MESSAGE_CHARS:
@@ -42,7 +42,7 @@ def encode(event: E) -> tuple[E, bytes]:
 
 
 def map_content(value: object, change: Callable[[str], str], is_name: bool = False) -> Json:
-    """An event as JSON, with `change` applied to all its text but names and fixed words."""
+    """Return an event as JSON, with `change` applied to all its text but names and fixed words."""
     if isinstance(value, Record):
         return {
             name: map_content(

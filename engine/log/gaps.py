@@ -12,6 +12,7 @@ _FROM_OUTSIDE = {"run.started", "message", "rejected", "resolved", "corrected", 
 
 
 def join(journal: Journal, after: Position, commits: Iterable[tuple[int, Commit]]) -> Tail:
+    """Return the events of these commits, or raise if one is missing between them."""
     events: list[Event] = []
     last = after.seq
     for seq, commit in commits:
@@ -23,6 +24,7 @@ def join(journal: Journal, after: Position, commits: Iterable[tuple[int, Commit]
 
 
 def gap(journal: Journal, missing: int, before: int) -> DamagedLog:
+    """Return the error for a commit that is missing in the middle."""
     return DamagedLog(
         f"The log of {journal} has a gap: commit {before} follows commit {missing}, which is "
         "missing. Its state cannot be known; restore the stream from a backup."
@@ -30,6 +32,7 @@ def gap(journal: Journal, missing: int, before: int) -> DamagedLog:
 
 
 def lost_end(journal: Journal) -> DamagedLog:
+    """Return the error for commits that are missing at the end."""
     return DamagedLog(
         f"The log of {journal} has lost its newest commits, so its state cannot be known. "
         "`backtrail doctor` says what is missing."

@@ -6,12 +6,22 @@ from collections.abc import AsyncIterator, Sequence
 from uuid import uuid4
 
 from backtrail.engine.log.gaps import join
-from backtrail.engine.log.protocol import PARTITIONS, Conflict, Tail, Wake, digest, partition_of
+from backtrail.engine.log.protocol import (
+    PARTITIONS,
+    Conflict,
+    Stored,
+    Tail,
+    Wake,
+    digest,
+    partition_of,
+)
 from backtrail.events import START, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit
 
 
 class MemoryLog:
+    """A `Log` in lists."""
+
     def __init__(self) -> None:
         self._identity = uuid4().hex
         self._partitions: list[list[bytes]] = [[] for _ in range(PARTITIONS)]
@@ -44,9 +54,7 @@ class MemoryLog:
     async def ends(self) -> list[int]:
         return [len(stream) for stream in self._partitions]
 
-    async def scan(
-        self, partition: int, after: int, until: int
-    ) -> AsyncIterator[list[tuple[int, bytes]]]:
+    async def scan(self, partition: int, after: int, until: int) -> AsyncIterator[list[Stored]]:
         if commits := self._partitions[partition][after:until]:
             yield list(enumerate(commits, after + 1))
 

@@ -19,6 +19,8 @@ class Conflict(Exception):
 
 
 class WasForgotten(RunNotFound):
+    """The journal has been erased."""
+
     def __init__(self, journal: Journal) -> None:
         BacktrailError.__init__(
             self, f"The {journal} was erased by `backtrail forget`, and its name stays taken."
@@ -33,15 +35,19 @@ class Wake(NamedTuple):
 
 
 class Tail(NamedTuple):
+    """The events that a read found, and where they end."""
+
     events: list[Event]
     end: Position
 
 
 class Log(Protocol):
+    """Journals of commits, appended by compare-and-set."""
+
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
     ) -> Position:
-        """Commit sealed events atomically if the journal still ends at `after`, else `Conflict`.
+        """Commit encoded events atomically if the journal still ends at `after`, else `Conflict`.
 
         It returns once they are on disk. While the server is away it waits.
         """
@@ -67,18 +73,17 @@ class Log(Protocol):
     async def ends(self) -> list[int]:
         """The last sequence of each partition."""
 
-    def scan(
-        self, partition: int, after: int, until: int
-    ) -> AsyncIterator[list[tuple[int, bytes]]]:
+    def scan(self, partition: int, after: int, until: int) -> AsyncIterator[list[Stored]]:
         """Batches of (sequence, commit as one line of JSON), with large commits fetched whole."""
 
 
 def digest(text: str) -> str:
-    """A name that is safe in a subject, a header or a key, whatever the text holds."""
+    """Hash any text to a name that is safe in a subject, a header or a key."""
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def partition_of(name_digest: str) -> int:
+    """Return the partition of the journal whose name has this digest."""
     return int(name_digest[:2], 16) % PARTITIONS
 
 

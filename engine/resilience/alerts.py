@@ -11,6 +11,8 @@ logger = logging.getLogger("backtrail")
 
 
 class Alerts:
+    """Raises one alert a cooldown for each tool and kind of error."""
+
     def __init__(self) -> None:
         self._quiet: dict[tuple[str, Kind], tuple[float, float]] = {}
 

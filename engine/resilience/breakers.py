@@ -24,7 +24,7 @@ _FIRST_ATTEMPTS_PER_FAILURE = 4
 
 
 class Guarded(Protocol):
-    """A tool or a model."""
+    """What a breaker protects: a tool or a model."""
 
     @property
     def name(self) -> str: ...
@@ -40,6 +40,8 @@ def _key(name: str) -> str:
 
 
 class Breakers:
+    """Admits or refuses calls, and counts their failures."""
+
     def __init__(self, kv_cache: KvCache, clock: Callable[[], float]) -> None:
         self._kv_cache, self._clock = kv_cache, clock
         self._succeeded_at: dict[str, float] = {}
@@ -50,7 +52,7 @@ class Breakers:
         return self._probe_due(await self._kv_cache.get(_key(tool_name)))
 
     async def admit(self, tool: Guarded) -> Outcome | bool:
-        """The refusal, or whether this attempt is the probe."""
+        """Return the refusal, or else whether this attempt is the probe."""
         if not tool.breaker or (until := await self.open_until(tool.name)) is None:
             return False
         # While the probe runs, no other may start, however short the cooldown.
@@ -75,7 +77,7 @@ class Breakers:
     async def report(
         self, tool: Guarded, attempt: Observation | Thought, gave_up: bool, probe: bool
     ) -> None:
-        """`gave_up`: the call has no further attempt coming."""
+        """Count an attempt. With `gave_up`, its call has no further attempt coming."""
         error = attempt.error
         breaker, key = tool.breaker, _key(tool.name)
         failed = error is not None and error.kind in TRANSIENT_KINDS

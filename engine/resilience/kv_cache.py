@@ -1,4 +1,4 @@
-"""A local copy of values on the key-value store, so that reading one takes no round trip."""
+"""A local copy of values in the key-value store, so that reading one takes no round trip."""
 
 import asyncio
 from collections import defaultdict
@@ -16,13 +16,15 @@ Spawn = Callable[[Coroutine[None, None, object]], None]
 
 
 class KvCache:
+    """Reads through the copy, and tells other processes of each change."""
+
     def __init__(
         self, kv: KeyValue, signals: Signals, clock: Callable[[], float], spawn: Spawn
     ) -> None:
         self._kv, self._signals, self._clock, self._spawn = kv, signals, clock, spawn
         self._known: dict[str, tuple[int, Json]] = {}
         self._fetched_at: dict[str, float] = {}
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, key: str) -> Json:
         if key not in self._known:
@@ -34,7 +36,7 @@ class KvCache:
 
     async def update(self, key: str, change: Callable[[Json], Json]) -> bool:
         """Compare-and-set. False if `change` returned None, which leaves the value as it is."""
-        async with self._turns[key]:
+        async with self._locks[key]:
             while (value := change(await self.get(key))) is not None:
                 if revision := await self._kv.put(key, value, self._known[key][0]):
                     self._learn(key, revision, value)

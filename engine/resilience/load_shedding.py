@@ -1,7 +1,7 @@
 """Lean mode: while a tool fails often, the agents that use it lose their optional tools.
 
 Each process measures its own calls, so a healthy one costs no round trip. The first to see a
-high rate puts it on the key-value store for all.
+high rate tells the others through the key-value store.
 """
 
 from collections import defaultdict, deque
@@ -42,6 +42,8 @@ class _Window:
 
 
 class LoadShedder:
+    """Measures each tool's failure rate, and says when runs must drop their optional tools."""
+
     def __init__(self, kv_cache: KvCache, clock: Callable[[], float], spawn: Spawn) -> None:
         self._kv_cache, self._clock, self._spawn = kv_cache, clock, spawn
         self._windows: dict[tuple[str, float], _Window] = defaultdict(_Window)

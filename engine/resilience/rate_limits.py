@@ -12,6 +12,8 @@ _UNLIMITED: AbstractAsyncContextManager[None] = nullcontext()
 
 
 class RateLimiter:
+    """Makes calls wait for a slot."""
+
     def __init__(self) -> None:
         self._throttles: WeakKeyDictionary[Tool, _Throttle] = WeakKeyDictionary()
 

@@ -15,13 +15,15 @@ from backtrail.tools.tool import Tool
 
 
 class ResultCache:
+    """Stores and finds results by agent, tool and arguments."""
+
     def __init__(self, kv: KeyValue, clock: Callable[[], float]) -> None:
         self._kv, self._clock = kv, clock
 
     async def get(
         self, agent: Agent, run: RunState, tool: Tool, args: Json, max_age: Seconds | None = None
     ) -> tuple[Json] | None:
-        """The result comes in a tuple, because None is a result too."""
+        """Return the stored result, in a tuple because None is a result too."""
         _, kept = await self._kv.get(_key(agent, run, tool, args))
         fresh = kept and (
             max_age is None or is_within(kept["at"], kept["at"] + seconds(max_age), self._clock())

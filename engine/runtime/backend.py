@@ -20,7 +20,7 @@ KV_BUCKET = "backtrail_board"
 
 @dataclass(frozen=True)
 class Backend:
-    """By default, all in memory."""
+    """An engine's log, signals, stores and clock. By default all are in memory."""
 
     log: Log = field(default_factory=MemoryLog)
     signals: Signals = field(default_factory=MemorySignals)
@@ -30,12 +30,15 @@ class Backend:
     server: "Server | None" = None
     cursors: KeyValue = field(default_factory=MemoryKeyValue)
     """How far each named reader of the log has come. Unlike `kv`, these never expire."""
+    skip_to: Callable[[float], None] | None = None
+    """Moves a test's clock to the end of a backoff, which would otherwise be waited for."""
 
 
 @asynccontextmanager
 async def open_nats(
     home: str | Path | None, url: str | None, create: bool = True
 ) -> AsyncIterator[Backend]:
+    """Open a backend on the embedded server of a home, or on the server at `url`."""
     from backtrail.engine.nats.archived_log import ArchivedLog
     from backtrail.engine.nats.kv import NatsKeyValue
     from backtrail.engine.nats.presence import NatsPresence

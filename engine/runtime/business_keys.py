@@ -16,7 +16,8 @@ from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, WasForgotten, digest
 from backtrail.engine.runtime.loading import load
 from backtrail.engine.runtime.services import Services
-from backtrail.events import Action, Journal, KeyReserved, Observation, Then
+from backtrail.errors import DamagedLog, RunNotFound
+from backtrail.events import Journal, KeyReserved, Observation, Then
 from backtrail.events.errors import make_error
 from backtrail.events.values import storable
 from backtrail.projections.run.state import OpenCall, RunState
@@ -29,23 +30,27 @@ _LONGEST_SLEEP = 300
 async def reserve(
     services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
-    """None if this call now owns the key. Otherwise, what it gets instead of the tool."""
+    """Take the call's key, and return None. If it is taken, return what the call gets instead."""
     try:
         return await _reserve(services, agent, run, call, args)
     except WasForgotten:
-        message = (
-            f"The key {call.action.key!r} belongs to a run that has been forgotten. "
-            "Its write may have been made, so it is not made again."
-        )
-        error = make_error("tool", "business_rule", "KeyForgotten", message)
-        return not_run(call.action, error, services.clock())
+        name, why = "KeyForgotten", "belongs to a run that has been forgotten"
+    except (DamagedLog, RunNotFound):
+        await services.log.refuse_after_loss()
+        name, why = "KeyLost", "has lost its record in the log"
+    message = (
+        f"The key {call.action.key!r} {why}. Its write may have been made, so it is not made again."
+    )
+    return not_run(
+        call.action, make_error("tool", "business_rule", name, message), services.clock()
+    )
 
 
 async def _reserve(
     services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
     action, log, began, run_id = call.action, services.log, services.clock(), run.id
-    journal = key_journal(action)
+    journal = Journal(f"{action.key_space or action.tool}:{action.key}", "key")
     args_hash = _hash(args)
     about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
     while True:
@@ -83,11 +88,6 @@ async def _reserve(
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
 
 
-def key_journal(action: Action) -> Journal:
-    """Name the journal that says which call owns this action's key."""
-    return Journal(f"{action.key_space or action.tool}:{action.key}", "key")
-
-
 def _may_take_over(run: RunState, call: OpenCall, owner: RunState, question: str) -> bool:
     """Whether a person has let this call repeat the declined one. A fork of it has asked them."""
     approved = any(seen.then and seen.then.detail == question for seen in call.observed)
@@ -95,7 +95,7 @@ def _may_take_over(run: RunState, call: OpenCall, owner: RunState, question: str
 
 
 def standing(owner: RunState, call_id: str) -> tuple[Observation | None, bool]:
-    """The owner's result once it is settled, and whether the key is free again."""
+    """Return the owner's result once it is settled, and whether the key is free again."""
     for undo in owner.undo.actions if owner.undo else ():
         if undo.undoes == call_id:
             return None, undo.call_id not in owner.calls

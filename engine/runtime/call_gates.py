@@ -8,7 +8,7 @@ from backtrail.engine.core.settle import refused
 from backtrail.engine.log.protocol import Conflict, Log
 from backtrail.engine.runtime.business_keys import reserve
 from backtrail.engine.runtime.services import Services
-from backtrail.errors import DamagedLog, LostCommits, RunNotFound
+from backtrail.errors import LostCommits
 from backtrail.events import Error, Journal, Observation, Position, Source
 from backtrail.events.errors import make_error
 from backtrail.projections.run.state import OpenCall, RunState
@@ -22,6 +22,7 @@ from backtrail.tools.tool import Arguments, Tool
 async def answer_without_tool(
     services: Services, agent: Agent, state: RunState, call: OpenCall, tool: Tool, args: Arguments
 ) -> Observation | None:
+    """Return the Observation of a call that is not permitted, is cached, or has a used key."""
     action = call.action
     if agent.permit and not call.has_child:
         asked = action.model_copy(update={"tool": tool.name})
@@ -35,16 +36,7 @@ async def answer_without_tool(
         source: Source = "cache" if tool.name == action.tool else "fallback"
         return observe(agent, state, call, Outcome(cached[0]), services.clock(), source)[0]
     if action.key is not None and call.attempt == 0:
-        try:
-            return await reserve(services, agent, state, call, args)
-        except (DamagedLog, RunNotFound):
-            await services.log.refuse_after_loss()
-            message = (
-                f"The log has lost what became of the key {action.key!r}. "
-                "Its write may have been made, so it is not made again."
-            )
-            lost = make_error("tool", "business_rule", "KeyLost", message)
-            return refused(call, lost, services.clock())
+        return await reserve(services, agent, state, call, args)
     return None
 
 
@@ -68,7 +60,7 @@ def _denial(call: OpenCall, answer: object) -> Error:
 
 
 async def renew_credentials(call: OpenCall, tool: Tool) -> Outcome | None:
-    """If the policy has chosen that. An Outcome says that it failed."""
+    """Call the policy's `Refresh` function if it is due. Return an Outcome if that fails."""
     if not (call.then and call.then.do == "refresh" and (cause := call.observed[-1].error)):
         return None
     for response in tool.policies[cause.kind].responses:

@@ -31,6 +31,8 @@ _ASK_HOLDER_EVERY = 0.5
 
 
 class Claims:
+    """Takes runs for this process, and drives each with a Runner."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._process, self._numbers = token_hex(8), count(1)

@@ -10,7 +10,7 @@ T = TypeVar("T")
 async def for_each(
     items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 32
 ) -> None:
-    """A failure stops the rest, and is raised once they have stopped."""
+    """Run `work` on each item. A failure stops the rest, and is raised once they have stopped."""
     rest = iter(items)
 
     async def take() -> None:

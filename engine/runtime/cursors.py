@@ -34,6 +34,8 @@ _open_claims: set[str] = set()
 
 
 class Entry(NamedTuple):
+    """One commit, and its place in the log."""
+
     partition: int
     seq: int
     data: bytes
@@ -47,7 +49,7 @@ Handler: TypeAlias = Callable[[list[Entry]], Awaitable[object]]
 
 
 class Cursor:
-    """Use it with `async with`. `start` matters only the first time that a name is opened."""
+    """A named reader, for `async with`. `start` matters only when the name is first opened."""
 
     def __init__(
         self, backend: Backend, name: str, start: Literal["now", "beginning"] = "beginning"
@@ -195,6 +197,6 @@ async def rest(seconds: float, until: asyncio.Event) -> bool:
 
 
 async def stored_position(backend: Backend, name: str) -> list[int] | None:
-    """The last sequence that is done in each partition, or None if the name was never opened."""
+    """Return the last handled sequence of each partition, or None for a name never opened."""
     _, record = await backend.cursors.get(digest(name))
     return list(record["position"]) if record else None

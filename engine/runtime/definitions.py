@@ -14,6 +14,8 @@ from backtrail.tools.secrets.masking import refuse_in_name, spare
 
 
 class Definitions:
+    """Stores and loads agents' definitions."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self.fingerprints = Fingerprints(log)
@@ -36,7 +38,7 @@ class Definitions:
         return self._stored[agent]
 
     async def load(self, name: str) -> Definition:
-        """An imported run names none, and gets an empty one."""
+        """Return the definition with this hash. An imported run has none, and gets a blank."""
         if not name:
             return Definition()
         for event in (await self._log.read(Journal(name, "definition"))).events:

@@ -32,6 +32,8 @@ _EDGE = 1024
 
 
 class Fingerprints:
+    """Publishes this process's fingerprints, and searches text for those of others."""
+
     def __init__(self, log: Log) -> None:
         self._log, self._read_at = log, float("-inf")
         self._journal, self._end = Journal(FINGERPRINTS, "log"), START

@@ -21,7 +21,7 @@ NUDGE = "nudge"
 
 
 async def append(services: Services, run_id: str, event: Event) -> RunState:
-    """A decision on a sub-agent's call goes down to its run, and so does a cancellation."""
+    """Append an event to a run. A decision for a sub-agent, or a cancellation, is passed down."""
     state, end = await load(services.log, run_id)
     is_typed = isinstance(event, Decision)
     async with vault.holding(services.log, state, search=is_typed):
@@ -53,6 +53,7 @@ async def _append(services: Services, state: RunState, end: Position, event: Eve
 
 
 async def stop_children(services: Services, parent: RunState) -> None:
+    """Cancel the runs of a parent's sub-agents."""
     stop = parent.cancel or CancelRequested(at=0, reason="Its parent is stopping.")
     for call_id in [call_id for call_id, each in parent.calls.items() if each.has_child]:
         with suppress(RunNotFound, InvalidInput):  # it has not started, or has ended
@@ -61,6 +62,7 @@ async def stop_children(services: Services, parent: RunState) -> None:
 
 
 async def tell_parent(services: Services, child: RunState) -> None:
+    """Wake a sub-agent's parent if what the sub-agent waits for has changed."""
     if not child.parent or child.worker:
         return
     with suppress(RunNotFound):  # it has been erased

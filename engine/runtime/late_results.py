@@ -16,6 +16,7 @@ from backtrail.tools.tool import Tool
 async def wait_for_thread(
     services: Services, tool: Tool, ctx: ToolContext, attempt: Observation, thread: Future[Any]
 ) -> None:
+    """Record the result of a thread that timed out, once it has one."""
     try:
         result = await asyncio.wrap_future(thread)
         if inspect.isawaitable(result):
@@ -30,6 +31,7 @@ async def wait_for_thread(
 async def append_late(
     services: Services, run_id: str, attempt: Observation, result: Outcome | Observation
 ) -> None:
+    """Append a result to a run that this process may no longer hold."""
     late = LateResult(
         at=services.clock(),
         call_id=attempt.call_id,

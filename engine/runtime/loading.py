@@ -1,4 +1,4 @@
-"""State from the log."""
+"""Loads a run's state from the log."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ MAX_ID_CHARS = 16_384
 
 
 def run_journal(run_id: str) -> Journal:
+    """Return a run's journal, or raise if the id is not valid."""
     if not isinstance(run_id, str) or len(run_id) > MAX_ID_CHARS or valid_text(run_id) != run_id:
         raise InvalidInput(
             f"A run id must be Unicode text of at most {MAX_ID_CHARS:,} characters, "
@@ -22,7 +23,7 @@ def run_journal(run_id: str) -> Journal:
 
 
 async def load(log: Log, run_id: str) -> tuple[RunState, Position]:
-    """The run's own state, without the earlier runs of its conversation."""
+    """Return the run's own state, without the earlier runs of its conversation."""
     events, end = await log.read(run_journal(run_id))
     if not events:
         raise RunNotFound(run_id)
@@ -30,14 +31,13 @@ async def load(log: Log, run_id: str) -> tuple[RunState, Position]:
 
 
 async def refresh(log: Log, state: RunState, end: Position) -> tuple[RunState, Position]:
+    """Bring a state up to the end of its journal."""
     events, end = await log.read(Journal(state.id), end)
     return fold(state, events), end
 
 
 class Conversations:
-    """Joins a run to those that it continues. They have ended, so they can be remembered
-    until a run is forgotten.
-    """
+    """Joins a run to those that it continues. They have ended, so they are cached."""
 
     _REMEMBERED = 128
 

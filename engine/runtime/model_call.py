@@ -17,6 +17,7 @@ from backtrail.tools.secrets.stream import StreamMask
 
 
 async def call_model(services: Services, agent: Agent, seen: RunState) -> list[Event]:
+    """Ask the run's current model, and return the events of its reply or its failure."""
     model, began = current_model(agent, seen), services.clock()
     timeout = seconds(agent.limits.model_timeout)
     if not isinstance(model, Provider):

@@ -21,7 +21,7 @@ async def started(
     metadata: Mapping[str, object] | None = None,
     **fields: Json,
 ) -> RunStarted:
-    """A run that continues another starts with that one's data and metadata."""
+    """Return a run's first event. One that continues another inherits its data and metadata."""
     earlier = () if continues is None else await services.conversations.up_to(continues)
     if agent.data:
         data = working_data.stored(

@@ -26,6 +26,8 @@ _SECONDS_AHEAD = 1.0
 
 
 class Runner:
+    """Performs the commands of `decide` for one run."""
+
     def __init__(
         self,
         services: Services,
@@ -150,6 +152,9 @@ class Runner:
     async def _idle(self, idle: Idle) -> None:
         now = self._now()
         if self._busy or (idle.is_brief(now, self._patience) and not self._lets_go):
+            if self._services.skip_to and idle.wake_at and not self._busy:
+                self._services.skip_to(idle.wake_at)
+                return
             with suppress(TimeoutError):
                 async with asyncio.timeout(idle.wake_at and max(idle.wake_at - now, 0.001)):
                     await self._news.wait()

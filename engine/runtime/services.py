@@ -23,6 +23,7 @@ logger = logging.getLogger("backtrail")
 
 
 def telemetry_is_configured() -> bool:
+    """Whether the environment asks for traces, metrics, alerts or JSON logs."""
     named = "BACKTRAIL_ALERT_WEBHOOK", "BACKTRAIL_LOG_FORMAT"
     return exports("TRACES") or exports("METRICS") or any(map(os.environ.get, named))
 
@@ -32,12 +33,15 @@ def _untraced(run: RunState, call_id: str = "", attempt: int = 0) -> AbstractCon
 
 
 class Services:
+    """The backend, and the caches and limits that are built on it."""
+
     def __init__(self, backend: Backend, owner: object = None) -> None:
         self.owner = owner
         """Handed to tools as `ctx.engine`. Nothing in the runtime looks inside it."""
         self.shields = Shields()
         self.log, self.signals, self.presence = backend.log, backend.signals, backend.presence
         self.clock = clock = backend.clock
+        self.skip_to = backend.skip_to
         self.definitions = Definitions(self.log)
         self.conversations = Conversations(self.log)
         self.kv_cache = KvCache(backend.kv, self.signals, clock, self.spawn)

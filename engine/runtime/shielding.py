@@ -23,6 +23,8 @@ GRACE_SECONDS = 3.0
 
 
 class Shields:
+    """The tasks that drive one engine's runs."""
+
     def __init__(self) -> None:
         self.tasks: dict[asyncio.Task[None], Caller] = {}
 

@@ -20,7 +20,7 @@ _LIVE_KEPT, _LIVE_CHARS = 10_000, 10_000
 
 
 class Progress(Event):
-    """From `ctx.progress`. It reaches those who follow the run, and is not stored."""
+    """A note from `ctx.progress`. It reaches those who follow the run, and is not stored."""
 
     type: Literal["progress"] = "progress"
     call_id: str
@@ -42,13 +42,14 @@ class _Live(Record):
 def send_live(
     services: Services, run_id: str, kind: type[Progress | Token], **fields: Json
 ) -> None:
+    """Send a token or a note of progress to whoever follows the run."""
     event, _ = encode(kind(at=services.clock(), **fields))
     live = _Live(event=event.model_copy(update={"text": event.text[:_LIVE_CHARS]}))
     services.signals.send(f"live.{digest(run_id)}", live.model_dump_json().encode())
 
 
 async def follow(services: Services, run_id: str) -> AsyncIterator[Event]:
-    """Polls the log, since a consumer for each viewer would run into the server's limit."""
+    """Yield a run's events. It polls, since a consumer for each viewer would pass NATS's limit."""
     journal, end, pause, began = run_journal(run_id), START, _QUICKEST, services.clock()
     notes: deque[bytes] = deque(maxlen=_LIVE_KEPT)
     noted = asyncio.Event()

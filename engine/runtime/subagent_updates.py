@@ -16,7 +16,7 @@ OnlyWaits: TypeAlias = Callable[[Agent, RunState], bool]
 
 
 def passed_up(call: OpenCall, child: RunState) -> tuple[Wait, ...]:
-    """The child's waits as the parent's own. A decision on a joined id reaches the child."""
+    """Return the child's waits as the parent's own. A decision on a joined id reaches the child."""
     return tuple(_passed_up(call.action.call_id, child, wait) for wait in child.waiting)
 
 
@@ -37,6 +37,7 @@ def has_moved(call: OpenCall, child: RunState) -> bool:
 
 
 def news(call: OpenCall, now: float) -> Notice:
+    """Return the notice that makes a parent look at a sub-agent again."""
     call_id = call.action.call_id
     text = f"The run of {call_id} has news."
     return Notice(
@@ -47,7 +48,7 @@ def news(call: OpenCall, now: float) -> Notice:
 async def untold_news(
     services: Services, agent: Agent, parent: RunState, only_waits: OnlyWaits
 ) -> list[Notice]:
-    """Of the children that have moved with no word to their parent, or that could go on now."""
+    """Return notices for the children that have moved unreported, or that could go on now."""
 
     async def has_news(call: OpenCall) -> bool:
         if not isinstance(tool := agent.tool_for(call), AgentTool):

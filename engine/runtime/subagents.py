@@ -38,6 +38,7 @@ async def run_child(
     tool: AgentTool,
     drive_until_idle: DriveChild,
 ) -> Observation:
+    """Start or resume a sub-agent's run, drive it, and return the call's Observation."""
     parent, now = writer.state, services.clock()
     link = _link(agent, parent, call)
     run_id = child_id(parent.id, call.action.call_id)

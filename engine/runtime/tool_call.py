@@ -4,7 +4,7 @@ from typing import Any
 
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.core.arguments import arguments, invalid_arguments, recorded_args
-from backtrail.engine.core.outcome_events import AGAIN, observe
+from backtrail.engine.core.outcome_events import observe
 from backtrail.engine.core.reconcile import reconciled
 from backtrail.engine.core.settle import SETTLE
 from backtrail.engine.runtime import vault
@@ -16,6 +16,7 @@ from backtrail.engine.runtime.subagents import DriveChild, run_child
 from backtrail.engine.runtime.working_data import invoke_with_data
 from backtrail.engine.runtime.writer import Writer
 from backtrail.events import Intent, Json, Observation, Source
+from backtrail.projections.run.call_lifecycle import RETRIES
 from backtrail.projections.run.state import OpenCall
 from backtrail.tools.callbacks import call_like_tool
 from backtrail.tools.context import ToolContext
@@ -26,6 +27,8 @@ from backtrail.tools.tool import Arguments, Tool
 
 
 class ToolCalls:
+    """Makes the attempts at one run's calls."""
+
     def __init__(
         self,
         services: Services,
@@ -88,7 +91,7 @@ class ToolCalls:
                 given = writer.state
                 seen = await self._run(call, tool, args)
             goes_on = seen.then and (
-                seen.then.do in AGAIN or (tool.reconcile and seen.then.do == "settle")
+                seen.then.do in RETRIES or (tool.reconcile and seen.then.do == "settle")
             )
             await services.breakers.report(tool, seen, not goes_on, probe=admission)
             await services.result_cache.keep(agent, given, tool, call.action.args, seen)
@@ -114,7 +117,7 @@ class ToolCalls:
             await self._services.breakers.report(tool, attempt, gave_up=True, probe=False)
 
     async def hand_over_results(self) -> None:
-        """All that a worker may still append once it has lost the run."""
+        """Append the known results of writes as late results, once the run is another's."""
         for event in self._writer.orphans:
             if isinstance(event, Observation) and event.source in ("tool", "fallback"):
                 known = event.write_outcome != "in_doubt" if event.error else event.final

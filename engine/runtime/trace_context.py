@@ -20,7 +20,7 @@ _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-(
 
 
 class Place(NamedTuple):
-    """What the code that is running works for."""
+    """The run and the attempt that the current code works for."""
 
     run: RunState
     call_id: str = ""
@@ -42,7 +42,7 @@ def exports(signal: Literal["TRACES", "METRICS"]) -> bool:
 
 
 def current_traceparent() -> str:
-    """The caller's span, or else the one in the variable TRACEPARENT. Empty if there is none."""
+    """Return the caller's span, or else the one in TRACEPARENT, or else empty text."""
     if "opentelemetry.trace" in sys.modules:  # otherwise there can be no span
         from opentelemetry.trace import get_current_span
 
@@ -53,12 +53,13 @@ def current_traceparent() -> str:
 
 
 def trace_id(run: RunState) -> str:
+    """Return the id of the run's trace, which is its caller's if it has one."""
     caller = _TRACEPARENT.fullmatch(run.traceparent)
     return caller[1] if caller else _derive(run, "trace")[:32]
 
 
 def span_id(run: RunState, part: str = "", number: int = 0) -> str:
-    """The run's own span, or that of a part of it, such as a call's id and attempt."""
+    """Return the id of the run's span, or of a part's, such as a call's attempt."""
     return _derive(run, f"{number} {part}")[:16]
 
 
@@ -70,11 +71,12 @@ def call_traceparent(run: RunState, call_id: str, attempt: int = 1) -> str:
 
 
 def caller_span(run: RunState) -> "SpanContext | None":
+    """Return the span that started the run, if there is one."""
     return _span_context(run.traceparent)
 
 
 def is_sampled(run: RunState) -> bool:
-    """By OTEL_TRACES_SAMPLER, which gives the same answer in every process."""
+    """Ask OTEL_TRACES_SAMPLER, which gives the same answer in every process."""
     settings = map(os.environ.get, ("OTEL_TRACES_SAMPLER", "OTEL_TRACES_SAMPLER_ARG"))
     return _is_sampled(_sampler(*settings), trace_id(run), run.traceparent)
 

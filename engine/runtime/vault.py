@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.agents.undo_tools import UndoTool
-from backtrail.engine.log.protocol import Conflict, Log, digest
+from backtrail.engine.log.protocol import Log, append_at_end, digest
 from backtrail.engine.runtime.services import Services
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal, Json
@@ -34,6 +34,7 @@ KEY_VARIABLE = "BACKTRAIL_SECRET_KEY"
 
 
 def journal_of(run_id: str) -> Journal:
+    """Return the journal of the credentials that a run keeps."""
     return Journal(owner_id(run_id), "secret")
 
 
@@ -70,15 +71,12 @@ async def save(log: Log, now: float) -> None:
     for reference, value in ring.unsaved.copy().items():
         ciphertext = b64encode(_box(reference).encrypt(value.encode(errors="surrogatepass")))
         kept = SecretKept(at=now, id=digest(reference), ciphertext=ciphertext.decode())
-        journal = _journal(reference)
-        while reference in ring.unsaved:
-            with suppress(Conflict):
-                await log.append(journal, (await log.read(journal)).end, [encode_event(kept)])
-                ring.unsaved.pop(reference, None)
+        await append_at_end(log, _journal(reference), [encode_event(kept)])
+        ring.unsaved.pop(reference, None)
 
 
 async def opened(log: Log, tool: Tool, args: Json) -> Json:
-    """The arguments, with the kept credentials that the tool declares put back."""
+    """Return the arguments, with the kept credentials that the tool declares put back."""
     if not tool.secrets or isinstance(tool, AgentTool):
         return args
     given = tool.given(args) if isinstance(tool, UndoTool) else args

@@ -22,6 +22,7 @@ _LONG_TEXT = 1000
 
 
 def stored(model: type[BaseModel], data: object) -> Json:
+    """Validate working data, and return it as JSON."""
     with _fitting(model):
         return storable(_checked(model, data))
 
@@ -48,7 +49,7 @@ def _fitting(model: type[BaseModel]) -> Iterator[None]:
 
 
 def check_edit(schema: Json, data: Json, changes: Json) -> None:
-    """An operator has no agent at hand, so the edit is held to the schema in the log."""
+    """Check a person's edit against the schema in the log, since no agent is at hand."""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
 
@@ -73,7 +74,7 @@ async def invoke_with_data(
     args: Arguments,
     latest: Callable[[], RunState] | None = None,
 ) -> tuple[Outcome, Json]:
-    """The outcome of an attempt, and how it changed the working data.
+    """Make an attempt. Return its outcome, and how it changed the working data.
 
     `latest` gives the run as parallel calls have left it, which the change must fit too.
     """

@@ -1,4 +1,4 @@
-"""A worker's pen on one run: it buffers events, commits them in order, and is fenced by the log.
+"""Appends one run's events, with one commit in flight at a time.
 
 Invariants:
 - One commit is in flight at a time, and it names its predecessor.
@@ -30,6 +30,8 @@ class _Batch:
 
 
 class Writer:
+    """Buffers events, commits them in order, and notices when another worker has the run."""
+
     def __init__(
         self,
         log: Log,
@@ -47,7 +49,7 @@ class Writer:
         self._log, self._journal, self._claim = log, Journal(state.id), state.worker
         self._on_news, self._is_abandoned = on_news, is_abandoned
         self._buffer: list[_Batch] = []
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._failure: Exception | None = None
         self._background: asyncio.Task[None] | None = None
         self._send_is_due = False
@@ -84,7 +86,7 @@ class Writer:
             await self._see_through(self._buffer[-1])
 
     async def catch_up(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if not (self.fenced or self._failure):
                 await self._rebase()
         self._send_in_background()
@@ -105,7 +107,7 @@ class Writer:
         return batch
 
     async def _see_through(self, batch: _Batch) -> bool:
-        async with self._turn:
+        async with self._lock:
             while batch.stored is None:
                 await self._send()
         if self._buffer:
@@ -119,7 +121,7 @@ class Writer:
 
     def _send_in_background(self) -> None:
         self._send_is_due = False
-        idle = not self._turn.locked() and (self._background is None or self._background.done())
+        idle = not self._lock.locked() and (self._background is None or self._background.done())
         if self._buffer and idle and not self._failure:
             self._background = asyncio.create_task(self._drain())
 

@@ -1,16 +1,12 @@
 """Every transition of a run's state. No I/O, no clock, and constant work per event.
 
-Invariants:
-- A call is in `state.calls` from its Action until its one final Observation.
-- `started` means that an Intent has no Observation: only the process making the attempt can
-  know how it went.
-- A message joins the history where the model heard it, so never between a call and its result.
-- Word from outside only marks a call. The runner turns it into an Observation.
+A message joins the history where the model heard it, so never between a call and its result.
+The phases of a single call are in `call_lifecycle`.
 """
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from backtrail.events import (
     ADDED,
@@ -43,38 +39,27 @@ from backtrail.events import (
     Verdict,
     Wait,
 )
-from backtrail.projections.run.state import OpenCall, Phase, RunState, Step, Streak
+from backtrail.projections.run.call_lifecycle import Answer, OpenCall, advance
+from backtrail.projections.run.frozen import changed
+from backtrail.projections.run.state import RunState, Step, Streak
 
 Changes = dict[str, Any]
-T = TypeVar("T", RunState, Step, OpenCall)
 
-_PHASE_AFTER: dict[str, Phase] = {
-    "settle": "in_doubt",
-    "ask": "input",
-    "sleep": "sleeping",
-    "approve": "approval",
-}
 _STREAK_MEMORY = 100
-_new, _set = object.__new__, object.__setattr__
 
 
 def evolve(state: RunState, event: Event) -> RunState:
+    """Return the state after one event."""
     changes = _TRANSITIONS[event.type](state, event)
     changes["events"] = state.events + 1
-    return _changed(state, changes)
+    return changed(state, changes)
 
 
 def fold(state: RunState, events: Iterable[Event]) -> RunState:
+    """Return the state after all these events."""
     for event in events:
         state = evolve(state, event)
     return state
-
-
-def _changed(frozen: T, changes: Changes) -> T:
-    """`dataclasses.replace`, at a tenth of its cost."""
-    new = _new(type(frozen))
-    _set(new, "__dict__", frozen.__dict__ | changes)
-    return new
 
 
 def _started(state: RunState, event: RunStarted) -> Changes:
@@ -98,9 +83,7 @@ def _claimed(state: RunState, event: Claimed) -> Changes:
 
 def _due_again(state: RunState, which: Callable[[OpenCall], bool]) -> dict[str, OpenCall]:
     return {
-        call_id: _changed(call, {"then": None})
-        if call.then and call.then.do in ("queue", "settle") and which(call)
-        else call
+        call_id: changed(call, {"then": None}) if call.waits_for_news and which(call) else call
         for call_id, call in state.calls.items()
     }
 
@@ -123,7 +106,7 @@ def _thought(state: RunState, event: Thought) -> Changes:
 
 def _action(state: RunState, event: Action) -> Changes:
     step = state.step(event.step)
-    changes = _with_step(state, _changed(step, {"actions": (*step.actions, event)}))
+    changes = _with_step(state, changed(step, {"actions": (*step.actions, event)}))
     gated, recorded = event.needs_approval, None
     if (fork := state.fork) and event.effect != "read" and event.step >= fork.step:
         same = (
@@ -139,34 +122,24 @@ def _action(state: RunState, event: Action) -> Changes:
     return changes
 
 
-def _intent(state: RunState, event: Intent) -> Changes:
-    return _call(state, event.call_id, phase="started", attempt=event.attempt, then=None)
+def _advanced(state: RunState, event: Approved | Intent | Observation) -> Changes:
+    calls = dict(state.calls)
+    if call := advance(calls[event.call_id], event):
+        calls[event.call_id] = call
+    else:
+        del calls[event.call_id]
+    return {"calls": calls}
 
 
 def _observation(state: RunState, event: Observation) -> Changes:
-    call, then = state.calls[event.call_id], event.then
+    changes, then = _advanced(state, event), event.then
     if event.final:
-        step = state.step(call.action.step)
-        changes = _with_result(state, step, event)
-        changes["calls"] = still_open = dict(state.calls)
-        del still_open[event.call_id]
+        step = state.step(state.calls[event.call_id].action.step)
+        changes |= _with_result(state, step, event)
         if state.crashes and _is_progress(step, event):
             changes["crashes"] = 0
         if event.source in DEGRADED_SOURCES:
             changes["degraded"] = True
-    else:
-        changes = _call(
-            state,
-            event.call_id,
-            phase=_PHASE_AFTER.get(then.do, "ready") if then else "ready",
-            tool=(then and then.tool) or call.tool,
-            attempt=event.attempt,
-            observed=(*call.observed, event),
-            then=then,
-            uncertain=_still_uncertain(call, event),
-            # An answer that overtook this Observation still stands.
-            answer=None if event.source in ("person", "late") else call.answer,
-        )
     if event.error or state.streaks:
         changes["streaks"] = _streaks(state, event)
     if event.fee:
@@ -186,16 +159,6 @@ def _is_progress(step: Step, result: Observation) -> bool:
     """The results that close a stopped run must not revive it."""
     stopped = any(seen.error and seen.error.is_stop for seen in step.observations)
     return not stopped and result.source not in ("engine", "person", "late")
-
-
-def _still_uncertain(call: OpenCall, event: Observation) -> bool:
-    if call.action.effect == "read" or call.action.child:
-        return False
-    if event.happened is False and event.source in ("person", "reconcile", "late"):
-        return False  # a settlement speaks for all attempts, and a refusal only for its own
-    closing = event.then is not None and event.then.do in ("ask", "pause", "sleep")
-    unsettled = event.error is not None and event.write_outcome in ("in_doubt", "made")
-    return not closing and (call.uncertain or unsettled)
 
 
 def _streaks(state: RunState, event: Observation) -> Mapping[tuple[str, Kind], Streak]:
@@ -222,8 +185,7 @@ def _late_result(state: RunState, event: LateResult) -> Changes:
 
 def _decided(state: RunState, event: Approved | Rejected | Resolved) -> Changes:
     if isinstance(event, Approved):
-        changes = _call(state, event.call_id, phase="ready", then=None)
-        changes |= _stop_waiting(state, event.call_id)
+        changes = _advanced(state, event) | _stop_waiting(state, event.call_id)
     else:
         changes = _answered(state, event)
     return changes | _released(state) | {"decisions": (*state.decisions, event)}
@@ -234,9 +196,10 @@ def _released(state: RunState) -> Changes:
     return {"held": state.held and (state.paused or state.cancel is not None)}
 
 
-def _answered(state: RunState, event: Rejected | Resolved | Message | LateResult) -> Changes:
+def _answered(state: RunState, event: Answer) -> Changes:
     assert event.call_id is not None
-    return _call(state, event.call_id, answer=event) | _stop_waiting(state, event.call_id)
+    call = changed(state.calls[event.call_id], {"answer": event})
+    return {"calls": {**state.calls, event.call_id: call}} | _stop_waiting(state, event.call_id)
 
 
 def _message(state: RunState, event: Message) -> Changes:
@@ -291,6 +254,7 @@ def _data(state: RunState, event: Observation | DataEdited) -> Changes:
 
 
 def changed_data(before: Mapping[str, Any] | None, changes: Changes) -> dict[str, Any]:
+    """Return the working data with a recorded change applied."""
     data = dict(before or {})
     for key, value in changes.items():
         name = key.removesuffix(ADDED)
@@ -325,16 +289,12 @@ def _verdict(state: RunState, event: Verdict) -> Changes:
     return {"verdicts": (*(v for v in state.verdicts if v.name != event.name), event)}
 
 
-def _call(state: RunState, call_id: str, **changes: Any) -> Changes:
-    return {"calls": {**state.calls, call_id: _changed(state.calls[call_id], changes)}}
-
-
 def _with_result(state: RunState, step: Step, result: Observation) -> Changes:
     ordered: tuple[Observation, ...] = (result,)
     if step.observations:
         results = {seen.call_id: seen for seen in (*step.observations, result)}
         ordered = tuple([results[a.call_id] for a in step.actions if a.call_id in results])
-    return _with_step(state, _changed(step, {"observations": ordered}))
+    return _with_step(state, changed(step, {"observations": ordered}))
 
 
 def _with_step(state: RunState, step: Step) -> Changes:
@@ -365,7 +325,7 @@ _TRANSITIONS: dict[str, Callable[[RunState, Any], Changes]] = {
     "run.claimed": _claimed,
     "thought": _thought,
     "action": _action,
-    "intent": _intent,
+    "intent": _advanced,
     "observation": _observation,
     "late_result": _late_result,
     "notice": _notice,

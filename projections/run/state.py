@@ -26,19 +26,17 @@ from backtrail.events import (
     Rejected,
     Resolved,
     Stopping,
-    Then,
     Thought,
     Usage,
     Verdict,
     Wait,
 )
+from backtrail.projections.run.call_lifecycle import OpenCall as OpenCall
 from backtrail.projections.run.chain import Chain
 
 Status: TypeAlias = Literal["running", "waiting"] | Ending
 Remark: TypeAlias = Message | Notice | Thought
 """What is said between steps: a message, a notice, or a reply without calls."""
-
-Phase: TypeAlias = Literal["approval", "ready", "started", "in_doubt", "input", "sleeping"]
 
 
 @dataclass(frozen=True)
@@ -54,50 +52,21 @@ class Step:
 
     @property
     def thought(self) -> str:
+        """What the model said with its calls."""
         return self.reply.text
 
     def result(self, call_id: str) -> Observation | None:
+        """Return a call's final Observation, or None while it has none."""
         return next((o for o in self.observations if o.call_id == call_id), None)
 
     def to_json(self) -> Json:
+        """Return the step as `--json` prints it."""
         return {
             "number": self.number,
             "thought": self.thought,
             "actions": [action.model_dump(mode="json") for action in self.actions],
             "observations": [seen.model_dump(mode="json") for seen in self.observations],
         }
-
-
-@dataclass(frozen=True)
-class OpenCall:
-    """A call with no final Observation yet."""
-
-    action: Action
-    phase: Phase
-    tool: str
-    """The action's tool, or the fallback that has taken its place."""
-    attempt: int = 0
-    """The number of the latest attempt."""
-    observed: tuple[Observation, ...] = ()
-    then: Then | None = None
-    answer: Rejected | Resolved | Message | LateResult | None = None
-    """Word from outside, which the runner has yet to turn into an Observation."""
-    uncertain: bool = False
-    """Whether a failed attempt may have taken effect, or may yet."""
-    recorded: RecordedWrite | None = None
-    """In a fork, the parent's write that answers this call."""
-
-    @property
-    def until(self) -> float | None:
-        """When its approval or question expires, or its sleep or backoff ends."""
-        if self.then:
-            return self.then.at
-        return self.action.approve_by if self.phase == "approval" else None
-
-    @property
-    def has_child(self) -> bool:
-        """Whether a sub-agent's run may have started, and so must be seen to its end."""
-        return self.action.child and self.attempt > 0
 
 
 class Streak(NamedTuple):
@@ -110,6 +79,8 @@ class Streak(NamedTuple):
 
 @dataclass(frozen=True)
 class RunState:
+    """A run as its events so far have left it."""
+
     id: str
     agent: str = ""
     version: str = ""
@@ -176,6 +147,7 @@ class RunState:
 
     @property
     def ended(self) -> bool:
+        """Whether the run has completed, failed or been cancelled."""
         return self.ended_at is not None
 
     @property
@@ -187,6 +159,7 @@ class RunState:
 
     @property
     def usage(self) -> Usage:
+        """The tokens used so far, sub-agents' included."""
         read, written, cached = self.tokens
         return Usage(input_tokens=read, output_tokens=written, cached_tokens=cached)
 
@@ -198,9 +171,11 @@ class RunState:
         return list(dict.fromkeys((*own, *shown)))
 
     def step(self, number: int) -> Step:
+        """Return a step by its number, counted from 1."""
         return self.undo if self.undo and number == UNDO_STEP else self.steps[number - 1]
 
     def find(self, call_id: str) -> tuple[Step, Action] | None:
+        """Return a call's step and action, or None."""
         for step in chain([self.undo] if self.undo else [], reversed(self.steps)):
             for action in step.actions:
                 if action.call_id == call_id:
@@ -241,8 +216,10 @@ class RunState:
 
 
 def child_id(parent: str, call_id: str) -> str:
+    """Return the id of the sub-agent's run for a call."""
     return f"{parent}/{call_id}"
 
 
 def iso(moment: float | None) -> str | None:
+    """Format seconds since 1970 as ISO 8601, in UTC."""
     return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat()

@@ -42,6 +42,8 @@ _NEXT = {
 
 
 class Entry(NamedTuple):
+    """One line of the timeline."""
+
     at: float
     label: str
     text: str
@@ -51,7 +53,7 @@ class Entry(NamedTuple):
 
 
 def timeline(events: Iterable[Event], all_exchanges: bool = False) -> Iterator[Entry]:
-    """HTTP exchanges are listed for the attempts that failed, or for all."""
+    """Yield a run's entries. HTTP exchanges are listed for failed attempts, or for all."""
     held, version = False, ""
     for event in events:
         if isinstance(event, Claimed):
@@ -165,6 +167,7 @@ def _result(output: Json, error: Error | None) -> str:
 
 
 def describe(error: Error) -> str:
+    """Word an error on one line."""
     name = "gave up" if error.is_giving_up else error.type if error.kind == "unknown" else ""
     if error.kind == "internal" and error.lacks_its_class:
         name = f"internal: {error.type}"

@@ -10,6 +10,8 @@ class InvalidInput(BacktrailError, ValueError):
 
 
 class RunNotFound(BacktrailError, LookupError):
+    """No run has this id."""
+
     def __init__(self, run_id: str) -> None:
         super().__init__(f"There is no run {run_id!r}. `backtrail runs` lists them.")
 

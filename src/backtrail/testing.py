@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeAlias, Unpack
+from typing import TypeAlias
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.loader import load_agent
-from backtrail.engine.engine import PATIENCE, Engine, Start
+from backtrail.engine.engine import Engine
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.fixtures import Fixture
@@ -19,10 +19,9 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay
 from backtrail.engine.runtime.backend import Backend
-from backtrail.engine.runtime.loading import load
 from backtrail.errors import InvalidInput
 from backtrail.events import Thought
-from backtrail.projections.run.state import RunState, child_id
+from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import Seconds, seconds
 from backtrail.tools.secrets import masking
 
@@ -63,7 +62,7 @@ def _turns_taken(run: RunState) -> int:
 
 
 class Clock:
-    """Stands still until it is moved."""
+    """A clock that stands still until it is moved."""
 
     def __init__(self, start: datetime | None = None) -> None:
         self.now = (start or datetime.now(UTC)).timestamp()
@@ -72,47 +71,19 @@ class Clock:
         return self.now
 
     def advance(self, by: Seconds) -> None:
+        """Move the clock forward."""
         if not seconds(by) >= 0:
             raise InvalidInput(f"A clock only moves forward, not by {by!r}.")
         self.now += seconds(by)
 
 
-class _MemoryEngine(Engine):
-    def __init__(self, home: str, clock: Clock) -> None:
-        super().__init__(home, backend=Backend(clock=clock))
-        self._time = clock
-
-    async def run(
-        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
-    ) -> RunState:
-        """Where a real engine sits out a backoff, this one moves the clock."""
-        is_new = input is not None or id is None
-        run_id = (await self.submit(agent, input, id=id, **options)).id if is_new else str(id)
-        while True:
-            state = await self.claims.drive_until_idle(
-                agent, *await load(self.log, run_id), patience=0
-            )
-            wake_at = state.wake_at or 0
-            if not (0 < wake_at - self._time() <= PATIENCE and await self._backs_off(state)):
-                return await self.load(run_id)
-            self._time.now = wake_at
-
-    async def _backs_off(self, run: RunState) -> bool:
-        if run.paused:
-            return False
-        for call_id, call in run.calls.items():
-            if call.has_child and await self._backs_off(await self.load(child_id(run.id, call_id))):
-                return True
-        thens = [call.then for call in run.calls.values()]
-        thens += [said.then for said in run.said[-1:] if isinstance(said, Thought)]
-        return any(then and then.at and then.do in ("retry", "settle") for then in thens)
-
-
 @asynccontextmanager
 async def memory_engine(clock: Clock | None = None) -> AsyncIterator[Engine]:
-    """A whole engine on a log in memory. `Review` and `Debugger` work on it too."""
+    """Open a real engine on a log in memory. It moves the clock instead of waiting for a retry."""
     with TemporaryDirectory(prefix="backtrail-") as home:
-        async with _MemoryEngine(home, clock or Clock()) as engine:
+        clock = clock or Clock()
+        backend = Backend(clock=clock, skip_to=lambda at: setattr(clock, "now", max(at, clock())))
+        async with Engine(home, backend=backend) as engine:
             yield engine
 
 

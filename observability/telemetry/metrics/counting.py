@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import get_args
 
-from backtrail.engine.core.outcome_events import AGAIN
 from backtrail.events import (
     Json,
     Observation,
@@ -19,6 +18,7 @@ from backtrail.events import (
 from backtrail.observability.telemetry.changes import Change, writes_in_doubt
 from backtrail.observability.telemetry.metrics import catalog
 from backtrail.observability.telemetry.metrics.catalog import Metric, Readings
+from backtrail.projections.run.call_lifecycle import RETRIES
 from backtrail.projections.run.state import RunState
 
 MOST_NAMES = {"agent": 50, "tool": 100, "model": 30}
@@ -96,7 +96,7 @@ class Totals:
         self, attempt: Thought | Observation, cost: float | None, agent: str, tool: str
     ) -> None:
         self._add(catalog.COST, max(cost or 0, 0), agent)
-        retried = attempt.error and attempt.then and attempt.then.do in AGAIN
+        retried = attempt.error and attempt.then and attempt.then.do in RETRIES
         self._add(catalog.RETRIES, bool(retried), tool)
         if attempt.error:
             self._add(catalog.ERRORS, 1, tool, attempt.error.kind)

@@ -32,6 +32,8 @@ STOPPED, GAVE_UP = "Stopped", "GaveUp"
 
 
 class Record(BaseModel):
+    """A frozen model that is part of the log's format."""
+
     # Schemas are built on first use, which keeps imports quick. So constants use `model_construct`.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -45,6 +47,8 @@ class Event(Record):
 
 
 class Error(Record):
+    """What went wrong, and in which layer."""
+
     layer: Layer
     kind: Kind
     message: str
@@ -70,6 +74,8 @@ class Error(Record):
 
 
 class Usage(Record):
+    """Counts of tokens."""
+
     input_tokens: int = 0
     """Includes the cached ones."""
     output_tokens: int = 0

@@ -85,6 +85,8 @@ class Header(Record):
 
 
 class Commit(Header):
+    """Events that are appended together."""
+
     events: tuple[AnyEvent, ...] = ()
     blob: str | None = None
     """Set, with no events, when the commit is too large for a message and is an object."""
@@ -94,6 +96,7 @@ H = TypeVar("H", bound=Header)
 
 
 def encode_event(event: Event) -> bytes:
+    """Encode an event as JSON, without the fields that hold their defaults."""
     fields = event.__pydantic_serializer__.to_json(event, exclude_defaults=True)
     return b'{"type":"%b",%b' % (event.type.encode(), fields[1:])
 
@@ -101,6 +104,7 @@ def encode_event(event: Event) -> bytes:
 def encode_commit(
     commit_id: str, journal: Journal, after: Position, events: Sequence[bytes], blob: str = ""
 ) -> bytes:
+    """Wrap encoded events, or the name of their blob, as one message."""
     body = b'"blob":%b' % to_json(blob) if blob else b'"events":[%b]' % b",".join(events)
     return b'{"v":%d,"id":"%b","space":"%b","name":%b,"prev":%d,"offset":%d,%b}' % (
         FORMAT_VERSION,
@@ -114,10 +118,12 @@ def encode_commit(
 
 
 def decode_commit(data: bytes) -> Commit:
+    """Read a commit, or raise `DamagedLog`."""
     return _decode(Commit, data)
 
 
 def decode_header(data: bytes) -> Header:
+    """Read a commit without its events."""
     return _decode(Header, data)
 
 

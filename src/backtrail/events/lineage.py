@@ -4,6 +4,8 @@ from backtrail.events.base import Json, Record
 
 
 class RecordedWrite(Record):
+    """A write that a fork's parent made, and its result."""
+
     tool: str
     args: Json = None
     output: Json = None
@@ -36,6 +38,8 @@ class Fork(Record):
 
 
 class Parent(Record):
+    """The call that started a sub-agent's run, and the budget that it was given."""
+
     run_id: str
     call_id: str
     depth_left: int

@@ -6,11 +6,15 @@ from backtrail.events.base import Event, Json
 
 
 class Decision(Event):
+    """An event from outside the run, with who sent it and why."""
+
     by: str = ""
     reason: str = ""
 
 
 class Message(Decision):
+    """Text for the model, or the answer to a question."""
+
     type: Literal["message"] = "message"
     text: str
     role: Literal["user", "system"] = "user"
@@ -21,11 +25,15 @@ class Message(Decision):
 
 
 class Approved(Decision):
+    """A call may run."""
+
     type: Literal["approved"] = "approved"
     call_id: str
 
 
 class Rejected(Decision):
+    """A call may not run."""
+
     type: Literal["rejected"] = "rejected"
     call_id: str
 
@@ -50,20 +58,28 @@ class Corrected(Decision):
 
 
 class DataEdited(Decision):
+    """A person has set fields of the working data."""
+
     type: Literal["data_edited"] = "data_edited"
     data: dict[str, Json]
     """The fields that change."""
 
 
 class Paused(Decision):
+    """No further call starts until the run is resumed."""
+
     type: Literal["paused"] = "paused"
 
 
 class Resumed(Decision):
+    """Ends a pause."""
+
     type: Literal["resumed"] = "resumed"
 
 
 class CancelRequested(Decision):
+    """The run is to stop, and undo what it can."""
+
     type: Literal["cancel_requested"] = "cancel_requested"
 
 

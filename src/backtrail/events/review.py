@@ -14,14 +14,14 @@ class Anchor(Record):
 
 
 class ModeEvent(Event):
-    """About whichever mode holds the anchor, now or after later joins."""
+    """An event about whichever mode holds the anchor, now or after later joins."""
 
     mode: Anchor
     by: str = ""
 
 
 class ModeNoted(ModeEvent):
-    """A field that is None keeps its earlier value."""
+    """Notes on a mode. A field that is None keeps its earlier value."""
 
     type: Literal["mode.noted"] = "mode.noted"
     title: str | None = None
@@ -33,6 +33,8 @@ class ModeNoted(ModeEvent):
 
 
 class ModeMarked(ModeEvent):
+    """A mode is resolved, ignored or opened again."""
+
     type: Literal["mode.marked"] = "mode.marked"
     status: Literal["resolved", "ignored", "open"]
     version: str = ""
@@ -41,6 +43,8 @@ class ModeMarked(ModeEvent):
 
 
 class ModesMerged(ModeEvent):
+    """Other modes join this one."""
+
     type: Literal["mode.merged"] = "mode.merged"
     others: tuple[Anchor, ...]
 
@@ -55,7 +59,7 @@ class ModeSplit(ModeEvent):
 
 
 class ReviewConfigured(Event):
-    """A field that is None keeps its earlier value."""
+    """Settings of the report. A field that is None keeps its earlier value."""
 
     type: Literal["review.configured"] = "review.configured"
     agent: str | None = None

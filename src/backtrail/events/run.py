@@ -35,6 +35,8 @@ _IF_SET = Field(exclude_if=not_)
 
 
 class Wait(Record):
+    """One thing that a run waits for."""
+
     reason: WaitReason
     call_id: str | None = None
     until: float | None = None
@@ -74,6 +76,8 @@ class Then(Record):
 
 
 class RunStarted(Event):
+    """The first event of a run."""
+
     type: Literal["run.started"] = "run.started"
     agent: str
     input: Json = None
@@ -127,6 +131,8 @@ class Thought(Event):
 
 
 class Action(Event):
+    """A call that the model asked for."""
+
     type: Literal["action"] = "action"
     call_id: str
     step: int
@@ -157,7 +163,7 @@ class Action(Event):
 
 
 class Intent(Event):
-    """On disk before each attempt of a tool that is not a read."""
+    """An attempt is about to start. It is on disk before any tool but a read runs."""
 
     type: Literal["intent"] = "intent"
     call_id: str
@@ -182,6 +188,8 @@ class Exchange(Record):
 
 
 class Spent(Record):
+    """The tokens and dollars that a sub-agent's run used."""
+
     usage: Usage
     cost: float | None = None
 
@@ -264,6 +272,8 @@ class Notice(Event):
 
 
 class Summary(Record):
+    """What a prompt keeps of the steps that it leaves out."""
+
     task: tuple[str, ...] = ()
     calls: dict[str, int] = Field(default={})
     writes: tuple[str, ...] = ()
@@ -291,6 +301,8 @@ class Suspended(Event):
 
 
 class RunEnded(Event):
+    """The outcome of a run."""
+
     type: Literal["run.ended"] = "run.ended"
     status: Ending
     output: Json = None

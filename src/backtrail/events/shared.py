@@ -6,6 +6,8 @@ from backtrail.events.base import Effect, Event, Json, Record
 
 
 class ToolSchema(Record):
+    """A tool as a model is told of it."""
+
     name: str
     description: str
     parameters: dict[str, Json]
@@ -32,6 +34,8 @@ class LogCreated(Event):
 
 
 class AgentDefined(Event):
+    """Stores a definition."""
+
     type: Literal["agent.defined"] = "agent.defined"
     definition: Definition
 

@@ -24,7 +24,7 @@ _MAX_INT_BITS = 14_000  # JSON parsers refuse integers of over 4,300 digits
 
 
 class UnstorableValue(InvalidInput):
-    pass
+    """A value is too large, too deep, or of a type that JSON cannot hold."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Image:
 
 
 def storable(value: object) -> Json:
+    """Return a value as plain JSON, or raise `UnstorableValue`."""
     if type(value) is str and len(value) <= MAX_VALUE_SIZE:
         return valid_text(value)
     try:
@@ -65,6 +66,7 @@ def valid_text(text: str) -> str:
 
 
 def as_text(value: Json) -> str:
+    """Return text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else to_json(value).decode()
 
 
