@@ -17,13 +17,14 @@ from backtrail.projections.run.state import RunState
 
 
 async def catch_up(store: Store, log: CommitSource, load: Load) -> None:
+    """Add the decisions of newly ended runs to the store. Raises `Outdated` to start again."""
     cursors = await asyncio.to_thread(store.cursors)
     for partition, end in enumerate(await log.ends()):
         cursor = cursors.get(partition, Cursor())
         if cursor.seq == end:
             continue
         if cursor.seq > end or not await _still_holds(log, partition, cursor):
-            await asyncio.to_thread(erase, store.folder)
+            await asyncio.to_thread(erase, store.folder.parent)
             raise Outdated
         reader = _Reader()
         async for commits in log.scan(partition, cursor.seq, end):

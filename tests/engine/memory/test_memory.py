@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -208,6 +210,16 @@ async def test_another_log_in_the_same_home_starts_empty(quick, tmp_path):
     assert await count(quick) == 1
     async with Engine(home=tmp_path, backend=Backend()) as other:
         assert await count(other) == 0
+
+
+@pytest.mark.parametrize("change", ["seq = seq + 1", "seq = seq - 1, checksum = 0"])
+async def test_a_cache_of_commits_that_the_log_has_lost_is_made_again(quick, tmp_path, change):
+    await quick.run(REFUNDS, BROKEN)
+    assert await count(quick) == 1
+    [file] = tmp_path.glob("memory/data/*.sqlite")
+    with closing(sqlite3.connect(file)) as db, db:
+        db.execute(f"UPDATE cursors SET {change}")
+    assert await asyncio.wait_for(count(quick), 20) == 1
 
 
 class Counting:
