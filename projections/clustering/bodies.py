@@ -8,7 +8,7 @@ import re
 
 from backtrail.projections.clustering.vocabulary import gist
 
-_JUDGED = 500
+_GIST_CHARS = 500
 """So many characters are enough to tell what a text is about."""
 
 _BODY_START = re.compile(r"""(?:\[\s*\{|\{)\s*\\?["']""")
@@ -38,11 +38,13 @@ _XML_DECLARATION = re.compile(r"<\?xml[^<>]*>")
 
 
 def without_markup(text: str) -> str:
-    """The heading of an HTML page, or the text inside XML-like wrappers."""
-    if (page := _PAGE.search(text)) and not gist(text[: page.start()][:_JUDGED]).complete:
+    """Reduce an HTML page to its heading, and XML-like wrappers to the text inside them."""
+    if (page := _PAGE.search(text)) and not gist(text[: page.start()][:_GIST_CHARS]).complete:
         headings = [" ".join(found.split()) for found in _HEADING.findall(text)]
         best = max(
-            headings, key=lambda heading: gist(heading[:_JUDGED]).troubled, default="an HTML page"
+            headings,
+            key=lambda heading: gist(heading[:_GIST_CHARS]).troubled,
+            default="an HTML page",
         )
         return text[: page.start()] + " ".join(html.unescape(best).split())
     closed = set(_CLOSING_TAG.findall(text))
@@ -56,11 +58,11 @@ def without_markup(text: str) -> str:
 
 
 def open_body(text: str) -> tuple[str, list[str]] | None:
-    """The text with its JSON error body replaced by that body's message, and the body's codes."""
+    """Return the text with its JSON error body replaced by the message, and the body's codes."""
     start = _BODY_START.search(text)
     if not start:
         return None
-    lead = " ".join(text[: start.start()][:_JUDGED].split()).rstrip(" -:=")
+    lead = " ".join(text[: start.start()][:_GIST_CHARS].split()).rstrip(" -:=")
     if gist(lead).complete:
         return None  # The sentence is finished, so the JSON is a value that it quotes.
     body = text[start.start() :]
@@ -69,7 +71,7 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
     if not messages and gist(lead).empty:
         # No key is known, as in {"email": ["is taken"]}: the complaints speak for themselves.
         messages = [
-            f"{key} {v}" for key in values for v in values[key] if gist(v[:_JUDGED]).troubled
+            f"{key} {v}" for key in values for v in values[key] if gist(v[:_GIST_CHARS]).troubled
         ]
     codes = _codes(values)
     if not messages and not codes:
@@ -91,7 +93,7 @@ def _codes(values: dict[str, list[str]]) -> list[str]:
 
 
 def _informativeness(message: str) -> tuple[bool, bool]:
-    said = gist(message[:_JUDGED])
+    said = gist(message[:_GIST_CHARS])
     return said.troubled and said.subjects > 0, not said.empty
 
 
@@ -113,8 +115,6 @@ def _values_by_key(body: str) -> dict[str, list[str]]:
 
 
 def _unescape(text: str) -> str:
-    if "\\" not in text:
-        return text
     return _ESCAPE.sub(
         lambda e: chr(int(e[1][1:], 16)) if len(e[1]) > 1 else _ESCAPED.get(e[1], e[1]), text
     )

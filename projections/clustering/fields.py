@@ -28,7 +28,10 @@ _ABOUT_A_LACK = re.compile(r"missing|required|field|key|property|has no \W|lacks
 
 
 def faulty_field(text: str, exception: str, about_reply: bool) -> str:
-    """`about_reply` is for a failure that is known to be about one, whatever its words."""
+    """Return the name of the field that a reply lacks or gets wrong, or "".
+
+    `about_reply` says that the failure is known to be about a reply, whatever its words.
+    """
     lower = text.lower()
     if exception == "KeyError":
         found = _KEY.fullmatch(text)
@@ -44,5 +47,5 @@ def faulty_field(text: str, exception: str, about_reply: bool) -> str:
 
 
 def without_indexes(text: str) -> str:
-    """`items.3.price` is the same field as `items.0.price`."""
+    """Remove list indexes, so that `items.3.price` and `items.0.price` are one field."""
     return _LIST_INDEX.sub("", text)

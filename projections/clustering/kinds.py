@@ -57,7 +57,7 @@ _WORD_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 
 
 def guess_kind(message: str) -> Kind:
-    """The kind that the message suggests, or "unknown".
+    """Return the kind of error that the message suggests, or "unknown".
 
     Only the masked line is read, so an id or a quoted value cannot sway the guess.
     """

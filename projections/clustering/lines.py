@@ -10,7 +10,7 @@ from backtrail.projections.clustering.bodies import open_body, without_markup
 from backtrail.projections.clustering.values import split_values
 from backtrail.projections.clustering.vocabulary import VALUE, gist
 
-READ_AT_EACH_END = 16_000
+_READ_AT_EACH_END = 16_000
 """Errors stand at the start or the end of long output, so the middle is never read."""
 LONGEST_LINE = 2_000
 _DEEPEST_BODY = 3
@@ -50,11 +50,13 @@ _EXIT = re.compile(
 _LABEL = re.compile(r"(?:\w++ ){0,3}(?:error|exception|failed)[:.] +(.+)", re.IGNORECASE)
 _STACK_IN_A_REPR = re.compile(r"\\n +(?:File|at) ")
 _DIAGNOSTIC = re.compile(r"[\w./-]+: \S")
-_PASSES_ON = re.compile(r"\b(?:fail|error|could not|unable)", re.IGNORECASE)
+_WRAPS_ANOTHER = re.compile(r"\b(?:fail|error|could not|unable)", re.IGNORECASE)
 _VALIDATION = re.compile(r"\d validation errors? for .{1,200}\n(?:(\S.*)\n)? +(.+)")
 
 
 class Line(NamedTuple):
+    """The line of an error message that names its cause."""
+
     text: str
     reason: str
     """Why this line was chosen, as the end of a sentence."""
@@ -65,8 +67,9 @@ class Line(NamedTuple):
 
 
 def key_line(message: str) -> Line:
-    if len(message) > 2 * READ_AT_EACH_END:
-        message = f"{message[:READ_AT_EACH_END]}\n{message[-READ_AT_EACH_END:]}"
+    """Return the line of a message that is likeliest to name the cause."""
+    if len(message) > 2 * _READ_AT_EACH_END:
+        message = f"{message[:_READ_AT_EACH_END]}\n{message[-_READ_AT_EACH_END:]}"
     line = _choose(message, _DEEPEST_BODY)
     if line.text.isprintable():
         return line
@@ -74,13 +77,10 @@ def key_line(message: str) -> Line:
 
 
 def _choose(text: str, depth: int) -> Line:
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\x1b" in text:
-        text = _TERMINAL_CODES.sub("", text)
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
-    text = (without_markup(text) if "<" in text and "</" in text else text).strip()
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _TERMINAL_CODES.sub("", text)
+    text = unicodedata.normalize("NFKC", text)
+    text = (without_markup(text) if "</" in text else text).strip()
     line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
     body = open_body(_body_source(text, line)) if depth and "{" in text else None
     if not body and depth and "\\" in line.text and _STACK_IN_A_REPR.search(line.text):
@@ -111,12 +111,12 @@ def _choose_among_lines(text: str) -> Line:
         return Line(said, "it is the first complaint of a failed validation")
     if _TRACEBACK in text and (chain := list(_python_exceptions(text))):
         reason = "it is the traceback's last exception that names a cause"
-        return Line(_deepest_needed(chain), reason, True)
+        return Line(_first_with_cause(chain), reason, True)
     lines = _join_quotation(text).split("\n")
     lines = [kept for line in lines if (kept := line[:LONGEST_LINE].strip())]
     lines[0] = _without_label(lines[0])
     if chain := list(_other_exceptions(text, lines)):
-        return Line(_deepest_needed(chain), "it is the exception at the root of the output", True)
+        return Line(_first_with_cause(chain), "it is the exception at the root of the output", True)
     return _line_of_output(lines)
 
 
@@ -165,16 +165,15 @@ def _other_exceptions(text: str, lines: list[str]) -> Iterator[str]:
 
 
 def names_a_class(text: str) -> bool:
+    """Return whether the text may name an exception class."""
     return "Error" in text or "Exception" in text
 
 
-def _deepest_needed(chain: list[str]) -> str:
+def _first_with_cause(chain: list[str]) -> str:
     """The first exception that is more than a wrapper, such as `RuntimeError: request failed`."""
-    if len(chain) == 1:
-        return chain[0]
     for exception in chain:
         said = exception[:LONGEST_LINE].partition(": ")[2]
-        if not _PASSES_ON.search(said) or gist(said).states_cause or split_values(said)[1]:
+        if not _WRAPS_ANOTHER.search(said) or gist(said).states_cause or split_values(said)[1]:
             return exception
     return chain[0]
 

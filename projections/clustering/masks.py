@@ -45,7 +45,6 @@ _DATE_WORDS = re.compile(
     rf"(?:{_MONTHS})[a-z]{{0,6}} <\*>"
     r"|(?<=<\*> )(?:[AP]M|UTC|GMT)\b"
 )
-_HINT_OF_A_DATE = re.compile(f"{_MONTHS}|AM|PM|UTC|GMT")
 _NAMED_IN_WORDS = re.compile(
     r"\b(?:Dr|Mrs?|Ms|Prof)\.(?: [A-Z]\w+){1,3}"
     r"|(?:(?<=status is )|(?<=state is ))(?!un|in|miss|req)[a-z]+(?=[.,;]|$)"
@@ -55,10 +54,8 @@ _LITERAL = re.compile("True|False|None")
 
 
 def mask_enclosed(text: str, keep: tuple[str, ...]) -> str:
-    """Quotations and brackets, except for those that hold something to keep."""
+    """Mask quotations and brackets, except for those that hold something in `keep`."""
     pieces = _ENCLOSED.split(text)
-    if len(pieces) == 1:
-        return text
     around = gist(" ".join(pieces[::2]))
     pieces[1::2] = [_opened_or_masked(enclosed, around, keep) for enclosed in pieces[1::2]]
     return "".join(pieces)
@@ -73,12 +70,11 @@ def _opened_or_masked(enclosed: str, around: Gist, keep: tuple[str, ...]) -> str
 
 
 def _masked(enclosed: str, keep: tuple[str, ...]) -> str:
-    if keep:
-        inside = _inside(enclosed)
-        if inside in keep or (len(inside) < 40 and not set(keep).isdisjoint(inside.split())):
-            return enclosed
+    inside = _inside(enclosed)
+    if inside in keep or (len(inside) < 40 and not set(keep).isdisjoint(inside.split())):
+        return enclosed
     if enclosed.startswith("("):
-        return "" if _inside(enclosed) == "s" else "()"
+        return "" if inside == "s" else "()"
     return VALUE
 
 
@@ -87,7 +83,7 @@ def _inside(enclosed: str) -> str:
 
 
 def mask_words(text: str, keep: tuple[str, ...]) -> str:
-    """Dotted names, settings, dates and people's names. Values that stand together become one."""
+    """Mask dotted names, settings, dates and people's names. Adjacent values become one."""
 
     def token(found: re.Match[str]) -> str:
         word = found[0].rstrip(".:!?")
@@ -95,11 +91,9 @@ def mask_words(text: str, keep: tuple[str, ...]) -> str:
 
     if _COMPOUND.search(text) or "=" in text or _LITERAL.search(text):
         text = _TOKEN.sub(token, text)
-    if ". " in text or " is " in text:
-        text = _NAMED_IN_WORDS.sub(VALUE, text)
+    text = _NAMED_IN_WORDS.sub(VALUE, text)
     if VALUE in text:
-        if _HINT_OF_A_DATE.search(text):
-            text = _DATE_WORDS.sub(VALUE, text)
+        text = _DATE_WORDS.sub(VALUE, text)
         text = _VALUES.sub(VALUE, text)
     return " ".join(text.split())
 

@@ -23,6 +23,8 @@ _Pool: TypeAlias = dict[Wording, list[Signature]]
 
 
 class Cluster(NamedTuple):
+    """The signatures that form one failure mode, and its description."""
+
     signature_ids: tuple[str, ...]
     tool: str
     """The tool's name, or a short list where several tools share the mode."""
@@ -53,7 +55,7 @@ class _Links:
 
 
 def cluster(signatures: Iterable[Signature]) -> list[Cluster]:
-    """The modes that these signatures form, in order of their first id."""
+    """Group signatures into modes, which are returned in order of their first id."""
     distinct = sorted({signature.id: signature for signature in signatures}.values(), key=_ID)
     links = _Links()
     for pool in _pools(distinct):
@@ -91,8 +93,7 @@ def _pools(signatures: list[Signature]) -> list[_Pool]:
 
 def _link(pool: _Pool, links: _Links) -> None:
     for same_words in pool.values():
-        if len(same_words) > 1:
-            links.join(map(_ID, same_words))
+        links.join(map(_ID, same_words))
     if len(pool) > 1:
         wordings = {same_words[0].id: wording for wording, same_words in pool.items()}
         for group in variants(wordings, links.joined):

@@ -38,7 +38,7 @@ _NAME = itemgetter(0)
 def variants(
     wordings: dict[str, Wording], joined: Callable[[Iterable[str]], bool]
 ) -> Iterator[list[str]]:
-    """The names of each group of wordings that differ only in variable words.
+    """Yield the names of each group of wordings that differ only in variable words.
 
     `joined` says whether a group is one mode already, which spares the search below it.
     """
@@ -56,7 +56,7 @@ def variants(
             continue
         by_word = _by_next_word(matches, recurring)
         longer = [((*pattern, word), budget, m) for word, m in by_word.items() if len(m) > 1]
-        if budget and _part_here(matches):
+        if budget and differ(wording[position] for _, wording, position, _ in matches):
             gaps = _by_word_after_gap(pattern, budget, matches, recurring)
             longer += [
                 ((*pattern, _GAP, word), budget - cost, found)
@@ -67,11 +67,8 @@ def variants(
         pending += sorted(longer, key=lambda branch: len(branch[2]))
 
 
-def _part_here(matches: list[_Match]) -> bool:
-    return differ(wording[position] for _, wording, position, _ in matches)
-
-
 def differ(values: Iterator[object]) -> bool:
+    """Return whether the values are not all equal. There must be at least one."""
     return any(map(ne, values, repeat(next(values))))
 
 

@@ -25,6 +25,8 @@ _REACHES = {
 
 
 class Signature(NamedTuple):
+    """A failure with its values masked, so that its repeats get the same id."""
+
     id: str
     tool: str
     kind: str
@@ -39,7 +41,10 @@ class Signature(NamedTuple):
 def signature(
     tool: str, kind: str, message: str, type: str = "", status: int | None = None
 ) -> Signature:
-    """`type` is the class of the exception, and `status` an HTTP status or an exit code."""
+    """Return the signature of one failure.
+
+    `type` is the class of the exception, and `status` an HTTP status or an exit code.
+    """
     template = template_of(key_line(message), type, kind == "bad_output")
     return _sign(tool, kind, template, type not in _CARRIERS, status)
 
@@ -67,7 +72,7 @@ def _sign(tool: str, kind: str, template: Template, own_bug: bool, status: int |
 def explain(
     tool: str, kind: str, message: str, type: str = "", status: int | None = None
 ) -> list[str]:
-    """How the rules got from this failure to its signature, in plain sentences."""
+    """Say in plain sentences how the rules got from this failure to its signature."""
     line = key_line(message)
     signed = signature(tool, kind, message, type, status)
     kept = set(words(signed.template))

@@ -48,6 +48,8 @@ _ADVICE = re.compile(
 
 
 class Template(NamedTuple):
+    """An error's masked text, with the marks that tell its cause from others."""
+
     text: str
     exception: str = ""
     codes: tuple[str, ...] = ()
@@ -56,7 +58,7 @@ class Template(NamedTuple):
 
 
 def template_of(line: Line, raised: str = "", about_reply: bool = False) -> Template:
-    """`raised` is the class of the exception that carried the message, if that is known."""
+    """Mask a line's values. `raised` is the class of the exception that carried it, if known."""
     if raised in _FREE_TEXT:
         return Template("", raised)
     whole = line.text[:LONGEST_LINE].replace('\\"', "'")
@@ -91,12 +93,12 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
 def _template(text: str, exception: str, codes: tuple[str, ...], about_reply: bool) -> Template:
     field = faulty_field(text.strip(), exception, about_reply)
     keep = (*codes, field) if field else codes
-    essence = _essence(mask_enclosed(text, keep), keep)
-    return Template(essence, exception, tuple(dict.fromkeys(codes)), field)
+    clauses = _cause_clauses(mask_enclosed(text, keep), keep)
+    return Template(clauses, exception, tuple(dict.fromkeys(codes)), field)
 
 
 @lru_cache(maxsize=1 << 12)
-def _essence(text: str, keep: tuple[str, ...]) -> str:
+def _cause_clauses(text: str, keep: tuple[str, ...]) -> str:
     """The clauses that name the failure, without the wrapping before or the advice after."""
     text = mask_words(text, keep)
     pieces = [*CLAUSE_END.split(text), ""]

@@ -19,7 +19,7 @@ _HTTP_CLIENT_ERROR = re.compile(  # as httpx and requests word it
 
 
 def title_of(mode: list[Signature]) -> str:
-    """The most typical template, with a placeholder for each value that the others lack."""
+    """Return the mode's most typical template, with a placeholder for each word that varies."""
     templates = _templates(mode)
     usual = _usual_words(templates)
     plainest = min(templates, key=lambda template: len(usual ^ _words_of(template)))
@@ -33,13 +33,14 @@ def title_of(mode: list[Signature]) -> str:
 
 
 def reason_for(mode: list[Signature]) -> str:
+    """Say in one sentence why these signatures are one mode."""
     templates = _templates(mode)
     differing = _unusual_words(templates, _usual_words(templates))
     reason = "These failures read the same once their values are masked"
     if _is_reworded(differing):
         reason = "These failures name one cause in different words"
     elif differing:
-        reason += f", apart from words that name no cause ({_some(differing)})"
+        reason += f", apart from words that name no cause ({_short_list(differing)})"
     if marks := mode[0].marks.split():
         reason += f", and all have {' and '.join(marks)}"
     if (tools := len({signature.tool for signature in mode})) > 1:
@@ -48,11 +49,12 @@ def reason_for(mode: list[Signature]) -> str:
 
 
 def tools_of(mode: list[Signature]) -> str:
-    return _some(sorted({signature.tool for signature in mode} - {""}))
+    """Name the mode's tools, or the first few of many."""
+    return _short_list(sorted({signature.tool for signature in mode} - {""}))
 
 
 def kind_of(mode: list[Signature]) -> str:
-    """The kind that most signatures have, preferring any to "unknown"."""
+    """Return the kind that most signatures have, preferring any to "unknown"."""
     kinds = Counter(signature.kind for signature in mode)
     return min(kinds, key=lambda kind: (kind == "unknown", -kinds[kind], kind))
 
@@ -88,6 +90,6 @@ def _words_of(template: str) -> set[str]:
     return {word.lower() for word in words(template)}
 
 
-def _some(names: list[str]) -> str:
+def _short_list(names: list[str]) -> str:
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

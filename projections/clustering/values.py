@@ -34,7 +34,7 @@ _VENDOR_CODE = re.compile(r"ERR[-_]?\d{1,5}|E\d{3,5}")
 
 
 def split_values(line: str) -> tuple[str, tuple[str, ...]]:
-    """The line with its plain values masked, and the codes left in it."""
+    """Return the line with its plain values masked, and the codes left in it."""
     # With a value added at the end, each match starts where the last one ended, and none fails.
     pieces = _UP_TO_A_VALUE.split(f"{line} 0")
     between, values = pieces[1::3], pieces[2:-2:3]
@@ -51,7 +51,7 @@ def split_values(line: str) -> tuple[str, tuple[str, ...]]:
 
 @lru_cache(maxsize=1 << 12)
 def _places_for_codes(*between: str) -> list[tuple[int, re.Pattern[str]]]:
-    """A code looks like any other number, so the words around it decide what it may look like."""
+    """Return where a code may stand, and its pattern there. Only context tells it from a number."""
     text = VALUE.join(between)
     unexplained = not gist(text).states_cause
     places = []

@@ -17,7 +17,7 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 
 
 class Role:
-    """Each role is a letter, so that the roles of a text's words are a string to search."""
+    """The parts that a word can play. Each is a letter, so a text's roles can be searched."""
 
     FILLER = "f"  # says nothing about this failure: the, error, request
     NEGATION = "n"  # not, cannot
@@ -127,40 +127,42 @@ class Gist(NamedTuple):
 
 @lru_cache(maxsize=1 << 12)
 def gist(text: str) -> Gist:
-    played = "".join(map(roles, text.split()))
-    if Role.ACTION in played and Role.NEGATION not in played:
-        before = words(text)[: played.index(Role.ACTION)][-2:]
-        played += Role.DEFINITE * (" ".join(before).lower() == "failed to")
-    return _judged(played.replace(Role.FILLER, ""))
+    """Judge what a text says by the roles of its words."""
+    word_roles = "".join(map(roles, text.split()))
+    if Role.ACTION in word_roles and Role.NEGATION not in word_roles:
+        before = words(text)[: word_roles.index(Role.ACTION)][-2:]
+        word_roles += Role.DEFINITE * (" ".join(before).lower() == "failed to")
+    return _gist_of_roles(word_roles.replace(Role.FILLER, ""))
 
 
 def gist_of(said: Iterable[str]) -> Gist:
+    """Return the `gist` of a sequence of words."""
     return gist(" ".join(said))
 
 
 @lru_cache(maxsize=1 << 12)
-def _judged(played: str) -> Gist:
-    _, negation, after = played.partition(Role.NEGATION)
+def _gist_of_roles(word_roles: str) -> Gist:
+    _, negation, after = word_roles.partition(Role.NEGATION)
     definite = (
-        Role.DEFINITE in played or Role.OUTCOME in after or Role.NEGATION + Role.ACTION in played
+        Role.DEFINITE in word_roles
+        or Role.OUTCOME in after
+        or Role.NEGATION + Role.ACTION in word_roles
     )
-    states_cause = definite or Role.BROAD in played
-    troubled = states_cause or bool(negation) or Role.VAGUE in played
-    subjects = played.count(Role.SUBJECT) + played.count(Role.CHARACTER) / 2
+    states_cause = definite or Role.BROAD in word_roles
+    troubled = states_cause or bool(negation) or Role.VAGUE in word_roles
+    subjects = word_roles.count(Role.SUBJECT) + word_roles.count(Role.CHARACTER) / 2
     complete = definite and subjects >= 1
-    return Gist(subjects, not played, bool(negation), troubled, states_cause, definite, complete)
+    return Gist(
+        subjects, not word_roles, bool(negation), troubled, states_cause, definite, complete
+    )
 
 
 @lru_cache(maxsize=1 << 14)
 def roles(unbroken: str) -> str:
-    """The role of each word in a text without spaces, which is mostly a single word."""
-    if unbroken.isalpha() and unbroken.isascii() and unbroken.islower():
-        return _ROLES.get(unbroken) or _role_by_ending(unbroken)
+    """Return the role of each word in a text without spaces, which is mostly a single word."""
     return "".join(
-        [
-            _ROLES.get(word.lower()) or _role_by_shape(word) or _role_by_ending(word)
-            for word in words(unbroken)
-        ]
+        _ROLES.get(word.lower()) or _role_by_shape(word) or _role_by_ending(word)
+        for word in words(unbroken)
     )
 
 

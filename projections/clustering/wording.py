@@ -15,7 +15,7 @@ BREAK = ":"
 _LONGEST = 32
 _ARTICLES = frozenset({"a", "an", "the"})
 _PREPOSITIONS = frozenset({"for", "from", "in", "to", "on", "at", "named", "called"})
-_ANYTHING = re.compile(
+_GENERIC_NOUN = re.compile(
     r"resource|entity|object|item|record|value|param|argument|field|property|type|data|format"
     r"|state|body|json|content|schema|action|option",
     re.IGNORECASE,
@@ -35,14 +35,13 @@ _FILE_ERROR = re.compile(
 
 
 def wording_of(template: str, marks: str) -> Wording:
-    """A template's words in lower case, from the clause that names the cause, without names."""
+    """Return a template's words from the clause with the cause on, in lower case, less names."""
     if own_code := next(filter(_names_one_cause, marks.split()), None):
         return (own_code,)
     texts = CLAUSE_END.split(template)[::2]
     clauses = list(map(words, texts[-1:] if _is_about_a_file(texts) else texts))
-    if marks:
-        ignored = set(words(marks))
-        clauses = [[word for word in clause if word not in ignored] for clause in clauses]
+    ignored = set(words(marks))
+    clauses = [[word for word in clause if word not in ignored] for clause in clauses]
     clauses = list(filter(None, clauses))
     clauses = clauses[_root_clause(clauses) :]
     whole = gist_of(chain(*clauses))
@@ -59,7 +58,7 @@ def wording_of(template: str, marks: str) -> Wording:
 def _names_one_cause(code: str) -> bool:
     """`context_length_exceeded` is one cause in any wording, where `invalid_query` is many."""
     said = gist(code.replace("_", " ")) if "_" in code else gist("")
-    return said.complete and not _ANYTHING.search(code)
+    return said.complete and not _GENERIC_NOUN.search(code)
 
 
 def _is_about_a_file(clauses: list[str]) -> bool:
@@ -99,13 +98,13 @@ def _without_names(clause: list[str]) -> Iterator[str]:
     in_sentence_case = any(map(str.islower, clause))
     previous, in_name = "", False
     for word in clause:
-        played = roles(word)
+        role = roles(word)
         if not (in_sentence_case and word[0].isupper()):
             in_name = False
-        elif played == Role.SUBJECT:
-            in_name |= previous in _PREPOSITIONS or roles(previous) == played
+        elif role == Role.SUBJECT:
+            in_name |= previous in _PREPOSITIONS or roles(previous) == role
         else:  # "Visual Studio Code" goes on through a filler.
-            in_name &= played == Role.FILLER
-        if not in_name and played != Role.NAME:
+            in_name &= role == Role.FILLER
+        if not in_name and role != Role.NAME:
             yield word
         previous = word
