@@ -41,7 +41,7 @@ class _Session:
     """What a memory keeps in this process for one open engine."""
 
     index: "Index"
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    catch_up_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     review_end: Position = START
     any_marked: bool = False
     knowledge: list["Entry"] = field(default_factory=list)
@@ -49,7 +49,10 @@ class _Session:
 
 
 class Memory:
-    """Give `memory.tool` to an agent. Nothing is saved to a memory: it is a view of the log."""
+    """Lets an agent recall similar past decisions and known fixes. Give it `memory.tool`.
+
+    Nothing is saved to a memory: it is a view of the log.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Memory:
     async def recall(
         self, engine: Engine, situation: str, *, agent: str, user: object = None
     ) -> Recollection:
-        """What `tool` would give a run of this agent for this user."""
+        """Return what `tool` would give a run of this agent for this user."""
         return await self._recall(engine, situation, agent, scope(agent, user))
 
     async def _tool(self, ctx: ToolContext, situation: str) -> Recollection:
@@ -86,15 +89,16 @@ class Memory:
         Args:
             situation: The task or the error at hand, in a sentence.
         """
-        whose = await scope_of(ctx.run, ctx.engine.load)
-        return await self._recall(ctx.engine, situation, ctx.run.agent, whose)
+        run_scope = await scope_of(ctx.run, ctx.engine.load)
+        return await self._recall(ctx.engine, situation, ctx.run.agent, run_scope)
 
     async def _recall(self, engine: Engine, situation: str, agent: str, scope: str) -> Recollection:
         from backtrail.projections.memory import search
 
         if not situation.strip():
             raise InvalidInput("Describe the situation to recall: the text is empty.")
-        session, since = self._session(engine), engine.services.clock() - self._ttl
+        session = self._sessions.setdefault(engine.services, _Session(search.Index()))
+        since = engine.services.clock() - self._ttl
         text = valid_text(situation[:TRIGGER_CHARS])
         [query] = await asyncio.to_thread(search.embed, self._embedder, [text])
 
@@ -110,20 +114,13 @@ class Memory:
 
         while True:
             with suppress(Outdated):
-                async with session.turn:
+                async with session.catch_up_lock:
                     store = await self._caught_up(engine, session)
                 while await asyncio.to_thread(
                     search.embed_some, store, self._embedder, scope, since
                 ):
                     pass  # each batch is kept, so a recall that times out is not wasted
                 return await asyncio.to_thread(look_up, store)
-
-    def _session(self, engine: Engine) -> _Session:
-        from backtrail.projections.memory.search import Index
-
-        if engine.services not in self._sessions:
-            self._sessions[engine.services] = _Session(Index())
-        return self._sessions[engine.services]
 
     async def _caught_up(self, engine: Engine, session: _Session) -> Store:
         from backtrail.engine.review.review import JOURNAL, Review

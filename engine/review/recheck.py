@@ -1,4 +1,4 @@
-"""Runs today's checks over old runs."""
+"""Runs the current checks over runs that have already ended."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from backtrail.projections.run.state import RunState
 
 @dataclass
 class Rechecked:
+    """The result of running checks over old runs."""
+
     runs: int = 0
     failed: dict[str, list[str]] = field(default_factory=dict)
     """For each check, the runs that fail it."""
@@ -40,12 +42,12 @@ async def recheck(
     now: float,
     progress: Progress | None,
 ) -> Rechecked:
-    """Without a log, nothing is recorded."""
+    """Run each check on each run, and append the verdicts that changed to `log`, if given."""
     result = Rechecked(failed={check.name: [] for check in checks})
 
     async def examine(run_id: str) -> None:
-        run, news = await load(run_id), []
-        standing = {v.name: (v.passed, v.reason) for v in run.verdicts}
+        run, changed = await load(run_id), []
+        recorded = {v.name: (v.passed, v.reason) for v in run.verdicts}
         for check in checks:
             try:
                 verdict, data = encode(judge(check, run, now))
@@ -55,11 +57,11 @@ async def recheck(
             if not verdict.passed:
                 result.failed[check.name].append(run_id)
             # A pass is worth an event only where it takes back a failure.
-            if (verdict.passed, verdict.reason) != standing.get(check.name, (True, "")):
-                news.append(data)
-        result.changed += len(news)
-        if news and log:
-            await append_at_end(log, Journal(run_id), news)
+            if (verdict.passed, verdict.reason) != recorded.get(check.name, (True, "")):
+                changed.append(data)
+        result.changed += len(changed)
+        if changed and log:
+            await append_at_end(log, Journal(run_id), changed)
         result.runs += 1
         if progress:
             progress(result.runs, len(run_ids))

@@ -30,13 +30,14 @@ from backtrail.projections.review.view import View, open_view
 T = TypeVar("T")
 
 JOURNAL = Journal("review", "review")
-QUERY_SECONDS = 60.0
+_QUERY_SECONDS = 60.0
 
 
 class Review:
-    """Every method first catches up with the log. Any number of processes may call them at once.
+    """Reports on an engine's failures, and records what people decide about them.
 
-    A `mode` is named by its id, by an id that it once had, or by its archive id.
+    Every method first catches up with the log. Any number of processes may call them at once. A
+    `mode` is named by its id, by an id that it once had, or by its archive id.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Review:
         self._clock, self._progress = clock or engine.services.clock, progress
 
     async def report(self, **scope: Unpack[Scope]) -> Report:
-        """For the current week, unless told otherwise. The other lists cover all time."""
+        """Return the failure report, by default for the current week."""
         return await self.read(lambda view: build_report(view, scope, self._clock()))
 
     async def runs(
@@ -65,7 +66,10 @@ class Review:
         offset: int = 0,
         **scope: Unpack[Scope],
     ) -> list[RunSummary]:
-        """The latest first. With `mode`, the failed runs whose primary mode it is."""
+        """List runs, the latest first, by default of all time.
+
+        With `mode`, only the failed runs whose primary mode it is.
+        """
         return await self.read(
             lambda view: listings.list_runs(
                 view, self._clock(), status, mode, version, search, limit, offset, **scope
@@ -73,20 +77,23 @@ class Review:
         )
 
     async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
+        """List failure modes, the largest first, by default of all time."""
         return await self.read(lambda view: listings.list_modes(view, scope, self._clock()))
 
     async def mode(self, mode: str, **scope: Unpack[Scope]) -> ModeDetail:
+        """Return one mode in full, by default over all time."""
         return await self.read(lambda view: listings.mode_detail(view, mode, scope, self._clock()))
 
-    async def sql(self, query: str, *, timeout: float = QUERY_SECONDS) -> list[dict[str, Any]]:
+    async def sql(self, query: str, *, timeout: float = _QUERY_SECONDS) -> list[dict[str, Any]]:
+        """Run a read-only SQL query on the public tables, and return a dict for each row."""
         return (await self.table(query, timeout=timeout)).records()
 
     async def table(
-        self, query: str, *, timeout: float = QUERY_SECONDS, sandbox: Sandbox | None = None
+        self, query: str, *, timeout: float = _QUERY_SECONDS, sandbox: Sandbox | None = None
     ) -> Table:
-        """Like `sql`, but it names the columns even when there are no rows."""
+        """Run a query as `sql` does, and return its column names and rows."""
         async with aclosing(sandbox or Sandbox()) as process, self.snapshot() as snapshot:
-            (setup, files), _ = await self._look(
+            (setup, files), _ = await self._read_snapshot(
                 snapshot, lambda view: public_tables(view, query, self._clock())
             )
             return await process.query(query, setup, files, timeout)
@@ -110,26 +117,28 @@ class Review:
         title: str | None = None,
         by: str = "",
     ) -> ModeDetail:
-        """What is not given stays as it was, and empty text clears it."""
+        """Record a note on a mode. A field not given stays as it was; empty text clears it."""
         fields = {"cause": cause, "fix": fix, "owner": owner, "test": test, "title": title}
         return await self._edit(lambda view, at: edits.note(view, mode, fields, by, at))
 
     async def resolve(self, mode: str, *, version: str = "", by: str = "") -> ModeDetail:
-        """It has regressed if it fails a run that starts later, on `version` or a newer one."""
+        """Mark a mode as fixed. It regresses if it fails a later run on `version` or newer."""
         return await self._edit(
             lambda view, at: edits.mark(view, mode, "resolved", by, at, version=version)
         )
 
     async def ignore(self, mode: str, *, reason: str = "", by: str = "") -> ModeDetail:
-        """Its runs still count, but it is never flagged."""
+        """Mark a mode as ignored: its runs still count, but it is never flagged."""
         return await self._edit(
             lambda view, at: edits.mark(view, mode, "ignored", by, at, reason=reason)
         )
 
     async def reopen(self, mode: str, *, by: str = "") -> ModeDetail:
+        """Take back a mode's mark as resolved or ignored."""
         return await self._edit(lambda view, at: edits.mark(view, mode, "open", by, at))
 
     async def merge(self, mode: str, *others: str, by: str = "") -> ModeDetail:
+        """Merge other modes into this one, and return it."""
         return await self._edit(lambda view, at: edits.merge(view, mode, others, by, at))
 
     async def split(self, mode: str, *parts: str, by: str = "") -> ModeDetail:
@@ -137,6 +146,7 @@ class Review:
         return await self._edit(lambda view, at: edits.split(view, mode, parts, by, at))
 
     async def settings(self) -> Settings:
+        """Return the report's time zone and goals."""
         return settings_from((await self._log.read(JOURNAL)).events)
 
     async def configure(
@@ -147,6 +157,7 @@ class Review:
         timezone: str | None = None,
         agent: str | None = None,
     ) -> Settings:
+        """Change the given settings, for one agent or for all, and return the result."""
         _, data = encode(edits.configure(agent, target, human_cost, timezone, self._clock()))
         await append_at_end(self._log, JOURNAL, [data])
         return await self.settings()
@@ -165,16 +176,18 @@ class Review:
         return await recheck(checks, ids, self._engine.load, log, self._clock(), self._progress)
 
     def snapshot(self, rebuild: bool = False) -> AbstractAsyncContextManager[Snapshot]:
-        """The tables, fixed while this is entered. Forgetting a run waits until it is left."""
+        """Hold the tables fixed for an `async with` block. Forgetting a run waits for it."""
         return caught_up(self._log, self._folder, rebuild=rebuild, progress=self._progress)
 
     async def lag(self) -> int:
-        """About how many commits the tables lack. It does not catch up."""
+        """Return about how many commits the tables lack, without catching up."""
         manifest = Store(self._folder).read()
         read = sum(cursor.seq for cursor in manifest.cursors) if manifest else 0
         return abs(sum(await self._log.ends()) - read)
 
-    async def _look(self, snapshot: Snapshot, read: Callable[[View], T]) -> tuple[T, Position]:
+    async def _read_snapshot(
+        self, snapshot: Snapshot, read: Callable[[View], T]
+    ) -> tuple[T, Position]:
         events, end = await self._log.read(JOURNAL)
 
         def work() -> T:
@@ -186,13 +199,15 @@ class Review:
     async def read(self, read: Callable[[View], T]) -> T:
         """Call a function on the tables as they are now, in a thread."""
         async with self.snapshot() as snapshot:
-            return (await self._look(snapshot, read))[0]
+            return (await self._read_snapshot(snapshot, read))[0]
 
     async def _edit(self, edit: Callable[[View, float], ModeEvent]) -> ModeDetail:
-        """Decide and append, again if someone got in between. Returns the mode as it is then."""
+        """Append the event that `edit` makes, retrying on a conflict, and return the mode."""
         while True:
             async with self.snapshot() as snapshot:
-                event, end = await self._look(snapshot, lambda view: edit(view, self._clock()))
+                event, end = await self._read_snapshot(
+                    snapshot, lambda view: edit(view, self._clock())
+                )
                 await self._engine.services.definitions.fingerprints.recognise([event], event.at)
                 with suppress(Conflict):
                     await self._log.append(JOURNAL, end, [encode(event)[1]])
@@ -200,4 +215,4 @@ class Review:
                     detail = partial(
                         listings.mode_detail, name=about.signature, scope={}, now=self._clock()
                     )
-                    return (await self._look(snapshot, detail))[0]
+                    return (await self._read_snapshot(snapshot, detail))[0]

@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 
 
 def compare(left: Json, op: Operator, right: Json) -> bool:
+    """Apply an operator to two values, reading numbers and numeric text as decimals."""
     if op in ("in", "not in") and not isinstance(right, list):
         return _OPERATORS[op](left, right)
     return _OPERATORS[op](_comparable(left), _comparable(right))
@@ -42,13 +43,15 @@ def _comparable(value: Json) -> Json:
 
 @dataclass(frozen=True)
 class Argument:
-    """What a step is called with. Unlike its output, that is known before it runs."""
+    """A reference to a step's argument. Unlike its output, that is known before it runs."""
 
     ref: Ref
 
 
 @dataclass(frozen=True)
 class Total:
+    """A sum of amounts in a hard constraint."""
+
     terms: tuple[object, ...]
 
 
@@ -58,6 +61,8 @@ class _NotYet(Exception):
 
 @dataclass(frozen=True)
 class Invariant:
+    """A hard constraint of a plan: a comparison that must hold, or the run fails."""
+
     text: str
     left: object
     op: Operator
@@ -68,7 +73,7 @@ class Invariant:
 
         `arguments` are those of the steps that have run, or are about to.
         """
-        known = _Known(results, arguments)
+        known = _KnownValues(results, arguments)
         try:
             # Amounts only add up, so a part of a total can already be over its upper bound.
             left = known.value(self.left, in_part=self.op in ("<", "<="))
@@ -87,7 +92,7 @@ class Invariant:
 
 
 @dataclass(frozen=True)
-class _Known:
+class _KnownValues:
     results: Results
     arguments: Mapping[str, Json]
 

@@ -13,6 +13,8 @@ MAX_STEPS = 1000
 
 
 class Graph:
+    """A workflow's steps in order of dependency. It refuses cycles and unknown names."""
+
     def __init__(self, steps: Sequence[Step], answer: object) -> None:
         if not 0 < len(steps) <= MAX_STEPS:
             raise InvalidInput(f"A workflow has 1 to {MAX_STEPS:,} steps, not {len(steps):,}.")

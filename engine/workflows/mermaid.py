@@ -10,6 +10,7 @@ _SHAPES = {"tool": '["{}"]', "function": '("{}")', "agent": '[["{}"]]'}
 
 
 def flowchart(graph: Graph) -> str:
+    """Return the Mermaid source that draws a graph."""
     # Names appear only in labels, so that none can be taken for a keyword or an arrow.
     ids = {name: f"s{number}" for number, name in enumerate(graph.steps, 1)}
     nodes = [ids[name] + _SHAPES[s.sort].format(_label(s)) for name, s in graph.steps.items()]

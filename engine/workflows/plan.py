@@ -35,25 +35,34 @@ Each side of a hard constraint is plain JSON, a "$from", or one of these:
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    # The schema is part of the planner's prompt, so docstrings are kept out of it.
+    model_config = ConfigDict(extra="forbid", json_schema_extra=lambda s: s.pop("description", 0))
 
 
 class Comparison(_Part):
+    """A test of two values, as the condition of a step."""
+
     left: Any
     op: Operator
     right: Any
 
 
 class Constraint(Comparison):
+    """A comparison that must hold for the whole run."""
+
     text: str = Field(description="The requirement, in words.")
 
 
 class Failure(_Part):
+    """The condition that a step has failed."""
+
     step: str
     kinds: list[Kind | Literal["transient"]] = Field([], description="Empty for any error.")
 
 
 class PlannedStep(_Part):
+    """One tool call in a plan."""
+
     name: str
     tool: str
     args: dict[str, Any] = {}
@@ -64,6 +73,8 @@ class PlannedStep(_Part):
 
 
 class Plan(_Part):
+    """The planner's answer: constraints, steps, and how to form the run's answer."""
+
     hard: list[Constraint] = Field([], description="What must hold, or the task is stopped.")
     soft: list[str] = Field([], description="Preferences, followed where possible.")
     steps: list[PlannedStep]
@@ -72,12 +83,14 @@ class Plan(_Part):
 
 @dataclass(frozen=True)
 class Program:
+    """A checked plan, as a graph and the hard constraints on it."""
+
     graph: Graph
     invariants: list[Invariant]
 
 
 def translate(plan: Plan, tools: Mapping[str, Tool], max_steps: int) -> Program:
-    """Raises `InvalidInput`, worded for the model that wrote the plan."""
+    """Check a plan and build its graph. Raises `InvalidInput`, worded for the planner."""
     if len(plan.steps) > max_steps:
         raise InvalidInput(f"The plan has {len(plan.steps)} steps; the limit is {max_steps}.")
     graph = Graph([_step(step, tools) for step in plan.steps], _value(plan.answer))

@@ -47,14 +47,17 @@ def planning_agent(
     fallback_models: Sequence[Model | Provider | str] = (),
     **options: Any,
 ) -> Agent:
-    """`limits.steps` bounds the plan. The other options are those of `Agent`."""
+    """Return an agent that has `model` write a plan for each task, and then follows it.
+
+    `limits.steps` bounds the plan. The other options are those of `Agent`.
+    """
     limits = limits or Limits()
-    follower = _Follower(tools, limits.steps)
+    by_name, max_steps = {each.name: each for each in tools}, limits.steps
 
     class CheckedPlan(Plan):
         @model_validator(mode="after")
         def can_run(self) -> Self:
-            follower.translate(self)
+            translate(self, by_name, max_steps)
             return self
 
     listed = "\n".join(each.schema.model_dump_json() for each in tools)
@@ -70,7 +73,7 @@ def planning_agent(
     )
     return Agent(
         name,
-        follower,
+        _PlanFollower(by_name, max_steps),
         tools=[planner.as_tool(PLAN_TOOL, "Plan the task.", task=Any), *tools],
         limits=for_graph(limits, limits.steps + 1),
         **options,
@@ -78,22 +81,19 @@ def planning_agent(
 
 
 def graph_of(agent: Agent, run: RunState) -> Graph | None:
-    """The workflow that a run follows: its agent's, or the one that it has planned."""
+    """Return the graph that a run follows: its agent's, or the one that it has planned."""
     if isinstance(agent.model, Workflow):
         return agent.model.graph
-    if isinstance(agent.model, _Follower) and run.steps and run.steps[0].observations:
+    if isinstance(agent.model, _PlanFollower) and run.steps and run.steps[0].observations:
         with suppress(Halt):
             return agent.model.program(run).graph
     return None
 
 
-class _Follower:
-    def __init__(self, tools: Sequence[Tool], max_steps: int) -> None:
-        self._tools, self._max_steps = {each.name: each for each in tools}, max_steps
+class _PlanFollower:
+    def __init__(self, tools: dict[str, Tool], max_steps: int) -> None:
+        self._tools, self._max_steps = tools, max_steps
         self._programs = Carried[Program]()
-
-    def translate(self, plan: Plan) -> Program:
-        return translate(plan, self._tools, self._max_steps)
 
     def program(self, run: RunState) -> Program:
         """Raises `Halt` if the run's first step gave no plan that can be followed."""
@@ -107,7 +107,8 @@ class _Follower:
         if planned.error:
             raise Halt(planned.error)
         try:
-            return self.translate(Plan.model_validate_json(as_text(planned.output)))
+            plan = Plan.model_validate_json(as_text(planned.output))
+            return translate(plan, self._tools, self._max_steps)
         except ValueError as error:  # the tools have changed, or a person has edited the plan
             message = f"The run's plan cannot be followed: {explain(error)}"
             raise Halt(make_error("flow", "invalid_input", "InvalidPlan", message)) from None

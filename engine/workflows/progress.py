@@ -24,7 +24,7 @@ from backtrail.projections.run.state import RunState
 from backtrail.projections.run.state import Step as Turn
 
 
-class Ready(NamedTuple):
+class _Ready(NamedTuple):
     place: int
     step: Step
     args: dict[str, Any]
@@ -34,21 +34,23 @@ _carried: Carried["Progress"] = Carried()
 
 
 class Progress:
+    """Tracks which steps of a run have ended, and which are ready to start."""
+
     def __init__(self, graph: Graph, input: Json) -> None:
         self._graph = graph
         self.results = {INPUT: Result("done", input)}
         self.arguments: dict[str, Json] = {}
-        """Of each step that has run, or is ready to."""
-        self._reads: list[Ready] = []
-        self._writes: list[Ready] = []
+        """The arguments of each step that has run, or is ready to."""
+        self._reads: list[_Ready] = []
+        self._writes: list[_Ready] = []
         self._skipped: dict[str, Error | None] = {}
-        """Those that the log has yet to hold."""
+        """Skipped steps that are not in the log yet."""
         self._to_consider = list(range(len(graph.order)))
         """A heap of places in the graph's order."""
 
     @classmethod
     def of(cls, graph: Graph, run: RunState) -> "Progress":
-        """Raises `Halt` if the run must fail."""
+        """Return a run's progress through a graph. Raises `Halt` if the run must fail."""
         basis = graph, run.input, run.uncorrected
         done, progress = _carried.take(run.steps, basis) or (0, cls(graph, run.input))
         for turn in run.steps[done:]:
@@ -115,7 +117,8 @@ class Progress:
             self._skipped[step.name] = absent.cause
             self._end(step.name, Result("skipped", error=absent.cause))
         else:
-            insort(self._reads if step.reads else self._writes, Ready(place, step, args))
+            ready = self._reads if step.tool.effect == "read" else self._writes
+            insort(ready, _Ready(place, step, args))
 
     def _answer(self) -> object:
         if self._graph.answer is None:

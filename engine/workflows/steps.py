@@ -73,15 +73,12 @@ class Step:
         return f"Step({self.name!r}, {self.tool.name})"
 
     @property
-    def reads(self) -> bool:
-        return self.tool.effect == "read"
-
-    @property
     def literal_args(self) -> dict[str, Any]:
+        """The arguments that are known before the workflow runs."""
         return {key: value for key, value in self.args.items() if is_literal(value)}
 
     def arguments(self, results: Results) -> Any:
-        """Raises `Absent` if the step is to be skipped."""
+        """Resolve the step's arguments. Raises `Absent` if the step is to be skipped."""
         resolve(self._needs, results)
         if not resolve(self.when, results):
             raise Absent

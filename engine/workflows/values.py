@@ -26,7 +26,7 @@ class Result:
     took_effect: bool = False
     """A write that failed only afterwards, as when its result is invalid."""
     caught: bool = False
-    """An error branch answers for this failure."""
+    """An error branch handles this failure."""
 
     @property
     def unanswered(self) -> Error | None:
@@ -51,6 +51,8 @@ class Halt(Exception):
 
 
 class Link(NamedTuple):
+    """A dependency on the step named `source`."""
+
     source: str
     strength: Literal["strong", "weak", "error"]
     kinds: tuple[str, ...] = ()
@@ -70,12 +72,14 @@ class Link(NamedTuple):
 
 
 class Value(ABC):
+    """A placeholder for data that comes from other steps or the run's input."""
+
     @abstractmethod
     def links(self) -> Iterator[Link]: ...
 
     @abstractmethod
     def get(self, results: Results) -> object:
-        """Asked only once the source of every link has ended."""
+        """Return the data. It is called only once the source of every link has ended."""
 
     def __bool__(self) -> bool:
         raise InvalidInput(
@@ -86,6 +90,8 @@ class Value(ABC):
 
 @dataclass(frozen=True)
 class Ref(Value):
+    """A step's output, or the part of it at `path`."""
+
     source: str
     path: tuple[str | int, ...] = ()
     default: object = field(default_factory=lambda: _REQUIRED)
@@ -125,6 +131,8 @@ class Ref(Value):
 
 @dataclass(frozen=True)
 class First(Value):
+    """The first of several references whose step succeeded."""
+
     choices: tuple[Ref, ...]
 
     def links(self) -> Iterator[Link]:
@@ -145,6 +153,8 @@ class First(Value):
 
 @dataclass(frozen=True)
 class Failed(Value):
+    """A step's error, if the link catches it."""
+
     link: Link
 
     def links(self) -> Iterator[Link]:
@@ -162,6 +172,8 @@ class Failed(Value):
 
 @dataclass(frozen=True)
 class Computed(Value):
+    """The result of calling a function on other values."""
+
     function: Callable[..., object]
     arguments: Mapping[str, object]
     label: str
@@ -183,7 +195,7 @@ class Computed(Value):
 
 
 def ref(path: str, *keys: str | int, default: object = _REQUIRED) -> Ref:
-    """A step's output or the run's `input`, or a part of one: `ref("search.flights.0.price")`.
+    """Refer to a step's output or the run's `input`, or a part: `ref("search.flights.0.price")`.
 
     `keys` go on from `path`, and may hold dots. With a default, the dependency is weak.
     """
@@ -192,14 +204,14 @@ def ref(path: str, *keys: str | int, default: object = _REQUIRED) -> Ref:
 
 
 def first(*choices: str | Ref) -> First:
-    """The first of these whose step succeeded. It is where branches join."""
+    """Refer to the first of these whose step succeeded. Use it to join branches."""
     if not choices:
         raise InvalidInput("first() needs the name of at least one step.")
     return First(tuple(ref(each) if isinstance(each, str) else each for each in choices))
 
 
 def failed(step: str, *kinds: Kind | Literal["transient"]) -> Failed:
-    """The step's error, if it is of one of these kinds. What uses it is an error branch."""
+    """Refer to a step's error, if it is of one of these kinds. Use it for an error branch."""
     if unknown := [kind for kind in kinds if kind not in (*get_args(Kind), "transient")]:
         raise InvalidInput(
             f"failed({step!r}) names the kind {unknown[0]!r}, but a kind is 'transient' "
@@ -209,7 +221,7 @@ def failed(step: str, *kinds: Kind | Literal["transient"]) -> Failed:
 
 
 def template(value: object) -> Any:
-    """The same data, with each function turned into a value of the steps that it names."""
+    """Return the same data, with each function turned into a value of the steps that it names."""
     if isinstance(value, Mapping):
         return {key: template(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -227,23 +239,26 @@ def template(value: object) -> Any:
     return Computed(value, arguments, f"{name}({', '.join(parameters)})")
 
 
-def values_in(data: object) -> Iterator[Value]:
+def _values_in(data: object) -> Iterator[Value]:
     if isinstance(data, Value):
         yield data
     elif isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
-            yield from values_in(item)
+            yield from _values_in(item)
 
 
 def links(data: object) -> Iterator[Link]:
-    return (link for value in values_in(data) for link in value.links())
+    """Yield the dependencies of every `Value` in nested data."""
+    return (link for value in _values_in(data) for link in value.links())
 
 
 def is_literal(data: object) -> bool:
-    return next(values_in(data), None) is None
+    """Return whether nested data holds no `Value`."""
+    return next(_values_in(data), None) is None
 
 
 def resolve(data: object, results: Results) -> Any:
+    """Return nested data with each `Value` replaced by what it stands for."""
     if isinstance(data, Value):
         return data.get(results)
     if isinstance(data, dict):

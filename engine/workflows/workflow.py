@@ -15,7 +15,10 @@ from backtrail.projections.run.state import RunState
 
 
 class Workflow:
-    """`answer` is built like an argument. By default it is the last listed step that succeeded."""
+    """A graph of steps that an agent follows in place of a model.
+
+    `answer` is built like an argument. By default it is the last listed step that succeeded.
+    """
 
     def __init__(self, name: str, steps: Sequence[Step], *, answer: object = None) -> None:
         self.name = name
@@ -30,14 +33,15 @@ class Workflow:
             return Reply(error=halt.error)
 
     def agent(self, *, limits: Limits | None = None, **options: Any) -> Agent:
-        """An agent that follows this graph. The options are those of `Agent`."""
+        """Return an agent that follows this graph. The options are those of `Agent`."""
         limits = for_graph(limits, len(self.graph.steps))
         return Agent(self.name, self, tools=self.tools, limits=limits, **options)
 
     def mermaid(self) -> str:
+        """Return the graph as the source of a Mermaid flowchart."""
         return flowchart(self.graph)
 
 
 def for_graph(limits: Limits | None, steps: int) -> Limits:
-    """A graph ends by itself, and two of its steps that make the same call are no loop."""
+    """Adapt limits to a graph, which ends by itself and may make one call twice with no loop."""
     return replace(limits or Limits(), steps=steps, repeats=None)

@@ -12,11 +12,13 @@ RECALL_TOOL = "recall"
 ANSWER = "(answer)"
 """The action of a run that called no tool."""
 TRIGGER_CHARS = 1000
-_LOOKING_BACK = RECALL_TOOL, READ_RESULT.name
+_HISTORY_TOOLS = RECALL_TOOL, READ_RESULT.name
 _FIELD_CHARS = 300
 
 
 class Decision(NamedTuple):
+    """One call or answer of a run: what prompted it, and how it went."""
+
     trigger: str
     action: str
     args: str
@@ -28,6 +30,7 @@ class Decision(NamedTuple):
 
 
 def decisions_in(run: RunState) -> list[Decision]:
+    """Return a run's calls as decisions, or its answer if it called no tool."""
     if run.fork and not run.fork.redrive:
         return []  # an experiment
     went_well = {"completed": True, "failed": False}.get(run.outcome)
@@ -39,12 +42,12 @@ def decisions_in(run: RunState) -> list[Decision]:
 
 
 def _calls(run: RunState, went_well: bool | None) -> Iterator[Decision]:
-    message = trouble = ""
+    message = last_error = ""
     for step in run.steps[run.fork.step - 1 if run.fork else 0 :]:
         message = _message_in(step.before) or message
-        trigger = _trigger(run, message, trouble)
+        trigger = _trigger(run, message, last_error)
         for action in step.actions:
-            if action.tool not in _LOOKING_BACK and (seen := step.result(action.call_id)):
+            if action.tool not in _HISTORY_TOOLS and (seen := step.result(action.call_id)):
                 yield Decision(
                     trigger=trigger,
                     action=action.tool,
@@ -54,13 +57,13 @@ def _calls(run: RunState, went_well: bool | None) -> Iterator[Decision]:
                     succeeded=False if seen.error else went_well,
                     at=action.at,
                 )
-        trouble = _trouble_in(step)
+        last_error = _error_in(step)
 
 
-def _trigger(run: RunState, message: str, trouble: str) -> str:
-    """The newest part first, since an embedding reads only the start of a long text."""
+def _trigger(run: RunState, message: str, last_error: str) -> str:
+    """Describe the situation, newest part first: an embedding reads only a text's start."""
     task = "" if run.input is None else _cut(run.input, TRIGGER_CHARS)
-    return _cut("\n".join(filter(None, (trouble, message, task))).strip(), TRIGGER_CHARS)
+    return _cut("\n".join(filter(None, (last_error, message, task))).strip(), TRIGGER_CHARS)
 
 
 def _message_in(remarks: tuple[Remark, ...]) -> str:
@@ -68,7 +71,7 @@ def _message_in(remarks: tuple[Remark, ...]) -> str:
     return _cut(next(said, ""))
 
 
-def _trouble_in(step: Step) -> str:
+def _error_in(step: Step) -> str:
     return next((f"{seen.tool} {_result(seen)}" for seen in step.observations if seen.error), "")
 
 

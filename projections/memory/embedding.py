@@ -14,6 +14,8 @@ _loading = per_process(Lock)
 
 
 class Embedder(Protocol):
+    """A model that turns texts into vectors."""
+
     @property
     def name(self) -> str:
         """Vectors are cached under it, so it must change when they would."""

@@ -10,6 +10,8 @@ from backtrail.projections.report.model import ModeReport
 
 
 class Entry(NamedTuple):
+    """A known fix, with the agents that may recall it and the vectors that find it."""
+
     agents: list[str]
     resolved_at: float
     fix: KnownFix
@@ -17,6 +19,7 @@ class Entry(NamedTuple):
 
 
 def entries(modes: Iterable[ModeReport], embedder: Embedder) -> Iterator[Entry]:
+    """Yield an entry for each resolved mode that has a cause or a fix noted."""
     for mode in modes:
         if mode.status == "resolved" and mode.resolution and (mode.cause or mode.fix):
             # All of an agent's users share the entry. Its title comes from one user's error, so it

@@ -4,6 +4,8 @@ from backtrail.events.base import Record
 
 
 class Tally(Record):
+    """How many decisions there were, and how many went well."""
+
     count: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -17,6 +19,8 @@ class Tally(Record):
 
 
 class PastDecision(Record):
+    """A recalled decision, with its similarity to the situation at hand."""
+
     trigger: str
     action: str
     args: str
@@ -30,6 +34,8 @@ class PastDecision(Record):
 
 
 class KnownFix(Record):
+    """The cause and fix of a resolved failure mode."""
+
     mode: str
     problem: str
     cause: str
@@ -38,6 +44,8 @@ class KnownFix(Record):
 
 
 class Recollection(Record):
+    """The past decisions and known fixes that are similar to a situation."""
+
     similar: Tally
     """All similar decisions, not only those listed."""
     by_action: dict[str, Tally]

@@ -11,11 +11,12 @@ Load: TypeAlias = Callable[[str], Awaitable[RunState]]
 
 
 def scope(agent: str, user: object) -> str:
-    """The name of one memory. Runs with no user have one of their own."""
+    """Return the key of one agent's memory of one user. Runs with no user share a key."""
     return as_text([agent, None if user is None else as_text(user)])
 
 
 async def scope_of(run: RunState, load: Load) -> str:
+    """Return the key of the memory that a run reads and adds to."""
     return scope(run.agent, await _user(run, load))
 
 

@@ -19,10 +19,11 @@ from backtrail.projections.memory.store import Store
 Vectors: TypeAlias = NDArray[np.float32]
 
 _BATCH = 256
-_SCOPES_HELD = 64
+_SCOPES_CACHED = 64
 
 
 def embed(embedder: Embedder, texts: Sequence[str]) -> Vectors:
+    """Return a vector of unit length for each text."""
     vectors = np.array(list(embedder.embed(texts)), np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
     return vectors
@@ -37,7 +38,7 @@ def embed_some(store: Store, embedder: Embedder, scope: str, since: float) -> bo
     return len(texts) == _BATCH
 
 
-class _Held:
+class _ScopeVectors:
     """One scope's vectors in this process, in blocks that at least halve in size."""
 
     def __init__(self) -> None:
@@ -57,21 +58,23 @@ class _Held:
 
 
 class Index:
+    """Keeps the vectors of recently used scopes in this process, and searches them."""
+
     def __init__(self) -> None:
-        self._held: OrderedDict[tuple[Store, str], _Held] = OrderedDict()
+        self._scopes: OrderedDict[tuple[Store, str], _ScopeVectors] = OrderedDict()
         self._lock = per_process(Lock)
 
     def near(self, store: Store, scope: str, query: Vectors, floor: float) -> dict[int, float]:
         """The similarity of each of the scope's triggers that reaches `floor`."""
         with self._lock():
-            for key in [key for key in self._held if key[0] != store]:
-                del self._held[key]  # erased
-            held = self._held.setdefault((store, scope), _Held())
-            self._held.move_to_end((store, scope))
-            if len(self._held) > _SCOPES_HELD:
-                self._held.popitem(last=False)
-            held.extend(store.vectors(scope, held.last))
-            blocks = list(held.blocks)
+            for key in [key for key in self._scopes if key[0] != store]:
+                del self._scopes[key]  # erased
+            cached = self._scopes.setdefault((store, scope), _ScopeVectors())
+            self._scopes.move_to_end((store, scope))
+            if len(self._scopes) > _SCOPES_CACHED:
+                self._scopes.popitem(last=False)
+            cached.extend(store.vectors(scope, cached.last))
+            blocks = list(cached.blocks)
         found: dict[int, float] = {}
         for ids, vectors in blocks:
             scores = _similarity(vectors, query)
@@ -83,7 +86,7 @@ class Index:
 def closest_fixes(
     fixes: Sequence[tuple[KnownFix, Vectors]], query: Vectors, floor: float, limit: int
 ) -> list[KnownFix]:
-    """Each fix has a vector for each way to describe it, and the best one counts."""
+    """Return the fixes most similar to the query. Of a fix's vectors, the best one counts."""
     scored = [(float(_similarity(vectors, query).max()), fix) for fix, vectors in fixes]
     best = sorted(scored, key=lambda each: (-each[0], each[1].mode))[:limit]
     return [fix.model_copy(update={"similarity": score}) for score, fix in best if score >= floor]
@@ -92,6 +95,7 @@ def closest_fixes(
 def recollect(
     store: Store, near: dict[int, float], since: float, limit: int, knowledge: list[KnownFix]
 ) -> Recollection:
+    """Count the decisions of the `near` triggers, and list the closest ones."""
     with store.connection() as db:
         counts = db.execute(
             "SELECT action, count(*), sum(succeeded IS 1), sum(succeeded IS 0) "

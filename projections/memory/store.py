@@ -48,10 +48,12 @@ CREATE TABLE about (log TEXT, epoch TEXT);
 
 
 class Outdated(Exception):
-    """The cache was erased or extended meanwhile. Look again."""
+    """Another caller erased or extended the cache meanwhile, so the work must start again."""
 
 
 class Episode(NamedTuple):
+    """What is remembered of one run."""
+
     run_id: str
     scope: str
     outcome: str
@@ -67,7 +69,7 @@ def erase(home: Path) -> None:
 
 @dataclass(frozen=True)
 class Store:
-    """One epoch of one file. Every method blocks, and may raise `Outdated`."""
+    """One cache file, until it is erased. Every method blocks, and may raise `Outdated`."""
 
     folder: Path
     file: str
@@ -75,7 +77,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, model: str, log: str) -> "Store":
-        """Starts afresh if the file is missing or damaged, or was made from another log."""
+        """Open the cache, starting afresh if it is missing, damaged or from another log."""
         file = f"{FORMAT}-{sha256(model.encode()).hexdigest()[:16]}.sqlite"
         with _locked(folder) as data:
             known_log, epoch = _about(data / file)

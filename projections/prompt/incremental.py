@@ -1,4 +1,4 @@
-"""Carry what was worked out from a history over to the next turn, which adds only what is new."""
+"""Caches what was computed from a history, so that the next turn adds only what is new."""
 
 from collections.abc import Sequence
 from operator import is_
@@ -9,8 +9,9 @@ T = TypeVar("T")
 
 
 class Carried(Generic[T]):
-    """A value is kept for as long as the last item that it covers, and must not refer to that item.
+    """Caches a value that was computed from the first items of a growing sequence.
 
+    A value is kept for as long as the last item that it covers, and must not refer to that item.
     Items are immutable, so that very object stands for all those before it. `basis` holds whatever
     else the value was made from. With nothing kept, as after a restart, the caller starts afresh.
     """
@@ -19,7 +20,7 @@ class Carried(Generic[T]):
         self._kept: dict[int, tuple[object, tuple[object, ...], T]] = {}
 
     def take(self, items: Sequence[object], basis: tuple[object, ...]) -> tuple[int, T] | None:
-        """How many of the items a kept value covers, and that value, which is now the caller's."""
+        """Remove the cached value and return it, after the number of items that it covers."""
         for count in range(len(items), 0, -1)[:2]:
             kept = self._kept.pop(id(items[count - 1]), None)
             if kept and all(map(is_, kept[1], basis)):

@@ -29,6 +29,8 @@ _MESSAGE_TOKENS, _IMAGE_TOKENS = 4, 1600
 
 @dataclass(frozen=True)
 class PromptMessage:
+    """One message of a prompt, in no provider's format."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     calls: tuple[Action, ...] = ()
@@ -48,6 +50,8 @@ class PromptMessage:
 
 @dataclass(frozen=True)
 class Prompt:
+    """Everything that a model is sent for one turn."""
+
     instructions: str
     tools: tuple[ToolSchema, ...]
     messages: tuple[PromptMessage, ...]
@@ -63,7 +67,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Block:
-    """A part of the history that stays or goes as a whole."""
+    """A part of the history that compaction keeps or summarises as a whole."""
 
     run: int
     """The run's place in its conversation."""
@@ -82,7 +86,7 @@ class Block:
     def messages(self) -> list[PromptMessage]:
         messages = _input(self.input, self.definition)
         for remark in self.remarks:
-            messages += _remark(remark, _room(self.definition))
+            messages += _remark(remark, _message_chars(self.definition))
         if not (step := self.step):
             return messages
         messages.append(
@@ -99,7 +103,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class _Start:
+class _Prefix:
     """The start of a prompt. Until the next compaction it only grows."""
 
     tokens: int
@@ -107,41 +111,44 @@ class _Start:
     messages: tuple[PromptMessage, ...] = ()
     shortened: bool = False
 
-    def plus(self, messages: Iterable[PromptMessage]) -> "_Start":
+    def plus(self, messages: Iterable[PromptMessage]) -> "_Prefix":
         new = tuple(messages)
-        return _Start(
+        return _Prefix(
             self.tokens + sum(message.tokens for message in new),
             self.messages + new,
             self.shortened or any(message.shortened for message in new),
         )
 
 
-_after_steps, _after_runs = Carried[_Start](), Carried[_Start]()
+_after_steps, _after_runs = Carried[_Prefix](), Carried[_Prefix]()
 
 
 def prompt(state: RunState, definition: Definition) -> Prompt:
-    start = _start(state, definition)
+    """Build the prompt for a run's next model call."""
+    start = _prefix(state, definition)
     tools = [tool for tool in definition.tools if tool.name not in state.withdrawn]
     has_more = start.shortened or latest_compaction(state)
     if has_more and all(tool.name != READ_RESULT.name for tool in tools):
         tools.append(READ_RESULT)
-    return Prompt(definition.instructions, tuple(tools), start.messages + _end(state, definition))
+    return Prompt(
+        definition.instructions, tuple(tools), start.messages + _suffix(state, definition)
+    )
 
 
 def most_tokens(state: RunState, definition: Definition) -> int:
-    """The size of the prompt if every tool is on offer."""
-    return _start(state, definition).tokens + sum(m.tokens for m in _end(state, definition))
+    """Estimate the size of the prompt if every tool is on offer."""
+    return _prefix(state, definition).tokens + sum(m.tokens for m in _suffix(state, definition))
 
 
 def fixed_tokens(state: RunState, definition: Definition) -> int:
-    """The part of the prompt that no compaction can shrink."""
+    """Estimate the size of the part of the prompt that no compaction can shrink."""
     messages = (*_input(state.input, definition), *_task_data(state))
-    return _blank(definition).plus(messages).tokens + _MESSAGE_TOKENS
+    return _empty_prefix(definition).plus(messages).tokens + _MESSAGE_TOKENS
 
 
 def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
-    """The history since the last compaction. The final block holds the latest remarks."""
-    first_run, first_step = _cut(latest_compaction(state))
+    """Yield the history since the last compaction. The final block holds the latest remarks."""
+    first_run, first_step = _compacted_up_to(latest_compaction(state))
     for index, run in enumerate((*state.earlier[first_run:], state), first_run):
         yield from _run_blocks(run, index, first_step if index == first_run else 0, definition)
 
@@ -154,7 +161,7 @@ def _run_blocks(run: RunState, index: int, skipped: int, definition: Definition)
     yield Block(index, len(run.steps), definition, opening, _last_remarks(run))
 
 
-def _start(state: RunState, definition: Definition) -> _Start:
+def _prefix(state: RunState, definition: Definition) -> _Prefix:
     """The prompt up to the results of the run's last step."""
     own, compacted = len(state.earlier), latest_compaction(state)
     basis = definition, compacted, state.input, state.earlier, state.uncorrected
@@ -164,7 +171,10 @@ def _start(state: RunState, definition: Definition) -> _Start:
         task = _input(state.input, definition)
         if compacted and compacted.runs == own and compacted.steps:
             # The task at hand is never summarised.
-            done, start = compacted.steps, _blank(definition).plus([*task, *_summary(compacted)])
+            done, start = (
+                compacted.steps,
+                _empty_prefix(definition).plus([*task, *_summary(compacted)]),
+            )
         else:
             done, start = 0, _conversation(state.earlier, compacted, definition).plus(task)
     new = (Block(own, s.number - 1, definition, None, s.before, s) for s in state.steps[done:])
@@ -175,10 +185,10 @@ def _start(state: RunState, definition: Definition) -> _Start:
 
 def _conversation(
     runs: Sequence[RunState], compacted: Compacted | None, definition: Definition
-) -> _Start:
-    basis, (first_run, first_step) = (definition, compacted), _cut(compacted)
+) -> _Prefix:
+    basis, (first_run, first_step) = (definition, compacted), _compacted_up_to(compacted)
     kept = _after_runs.take(runs, basis)
-    done, start = kept or (first_run, _blank(definition).plus(_summary(compacted)))
+    done, start = kept or (first_run, _empty_prefix(definition).plus(_summary(compacted)))
     start = start.plus(
         message
         for index, run in enumerate(runs[done:], done)
@@ -189,16 +199,18 @@ def _conversation(
     return start
 
 
-def _end(state: RunState, definition: Definition) -> tuple[PromptMessage, ...]:
-    said = (m for remark in _last_remarks(state) for m in _remark(remark, _room(definition)))
+def _suffix(state: RunState, definition: Definition) -> tuple[PromptMessage, ...]:
+    said = (
+        m for remark in _last_remarks(state) for m in _remark(remark, _message_chars(definition))
+    )
     return *said, *_task_data(state)
 
 
-def _blank(definition: Definition) -> _Start:
-    return _Start(Prompt(definition.instructions, (*definition.tools, READ_RESULT), ()).tokens)
+def _empty_prefix(definition: Definition) -> _Prefix:
+    return _Prefix(Prompt(definition.instructions, (*definition.tools, READ_RESULT), ()).tokens)
 
 
-def _cut(compacted: Compacted | None) -> tuple[int, int]:
+def _compacted_up_to(compacted: Compacted | None) -> tuple[int, int]:
     return (compacted.runs, compacted.steps) if compacted else (0, 0)
 
 
@@ -207,20 +219,24 @@ def _summary(compacted: Compacted | None) -> list[PromptMessage]:
 
 
 def latest_compaction(state: RunState) -> Compacted | None:
+    """Return the last compaction in a run or its conversation, if any."""
     return state.compacted or next(
         filter(None, (r.compacted for r in reversed(state.earlier))), None
     )
 
 
 def tokens(text: str) -> int:
+    """Estimate the tokens in a text from its length in UTF-8."""
     return -(-(len(text) if text.isascii() else len(text.encode())) // _BYTES_PER_TOKEN)
 
 
 def result_chars(definition: Definition, calls: int = 1) -> int:
-    return min(definition.result_chars, max(_room(definition) // calls, 200))
+    """Return how many characters of each result are shown, in a step with this many calls."""
+    return min(definition.result_chars, max(_message_chars(definition) // calls, 200))
 
 
 def summary_text(summary: Summary) -> str:
+    """Word a compaction's summary for the model."""
     counts = ", ".join(f"{tool} x{count}" for tool, count in summary.calls.items())
     parts = {
         "Task": summary.task,
@@ -235,14 +251,16 @@ def summary_text(summary: Summary) -> str:
     return "\n".join(("[System notice] Earlier steps are summarised here.", *sections))
 
 
-def _room(definition: Definition) -> int:
+def _message_chars(definition: Definition) -> int:
     """Characters for one message: a sixth of the budget in English, and half of it in Chinese."""
     return definition.prompt_tokens // 2 if definition.prompt_tokens else 2**62
 
 
 def _input(value: Json, definition: Definition) -> list[PromptMessage]:
     return (
-        [] if value is None else [PromptMessage("user", shorten(as_text(value), _room(definition)))]
+        []
+        if value is None
+        else [PromptMessage("user", shorten(as_text(value), _message_chars(definition)))]
     )
 
 
@@ -272,7 +290,7 @@ def _last_remarks(run: RunState) -> tuple[Remark, ...]:
 
 
 def _task_data(state: RunState) -> list[PromptMessage]:
-    """It comes last because it changes, and a provider caches a prompt by its start."""
+    """Show the working data. It goes last, as it changes and providers cache a prompt's start."""
     if not state.data:
         return []
     return [

@@ -28,7 +28,7 @@ _PREFACES = {
 def shown_result(
     action: Action, result: Observation | None, limit: int, name: str
 ) -> tuple[str, tuple[Image, ...], bool]:
-    """The text, the images, and whether the text is shortened."""
+    """Return a result's text and images for the model, and whether the text is shortened."""
     if result is None:
         return "No result was recorded.", (), False
     whole, images = full_text(result)
@@ -48,12 +48,13 @@ def shown_result(
 
 
 def _named(error: Error) -> str:
-    """Where the kind says nothing, the class may: a KeyError's message is only the key."""
+    """Return the error's class as a prefix if its kind is vague: a KeyError says only the key."""
     is_vague = error.layer == "tool" and error.kind in ("internal", "unknown")
     return f"{error.type}: " if is_vague and error.lacks_its_class else ""
 
 
 def full_text(result: Observation) -> tuple[str, tuple[Image, ...]]:
+    """Return a result's whole text, with its images taken out and listed beside it."""
     if result.error:
         return result.error.message, ()
     images: list[Image] = []
@@ -73,6 +74,7 @@ def _without_images(value: Json, images: list[Image]) -> Json:
 
 
 def shorten(text: str, limit: int, name: str = "") -> str:
+    """Cut the middle out of a long text. With a result's `name`, say how to read the rest."""
     if len(text) <= limit:
         return text
     head, tail = limit * 3 // 4, limit // 4

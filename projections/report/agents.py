@@ -9,7 +9,7 @@ from backtrail.projections.report.tally import Tally, counts, total
 from backtrail.projections.review.settings import Settings
 
 COSTLY_SHARE = 0.4
-"""Of the human cost."""
+"""An agent is too costly if a completed run costs more than this share of a person's."""
 _DRIFTS = ((0, 30, 1.5), (1, 200, 2.0))
 """For the median and for p95: the calls needed on both sides, and the growth that counts."""
 _NOTICEABLE_SECONDS = 0.02
@@ -24,6 +24,7 @@ _TOOLS = """
 
 
 def agent_reports(db: Database, tally: Tally, settings: Settings) -> list[AgentReport]:
+    """Return the figures of each agent with runs in the period, the busiest first."""
     tools = _tools(db, tally.period)
     reports = (
         _agent(agent, tally, settings, tools[agent])

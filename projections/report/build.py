@@ -24,6 +24,8 @@ _MODES_WITH_EVIDENCE = 12
 
 
 def period_for(view: View, scope: Scope, now: float) -> Period:
+    """Return the period that `scope` names, and limit the SQL views to its agent."""
+
     def latest_run() -> float | None:
         latest: float | None = rows(view.db, "SELECT max(started_at) AS at FROM runs")[0]["at"]
         return latest
@@ -33,7 +35,7 @@ def period_for(view: View, scope: Scope, now: float) -> Period:
 
 
 def stand_in_week(view: View, scope: Scope, now: float) -> str | None:
-    """The latest week with runs, if no period is named and the current week has none."""
+    """Return the latest week with runs, if no period is named and this week has none."""
     if is_bounded(scope) or scope.get("all"):
         return None
     period = period_for(view, scope, now)
@@ -48,12 +50,13 @@ def stand_in_week(view: View, scope: Scope, now: float) -> str | None:
 
 
 def build_report(view: View, scope: Scope, now: float) -> Report:
+    """Build the failure report for the period and agent that `scope` names."""
     tally = Tally(view, period_for(view, scope, now))
     period, runs = tally.period, counts(tally.inside)
     figures = ModeFigures(tally, view.catalog)
     modes = by_weight(map(figures.report, figures.present))
     comparisons = Comparisons(tally, modes, _MODES_WITH_EVIDENCE)
-    # Comparing is Python's work, which leaves a core for these.
+    # These queries run in other threads while Python compares the runs.
     by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
     days = view.aside.start(tally.days)
     act_today = view.aside.start(lambda db: tasks(db, period, now))

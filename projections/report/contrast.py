@@ -19,11 +19,12 @@ _ALIKE = 0.9
 def contrast(
     cases: Sequence[Facts], controls: Sequence[Facts], ruled_out: Container[Trait]
 ) -> list[Evidence]:
-    sick = (1 << len(cases)) - 1
+    """Return the few traits that are significantly more common in cases than in controls."""
+    all_cases = (1 << len(cases)) - 1
     everyone = (1 << len(cases) + len(controls)) - 1
     holders = _holders([*cases, *controls], everyone)
 
-    # A trait that too few runs have could never be shown, so it is no chance of a false find.
+    # A trait that too few runs have could never be shown, so it does not count as a test.
     needed = max(3, _LEAST_SHARE * len(cases))
     testable = {
         trait: runs
@@ -33,18 +34,18 @@ def contrast(
     tests = Counter(facet for facet, _ in {(trait.facet, runs) for trait, runs in testable.items()})
 
     def chance(runs: int, among: int) -> float:
-        ours, theirs = among & sick, among & ~sick
+        ours, theirs = among & all_cases, among & ~all_cases
         counts = (runs & ours, ours, runs & theirs, theirs)
         return chance_of_excess(*(group.bit_count() for group in counts))
 
     ranked = []
     for trait, runs in testable.items():
-        hits, healthy = (runs & sick).bit_count(), (runs & ~sick).bit_count()
+        hits, healthy = (runs & all_cases).bit_count(), (runs & ~all_cases).bit_count()
         share, usual = hits / len(cases), healthy / len(controls)
         if trait.form in ("is", "has", "given"):
             # If every healthy run that called the tool has it too, the call is the real difference.
             callers = holders.get(Trait("earlier_step", "called", trait.tool), 0)
-            if callers and not callers & ~runs & ~sick:
+            if callers and not callers & ~runs & ~all_cases:
                 continue
         stands_out = share >= max(usual + _LEAST_GAP, usual * _LEAST_RATIO)
         if hits >= needed and stands_out and trait not in ruled_out:
@@ -102,7 +103,7 @@ def _holders(runs: Sequence[Facts], everyone: int) -> dict[Trait, int]:
 
 
 def _same_point(trait: Trait, shown: Trait) -> bool:
-    """A field that was lost and one that was gained are two points. Otherwise a tool gets one."""
+    """Whether `trait` repeats `shown`. A tool gets one point, bar a field lost and one gained."""
     if {trait.form, shown.form} == {"lacks", "has"}:
         return False
     if trait.tool == shown.tool and "called" in (trait.form, shown.form):

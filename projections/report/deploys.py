@@ -1,4 +1,4 @@
-"""Whether a version or a model can be told apart from the time at which it ran.
+"""Tells the effect of a version or a model apart from that of the time at which it ran.
 
 Whatever gets worse after a deploy goes together with the new version. So a version counts only if
 it did worse than others at the same time, or if the mode's rate stepped up right at the deploy.
@@ -16,18 +16,23 @@ from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.traits import Trait
 
 _LIKELY = 0.05
-"""The level for a question that is asked once, where nothing is searched for."""
+"""The significance level for a single test, which needs no correction for multiple tests."""
 _FEWEST_CASES = 3
 _LEAST_RISE = 2
 
 
 class Run(NamedTuple):
+    """A sampled run: when it started, and its version and model."""
+
     started_at: float
     labels: tuple[Trait, ...]
 
 
 class Deploys:
-    """A group of runs is a list that says of each, in order of time, whether it has the mode."""
+    """Tests whether one mode's rate rose with a new version or model.
+
+    A group of runs is a list of booleans, in order of time: whether each run has the mode.
+    """
 
     def __init__(self, cases: Sequence[Run], controls: Sequence[Run]) -> None:
         runs = [(at, True, labels) for at, labels in cases]

@@ -70,7 +70,7 @@ _CALLS = f"""
 
 
 class Comparisons:
-    """Draws the samples for the first `most` modes, and for as many flagged ones."""
+    """Finds evidence for the first `most` modes, and for as many flagged ones."""
 
     def __init__(self, tally: Tally, modes: Sequence[ModeReport], most: int) -> None:
         large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
@@ -138,7 +138,7 @@ def _pool_sizes(tally: Tally) -> Counter[str]:
 
 
 def _onset(mode: ModeReport, cases: list[Run], controls: list[Run]) -> list[Evidence]:
-    """Its first time is evidence only if many runs went by without it before that."""
+    """Return the mode's first occurrence as evidence, if many runs before it were healthy."""
     if not mode.first_seen:
         return []
     began = min(mode.first_seen.timestamp(), *(run.started_at for run in cases))

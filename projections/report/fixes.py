@@ -29,6 +29,7 @@ _RUNS_SINCE = """
 
 
 def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
+    """Return, by mode id, how the fix of each resolved mode has held."""
     db, period = tally.db, tally.period
     marks = {
         mode_id: mark

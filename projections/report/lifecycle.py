@@ -16,14 +16,14 @@ _NUMBERED = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)")
 
 
 class Series(NamedTuple):
-    """For one agent, in each slot: the runs with a mode, and all runs that ended."""
+    """One agent's counts for each slot: the runs with a mode, and all runs that ended."""
 
     hits: Sequence[int]
     runs: Sequence[int]
 
 
 def stands_out_as_new(series: Series) -> bool:
-    """Too frequent to be a rare failure that merely had not come up yet."""
+    """Return whether a mode is too frequent to have been missed before by chance (p < 0.01)."""
     return (
         chance_of_excess(series.hits[-1], series.runs[-1], 0, sum(series.runs[:-1]))
         < _NEW_BY_CHANCE
@@ -31,7 +31,7 @@ def stands_out_as_new(series: Series) -> bool:
 
 
 def escalation(series: Series, tests: int) -> tuple[float, float] | None:
-    """The earlier rate and the present one, if it has grown by more than chance explains."""
+    """Return the earlier rate and the present one, if the rise is more than chance explains."""
     *earlier, (hits, runs) = zip(*series, strict=True)
     earlier = [slot for slot in earlier[-_BASELINE_SLOTS:] if slot[1]]
     if not earlier or not runs:
@@ -49,7 +49,10 @@ def escalation(series: Series, tests: int) -> tuple[float, float] | None:
 
 
 def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[str, float]) -> bool:
-    """Numbered versions are compared as numbers, and others by when the agent first ran them."""
+    """Return whether `version` includes the fix that was made in `fixed_in`.
+
+    Numbered versions are compared as numbers, and others by when the agent first ran them.
+    """
     if fixed_in in ("", version):
         return True
     ours, theirs = _number(version), _number(fixed_in)

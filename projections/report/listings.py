@@ -31,6 +31,8 @@ _MENTIONS = """key IN (
 
 
 class RunSummary(Record):
+    """One row in a list of runs."""
+
     id: str
     agent: str
     version: str
@@ -51,6 +53,8 @@ class RunSummary(Record):
 
 
 class SignatureReport(Record):
+    """One signature of a mode, and how often it occurred."""
+
     id: str
     tool: str
     kind: str
@@ -59,6 +63,8 @@ class SignatureReport(Record):
 
 
 class ModeDetail(ModeReport):
+    """A mode's figures, with its signatures and its review history."""
+
     signatures: list[SignatureReport]
     explanation: list[str]
     """How the rules got from one of its failures to its signature."""
@@ -76,7 +82,10 @@ def list_runs(
     offset: int,
     **scope: Unpack[Scope],
 ) -> list[RunSummary]:
-    """`search` looks in the id, the start of the input, calls and errors, in any case."""
+    """Return the runs that match every filter, the latest first.
+
+    `search` looks in the id, the start of the input, calls and errors, ignoring case.
+    """
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
     period = period_for(view, or_all(scope), now)
@@ -115,16 +124,19 @@ def list_runs(
 
 
 def primary_mode(view: View, run_id: str) -> str | None:
+    """Return the id of the mode that failed a run, if there is one."""
     found = rows(view.db, f"SELECT mode_id FROM {_PRIMARIES} AND run_id = $id", id=run_id)
     return found[0]["mode_id"] if found else None
 
 
 def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
+    """Return the modes that occurred in the scope, those that failed the most runs first."""
     figures = ModeFigures(Tally(view, period_for(view, or_all(scope), now)), view.catalog)
     return by_weight(map(figures.report, figures.present))
 
 
 def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
+    """Return one mode in full, with its evidence."""
     mode = view.catalog.find(name)
     tally = Tally(view, period_for(view, or_all(scope), now))
     ours = "FROM signals JOIN stored.membership USING (signature) WHERE mode_id = $id"

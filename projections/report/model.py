@@ -11,7 +11,7 @@ Status: TypeAlias = Literal["new", "ongoing", "escalating", "resolved", "regress
 
 
 class Counts(Record):
-    """Completed, failed, unknown, cancelled and open add up to the total."""
+    """Numbers of runs. Completed, failed, unknown, cancelled and open add up to the total."""
 
     total: int = 0
     completed: int = 0
@@ -24,7 +24,7 @@ class Counts(Record):
     degraded: int = 0
     """Completed on a fallback or a stale result. These are not among the recovered."""
     asked_person: int = 0
-    """For an answer, an approval or a word on a write in doubt."""
+    """Asked for an answer, an approval, or a decision on a write in doubt."""
     lean: int = 0
     """Ran with some tools withdrawn."""
 
@@ -38,11 +38,15 @@ class Counts(Record):
 
 
 class Bar(Record):
+    """The runs of one day or week in a chart."""
+
     label: str
     runs: Counts
 
 
 class Evidence(Record):
+    """A trait that is more common in a mode's runs than in healthy ones."""
+
     facet: Literal["onset", "version", "model", "argument", "earlier_step", "reply"]
     text: str
     runs: int
@@ -55,6 +59,8 @@ class Evidence(Record):
 
 
 class Sample(Record):
+    """One occurrence of a mode, shown as an example."""
+
     run_id: str
     occurred_at: datetime
     step: int | None
@@ -69,6 +75,8 @@ class Reason(Record):
 
 
 class Resolution(Record):
+    """When a mode was marked as resolved, and whether the fix has held."""
+
     at: datetime
     version: str
     regressions: int
@@ -79,13 +87,15 @@ class Resolution(Record):
 
 
 class ModeReport(Record):
+    """One failure mode's figures, evidence and notes for a period."""
+
     id: str
     kind: str
     tool: str
     title: str
     status: Status
     flagged: bool
-    """The status is a change that deserves the meeting's attention."""
+    """It is new, escalating or regressed, and listed under "What changed"."""
     trend: str
     failed_runs: int
     """Failed runs whose primary mode this is."""
@@ -120,6 +130,8 @@ class ModeReport(Record):
 
 
 class ToolReport(Record):
+    """One tool's calls, errors and latency, for one agent."""
+
     tool: str
     calls: int
     attempts: int
@@ -135,6 +147,8 @@ class ToolReport(Record):
 
 
 class AgentReport(Record):
+    """One agent's completion rate, cost and tools."""
+
     agent: str
     runs: Counts
     completion_rate: float | None
@@ -165,6 +179,8 @@ class Task(Record):
 
 
 class TaskItem(Record):
+    """One run or call that waits for a person."""
+
     run_id: str
     call_id: str | None
     tool: str | None
@@ -177,6 +193,8 @@ class TaskItem(Record):
 
 
 class PeriodReport(Record):
+    """The period that a report covers."""
+
     label: str
     timezone: str
     since: datetime | None
@@ -185,10 +203,12 @@ class PeriodReport(Record):
     previous: str | None
     """What the `previous_` figures are of."""
     trend_of: str
-    """The stretch that statuses and trends judge."""
+    """The week or period that statuses and trends judge."""
 
 
 class Report(Record):
+    """The failure report for one period."""
+
     period: PeriodReport
     agent: str | None
     runs: Counts

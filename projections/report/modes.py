@@ -58,6 +58,8 @@ _SAMPLES = f"""
 
 
 class ModeFigures:
+    """Queries the figures of all modes at once, and builds each mode's report from them."""
+
     def __init__(self, tally: Tally, catalog: Catalog) -> None:
         self._tally = tally
         samples, reasons = tally.aside.rows(_SAMPLES), tally.aside.rows(_REASONS, **tally.span)
@@ -72,7 +74,7 @@ class ModeFigures:
             for name, resolution in sorted(self._resolutions.items())
             if resolution.runs_since is not None
         ]
-        # Only modes that are frequent enough to be flagged count as chances of a false alarm.
+        # Only modes that are frequent enough to be flagged count as tests in the correction.
         self._tests = sum(
             (group["ended"] >= 3) + (3 <= group["failed"] < group["ended"])
             for groups in self._groups.values()
@@ -148,7 +150,7 @@ class ModeFigures:
         return "ongoing", False, ""
 
     def _series(self, groups: list[Row], column: str) -> list[Series]:
-        """One for each agent, so that a shift of traffic between agents is no trend."""
+        """Return a series for each agent, so that a shift of traffic between them is no trend."""
         hits: dict[str, list[int]] = defaultdict(lambda: [0] * SLOTS)
         for group in groups:
             if group["slot"] >= 0:
@@ -157,6 +159,7 @@ class ModeFigures:
 
 
 def by_weight(modes: Iterable[ModeReport]) -> list[ModeReport]:
+    """Sort modes by failed runs, then by runs and occurrences, the largest first."""
     return sorted(modes, key=lambda m: (-m.failed_runs, -m.runs, -m.occurrences, m.id))
 
 
@@ -168,7 +171,7 @@ def _by_mode(found: list[Row]) -> dict[str, list[Row]]:
 
 
 def _title(mode: Mode, reasons: list[Reason], runs: int) -> str:
-    """A check's name says less than the reason that it usually gives."""
+    """Return the mode's title, adding a check's usual reason, which says more than its name."""
     named_by_check = mode.family.kind == "check_failed" and not mode.notes.title
     if named_by_check and reasons and 2 * reasons[0].runs > runs:
         return f"{mode.title}: {reasons[0].text}"
@@ -183,6 +186,6 @@ def _rate_change(rates: list[float | None]) -> str:
 
 
 def _abridged(message: str) -> str:
-    """Keep both ends: a traceback names its cause last."""
+    """Cut the middle out of a long message, since a traceback names its cause last."""
     half = _MESSAGE_CHARS // 2
     return message if len(message) <= _MESSAGE_CHARS else f"{message[:half]} … {message[-half:]}"

@@ -1,4 +1,4 @@
-"""Which runs a report covers, and the earlier stretches that it compares them with."""
+"""Which runs a report covers, and the earlier periods (slots) that it compares them with."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from typing import TypedDict
 from backtrail.errors import InvalidInput
 
 SLOTS = 8
-"""How many stretches a trend shows. The last is the one that is judged."""
+"""How many periods a trend shows. The last is the one that is judged."""
 FOREVER = 2.53e11
 _WEEK = timedelta(weeks=1)
 _ISO_WEEK = re.compile(r"(\d{4})-?W(\d{1,2})", re.IGNORECASE)
@@ -18,7 +18,7 @@ _MOST_BARS = 36
 
 
 class Scope(TypedDict, total=False):
-    """What the user asked for. With nothing set, it is the current week."""
+    """The period and agent that the user asked for. With nothing set, it is the current week."""
 
     week: str | None
     """Such as "2026-W53", "this" or "last"."""
@@ -32,6 +32,8 @@ class Scope(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Period:
+    """The time that a report covers, and the slots of its trend."""
+
     label: str
     zone: tzinfo
     start: float
@@ -64,6 +66,7 @@ class Period:
 def choose(
     scope: Scope, zone: tzinfo, now: float, latest_run: Callable[[], float | None]
 ) -> Period:
+    """Return the period that `scope` names, or raise `InvalidInput`."""
     week, everything = scope.get("week"), scope.get("all", False)
     since = _moment(scope.get("since"), zone, "since")
     until = _moment(scope.get("until"), zone, "until")
@@ -89,21 +92,23 @@ def choose(
 
 
 def is_bounded(scope: Scope) -> bool:
+    """Return whether `scope` names a week, a start or an end."""
     return any(scope.get(name) is not None for name in ("week", "since", "until"))
 
 
 def or_all(scope: Scope) -> Scope:
-    """All time, unless a period is named."""
+    """Return `scope`, widened to all time unless it names a period."""
     return scope if is_bounded(scope) else {**scope, "all": True}
 
 
 def slot_sql(edges: Sequence[float]) -> str:
-    """SQL for the number of the stretch that a run started in: -1 before the first."""
+    """Return SQL for the number of the slot that a run started in: -1 before the first."""
     cases = (f"WHEN started_at >= {edge!r}::DOUBLE THEN {n}" for n, edge in enumerate(edges[:-1]))
     return f"CASE {' '.join(reversed(list(cases)))} ELSE -1 END"
 
 
 def week_label(moment: datetime) -> str:
+    """Return the ISO week of a moment, such as 2026-W53."""
     return f"{moment:%G-W%V}"
 
 

@@ -17,7 +17,7 @@ _MODE_COLUMNS = {
 
 
 def public_tables(view: View, query: str, now: float) -> tuple[str, list[Path]]:
-    """SQL that defines the public tables in another process, and the files that it reads."""
+    """Return SQL that defines the public tables in another process, and the files it reads."""
     # Counting the modes takes longer than most queries. `query_table` can hide a table's name.
     modes = list_modes(view, {}, now) if re.search("modes|query", query, re.IGNORECASE) else []
     load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))

@@ -4,7 +4,7 @@ from math import exp, lgamma
 
 
 def chance_of_excess(hits: int, size: int, other_hits: int, other_size: int) -> float:
-    """Fisher's exact test, one-sided: how often chance alone puts this many in the first group."""
+    """Return the p-value for the first group's higher rate (Fisher's exact test, one-sided)."""
     if not size or not other_size or hits * other_size <= other_hits * size:
         return 1.0
     all_hits = hits + other_hits

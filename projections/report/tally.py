@@ -32,7 +32,7 @@ _HITS = """
 
 
 def focus(db: Database, agent: str | None) -> None:
-    """Limit the views to one agent, or to none."""
+    """Limit the SQL views to one agent, or with None to all agents. Forks are left out."""
     chosen = "true" if agent is None else f"agent = decode(from_hex('{agent.encode().hex()}'))"
     for table in FACT_TABLES:
         real = {"runs": "AND NOT fork", "attention": "AND NOT experiment"}.get(table, "")
@@ -40,6 +40,8 @@ def focus(db: Database, agent: str | None) -> None:
 
 
 class Tally:
+    """Counts runs by agent, slot and outcome, and builds the `hits` table for a period."""
+
     def __init__(self, view: View, period: Period) -> None:
         self.db, self.aside, self.period = view.db, view.aside, period
         self.span = {"start": period.start, "end": period.end}
@@ -91,12 +93,12 @@ class Tally:
     def weeks_with_runs(self) -> list[str]:
         # No time zone puts midnight inside a quarter of an hour.
         quarters = self.db.execute("SELECT DISTINCT floor(started_at / 900) * 900 FROM runs")
-        return sorted({week_label(self.period.moment(at)) for (at,) in quarters.fetchall()})[
-            -SLOTS:
-        ]
+        weeks = {week_label(self.period.moment(at)) for (at,) in quarters.fetchall()}
+        return sorted(weeks)[-SLOTS:]
 
 
 def counts(groups: Iterable[Row]) -> Counts:
+    """Add up groups of runs into one `Counts`."""
     totals: Counter[str] = Counter()
     for group in groups:
         totals[group["outcome"]] += group["total"]
@@ -106,4 +108,5 @@ def counts(groups: Iterable[Row]) -> Counts:
 
 
 def total(groups: Iterable[Row], column: str) -> int:
+    """Return the sum of one column."""
     return sum(group[column] for group in groups)

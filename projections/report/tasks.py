@@ -15,7 +15,7 @@ class _Topic(NamedTuple):
     one: str
     many: str
     age: float | None
-    """How long it may wait unlisted. None for news, which is listed in its own period."""
+    """How long it may wait unlisted. None: it is listed in the period in which it happened."""
     command: str = "show {run}"
 
 
@@ -55,11 +55,9 @@ _TOPICS = {
 
 
 def tasks(db: Database, period: Period, now: float) -> list[Task]:
+    """Return what waits for a person, by topic, the most urgent topic first."""
     found = []
-    present = {name for (name,) in db.execute("SELECT DISTINCT topic FROM attention").fetchall()}
     for name, topic in _TOPICS.items():
-        if name not in present:
-            continue
         start, end = (period.start, period.end) if topic.age is None else (0, now - topic.age)
         items = rows(
             db,

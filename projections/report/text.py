@@ -1,14 +1,15 @@
-"""Numbers and recorded text, made fit to show."""
+"""Formats numbers and recorded text for display."""
 
 MISSING = "–"
 
 
 def plural(count: int, noun: str) -> str:
+    """Format a count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(share: float | None) -> str:
-    """Never rounds to 0% or 100% unless that is exact."""
+    """Format a share as a percentage, which is 0% or 100% only if that is exact."""
     if share is None:
         return MISSING
     if 0 < share < 0.001 or 0.999 < share < 1:
@@ -17,6 +18,7 @@ def percent(share: float | None) -> str:
 
 
 def dollars(amount: float | None) -> str:
+    """Format an amount in US dollars, with four decimals below ten cents."""
     if amount is None:
         return MISSING
     digits = 4 if 0 < abs(amount) < 0.1 else 2
@@ -24,6 +26,7 @@ def dollars(amount: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
+    """Format a duration in milliseconds or seconds."""
     if seconds is None:
         return MISSING
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
@@ -37,5 +40,6 @@ def visible(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 500) -> str:
+    """Return text as one printable line of at most `limit` characters."""
     line = visible(" ".join(text[: 2 * limit].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -1,4 +1,4 @@
-"""What can be said of one run, for comparing a mode's runs with healthy ones."""
+"""The traits of a run, by which a mode's runs are compared with healthy ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -14,7 +14,7 @@ Call: TypeAlias = tuple[int, int, str, int, str, bool, str | None, str | None, s
 Fact: TypeAlias = tuple[Any, ...]
 """A function that gives traits, and its arguments. Runs share most facts, so each is read once."""
 Facts: TypeAlias = dict[Fact, int]
-"""A run's, each with its step."""
+"""A run's facts, each with the step that it comes from."""
 
 _LOOK_BACK = 20
 _DEPTH = 3
@@ -25,6 +25,8 @@ _TYPES = {"NULL": "null", "EMPTY": "empty", "VARCHAR": "text", "BOOLEAN": "a boo
 
 
 class Trait(NamedTuple):
+    """One statement that may be true of a run, such as "had called search"."""
+
     facet: Facet
     form: str
     """A key of `_SENTENCES`."""
@@ -37,7 +39,7 @@ class Trait(NamedTuple):
         return where + _SENTENCES[self.form].format(**self._asdict()).removesuffix(" for ")
 
     def opposite(self) -> "tuple[Trait, Trait | None] | None":
-        """Its absence, and the trait of the runs in which that absence means something."""
+        """Return the negated trait, and the trait that a run needs for it to apply."""
         if self.form == "called":
             return self._replace(form="not_called"), None
         if self.form == "given":
@@ -68,7 +70,7 @@ PREFERENCE = {form: place for place, form in enumerate(_SENTENCES)}
 
 @lru_cache(maxsize=256)
 def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
-    """The traits that a deploy changes."""
+    """Return the traits that a deploy changes: the version and the model."""
     return (
         Trait("version", "version", value=version or "(none)"),
         Trait("model", "model", value=model or "(none)"),
@@ -78,7 +80,7 @@ def labels_of(version: str, model: str) -> tuple[Trait, Trait]:
 def facts(
     labels: tuple[Trait, ...], calls: Sequence[Call], suspect: str, failed_call: str | None
 ) -> Facts:
-    """Up to the pivot: the call that failed, or else the first success of the suspect tool."""
+    """Collect a run's facts up to its pivot: the failed call, or `suspect`'s first success."""
     pivots = [n for n, call in enumerate(calls) if call[2] == failed_call] if failed_call else []
     pivots = pivots or [n for n, call in enumerate(calls) if call[4] == suspect and call[5]]
     end, pivot_tool = (pivots[0], calls[pivots[0]][4]) if pivots else (len(calls), None)
@@ -97,6 +99,7 @@ def facts(
 
 
 def traits(fact: Fact) -> tuple[Trait, ...]:
+    """Return the traits that a fact stands for."""
     read: Callable[..., tuple[Trait, ...]] = fact[0]
     return read(*fact[1:])
 
@@ -110,8 +113,9 @@ def _of_arguments(tool: str, args: str | None) -> tuple[Trait, ...]:
     values = _parsed(args)
     if not isinstance(values, dict):
         return ()
-    found = list(_of_names(tool, tuple(values)[:_FIELDS]))
+    found = [Trait("argument", "asked", tool)]
     for name, value in list(values.items())[:_FIELDS]:
+        found.append(Trait("argument", "given", tool, name))
         if len(text := to_json(value).decode()) <= _VALUE_CHARS:
             found.append(Trait("argument", "equals", tool, name, text))
         if type(value) in (int, float):
@@ -119,12 +123,6 @@ def _of_arguments(tool: str, args: str | None) -> tuple[Trait, ...]:
             for size in ["below 0"] if value < 0 else sizes:
                 found.append(Trait("argument", "size", tool, name, size))
     return tuple(found)
-
-
-@lru_cache(maxsize=256)
-def _of_names(tool: str, names: tuple[str, ...]) -> tuple[Trait, ...]:
-    given = (Trait("argument", "given", tool, name) for name in names)
-    return Trait("argument", "asked", tool), *given
 
 
 @lru_cache(maxsize=4096)

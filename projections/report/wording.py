@@ -1,7 +1,7 @@
 """The report's sentences, shared by every format. All of it is plain text, yet to be escaped."""
 
 from backtrail.projections.report.agents import COSTLY_SHARE
-from backtrail.projections.report.model import AgentReport, Evidence, ModeReport, Report, TaskItem
+from backtrail.projections.report.model import Evidence, ModeReport, Report, TaskItem
 from backtrail.projections.report.text import dollars, duration, one_line, percent, plural
 
 GUESSES = {False: "the error may not be the cause", True: "judged from the tools' names"}
@@ -9,15 +9,17 @@ GUESSES = {False: "the error may not be the cause", True: "judged from the tools
 
 
 def heading(report: Report) -> str:
+    """Return the report's title: its period, and its agent if it has only one."""
     period = report.period
     title = period.label + (" (in progress)" if period.in_progress else "")
     return f"{report.agent}, {title}" if report.agent else title[0].upper() + title[1:]
 
 
 def summary(report: Report) -> str:
+    """Return the opening paragraph, which says how the runs ended."""
     runs = report.runs
     if not runs.total:
-        return _nothing_here(report)
+        return _no_runs_hint(report)
     sentences = []
     if report.completion_rate is not None:
         context = [percent(report.completion_rate), f"target {percent(report.target)}"]
@@ -47,7 +49,7 @@ def summary(report: Report) -> str:
     return ". ".join(sentences) + "."
 
 
-def _nothing_here(report: Report) -> str:
+def _no_runs_hint(report: Report) -> str:
     if weeks := report.weeks_with_runs:
         return (
             f"No runs in this period. Weeks with runs: {', '.join(weeks)}. "
@@ -59,22 +61,23 @@ def _nothing_here(report: Report) -> str:
 
 
 def changes_title(report: Report) -> str:
+    """Return the title for the list that `changes` gives."""
     return "What changed" + ("" if report.period.previous else f" in {report.period.trend_of}")
 
 
 def changes(report: Report) -> list[str]:
-    """What the meeting should take up first."""
+    """Return a line for each flagged mode, missed target, costly agent and slowed tool."""
     lines = []
     order = ("regressed", "new", "escalating")
     for mode in sorted((m for m in report.modes if m.flagged), key=lambda m: order.index(m.status)):
         weight = (
             plural(mode.failed_runs, "failed run") if mode.failed_runs else plural(mode.runs, "run")
         )
-        lines.append(f"{_news(mode)}, {weight}: {mode.id} {name(mode)}")
+        lines.append(f"{_status_change(mode)}, {weight}: {mode.id} {name(mode)}")
     for agent in report.agents:
-        if len(report.agents) > 1 and below_target(agent):
-            rate, target = percent(agent.completion_rate), percent(agent.target)
-            lines.append(f"{agent.agent} completed {rate}, under its target of {target}")
+        rate, target = agent.completion_rate, percent(agent.target)
+        if len(report.agents) > 1 and rate is not None and rate < agent.target:
+            lines.append(f"{agent.agent} completed {percent(rate)}, under its target of {target}")
         if agent.too_costly:
             lines.append(
                 f"{agent.agent} costs {dollars(agent.cost_per_completed)} for each completed "
@@ -90,16 +93,13 @@ def changes(report: Report) -> list[str]:
     return lines
 
 
-def _news(mode: ModeReport) -> str:
+def _status_change(mode: ModeReport) -> str:
     text = f"up from {mode.trend} of runs" if mode.status == "escalating" else mode.trend
     return text[0].upper() + text[1:]
 
 
-def below_target(agent: AgentReport) -> bool:
-    return agent.completion_rate is not None and agent.completion_rate < agent.target
-
-
 def fix_result(mode: ModeReport) -> str:
+    """Say whether the fix of a resolved mode has held."""
     assert mode.resolution
     result = mode.resolution
     fix = (
@@ -120,23 +120,28 @@ def fix_result(mode: ModeReport) -> str:
 
 
 def fix_line(mode: ModeReport) -> str:
+    """Return a resolved mode's line in the list of recent fixes."""
     return f"{mode.id} {name(mode)}: {fix_result(mode)}" + f" ({mode.owner})" * bool(mode.owner)
 
 
 def name(mode: ModeReport) -> str:
+    """Return a mode's title, with its tool in front unless the title names it."""
     return mode.title if not mode.tool or mode.tool in mode.title else f"{mode.tool}: {mode.title}"
 
 
 def trend(mode: ModeReport) -> str:
+    """Return the text of a mode's Trend column."""
     return f"escalating, {mode.trend}" if mode.status == "escalating" else mode.trend
 
 
 def shares(evidence: Evidence) -> str:
+    """Say how common a trait is in the mode's runs and in healthy ones."""
     ours, theirs = evidence.runs / evidence.of_runs, evidence.healthy / evidence.of_healthy
     return f"{percent(ours)} of these runs, {percent(theirs)} of healthy ones"
 
 
 def reasons(mode: ModeReport) -> list[str]:
+    """Quote what checks and verdicts said, except for what the title already says."""
     source = "the check said" if mode.kind == "check_failed" else "judged as failed"
     return [
         f"{source}: “{reason.text}” ({plural(reason.runs, 'run')})"
@@ -146,6 +151,7 @@ def reasons(mode: ModeReport) -> list[str]:
 
 
 def findings(mode: ModeReport) -> list[str]:
+    """Return the lines of a mode's Evidence column."""
     found = reasons(mode)
     found += [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
     if doubt := guess(mode):
@@ -154,13 +160,14 @@ def findings(mode: ModeReport) -> list[str]:
 
 
 def guess(mode: ModeReport) -> str:
+    """Say how many of a mode's failed runs are blamed on it by a guess, if any are."""
     if mode.guessed_runs in (0, mode.failed_runs):
         return "a guess" if mode.guessed_runs else ""
     return f"a guess for {mode.guessed_runs:,} of {mode.failed_runs:,}"
 
 
 def others(mode: ModeReport) -> list[str]:
-    """About the runs that had the same, and did not fail of it."""
+    """Describe the runs that had the mode but did not fail because of it."""
     if mode.completed_alike:
         return [f"{plural(mode.completed_alike, 'completed run')} did the same"]
     more = " more" if mode.failed_runs else ""
@@ -171,15 +178,18 @@ def others(mode: ModeReport) -> list[str]:
 
 
 def remedy(mode: ModeReport) -> str:
+    """Return a mode's fix, owner, test and archive id as one line."""
     fix, test = mode.fix.removesuffix("."), mode.test and f"pinned in {mode.test}"
     return "; ".join(filter(None, (fix, mode.owner or "no owner", test, mode.archive_id)))
 
 
 def waiting(item: TaskItem) -> str:
+    """Describe a call that waits for a person, with its detail."""
     return waiting_call(item) + (f": {item.detail}" if item.detail else "")
 
 
 def waiting_call(item: TaskItem) -> str:
+    """Name the run and the call that wait, and since when."""
     args = one_line(item.args or "", 160) if item.args != "{}" else ""
     call = " ".join(filter(None, (item.tool, args)))
     parts = (f"run {item.run_id}", call, f"since {item.since:%a %d %b %H:%M}")

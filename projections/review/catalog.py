@@ -19,10 +19,12 @@ _SHORTEST_PREFIX = 4
 
 
 class ModeNotFound(InvalidInput, LookupError):
-    pass
+    """A name fits no mode, or more than one."""
 
 
 class Notes(Record):
+    """What people have written about a mode."""
+
     title: str = ""
     cause: str = ""
     fix: str = ""
@@ -31,21 +33,20 @@ class Notes(Record):
     archive_id: str = ""
 
 
-_NO_NOTES = Notes()
-
-
 @dataclass(eq=False)
 class Mode:
+    """A failure mode: its signatures, and the review events about it."""
+
     family: Family
     """The one that gives the mode its title."""
     members: dict[str, Member]
-    namesake: str = ""
+    namesake: str = ""  # the signature that its id comes from
     history: list[ModeEvent] = field(default_factory=list)
     id: str = ""
 
     @cached_property
     def notes(self) -> Notes:
-        notes = _NO_NOTES
+        notes = Notes()
         for event in self.history:
             if isinstance(event, ModeNoted):
                 changes = event.model_dump(include=set(Notes.model_fields), exclude_none=True)
@@ -64,6 +65,8 @@ class Mode:
 
 
 class Catalog:
+    """All modes, made by applying the review's events to the clustered families."""
+
     def __init__(self, families: Sequence[Family], events: Iterable[ModeEvent]) -> None:
         self._family_of = {member.id: family for family in families for member in family.members}
         self._mode_of: dict[str, Mode] = {}
@@ -72,19 +75,16 @@ class Catalog:
             self._adopt(Mode(family, {}), family.members)
         for event in events:
             self._apply(event)
-        self.modes = _named(dict.fromkeys(self._mode_of.values()))
+        self.modes = _assign_ids(dict.fromkeys(self._mode_of.values()))
 
     def membership(self) -> Iterator[tuple[str, str]]:
         return ((signature, mode.id) for signature, mode in self._mode_of.items())
-
-    def mode_of(self, signature: str) -> Mode:
-        return self._mode_of[signature]
 
     def family_of(self, signature: str) -> Family:
         return self._family_of[signature]
 
     def find(self, name: str) -> Mode:
-        """By its id, an id that it once had, an archive id, or one of its signatures."""
+        """Find a mode by its id, an id that it once had, an archive id, or a signature."""
         return self.modes.get(f"FM-{_digits(name)}") or self._mode_of[self.signature(name)]
 
     def signature(self, name: str) -> str:
@@ -124,9 +124,8 @@ class Catalog:
         named = [part.signature for part in event.parts if part.signature in mode.members]
         leaving = set(named)
         if event.unmerge:
-            leaving = {m.id for each in named for m in self._family_of[each].members} & {
-                *mode.members
-            }
+            leaving = {m.id for each in named for m in self._family_of[each].members}
+            leaving &= mode.members.keys()
         if not leaving or len(leaving) == len(mode.members):
             return
         members = [mode.members.pop(each) for each in sorted(leaving)]
@@ -157,17 +156,17 @@ def _narrowed(mode: Mode) -> Family:
     )
 
 
-def _named(modes: Iterable[Mode]) -> dict[str, Mode]:
-    rivals: dict[str, list[Mode]] = defaultdict(list)
+def _assign_ids(modes: Iterable[Mode]) -> dict[str, Mode]:
+    by_short_id: dict[str, list[Mode]] = defaultdict(list)
     for mode in modes:
         mode.namesake = mode.namesake or min(mode.members)
-        rivals[mode.namesake[:_ID_DIGITS]].append(mode)
-    for short, sharing in rivals.items():
+        by_short_id[mode.namesake[:_ID_DIGITS]].append(mode)
+    for short, sharing in by_short_id.items():
         # A mode whose namesake was split off keeps the id that people know.
         keepers = [mode for mode in sharing if mode.namesake not in mode.members] or sharing
         for mode in sharing:
             mode.id = f"FM-{short if keepers == [mode] else min(mode.members)}"
-    return {mode.id: mode for sharing in rivals.values() for mode in sharing}
+    return {mode.id: mode for sharing in by_short_id.values() for mode in sharing}
 
 
 def _digits(name: str) -> str:

@@ -18,19 +18,19 @@ from backtrail.projections.review.catalog import Mode
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
-MAX_NOTE = 10_000
-"""Characters."""
+_MAX_NOTE_CHARS = 10_000
 
 
 def note(view: View, name: str, fields: dict[str, str | None], by: str, at: float) -> ModeNoted:
+    """Return the event that notes `fields` on a mode. A first cause or fix adds an archive id."""
     mode = view.catalog.find(name)
     given = {field: text for field, text in fields.items() if text is not None}
     if not given:
         raise InvalidInput(f"Nothing to note on {mode.id}. Give one of: {', '.join(fields)}.")
     for field, text in given.items():
-        if len(text) > MAX_NOTE:
+        if len(text) > _MAX_NOTE_CHARS:
             raise InvalidInput(
-                f"The {field} has {len(text):,} characters; the limit is {MAX_NOTE:,}."
+                f"The {field} has {len(text):,} characters; the limit is {_MAX_NOTE_CHARS:,}."
             )
     if not mode.notes.archive_id and (given.get("cause") or given.get("fix")):
         given["archive_id"] = _next_archive_id(view.events, view.settings.timezone, at)
@@ -46,11 +46,13 @@ def mark(
     version: str = "",
     reason: str = "",
 ) -> ModeMarked:
+    """Return the event that marks a mode as resolved, ignored or open."""
     anchor = _anchor(view, view.catalog.find(name))
     return ModeMarked(at=at, by=by, mode=anchor, status=status, version=version, reason=reason)
 
 
 def merge(view: View, name: str, others: Sequence[str], by: str, at: float) -> ModesMerged:
+    """Return the event that merges `others` into a mode."""
     mode = view.catalog.find(name)
     joining = [other for other in map(view.catalog.find, others) if other is not mode]
     if not joining:
@@ -60,6 +62,7 @@ def merge(view: View, name: str, others: Sequence[str], by: str, at: float) -> M
 
 
 def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> ModeSplit:
+    """Return the event that moves `parts` out of a mode, into one of their own."""
     catalog = view.catalog
     mode = catalog.find(name)
     leaving = list(dict.fromkeys(map(catalog.signature, parts)))
@@ -84,6 +87,7 @@ def configure(
     timezone: str | None,
     at: float,
 ) -> ReviewConfigured:
+    """Check new settings, and return the event that records them."""
     if target is not None and not 0 < target <= 1:
         raise InvalidInput(f"Expected a target over 0 and up to 1, such as 0.92; found {target}.")
     if human_cost is not None and not 0 <= human_cost < 1e9:

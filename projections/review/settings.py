@@ -10,6 +10,8 @@ from backtrail.events.review import ReviewConfigured
 
 
 class Goals(Record):
+    """What an agent's results are measured against."""
+
     target: float = 0.92
     """The share of runs that should complete."""
     human_cost: float | None = None
@@ -17,6 +19,8 @@ class Goals(Record):
 
 
 class Settings(Record):
+    """The report's time zone, and the goals for all agents and for single ones."""
+
     timezone: str
     default: Goals
     agents: dict[str, Goals]
@@ -26,6 +30,7 @@ class Settings(Record):
 
 
 def settings_from(events: Iterable[Event]) -> Settings:
+    """Fold the review's events into the current settings."""
     timezone = "UTC"
     chosen: dict[str | None, dict[str, float]] = {}
     for event in events:
@@ -44,6 +49,7 @@ def settings_from(events: Iterable[Event]) -> Settings:
 
 
 def zone(name: str) -> ZoneInfo:
+    """Return the time zone with this name, or raise `InvalidInput`."""
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -14,13 +14,14 @@ from backtrail.projections.review.settings import Settings, settings_from
 
 @dataclass(frozen=True)
 class View:
+    """The analytics tables, modes and settings at one point in the log."""
+
     snapshot: Snapshot
     db: Database
     aside: Aside
     catalog: Catalog
     settings: Settings
     events: Sequence[Event]
-    """The review's."""
 
     def anchor(self, signature: str) -> Anchor:
         example = rows(
@@ -34,6 +35,7 @@ class View:
 
 @contextmanager
 def open_view(snapshot: Snapshot, events: Sequence[Event]) -> Iterator[View]:
+    """Open a snapshot's tables, and apply the review's events to its modes."""
     with snapshot.open() as db, Aside(db) as aside:
         families = snapshot.families()
         known = {member.id for family in families for member in family.members}

@@ -11,6 +11,7 @@ _SUFFIXES = {".htm": "html", ".md": "markdown", ".txt": "text"} | {f".{f}": f fo
 
 
 def render(report: Report, format: str) -> str:
+    """Return the report as text in one of `FORMATS`."""
     if (known := check_format(format)) == "json":
         return report.model_dump_json(indent=2, ensure_ascii=True) + "\n"
     text: str = import_module(f"{__name__}.as_{known}").render(report)
@@ -18,12 +19,14 @@ def render(report: Report, format: str) -> str:
 
 
 def check_format(format: str) -> str:
+    """Return the standard name of a format, or raise `InvalidInput`."""
     if (known := _SUFFIXES.get(f".{format.lower()}")) is None:
         raise InvalidInput(f"Expected a format among {', '.join(FORMATS)}; found {format!r}.")
     return known
 
 
 def format_of(path: Path) -> str:
+    """Return the format that a file's suffix implies, or raise `InvalidInput`."""
     if (known := _SUFFIXES.get(path.suffix.lower())) is None:
         raise InvalidInput(
             f"Expected a file ending in .html, .md, .csv, .json or .txt; found {path.name!r}. "

@@ -1,4 +1,4 @@
-"""For a spreadsheet: one row for each mode."""
+"""The report as CSV, for a spreadsheet."""
 
 import csv
 import io
@@ -16,6 +16,7 @@ _COLUMNS = (
 
 
 def render(report: Report) -> str:
+    """Return a CSV row for each mode."""
     rows = (
         [
             *(getattr(mode, column) for column in _COLUMNS),
@@ -28,6 +29,7 @@ def render(report: Report) -> str:
 
 
 def sheet(rows: Iterable[Sequence[object]]) -> str:
+    """Return rows as CSV in which no cell can run as a formula."""
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(

@@ -9,6 +9,7 @@ _INERT = str.maketrans({"<": "‹", ">": "›", "[": "⟦", "]": "⟧", "`": "'"
 
 
 def render(report: Report) -> str:
+    """Return the report's summary and top items as a short chat message."""
     lines = [f"Failure review: {wording.heading(report)}", wording.summary(report)]
     lines += report.warnings
     if report.act_today:
@@ -28,6 +29,7 @@ def render(report: Report) -> str:
 
 
 def inert(text: str) -> str:
-    # A zero-width space keeps a mention from ringing, and a link from being fetched for a preview.
+    """Return text as one line in which a chat program finds no markup, mention or link."""
+    # A zero-width space stops a mention from notifying anyone, and a link from being previewed.
     line = one_line(text, 400).translate(_INERT)
     return line.replace("@", "@\u200b").replace("://", ":\u200b//").replace("www.", "www\u200b.")

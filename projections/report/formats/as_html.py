@@ -12,12 +12,16 @@ from backtrail.projections.report.model import Report
 
 
 def render(report: Report) -> str:
+    """Return the report as an HTML page."""
     return environment().get_template("report.html").render(report=report)
 
 
 @cache
 def environment(*more: BaseLoader) -> Environment:
-    """Every value is escaped. Control characters are spelled out too, except behind `| e`."""
+    """Return the Jinja environment for the report's templates and those of `more` loaders.
+
+    Every value is escaped. Control characters are spelled out too, except behind `| e`.
+    """
     pages = Environment(
         loader=ChoiceLoader([PackageLoader(__package__), *more]),
         autoescape=True,

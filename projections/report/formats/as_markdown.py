@@ -1,4 +1,4 @@
-"""For a wiki."""
+"""The report as Markdown, for a wiki."""
 
 import re
 from collections.abc import Iterable
@@ -23,6 +23,7 @@ _SPELLED = {
 
 
 def render(report: Report) -> str:
+    """Return the report as a Markdown document."""
     blocks = [
         f"# Failure review: {escape(wording.heading(report))}",
         escape(wording.summary(report)),
@@ -45,6 +46,7 @@ def render(report: Report) -> str:
 
 
 def escape(text: str) -> str:
+    """Return text as one line in which Markdown finds no markup, mention or link."""
     return _MARKUP.sub(lambda found: _SPELLED.get(found[0], "\\" + found[0]), one_line(text, 2000))
 
 

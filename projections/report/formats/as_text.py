@@ -1,4 +1,4 @@
-"""For the terminal."""
+"""The report as text, for the terminal."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,16 +21,19 @@ _COLOURS = {"new": "yellow", "escalating": "yellow", "regressed": "red", "resolv
 
 
 def render(report: Report) -> str:
+    """Return the report as plain text."""
     return plain(parts(report))
 
 
 def plain(pieces: Iterable[RenderableType]) -> str:
+    """Draw Rich renderables as text with no colour."""
     console = Console(file=(file := io.StringIO()), width=_FILE_WIDTH, color_system=None)
     console.print(*pieces, sep="\n")
     return "".join(line.rstrip() + "\n" for line in file.getvalue().splitlines())
 
 
 def parts(report: Report) -> Iterator[RenderableType]:
+    """Yield the report as Rich renderables, from top to bottom."""
     yield line(wording.heading(report), "bold")
     yield line(wording.summary(report))
     yield from (line(f"Warning: {warning}", "red") for warning in report.warnings)
@@ -54,17 +57,19 @@ def parts(report: Report) -> Iterator[RenderableType]:
 
 
 def section(title: str, items: Sequence[str]) -> Iterator[Text]:
+    """Yield a titled list, or nothing if it has no items."""
     if items:
         yield _title(title)
         yield from (line(f"- {item}") for item in items)
 
 
 def line(text: str, style: str = "") -> Text:
-    """A `Text` is never read as markup."""
+    """Return text as one styled line, which Rich never reads as markup."""
     return Text(one_line(text, _CELL_CHARS), style)
 
 
 def grid(table: tables.Table) -> Grid:
+    """Return a table for Rich to draw, with long cells wrapped."""
     drawn = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(table.headers):
         drawn.add_column(
@@ -79,7 +84,7 @@ def grid(table: tables.Table) -> Grid:
 
 
 def unwrapped(table: tables.Table) -> str:
-    """One line a row, for a pipe or a file. It is also far quicker to draw than a grid."""
+    """Draw a table with one line a row, for a pipe or a file. It is far quicker than `grid`."""
     rows = [[one_line(cell, _CELL_CHARS) for cell in row] for row in (table.headers, *table.rows)]
     widths = [min(max(map(cell_len, column)), _PADDED_TO) for column in zip(*rows, strict=True)]
 
@@ -100,13 +105,13 @@ def _modes(group: tables.ModeGroup) -> Grid:
     drawn.add_column("What happened", overflow="fold")
     for mode in group.shown:
         trend = line(wording.trend(mode), _COLOURS.get(mode.status, ""))
-        drawn.add_row(mode.id, f"{group.size(mode):,}", trend, _story(mode))
+        drawn.add_row(mode.id, f"{group.size(mode):,}", trend, _description(mode))
     for label, count in group.closing_rows():
         drawn.add_row("", count, "", label)
     return drawn
 
 
-def _story(mode: ModeReport) -> Group:
+def _description(mode: ModeReport) -> Group:
     details = wording.findings(mode)
     if mode.cause:
         details.append(f"cause: {mode.cause}")

@@ -16,6 +16,7 @@ _SIGNATURES_SHOWN = 20
 
 
 def runs_table(runs: Sequence[RunSummary]) -> Table:
+    """Return a table with a row for each run."""
     rows = [
         (
             run.id,
@@ -35,6 +36,7 @@ def runs_table(runs: Sequence[RunSummary]) -> Table:
 
 
 def modes_table(modes: Sequence[ModeReport]) -> Table:
+    """Return a table with a row for each mode."""
     rows = [
         (
             mode.id,
@@ -50,11 +52,13 @@ def modes_table(modes: Sequence[ModeReport]) -> Table:
 
 
 def query_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+    """Return a query's result as a table, with NULL as an empty cell."""
     cells = [["" if cell is None else as_text(cell) for cell in row] for row in rows]
     return Table("", columns, cells, range(0))
 
 
 def mode_page(mode: ModeDetail) -> Iterator[RenderableType]:
+    """Yield one mode's figures, notes, evidence, examples and signatures."""
     yield line(f"{mode.id} {wording.name(mode)}", "bold")
     yield line(
         f"{mode.status.capitalize()}; kind {mode.kind}. The primary mode of "

@@ -11,6 +11,8 @@ _TOOLS_SHOWN = 20
 
 
 class Table(NamedTuple):
+    """A titled table of unescaped text."""
+
     title: str
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -20,6 +22,8 @@ class Table(NamedTuple):
 
 
 class ModeGroup(NamedTuple):
+    """One table of modes: those with a row of their own, and the rest, which share a row."""
+
     title: str
     unit: str
     """What `size` counts."""
@@ -40,6 +44,7 @@ class ModeGroup(NamedTuple):
 
 
 def mode_groups(report: Report) -> list[ModeGroup]:
+    """Split the report's modes into those that failed runs and those that did not."""
     failing = ModeGroup("Failed runs, by primary mode", "Failed runs", [], [], adds_up=True)
     title = "Other errors" if report.runs.judged else "Errors"
     others = ModeGroup(title, "Runs", [], [], adds_up=False)
@@ -51,7 +56,7 @@ def mode_groups(report: Report) -> list[ModeGroup]:
 
 
 def figures(report: Report) -> list[Table]:
-    """The tables that follow the modes. Empty ones are left out."""
+    """Return the tables of agents and tools, leaving out empty ones."""
     tables = [_agents(report), *map(_tools, report.agents)]
     return [_without_blank_columns(table) for table in tables if table.rows]
 
