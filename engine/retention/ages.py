@@ -1,4 +1,4 @@
-"""How old a run must be, as users say it."""
+"""Parses the ages that users give, such as `90d` or a date."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -16,7 +16,7 @@ _UNITS["year"] = 365 * _UNITS["day"]
 
 
 def cutoff(age: Age, now: float) -> float:
-    """The time at which a run of that age ended."""
+    """Return the time at which a run of that age ended."""
     parsed = _parsed(age.strip()) if isinstance(age, str) else age
     if isinstance(parsed, datetime):
         return parsed.timestamp()

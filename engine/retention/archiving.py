@@ -22,11 +22,7 @@ from backtrail.engine.nats.audit.absences import announce_erasure
 from backtrail.engine.nats.erasing import erase_announced, refuse_compressed
 from backtrail.engine.nats.object_store import blob_name, owner_of
 from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
-from backtrail.engine.retention.locking import (
-    exclusive,
-    no_progress,
-    refuse_while_forgetting,
-)
+from backtrail.engine.retention.locking import exclusive, no_progress, refuse_while_forgetting
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.errors import BacktrailError, DamagedLog
 from backtrail.events import Journal, Position
@@ -35,11 +31,11 @@ from backtrail.events.retention import Archived, Cleared
 from backtrail.projections.analytics.catchup import Progress
 
 IsDue = Callable[[str, float], bool]
-"""Of a run's id and the time when it ended."""
+"""Given a run's id and the time when it ended, tells whether to archive it."""
 
 _RUNS_PER_FILE = 50_000
 _ERASURES_PER_FILE = 4
-"""At once. The server takes them in turn, so more would only time out in line."""
+"""How many run at once. The server does them one by one, so more would only time out."""
 _UNLISTED = ".unlisted"
 """The suffix of an empty file that stands beside an archive until the catalog lists it."""
 _ADVICE = "Nothing has left NATS for it. See that the disk has room, and run again."
@@ -47,6 +43,8 @@ _ADVICE = "Nothing has left NATS for it. See that the disk has room, and run aga
 
 @dataclass
 class ArchiveSummary:
+    """How many runs and commits were archived, and the files that were written."""
+
     runs: int = 0
     commits: int = 0
     files: list[Path] = field(default_factory=list)
@@ -62,8 +60,9 @@ class _Candidate:
 
 
 async def archive(
-    log: Log, is_due: IsDue, *, dry_run: bool = False, progress: Progress = no_progress
+    log: Log, is_due: IsDue, *, dry_run: bool = False, progress: Progress
 ) -> ArchiveSummary:
+    """Move the ended runs that are due to archive files, and finish any interrupted archiving."""
     summary = ArchiveSummary()
     async with exclusive(log) as log:
         await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM])
@@ -80,7 +79,7 @@ async def archive(
             summary.commits += sum(len(run.seqs) for _, run in runs)
             for start in () if dry_run else range(0, len(runs), _RUNS_PER_FILE):
                 written = await _write(log, partition, dict(runs[start : start + _RUNS_PER_FILE]))
-                listed = await _list(log, written, listed)
+                listed = await _add_to_catalog(log, written, listed)
                 summary.files.append(log.folder / written.file)
         if not dry_run:
             await finish_archiving(log, progress)
@@ -123,10 +122,10 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
 async def _select(
     log: ArchivedLog, partition: int, end: int, is_due: IsDue
 ) -> list[tuple[str, _Candidate]]:
-    """A run with a gap stays. What was added to a run after it was archived joins it."""
+    """Return the runs to archive, and later commits of archived runs. A run with a gap stays."""
     found: dict[str, _Candidate] = {}
     async for batch in log.scan_nats(partition, 0, end):
-        await asyncio.to_thread(_note, found, batch)
+        await asyncio.to_thread(_add_candidates, found, batch)
     selected = []
     for run_id, run in found.items():
         if run.has_gap or run.ended_at is None or not is_due(run_id, run.ended_at):
@@ -139,7 +138,7 @@ async def _select(
     return selected
 
 
-def _note(found: dict[str, _Candidate], batch: list[tuple[int, bytes]]) -> None:
+def _add_candidates(found: dict[str, _Candidate], batch: list[tuple[int, bytes]]) -> None:
     for seq, data in batch:
         with suppress(DamagedLog):  # its run is left with a gap, or without its end
             if (head := decode_header(data)).space != "run":
@@ -160,7 +159,7 @@ async def _write(log: ArchivedLog, partition: int, runs: dict[str, _Candidate]) 
     wanted = {seq: j for j, run in zip(journals, runs.values(), strict=True) for seq in run.seqs}
     first, last = min(wanted), max(wanted)
     file = CommitFile(log.folder / name, _ADVICE)
-    await asyncio.to_thread(_begin, file)
+    await asyncio.to_thread(_create_unlisted, file)
     async for batch in log.scan_nats(partition, first - 1, last):
         rows = [Row(seq, wanted.pop(seq), data) for seq, data in batch if seq in wanted]
         await asyncio.to_thread(file.add, rows)
@@ -178,7 +177,7 @@ async def _write(log: ArchivedLog, partition: int, runs: dict[str, _Candidate]) 
     )
 
 
-def _begin(file: CommitFile) -> None:
+def _create_unlisted(file: CommitFile) -> None:
     with file.explained():
         file.path.parent.mkdir(0o700, exist_ok=True)
         file.path.with_suffix(_UNLISTED).touch()
@@ -187,7 +186,7 @@ def _begin(file: CommitFile) -> None:
             sync(folder)
 
 
-async def _list(log: ArchivedLog, archived: Archived, after: Position) -> Position:
+async def _add_to_catalog(log: ArchivedLog, archived: Archived, after: Position) -> Position:
     try:
         end = await log.append(catalog.JOURNAL, after, [encode_event(archived)])
     except Conflict:
@@ -204,7 +203,7 @@ def _overtaken() -> BacktrailError:
 
 
 def _delete_unlisted(log: ArchivedLog, identity: str) -> None:
-    """Only marked files go. Any other may be the last copy, if NATS was itself set back."""
+    """Delete unlisted files that are marked so. Any other may be a last copy, if NATS lost data."""
     listed = {log.folder / archived.file for archived in log.catalog.archives}
     for mark in (log.folder / identity).glob(f"*{_UNLISTED}"):
         if (path := mark.with_suffix(".sqlite")) not in listed:
@@ -213,7 +212,7 @@ def _delete_unlisted(log: ArchivedLog, identity: str) -> None:
 
 
 def _blobs_in(file: CommitFile, blobs: list[str]) -> set[str]:
-    """Those of the objects that belong to the file's commits."""
+    """Return the blobs that belong to the file's commits."""
     owners = set(map(owner_of, blobs))
     subjects = ((journal, locate_address(journal)[1]) for journal in file.journals())
     names = (

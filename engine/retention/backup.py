@@ -1,21 +1,18 @@
-"""The whole log, with its archives, as one file."""
+"""Writes the whole log, with its archives, to one file."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.importers.span_buffer import SpanBuffer
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
 from backtrail.engine.log.protocol import PARTITIONS, Stored
 from backtrail.engine.nats.streams import address
-from backtrail.engine.retention.locking import (
-    exclusive,
-    no_progress,
-    refuse_while_forgetting,
-    whole_log,
-)
+from backtrail.engine.retention.locking import exclusive, refuse_while_forgetting, whole_log
 from backtrail.engine.runtime.fingerprints import FINGERPRINTS
 from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
 from backtrail.events import Journal, Json
@@ -25,17 +22,19 @@ from backtrail.projections.analytics.catchup import Progress
 
 @dataclass
 class BackupSummary:
+    """The file that a backup wrote, and how much it holds."""
+
     file: Path
     runs: int = 0
     commits: int = 0
     unreadable: int = 0
-    """Messages in the log's streams that are no commits, and were left out."""
+    """Messages in the log's streams that are not commits, and were left out."""
 
 
-async def backup(
-    engine: Engine, path: str | Path, extras: Json, progress: Progress = no_progress
-) -> BackupSummary:
-    """`extras` is what is kept outside the log. `restore` hands it back."""
+async def backup(engine: Engine, path: str | Path, progress: Progress) -> BackupSummary:
+    """Write the log, and the received spans that are not in it yet, to a new file."""
+    # First, so that a span which moves to the log meanwhile is in both, rather than neither.
+    extras = {"spans": await asyncio.to_thread(_buffered_spans, engine.home)}
     async with exclusive(engine.log) as log:
         summary = BackupSummary(_destination(Path(path), engine.home))
         await refuse_while_forgetting(log)
@@ -43,7 +42,8 @@ async def backup(
         edition, now, ends = await log.edition(), time.time(), await log.ends()
         draft = CommitFile(Path(f"{summary.file}.partial"), "No backup was made.")
         try:
-            await asyncio.to_thread(_begin, draft)
+            await asyncio.to_thread(draft.discard)
+            await asyncio.to_thread(draft.create)
             async for partition, batch in whole_log(log, None, ends, progress):
                 await asyncio.to_thread(_add, draft, partition, batch, summary)
             await refuse_while_forgetting(log)
@@ -68,9 +68,10 @@ def _destination(path: Path, home: Path) -> Path:
     return path
 
 
-def _begin(draft: CommitFile) -> None:
-    draft.discard()
-    draft.create()
+def _buffered_spans(home: Path) -> list[tuple[Json, bool]]:
+    buffer = SpanBuffer(home)
+    arrivals = (each for due in buffer.due(math.inf, -1) for each in buffer.arrivals(due.trace))
+    return [(span._asdict(), is_entry) for span, is_entry in arrivals]
 
 
 def _add(draft: CommitFile, partition: int, batch: list[Stored], summary: BackupSummary) -> None:

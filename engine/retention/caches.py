@@ -1,4 +1,4 @@
-"""Erasing what was derived from the log. A cache is emptied whole, which leaves no stray bytes."""
+"""Erases what is kept outside the log. A cache is emptied whole, which leaves no stray bytes."""
 
 import asyncio
 import time
@@ -9,7 +9,10 @@ from pydantic_core import to_json
 
 from backtrail.engine.coordination.protocol import KeyValue
 from backtrail.engine.engine import Engine
+from backtrail.engine.importers import span_buffer
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats import feed_stream
+from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.engine.nats.erasing import list_subjects
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.runtime.backend import KV_BUCKET
@@ -22,32 +25,36 @@ from backtrail.projections.memory.store import erase as erase_memory
 HOME_REPORT = "report.html"
 """The one report that Backtrail itself saves in a home: the demo's."""
 _WAIT_FOR_READERS = 90
-_BOARD_BYTES_KEPT = 256 * 2**20
+_RESULT_BYTES_KEPT = 256 * 2**20
 
 
-async def erase_caches(engine: Engine, requester: Requester, run_ids: Sequence[str]) -> None:
-    await _erase_results(engine.backend.kv, requester, set(map(digest, run_ids)))
+async def erase_caches(engine: Engine, log: ArchivedLog, run_ids: Sequence[str]) -> None:
+    """Erase the runs from cached results, memory, reports, tables, the feed and buffered spans."""
+    await _erase_results(engine.backend.kv, log.requester, set(map(digest, run_ids)))
     await asyncio.to_thread(erase_memory, engine.home)
     await asyncio.to_thread((engine.home / HOME_REPORT).unlink, missing_ok=True)
     if (folder := engine.home / "analytics").exists():
         await _erase_tables(folder)
+    for run_id in run_ids:
+        await feed_stream.erase_run(log, run_id)
+        await asyncio.to_thread(span_buffer.erase, engine.home, run_id)
 
 
 async def _erase_results(kv: KeyValue, requester: Requester, forgotten: set[str]) -> None:
-    """A value that was replaced stays in NATS's files until the whole stream is purged.
+    """Purge the key-value bucket, and put back all but results that may be the forgotten runs'.
 
-    So it is, and then all is put back but the results that are, or may be, the forgotten runs'.
+    A value that was only replaced would stay in NATS's files.
     """
     stream, prefix = f"KV_{KV_BUCKET}", f"$KV.{KV_BUCKET}."
     kept: dict[str, Json] = {}
-    room = _BOARD_BYTES_KEPT
+    bytes_left = _RESULT_BYTES_KEPT
 
     async def keep(subject: str) -> None:
-        nonlocal room
+        nonlocal bytes_left
         _, value = await kv.get(key := subject.removeprefix(prefix))
         if value and key.startswith("result."):
-            room -= len(to_json(value))
-            if room < 0 or "run" not in value or value["run"] in forgotten:
+            bytes_left -= len(to_json(value))
+            if bytes_left < 0 or "run" not in value or value["run"] in forgotten:
                 return
         kept[key] = value
 

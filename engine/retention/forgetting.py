@@ -6,7 +6,7 @@ in before any content goes out, so no id or key is ever free by accident.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,19 +14,14 @@ from functools import partial
 from backtrail.engine.engine import Engine
 from backtrail.engine.log import catalog
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
-from backtrail.engine.nats import fetch
+from backtrail.engine.nats import feed_stream, fetch
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.engine.nats.erasing import erase_subject, refuse_compressed
 from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
 from backtrail.engine.retention.archiving import finish_archiving
 from backtrail.engine.retention.caches import erase_caches
 from backtrail.engine.retention.lineage import Lineage, Relative
-from backtrail.engine.retention.locking import (
-    PLAN,
-    exclusive,
-    no_progress,
-    unfinished_plan,
-)
+from backtrail.engine.retention.locking import PLAN, exclusive, no_progress, unfinished_plan
 from backtrail.engine.runtime import vault
 from backtrail.engine.runtime.business_keys import standing
 from backtrail.engine.runtime.concurrency import for_each
@@ -38,21 +33,20 @@ from backtrail.events.retention import Erased, Forgetting, Forgotten
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.run.state import RunState
 
-Eraser = Callable[[str], Awaitable[object]]
-"""Erases a run, given its id, from a place that the engine does not know."""
-
 _LISTED = 10
 
 
 @dataclass
 class ForgetSummary:
+    """Which runs were erased, or would be in a dry run."""
+
     runs: list[str]
-    """Those that were asked for come first."""
+    """The ids of the erased runs, with those that were asked for first."""
     relatives: list[Relative] = field(default_factory=list)
     keys: int = 0
     """Business keys whose write will be refused from now on."""
     replicated: bool = False
-    """Then each node's Raft log may hold the content until NATS compacts it."""
+    """Whether the log has replicas, whose Raft logs may hold the content until NATS compacts it."""
 
 
 async def forget(
@@ -60,16 +54,14 @@ async def forget(
     *asked: str,
     cascade: bool = False,
     dry_run: bool = False,
-    erasers: Sequence[Eraser] = (),
-    streams: Sequence[str] = (),
     progress: Progress = no_progress,
 ) -> ForgetSummary:
-    """`streams` are those that the `erasers` erase from."""
+    """Erase these runs and their sub-agents' runs, as `Retention.forget` describes."""
     run_ids = [run_journal(run_id).name for run_id in dict.fromkeys(asked)]
     async with exclusive(engine.log) as log:
-        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM, *streams])
+        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM, feed_stream.STREAM])
         if not dry_run and (unfinished := await unfinished_plan(log)):
-            await _carry_out(engine, log, unfinished, erasers)
+            await _carry_out(engine, log, unfinished)
         await for_each(run_ids, partial(_state, log))  # a mistyped id need not wait for the scan
         lineage = Lineage(log)
         await lineage.catch_up(progress)
@@ -83,7 +75,7 @@ async def forget(
         plan = await _plan(log, lineage, [*run_ids, *(each.id for each in relatives)])
         if not dry_run:
             await _store(log, plan)
-            await _carry_out(engine, log, plan, erasers)
+            await _carry_out(engine, log, plan)
             await lineage.catch_up()
             if latecomers := lineage.relatives(plan.runs):
                 raise BacktrailError(
@@ -94,7 +86,7 @@ async def forget(
 
 
 async def _state(log: Log, run_id: str) -> RunState | None:
-    """None if it cannot be loaded, in which case no worker can go on with it either."""
+    """Return the run's state, or None if it cannot be loaded and so no worker can continue it."""
     with suppress(WasForgotten, DamagedLog):
         return (await load(log, run_id))[0]
     return None
@@ -132,17 +124,15 @@ async def _store(log: Log, plan: Forgetting) -> None:
         ) from None
 
 
-async def _carry_out(
-    engine: Engine, log: ArchivedLog, plan: Forgetting, erasers: Sequence[Eraser]
-) -> None:
+async def _carry_out(engine: Engine, log: ArchivedLog, plan: Forgetting) -> None:
     planned_at = (await log.read(PLAN)).end.seq
     await finish_archiving(log)
     runs = [address(Journal(run_id)) for run_id in plan.runs]
     spent, free = ([f"key.{key}" for key in keys] for keys in (plan.spent_keys, plan.free_keys))
     tombstones: dict[str, int] = {}
 
-    async def bury(journal: str) -> None:
-        if seq := await _bury(log, journal, plan.runs):
+    async def mark_forgotten(journal: str) -> None:
+        if seq := await _write_tombstone(log, journal, plan.runs):
             tombstones[journal] = seq
 
     async def erase(journal: str) -> None:
@@ -151,22 +141,19 @@ async def _carry_out(
             log.requester, *locate_address(journal), before=tombstones[journal] + (journal in free)
         )
 
-    await for_each([*spent, *free, *runs], bury)
+    await for_each([*spent, *free, *runs], mark_forgotten)
     await for_each(tombstones, erase)
     vaults = [address(vault.journal_of(run_id)) for run_id in plan.runs]
     await for_each(vaults, lambda journal: erase_subject(log.requester, *locate_address(journal)))
     await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
     await _erase_archived(log, plan.runs)
-    await erase_caches(engine, log.requester, plan.runs)
-    for run_id in plan.runs:
-        for eraser in erasers:
-            await eraser(run_id)
+    await erase_caches(engine, log, plan.runs)
     await erase_subject(log.requester, *locate(PLAN), before=planned_at + 1)
     await log.blobs.erase_all_of([locate(PLAN)[1]])
 
 
-async def _bury(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int | None:
-    """The sequence of the journal's tombstone. None for a key that these runs no longer own."""
+async def _write_tombstone(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int | None:
+    """Write the journal's tombstone and return its sequence, or None for another run's key."""
     stream, subject = locate_address(journal)
     while True:
         seq, data = await fetch.get(log.requester, stream, last_by_subj=subject) or (0, b"")
@@ -185,7 +172,7 @@ async def _bury(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int |
 
 
 async def _erase_archived(log: ArchivedLog, run_ids: Sequence[str]) -> None:
-    """Ends by telling all caches, under a check that no other machine has listed a file since."""
+    """Erase the runs from archives, then tell all caches. Repeat if a file was listed meanwhile."""
     while True:
         await finish_archiving(log)
         end, files = log.catalog.end, dict[str, list[str]]()

@@ -15,10 +15,12 @@ from backtrail.projections.analytics.catchup import Progress
 
 Relation: TypeAlias = Literal["sub-agent", "fork", "later turn", "parent"]
 
-_SIGNS = b'"space":"key"', b'"continues":', b'"fork":', b'"parent":'
+_MARKERS = b'"space":"key"', b'"continues":', b'"fork":', b'"parent":'
 
 
 class Relative(NamedTuple):
+    """A run that holds a copy of another run's content, and how the two are related."""
+
     id: str
     relation: Relation
     of: str
@@ -28,6 +30,8 @@ class Relative(NamedTuple):
 
 
 class Lineage:
+    """An index of the runs' relatives and of the business keys' owners."""
+
     def __init__(self, log: Log) -> None:
         self.keys: dict[str, KeyReserved] = {}
         """The owner of each business key, by the key's digest."""
@@ -36,14 +40,14 @@ class Lineage:
         self._holders: dict[str, list[Relative]] = defaultdict(list)
 
     async def catch_up(self, progress: Progress = no_progress) -> None:
-        """From the log itself: a cache that is wrong must not decide what is destroyed."""
+        """Read new commits from the log itself: a wrong cache must not decide what is destroyed."""
         ends = await self._log.ends()
         async for _, batch in whole_log(self._log, self._ends, ends, progress):
-            await asyncio.to_thread(self._learn, batch)
+            await asyncio.to_thread(self._read_batch, batch)
         self._ends = ends
 
     def relatives(self, run_ids: Iterable[str]) -> list[Relative]:
-        """All other runs that hold content of these, directly or through one another."""
+        """Return all other runs that hold content of these, directly or through one another."""
         queue, found = list(run_ids), []
         seen = set(queue)
         for run_id in queue:
@@ -54,18 +58,18 @@ class Lineage:
                     found.append(relative)
         return found
 
-    def _learn(self, batch: list[Stored]) -> None:
+    def _read_batch(self, batch: list[Stored]) -> None:
         for _, data in batch:
-            if any(sign in data for sign in _SIGNS):
+            if any(marker in data for marker in _MARKERS):
                 with suppress(DamagedLog):
                     commit = decode_commit(data)
                     for event in commit.events:
                         if isinstance(event, KeyReserved):
                             self.keys[digest(commit.name)] = event
                         elif isinstance(event, RunStarted):
-                            self._requester(commit.name, event)
+                            self._add_relatives(commit.name, event)
 
-    def _requester(self, run_id: str, start: RunStarted) -> None:
+    def _add_relatives(self, run_id: str, start: RunStarted) -> None:
         def holds(holder: str, relation: Relation, source: str) -> None:
             self._holders[source].append(Relative(holder, relation, source))
 

@@ -1,4 +1,4 @@
-"""How these operations take turns, and what they have in common."""
+"""The lock that keeps retention operations apart, and the helpers that they share."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,12 +16,12 @@ PLAN = Journal("forgetting", "log")
 
 
 def no_progress(done: float, total: float) -> None:
-    pass
+    """Ignore a report of progress."""
 
 
 @asynccontextmanager
 async def exclusive(log: Log) -> AsyncIterator[ArchivedLog]:
-    """One at a time among all who share the archive folder. The catalog fences the others."""
+    """Lock the archive folder. Machines with another folder are stopped by catalog conflicts."""
     if not isinstance(log, ArchivedLog):
         raise InvalidInput("An engine in memory stores nothing. Open one on a home or a URL.")
     async with AsyncExitStack() as stack:
@@ -35,11 +35,13 @@ async def exclusive(log: Log) -> AsyncIterator[ArchivedLog]:
 
 
 async def unfinished_plan(log: Log) -> Forgetting | None:
+    """Return the plan of a `forget` that has not finished, if there is one."""
     events = (await log.read(PLAN)).events
     return next((event for event in events if isinstance(event, Forgetting)), None)
 
 
 async def refuse_while_forgetting(log: Log) -> None:
+    """Raise if a run is only partly forgotten."""
     if plan := await unfinished_plan(log):
         raise BacktrailError(
             f"Run {plan.runs[0]!r} is only partly forgotten, and a copy would keep the rest. "
@@ -50,7 +52,7 @@ async def refuse_while_forgetting(log: Log) -> None:
 async def whole_log(
     log: Log, after: list[int] | None, ends: list[int], progress: Progress = no_progress
 ) -> AsyncIterator[tuple[int, list[Stored]]]:
-    """Batches of commits, each with its partition."""
+    """Yield the commits between two positions in batches, each with its partition."""
     for partition, end in enumerate(ends):
         async for batch in log.scan(partition, after[partition] if after else 0, end):
             yield partition, batch

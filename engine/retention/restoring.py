@@ -10,6 +10,9 @@ from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
+from backtrail.engine.engine import Engine
+from backtrail.engine.importers.span_buffer import Arrival, SpanBuffer
+from backtrail.engine.importers.spans import Span
 from backtrail.engine.log import catalog
 from backtrail.engine.log.commit_file import CommitFile
 from backtrail.engine.log.protocol import Conflict, Log, Stored, Wake, WasForgotten, digest
@@ -20,7 +23,7 @@ from backtrail.engine.retention.locking import exclusive, no_progress, whole_log
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.engine.runtime.definitions import Definitions
 from backtrail.errors import DamagedLog, InvalidInput
-from backtrail.events import START, Event, Journal, Json, KeyReserved, Notice, Paused, Position
+from backtrail.events import START, Event, Journal, KeyReserved, Notice, Paused, Position
 from backtrail.events.commit import decode_commit, decode_header, encode_event
 from backtrail.events.retention import Restoring
 from backtrail.projections.analytics.catchup import Progress
@@ -37,6 +40,8 @@ _WHY_PAUSED = "See what it did after the backup was made, then resume it."
 
 @dataclass
 class RestoreSummary:
+    """What a restore brought back, and which runs need a person's attention."""
+
     made_at: datetime
     runs: int = 0
     paused: list[str] = field(default_factory=list)
@@ -48,27 +53,30 @@ class RestoreSummary:
 
 
 async def restore(
-    log: Log, path: str | Path, *, pause: bool = True, progress: Progress = no_progress
-) -> tuple[RestoreSummary, Json]:
-    """Also returns the backup's extras."""
+    engine: Engine, path: str | Path, pause: bool, progress: Progress
+) -> RestoreSummary:
+    """Fill an empty log and the span buffer from a backup, and archive what was archived."""
     file = CommitFile(Path(path).expanduser(), "Name a file that `backtrail backup` made.")
     about = await asyncio.to_thread(file.about)
     if about["kind"] != "backup":
         raise file.unusable("it is an archive, which holds only part of a log")
     await asyncio.to_thread(file.verify, about["checksum"])
     summary = RestoreSummary(datetime.fromtimestamp(about["at"], UTC))
-    async with exclusive(log) as log:
+    async with exclusive(engine.log) as log:
         await _claim(log, about["id"])
         await log.audit.inherit(about.get("losses", ()))
-        await _Filler(log, file, pause, summary).fill(progress)
+        await _Restorer(log, file, pause, summary).fill(progress)
     if about["archived"]:
         was_archived = catalog.listed_in(about["archived"])
         await archive(log, lambda run_id, _: was_archived(digest(run_id)), progress=progress)
-    return summary, about["extras"]
+    if arrivals := [Arrival(Span(**span), is_entry) for span, is_entry in about["extras"]["spans"]]:
+        now = engine.services.clock()
+        await asyncio.to_thread(SpanBuffer(engine.home).add, arrivals, now, now)
+    return summary
 
 
 async def _claim(log: Log, backup_id: str) -> None:
-    """The log must be empty, or hold an earlier try at this same backup."""
+    """Reserve the log for this backup. It must be empty, or hold an earlier try at the same one."""
     if not (await log.read(_SOURCE)).events and await _is_empty(log):
         with suppress(Conflict):
             restoring = Restoring(at=time.time(), backup=backup_id)
@@ -88,7 +96,7 @@ async def _is_empty(log: Log) -> bool:
     return True
 
 
-class _Filler:
+class _Restorer:
     def __init__(
         self, log: ArchivedLog, file: CommitFile, pause: bool, summary: RestoreSummary
     ) -> None:
@@ -98,10 +106,10 @@ class _Filler:
 
     async def fill(self, progress: Progress) -> None:
         self._journals = await asyncio.to_thread(self._file.journals)
-        await self._through(list(self._journals), self._restore, progress)
-        await self._through(self._open_runs, self._restore_open_run, no_progress)
+        await self._in_batches(list(self._journals), self._restore, progress)
+        await self._in_batches(self._open_runs, self._restore_open_run, no_progress)
 
-    async def _through(
+    async def _in_batches(
         self,
         names: list[str],
         restore: Callable[[list[Stored]], Awaitable[None]],
@@ -160,7 +168,7 @@ class _Filler:
                     self._summary.clashes.append(str(journal))
 
     async def _restore_damaged(self, journal: Journal, stored: list[Stored]) -> None:
-        """It stays as damaged as it was: its name is taken, and no state is invented."""
+        """Copy a damaged journal as it is, so that its name is taken and no state is invented."""
         end = START
         with suppress(Conflict):
             for _, data in stored:
@@ -171,7 +179,7 @@ class _Filler:
 
 
 def _events(stored: list[Stored]) -> list[Event]:
-    """Empty if a commit is missing, or cannot be read."""
+    """Return a journal's events, or none if a commit is missing or cannot be read."""
     events: list[Event] = []
     with suppress(DamagedLog):
         for _, data in stored:
