@@ -40,7 +40,7 @@ _METADATA_FIELDS, _METADATA_CHARS = 20, 200
 
 
 def find_messages(record: Fields) -> tuple[Fields, list[Json]] | None:
-    """The message list and the object that holds it: `messages`, else the longest and nearest."""
+    """Return the message list's holder and the list: `messages`, else the nearest and longest."""
     level = [record]
     for _ in range(_SEARCH_DEPTH):
         for holder in level:
@@ -57,6 +57,7 @@ def find_messages(record: Fields) -> tuple[Fields, list[Json]] | None:
 
 
 def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcript:
+    """Return the transcript of a record, given the messages that `find_messages` found in it."""
     about = as_object(record.get("metadata")) | record
     transcript = Transcript(
         id=label(about, *RUN_ID_KEYS),
@@ -94,12 +95,13 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
 
 
 def keyed_by_id(record: Fields) -> Fields:
-    """The runs in an object such as `{"r1": {"messages": ...}, "r2": {"messages": ...}}`."""
+    """Return the runs in an object such as `{"r1": {"messages": ...}, "r2": ...}`, if it is one."""
     are_runs = all(isinstance(run, dict) and "messages" in run for run in record.values())
     return record if are_runs and len(record) > 1 and not _response(record) else {}
 
 
 def is_exchange(record: Fields) -> bool:
+    """Tell whether the record is a logged request with its response."""
     return bool(_response(record)) and any(key.startswith("request") for key in record)
 
 
@@ -127,7 +129,7 @@ def _messages_in(response: Fields) -> list[Fields]:
 
 
 def _without(answered: list[Fields], messages: list[Json]) -> list[Json]:
-    """A response may repeat the whole conversation, and the list may already end with it."""
+    """Return the messages less the response's, which may repeat their end or all of them."""
     if answered[: len(messages)] == messages:
         return []
     return messages[: -len(answered)] if messages[-len(answered) :] == answered else messages

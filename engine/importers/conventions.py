@@ -73,6 +73,7 @@ _MAX_NAME_PARTS = 12
 
 
 def role_of(span: Span) -> Role | None:
+    """Return whether the span is an agent's, a model's or a tool's, or None."""
     attributes = span.attributes
     kinds = [label(attributes, key).lower() for key in _KIND if key in attributes]
     role = next((_ROLES[kind] for kind in kinds if kind in _ROLES), None)
@@ -87,21 +88,24 @@ def role_of(span: Span) -> Role | None:
 
 
 def tool_name(span: Span) -> str:
+    """Return the name of the tool that the span calls."""
     return label(span.attributes, *_TOOL_NAME) or span.name.removeprefix("execute_tool ")
 
 
 def input_of(span: Span) -> Json:
+    """Return the input of an agent's or a tool's span."""
     value = first(span.attributes, *_INPUT)
     return _event_value(span, "gen_ai.tool.message", "content") if value is None else value
 
 
 def output_of(span: Span) -> Json:
+    """Return the span's output."""
     value = first(span.attributes, *_OUTPUT)
     return _event_value(span, "gen_ai.choice", "message") if value is None else value
 
 
 def failure_of(span: Span) -> tuple[str, str]:
-    """The type and the message of a failed span's error. Either may be empty."""
+    """Return the type and the message of a failed span's error. Either may be empty."""
     raised = next((a for name, a in reversed(span.events) if name == "exception"), {})
     error_type = label(raised, "exception.type") or label(span.attributes, "error.type")
     if message := label(raised, "exception.message"):
@@ -110,6 +114,7 @@ def failure_of(span: Span) -> tuple[str, str]:
 
 
 def prompt_of(span: Span) -> list[Fields]:
+    """Return the messages that a model's span was sent."""
     messages = _messages(span.attributes, _PROMPT) or [
         {"role": name.split(".")[1], "content": parsed(attributes.get("content"))}
         for name, attributes in span.events
@@ -120,6 +125,7 @@ def prompt_of(span: Span) -> list[Fields]:
 
 
 def completion_of(span: Span) -> list[Fields]:
+    """Return the messages that a model's span answered with."""
     if messages := _messages(span.attributes, _COMPLETION):
         return messages
     output = output_of(span)
@@ -127,6 +133,7 @@ def completion_of(span: Span) -> list[Fields]:
 
 
 def usage_in(attributes: Fields) -> Usage | None:
+    """Return the token counts in a span's attributes, if any."""
     read, written = first(attributes, *_INPUT_TOKENS), first(attributes, *_OUTPUT_TOKENS)
     if read is None and written is None:
         return None
@@ -135,6 +142,7 @@ def usage_in(attributes: Fields) -> Usage | None:
 
 
 def cost_in(attributes: Fields) -> float | None:
+    """Return the cost in a span's attributes, if any."""
     total = number(first(attributes, "llm.cost.total", "gen_ai.usage.cost", "operation.cost"))
     sides = [number(attributes.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]
     return total if total is not None or None in sides else number(sum(filter(None, sides)))

@@ -10,39 +10,41 @@ from backtrail.engine.importers.spool import DiskMap, Spool
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.transcript import Reply, Said, Transcript
 
-_Mark: TypeAlias = tuple[str, Reply | None]
+_Prefix: TypeAlias = tuple[str, Reply | None]
 """A hash of a conversation up to some point, with the reply that ends there."""
 
 
 class Exchanges:
+    """Collects logged requests, and yields the last one of each conversation."""
+
     def __init__(self, spool: Spool, summary: ImportSummary) -> None:
         self._summary = summary
         self._numbers = count()
-        self._held = DiskMap[tuple[str, Transcript, list[_Mark]]](spool)
+        self._held = DiskMap[tuple[str, Transcript, list[_Prefix]]](spool)
         self._continued = DiskMap[bool](spool)
         self._responses = DiskMap[Reply](spool)
 
     def add(self, place: str, transcript: Transcript) -> None:
-        marks = list(_marks(transcript))
-        self._held[str(next(self._numbers))] = place, transcript, marks
-        for mark, _ in marks[:-1]:
-            self._continued[mark] = True
+        prefixes = list(_prefixes(transcript))
+        self._held[str(next(self._numbers))] = place, transcript, prefixes
+        for prefix, _ in prefixes[:-1]:
+            self._continued[prefix] = True
         if transcript.turns and isinstance(last := transcript.turns[-1], Reply):
-            self._responses[marks[-1][0]] = replace(last, calls=[], at=transcript.started_at)
+            self._responses[prefixes[-1][0]] = replace(last, calls=[], at=transcript.started_at)
 
     def conversations(self) -> Iterator[tuple[str, Transcript]]:
-        for place, transcript, marks in self._held.values():
-            if transcript.replies() and self._continued.get(marks[-1][0]):
+        for place, transcript, prefixes in self._held.values():
+            if transcript.replies() and self._continued.get(prefixes[-1][0]):
                 self._summary.note("requests were counted within the later one that repeats them")
             else:
-                self._restore_responses(transcript, marks)
+                self._restore_responses(transcript, prefixes)
                 yield place, transcript
 
-    def _restore_responses(self, transcript: Transcript, marks: list[_Mark]) -> None:
-        """A repeated reply has lost its usage, model and time."""
+    def _restore_responses(self, transcript: Transcript, prefixes: list[_Prefix]) -> None:
+        """Put back the usage, model and time that a reply loses when a request repeats it."""
         times = [transcript.started_at]
-        for mark, reply in marks[:-1]:
-            if reply and (sent := self._responses.get(mark)):
+        for prefix, reply in prefixes[:-1]:
+            if reply and (sent := self._responses.get(prefix)):
                 reply.usage, reply.cost = sent.usage, sent.cost
                 reply.model, reply.at = sent.model, sent.at
                 times.append(sent.at)
@@ -50,14 +52,14 @@ class Exchanges:
         transcript.started_at = min(filter(None, times), default=None)
 
 
-def _marks(transcript: Transcript) -> Iterator[_Mark]:
-    mark = ""
+def _prefixes(transcript: Transcript) -> Iterator[_Prefix]:
+    prefix = ""
     for turn in transcript.turns:
         if isinstance(turn, Said):
             if turn.role == "user":  # a system prompt may change between requests
-                yield (mark := fingerprint([mark, turn.text])), None
+                yield (prefix := fingerprint([prefix, turn.text])), None
             continue
         calls = [(call.id, call.tool, call.args) for call in turn.calls]
-        yield (mark := fingerprint([mark, turn.text.strip(), calls])), turn
+        yield (prefix := fingerprint([prefix, turn.text.strip(), calls])), turn
         if any(call.result for call in turn.calls):
-            yield (mark := fingerprint(mark)), None
+            yield (prefix := fingerprint(prefix)), None

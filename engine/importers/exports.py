@@ -24,12 +24,16 @@ STANDARD_OUTPUT = Path("-")
 
 
 class Exported(NamedTuple):
+    """One journal's events, as read from an export."""
+
     journal: Journal
     events: list[Event]
 
 
 @dataclass
 class ExportSummary:
+    """How many runs and events an export wrote."""
+
     runs: int = 0
     events: int = 0
 
@@ -53,11 +57,12 @@ async def export_log(
 
 
 def is_commit(record: Fields) -> bool:
+    """Tell whether the record is a line of one of our own exports."""
     return all(key in record for key in ("v", "space", "name", "offset"))
 
 
 def read_commits(records: list[Fields]) -> Exported:
-    """One journal's commits. They may overlap, as those of two exports of one log do."""
+    """Join one journal's commits. They may overlap, as those of two exports of one log do."""
     try:
         commits = [decode_commit(json.dumps(r, allow_nan=False).encode()) for r in records]
     except (DamagedLog, ValueError) as error:
@@ -121,7 +126,7 @@ def _needed_by(events: list[Event]) -> Iterator[Journal]:
 
 @contextmanager
 def _written_whole(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    """An export that fails leaves an earlier file of that name as it was."""
+    """Write a file atomically, so that a failed export leaves an earlier one as it was."""
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         return

@@ -32,6 +32,7 @@ _OPENING_CHARS = 400
 
 
 def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
+    """Return the result's error if its flag, the user's pattern or its text shows a failure."""
     if result.failed:
         failed = True
     elif pattern:
@@ -44,6 +45,7 @@ def tool_error(result: Result, pattern: re.Pattern[str] | None) -> Error | None:
 
 
 def stated_error(value: Json, layer: Layer, error_type: str = "") -> Error:
+    """Return the `Error` for a message in the source, with its kind guessed from the text."""
     message = "The source gives no message." if value in (None, "", True) else value
     message = as_text(storable(message))
     return Error(layer=layer, kind=guess_kind(message), message=message, type=storable(error_type))

@@ -26,14 +26,17 @@ _OUTCOME_WORDS = {
 
 
 def as_object(value: Json) -> Fields:
+    """Return the value if it is an object, else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def objects_in(value: Json) -> list[Fields]:
+    """Return the objects in a list, or none if the value is not a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def first(fields: Fields, *names: str) -> Json:
+    """Return the first of the named fields that is not null."""
     for name in names:
         if (value := fields.get(name)) is not None:
             return value
@@ -41,7 +44,7 @@ def first(fields: Fields, *names: str) -> Json:
 
 
 def label(fields: Fields, *names: str) -> str:
-    """A name or an id, which may be written as a number."""
+    """Return the first named field that holds a name or an id, which may be a number, or ""."""
     for name in names:
         value = fields.get(name)
         if value is None:
@@ -54,6 +57,7 @@ def label(fields: Fields, *names: str) -> str:
 
 
 def number(value: Json) -> float | None:
+    """Return the value as a finite number, or None."""
     if value is None or type(value) is bool:
         return None
     try:
@@ -63,7 +67,7 @@ def number(value: Json) -> float | None:
 
 
 def parsed(value: Json) -> Json:
-    """The object or list that a text spells in JSON, else the value as it is."""
+    """Return the object or list that a text holds as JSON, else the value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -71,7 +75,7 @@ def parsed(value: Json) -> Json:
 
 
 def values_at(value: Json, path: str) -> Iterator[Json]:
-    """The value at a dotted path, if there is one. A key may itself hold dots."""
+    """Yield the value at a dotted path, if there is one. A key may itself hold dots."""
     if isinstance(value, list):
         value = {str(index): item for index, item in enumerate(value)}
     if isinstance(value, dict):
@@ -82,7 +86,7 @@ def values_at(value: Json, path: str) -> Iterator[Json]:
 
 
 def leaf_paths(fields: Fields, depth: int = 3) -> Iterator[str]:
-    """The dotted paths of the plain values, nearest first."""
+    """Yield the dotted paths of the plain values, nearest first."""
     yield from (key for key, value in fields.items() if not isinstance(value, dict | list))
     for key, value in fields.items():
         if isinstance(value, dict) and depth > 1:
@@ -90,18 +94,18 @@ def leaf_paths(fields: Fields, depth: int = 3) -> Iterator[str]:
 
 
 def fingerprint(value: Json) -> str:
-    """The same for equal values, however they were spaced and their keys ordered."""
+    """Return a hash that is the same for equal values, whatever their spacing and key order."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:20]
 
 
 def brief(value: Json) -> str:
-    """A value as a message quotes it."""
+    """Return a value in short, for an error message to quote."""
     text = ascii(value) if isinstance(value, str) and not value.isprintable() else repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 def moment(value: Json) -> float | None:
-    """Seconds since 1970, from ISO 8601 (UTC unless it says) or an epoch count in any unit."""
+    """Return seconds since 1970, from ISO 8601 (UTC by default) or an epoch count in any unit."""
     if value is None:
         return None
     if isinstance(value, str) and (len(value) == len("20261228") or not _EPOCH.fullmatch(value)):
@@ -120,7 +124,7 @@ def moment(value: Json) -> float | None:
 
 
 def stated_moment(fields: Fields, *names: str) -> float | None:
-    """Like `moment`, but a date that cannot be read is refused: it decides the run's week."""
+    """Return a field's time, and refuse one that cannot be read: it decides the run's week."""
     for name in names:
         if value := fields.get(name):
             if (seconds := moment(value)) is None:
@@ -133,6 +137,7 @@ def stated_moment(fields: Fields, *names: str) -> float | None:
 
 
 def outcome(name: str, value: Json) -> bool | None:
+    """Return whether a flag, score or word means success, or None if it states no outcome."""
     if value is None or isinstance(value, bool):
         return value
     # A comma may mark decimals or thousands. Either way the number lies on the same side of 1.
@@ -146,6 +151,7 @@ def outcome(name: str, value: Json) -> bool | None:
 
 
 def tokens(*counts: Json) -> int:
+    """Add up token counts, leaving out any that are invalid."""
     total = 0
     for count in counts:
         stated = count if type(count) is int else int(number(count) or 0)
@@ -154,6 +160,7 @@ def tokens(*counts: Json) -> int:
 
 
 def usage_of(value: Json) -> Usage | None:
+    """Return the token counts in any provider's usage object."""
     if not (usage := as_object(value)):
         return None
     details = as_object(

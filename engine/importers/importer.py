@@ -75,9 +75,9 @@ class _Import:
                 self._grades[run_id] = grade._replace(run_id=run_id)
         runs = Sources(self._spool, summary, progress).read(files)
         if options.success and not grade_files:
-            runs = self._once_one_has("--success", options.success, runs)
+            runs = self._require_field("--success", options.success, runs)
         if options.id_field:
-            runs = self._once_one_has("--id-field", options.id_field, runs)
+            runs = self._require_field("--id-field", options.id_field, runs)
         try:
             for place, run in runs:
                 with summary.refusing(place):
@@ -91,7 +91,7 @@ class _Import:
             summary.note(note, summary.added)
         return summary
 
-    def _once_one_has(self, option: str, name: str, runs: Iterable[Found]) -> Iterator[Found]:
+    def _require_field(self, option: str, name: str, runs: Iterable[Found]) -> Iterator[Found]:
         """Hold runs back until the field shows up, so that a mistyped name stores nothing."""
         held, remaining = DiskMap[Found](self._spool), iter(runs)
         example: Transcript | None = None

@@ -50,6 +50,7 @@ _ATTACHMENTS = ("image", "audio", "video", "file", "document", "blob", "uri", "i
 
 
 def is_message(value: Json) -> bool:
+    """Tell whether the value is a chat message in any known format."""
     if not isinstance(value, dict):
         return False
     message = _unwrapped(value)
@@ -61,7 +62,7 @@ def is_message(value: Json) -> bool:
 def add_message(
     transcript: Transcript, message: Fields, reply: Reply | None = None, at: float | None = None
 ) -> Reply | None:
-    """Returns the reply that the message began, or `reply` if it is a further piece of that."""
+    """Add a message. Return the reply that it began, or `reply` if it continues that."""
     message = _unwrapped(message)
     at = moment(first(message, "timestamp", "created_at")) or at
     role = _role(message)

@@ -30,6 +30,8 @@ _ID_KEYS = (*RUN_ID_KEYS[1:], "run", "id")  # a grade's `id` may be its own
 
 
 class Grade(NamedTuple):
+    """The outcome that a row of the outcomes file gives to a run."""
+
     run_id: str
     passed: bool | None
     reason: str
@@ -40,6 +42,7 @@ class Grade(NamedTuple):
 def read_grades(
     path: Path, success: str | None, id_field: str | None, summary: ImportSummary
 ) -> Iterator[Grade]:
+    """Yield the grades in a JSON or CSV file, and raise if no row has one."""
     names = (*([success] if success else _OUTCOME_KEYS), _BARE)
     graded = False
     example: Fields = {}
@@ -63,7 +66,7 @@ def read_grades(
 
 
 def outcome_paths(record: Fields) -> Iterator[str]:
-    """The fields that may hold a run's outcome, at its top or one level down."""
+    """Yield the fields that may hold a run's outcome, at its top or one level down."""
     inner = ((f"{key}.", value) for key, value in record.items() if isinstance(value, dict))
     for prefix, fields in (("", record), *inner):
         named = filter(fields.__contains__, _OUTCOME_KEYS)

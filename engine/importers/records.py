@@ -17,6 +17,7 @@ STANDARD_INPUT = Path("-")
 
 
 def has_json_name(path: Path) -> bool:
+    """Tell whether the name ends as a JSON file's does, with or without .gz."""
     return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
 
 
@@ -24,7 +25,7 @@ def has_json_name(path: Path) -> bool:
 def open_text(
     path: Path, on_progress: Callable[[int], None] = lambda position: None
 ) -> Iterator[Iterator[str]]:
-    """The file's text in pieces. `on_progress` is told how many of its bytes have been read."""
+    """Yield the file's text in pieces. `on_progress` is told how many bytes have been read."""
     with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as file:
         assert isinstance(file, io.BufferedReader)
         data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
@@ -42,6 +43,7 @@ def read_records(
     is_record: Callable[[Json], bool],
     on_progress: Callable[[int], None] = lambda position: None,
 ) -> Generator[Record | Broken, None, None]:
+    """Yield the file's records, and a `Broken` for each part that cannot be read."""
     scanner = None
     try:
         with open_text(path, on_progress) as text:

@@ -29,6 +29,8 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Record(NamedTuple):
+    """A JSON value, and its place in the file."""
+
     value: Json
     line: int
     array: int = 0
@@ -38,6 +40,8 @@ class Record(NamedTuple):
 
 
 class Broken(NamedTuple):
+    """A part of the file that cannot be read, and why."""
+
     reason: str
     line: int
 
@@ -55,6 +59,8 @@ def _check_decoded(text: str) -> None:
 
 
 class Scanner:
+    """Splits text into JSON records, and goes on after a broken one."""
+
     def __init__(self, text: Iterator[str], is_record: Callable[[Json], bool]) -> None:
         self._text, self._is_record = text, is_record
         self._buffer, self._at, self._dropped = "", 0, 0
@@ -217,7 +223,7 @@ class Scanner:
         return self._buffer[self._at : self._at + length].partition("\n")[0].rstrip()
 
     def _opens_list(self) -> bool:
-        """As opposed to a line such as `[INFO] started`."""
+        """Tell whether a JSON list starts here, and not a line such as `[INFO] started`."""
         if self._buffer[self._at] != "[":
             return False
         while (index := self._past_filler(self._at + 1)) == len(self._buffer):

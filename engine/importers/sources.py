@@ -42,6 +42,7 @@ _WRAPPER_DEPTH = 3
 
 
 def list_files(paths: Iterable[str | Path]) -> list[Path]:
+    """Return the named files, and the JSON files in the named folders."""
     files = []
     for path in map(Path, paths):
         if path.is_dir():
@@ -57,6 +58,8 @@ def list_files(paths: Iterable[str | Path]) -> list[Path]:
 
 
 class Sources:
+    """Reads files in any supported format, and yields their runs."""
+
     def __init__(self, spool: Spool, summary: ImportSummary, progress: Progress) -> None:
         self._summary, self._progress = summary, progress
         self._exchanges = Exchanges(spool, summary)
@@ -85,11 +88,11 @@ class Sources:
                 self._summary.refuse(place, record.reason)
             else:
                 place += f" (item {record.item})" if record.item else ""
-                yield from self._sort(record.value, place, f"{name}[{record.array}]")
+                yield from self._dispatch(record.value, place, f"{name}[{record.array}]")
         if record is None:
             self._summary.refuse(name, "the file holds no records")
 
-    def _sort(self, value: Json, place: str, batch: str, depth: int = 0) -> Iterator[Found]:
+    def _dispatch(self, value: Json, place: str, batch: str, depth: int = 0) -> Iterator[Found]:
         """`batch` names the list or file whose loose messages are one conversation."""
         with self._summary.refusing(place):
             if isinstance(value, list):
@@ -108,7 +111,9 @@ class Sources:
                 self._streams.add(group, place, without_echo(value), event_id(value))
             elif runs := keyed_by_id(value):
                 for run_id, run in runs.items():
-                    yield from self._sort({"id": run_id} | run, f"{place} {run_id}", batch, depth)
+                    yield from self._dispatch(
+                        {"id": run_id} | run, f"{place} {run_id}", batch, depth
+                    )
             elif found := find_messages(value):
                 transcript = read_chat(value, *found)
                 if is_exchange(value):
@@ -119,7 +124,9 @@ class Sources:
                 if label(value, *RUN_ID_KEYS):
                     self._summary.note("records list several conversations, and each is a run")
                 for path, item in inner:
-                    yield from self._sort(item, f"{place} {path}", f"{batch} {place}", depth + 1)
+                    yield from self._dispatch(
+                        item, f"{place} {path}", f"{batch} {place}", depth + 1
+                    )
             else:
                 raise InvalidInput(_unrecognised(value))
 

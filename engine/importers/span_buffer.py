@@ -33,12 +33,16 @@ class Arrival(NamedTuple):
 
 
 class Due(NamedTuple):
+    """A trace whose buffered spans are due to be stored."""
+
     trace: str
     has_entry: bool
     last_received: float
 
 
 class SpanBuffer:
+    """Keeps received spans in a SQLite file in the home, until the log has them."""
+
     def __init__(self, home: Path) -> None:
         self._path = home / _FILE
         self._path.touch(0o600)
@@ -66,7 +70,7 @@ class SpanBuffer:
             found = db.execute("SELECT span, is_entry FROM spans WHERE trace = ?", (trace,))
             return [Arrival(Span(**json.loads(span)), bool(entry)) for span, entry in found]
 
-    def update(self, stored: Iterable[Span], put_off: Iterable[tuple[Due, float]]) -> None:
+    def update(self, stored: Iterable[Span], postponed: Iterable[tuple[Due, float]]) -> None:
         with self._transaction() as db:
             db.executemany(
                 "DELETE FROM spans WHERE trace = ? AND id = ?",
@@ -75,7 +79,7 @@ class SpanBuffer:
             # A span that has come meanwhile keeps its time: it may be the one that is waited for.
             db.executemany(
                 "UPDATE spans SET due = ? WHERE trace = ? AND received = ?",
-                ((until, due.trace, due.last_received) for due, until in put_off),
+                ((until, due.trace, due.last_received) for due, until in postponed),
             )
 
     @contextmanager
@@ -91,5 +95,5 @@ class SpanBuffer:
 def erase(home: Path, run_id: str) -> None:
     """Overwrite the spans that still wait to be added to this run."""
     if (home / _FILE).exists():
-        room = SpanBuffer(home)
-        room.update((span for span, _ in room.arrivals(run_id.partition(SUFFIX)[0])), ())
+        buffer = SpanBuffer(home)
+        buffer.update((span for span, _ in buffer.arrivals(run_id.partition(SUFFIX)[0])), ())

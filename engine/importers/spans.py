@@ -30,6 +30,8 @@ _ENVELOPE_DEPTH = 3
 
 
 class Span(NamedTuple):
+    """One span, in the same form whatever its source."""
+
     trace_id: str
     id: str
     parent_id: str
@@ -44,7 +46,7 @@ class Span(NamedTuple):
 
 
 def find_spans(record: Fields, depth: int = 0) -> list[tuple[Fields, Fields]] | None:
-    """Each raw span with its resource's attributes, or None if this is no record of spans."""
+    """Return each raw span with its resource's attributes, or None if the record has no spans."""
     if "messages" in record:
         return None
     if depth == 0 and _is_span(record):  # one inside another record only says where that belongs
@@ -73,11 +75,12 @@ def _listed_spans(record: Fields, depth: int) -> list[tuple[Fields, Fields]] | N
 
 
 def describes_spans(record: Fields) -> bool:
-    """True of a trace or a batch, even before its spans are read."""
+    """Tell whether the record is a trace or a batch, even before its spans are read."""
     return "traceID" in record or "resource" in record or bool(find_spans(record))
 
 
 def read_span(raw: Fields, resource: Fields) -> Span:
+    """Return the `Span` for a raw span in any supported format."""
     ids = raw | as_object(raw.get("context"))
     trace_id, span_id = _id(first(ids, *_TRACE_ID_KEYS), 32), _id(first(ids, *_SPAN_ID_KEYS), 16)
     if not trace_id or not span_id:

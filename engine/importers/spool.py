@@ -16,7 +16,7 @@ _BUFFER = 2**16
 
 
 class Spool:
-    """Values lie in a plain file, and SQLite, which is slow with large ones, only indexes them."""
+    """Stores values in a temporary file. SQLite, which is slow with large ones, indexes them."""
 
     def __init__(self, index: sqlite3.Connection, values: IO[bytes]) -> None:
         self._index, self._values = index, values
@@ -28,7 +28,7 @@ class Spool:
         try:
             return self._index.execute(statement, values)
         except sqlite3.OperationalError as error:
-            raise _out_of_room(error) from None
+            raise _out_of_space(error) from None
 
     def table(self, columns: str) -> str:
         name = f"t{next(self._tables)}"
@@ -43,7 +43,7 @@ class Spool:
                 self._is_at_end = True
             size = self._values.write(pickle.dumps(value))
         except OSError as error:
-            raise _out_of_room(error) from None
+            raise _out_of_space(error) from None
         self._end += size
         return self._end - size, size
 
@@ -52,12 +52,13 @@ class Spool:
         try:
             self._values.seek(start)
         except OSError as error:  # seeking writes out what was buffered
-            raise _out_of_room(error) from None
+            raise _out_of_space(error) from None
         return pickle.loads(self._values.read(size))  # only what this process has just written
 
 
 @contextmanager
 def open_spool() -> Iterator[Spool]:
+    """Yield an empty spool, which is deleted afterwards."""
     # Neither has a name: they are private, and gone once closed.
     with closing(sqlite3.connect("")) as index, TemporaryFile(buffering=_BUFFER) as values:
         index.execute("PRAGMA journal_mode = OFF")
@@ -65,7 +66,7 @@ def open_spool() -> Iterator[Spool]:
 
 
 class DiskMap(Generic[T]):
-    """A dict from text, in the order of first insertion."""
+    """A dict on disk, with text keys in the order of first insertion."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._table = spool, spool.table("key UNIQUE, start, size")
@@ -88,7 +89,7 @@ class DiskMap(Generic[T]):
 
 
 class DiskGroups(Generic[T]):
-    """Items by group, each in the order of arrival."""
+    """Lists of items on disk, by group, each in the order of arrival."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -130,7 +131,7 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-def _out_of_room(error: Exception) -> BacktrailError:
+def _out_of_space(error: Exception) -> BacktrailError:
     return BacktrailError(
         f"The import's temporary file failed: {error}. Free some space, or point TMPDIR "
         "at a larger disk, and import again."

@@ -27,19 +27,22 @@ _BOOKKEEPING = {
 
 
 def conversation_id(event: Fields) -> str:
+    """Return the id of the conversation that the event belongs to, if it has one."""
     return label(event, *_CONVERSATION_KEYS)
 
 
 def event_id(event: Fields) -> str:
+    """Return the event's own id, if it has one."""
     return label(event, "uuid")
 
 
 def without_echo(event: Fields) -> Fields:
-    """Claude Code writes each result twice, and only the one in the message is read."""
+    """Drop the second copy that Claude Code writes of each tool result."""
     return {key: value for key, value in event.items() if key not in _ECHOES}
 
 
 def is_stream_event(record: Fields) -> bool:
+    """Tell whether the record is a single event or message of a conversation."""
     if "messages" in record:
         return False
     kind, conversation = label(record, "type"), conversation_id(record)
@@ -51,6 +54,7 @@ def is_stream_event(record: Fields) -> bool:
 
 
 def read_stream(events: list[Fields]) -> Transcript:
+    """Return the transcript of one conversation's events."""
     times = [moment(first(event, "timestamp", "created_at")) for event in events]
     transcript = Transcript(
         id=conversation_id(events[0]),

@@ -12,6 +12,8 @@ MAX_LISTED = 100
 
 @dataclass
 class ImportSummary:
+    """What an import added, skipped and refused."""
+
     added: int = 0
     """New runs. The counts down to `tool_errors` are of these."""
     completed: int = 0

@@ -23,7 +23,7 @@ DEFAULT_AGENT = "imported"
 def events_of(
     transcript: Transcript, undated: float, error_pattern: re.Pattern[str] | None = None
 ) -> list[Event]:
-    """A turn with no time of its own takes that of the turn before it."""
+    """Return a transcript's events. A turn with no time takes that of the turn before it."""
     turns = transcript.turns
     now = transcript.started_at or next((turn.at for turn in turns if turn.at), undated)
     opening = next((t for t in turns if isinstance(t, Said) and t.role == "user"), None)

@@ -33,6 +33,7 @@ class _Work(NamedTuple):
 
 
 def read_trace(spans: Iterable[Span]) -> Transcript:
+    """Return the transcript of one trace's spans."""
     by_id = {span.id: span for span in sorted(spans, key=lambda span: span.end or 0)}
     ordered = sorted(by_id.values(), key=lambda span: (span.start or 0, -(span.end or 0), span.id))
     works = _find_work(ordered, by_id)
@@ -104,29 +105,29 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
 
 
 def _add_turns(transcript: Transcript, works: list[_Work]) -> None:
-    heard: set[tuple[str, str]] = set()
-    asker: Reply | None = None
+    seen: set[tuple[str, str]] = set()
+    calling_reply: Reply | None = None
     traced, busy_until = False, 0.0
     for span, role, _ in works:
         if role == "model":
-            transcript.turns += _newly_said(span, heard)
+            transcript.turns += _newly_said(span, seen)
             transcript.turns.append(reply := _reply(span))
-            asker, traced = (None, False) if reply.error else (reply, True)
+            calling_reply, traced = (None, False) if reply.error else (reply, True)
         elif role == "tool":
             # With no model span to go by, calls that overlap in time are one step.
             apart = not traced and (span.start or 0) >= busy_until
-            if asker is None or apart or len(asker.calls) == MAX_CALLS_IN_A_REPLY:
-                transcript.turns.append(asker := Reply(at=span.start))
-            transcript.ask(asker, _call(span))
+            if calling_reply is None or apart or len(calling_reply.calls) == MAX_CALLS_IN_A_REPLY:
+                transcript.turns.append(calling_reply := Reply(at=span.start))
+            transcript.ask(calling_reply, _call(span))
             busy_until = max(busy_until, span.end or 0)
 
 
-def _newly_said(span: Span, heard: set[tuple[str, str]]) -> list[Said]:
+def _newly_said(span: Span, seen: set[tuple[str, str]]) -> list[Said]:
     prompt = Transcript()
     for message in conventions.prompt_of(span):
         add_message(prompt, message)
-    said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in heard]
-    heard.update((turn.role, turn.text) for turn in said)
+    said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in seen]
+    seen.update((turn.role, turn.text) for turn in said)
     return [replace(turn, at=span.start) for turn in said]
 
 

@@ -14,6 +14,8 @@ ANSWERS_NO_CALL = "tool results that answer no call were left out"
 
 @dataclass
 class Result:
+    """What a tool call returned."""
+
     output: Json
     failed: bool | None = None
     """The format's error flag. None where it has none, and the text must tell."""
@@ -26,6 +28,8 @@ class Result:
 
 @dataclass
 class Call:
+    """A tool call, with its result once that is known."""
+
     id: str
     tool: str
     args: Json
@@ -35,6 +39,8 @@ class Call:
 
 @dataclass
 class Reply:
+    """One reply of the model."""
+
     text: str = ""
     thinking: str = ""
     calls: list[Call] = field(default_factory=list)
@@ -48,6 +54,8 @@ class Reply:
 
 @dataclass
 class Said:
+    """A message from the user or the system."""
+
     role: Literal["user", "system"]
     text: str
     at: float | None = None
@@ -55,14 +63,16 @@ class Said:
 
 @dataclass
 class Transcript:
+    """A recorded run: its turns, its outcome, and what could not be understood."""
+
     id: str = ""
     digest: str = ""
-    """Of the source, to tell a run that is imported again from another with the same id."""
+    """A hash of the source, to tell a run that is imported again from another with the same id."""
     agent: str = ""
     version: str = ""
     turns: list[Said | Reply] = field(default_factory=list)
     output: Json = None
-    """Where the source states one. Otherwise it is the last answer."""
+    """The run's output, if the source states one. Otherwise the last answer is used."""
     error: Error | None = None
     passed: bool | None = None
     started_at: float | None = None

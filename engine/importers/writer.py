@@ -29,7 +29,7 @@ from backtrail.events.values import storable
 
 _IN_FLIGHT = 128  # enough to keep every stream's disk busy
 _SENT_TOGETHER = 16
-_TURNS_TO_SEND = 2  # of the event loop: one for the tasks, one for the client to write them out
+_YIELDS_TO_SEND = 2  # one for the tasks to start, and one for the client to send their data
 _IN_FLIGHT_BYTES = 16 * 2**20
 _LARGE_COMMIT = 2**19
 _GRADER = "import"
@@ -48,6 +48,8 @@ class Names(NamedTuple):
 
 
 class Writer:
+    """Appends runs, exported journals and grades to the log, and counts them in the summary."""
+
     def __init__(self, log: Log, summary: ImportSummary) -> None:
         self._log, self._summary = log, summary
         self._tasks: deque[tuple[asyncio.Task[None], int]] = deque()
@@ -89,7 +91,7 @@ class Writer:
         self._bytes_in_flight += size
         self._started += 1
         if self._started % _SENT_TOGETHER == 0:
-            for _ in range(_TURNS_TO_SEND):
+            for _ in range(_YIELDS_TO_SEND):
                 await asyncio.sleep(0)
         while len(self._tasks) >= _IN_FLIGHT or self._bytes_in_flight > _IN_FLIGHT_BYTES:
             await self._collect()
@@ -207,7 +209,7 @@ def _failed_calls(events: Sequence[Event]) -> list[str]:
 
 
 def _outcome(events: Sequence[Event]) -> bool | None:
-    """By the run's ending and imported grades. People's verdicts are not ours to answer."""
+    """Return the outcome by the run's ending and imported grades, ignoring people's verdicts."""
     for event in reversed(events):
         if isinstance(event, Verdict) and event.by == _GRADER and not event.name:
             return event.passed

@@ -29,12 +29,12 @@ _PARAMETER = re.compile(r"<parameter=([\w.-]+)>")
 
 
 class WrittenCalls:
-    """Follows a transcript as it grows. If any of its messages has real calls, tags are text."""
+    """Turns tags in a growing transcript into calls, unless any message has real calls."""
 
     def __init__(self, transcript: Transcript, messages: Iterable[Json]) -> None:
         self._transcript, self._messages = transcript, messages
-        self._asker: Reply | None = None
-        self._heard: Said | None = None
+        self._calling_reply: Reply | None = None
+        self._last_user_message: Said | None = None
         self._waiting: list[Call] = []
         self._responses_are_tagged = False
         self._prompt: str | None = None
@@ -42,18 +42,18 @@ class WrittenCalls:
     def after_message(self) -> None:
         turns = self._transcript.turns
         last = turns[-1] if turns else None
-        if isinstance(last, Reply) and last is not self._asker:
+        if isinstance(last, Reply) and last is not self._calling_reply:
             calls = [] if last.calls else self._calls_in(last.text)
             self._waiting = calls if calls and not self._has_real_calls else []
             for call in self._waiting:
-                self._asker = last
+                self._calling_reply = last
                 self._transcript.ask(last, call)
         elif not self._waiting:
             return
-        elif isinstance(last, Said) and last.role == "user" and last is not self._heard:
-            self._hear_user(last)
+        elif isinstance(last, Said) and last.role == "user" and last is not self._last_user_message:
+            self._read_user_message(last)
         elif result := self._waiting[0].result:
-            self._hear_tool(result)
+            self._read_tool_result(result)
 
     @cached_property
     def _has_real_calls(self) -> bool:
@@ -64,8 +64,8 @@ class WrittenCalls:
                 add_message(whole, message)
         return any(reply.calls for reply in whole.replies())
 
-    def _hear_user(self, said: Said) -> None:
-        self._heard = said
+    def _read_user_message(self, said: Said) -> None:
+        self._last_user_message = said
         outputs, rest = _responses(said.text)
         if outputs:
             self._answer_each(outputs, Result(said.text, at=said.at))
@@ -76,7 +76,7 @@ class WrittenCalls:
         if not said.text:
             self._transcript.turns.pop()
 
-    def _hear_tool(self, result: Result) -> None:
+    def _read_tool_result(self, result: Result) -> None:
         outputs, rest = _responses(result.output) if isinstance(result.output, str) else ([], "")
         if outputs:
             outputs[-1] = f"{outputs[-1]}\n{rest}".strip()
@@ -88,13 +88,13 @@ class WrittenCalls:
         self._responses_are_tagged = True
         for output in outputs:
             if self._waiting:
-                _give(self._waiting.pop(0), replace(message, output=output))
+                _set_result(self._waiting.pop(0), replace(message, output=output))
             else:
                 self._transcript.notes.append(ANSWERS_NO_CALL)
 
     def _answer_first(self, result: Result) -> None:
         """With no tags to tell them apart, what a user says next is no further result."""
-        _give(self._waiting[0], result)
+        _set_result(self._waiting[0], result)
         self._waiting = []
 
     def _calls_in(self, text: str) -> list[Call]:
@@ -120,7 +120,7 @@ class WrittenCalls:
         return f"<{tag}>" in self._prompt
 
 
-def _give(call: Call, result: Result) -> None:
+def _set_result(call: Call, result: Result) -> None:
     call.result = replace(result, is_printed=call.tool.startswith("execute"))
 
 

@@ -20,25 +20,30 @@ class NoBinary(ServerError):
 
 @dataclass(frozen=True)
 class Binary:
+    """A nats-server program and its version."""
+
     path: Path
     version: str
 
 
 def is_supported(version: str) -> bool:
-    """Releases before 2.10 cannot sync each write to disk."""
+    """Tell whether this is 2.10 or later. Earlier releases cannot sync each write to disk."""
     return [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 10]
 
 
 def cached_path() -> Path:
+    """Return where `backtrail setup` installs nats-server."""
     return user_cache_path("backtrail") / "nats-server"
 
 
 def search_folders() -> list[Path]:
+    """Return the folders in which to look for nats-server, in order."""
     # Debian's package puts it in /usr/sbin, which is not on a user's PATH.
     return [cached_path().parent, *map(Path, os.get_exec_path()), Path("/usr/sbin")]
 
 
 def inspect_binary(path: Path) -> Binary:
+    """Ask the program for its version, and raise unless it is a supported nats-server."""
     try:
         answer = subprocess.run([path, "--version"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,4 +1,4 @@
-"""A process's share in the embedded server of a home. keeper.py describes the locks."""
+"""Starts or joins the embedded server of a home. keeper.py describes the locks."""
 
 import asyncio
 import fcntl
@@ -22,7 +22,7 @@ from backtrail.errors import ServerError
 from backtrail.per_process import keep_from_children
 
 
-def new_config() -> dict[str, object]:
+def _new_config() -> dict[str, object]:
     return {
         "host": "127.0.0.1",
         "port": -1,
@@ -38,8 +38,8 @@ def new_config() -> dict[str, object]:
     }
 
 
-class EmbeddedServer:
-    """While one of these is open, in any process, the home's server runs."""
+class _EmbeddedServer:
+    """One use of a home's server, which runs while any process has one of these open."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -53,7 +53,7 @@ class EmbeddedServer:
             if not self._is_running():
                 if not self._is_in_use():
                     # The old port may be taken by now, and a copied home has its original's token.
-                    keeper.write_config(self._folder, new_config())
+                    keeper.write_config(self._folder, _new_config())
                 self._launch(gate)
             fcntl.flock(users, fcntl.LOCK_SH)
             os.utime(users)
@@ -105,7 +105,7 @@ class EmbeddedServer:
             os.close(gate)
 
     def _launch(self, gate: int) -> None:
-        """Hand the locked gate to a new keeper, which opens it when the start is decided."""
+        """Hand the gate lock to a new keeper, which frees it once the server is up or failed."""
         binary = find_binary()
         with (self._folder / "keeper.log").open("wb") as log:
             subprocess.run(
@@ -131,7 +131,7 @@ class EmbeddedServer:
         )
 
 
-def prepare_folder(home: Path) -> Path:
+def _prepare_folder(home: Path) -> Path:
     folder = prepare_home(home / FOLDER)
     if folder.stat().st_uid != os.geteuid():
         # Under sudo, the server would leave files in the store that its owner cannot write.
@@ -143,12 +143,13 @@ def prepare_folder(home: Path) -> Path:
 
 @asynccontextmanager
 async def open_embedded(home: Path) -> AsyncIterator[Endpoint]:
+    """Yield the endpoint of the home's server, starting the server if it is not running."""
     with ExitStack() as cleanup:
         try:
-            folder = prepare_folder(home)
+            folder = _prepare_folder(home)
             users = cleanup.enter_context(FileIO(keeper.open_private(folder / keeper.USERS)))
             keep_from_children(users)
-            server = EmbeddedServer(folder)
+            server = _EmbeddedServer(folder)
             cleanup.callback(server.close)
             access = await server.join(users.fileno())
         except OSError as error:

@@ -13,7 +13,7 @@ NAME = ".backtrail"
 FOLDER = "nats"
 """The embedded server's part of a home."""
 MARKS = "marks"
-"""Notes of the newest commits. With them, a missing store is a loss and no new home."""
+"""Records of the newest commits. If they exist, a missing store means lost data, not a new home."""
 GITIGNORE = b"# Backtrail's home holds recorded runs and a private token.\n*\n"
 
 
@@ -68,6 +68,7 @@ def open_home(given: str | Path | None, *, embedded: bool, create: bool) -> Path
 
 
 def prepare_home(path: str | Path) -> Path:
+    """Create the folder if need be. If it is Backtrail's own, keep it private and out of git."""
     home = Path(path).expanduser().resolve()
     gitignore = home / ".gitignore"
     try:
@@ -83,6 +84,7 @@ def prepare_home(path: str | Path) -> Path:
 
 
 def unusable_home(home: Path, error: OSError) -> ServerError:
+    """Return the error for a folder that cannot be used as a home."""
     return ServerError(
         f"{home} cannot be used as a home: {error}. Set BACKTRAIL_HOME to a folder that you own."
     )

@@ -20,8 +20,8 @@ from backtrail.errors import ServerError
 
 
 @dataclass(frozen=True)
-class Archive:
-    """A release that has 2.10. Its package needs only libc, so it runs on other releases too."""
+class _Archive:
+    """A distribution's release with nats-server 2.10. It needs only libc, so runs on others too."""
 
     keyring: Path
     suites: tuple[str, ...]
@@ -30,8 +30,8 @@ class Archive:
 
 KEYRINGS = Path("/usr/share/keyrings")
 ARCHIVES = {
-    "debian": Archive(KEYRINGS / "debian-archive-keyring.gpg", ("trixie",), "main"),
-    "ubuntu": Archive(
+    "debian": _Archive(KEYRINGS / "debian-archive-keyring.gpg", ("trixie",), "main"),
+    "ubuntu": _Archive(
         KEYRINGS / "ubuntu-archive-keyring.gpg", ("noble", "noble-updates"), "universe"
     ),
 }
@@ -71,9 +71,9 @@ def ensure_binary(announce: Callable[[str], object] = lambda message: None) -> B
         )
     announce("Downloading the signed nats-server package from this system's apt mirror...")
     problems = []
-    for mirror in system_mirrors(release):
+    for mirror in _system_mirrors(release):
         try:
-            return install(archive, mirror)
+            return _install(archive, mirror)
         except (ServerError, OSError) as error:
             problems.append(str(error))
     found = "\n".join(problems) or "apt has no mirror for this system."
@@ -84,17 +84,18 @@ def ensure_binary(announce: Callable[[str], object] = lambda message: None) -> B
 
 
 def os_release() -> dict[str, str]:
+    """Return the fields of /etc/os-release, or only the platform's name where there is none."""
     try:
         return platform.freedesktop_os_release()
     except OSError:
         return {"ID": sys.platform}
 
 
-def system_mirrors(release: dict[str, str]) -> list[str]:
+def _system_mirrors(release: dict[str, str]) -> list[str]:
     """Return the sources that serve this system's own release. Their lists need not be there."""
     own_suites = [value for key, value in release.items() if key.endswith("_CODENAME")]
     fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
-    targets = run("apt-get", "indextargets", "--no-release-info", "--format", fields).splitlines()
+    targets = _run("apt-get", "indextargets", "--no-release-info", "--format", fields).splitlines()
     mirrors = (
         target.removeprefix(prefix)
         for suite in [*own_suites, "stable", "oldstable", "testing", "unstable", "sid"]
@@ -104,19 +105,19 @@ def system_mirrors(release: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(mirrors))
 
 
-def install(archive: Archive, mirror: str) -> Binary:
+def _install(archive: _Archive, mirror: str) -> Binary:
     target = binary.cached_path()
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, so that it appears whole or not at all, and only once it has run.
     with TemporaryDirectory(dir=target.parent) as scratch:
-        program = download(archive, mirror, Path(scratch))
+        program = _download(archive, mirror, Path(scratch))
         version = binary.inspect_binary(program).version
         program.replace(target)
     return Binary(target, version)
 
 
-def download(archive: Archive, mirror: str, state: Path) -> Path:
-    architecture = run("dpkg", "--print-architecture").strip()
+def _download(archive: _Archive, mirror: str, state: Path) -> Path:
+    architecture = _run("dpkg", "--print-architecture").strip()
     source = f"deb [arch={architecture} target=Packages signed-by={archive.keyring}] {mirror}"
     (state / "sources.list").write_text(
         "".join(f"{source} {suite} {archive.component}\n" for suite in archive.suites)
@@ -129,14 +130,14 @@ def download(archive: Archive, mirror: str, state: Path) -> Path:
         *("-o", f"Dir::State::lists={state / 'lists'}"),
         *("-o", f"Dir::Cache={state}"),
     ]
-    run(*apt, "update", cwd=state)
-    run(*apt, "download", "nats-server", cwd=state)
+    _run(*apt, "update", cwd=state)
+    _run(*apt, "download", "nats-server", cwd=state)
     [package] = state.glob("*.deb")
-    run("dpkg-deb", "--extract", package.name, "files", cwd=state)
+    _run("dpkg-deb", "--extract", package.name, "files", cwd=state)
     return state / "files/usr/sbin/nats-server"
 
 
-def run(*command: str, cwd: Path | None = None) -> str:
+def _run(*command: str, cwd: Path | None = None) -> str:
     result = subprocess.run(
         command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )

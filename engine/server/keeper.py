@@ -1,12 +1,12 @@
 """The process that starts a home's nats-server, and stops it when nobody uses it.
 
-Who is alive is told by file locks alone. The kernel frees them at any death or reboot, and a copy
-of a home does not have them, so no state can go stale.
+File locks alone tell which process is alive. The kernel frees them at any death or reboot, and a
+copy of a home does not have them, so no state can go stale.
 
     USERS   shared, by each open `Server`
     KEEPER  exclusive, by this process
     STORE   exclusive, by nats-server itself: a second server cannot run on the store
-    GATE    exclusive, by whoever is joining, starting or ending: those never overlap
+    GATE    exclusive, by whoever is joining, starting or stopping: those never overlap
 
 This file runs as a script, with the standard library alone, so that it starts fast and no file of
 the user's can shadow a module. It runs in the server's folder and every path is relative, so the
@@ -38,6 +38,7 @@ WAIT_SECONDS = 0.002
 
 
 def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+    """Take a file lock without waiting, and return whether that succeeded."""
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -46,7 +47,7 @@ def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
 
 
 def is_held(path: Path, *, by_anyone: bool = False) -> bool:
-    """Tell whether `path` is locked exclusively, or at all. Only ask the latter inside the gate."""
+    """Tell whether `path` is locked exclusively, or at all (`by_anyone`, which needs GATE held)."""
     try:
         descriptor = os.open(path, os.O_RDWR if by_anyone else os.O_RDONLY)
     except FileNotFoundError:
@@ -60,10 +61,12 @@ def is_held(path: Path, *, by_anyone: bool = False) -> bool:
 
 
 def open_private(path: Path) -> int:
+    """Open or create a file that only this user can read, and return its descriptor."""
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def is_still_at(file: os.stat_result, path: Path) -> bool:
+    """Tell whether `path` still names the same file."""
     try:
         return os.path.samestat(file, path.stat())
     except FileNotFoundError:
@@ -71,13 +74,14 @@ def is_still_at(file: os.stat_result, path: Path) -> bool:
 
 
 def write_config(folder: Path, config: dict[str, object]) -> None:
+    """Replace the server's configuration file atomically."""
     draft = folder / f"{CONFIG}.new"
     draft.touch(0o600)
     draft.write_text(json.dumps(config, indent=2))
     draft.replace(folder / CONFIG)
 
 
-def start_server(binary: str) -> int:
+def _start_server(binary: str) -> int:
     store = os.open(STORE, os.O_RDONLY)
     fcntl.flock(store, fcntl.LOCK_EX)
     os.set_inheritable(store, True)
@@ -95,7 +99,7 @@ def start_server(binary: str) -> int:
     return pid
 
 
-def record_port() -> None:
+def _record_port() -> None:
     """Wait for the server to listen, and pin its port so that a restart has the same address."""
     while is_held(Path(STORE)):
         if match := re.search(rb"client connections on [\d.]+:(\d+)\n", Path(LOG).read_bytes()):
@@ -104,12 +108,12 @@ def record_port() -> None:
         time.sleep(WAIT_SECONDS)
 
 
-def wait_for_end(gate: int, users: int) -> None:
+def _wait_for_end(gate: int, users: int) -> None:
     """Return when the server is dead, its home is deleted, or it is idle and we hold the gate."""
     last_joined, last_used = 0, time.monotonic()
     while is_held(Path(STORE)) and is_still_at(os.fstat(users), Path(USERS)):
         if try_lock(gate):
-            # Joining touches the file, so a visit between two looks counts too.
+            # Joining touches the file, so a use between two checks counts too.
             joined = os.fstat(users).st_mtime_ns
             if joined != last_joined or is_held(Path(USERS), by_anyone=True):
                 last_joined, last_used = joined, time.monotonic()
@@ -119,7 +123,7 @@ def wait_for_end(gate: int, users: int) -> None:
         time.sleep(WATCH_SECONDS)
 
 
-def stop_server(pid: int, store: int) -> None:
+def _stop_server(pid: int, store: int) -> None:
     for request in (signal.SIGTERM, signal.SIGKILL):
         if try_lock(store, fcntl.LOCK_SH):
             return
@@ -130,8 +134,8 @@ def stop_server(pid: int, store: int) -> None:
             time.sleep(WAIT_SECONDS)
 
 
-def keep(binary: str, gate: int) -> None:
-    """Keep one server. `gate` comes locked, and stays so until the server is up or has failed."""
+def _keep(binary: str, gate: int) -> None:
+    """Run one server until it is idle. `gate` stays locked until the server is up or has failed."""
     os.umask(0o077)
     os.set_inheritable(gate, False)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the server.
@@ -139,15 +143,15 @@ def keep(binary: str, gate: int) -> None:
     fcntl.flock(open_private(Path(KEEPER)), fcntl.LOCK_EX)
     users, store = open_private(Path(USERS)), os.open(STORE, os.O_RDONLY)
     # A server that outlived its keeper is taken over.
-    pid = int(Path(PID).read_text()) if is_held(Path(STORE)) else start_server(binary)
+    pid = int(Path(PID).read_text()) if is_held(Path(STORE)) else _start_server(binary)
     try:
-        record_port()
+        _record_port()
         fcntl.flock(gate, fcntl.LOCK_UN)
-        wait_for_end(gate, users)
+        _wait_for_end(gate, users)
     finally:
-        stop_server(pid, store)
+        _stop_server(pid, store)
 
 
 # The parent ends at once, so the starter has no child to wait for.
 if __name__ == "__main__" and os.fork() == 0:
-    keep(sys.argv[1], int(sys.argv[2]))
+    _keep(sys.argv[1], int(sys.argv[2]))

@@ -21,7 +21,7 @@ ADVICE = (
 )
 
 
-class Settings(BaseSettings):
+class _Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
 
     user: str | None = None
@@ -36,20 +36,23 @@ class Settings(BaseSettings):
 
 
 def remote_endpoint(urls: str) -> Endpoint:
+    """Return the endpoint for comma-separated URLs, with the environment's credentials and TLS."""
     try:
-        settings = Settings()
+        settings = _Settings()
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidInput(f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
-    parsed = [split_url(url.strip()) for url in urls.strip(", \t\r\n").split(",")]
+    parsed = [_split_url(url.strip()) for url in urls.strip(", \t\r\n").split(",")]
     in_urls = [login for _, login in parsed if login]
     if any(login != in_urls[0] for login in in_urls):
         raise InvalidInput("The NATS URLs hold different credentials. Give one set for all.")
-    login = in_urls[0] if in_urls else login_options(settings)
-    return Endpoint({"servers": [url for url, _ in parsed]} | login | tls_options(settings), ADVICE)
+    login = in_urls[0] if in_urls else _login_options(settings)
+    return Endpoint(
+        {"servers": [url for url, _ in parsed]} | login | _tls_options(settings), ADVICE
+    )
 
 
-def split_url(url: str) -> tuple[str, dict[str, str]]:
+def _split_url(url: str) -> tuple[str, dict[str, str]]:
     """Return an address that is safe to print, and the credentials that it held."""
     try:
         parts = urlsplit(url if "://" in url or "@" in url else f"nats://{url}")
@@ -69,7 +72,7 @@ def split_url(url: str) -> tuple[str, dict[str, str]]:
     return address, {"token": unquote(parts.username)} if parts.username else {}
 
 
-def login_options(settings: Settings) -> dict[str, Any]:
+def _login_options(settings: _Settings) -> dict[str, Any]:
     ways = [name for name in ("user", "token", "creds", "nkey") if getattr(settings, name)]
     if len(ways) > 1:
         names = " and ".join(PREFIX + name.upper() for name in ways)
@@ -82,17 +85,17 @@ def login_options(settings: Settings) -> dict[str, Any]:
         return {"token": settings.token.get_secret_value()}
     if settings.creds:
         # nats-py loops for ever on a file without these blocks, and misreads Windows line ends.
-        jwt = find_in_file("CREDS", settings.creds, r"BEGIN NATS USER JWT-+\n\S+", "a user JWT")
-        seed = find_in_file("CREDS", settings.creds, SEED, "a user's seed (SU...)")
+        jwt = _find_in_file("CREDS", settings.creds, r"BEGIN NATS USER JWT-+\n\S+", "a user JWT")
+        seed = _find_in_file("CREDS", settings.creds, SEED, "a user's seed (SU...)")
         return {"user_credentials": RawCredentials(f"{jwt}\nBEGIN USER NKEY SEED\n{seed}\n")}
     if settings.nkey:
         return {
-            "nkeys_seed_str": find_in_file("NKEY", settings.nkey, SEED, "a user's seed (SU...)")
+            "nkeys_seed_str": _find_in_file("NKEY", settings.nkey, SEED, "a user's seed (SU...)")
         }
     return {}
 
 
-def find_in_file(name: str, path: Path, pattern: str, expected: str) -> str:
+def _find_in_file(name: str, path: Path, pattern: str, expected: str) -> str:
     # The path is not quoted, since it may be the secret itself, pasted in by mistake.
     problem = f"{PREFIX}{name} must name a file that holds {expected}"
     try:
@@ -104,7 +107,7 @@ def find_in_file(name: str, path: Path, pattern: str, expected: str) -> str:
     return match[0]
 
 
-def tls_options(settings: Settings) -> dict[str, Any]:
+def _tls_options(settings: _Settings) -> dict[str, Any]:
     ca, cert, key = (
         path.expanduser() if path else None for path in (settings.ca, settings.cert, settings.key)
     )

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Server:
+    """A NATS server to connect to, and the home folder that goes with it."""
+
     home: Path
     embedded: bool
     replicas: int | None
@@ -27,7 +29,7 @@ class Server:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Keyword arguments for one call of `nats.connect`."""
+        """Return the keyword arguments for one call of `nats.connect`."""
         return self.endpoint.access | Reconnection(self.endpoint).options
 
     async def connect(self) -> Client:
@@ -53,7 +55,7 @@ async def open_server(
     require_threads(real=False)
     if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-    replicas = configured_replicas()
+    replicas = _configured_replicas()
     # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:
         from backtrail.engine.server.remote import remote_endpoint
@@ -74,7 +76,7 @@ async def open_server(
         )
 
 
-def configured_replicas() -> int | None:
+def _configured_replicas() -> int | None:
     text = os.environ.get("BACKTRAIL_REPLICAS", "").strip()
     if text not in ("", *"12345"):
         raise InvalidInput(f"BACKTRAIL_REPLICAS must be a number from 1 to 5, not {text!r}.")
