@@ -9,6 +9,8 @@ from backtrail.tools.secrets.masking import mask
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats a log record as one line of JSON, with secrets masked."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": iso(record.created),
@@ -30,6 +32,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json() -> None:
+    """Make the root logger's handlers write JSON. Backtrail's level defaults to INFO."""
     logging.basicConfig(level=logging.WARNING)
     for handler in logging.getLogger().handlers:
         handler.setFormatter(JsonFormatter())

@@ -1,6 +1,6 @@
 """The events that some spans add to a trace's run. Pure.
 
-What the run holds already is recognised by its times, so the log alone tells a repeat from news.
+What the run holds already is recognised by its times, so the log alone shows which spans are new.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _ROUNDING = 1e-5
 
 
 def news(stored: Sequence[Event], arrivals: Sequence[Arrival]) -> list[Event]:
-    """Nothing for a trace with no span of an agent, a model or a tool."""
+    """Return the events that spans add to a run. A new run needs an agent, model or tool span."""
     transcript = read_trace(span for span, _ in arrivals)
     with suppress(InvalidInput):  # an attribute of that name may mean something else
         transcript.passed = outcome("success", transcript.fields.get("success"))
@@ -48,7 +48,7 @@ def news(stored: Sequence[Event], arrivals: Sequence[Arrival]) -> list[Event]:
 def _take_outcome(
     transcript: Transcript, arrivals: Sequence[Arrival], stored: Sequence[Event], ended: RunEnded
 ) -> bool:
-    """Whether these spans say how the run ended. An error further down may have been caught."""
+    """Set the error, and tell if these spans decide the outcome. Inner errors may be caught."""
     times = [event.at for event in stored if isinstance(event, Thought | Action)]
     first, last = min(times, default=stored[0].at), max(times, default=ended.at)
     agents = [
@@ -88,7 +88,7 @@ def _new_turns(transcript: Transcript, stored: Sequence[Event]) -> Iterator[Said
 
 
 def _same_request(reply: Reply, thought: Thought) -> bool:
-    """Also true of a framework's span around a client's span of the same request."""
+    """Tell whether both are one request, as a framework's span around a client's span is."""
     ends_later = (reply.at or 0) - thought.at
     starts_later = ends_later - (reply.seconds or 0) + (thought.seconds or 0)
     nested = ends_later * starts_later <= 0 or min(abs(ends_later), abs(starts_later)) < _ROUNDING

@@ -23,7 +23,7 @@ _REMOTE_PARENT = 0x300
 _OWN_ATTRIBUTES = "backtrail.run"
 
 
-class Export(NamedTuple):
+class _Export(NamedTuple):
     arrivals: list[Arrival]
     refusals: list[str]
 
@@ -37,9 +37,9 @@ class Export(NamedTuple):
         )
 
 
-def read_export(body: bytes, media_type: str) -> Export:
-    """Secrets are masked here, before anything is stored. A bad span costs only itself."""
-    export = Export([], [])
+def read_export(body: bytes, media_type: str) -> _Export:
+    """Parse a request's spans and mask their secrets. A bad span is refused, and the rest kept."""
+    export = _Export([], [])
     for raw, resource in _raw_spans(body, media_type):
         try:
             span = Span(*map_text(storable(read_span(raw, resource)), mask))

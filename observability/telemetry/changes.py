@@ -23,12 +23,12 @@ logger = logging.getLogger("backtrail")
 CONTENT_CHARS = 16_384
 """The most that a span quotes of one value."""
 _MOST_RUNS, _MOST_BYTES = 5000, 32 * 2**20
-_SHED_STEP, _BYTES_PER_SHED_STEP = Step(0, Thought(at=0)), 8
-_COMMITS_PER_TURN = 20
+_TRIMMED_STEP, _BYTES_PER_TRIMMED_STEP = Step(0, Thought(at=0)), 8
+_COMMITS_PER_YIELD = 20
 
 
 class Change(NamedTuple):
-    """Of the steps before its commit, the states may hold only the number, and the last one."""
+    """An event, with its run's state before and after. Steps before the last may be trimmed."""
 
     event: Event
     before: RunState
@@ -42,28 +42,30 @@ class Change(NamedTuple):
 
     @property
     def is_inherited(self) -> bool:
-        """Copied into a fork from its parent."""
+        """Whether the event was copied into a fork from its parent."""
         return self.before.fork is not None and self.event.at == self.before.started_at
 
 
 @dataclass
-class Trail:
+class RunTracker:
+    """Folds one run's events into changes, and keeps its state small between commits."""
+
     state: RunState
     suspended: Suspended | None = None
     erred: bool = False
     size: int = 0
-    _size_when_shed: int = 0
-    _left_when_shed: int = 0
+    _size_at_trim: int = 0
+    _left_at_trim: int = 0
 
     @property
-    def held(self) -> int:
-        """About how many bytes it still holds, counted as JSON."""
-        return self._left_when_shed + self.size - self._size_when_shed
+    def retained_bytes(self) -> int:
+        """About how many bytes the state still takes, counted as JSON."""
+        return self._left_at_trim + self.size - self._size_at_trim
 
     def walk(self, events: Iterable[Event]) -> Iterator[Change]:
         for event in events:
             before = self.state
-            if isinstance(event, Corrected) and not before.find(event.call_id):  # it was shed
+            if isinstance(event, Corrected) and not before.find(event.call_id):  # it was trimmed
                 self.state = replace(before, events=before.events + 1)
             else:
                 self.state = evolve(before, event)
@@ -72,41 +74,41 @@ class Trail:
             if isinstance(event, Suspended):
                 self.suspended = event
 
-    def shed(self) -> None:
-        """Let go of the content that no later span quotes, so a large run takes little room."""
+    def trim(self) -> None:
+        """Drop the content that no later span quotes, so that a large run takes little memory."""
         # Counting what is left takes time, so the more there is, the less often it is done.
-        if self.size - self._size_when_shed < max(CONTENT_CHARS, self._left_when_shed // 8):
+        if self.size - self._size_at_trim < max(CONTENT_CHARS, self._left_at_trim // 8):
             return
-        self._size_when_shed, steps = self.size, self.state.steps
+        self._size_at_trim, steps = self.size, self.state.steps
         if steps:
             results = tuple(
                 seen.model_copy(update={"output": _clipped(seen.output), "exchanges": ()})
                 for seen in steps[-1].observations
             )
             last, earlier = replace(steps[-1], observations=results), len(steps) - 1
-            steps = Chain([_SHED_STEP] * earlier, earlier, (last,))
+            steps = Chain([_TRIMMED_STEP] * earlier, earlier, (last,))
         self.state = replace(self.state, input=_clipped(self.state.input), steps=steps)
         left = vars(self.state) | {"steps": steps[-1:], "suspended": self.suspended}
-        self._left_when_shed = len(to_json(left)) + _BYTES_PER_SHED_STEP * len(steps)
+        self._left_at_trim = len(to_json(left)) + _BYTES_PER_TRIMMED_STEP * len(steps)
 
 
 def _clipped(value: Json) -> str | None:
-    """One character too long, so that it still shows as cut."""
+    """Cut a value to one character over the limit, so that a span still shows it as cut."""
     return None if value is None else as_text(value)[: CONTENT_CHARS + 1]
 
 
 class Changes:
-    """Remembers the open runs that it saw last, and reads any other from the log again."""
+    """Turns commits into changes. It caches recent open runs, and reads others from the log."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._trails: dict[str, Trail] = {}
-        self._held = 0
+        self._trackers: dict[str, RunTracker] = {}
+        self._total_bytes = 0
 
     async def of(self, batch: Sequence[Entry]) -> AsyncIterator[tuple[Entry, list[Change]]]:
-        """One list for each commit of a run that Backtrail drove. Imported runs are left out."""
+        """Yield the changes of each commit of a run. Imported runs are left out."""
         for index, entry in enumerate(batch, 1):
-            if index % _COMMITS_PER_TURN == 0:
+            if index % _COMMITS_PER_YIELD == 0:
                 await asyncio.sleep(0)  # runs share this event loop
             try:
                 commit = entry.commit()
@@ -123,42 +125,46 @@ class Changes:
                     yield entry, changes
 
     async def _apply(self, commit: Commit, size: int) -> list[Change]:
-        trail = self._drop(commit.name)
-        if trail is None or trail.state.events != commit.offset:
-            trail = await self._read(commit)
-        if trail.state.events != commit.offset:
+        tracker = self._drop(commit.name)
+        if tracker is None or tracker.state.events != commit.offset:
+            tracker = await self._read(commit)
+        if tracker.state.events != commit.offset:
             return []  # the run's earlier commits are gone
-        trail.size += size
-        changes = list(trail.walk(commit.events))
-        if not trail.state.ended:
-            trail.shed()
-            self._keep(commit.name, trail)
+        tracker.size += size
+        changes = list(tracker.walk(commit.events))
+        if not tracker.state.ended:
+            tracker.trim()
+            self._keep(commit.name, tracker)
         return changes
 
-    def _keep(self, run_id: str, trail: Trail) -> None:
-        """The run in hand always stays, or a large one would be read again at each commit."""
-        self._held += trail.held
-        while self._trails and (self._held > _MOST_BYTES or len(self._trails) >= _MOST_RUNS):
-            self._drop(next(iter(self._trails)))
-        self._trails[run_id] = trail
+    def _keep(self, run_id: str, tracker: RunTracker) -> None:
+        """Cache the run even if it is over the limit, or each commit would read it again."""
+        self._total_bytes += tracker.retained_bytes
+        while self._trackers and (
+            self._total_bytes > _MOST_BYTES or len(self._trackers) >= _MOST_RUNS
+        ):
+            self._drop(next(iter(self._trackers)))
+        self._trackers[run_id] = tracker
 
-    def _drop(self, run_id: str) -> Trail | None:
-        if trail := self._trails.pop(run_id, None):
-            self._held -= trail.held
-        return trail
+    def _drop(self, run_id: str) -> RunTracker | None:
+        if tracker := self._trackers.pop(run_id, None):
+            self._total_bytes -= tracker.retained_bytes
+        return tracker
 
-    async def _read(self, commit: Commit) -> Trail:
-        trail = Trail(RunState(commit.name))
+    async def _read(self, commit: Commit) -> RunTracker:
+        tracker = RunTracker(RunState(commit.name))
         if commit.offset:
             events = (await self._log.read(Journal(commit.name))).events[: commit.offset]
-            trail.size = sum(len(encode_event(change.event)) for change in trail.walk(events))
-        return trail
+            tracker.size = sum(len(encode_event(change.event)) for change in tracker.walk(events))
+        return tracker
 
 
 def failed_verdict(run: RunState) -> Verdict | None:
+    """Return the run's first verdict that did not pass, if any."""
     return next((verdict for verdict in run.verdicts if not verdict.passed), None)
 
 
 def writes_in_doubt(run: RunState) -> list[OpenCall]:
+    """Return an open run's writes that may or may not have happened and are not yet settled."""
     calls = () if run.ended else run.calls.values()
     return [call for call in calls if call.phase == "in_doubt" and call.answer is None]

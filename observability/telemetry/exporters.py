@@ -2,16 +2,16 @@
 
 import asyncio
 import os
-from concurrent.futures import Future
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
-from threading import Thread
 from typing import Literal
 
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from backtrail.errors import InvalidInput, ServerError
+from backtrail.tools.execution.threads import start_in_thread
 
 SCOPE = InstrumentationScope("backtrail", version("backtrail"))
 
@@ -20,16 +20,17 @@ _EXPORTERS = {
     "TRACES": ("trace_exporter", "OTLPSpanExporter"),
     "METRICS": ("metric_exporter", "OTLPMetricExporter"),
 }
-_PARTING_SECONDS = 2.0
+_CLOSING_SECONDS = 2.0
 
 
 def resource(**attributes: str) -> Resource:
+    """Return the OpenTelemetry resource, whose service name is `backtrail` by default."""
     named = OTELResourceDetector().detect().attributes.get(SERVICE_NAME, "backtrail")
     return Resource.create({SERVICE_NAME: named, **attributes})
 
 
 class Exporter:
-    """Once `closing` is set, a send gets only a moment more."""
+    """Sends one signal to the OTLP collector. Once `closing` is set, a send gets two seconds."""
 
     def __init__(self, signal: Literal["TRACES", "METRICS"], closing: asyncio.Event) -> None:
         names = f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
@@ -43,17 +44,14 @@ class Exporter:
         self._signal, self._closing = signal.lower(), closing
 
     async def send(self, data: object) -> None:
-        """Return once the collector has taken it."""
-        result: Future[bool] = Future()
-        result.set_running_or_notify_cancel()
-        # A daemon, so that a collector which hangs cannot keep the process from ending.
-        Thread(target=self._export, args=(data, result), daemon=True).start()
-        sent = asyncio.wrap_future(result)
+        """Send the data, and return once the collector has accepted it."""
+        # On a daemon thread, so that a collector which hangs cannot keep the process from ending.
+        sent = asyncio.wrap_future(start_in_thread(partial(self._exporter.export, data), "otlp"))
         closing: asyncio.Task[bool] = asyncio.create_task(self._closing.wait())
         try:
             await asyncio.wait([sent, closing], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([sent], timeout=_PARTING_SECONDS)
-            if not (sent.done() and sent.result()):
+            await asyncio.wait([sent], timeout=_CLOSING_SECONDS)
+            if not (sent.done() and sent.result().name == "SUCCESS"):
                 raise ServerError(
                     f"The OTLP collector did not take the {self._signal}. They stay in the log. "
                     "Check that it runs, and check OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL. "
@@ -65,9 +63,3 @@ class Exporter:
 
     def close(self) -> None:
         self._exporter.shutdown()
-
-    def _export(self, data: object, result: Future[bool]) -> None:
-        try:
-            result.set_result(self._exporter.export(data).name == "SUCCESS")
-        except Exception as error:
-            result.set_exception(error)

@@ -14,10 +14,12 @@ from backtrail.observability.telemetry.settings import Settings
 
 @dataclass
 class Host:
+    """Holds the engine, the settings and the background jobs of one process's telemetry."""
+
     engine: Engine
     settings: Settings
     resident: bool
-    """The process stays: it is a worker, the console or `observe`, and no script."""
+    """Whether the process is long-lived: a worker, the console or `observe`, but not a script."""
     stack: AsyncExitStack
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     jobs: list[Callable[[], Coroutine[Any, Any, None]]] = field(default_factory=list)

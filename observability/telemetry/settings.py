@@ -11,6 +11,8 @@ _PREFIX = "BACKTRAIL_"
 
 
 class Settings(BaseSettings):
+    """The BACKTRAIL_* variables for logs, metrics and alerts."""
+
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     log_format: Literal["text", "json"] = "text"
@@ -24,6 +26,7 @@ class Settings(BaseSettings):
 
 
 def read_settings() -> Settings:
+    """Read the settings from the environment, and name the variable if one is invalid."""
     try:
         return Settings()
     except ValidationError as error:

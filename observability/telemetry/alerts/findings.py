@@ -15,7 +15,7 @@ _FEWEST_RUNS = 20
 
 
 async def findings(review: Review, watched_since: float, now: float) -> list[Alert]:
-    """What happened before alerts were first turned on is no news."""
+    """Return alerts on completion, and on modes that appeared or returned since alerts began."""
     present = datetime.fromtimestamp(now, UTC)
     since = max(datetime.fromtimestamp(watched_since, UTC), present - _NEWS_FOR)
     day = await review.report(since=present - _COMPLETION_OVER)

@@ -1,4 +1,4 @@
-"""Alerts that follow from events as they come. The notes hold counts and places, never content."""
+"""Alerts that follow from new events. The memo holds counts and log positions, never content."""
 
 from collections.abc import Iterator
 
@@ -28,29 +28,31 @@ _OPENS_WITHIN = 30.0
 
 
 class Incidents:
-    def __init__(self, engine: Engine, webhook: Webhook, notes: dict[str, Json]) -> None:
-        self._engine, self._webhook, self._notes = engine, webhook, notes
+    """Alerts on open breakers, slow tools, writes in doubt, bursts of failures and policies."""
 
-    async def note(self, entry: Entry, commit: list[Change]) -> None:
+    def __init__(self, engine: Engine, webhook: Webhook, memo: dict[str, Json]) -> None:
+        self._engine, self._webhook, self._memo = engine, webhook, memo
+
+    async def check_commit(self, entry: Entry, commit: list[Change]) -> None:
         for change in commit:
             if not change.is_inherited:
                 for alert in self._alerts(entry, change, commit[-1].after):
                     await self._webhook.send(alert)
 
-    async def look_around(self) -> None:
-        """For what is known only from how things stand now."""
+    async def check_current_state(self) -> None:
+        """Send the alerts that depend on the present: open breakers and unsettled writes."""
         services = self._engine.services
-        for name, suspect in list(self._notes.get("suspects", {}).items()):
+        for name, suspect in list(self._memo.get("suspects", {}).items()):
             if await services.breakers.open_until(name):
                 await self._webhook.send(_breaker_open(name))
             if services.clock() > suspect["until"]:
-                del self._notes["suspects"][name]
-        for tool, doubts in list(self._notes.get("doubts", {}).items()):
-            # Those that come during a cooldown are told after it: each needs a person.
+                del self._memo["suspects"][name]
+        for tool, doubts in list(self._memo.get("doubts", {}).items()):
+            # Doubts that arise during a cooldown are reported after it: each needs a person.
             if await self._webhook.is_due("write_in_doubt", tool):
                 if alert := await self._in_doubt(tool, doubts["commits"]):
                     await self._webhook.send(alert)
-                del self._notes["doubts"][tool]
+                del self._memo["doubts"][tool]
 
     def _alerts(self, entry: Entry, change: Change, run: RunState) -> Iterator[Alert]:
         match event := change.event:
@@ -60,33 +62,33 @@ class Incidents:
                     yield _breaker_open(name)
                 elif name and event.error.kind in TRANSIENT_KINDS:
                     until = self._engine.services.clock() + _OPENS_WITHIN
-                    self._about("suspects", name)["until"] = until
+                    self._memo_for("suspects", name)["until"] = until
             case Observation(seconds=float(seconds)):
-                if slowed := trends.slowdown(self._about("paces", event.tool), seconds):
+                if slowed := trends.slowdown(self._memo_for("paces", event.tool), seconds):
                     yield _slow(event.tool, *slowed)
             case Suspended():
                 earlier = change.suspended.waits if change.suspended else ()
                 known = {wait.call_id for wait in earlier if wait.reason == "in_doubt"}
                 for call in writes_in_doubt(change.after):
                     if call.action.call_id not in known or call.observed[-1].source == "tool":
-                        commits = self._about("doubts", call.tool).setdefault("commits", [])
+                        commits = self._memo_for("doubts", call.tool).setdefault("commits", [])
                         commits[:] = [*commits[-_DOUBTS_KEPT:], [entry.partition, entry.seq]]
             case Notice(topic="alert"):
                 about, details = f"{run.id} {change.after.events}", {"run_id": run.id}
                 text = f"{one_line(event.text, 280)} Run: {one_line(run.id, 100)}"
                 yield Alert("policy", about, text, event.severity, details, once=True)
             case RunEnded() if not run.fork and run.status != "cancelled":
-                minutes = self._about("endings", run.agent)
+                minutes = self._memo_for("endings", run.agent)
                 if found := trends.burst(minutes, event.at, run.outcome == "failed"):
                     yield _burst(run, *found)
 
-    def _about(self, topic: str, name: str) -> dict[str, Json]:
-        """Notes on one tool or agent. Only the names that came up last are kept."""
-        notes, name = self._notes.setdefault(topic, {}), name[:_NAME_CHARS]
-        own: dict[str, Json] = notes.pop(name, {})
-        if len(notes) >= _MOST_NAMES:
-            del notes[next(iter(notes))]
-        notes[name] = own
+    def _memo_for(self, topic: str, name: str) -> dict[str, Json]:
+        """Return the memo on one tool or agent. Only the most recently used names are kept."""
+        memo, name = self._memo.setdefault(topic, {}), name[:_NAME_CHARS]
+        own: dict[str, Json] = memo.pop(name, {})
+        if len(memo) >= _MOST_NAMES:
+            del memo[next(iter(memo))]
+        memo[name] = own
         return own
 
     async def _in_doubt(self, tool: str, commits: list[list[int]]) -> Alert | None:

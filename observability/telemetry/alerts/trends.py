@@ -1,4 +1,4 @@
-"""When a series of numbers is worth an alert. Pure, over notes that are plain JSON."""
+"""Detects bursts, slowdowns and leaks in series of numbers. No I/O; its state is plain JSON."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -12,7 +12,7 @@ GROWTH_SAMPLES = 30
 
 
 def burst(minutes: dict[str, list[int]], at: float, failed: bool) -> tuple[int, int] | None:
-    """Note a run's end. Gives the failed and the ended runs if failures are many and go on."""
+    """Count a run's end. Return the failed and ended runs if many keep failing."""
     counts = minutes.setdefault(str(int(at // 60)), [0, 0])
     counts[:] = counts[0] + failed, counts[1] + 1
     latest = max(map(int, minutes))
@@ -24,20 +24,20 @@ def burst(minutes: dict[str, list[int]], at: float, failed: bool) -> tuple[int, 
     return (failures, ended) if failed and is_burst and bad_minutes >= _BURST_SPREAD else None
 
 
-def slowdown(pace: dict[str, Json], seconds: float) -> tuple[float, float] | None:
-    """Note a successful call. Gives the usual and the latest median if the tool has slowed."""
-    recent = pace.setdefault("recent", [])
+def slowdown(timings: dict[str, Json], seconds: float) -> tuple[float, float] | None:
+    """Record a successful call's time. Return the usual and latest medians if the tool slowed."""
+    recent = timings.setdefault("recent", [])
     recent.append(seconds)
     if len(recent) < SLOW_CALLS:
         return None
-    latest = median(pace.pop("recent"))
-    usual = pace.get("usual", latest)
-    pace["usual"] = usual + _ADAPTATION * (latest - usual)
+    latest = median(timings.pop("recent"))
+    usual = timings.get("usual", latest)
+    timings["usual"] = usual + _ADAPTATION * (latest - usual)
     return (usual, latest) if latest >= max(_SLOW_FACTOR * usual, usual + _SLOW_SECONDS) else None
 
 
 def growth(samples: Sequence[int], least: float) -> tuple[int, int] | None:
-    """The floor at first and now, if it has kept rising. Peaks and single steps are no leak."""
+    """Return the first and last minimum if it keeps rising. Peaks and single steps are no leak."""
     if len(samples) < GROWTH_SAMPLES:
         return None
     third = len(samples) // 3

@@ -1,4 +1,4 @@
-"""Puts the alerts to work in a process."""
+"""The background jobs that check for alerts and send them."""
 
 import asyncio
 import logging
@@ -26,6 +26,7 @@ _LEAST_MEMORY, _LEAST_CHILDREN = 100 * _MIB, 5
 
 
 async def start_alerts(host: Host) -> None:
+    """Add the alert job, and in a long-lived process the leak check and the weekly report."""
     engine = host.engine
     webhook = await host.stack.enter_async_context(aclosing(Webhook(engine.backend, host.settings)))
     cursor = await host.cursor("alerts", "now")
@@ -33,7 +34,7 @@ async def start_alerts(host: Host) -> None:
     if host.resident:
         from backtrail.observability.telemetry.alerts.weekly import Schedule, send_if_due
 
-        host.jobs.append(partial(_repeat, host, _Growth(webhook).look))
+        host.jobs.append(partial(_repeat, host, _LeakCheck(webhook).sample))
         if schedule := Schedule.parse(host.settings.weekly_report):
             weekly = await host.cursor("weekly report", "now")
             send = partial(send_if_due, engine, weekly, webhook, schedule)
@@ -56,24 +57,24 @@ class _Watch:
         self._began, self._review_at = self._clock(), 0.0
 
     async def handle(self, batch: list[Entry]) -> None:
-        notes = self._cursor.memo
-        if "since" not in notes:
-            notes["since"] = self._began
+        memo = self._cursor.memo
+        if "since" not in memo:
+            memo["since"] = self._began
             await self._cursor.save()
-        incidents = Incidents(self._host.engine, self._webhook, notes)
+        incidents = Incidents(self._host.engine, self._webhook, memo)
         async for entry, commit in self._changes.of(batch):
-            await incidents.note(entry, commit)
-            notes["unreviewed"] = notes.get("unreviewed") or any(map(_is_trouble, commit))
+            await incidents.check_commit(entry, commit)
+            memo["unreviewed"] = memo.get("unreviewed") or any(map(_is_trouble, commit))
         if batch:
             return
-        await incidents.look_around()
+        await incidents.check_current_state()
         is_time = time.monotonic() >= self._review_at or self._host.closing.is_set()
-        if notes.get("unreviewed") and is_time and await self._cursor.save():
+        if memo.get("unreviewed") and is_time and await self._cursor.save():
             self._review_at = time.monotonic() + self._host.settings.alert_interval
-            notes["unreviewed"] = not await self._review(notes["since"])
+            memo["unreviewed"] = not await self._review(memo["since"])
 
     async def _review(self, since: float) -> bool:
-        """False if findings are left for the next time."""
+        """Send the failure review's alerts. Return False if some are left for the next time."""
         from backtrail.engine.review.review import Review
         from backtrail.observability.telemetry.alerts.findings import findings
 
@@ -86,26 +87,26 @@ class _Watch:
 
 
 def _is_trouble(change: Change) -> bool:
-    """A failure may count in the review only once its run has ended."""
+    """Tell whether a new review is needed. An error may count only once its run has ended."""
     run = change.after
     erred = run.ended and change.erred
     return bool(getattr(change.event, "error", None) or erred or failed_verdict(run))
 
 
-class _Growth:
+class _LeakCheck:
     def __init__(self, webhook: Webhook) -> None:
         self._webhook = webhook
         self._samples: deque[Footprint] = deque(maxlen=trends.GROWTH_SAMPLES)
 
-    async def look(self) -> None:
+    async def sample(self) -> None:
         self._samples.append(await asyncio.to_thread(footprint))
         memory, children = zip(*self._samples, strict=True)
         if grown := trends.growth(memory, _LEAST_MEMORY):
-            await self._tell("memory", grown, f"{grown[0] // _MIB} to {grown[1] // _MIB} MiB")
+            await self._alert("memory", grown, f"{grown[0] // _MIB} to {grown[1] // _MIB} MiB")
         if grown := trends.growth(children, _LEAST_CHILDREN):
-            await self._tell("children", grown, f"{grown[0]} to {grown[1]} child processes")
+            await self._alert("children", grown, f"{grown[0]} to {grown[1]} child processes")
 
-    async def _tell(self, what: str, grown: tuple[int, int], change: str) -> None:
+    async def _alert(self, what: str, grown: tuple[int, int], change: str) -> None:
         process = f"{os.getpid()} on {socket.gethostname()}"
         text = f"Process {process} keeps growing, from {change}. A tool may be leaking."
         details = {"process": process, "from": grown[0], "to": grown[1]}

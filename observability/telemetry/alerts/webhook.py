@@ -25,23 +25,27 @@ _ANSWER_WITHIN = 5
 _NEVER_ACCEPTED = {400, 413, 422}
 
 
-class Unacceptable(ServerError):
-    """The webhook objects to this very message, so sending it again is no use."""
+class _MessageRefused(ServerError):
+    """The webhook refuses this particular message, so sending it again is no use."""
 
 
 @dataclass(frozen=True)
 class Alert:
+    """One message for the webhook."""
+
     type: str
     about: str
-    """With the type, what a cooldown applies to."""
+    """Its subject. Alerts of the same type and subject share a cooldown."""
     text: str
     severity: Literal["info", "warning", "critical"] = "warning"
     details: dict[str, Json] = field(default_factory=dict)
     once: bool = False
-    """News, which is never repeated, as opposed to a condition that may last."""
+    """True of a one-off event, which is never sent again. False of a condition that may last."""
 
 
 class Webhook:
+    """Sends alerts to the user's webhook, in its format and with secrets masked."""
+
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._kv, self._clock = backend.kv, backend.clock
         self._url, self._cooldown = httpx.URL(str(settings.alert_webhook)), settings.alert_cooldown
@@ -63,14 +67,14 @@ class Webhook:
         )
 
     async def send(self, alert: Alert) -> bool:
-        """False if it is in its cooldown. It raises if the webhook does not take it."""
+        """Send the alert, or return False during its cooldown. Raise if the webhook fails."""
         key = _key(alert.type, alert.about)
         _, last_sent = await self._kv.get(key)
         if not self._has_cooled(last_sent, alert.once):
             return False
         try:
             await self.post(alert, digest(f"{key} {last_sent}"))
-        except Unacceptable as error:  # it must not hold up all that follow
+        except _MessageRefused as error:  # it must not hold up all that follow
             logger.error("%s This alert is dropped: %r", error, mask(alert.text))
         await self._kv.put(key, self._clock())
         return True
@@ -98,13 +102,13 @@ class Webhook:
         except httpx.HTTPError as error:
             raise ServerError(self._refusal(f"gave no answer ({type(error).__name__})")) from None
         if not reply.is_success:
-            kind = Unacceptable if reply.status_code in _NEVER_ACCEPTED else ServerError
+            kind = _MessageRefused if reply.status_code in _NEVER_ACCEPTED else ServerError
             raise kind(self._refusal(f"answered {reply.status_code}"))
         if self._format == "wecom":
             self._check_wecom(reply)
 
     def _check_wecom(self, reply: httpx.Response) -> None:
-        """It answers 200 whatever became of the message."""
+        """Raise if the body holds an error, since WeCom answers 200 even then."""
         try:
             code = reply.json()["errcode"]
         except (ValueError, LookupError, TypeError):
@@ -119,7 +123,7 @@ class Webhook:
         )
 
     def _omits_address(self, record: logging.LogRecord) -> bool:
-        """httpx logs each address that it asks, and this one is a credential."""
+        """Filter out httpx's log records of the webhook's address, which is a credential."""
         return not (isinstance(record.args, tuple) and self._url in record.args)
 
 

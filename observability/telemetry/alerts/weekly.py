@@ -15,6 +15,8 @@ _DAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sun
 
 
 class Schedule(NamedTuple):
+    """The weekday and time at which the weekly report is due."""
+
     weekday: int
     at: time
 
@@ -40,6 +42,7 @@ class Schedule(NamedTuple):
 
 
 async def send_if_due(engine: Engine, cursor: Cursor, webhook: Webhook, schedule: Schedule) -> None:
+    """Send the weekly report if it is due and this process holds the cursor."""
     from backtrail.engine.review.review import Review
 
     if not await cursor.take():

@@ -3,10 +3,12 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 Series: TypeAlias = dict[tuple[str, ...], list[float]]
-"""By label values. One number; for a histogram, the count in each bucket and then the sum."""
+"""For each set of label values, one number, or a histogram's bucket counts and then its sum."""
 
 
 class Metric(NamedTuple):
+    """The definition of one metric."""
+
     name: str
     kind: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
@@ -16,7 +18,7 @@ class Metric(NamedTuple):
 
     @property
     def prometheus_name(self) -> str:
-        """As a collector would translate it, so that dashboards work by either road."""
+        """The name as a collector translates it, so dashboards work with OTLP or scraping."""
         return self.name.replace(".", "_") + {"": "", "s": "_seconds", "By": "_bytes"}[self.unit]
 
 

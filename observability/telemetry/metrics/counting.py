@@ -3,7 +3,6 @@
 import json
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import get_args
 
 from backtrail.engine.core.outcome_events import AGAIN
@@ -28,6 +27,8 @@ _LARGEST = 1e18  # a total must stay finite to be stored
 
 
 class Totals:
+    """The running totals of the counted metrics, kept in a cursor's memo."""
+
     def __init__(self, memo: dict[str, Json]) -> None:
         self._names: dict[str, list[str]] = memo.setdefault("names", {})
         self._series: dict[str, dict[str, list[float]]] = memo.setdefault("series", {})
@@ -47,7 +48,7 @@ class Totals:
     def count(self, commit: Sequence[Change]) -> None:
         before, run = commit[0].before, commit[-1].after
         agent = self._label("agent", run.agent)
-        if (was := _levels(before)) != (now := _levels(run)):
+        if (was := _gauges(before)) != (now := _gauges(run)):
             for sign, levels in (-1, was), (1, now):
                 for (metric, *labels), level in levels.items():
                     self._add(metric, sign * level, agent, *labels)
@@ -81,7 +82,7 @@ class Totals:
             self._add(catalog.MODEL_TIME, reply.seconds, model)
         for name, tokens in reply.usage or ():
             self._add(catalog.TOKENS, max(tokens, 0), model, name.removesuffix("_tokens"))
-        self._count_either(reply, reply.cost, agent, MODEL)
+        self._count_cost_and_error(reply, reply.cost, agent, MODEL)
 
     def _count_attempt(self, run: RunState, seen: Observation, agent: str) -> None:
         call = run.calls[seen.call_id]
@@ -90,9 +91,9 @@ class Totals:
         if seen.seconds is not None:
             self._add(catalog.TOOL_TIME, seen.seconds, tool)
         if not any(other.attempt == seen.attempt and other.error for other in call.observed):
-            self._count_either(seen, seen.fee, agent, tool)
+            self._count_cost_and_error(seen, seen.fee, agent, tool)
 
-    def _count_either(
+    def _count_cost_and_error(
         self, attempt: Thought | Observation, cost: float | None, agent: str, tool: str
     ) -> None:
         self._add(catalog.COST, max(cost or 0, 0), agent)
@@ -111,19 +112,15 @@ class Totals:
 
     def _add(self, metric: Metric, amount: float, *labels: str) -> None:
         empty = [0.0] * (len(metric.bounds) + 2 if metric.bounds else 1)
-        numbers = self._series.setdefault(metric.name, {}).setdefault(_key(labels), empty)
+        key = json.dumps(labels, ensure_ascii=False)
+        numbers = self._series.setdefault(metric.name, {}).setdefault(key, empty)
         numbers[-1] += min(amount, _LARGEST)
         if metric.bounds:
             numbers[bisect_left(metric.bounds, amount)] += 1
 
 
-@lru_cache(maxsize=4096)
-def _key(labels: tuple[str, ...]) -> str:
-    return json.dumps(labels, ensure_ascii=False)
-
-
-def _levels(run: RunState) -> dict[tuple[Metric, *tuple[str, ...]], int]:
-    """What one run adds to the gauges."""
+def _gauges(run: RunState) -> dict[tuple[Metric, *tuple[str, ...]], int]:
+    """Return what one run adds to the gauges."""
     if not run.events or run.ended:
         return {}
     return {

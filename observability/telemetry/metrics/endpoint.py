@@ -36,6 +36,7 @@ class _Collector(Collector):
 
 
 async def start_endpoint(host: Host) -> None:
+    """Serve metrics for Prometheus, as soon as the port is free."""
     cursor = await host.cursor("metrics.prometheus", "beginning")
     meter, registry = Meter(host.engine, cursor), CollectorRegistry()
     registry.register(_Collector(lambda: meter.readings))
@@ -60,7 +61,7 @@ async def start_endpoint(host: Host) -> None:
 
 
 def _listen(host: Host, registry: CollectorRegistry) -> bool:
-    """False if the port is in use, as it is when two workers on one machine share settings."""
+    """Start the HTTP server. Return False if the port is in use, as by a second worker."""
     address, port = host.settings.metrics_host, host.settings.metrics_port or 0
     try:
         server, _ = start_http_server(port, address, registry)

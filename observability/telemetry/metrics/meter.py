@@ -15,13 +15,15 @@ _PROJECTIONS = "traces", "alerts", "feed"
 
 
 class Meter:
+    """Follows the log, and keeps the current readings of its metrics."""
+
     def __init__(self, engine: Engine, cursor: Cursor) -> None:
         self._engine, self._cursor, self._changes = engine, cursor, Changes(engine.log)
         self._readings: Readings = {}
 
     @property
     def readings(self) -> Readings:
-        """As of the last complete pass, so history that is being read never looks like a surge."""
+        """The readings of the last complete pass, so that catching up never looks like a surge."""
         return self._readings if self._cursor.held else {}
 
     async def handle(self, batch: list[Entry]) -> None:

@@ -18,6 +18,7 @@ _INTERVAL = "OTEL_METRIC_EXPORT_INTERVAL"
 
 
 async def start_pushing(host: Host) -> None:
+    """Add the job that sends metrics to the OTLP collector at each export interval."""
     if not (milliseconds := os.environ.get(_INTERVAL) or "60000").isdecimal():
         raise InvalidInput(f"{_INTERVAL} must be a number of milliseconds, not {milliseconds!r}.")
     exporter = host.stack.enter_context(closing(exporters.Exporter("METRICS", host.closing)))

@@ -20,11 +20,13 @@ _CAPTURING = "true", "span_only", "span_and_event"
 _DEFAULT_CHARS, _MOST_MESSAGES = 4096, 16
 
 
-def of_any(run: RunState) -> Attributes:
+def of_every_span(run: RunState) -> Attributes:
+    """Return the attributes that every span of the run has."""
     return {"backtrail.run.id": run.id, "gen_ai.agent.name": run.agent}
 
 
 def of_error(error: Error) -> Attributes:
+    """Return the attributes of a failed span."""
     return {
         "error.type": error.kind,
         "backtrail.error.layer": error.layer,
@@ -34,6 +36,7 @@ def of_error(error: Error) -> Attributes:
 
 
 def of_run(run: RunState) -> Attributes:
+    """Return the attributes of a run's root span."""
     # The totals go by our own names, since backends add up `gen_ai.usage.*` over a trace.
     return {
         "gen_ai.operation.name": INVOKE_AGENT,
@@ -51,6 +54,7 @@ def of_run(run: RunState) -> Attributes:
 
 
 def of_reply(reply: Thought) -> Attributes:
+    """Return the attributes of a model request's span."""
     provider, colon, _ = reply.model.partition(":")
     usage = reply.usage
     return {
@@ -66,10 +70,12 @@ def of_reply(reply: Thought) -> Attributes:
 
 
 def model_name(reply: Thought) -> str:
+    """Return the model's name without its provider."""
     return reply.model.split(":", 1)[-1]
 
 
 def of_attempt(action: Action, seen: Observation) -> Attributes:
+    """Return the attributes of the span for one attempt at a tool call."""
     return {
         "gen_ai.tool.name": seen.tool,
         "gen_ai.tool.type": "function",
@@ -84,6 +90,7 @@ def of_attempt(action: Action, seen: Observation) -> Attributes:
 
 
 def of_verdict(verdict: Verdict) -> Attributes:
+    """Return the attributes of a verdict's span."""
     return {
         "gen_ai.evaluation.name": verdict.name or "verdict",
         "gen_ai.evaluation.score.label": "pass" if verdict.passed else "fail",
@@ -91,7 +98,7 @@ def of_verdict(verdict: Verdict) -> Attributes:
 
 
 class Content:
-    """What users, models and tools said. Each method gives nothing unless the user opted in."""
+    """Makes attributes of what users, models and tools said, but only if the user opted in."""
 
     def __init__(self) -> None:
         self._captured = os.environ.get(CAPTURE_VARIABLE, "").strip().lower() in _CAPTURING
@@ -106,18 +113,18 @@ class Content:
     def of_run(self, run: RunState) -> Attributes:
         if not self._captured:
             return {}
-        return _messages([self._said("user", run.input)], self._said("assistant", run.output))
+        return _messages([self._message("user", run.input)], self._message("assistant", run.output))
 
     def of_reply(self, before: RunState, reply: Thought, actions: list[Action]) -> Attributes:
-        """Only what is new to the model: whole prompts would grow with the square of the steps."""
+        """Quote only the new messages: whole prompts would grow with the square of the steps."""
         if not self._captured:
             return {}
-        answer = self._said("assistant", reply.text, reply.answer)
+        answer = self._message("assistant", reply.text, reply.answer)
         answer["parts"] += [
             {"type": "tool_call", "id": a.call_id, "name": a.tool, "arguments": self.text(a.args)}
             for a in actions[:_MOST_MESSAGES]
         ]
-        return _messages(list(self._news(before, reply))[-_MOST_MESSAGES:], answer)
+        return _messages(list(self._new_messages(before, reply))[-_MOST_MESSAGES:], answer)
 
     def of_attempt(self, action: Action, seen: Observation) -> Attributes:
         return {
@@ -125,20 +132,20 @@ class Content:
             "gen_ai.tool.call.result": self.text(seen.output),
         }
 
-    def _news(self, before: RunState, reply: Thought) -> Iterator[Json]:
+    def _new_messages(self, before: RunState, reply: Thought) -> Iterator[Json]:
         if not before.steps:
-            yield self._said("user", before.input)
+            yield self._message("user", before.input)
         for seen in before.steps[-1].observations if before.steps else ():
             response = self.text(seen.error.message if seen.error else seen.output)
             part = {"type": "tool_call_response", "id": seen.call_id, "response": response}
             yield {"role": "tool", "parts": [part]}
         for remark in before.unread[: reply.heard]:
-            yield self._said("user", remark.text)
+            yield self._message("user", remark.text)
 
-    def _said(self, role: str, *values: Json) -> Json:
+    def _message(self, role: str, *values: Json) -> Json:
         texts = filter(None, map(self.text, values))
         return {"role": role, "parts": [{"type": "text", "content": text} for text in texts]}
 
 
-def _messages(heard: list[Json], answer: Json) -> Attributes:
-    return {"gen_ai.input.messages": as_text(heard), "gen_ai.output.messages": as_text([answer])}
+def _messages(inputs: list[Json], answer: Json) -> Attributes:
+    return {"gen_ai.input.messages": as_text(inputs), "gen_ai.output.messages": as_text([answer])}

@@ -12,7 +12,7 @@ from backtrail.engine.replay.recording import Recordings
 from backtrail.engine.runtime import trace_context
 from backtrail.engine.runtime.cursors import Entry
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound
-from backtrail.observability.telemetry.changes import Changes, Trail
+from backtrail.observability.telemetry.changes import Changes, RunTracker
 from backtrail.observability.telemetry.exporters import Exporter
 from backtrail.observability.telemetry.host import Host
 from backtrail.observability.telemetry.traces.spans import Spans
@@ -23,12 +23,14 @@ _CHARS_PER_SPAN = 500
 
 
 class Exported(NamedTuple):
+    """The traces that were sent, and their number of spans."""
+
     traces: dict[str, str]
     """Each run's trace id."""
     spans: int
 
 
-class _Outbox:
+class _SpanBatch:
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter
         self._spans: list[ReadableSpan] = []
@@ -50,14 +52,15 @@ class _Outbox:
 
 
 async def start_traces(host: Host) -> None:
+    """Add the job that sends spans as runs go on."""
     exporter = host.stack.enter_context(closing(Exporter("TRACES", host.closing)))
     changes, spans = Changes(host.engine.log), Spans()
 
     async def export(batch: list[Entry]) -> None:
-        outbox = _Outbox(exporter)
+        pending = _SpanBatch(exporter)
         async for _, commit in changes.of(batch):
-            await outbox.add(spans.of(commit))
-        await outbox.flush()
+            await pending.add(spans.of(commit))
+        await pending.flush()
 
     host.follow(await host.cursor("traces", "now"), export, every=0.5)
 
@@ -74,7 +77,7 @@ async def export_runs(
     asked, recordings = dict.fromkeys(run_ids), Recordings(engine.services)
     wanted, spans, traces = list(asked), Spans(), dict[str, str]()
     with closing(Exporter("TRACES", asyncio.Event())) as exporter:
-        outbox = _Outbox(exporter)
+        pending = _SpanBatch(exporter)
         while wanted:
             children = []
             async for run_id, recording in recordings.many(wanted):
@@ -82,15 +85,15 @@ async def export_runs(
                     continue  # the call was refused before its sub-agent started
                 if isinstance(recording, BacktrailError):
                     raise recording
-                changes = list(Trail(RunState(run_id)).walk(recording.events))
-                await outbox.add(spans.of(changes))
+                changes = list(RunTracker(RunState(run_id)).walk(recording.events))
+                await pending.add(spans.of(changes))
                 traces[run_id] = trace_context.trace_id(changes[-1].after)
                 children += _children(changes[-1].after)
                 if progress:
                     progress(len(traces), max(len(traces), len(asked)))
             wanted = [child for child in children if child not in asked]
-        await outbox.flush()
-    return Exported(traces, outbox.sent)
+        await pending.flush()
+    return Exported(traces, pending.sent)
 
 
 def _children(run: RunState) -> list[str]:

@@ -40,11 +40,13 @@ class _Draft:
 
 
 class Spans:
+    """Makes the spans of a run from its changes."""
+
     def __init__(self) -> None:
         self._resource, self._content = exporters.resource(), Content()
 
     def of(self, changes: Sequence[Change]) -> list[ReadableSpan]:
-        """The spans that these changes of one run bring to an end."""
+        """Return the spans that end with these changes of one run."""
         run = changes[-1].after
         if not trace_context.is_sampled(run):
             return []
@@ -62,22 +64,20 @@ class Spans:
             case Observation() if event.final or not before.calls[event.call_id].action.child:
                 yield self._attempt(change, event)
             case Claimed() if before.worker:
-                yield _moment(change, "takeover", {"backtrail.crashes": change.after.crashes})
+                yield _instant(change, "takeover", {"backtrail.crashes": change.after.crashes})
             case Verdict():
-                draft = _moment(change, "verdict", conventions.of_verdict(event))
-                draft.error = None if event.passed else _as_error(event)
-                yield draft
+                error = None if event.passed else _as_error(event)
+                yield _instant(change, "verdict", conventions.of_verdict(event), error)
             case Decision():
                 attributes = {
                     "backtrail.call_id": getattr(event, "call_id", None),
                     "backtrail.by": self._content.text(event.by or None),
                     "backtrail.reason": self._content.text(event.reason or None),
                 }
-                yield _moment(change, event.type, attributes)
+                yield _instant(change, event.type, attributes)
             case LateResult():
-                draft = _moment(change, "late_result", {"backtrail.call_id": event.call_id})
-                draft.error = event.error
-                yield draft
+                attributes = {"backtrail.call_id": event.call_id}
+                yield _instant(change, "late_result", attributes, event.error)
             case RunEnded():
                 yield self._root(latest, event)
 
@@ -107,15 +107,13 @@ class Spans:
         )
 
     def _attempt(self, change: Change, seen: Observation) -> _Draft:
-        """A sub-agent's call is one span. A later word on an attempt is a span of its own."""
+        """Draft an attempt's span. A sub-agent's call gets just one, and a settlement its own."""
         run, call = change.before, change.before.calls[seen.call_id]
         action = call.action
         attributes = conventions.of_attempt(action, seen) | self._content.of_attempt(action, seen)
         earlier = () if action.child else call.observed
         if any(other.attempt == seen.attempt for other in earlier):
-            draft = _moment(change, f"settle {seen.tool}", attributes)
-            draft.error = seen.error
-            return draft
+            return _instant(change, f"settle {seen.tool}", attributes, seen.error)
         if seen.seconds is None:  # nobody timed it, as after a crash
             start = max([_allowed_at(run, action), *(other.at for other in earlier)])
         else:
@@ -131,7 +129,7 @@ class Spans:
 
     def _finish(self, run: RunState, root: SpanContext, draft: _Draft) -> ReadableSpan:
         context = _context(root.trace_id, draft.id)
-        attributes, status = conventions.of_any(run) | draft.attributes, Status()
+        attributes, status = conventions.of_every_span(run) | draft.attributes, Status()
         if error := draft.error:
             attributes |= conventions.of_error(error)
             # A message often quotes arguments or results, so it counts as content.
@@ -142,7 +140,7 @@ class Spans:
             context,
             trace_context.caller_span(run) if context.span_id == root.span_id else root,
             self._resource,
-            {name: _fitted(value) for name, value in attributes.items() if value is not None},
+            {name: _fit_for_otlp(value) for name, value in attributes.items() if value is not None},
             kind=draft.kind,
             status=status,
             start_time=_nanoseconds(min(draft.start, draft.end)),
@@ -158,8 +156,10 @@ def _wait(change: Change) -> Iterator[_Draft]:
         yield _Draft(f"wait {reasons}", span_id, since.at, change.event.at)
 
 
-def _moment(change: Change, name: str, attributes: Attributes) -> _Draft:
-    return _Draft(name, _event_id(change), change.event.at, change.event.at, attributes)
+def _instant(
+    change: Change, name: str, attributes: Attributes, error: Error | None = None
+) -> _Draft:
+    return _Draft(name, _event_id(change), change.event.at, change.event.at, attributes, error)
 
 
 def _event_id(change: Change) -> str:
@@ -167,7 +167,7 @@ def _event_id(change: Change) -> str:
 
 
 def _allowed_at(run: RunState, action: Action) -> float:
-    return max([action.at, *(word.at for word in run.decisions if word.call_id == action.call_id)])
+    return max([action.at, *(each.at for each in run.decisions if each.call_id == action.call_id)])
 
 
 def _as_error(verdict: Verdict) -> Error:
@@ -178,8 +178,8 @@ def _context(trace_id: int, span_id: str) -> SpanContext:
     return SpanContext(trace_id, int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
 
-def _fitted(value: str | float) -> str | float:
-    """A value that OTLP cannot hold would fail its whole batch, again and again."""
+def _fit_for_otlp(value: str | float) -> str | float:
+    """Fit a value to OTLP's limits, or it would fail its whole batch again and again."""
     if isinstance(value, str):
         return value[:_MOST_CHARS]
     return str(value) if isinstance(value, int) and abs(value) > _LARGEST else value

@@ -163,9 +163,9 @@ async def test_a_growing_process_is_told(webhook, monkeypatch):
     samples = (Footprint(n * 10 * 2**20, n) for n in range(100))
     monkeypatch.setattr(watch, "footprint", lambda: next(samples))
     async with aclosing(Webhook(Backend(), read_settings())) as hook:
-        growth = watch._Growth(hook)
+        growth = watch._LeakCheck(hook)
         for _ in range(40):
-            await growth.look()
+            await growth.sample()
     assert [m["type"] for m in webhook.messages()] == ["memory_growing", "children_growing"]
 
 

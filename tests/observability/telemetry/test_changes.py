@@ -13,7 +13,7 @@ LARGE = "x" * 100_000
 @pytest.mark.parametrize(
     ("start", "args", "read_again"),
     [({"data": {"doc": LARGE}}, {}, 5), ({}, {"file": LARGE}, 5), ({"input": LARGE}, {}, 0)],
-    ids=["data", "an open call", "an input, which is shed"],
+    ids=["data", "an open call", "an input, which is trimmed"],
 )
 async def test_runs_are_let_go_by_what_they_still_hold(
     engine, monkeypatch, start, args, read_again

@@ -101,7 +101,7 @@ async def test_a_large_run_is_not_kept_whole_and_gives_the_same_spans(process, m
     def described(spans):
         return [(span.name, span.context, dict(span.attributes)) for span in spans]
 
-    whole = list(changes.Trail(RunState("r")).walk(events))
+    whole = list(changes.RunTracker(RunState("r")).walk(events))
     live = [span for commit in commits for span in Spans().of(commit)]
     assert described(live) == described(Spans().of(whole))
     assert len(repr(commits[-1][-1].after)) < 100_000 < len(repr(whole[-1].after))
@@ -197,14 +197,14 @@ async def test_content_is_opt_in_and_a_secret_never_goes(capture, observed, coll
 
 @pytest.mark.parametrize("status", [401, None], ids=["refuses", "hangs"])
 async def test_spans_outlast_a_collector_that(status, observed, collector, monkeypatch):
-    monkeypatch.setattr(exporters, "_PARTING_SECONDS", 0.1)
+    monkeypatch.setattr(exporters, "_CLOSING_SECONDS", 0.1)
     monkeypatch.setattr(changes, "_MOST_RUNS", 1)
     collector.status, agent = status, scripted(ECHO, ECHO, tools=[echo])
     async with observed() as engine:
         for _ in range(3):
             await engine.run(agent, "go")
     assert collector.tries
-    monkeypatch.setattr(exporters, "_PARTING_SECONDS", 30)
+    monkeypatch.setattr(exporters, "_CLOSING_SECONDS", 30)
     collector.status = 200
     async with observed():
         pass
