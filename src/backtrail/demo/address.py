@@ -16,7 +16,7 @@ _OPEN_AT = "BACKTRAIL_DEMO_SHOP"
 
 
 def shop_url(ctx: ToolContext) -> str:
-    """In an agent of your own, this is a constant."""
+    """Return the shop's address. In an agent of your own, this is a constant."""
     if ctx.transport is None and _OPEN_AT not in os.environ:
         raise ToolError(
             "The demo's shop is not running. Put `backtrail demo shop --` before your command.",

@@ -10,6 +10,8 @@ _TICK = 5
 
 
 class Agenda:
+    """A simulated clock, with the work that is scheduled on it."""
+
     def __init__(self, start: float) -> None:
         self._ahead = start - time.monotonic()
         self._plans: dict[float, list[Callable[[], Awaitable[object]]]] = defaultdict(list)

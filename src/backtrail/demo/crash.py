@@ -14,18 +14,19 @@ from backtrail.errors import BacktrailError
 
 
 async def kill_after_payment(ticket: Ticket, shop: Shop, home: Path, now: float) -> None:
+    """Run the ticket in a second process, and kill that as soon as the shop has paid."""
     # -P keeps the user's folder, and any module in it, off the import path.
     command = sys.executable, "-P", "-m", __name__, home, repr(now), ticket.id, ticket.text
-    victim = await asyncio.create_subprocess_exec(*command)
+    process = await asyncio.create_subprocess_exec(*command)
     try:
         while all(payment["order_id"] != ticket.orders[0].id for payment in shop.payments()):
-            if victim.returncode is not None:
+            if process.returncode is not None:
                 raise BacktrailError(f"The process for ticket {ticket.id} ended without paying.")
             await asyncio.sleep(0.05)
     finally:
         with suppress(ProcessLookupError):
-            victim.kill()
-        await victim.wait()
+            process.kill()
+        await process.wait()
 
 
 async def _take_ticket(home: str, now: str, ticket_id: str, text: str) -> None:

@@ -17,8 +17,8 @@ _DOLLARS_A_TOKEN_IN, _DOLLARS_A_TOKEN_OUT = 3e-6, 15e-6
 
 
 def scripted_model(run: RunState) -> Reply:
-    """Its usage is a token for every four characters, at a made-up price."""
-    reply = _next_move(run)
+    """Return the next reply, with a token for every four characters at a made-up price."""
+    reply = _next_reply(run)
     history = [run.input, *(seen.output for step in run.steps for seen in step.observations)]
     read = _PREAMBLE_TOKENS + len(str(history)) // 4
     written = len(f"{reply.thought} {reply.calls} {reply.answer}") // 4
@@ -30,7 +30,7 @@ def scripted_model(run: RunState) -> Reply:
     )
 
 
-def _next_move(run: RunState) -> Reply:
+def _next_reply(run: RunState) -> Reply:
     asked = _result(run, "ask_person")
     numbers = _ORDER_NUMBER.findall(f"{run.input} {asked.output if asked else ''}")
     if not numbers and asked:
@@ -48,7 +48,7 @@ def _next_move(run: RunState) -> Reply:
 
 
 def _handle(run: RunState, order_id: str) -> Reply | str:
-    """The next move on one order, or what to tell the customer once there is none."""
+    """Return the next reply about one order, or what to tell the customer once it is dealt with."""
     found = _result(run, "lookup_order", order_id)
     if found is None:
         return Reply(f"Look up order {order_id}.", [Call("lookup_order", {"order_id": order_id})])

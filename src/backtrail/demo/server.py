@@ -17,6 +17,8 @@ RETRY_AFTER = 90
 
 
 class Fault(Enum):
+    """A way in which the shop mishandles a request."""
+
     THROTTLE = auto()
     """429, with a Retry-After."""
     UNAVAILABLE = auto()
@@ -39,7 +41,7 @@ Faults: TypeAlias = Callable[[str, str], Fault | None]
 
 @contextmanager
 def serving(shop: Shop, faults: Faults = lambda collection, order_id: None) -> Iterator[None]:
-    """While this is open, the support agent's tools reach `shop`."""
+    """Serve `shop` to the support agent's tools while the block is open."""
     with _Server(shop, faults) as server, routed_to(server.server_address[1]):
         Thread(target=server.serve_forever, args=[0.05], name="shop", daemon=True).start()
         try:
@@ -66,11 +68,11 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        about = self._about()
-        self._serve(self.server.faults(*about), lambda: self.server.shop.look_up(*about))
+        target = self._target()
+        self._serve(self.server.faults(*target), lambda: self.server.shop.look_up(*target))
 
     def do_POST(self) -> None:
-        shop, (collection, order_id) = self.server.shop, self._about()
+        shop, (collection, order_id) = self.server.shop, self._target()
         try:
             sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
             reference = str(sent["reference"])
@@ -87,8 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
             shop.stall(reference)
         self._serve(fault, work)
 
-    def _about(self) -> tuple[str, str]:
-        """Every path is /COLLECTION/ORDER."""
+    def _target(self) -> tuple[str, str]:
+        """Return the collection and the order id. Every path is /COLLECTION/ORDER."""
         collection, _, order_id = urlsplit(self.path).path[1:].partition("/")
         return collection, unquote(order_id)
 

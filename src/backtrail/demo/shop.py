@@ -1,6 +1,6 @@
-"""The shop's books: its orders, and a ledger of refunds. Both are files in the demo's home.
+"""The shop's orders and its ledger of refunds. Both are files in the demo's home.
 
-It pays whatever it is asked to, even twice. So its ledger is a fair witness against the engine.
+It pays whatever it is asked to, even twice. So its ledger shows if the engine repeats a write.
 """
 
 import json
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import Any, Self, TypeAlias
 
 from backtrail.errors import InvalidInput
@@ -21,6 +21,8 @@ Answer: TypeAlias = tuple[int, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Order:
+    """An order as the shop stores it."""
+
     id: str
     item: str
     amount: float
@@ -33,6 +35,8 @@ class Order:
 
 
 class Shop:
+    """Answers requests about orders, refunds and exchanges."""
+
     def __init__(self, home: Path) -> None:
         try:
             listed = json.loads((home / ORDERS).read_bytes())
@@ -45,7 +49,7 @@ class Shop:
         self._ledger = home / LEDGER
         self._unpaid: dict[str, str] = {}
         """The state of each reference that is `void` or `processing`."""
-        self._lock = Lock()
+        self._lock = RLock()
 
     @classmethod
     def found(cls, home: Path, orders: Iterable[Order]) -> Self:
@@ -55,7 +59,7 @@ class Shop:
 
     def payments(self) -> list[dict[str, Any]]:
         with self._lock:
-            return self._payments()
+            return [json.loads(line) for line in self._ledger.read_bytes().splitlines()]
 
     def paid_twice(self) -> list[str]:
         counts = Counter(payment["order_id"] for payment in self.payments())
@@ -85,7 +89,7 @@ class Shop:
         return _receipt(payment)
 
     def arrange(self, collection: str, order_id: str) -> Answer:
-        """A part of an exchange. The shop keeps no books on these."""
+        """Answer one step of an exchange. The shop does not record these."""
         if (order := self._orders.get(order_id)) is None:
             return 404, {"error": "no such order"}
         if collection == "couriers":
@@ -100,13 +104,10 @@ class Shop:
 
     def settle(self, reference: str) -> Answer:
         with self._lock:
-            for payment in self._payments():
+            for payment in self.payments():
                 if payment["reference"] == reference:
                     return _receipt(payment)
             return 200, {"state": self._unpaid.setdefault(reference, "void")}
-
-    def _payments(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self._ledger.read_bytes().splitlines()]
 
 
 def _receipt(payment: dict[str, Any]) -> Answer:

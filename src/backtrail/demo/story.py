@@ -10,7 +10,7 @@ from backtrail import Agent, Engine, Review
 from backtrail.demo import support
 from backtrail.demo.agenda import Agenda
 from backtrail.demo.crash import kill_after_payment
-from backtrail.demo.desk import Desk
+from backtrail.demo.people import People
 from backtrail.demo.server import Fault, serving
 from backtrail.demo.shop import Shop
 from backtrail.demo.tickets import (
@@ -37,8 +37,10 @@ _HUMAN_COST = 4.0
 
 @dataclass(frozen=True)
 class Outcome:
+    """What the two weeks produced, for `backtrail demo` to show."""
+
     report: Report
-    """Of the second week."""
+    """The report of the second week."""
     tickets: int
     runs: int
     """One for each ticket, and those of the sub-agent."""
@@ -46,16 +48,16 @@ class Outcome:
     paid_twice: list[str]
     killed_run: str
     undone_run: str
-    """The sub-agent's, which found no courier and released its item."""
+    """The sub-agent's run that found no courier and released its item."""
     renamed_mode: str
     """The id of the mode that the new order API caused."""
     renamed_run: str
     open_approval: tuple[str, str]
-    """A run and its call."""
+    """The ids of a run and of its call that still waits for approval."""
 
 
 async def play(home: Path, today: date, progress: Progress) -> Outcome:
-    """Live through the two whole ISO weeks before `today`."""
+    """Simulate the two whole ISO weeks before `today`."""
     monday = today - timedelta(days=today.weekday(), weeks=2)
     agenda = Agenda(start := datetime.combine(monday, time(), UTC).timestamp())
     async with Engine(home, clock=agenda.now, telemetry=False) as engine:
@@ -93,7 +95,7 @@ class _Story:
             for ticket in self.tickets
             for collection, faults in ticket.topic.faults.items()
         }
-        self._desk = Desk(engine, agenda, self._deployed)
+        self._people = People(engine, agenda, self._deployed)
         self._review = Review(engine, clock=agenda.now)
         self._arrived = 0
 
@@ -124,7 +126,7 @@ class _Story:
     async def _arrive(self, ticket: Ticket) -> None:
         if ticket.topic is KILLED:
             await kill_after_payment(ticket, self.shop, self._engine.home, self._agenda.now())
-        await self._desk.work(ticket)
+        await self._people.work(ticket)
         self._arrived += 1
         self._progress(self._arrived, len(self.tickets))
 

@@ -26,6 +26,8 @@ from backtrail.demo.model import scripted_model
 
 
 class Order(BaseModel):
+    """An order as the agent expects it."""
+
     id: str
     item: str
     amount: float
@@ -34,7 +36,7 @@ class Order(BaseModel):
 async def ask_shop(
     ctx: ToolContext, collection: str, order_id: str, post: object = None
 ) -> dict[str, object]:
-    """`ctx.http` records the exchange, so a tool can later be replayed against this very reply."""
+    """Send a request to the shop. `ctx.http` records it, so a tool can be replayed on its reply."""
     url = f"{shop_url(ctx)}/{collection}/{quote(order_id, safe='')}"
     reply = await (ctx.http.post(url, json=post) if post else ctx.http.get(url))
     return dict(reply.raise_for_status().json())
@@ -74,7 +76,7 @@ async def find_offer(ctx: ToolContext, order_id: str) -> dict[str, object]:
 
 
 def reference(ctx: ToolContext) -> str:
-    """One for each attempt, so that the shop can void an attempt and still take the next."""
+    """Return a reference for this attempt, so that the shop can void it and still take the next."""
     return f"{ctx.idempotency_key}-{ctx.attempt}"
 
 
@@ -102,6 +104,7 @@ async def refund(ctx: ToolContext, order_id: str, amount: float) -> dict[str, ob
 
 
 async def release_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
+    """Undo the reservation of an item."""
     return await ask_shop(ctx, "releases", order_id, {"reference": ctx.idempotency_key})
 
 

@@ -1,4 +1,4 @@
-"""Two weeks of tickets, the same each time. What is planned here is causes, never outcomes."""
+"""Two weeks of tickets, the same each time. Only causes are scripted here, never outcomes."""
 
 import random
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 
 
 def moment(week: int, day: str, hour: float) -> float:
-    """Seconds from the start of week 1."""
+    """Return the seconds from the start of week 1 to that day and hour."""
     days = ("Mon", "Tue", "Wed", "Thu", "Fri").index(day)
     return (week - 1) * WEEK + days * DAY + hour * HOUR
 
@@ -25,8 +25,10 @@ SLOW_PAYMENTS = (moment(2, "Fri", 8.5),) * 2
 
 @dataclass(frozen=True, eq=False)
 class Topic:
+    """A kind of ticket: its text, how often it comes, and what goes wrong with it."""
+
     text: str
-    """With a {} for each order."""
+    """The ticket's text, with a {} for each order."""
     counts: tuple[int, int]
     """How many come in each week."""
     during: tuple[float, float] | None = None
@@ -46,6 +48,8 @@ class Topic:
 
 @dataclass(frozen=True)
 class Ticket:
+    """One customer's message, with its time of arrival and its orders."""
+
     id: str
     at: float
     text: str
@@ -103,38 +107,38 @@ _PLACES = ("the north depot", "the south depot", "the sorting centre", "your loc
 
 
 def make_tickets() -> list[Ticket]:
-    """In order of arrival."""
-    dice = random.Random(1)
-    arrivals = [(at, topic) for topic in TOPICS for at in _arrivals(topic, dice)]
+    """Return the tickets of both weeks, in order of arrival."""
+    rng = random.Random(1)
+    arrivals = [(at, topic) for topic in TOPICS for at in _arrivals(topic, rng)]
     numbers = count(1001)
-    letters = []
+    drafts = []
     for at, topic in sorted(arrivals, key=lambda arrival: arrival[0]):
         named = max(topic.text.count("{}"), 1)
         orders = tuple(
             Order(
                 id=str(next(numbers)),
-                item=dice.choice(_ITEMS),
-                amount=round(dice.uniform(*topic.dollars), 2),
-                place=None if topic.parcel_lost else dice.choice(_PLACES),
+                item=rng.choice(_ITEMS),
+                amount=round(rng.uniform(*topic.dollars), 2),
+                place=None if topic.parcel_lost else rng.choice(_PLACES),
                 api=2 if topic.new_api and index == named else 1,
                 remote=topic.remote,
             )
             for index in range(1, named + 1)
         )
         text = topic.text.format(*(order.id for order in orders))
-        letters.append((at, text, orders, topic))
+        drafts.append((at, text, orders, topic))
         if topic.writes_again:
-            letters.append((at + HOUR, f"In case you missed it: {text}", orders, topic))
-    letters.sort(key=lambda letter: letter[0])
-    return [Ticket(f"t-{number}", *letter) for number, letter in enumerate(letters, 101)]
+            drafts.append((at + HOUR, f"In case you missed it: {text}", orders, topic))
+    drafts.sort(key=lambda draft: draft[0])
+    return [Ticket(f"t-{number}", *draft) for number, draft in enumerate(drafts, 101)]
 
 
-def _arrivals(topic: Topic, dice: random.Random) -> list[float]:
+def _arrivals(topic: Topic, rng: random.Random) -> list[float]:
     if topic.during:
         (start, end), total = topic.during, sum(topic.counts)
         return [start + (end - start) * index / total for index in range(total)]
     return [
-        moment(week, "Mon", dice.uniform(9, 16)) + dice.randrange(5) * DAY
+        moment(week, "Mon", rng.uniform(9, 16)) + rng.randrange(5) * DAY
         for week, total in enumerate(topic.counts, 1)
         for _ in range(total)
     ]

@@ -11,7 +11,9 @@ _ANSWERS_AFTER = 20 * MINUTE
 _STAFF = "support lead"
 
 
-class Desk:
+class People:
+    """Hands tickets to the agent, and plays the customers and staff who respond to it."""
+
     def __init__(self, engine: Engine, agenda: Agenda, deployed: Callable[[], Agent]) -> None:
         """`deployed` gives the version of the agent that is live at the moment."""
         self._engine, self._agenda, self._deployed = engine, agenda, deployed
