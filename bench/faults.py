@@ -21,8 +21,8 @@ from pathlib import Path
 
 from backtrail import Engine
 from backtrail.demo.agenda import Agenda
-from backtrail.demo.desk import Desk
 from backtrail.demo.fixed import agent
+from backtrail.demo.people import People
 from backtrail.demo.server import Fault, serving
 from backtrail.demo.shop import Shop
 from backtrail.demo.tickets import HOUR, make_tickets
@@ -56,9 +56,9 @@ async def work(home, agent, tickets, weather):
     agenda = Agenda(time.time())
     async with Engine(home, clock=agenda.now) as engine:
         shop = Shop.found(home, (order for ticket in tickets for order in ticket.orders))
-        desk, start = Desk(engine, agenda, lambda: agent), agenda.now()
+        people, start = People(engine, agenda, lambda: agent), agenda.now()
         for number, ticket in enumerate(tickets):
-            agenda.plan(start + number // AT_ONCE * HOUR, partial(desk.work, ticket))
+            agenda.plan(start + number // AT_ONCE * HOUR, partial(people.work, ticket))
         with serving(shop, weather):
             await agenda.play()
         paid = defaultdict(list)
