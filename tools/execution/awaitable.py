@@ -2,11 +2,10 @@
 
 import asyncio
 import inspect
-from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from backtrail.tools.execution.threads import start_in_thread
@@ -19,9 +18,9 @@ class ThreadCall:
         self.future = future
 
     def __await__(self) -> Generator[Any, None, Any]:
-        loop = asyncio.get_running_loop()
-        done = loop.create_future()
-        self.future.add_done_callback(partial(_doorbell_of(loop).ring, done))
+        # Not `asyncio.wrap_future`, which rebuilds some exceptions and so loses their causes.
+        done = asyncio.get_running_loop().create_future()
+        self.future.add_done_callback(partial(_wake, done))
         try:
             yield from done
         except asyncio.CancelledError:
@@ -33,28 +32,10 @@ class ThreadCall:
         return result
 
 
-class _Doorbell:
-    """Wakes an event loop once for all the calls that have ended since it last looked."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._is_ringing = loop, False
-        self._ended: deque[asyncio.Future[None]] = deque()
-
-    def ring(self, done: asyncio.Future[None], _: object) -> None:
-        self._ended.append(done)
-        if not self._is_ringing:
-            self._is_ringing = True
-            with suppress(RuntimeError):  # a thread can outlive the loop
-                self._loop.call_soon_threadsafe(self._answer)
-
-    def _answer(self) -> None:
-        self._is_ringing = False
-        while self._ended:
-            if not (done := self._ended.popleft()).done():
-                done.set_result(None)
-
-
-_doorbell_of = lru_cache(maxsize=16)(_Doorbell)
+def _wake(done: asyncio.Future[None], _: object) -> None:
+    """Resolve `done` from another thread, unless its waiter has gone."""
+    with suppress(RuntimeError):  # a thread can outlive the loop
+        done.get_loop().call_soon_threadsafe(lambda: done.done() or done.set_result(None))
 
 
 def awaitable(function: Callable[..., Any], pool: str) -> Callable[..., Awaitable[Any]]:

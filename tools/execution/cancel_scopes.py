@@ -1,48 +1,39 @@
-"""Blocks of async code that a time limit, or whoever holds them, can cut short.
-
-`asyncio.timeout` sets a timer for each block, which for a model call and a tool call is a tenth
-of a step. Here all the blocks of an event loop share one.
-"""
+"""Blocks of async code that can be cancelled early, by a time limit or on request."""
 
 import asyncio
 from contextvars import Context
-from functools import lru_cache
-from math import inf
 from typing import Self
-
-_SECONDS_BETWEEN_CHECKS = 0.005
 
 
 class CancelScope:
-    """When it is cut short, its block is simply left."""
-
-    __slots__ = ("_alarm", "_cancellations", "_group", "_task", "was_cut")
+    """A `with` block that ends early, and raises nothing, after `seconds` or on `cut()`."""
 
     def __init__(self, seconds: float | None, group: "CancelGroup | None" = None) -> None:
-        loop = asyncio.get_running_loop()
-        task = asyncio.current_task(loop)
+        task = asyncio.current_task()
         assert task
         self._task, self._group, self.was_cut = task, group, False
-        self._alarm, self._cancellations = None, task.cancelling()
+        self._cancellations = task.cancelling()
+        self._timer: asyncio.TimerHandle | None = None
         if group is not None:
             group[self] = None
         if seconds is not None:
-            self._alarm = _alarm_of(loop)
-            self._alarm.add(self, seconds)
+            # An empty context, since a cancelled timer lingers and would keep the run's alive.
+            self._timer = task.get_loop().call_later(seconds, self.cut, context=Context())
 
     def cut(self) -> None:
-        if self._alarm or self._group:
+        """Cancel the block now, unless it has ended or is protected."""
+        if self._timer or self._group:
             self.protect()
             self.was_cut = True
             self._task.cancel()
 
     def protect(self) -> None:
-        """From here on the block runs to its end."""
-        if self._alarm:
-            del self._alarm.deadlines[self]
+        """Let the block run to its end: neither the time limit nor the group cuts it now."""
+        if self._timer:
+            self._timer.cancel()
         if self._group:
             del self._group[self]
-        self._alarm = self._group = None
+        self._timer = self._group = None
 
     def __enter__(self) -> Self:
         return self
@@ -66,30 +57,3 @@ CancelGroup = dict[CancelScope, None]
 def cut_all(group: CancelGroup) -> None:
     for scope in group:
         asyncio.get_running_loop().call_soon(scope.cut)
-
-
-class _Alarm:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.deadlines: dict[CancelScope, float] = {}
-        self._loop, self._set_for = loop, inf
-        self._timer: asyncio.TimerHandle | None = None
-
-    def add(self, scope: CancelScope, seconds: float) -> None:
-        self.deadlines[scope] = deadline = self._loop.time() + seconds
-        if deadline < self._set_for:
-            self._set(deadline)
-
-    def _set(self, when: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._set_for, self._timer = when, self._loop.call_at(when, self._ring, context=Context())
-
-    def _ring(self) -> None:
-        now, self._set_for = max(self._loop.time(), self._set_for), inf
-        for scope in [scope for scope, deadline in self.deadlines.items() if deadline <= now]:
-            scope.cut()
-        if (soonest := min(self.deadlines.values(), default=inf)) < inf:
-            self._set(max(soonest, now + _SECONDS_BETWEEN_CHECKS))
-
-
-_alarm_of = lru_cache(maxsize=16)(_Alarm)  # one that is dropped still rings for its scopes

@@ -8,7 +8,6 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -25,10 +24,12 @@ _IDLE_SECONDS = 60.0
 
 
 def start_in_thread(function: Callable[[], T], pool: str, bound: int = 256) -> Future[T]:
-    """Past the pool's bound the call queues, and its future can be cancelled until it starts."""
+    """Call `function` in a thread of the named pool, and return its future.
+
+    Past the pool's bound the call queues, and its future can be cancelled until it starts.
+    """
     future: Future[T] = Future()
-    lanes = _lanes()
-    threads = lanes.get(pool) or lanes.setdefault(pool, _Lane(pool, bound))
+    threads = _pools().get(pool) or _pools().setdefault(pool, _Pool(pool, bound))
     threads.start(future, partial(copy_context().run, function))
     return future
 
@@ -49,82 +50,59 @@ def require_threads(*, real: bool) -> None:
         )
 
 
-class _Lane:
-    """One thread is called at a time, and calls the next if jobs are left when it starts on one.
-
-    So slow jobs each get a thread at once, while a burst of quick ones wakes only two.
-    """
+class _Pool:
+    """Gives each job an idle thread or a new one. Once there are `bound` threads, jobs queue."""
 
     def __init__(self, name: str, bound: int) -> None:
         self.name = name
         self.bound = bound
         self.lock = Lock()
         self.threads = 0
-        self.idle: list[SimpleQueue[None]] = []
-        self.is_one_coming = False
+        self.idle: list[SimpleQueue[_Job]] = []
+        """The inbox of each idle thread."""
         self.queued: OrderedDict[Future[Any], Callable[[], object]] = OrderedDict()
 
     def start(self, future: Future[Any], call: Callable[[], object]) -> None:
         with self.lock:
-            self.call_thread()
-            self.queued[future] = call
-            if not self.is_one_coming:
+            if not self.idle and self.threads < self.bound:
+                inbox: SimpleQueue[_Job] = SimpleQueue()
+                Thread(target=self.serve, args=[inbox], name=self.name, daemon=True).start()
+                self.threads += 1
+                self.idle.append(inbox)
+            if self.idle:
+                self.idle.pop().put((future, call))  # the newest, so that spare threads expire
+            else:
+                self.queued[future] = call
                 future.add_done_callback(self.forget)
 
-    def call_thread(self) -> None:
-        if self.is_one_coming:
-            return
-        if self.idle:
-            self.idle.pop().put(None)  # the newest, so that spare threads expire
-        elif self.threads < self.bound:
-            Thread(target=self.serve, name=self.name, daemon=True).start()
-            self.threads += 1
-        else:
-            return
-        self.is_one_coming = True
-
     def forget(self, future: Future[Any]) -> None:
-        """Cancelled calls must not pile up behind threads that are stuck for good."""
+        """Unqueue a cancelled call, or such calls would pile up behind stuck threads."""
         with self.lock:
             self.queued.pop(future, None)
 
-    def serve(self) -> None:
-        bell: SimpleQueue[None] = SimpleQueue()
+    def serve(self, inbox: SimpleQueue[_Job]) -> None:
         while True:
-            self.work(bell)
             try:
-                bell.get(timeout=_IDLE_SECONDS)
+                self.work(inbox, inbox.get(timeout=_IDLE_SECONDS))
             except Empty:
                 with self.lock:
-                    if bell.empty():
-                        self.idle.remove(bell)
+                    if inbox.empty():
+                        self.idle.remove(inbox)
                         self.threads -= 1
                         return
-                bell.get()
 
-    def work(self, bell: SimpleQueue[None]) -> None:
-        with self.lock:
-            self.is_one_coming = False
-            job = self.take(bell)
-        while job:
-            report = _performed(*job)
-            with self.lock:  # before reporting, or the caller's next call would start a thread
-                job = self.take(bell)
-            report()
-
-    def take(self, bell: SimpleQueue[None]) -> _Job | None:
-        if not self.queued:
-            self.idle.append(bell)
-            return None
-        job = self.queued.popitem(last=False)
-        if self.queued:
-            with suppress(RuntimeError):  # the system has no thread to spare, so the rest wait
-                self.call_thread()
-        return job
+    def work(self, inbox: SimpleQueue[_Job], job: _Job) -> None:
+        report = _perform(*job)
+        with self.lock:  # before reporting, or the caller's next call would start a thread
+            if self.queued:
+                inbox.put(self.queued.popitem(last=False))
+            else:
+                self.idle.append(inbox)
+        report()
 
 
-def _performed(future: Future[Any], call: Callable[[], object]) -> Callable[[], object]:
-    """Returns the function that reports the result."""
+def _perform(future: Future[Any], call: Callable[[], object]) -> Callable[[], object]:
+    """Make the call, and return a function that puts its result in the future."""
     if not future.set_running_or_notify_cancel():
         return lambda: None
     try:
@@ -133,4 +111,4 @@ def _performed(future: Future[Any], call: Callable[[], object]) -> Callable[[], 
         return partial(future.set_exception, error)
 
 
-_lanes = per_process(dict[str, _Lane])
+_pools = per_process(dict[str, _Pool])

@@ -20,7 +20,7 @@ def test_any_exception_reaches_the_caller():
         start_in_thread(sys.exit, "exit").result()
 
 
-def test_a_full_lane_queues_and_leaves_others_alone():
+def test_a_full_pool_queues_and_leaves_others_alone():
     gate, ran = threading.Event(), []
     stuck = [start_in_thread(gate.wait, "full", bound=2) for _ in range(2)]
     dropped, kept = (start_in_thread(lambda n=n: ran.append(n), "full") for n in range(2))
