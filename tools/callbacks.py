@@ -1,4 +1,4 @@
-"""A tool's companions, such as `reconcile` and `undo`, get whatever their parameters name."""
+"""Calls a tool's `reconcile` and `undo` functions with whatever their parameters name."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Container
@@ -12,7 +12,7 @@ from backtrail.tools.execution.awaitable import awaitable
 def call_like_tool(
     function: Callable[..., object], ctx: ToolContext, args: dict[str, Any], pool: str
 ) -> Awaitable[object]:
-    """Give it the context, the arguments that it names, and all of them as `args`."""
+    """Call `function` with what it names: the context, single arguments, or all as `args`."""
     given: dict[str, object] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -27,7 +27,7 @@ def call_like_tool(
 
 
 def unfilled(function: Callable[..., object], names: Container[str]) -> list[str]:
-    """The parameters that a call with arguments of these names would leave without a value."""
+    """Return the required parameters that arguments with these names would leave unset."""
     return [
         name
         for name, parameter in inspect.signature(function).parameters.items()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class ToolContext:
+    """Describes the current call to a tool, and gives it an HTTP client and the run's data."""
+
     run_id: str = ""
     call_id: str = ""
     attempt: int = 1
@@ -38,7 +40,7 @@ class ToolContext:
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every attempt at this call, and for no other call."""
+        """A key that is the same for every attempt at this call, and for no other call."""
         call = f"{self.call_id} {self.run_started_at!r} {self.run_id}"
         return hashlib.sha256(call.encode()).hexdigest()[:32]
 

@@ -9,7 +9,8 @@ from backtrail.events import Kind
 class ToolError(Exception):
     """Raised by a tool to say what went wrong.
 
-    `happened` is the tool's word on its whole write: False allows a retry, True rules one out.
+    `happened` says whether its write took effect: False (no part did) allows a retry, and True
+    rules one out.
     """
 
     def __init__(

@@ -38,6 +38,8 @@ _CONTEXT_HINTS = ToolContext, ToolContext | None
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FunctionTool(Tool, Generic[P, R]):
+    """A tool that `@tool` made from a Python function. It can still be called directly."""
+
     function: Callable[P, R] = field(repr=False)
 
     @property
@@ -45,7 +47,7 @@ class FunctionTool(Tool, Generic[P, R]):
         return self.function
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """The plain function, as for a unit test."""
+        """Call the plain function, as a unit test would."""
         return self.function(*args, **kwargs)
 
 
@@ -128,7 +130,7 @@ def _context_parameter(function: Callable[..., object], hints: dict[str, Any]) -
 
 
 def _documentation(function: Callable[..., object]) -> tuple[str, dict[str, str]]:
-    """The description, and each documented parameter's own."""
+    """Return the docstring's description, and that of each parameter in it."""
     text = inspect.getdoc(getattr(function, "func", function)) or ""
     if "\n" not in text:
         return text, {}

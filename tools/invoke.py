@@ -27,6 +27,8 @@ _SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
 @dataclass(slots=True)
 class Outcome:
+    """How one attempt ended: with an output, an error, or a request to wait."""
+
     output: Json = None
     error: Error | None = None
     happened: bool | None = None
@@ -48,6 +50,7 @@ class Outcome:
 
 
 async def invoke(tool: Tool, ctx: ToolContext, args: Arguments) -> Outcome:
+    """Run the tool once, within its timeout, and return the outcome."""
     call: Awaitable[object] | None = None
     scope = CancelScope(seconds(tool.timeout))
     try:
@@ -88,12 +91,13 @@ async def attempt_hook(call: Callable[[], Awaitable[object]], timeout: float) ->
 
 
 async def guarded(call: Callable[[], Awaitable[object]], timeout: float) -> object:
-    """The result of a user's hook, or the Error that it met."""
+    """Call a user's hook, and return its result or the Error that it met."""
     outcome = await attempt_hook(call, timeout)
     return outcome.error or outcome.output
 
 
 def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
+    """Return the outcome of a tool that gave `result`, once that is validated and checked."""
     if isinstance(result, (Ask, Sleep)):
         return Outcome(wait=result)
     if isinstance(result, CoroutineType):
@@ -108,12 +112,9 @@ def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
         message = f"{tool.name} ran, but its result is invalid: {explain(error, skip=1)}"
         invalid = make_error("observation", "bad_output", "InvalidResult", message)
         return Outcome(error=invalid, happened=True)
-    return _checked(tool, ctx, result, output) if tool.check else Outcome(output)
-
-
-def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outcome:
-    """The output is kept beside the error, as evidence."""
-    assert tool.check
+    if not tool.check:
+        return Outcome(output)
+    # A failed check keeps the output beside the error, as evidence.
     try:
         verdict = tool.check(result)
     except ToolError as error:
@@ -132,6 +133,7 @@ def _checked(tool: Tool, ctx: ToolContext, result: object, output: Json) -> Outc
 
 
 def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:
+    """Return the outcome of a tool that raised `error`, with whether its write happened."""
     kind, name, message, status, retry_after, end = classify(error)
     log_if_bug(error, kind)
     if layer == "observation" and end != "nothing_done":  # the tool gave a result, so it ran

@@ -8,7 +8,7 @@ from backtrail.tools.execution.durations import Seconds, seconds
 
 @dataclass(frozen=True)
 class Breaker:
-    """Opens after `failures` calls in a row have used up their attempts on transient errors.
+    """A circuit breaker: it opens once `failures` calls in a row end in transient errors.
 
     Calls are counted, not attempts: one bad argument must not shut a tool for every run.
     """
@@ -19,7 +19,7 @@ class Breaker:
 
 @dataclass(frozen=True)
 class Rate:
-    """At most `calls` attempts start in any span of `per`, in each process."""
+    """A rate limit: at most `calls` attempts start in any span of `per`, in each process."""
 
     calls: int
     per: Seconds = 1.0

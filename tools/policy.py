@@ -31,7 +31,7 @@ class FailedAttempt:
     harmless: bool = True
     """Whether no attempt so far can have changed anything."""
     streak: int = 1
-    """Which of this run's calls to the tool it is to meet this kind, with no cooldown between."""
+    """How many of the run's calls to the tool have met this kind, with no cooldown between."""
     has_last_good: bool = False
     seed: str = ""
 
@@ -40,27 +40,32 @@ class FailedAttempt:
 
 
 class Response(Protocol):
+    """One way to respond to a failed attempt, such as `Retry` or `Fail`."""
+
     def choose(self, failure: FailedAttempt) -> Then | None:
-        """None passes the choice on to the next response."""
+        """Return what to do next, or None to leave the choice to the next response."""
 
 
 @dataclass(frozen=True)
 class Retry:
+    """Try again after a delay that grows with each attempt."""
+
     attempts: int = 3
-    """In all, the first included."""
+    """The total number of attempts, the first included."""
     backoff: Seconds = 0.2
     """The first delay. Each later one doubles, and all are cut by up to half as jitter."""
     max_delay: Seconds = 60.0
     """A longer `Retry-After` is still obeyed, as a durable timer, up to a day."""
 
     def choose(self, failure: FailedAttempt) -> Then | None:
+        """Return a retry, if one is safe, the breaker is closed and attempts are left."""
         if not failure.repeatable or failure.error.type == BREAKER_OPEN:
             return None
         delay = self.delay(failure.count("retry"), failure.retry_after, failure.seed)
         return None if delay is None else Then(do="retry", at=failure.now + delay)
 
     def delay(self, retries: int, retry_after: float | None, seed: str) -> float | None:
-        """None once the attempts are used up."""
+        """Return the seconds to wait before the next attempt, or None if there is to be none."""
         if retries + 1 >= self.attempts or (retry_after or 0) > 86_400:
             return None
         delay = min(seconds(self.backoff) * 2.0 ** min(retries, 40), seconds(self.max_delay))
@@ -77,6 +82,7 @@ class WaitAndRetry:
     times: int = 1
 
     def choose(self, failure: FailedAttempt) -> Then | None:
+        """Return a wait, if another attempt is safe and waits are left."""
         if not failure.repeatable or failure.count("wait") >= self.times:
             return None
         delay = max(seconds(self.delay), min(failure.retry_after or 0.0, 86_400))
@@ -90,6 +96,7 @@ class Refresh:
     renew: Callable[[], object]
 
     def choose(self, failure: FailedAttempt) -> Then | None:
+        """Return a refresh, if another attempt is safe and this call has had none."""
         return Then(do="refresh") if failure.repeatable and not failure.count("refresh") else None
 
 
@@ -106,15 +113,19 @@ class Named(Protocol):
 
 @dataclass(frozen=True)
 class Fallback:
+    """Call another tool instead, or answer with the last good result."""
+
     to: Named | Literal["last_good"]
     times: int | None = None
     """How many of a run's calls in a streak may fall back before the policy escalates."""
 
     @property
     def name(self) -> str:
+        """The name of the tool to fall back to, or "last_good"."""
         return self.to if isinstance(self.to, str) else self.to.name
 
     def choose(self, failure: FailedAttempt) -> Then | None:
+        """Return the fallback, if it is available and no attempt can have changed anything."""
         tried = any(seen.then and seen.then.tool == self.name for seen in failure.earlier)
         spent = self.times is not None and failure.streak > self.times
         missing = self.to == LAST_GOOD and not failure.has_last_good
@@ -125,7 +136,10 @@ class Fallback:
 
 @dataclass(frozen=True)
 class TellModel:
+    """Give the model the error as the call's result."""
+
     def choose(self, failure: FailedAttempt) -> Then:
+        """Return the choice to tell the model, which always applies."""
         return Then(do="tell")
 
 
@@ -134,6 +148,7 @@ class AskPerson:
     """Wait for a person. What they `send` becomes the call's result."""
 
     def choose(self, failure: FailedAttempt) -> Then:
+        """Return a question that quotes the error."""
         detail = f"{failure.tool} failed: {failure.error.message[:500]} What should it return?"
         return Then(do="ask", detail=detail)
 
@@ -143,6 +158,7 @@ class Pause:
     """Alert, and pause the run. On `resume` the call is tried again, if that is safe."""
 
     def choose(self, failure: FailedAttempt) -> Then:
+        """Return the choice to pause, which always applies."""
         return Then(do="pause")
 
 
@@ -151,11 +167,12 @@ class Fail:
     """End the run with this error."""
 
     def choose(self, failure: FailedAttempt) -> Then:
+        """Return the choice to fail the run, which always applies."""
         return Then(do="fail")
 
 
 class Policy:
-    """`cooldown` ends a streak of failures, and spaces alerts. `severity` labels them."""
+    """Responses to try in order. `cooldown` ends a streak and spaces alerts of this `severity`."""
 
     def __init__(
         self,
@@ -168,6 +185,7 @@ class Policy:
         self.severity = severity
 
     def choose(self, failure: FailedAttempt) -> Then | None:
+        """Return the choice of the first response that applies, if any does."""
         return next(filter(None, (response.choose(failure) for response in self.responses)), None)
 
 
@@ -175,7 +193,7 @@ Rules: TypeAlias = Mapping[Kind | Literal["transient"], Policy | Response | Sequ
 
 
 def policies(on: Rules, fallback: Sequence[Named | Literal["last_good"]]) -> dict[Kind, Policy]:
-    """A policy for each kind: the declared one, else retries and fallbacks if it is transient."""
+    """Return each kind's policy: the declared one, else retries and fallbacks if transient."""
     if unknown := set(on) - {*get_args(Kind), "transient"}:
         raise InvalidInput(
             f"`on` names {', '.join(map(repr, unknown))}, but its keys must be 'transient' "

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Happened:
+    """The write took effect, so it is not made again."""
+
     output: object = None
     """Becomes the call's result."""
 
 
 @dataclass(frozen=True)
 class NotFound:
-    """No trace of it. A frozen worker or a slow server may still make it, so a person decides."""
+    """No trace of the write was found. It may still arrive late, so a person decides."""
 
 
 @dataclass(frozen=True)

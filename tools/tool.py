@@ -1,4 +1,4 @@
-"""A tool as the engine sees it, whatever stands behind it."""
+"""A tool as the engine sees it, whether a function, a program or an MCP server runs it."""
 
 import inspect
 import re
@@ -46,6 +46,8 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tool:
+    """Something that a model can call, with its schema and the rules for calling it."""
+
     name: str
     description: str
     parameters: dict[str, Json]
@@ -89,7 +91,7 @@ class Tool:
     optional: bool = False
     """Withdrawn in lean mode."""
     polling: bool = False
-    """Calling it again for the same answer is not a loop."""
+    """Whether repeated calls with the same result are expected, and so do not count as a loop."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -132,7 +134,7 @@ class Tool:
         self._check_functions()
 
     def _check_functions(self) -> None:
-        """Now, since `reconcile` and `undo` are first called when something has gone wrong."""
+        """Check the hooks early: `reconcile` and `undo` first run when something has gone wrong."""
         if not (callable(self.approve) or self.approve in (True, False, None)):
             raise InvalidInput(
                 f"Tool {self.name}: `approve` takes True or a function, not {self.approve!r}."
@@ -151,18 +153,22 @@ class Tool:
 
     @cached_property
     def policies(self) -> dict[Kind, Policy]:
+        """The policy for each error kind."""
         return policies(self.on, self.fallback)
 
     @cached_property
     def fallbacks(self) -> dict[str, "Tool"]:
+        """The tools that this one may fall back to, by name."""
         return {to.name: to for to in self._fallback_targets if isinstance(to, Tool)}
 
     @cached_property
     def undoable(self) -> bool:
+        """Whether this tool or one of its fallbacks has an `undo`."""
         return any(each.undo for each in (self, *self.fallbacks.values()))
 
     @cached_property
     def keeps_last_good(self) -> bool:
+        """Whether a policy falls back to the last good result, which must then be stored."""
         return LAST_GOOD in self._fallback_targets
 
     @property
@@ -172,6 +178,7 @@ class Tool:
 
     @property
     def schema(self) -> ToolSchema:
+        """The tool as the model and the log see it."""
         return ToolSchema(
             name=self.name,
             description=self.description,
@@ -181,4 +188,5 @@ class Tool:
 
 
 def undo_name(tool: str) -> str:
+    """Return the name under which a tool's `undo` function is recorded."""
     return f"undo_{tool}"[:64]

@@ -15,6 +15,7 @@ class Ask:
     timeout: Seconds | None = None
 
     def then(self, now: float) -> Then:
+        """Return the wait as the log records it."""
         expires = None if self.timeout is None else moment(self.timeout, now)
         return Then(do="ask", at=expires, detail=self.question)
 
@@ -26,4 +27,5 @@ class Sleep:
     until: Seconds | datetime
 
     def then(self, now: float) -> Then:
+        """Return the wait as the log records it."""
         return Then(do="sleep", at=moment(self.until, now))

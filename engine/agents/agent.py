@@ -30,6 +30,8 @@ from backtrail.tools.tool import Tool
 
 
 class ChildOptions(TypedDict, total=False):
+    """The tool options that `Agent.as_tool` accepts."""
+
     approve: bool | Callable[[Any], bool]
     undo: Callable[..., object]
     secrets: Sequence[str]
@@ -38,6 +40,8 @@ class ChildOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """Bounds on one run, such as its steps, time and cost."""
+
     steps: int = 20
     seconds: Seconds | None = None
     """From the run's start, waits included."""
@@ -66,6 +70,8 @@ class Limits:
 
 @dataclass(frozen=True, eq=False)
 class Agent:
+    """A model with its instructions, tools, limits and checks."""
+
     name: str
     model: Model | Provider | str
     _: KW_ONLY
@@ -121,6 +127,7 @@ class Agent:
 
     @cached_property
     def definition(self) -> Definition:
+        """The instructions, schemas and prompt limits, as the log records them."""
         spare(self.names)
         budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
         return Definition(
@@ -151,33 +158,38 @@ class Agent:
 
     @cached_property
     def contract(self) -> TypeAdapter[object] | None:
+        """The validator of the `output` type, if there is one."""
         return None if self.output is None else TypeAdapter(self.output)
 
     @cached_property
     def family(self) -> tuple["Agent", ...]:
         """This agent and all its sub-agents."""
         children = (each.agent for each in self.tools if isinstance(each, AgentTool))
-        return tuple(dict.fromkeys((self, *(kin for child in children for kin in child.family))))
+        return tuple(
+            dict.fromkeys((self, *(member for child in children for member in child.family)))
+        )
 
     @cached_property
     def optional_tools(self) -> tuple[str, ...]:
+        """The names of the tools that lean mode withdraws."""
         return tuple(each.name for each in self.tools if each.optional)
 
     @cached_property
     def model_functions(self) -> dict[int, Callable[[RunState], Awaitable[object]]]:
-        """By `id`, each model that is no provider, ready to be awaited."""
+        """An awaitable form of each model that is a plain function, by its `id`."""
         plain = (model for model in self.models if not isinstance(model, Provider))
         return {id(model): awaitable(model, f"model of {self.name}") for model in plain}
 
     def offered(self, name: str) -> Tool | None:
-        """A tool that the model may call."""
+        """Return the tool of this name, if the model may call it."""
         return self.by_name.get(name) or (self._read_result if name == READ_RESULT.name else None)
 
     def called(self, action: Action) -> Tool | None:
+        """Return the tool that an action names, which may be an undo."""
         return self._undo_tools.get(action.tool) if action.undoes else self.offered(action.tool)
 
     def tool_for(self, call: OpenCall) -> Tool | None:
-        """The tool whose turn it is: the one that was called, or one of its fallbacks."""
+        """Return the tool for the call's next attempt: the one called, or a fallback of it."""
         called = self.called(call.action)
         if called is None or call.tool == called.name:
             return called
@@ -193,7 +205,7 @@ class Agent:
         return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
 
     def in_fork(self, fork: Fork | None) -> "Agent":
-        """This agent with the fork's edits to its instructions and model."""
+        """Return this agent with the fork's edits to its instructions and model."""
         if fork is None or (fork.instructions is None and fork.model is None):
             return self
         instructions = self.instructions if fork.instructions is None else fork.instructions
@@ -206,7 +218,7 @@ class Agent:
         task: Any = str,
         **options: Unpack[ChildOptions],
     ) -> "AgentTool":
-        """A tool that hands its `task` to a run of this agent, and returns that run's answer.
+        """Return a tool that hands its `task` to a run of this agent, and gives its answer.
 
         `task` is the type of that argument, which becomes the run's input.
         """
@@ -228,12 +240,14 @@ class Agent:
         )
 
     def prompt(self, run: RunState) -> Prompt:
-        """What a model should be shown for the next step of `run`."""
+        """Return what a model should be shown for the next step of `run`."""
         return prompt(run, self.definition)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentTool(Tool):
+    """A tool that runs a sub-agent. `Agent.as_tool` makes one."""
+
     agent: Agent
 
 
@@ -256,4 +270,5 @@ def _field_names(schema: Json) -> Iterator[str]:
 
 
 def as_checks(rules: Sequence[Check | Rule]) -> list[Check]:
+    """Return the rules as checks, naming each plain function after itself."""
     return [rule if isinstance(rule, Check) else check(rule) for rule in rules]

@@ -17,6 +17,8 @@ Rule: TypeAlias = Callable[[RunState], bool | str | None]
 
 @dataclass(frozen=True)
 class Check:
+    """A named rule that passes or fails a run. `@check` makes one."""
+
     name: str
     rule: Rule
 
@@ -50,6 +52,7 @@ def check(rule: Rule | None = None, /, *, name: str = "") -> Check | Callable[[R
 
 
 def judge(check: Check, run: RunState, now: float) -> Verdict:
+    """Return the check's verdict on a run, or raise BrokenCheck if it gives none."""
     try:
         result = check(run)
     except AssertionError as failure:
@@ -75,12 +78,12 @@ def run_checks(
     now: float,
     on_broken: Callable[[BrokenCheck], object] = logger.warning,
 ) -> list[Verdict]:
-    """The verdicts that the run does not hold yet. A broken check gives none."""
-    standing = {(v.name, v.passed, v.reason) for v in state.verdicts}
+    """Run the checks, and return the verdicts that are new. A broken check gives none."""
+    recorded = {(v.name, v.passed, v.reason) for v in state.verdicts}
     verdicts = []
     for each in checks:
         try:
             verdicts.append(judge(each, state, now))
         except BrokenCheck as broken:
             on_broken(broken)
-    return [v for v in verdicts if (v.name, v.passed, v.reason) not in standing]
+    return [v for v in verdicts if (v.name, v.passed, v.reason) not in recorded]

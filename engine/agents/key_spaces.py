@@ -9,7 +9,7 @@ from backtrail.tools.tool import Tool
 
 
 class KeySpaces:
-    """The keyed tools of one app, by name. An agent's new version may replace its own."""
+    """Tracks an app's keyed tools, to refuse clashes. A new agent version may replace its own."""
 
     def __init__(self) -> None:
         self._users: dict[str, dict[str, Tool]] = {}

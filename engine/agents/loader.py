@@ -13,6 +13,7 @@ from backtrail.errors import InvalidInput
 
 
 def load_app(app: str) -> object:
+    """Import `file.py:name` or `module:name`, and return the object of that name."""
     source, colon, name = app.rpartition(":")
     if not colon:
         source, name = app, ""
@@ -33,22 +34,22 @@ def load_app(app: str) -> object:
 
 
 def load_agents(app: str) -> list[Agent]:
-    """The name may hold one agent, or a list of them, with triggers and projections too."""
+    """Return an app's agents. It is one agent, or a list of agents, triggers and projections."""
     found = load_app(app)
     parts: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     # A trigger or a projection names the agents that it needs.
     agents = [agent for part in parts for agent in getattr(part, "needs", [part])]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"{app} is a {type(found).__name__}, not an Agent or a list of them.")
-    KeySpaces().add(kin for agent in agents for kin in agent.family)
+    KeySpaces().add(member for agent in agents for member in agent.family)
     return list(dict.fromkeys(agents))
 
 
 def load_agent(app: str, name: str | None = None) -> Agent:
-    """With a name, it may also be a sub-agent."""
+    """Return the app's only agent, or the agent or sub-agent called `name`."""
     agents = load_agents(app)
     if name is not None:
-        agents = list(dict.fromkeys(kin for agent in agents for kin in agent.family))
+        agents = list(dict.fromkeys(member for agent in agents for member in agent.family))
     matching = [agent for agent in agents if name in (None, agent.name)]
     if len(matching) != 1:
         wanted = "one agent" if name is None else f"the agent {name!r}"
@@ -62,7 +63,7 @@ def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InvalidInput(f"There is no file {path}. APP is file.py:name or module:name.")
     path = path.resolve()
-    _search(path.parent)
+    _add_to_path(path.parent)
     name = path.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) == str(path):
         return sys.modules[name]
@@ -77,7 +78,7 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def _load_module(name: str) -> ModuleType:
-    _search(Path.cwd())
+    _add_to_path(Path.cwd())
     try:
         return importlib.import_module(name or "?")
     except ModuleNotFoundError as error:
@@ -88,6 +89,6 @@ def _load_module(name: str) -> ModuleType:
         ) from None
 
 
-def _search(folder: Path) -> None:
+def _add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))

@@ -12,6 +12,7 @@ _NOTE_CHARS = 80
 
 
 def read_result_tool(definition: Definition) -> Tool:
+    """Return the tool that reads a long result in pieces that fit the agent's limit."""
     size = max(result_chars(definition) - _NOTE_CHARS, 1)
 
     async def read(ctx: ToolContext, result: str, start: int = 0) -> str:

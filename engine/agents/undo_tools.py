@@ -14,10 +14,12 @@ from backtrail.tools.tool import Arguments, Tool, undo_name
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class UndoTool(Tool):
+    """A write tool that runs another tool's `undo` function."""
+
     undoes: Tool
 
     def given(self, recorded: dict[str, Json]) -> dict[str, Json]:
-        """The part of the call's arguments and result that the undo function names."""
+        """Return those of the call's arguments and result that the undo function takes."""
         assert self.undoes.undo
         values = {"result": recorded["result"], **recorded["args"]}
         named = inspect.signature(self.undoes.undo).parameters
@@ -29,7 +31,7 @@ class UndoTool(Tool):
 
 
 def undo_tool(tool: Tool) -> Tool:
-    """The function may name `ctx`, any of the call's arguments, and its `result`."""
+    """Make a tool of `tool.undo`, which may take `ctx`, the call's arguments and its `result`."""
     name = undo_name(tool.name)
 
     def parse(recorded: dict[str, Json]) -> Arguments:
@@ -53,12 +55,12 @@ def undo_tool(tool: Tool) -> Tool:
 
 
 def _result(tool: Tool, stored: Json) -> object:
-    """As it was stored, unless the function asks for the type that the tool returns."""
+    """Return the stored result, as the tool's return type if the undo function asks for that."""
     assert tool.undo
     wanted = inspect.signature(tool.undo).parameters.get("result")
     if wanted and tool.validate_result and isinstance(tool, FunctionTool):
         returns = inspect.signature(tool.function).return_annotation
         if wanted.annotation == returns:
-            with suppress(ValueError):  # a person's word may stand in for the result
+            with suppress(ValueError):  # a person may have supplied a result of another type
                 return tool.validate_result(stored)
     return stored

@@ -21,7 +21,7 @@ MAX_REPLIES = 4_096
 
 
 class Cached(Provider):
-    """Replies stay in memory: a copy on disk would outlive the erasing of their run."""
+    """Caches a provider's replies in memory. A copy on disk would outlive a run's erasure."""
 
     def __init__(self, model: Provider, keep: Seconds) -> None:
         if not seconds(keep) > 0:
@@ -54,7 +54,7 @@ class Cached(Provider):
 
 
 def _key(request: Request) -> bytes:
-    """All that the model reads, without the ids and times that differ from run to run."""
+    """Hash all that the model reads, without the ids and times that differ from run to run."""
     prompt = request.prompt
     messages = [
         (m.role, m.text, m.is_error, m.images, [(call.tool, call.args) for call in m.calls])

@@ -19,6 +19,7 @@ _camel = lru_cache(to_camel)
 
 
 def connect(endpoint: Endpoint) -> Model:
+    """Return pydantic-ai's model for the endpoint, sending through the shared connections."""
     transport = Transport(mend if endpoint.api.compatible else None)
     http = httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False)
     key = endpoint.key.get_secret_value() if endpoint.key else "none"  # the SDKs insist on one
@@ -27,7 +28,7 @@ def connect(endpoint: Endpoint) -> Model:
 
 
 def _spare(api: object, method: str, history: str, wire: Callable[[Json], Json] = list) -> None:
-    """Take the history past the SDK, whose walk over each message is most of a request's cost."""
+    """Make the history bypass the SDK, whose walk over each message is most of a request's CPU."""
     call = getattr(api, method)
 
     def without_history(**arguments: object) -> object:

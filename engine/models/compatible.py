@@ -24,6 +24,7 @@ _LINGER_SECONDS = 0.1
 
 
 async def mend(chunks: Chunks) -> Chunks:
+    """Yield a server's reply as a well-formed Chat Completions event stream."""
     reply = _Reply()
     async for data in _payloads(chunks):
         if data == b"[DONE]":
@@ -59,7 +60,7 @@ async def _payloads(chunks: Chunks) -> AsyncIterator[bytes]:
 
 
 async def _drain(chunks: Chunks) -> None:
-    """A connection can be used again only if its reply was read to the end."""
+    """Read the reply to its end, or its connection could not be used again."""
     with suppress(TimeoutError, httpx.TransportError):
         async with asyncio.timeout(_LINGER_SECONDS):
             async for _ in chunks:
@@ -79,7 +80,7 @@ class _Call:
     """Where Gemini's compatible API keeps a signature."""
 
     def is_followed_by(self, call_id: str, name: str, piece: str) -> bool:
-        """Some servers give all calls one index, and others repeat the name in every fragment."""
+        """Whether a fragment starts a new call. Servers may reuse an index, or repeat a name."""
         if not (name and self.name):
             return False
         if name != self.name:
@@ -109,7 +110,7 @@ class _Reply:
         self._by_index: dict[object, _Call] = {}
 
     def add(self, chunk: Json) -> Json:
-        """Returns the part of `chunk` that need not wait."""
+        """Take in a chunk, and return the part of it that can be passed on at once."""
         if chunk.get("error"):
             return {"error": chunk["error"]}
         self._model = chunk.get("model") or self._model

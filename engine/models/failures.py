@@ -37,6 +37,7 @@ _COMPLAINT_CHARS = 2_000
 
 
 def failure_of(error: Exception, host: str) -> Failure:
+    """Classify an error from a request to the provider at `host`."""
     found = classify(error)
     kind, name = found.kind, found.type
     if isinstance(error, known.AgentRunError):
@@ -69,13 +70,15 @@ def _complaint(body: object) -> str:
 
 
 def refuses_tools(failure: Failure) -> bool:
+    """Return whether the server said that it does not support tool calls."""
     return failure.status in _REFUSALS and bool(_NO_TOOLS.search(failure.message))
 
 
 def refuses_schema(failure: Failure) -> bool:
+    """Return whether the server rejected the JSON Schema for the reply."""
     return failure.status in _REFUSALS and bool(_NO_SCHEMA.search(failure.message))
 
 
 def refuses_streaming(failure: Failure) -> bool:
-    """A 500 that speaks of a stream is more likely one that broke."""
+    """Return whether the server rejected streaming. A 500 more likely means a broken stream."""
     return failure.status in (400, 422, 501) and bool(_NO_STREAM.search(failure.message))

@@ -38,7 +38,7 @@ _TEXT, _CALL = Part(kind="text"), Part(kind="call")
 
 
 def history(prompt: Prompt, signer: Signer, system: str) -> list[ModelMessage]:
-    """`system` is pydantic-ai's name for the provider."""
+    """Return the prompt's messages in pydantic-ai's form. `system` is its name for the provider."""
     # Some servers refuse calls in the history when no tool is on offer.
     messages = prompt.messages if prompt.tools else [_narrated(m) for m in prompt.messages]
     said = [m for m in messages if not _is_blank(m)]
@@ -71,7 +71,7 @@ def _is_blank(message: PromptMessage) -> bool:
 
 
 class _CallIds:
-    """An id depends only on the calls before it, so the prompt's prefix stays the same."""
+    """Gives calls unique ids. Each depends only on earlier calls, so the prefix stays the same."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -155,7 +155,7 @@ def _picture(image: Image) -> UserContent:
 
 
 def mark_stable_prefix(messages: list[ModelMessage]) -> None:
-    """What follows the last results, such as the task's data, may differ in the next prompt."""
+    """Put a cache point after the last results, since what follows may differ next time."""
     *results, last = messages[-1].parts
     if results and isinstance(last, UserPromptPart):
         said = [last.content] if isinstance(last.content, str) else last.content
@@ -172,6 +172,7 @@ def _narrated(message: PromptMessage) -> PromptMessage:
 
 
 def result_as_text(result: PromptMessage) -> PromptMessage:
+    """Return a tool's result as a user message, for a request that offers no tools."""
     text = f"[Result of {result.calls[0].tool}]\n{result.text}"
     return replace(result, role="user", text=text, calls=())
 

@@ -19,6 +19,8 @@ The tool's result comes in the next message. The tools, each with the JSON Schem
 
 
 class JsonMode:
+    """Turns one prompt into a request for a JSON action, and reads the reply."""
+
     def __init__(self, prompt: Prompt, output_schema: Json) -> None:
         self._asked = prompt
         self._final = "final_answer"
@@ -39,7 +41,7 @@ class JsonMode:
         return Prompt(instructions, (), tuple(self._messages()))
 
     def schema(self) -> Json:
-        """Ties each tool's name to its params, for servers that hold the model to a grammar."""
+        """Return a schema that ties each tool's name to its params, for servers that enforce it."""
         choices = []
         definitions: dict[str, Json] = {}
         for index, tool in enumerate(self._actions):
@@ -50,7 +52,7 @@ class JsonMode:
         return {"anyOf": choices} | ({"$defs": definitions} if definitions else {})
 
     def read(self, text: str) -> Reply:
-        """Raises ValueError, with words for the model."""
+        """Parse the model's action, or raise a ValueError whose message is meant for the model."""
         action = lenient.parse(text)
         if not (isinstance(action, dict) and isinstance(action.get("tool_name"), str)):
             raise ValueError("expected one object with thought, tool_name and tool_params")
@@ -65,11 +67,11 @@ class JsonMode:
             raise ValueError(f'the tool_params of {self._final} must be {{"answer": ...}}')
         return Reply(thought, answer=answer)
 
-    def answer_stream(self, on_text: Callable[[str], None]) -> "AnswerStream":
-        return AnswerStream(self._final, on_text)
+    def answer_stream(self, on_text: Callable[[str], None]) -> "_AnswerStream":
+        return _AnswerStream(self._final, on_text)
 
     def _messages(self) -> Iterator[PromptMessage]:
-        """Calls that were made together are told one by one, as this mode would make them."""
+        """Yield the history as JSON actions, one call at a time, as this mode would make them."""
         thought = ""
         for message in self._asked.messages:
             if message.role == "tool":
@@ -84,7 +86,7 @@ class JsonMode:
                 yield message
 
 
-class AnswerStream:
+class _AnswerStream:
     """Passes on the text of a final answer as it grows inside the JSON."""
 
     def __init__(self, final: str, on_text: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""JSON as models write it. Only what has a single reading is taken."""
+"""Parses JSON as models write it, but only where it is unambiguous."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _MORE_JSON = re.compile(r'[{}]|"\s?:')
 
 
 def parse(text: str) -> Json:
-    """The one value in `text`, which may be fenced, set in prose, or encoded twice.
+    """Return the one JSON value in `text`, which may be fenced, set in prose, or encoded twice.
 
     Raises ValueError if there is none, or a second one.
     """
@@ -37,7 +37,7 @@ def _parse_once(text: str) -> Json:
 
 
 def arguments(given: Json) -> dict[str, Json] | str:
-    """An object if `given` amounts to one. Otherwise its text, which the engine refuses."""
+    """Return a call's arguments as an object, or else as text, which the engine refuses."""
     text = given if isinstance(given, str) else json.dumps(given)
     try:
         value = parse(text) if text.strip() else None

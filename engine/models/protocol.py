@@ -12,6 +12,8 @@ from backtrail.projections.run.state import RunState
 
 @dataclass(frozen=True)
 class Request:
+    """What a provider is given to produce one reply."""
+
     run: RunState
     prompt: Prompt
     output_schema: Json = None
@@ -35,6 +37,8 @@ class BadReply:
 
 
 class Provider(ABC):
+    """The base class of a model that takes a prompt, such as one behind an API."""
+
     name: str
     """Such as `anthropic:claude-sonnet-5-5`. It names the model in the log and its breaker."""
     fallbacks: Sequence["Model | Provider"] = ()
@@ -44,4 +48,4 @@ class Provider(ABC):
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply | BadReply:
-        """One request, with no retry. An exception is classified like a tool's."""
+        """Make one request, with no retry. An exception is classified like a tool's."""

@@ -26,7 +26,7 @@ _PROMPT_SHARE = 0.75
 
 
 def provider(name: str, **settings: object) -> Provider:
-    """The model `API:NAME`. Nothing is imported or contacted before its first request.
+    """Return the model `API:NAME`. Nothing is imported or contacted before its first request.
 
     Settings: `base_url`, `api_key`, `max_tokens`, `context`, `temperature`, `thinking`, `price`,
     `mode` and `cache`.
@@ -46,12 +46,12 @@ def provider(name: str, **settings: object) -> Provider:
         checked_url(checked.base_url, f"Model {name}: base_url")
     if checked.api_key and masking.looks_like_key(key := checked.api_key.get_secret_value()):
         masking.register_secret(f"{prefix}.api_key", key)
-    served = _Served(f"{prefix}:{model}", APIS[prefix], model, checked)
+    api_model = _ApiModel(f"{prefix}:{model}", APIS[prefix], model, checked)
     keep = _HOUR if checked.cache is True else checked.cache
-    return Cached(served, keep) if keep else served
+    return Cached(api_model, keep) if keep else api_model
 
 
-class _Served(Provider):
+class _ApiModel(Provider):
     def __init__(self, name: str, api: Api, model: str, settings: Settings) -> None:
         self.name, self._api, self._model, self._settings = name, api, model, settings
         self._sessions: dict[Endpoint, Session] = {}

@@ -32,7 +32,7 @@ def read(
     read_action: Callable[[str], Reply] | None,
     price: Price | None,
 ) -> Reply | BadReply:
-    """`read_action` is the JSON mode's. Usage is taken first, since any reply is paid for."""
+    """Return the response as a reply, with its usage and cost. `read_action` parses JSON mode."""
     counted = response.usage
     usage = Usage(
         input_tokens=counted.input_tokens,

@@ -10,6 +10,8 @@ from backtrail.projections.run.state import RunState
 
 @dataclass(slots=True)
 class Call:
+    """A model's request to call a tool."""
+
     tool: str
     args: Mapping[str, object] | str = field(default_factory=dict)
     """An object, or the JSON text of one."""
@@ -19,7 +21,7 @@ class Call:
 
 @dataclass(slots=True)
 class Reply:
-    """With calls it is a step. Without, it ends the run with `answer`."""
+    """A model's output for one step: tool calls, or else the `answer` that ends the run."""
 
     thought: str = ""
     calls: Sequence[Call] = ()

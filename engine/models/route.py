@@ -13,7 +13,7 @@ from backtrail.tools.execution.awaitable import awaitable
 
 
 class Route(Provider):
-    """The large model takes a turn that `when` picks, and one that has just failed."""
+    """A model that uses `small`, but `large` when `when(run)` is true or a reply just failed."""
 
     def __init__(
         self,
@@ -31,6 +31,7 @@ class Route(Provider):
             self.prompt_tokens = self._large.prompt_tokens
 
     async def reply(self, request: Request) -> Reply | BadReply:
+        """Pick the model for this step, and return its reply."""
         run = request.run
         needs_large = _has_just_failed(run) or await awaitable(self._when, self.name)(run)
         model = self._large if needs_large else self._small

@@ -42,6 +42,8 @@ _THINKING_ROOM = 4
 
 
 class Session:
+    """Sends requests to one endpoint, and remembers which features its server lacks."""
+
     def __init__(self, name: str, endpoint: Endpoint, settings: Settings) -> None:
         self._endpoint, self._api, self._settings = endpoint, endpoint.api, settings
         self._model = connect(endpoint)
@@ -51,7 +53,7 @@ class Session:
         self._streams = True
 
     async def reply(self, request: Request) -> Reply | BadReply:
-        """What the server turns out not to support is left out, from then on."""
+        """Request a reply. A feature that the server rejects is left out from then on."""
         native, sends_schema, streams = self._native, self._sends_schema, self._streams
         try:
             return await (self._natively(request) if native else self._in_json(request))
@@ -133,7 +135,7 @@ class Session:
             adapts = model.profile.get("anthropic_supports_adaptive_thinking")
             if not adapts and began_without_thinking(messages):
                 settings.pop("thinking", None)
-        bypass.set(aside := Bypass())
+        bypass.set(shared := Bypass())
         try:
             async with model_request_stream(
                 model,
@@ -146,7 +148,7 @@ class Session:
                     if text := _new_text(event):
                         on_text(text)
         except Exception:
-            if aside.unstreamed is None:
+            if shared.unstreamed is None:
                 raise
             # This only parses the held reply. Under a large max_tokens an SDK would stream again.
             response = await model_request(

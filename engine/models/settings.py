@@ -15,7 +15,7 @@ _Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Price(NamedTuple):
-    """US dollars for a million tokens."""
+    """A model's price, in US dollars for a million tokens."""
 
     input: _Amount
     output: _Amount
@@ -23,12 +23,15 @@ class Price(NamedTuple):
     """None means the same as other input."""
 
     def of(self, usage: Usage) -> float:
+        """Return the cost of this usage, in US dollars."""
         fresh = usage.input_tokens - usage.cached_tokens
         cached = usage.cached_tokens * (self.input if self.cached is None else self.cached)
         return (fresh * self.input + cached + usage.output_tokens * self.output) / 1e6
 
 
 class Settings(Record):
+    """The keywords that `provider` accepts."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     base_url: str | None = None
@@ -44,6 +47,8 @@ class Settings(Record):
 
 @dataclass(frozen=True)
 class Api:
+    """A provider's API: its default URL and limits, and its environment variables."""
+
     name: str
     extra: str
     url: str
@@ -100,7 +105,7 @@ class Endpoint:
 
     @classmethod
     def find(cls, api: Api, model: str, settings: Settings) -> "Endpoint":
-        """The environment fills in what the settings leave out."""
+        """Return the endpoint for these settings. The environment fills in what they leave out."""
         usual_url = checked_url(os.environ.get(api.url_variable) or api.url, api.url_variable)
         url = checked_url(settings.base_url, "base_url") if settings.base_url else usual_url
         key = settings.api_key.get_secret_value() if settings.api_key else ""
@@ -118,12 +123,12 @@ class Endpoint:
 
     @property
     def host(self) -> str:
-        """With its port, and without the password that a URL may hold."""
+        """The host and port, without the password that a URL may hold."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     @property
     def advice(self) -> str:
-        """For when the server knows no such path or model."""
+        """A hint to add to the error when the server knows no such path or model."""
         path = urlsplit(self.url).path
         advice = f"(The model {self.model} was asked for at {self.host}{path}.)"
         if self.api.extra == "openai" and not path.endswith("/v1"):
@@ -134,6 +139,7 @@ class Endpoint:
 
 
 def checked_url(url: str, source: str) -> str:
+    """Return the URL without a trailing slash, or refuse it if it is not HTTP or HTTPS."""
     url = url.strip().rstrip("/")
     if not url.lower().startswith(("http://", "https://")):
         raise InvalidInput(f"{source} must start with http:// or https://.")

@@ -19,7 +19,7 @@ from backtrail.tools.secrets.masking import mask
 
 
 class Part(Record):
-    """The reply's text and calls are in its events. Here they only keep their place."""
+    """One part of a reply. Text and calls are stored in events, so here they are placeholders."""
 
     kind: Literal["thinking", "text", "call"]
     thinking: str = ""
@@ -32,6 +32,8 @@ class Part(Record):
 
 
 class Signed(Record):
+    """The stored parts of one reply, with the model and server that they came from."""
+
     model: str
     server: str
     parts: tuple[Part, ...]
@@ -41,6 +43,8 @@ class Signed(Record):
 
 @dataclass(frozen=True)
 class Signer:
+    """Stores a reply's signed parts, and gives them back only to the provider that made them."""
+
     name: str
     endpoint: Endpoint
 
@@ -58,7 +62,7 @@ class Signer:
         return {"model": self.name, "server": server, "parts": stored, "digest": _digest(stored)}
 
     def own_parts(self, stored: Json) -> tuple[Part, ...] | None:
-        """None for the reply of another provider, and for one that is no longer as it came."""
+        """Return the stored parts, or None if they are another provider's or have changed."""
         if stored is None:
             return None
         try:

@@ -1,4 +1,4 @@
-"""The SDKs' way to the network: the tools' connection pool, which serves any event loop.
+"""Sends the SDKs' requests through the tools' connection pool, which serves any event loop.
 
 So an SDK client holds no connection, is bound to no loop, and needs no closing.
 """
@@ -34,16 +34,18 @@ bypass: ContextVar[Bypass] = ContextVar("bypass")
 
 
 class Transport(httpx2.AsyncBaseTransport):
+    """The HTTP transport of every SDK client. It bounds each reply, and makes it a stream."""
+
     def __init__(self, mend: Callable[[Chunks], Chunks] | None) -> None:
         """`mend` makes a well-formed event stream out of any successful reply."""
         self._mend = mend
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        aside = bypass.get()
-        if aside.unstreamed is not None:
+        shared = bypass.get()
+        if shared.unstreamed is not None:
             headers = {"content-type": "application/json"}
-            return httpx2.Response(200, headers=headers, content=aside.unstreamed)
-        response, release = await _send(request, aside.fields)
+            return httpx2.Response(200, headers=headers, content=shared.unstreamed)
+        response, release = await _send(request, shared.fields)
         headers = {k: v for k, v in response.headers.items() if k not in FRAMING}
         chunks = _bounded(response)
         if response.is_success and self._mend:
@@ -51,7 +53,7 @@ class Transport(httpx2.AsyncBaseTransport):
             chunks = self._mend(chunks)
         elif response.is_success and "json" in headers.get("content-type", ""):
             headers["content-type"] = "text/event-stream"
-            chunks = _hold(chunks, aside)
+            chunks = _hold(chunks, shared)
         return httpx2.Response(response.status_code, headers=headers, stream=_Body(chunks, release))
 
 
@@ -78,8 +80,8 @@ async def _bounded(response: httpx.Response) -> Chunks:
         yield chunk
 
 
-async def _hold(chunks: Chunks, aside: Bypass) -> Chunks:
-    aside.unstreamed = b"".join([chunk async for chunk in chunks])
+async def _hold(chunks: Chunks, shared: Bypass) -> Chunks:
+    shared.unstreamed = b"".join([chunk async for chunk in chunks])
     yield b""
 
 

@@ -68,6 +68,7 @@ _ALLOWED = f"numbers, + - * / // % **, brackets, pi, e and {', '.join(_FUNCTIONS
 
 
 def evaluate(expression: str) -> int | float:
+    """Return the value of an arithmetic expression, or raise a ToolError that says why not."""
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"The expression is over {MAX_LENGTH} characters.", "invalid_input")
     source = " ".join(expression.translate(_SIGNS).split())
@@ -117,7 +118,7 @@ def _value(node: ast.expr, source: bytes) -> Decimal:
 
 
 def _plain(number: Decimal) -> int | float:
-    """Whole numbers are exact up to 100 digits. Other results have 15."""
+    """Return an int, exact up to 100 digits, or else a number rounded to 15 digits."""
     if number.adjusted() < _EXACT_DIGITS and number == int(number):
         return int(number)
     rounded = float(_FRACTION_CONTEXT.plus(number))

@@ -1,4 +1,4 @@
-"""Tools that come with Backtrail."""
+"""The built-in clock and calculator tools."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError

@@ -1,7 +1,7 @@
-"""The one mapping from an exception, with its causes, to an error kind and an attempt's end.
+"""Maps an exception, with its causes, to an error kind and to how the attempt ended.
 
-The kind comes from the outermost link of the chain that has a meaning. The end is a refusal only
-if every link is one. The table of writes says what follows from it.
+The kind comes from the outermost exception in the chain that has a known meaning. The attempt
+counts as refused only if every one is a refusal. `events.writes` says what follows for a write.
 """
 
 import errno
@@ -24,6 +24,8 @@ _UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTU
 
 
 class Failure(NamedTuple):
+    """A classified exception: its kind, its message, and how the attempt ended."""
+
     kind: Kind
     type: str
     message: str
@@ -33,8 +35,8 @@ class Failure(NamedTuple):
     end: AttemptEnd = "other"
 
 
-class _Reading(NamedTuple):
-    """What one link of a chain means by itself."""
+class _Meaning(NamedTuple):
+    """What one exception in a chain means by itself."""
 
     kind: Kind
     request: Request
@@ -66,7 +68,7 @@ def register_classifier(classifier: _C) -> _C:
 
 
 def classify(error: BaseException) -> Failure:
-    """Never raises."""
+    """Return the Failure that an exception amounts to. This never raises."""
     if isinstance(error, ClassifiedError):
         return error.failure
     try:
@@ -77,9 +79,9 @@ def classify(error: BaseException) -> Failure:
 
 def _classify_chain(error: BaseException) -> Failure:
     chain = list(_links(error))
-    readings = [(link, reading) for link in chain if (reading := _read(link))]
+    meanings = [(link, meaning) for link in chain if (meaning := _meaning_of(link))]
     kinds: list[tuple[BaseException, Kind]]
-    kinds = [(link, reading.kind) for link, reading in readings if reading.kind != "unknown"]
+    kinds = [(link, meaning.kind) for link, meaning in meanings if meaning.kind != "unknown"]
     kinds += [(link, kind) for link in chain if (kind := _vague_kind(link))]
     first = next(link for link in chain if not isinstance(link, BaseExceptionGroup))
     source, kind = kinds[0] if kinds else (first, "unknown")
@@ -90,8 +92,8 @@ def _classify_chain(error: BaseException) -> Failure:
         kind,
         type(error).__name__,
         message_of(error, source),
-        next((found.status for _, found in readings if found.status is not None), None),
-        next((found.retry_after for _, found in readings if found.retry_after is not None), None),
+        next((found.status for _, found in meanings if found.status is not None), None),
+        next((found.retry_after for _, found in meanings if found.retry_after is not None), None),
         _end(error, request),
     )
 
@@ -99,20 +101,21 @@ def _classify_chain(error: BaseException) -> Failure:
 def _end(error: BaseException, request: Request) -> AttemptEnd:
     if isinstance(error.__cause__, ClassifiedError):
         return error.__cause__.failure.end  # the other process saw the whole chain
-    said = _as_tool_error(error)
-    if said and said.happened:
+    tool_error = _as_tool_error(error)
+    if tool_error and tool_error.happened:
         return "result"
     if isinstance(error, ToolError) and error.happened is False:
         return "nothing_done"
     if request == "unanswered":
         return "other"
-    if said:
-        return "refusal" if _read_tool_error(said).kind in TRANSIENT_KINDS else "tool_error"
+    if tool_error:
+        is_transient = _meaning_of_tool_error(tool_error).kind in TRANSIENT_KINDS
+        return "refusal" if is_transient else "tool_error"
     return "refusal" if request == "refused" else "other"
 
 
 def _links(error: BaseException) -> Iterator[BaseException]:
-    """A context that `from None` hides counts too: the timeout in it happened all the same."""
+    """Yield the whole chain, even a context that `from None` hides: it still happened."""
     pending, seen = [error], set()
     while pending:
         link = pending.pop()
@@ -125,7 +128,7 @@ def _links(error: BaseException) -> Iterator[BaseException]:
 
 
 def _wrapped(error: BaseException) -> list[BaseException]:
-    """The exceptions that this one stands for, as opposed to one that merely came before it."""
+    """Return the exceptions that this one wraps, but not one that merely came before it."""
     if isinstance(error, BaseExceptionGroup):
         return list(error.exceptions)
     held = (error.__cause__, vars(error).get("reason"), *error.args)
@@ -133,7 +136,7 @@ def _wrapped(error: BaseException) -> list[BaseException]:
 
 
 def _stayed_in_transport(error: BaseException) -> bool:
-    """A client library's own error speaks for those it caught, like the timer of a connect."""
+    """Whether an HTTP library caught this itself. Then only the error that it raised counts."""
     if error.__traceback__ is None:
         return isinstance(error, BaseExceptionGroup) and all(
             map(_stayed_in_transport, error.exceptions)
@@ -143,8 +146,8 @@ def _stayed_in_transport(error: BaseException) -> bool:
 
 
 def _request(error: BaseException, depth: int = 0) -> Request:
-    if reading := _read(error):
-        return reading.request
+    if meaning := _meaning_of(error):
+        return meaning.request
     wrapped = _wrapped(error) if depth < _MAX_WRAPPING else []
     request = _most_cautious(_request(inner, depth + 1) for inner in wrapped)
     is_transient = request == "failed" and _vague_kind(error) in TRANSIENT_KINDS
@@ -163,26 +166,26 @@ def _as_tool_error(error: BaseException) -> ToolError | None:
     return error if isinstance(error, ToolError) else None
 
 
-def _read(error: BaseException) -> _Reading | None:
-    if said := _as_tool_error(error):
-        return _read_tool_error(said)
+def _meaning_of(error: BaseException) -> _Meaning | None:
+    if tool_error := _as_tool_error(error):
+        return _meaning_of_tool_error(tool_error)
     if isinstance(error, ClassifiedError):
         kind, _, _, status, retry_after, _ = error.failure
-        return _Reading(kind, "failed", status, retry_after)
+        return _Meaning(kind, "failed", status, retry_after)
     if isinstance(error, CalledProcessError):
-        return _Reading(*known.meaning_of_exit_code(error.returncode), error.returncode)
+        return _Meaning(*known.meaning_of_exit_code(error.returncode), error.returncode)
     if reply := reply_of(error):
         meaning = known.meaning_of_status(429 if reply.is_throttled else reply.status)
-        return _Reading(*meaning, reply.status, reply.retry_after)
+        return _Meaning(*meaning, reply.status, reply.retry_after)
     for name in known.class_names(error):
         if name in known.CLASSES:
-            return _Reading(*known.CLASSES[name])
+            return _Meaning(*known.CLASSES[name])
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:
-        return _Reading("network", "unanswered")  # it can also strike an open connection
+        return _Meaning("network", "unanswered")  # it can also strike an open connection
     return None
 
 
-def _read_tool_error(error: ToolError) -> _Reading:
+def _meaning_of_tool_error(error: ToolError) -> _Meaning:
     kind = error.kind
     request: Request = "failed"
     if kind == "unknown" and error.status and 300 <= error.status < 600:
@@ -193,7 +196,7 @@ def _read_tool_error(error: ToolError) -> _Reading:
         request = "unanswered"
     if error.happened is not None:
         request = "unanswered" if error.happened else "refused"
-    return _Reading(kind, request, error.status, error.retry_after)
+    return _Meaning(kind, request, error.status, error.retry_after)
 
 
 def _vague_kind(error: BaseException) -> Kind | None:

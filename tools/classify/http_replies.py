@@ -19,7 +19,7 @@ _MESSAGE_FIELDS = ("message", "error_description", "detail", "error", "errors", 
 _MARKUP = re.compile(r"(?is)<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>")
 
 
-class ErrorReply(NamedTuple):
+class _ErrorReply(NamedTuple):
     status: int
     headers: dict[str, str]
 
@@ -42,7 +42,8 @@ class ErrorReply(NamedTuple):
         return self.status == 403 and (spent or "retry-after" in self.headers)
 
 
-def reply_of(error: BaseException) -> ErrorReply | None:
+def reply_of(error: BaseException) -> _ErrorReply | None:
+    """Return the status and headers of the HTTP error reply in an exception, if it has one."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore
         found = response.get("ResponseMetadata", {})
@@ -54,12 +55,12 @@ def reply_of(error: BaseException) -> ErrorReply | None:
     for status in statuses:
         if isinstance(status, int) and 300 <= status < 600:
             pairs = headers.items() if headers and hasattr(headers, "items") else ()
-            return ErrorReply(int(status), {str(name).lower(): str(text) for name, text in pairs})
+            return _ErrorReply(int(status), {str(name).lower(): str(text) for name, text in pairs})
     return None
 
 
 def gist_of_body(error: BaseException) -> str:
-    """The part of the reply that says what was wrong, on one short line."""
+    """Return the part of the reply's body that says what was wrong, on one short line."""
     scrubber = Scrubber()
     request = getattr(getattr(error, "response", None), "request", None)
     for name, value in getattr(request, "headers", {}).items():

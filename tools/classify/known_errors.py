@@ -34,6 +34,7 @@ _EXIT_CODES: dict[int, Meaning] = {  # sysexits.h, and the habits of shells and 
 
 
 def meaning_of_status(status: int) -> Meaning:
+    """Return an HTTP status's error kind, and what it says of the request."""
     kind = _STATUSES.get(status) or _STATUS_CLASSES[status // 100]
     if status in REFUSING_STATUSES:
         return kind, "refused"
@@ -42,6 +43,7 @@ def meaning_of_status(status: int) -> Meaning:
 
 
 def meaning_of_exit_code(code: int) -> Meaning:
+    """Return an exit code's error kind, and what it says of the request."""
     killed = code < 0 or 128 < code < 160
     return ("internal", "unanswered") if killed else _EXIT_CODES.get(code, ("unknown", "failed"))
 
@@ -101,10 +103,11 @@ TRANSPORT_PACKAGES = frozenset(
 
 
 def package(module: str) -> str:
+    """Return a module's top-level package, counting httpx2 and httpcore2 as the originals."""
     top = module.partition(".")[0]
     return {"httpx2": "httpx", "httpcore2": "httpcore"}.get(top, top)
 
 
 def class_names(error: BaseException) -> list[str]:
-    """The most specific comes first."""
+    """Return the exception's classes as `package.Class`, the most specific first."""
     return [f"{package(cls.__module__)}.{cls.__name__}" for cls in type(error).__mro__]

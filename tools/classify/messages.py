@@ -17,6 +17,7 @@ _PYDANTIC_LINK = re.compile(r"\n    For further information visit \S+")
 
 
 def message_of(error: BaseException, cause: BaseException) -> str:
+    """Return the error's message, with that of its cause where it adds something."""
     message = _describe(error)
     hidden = error.__suppress_context__ and error.__cause__ is None
     if cause is not error and not hidden and not isinstance(error, ToolError):
@@ -49,6 +50,7 @@ def _describe_exit(error: CalledProcessError) -> str:
 
 
 def text_of(error: BaseException) -> str:
+    """Return `str(error)`, or the name of its class if that is empty or raises."""
     with suppress(Exception):
         return str(error) or type(error).__name__
     return type(error).__name__

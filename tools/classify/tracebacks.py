@@ -1,17 +1,19 @@
-"""Says where a user's code broke. The log keeps no traceback, since lines move between releases."""
+"""Logs where a user's code broke. Events hold no traceback, since lines move between releases."""
 
 import logging
 import sysconfig
-from functools import cache, lru_cache
+from functools import lru_cache
 from traceback import walk_tb
 
 from backtrail.events import Kind
 
 logger = logging.getLogger("backtrail")
 
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+
 
 def log_if_bug(error: BaseException, kind: Kind) -> None:
-    """Once for each place, and without the exception's text, which is not masked yet."""
+    """Log where an internal error arose, once per place, and without its still unmasked text."""
     if kind != "internal":
         return
     places = [
@@ -19,13 +21,8 @@ def log_if_bug(error: BaseException, kind: Kind) -> None:
         for frame, line in walk_tb(error.__traceback__)
         if not frame.f_globals.get("__name__", "").startswith("backtrail.")
     ]
-    if own := [place for place in places if not place[0].startswith(_libraries())] or places:
+    if own := [place for place in places if not place[0].startswith(_LIBRARIES)] or places:
         _log(type(error).__name__, *own[-1])
-
-
-@cache
-def _libraries() -> tuple[str, ...]:
-    return tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 @lru_cache(maxsize=1024)

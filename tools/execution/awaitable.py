@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from backtrail.tools.execution.threads import start_in_thread
@@ -19,10 +18,15 @@ class ThreadCall:
 
     def __await__(self) -> Generator[Any, None, Any]:
         # Not `asyncio.wrap_future`, which rebuilds some exceptions and so loses their causes.
-        done = asyncio.get_running_loop().create_future()
-        self.future.add_done_callback(partial(_wake, done))
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # a thread can outlive the loop
+                loop.call_soon_threadsafe(done.set)
+
+        self.future.add_done_callback(wake)
         try:
-            yield from done
+            yield from done.wait().__await__()
         except asyncio.CancelledError:
             self.future.cancel()  # unless it has started
             raise
@@ -32,27 +36,20 @@ class ThreadCall:
         return result
 
 
-def _wake(done: asyncio.Future[None], _: object) -> None:
-    """Resolve `done` from another thread, unless its waiter has gone."""
-    with suppress(RuntimeError):  # a thread can outlive the loop
-        done.get_loop().call_soon_threadsafe(lambda: done.done() or done.set_result(None))
-
-
 def awaitable(function: Callable[..., Any], pool: str) -> Callable[..., Awaitable[Any]]:
+    """Return an async function as it is, and wrap a sync one to run in the named thread pool."""
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     ):
         return function
 
     def in_thread(*args: object, **kwargs: object) -> ThreadCall:
-        return ThreadCall(start_in_thread(partial(_guarded, function, args, kwargs), pool))
+        return ThreadCall(start_in_thread(lambda: _call(function, *args, **kwargs), pool))
 
     return in_thread
 
 
-def _guarded(
-    function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]
-) -> Any:
+def _call(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     try:
         return function(*args, **kwargs)
     except (StopIteration, SystemExit) as error:

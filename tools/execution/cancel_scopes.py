@@ -45,7 +45,7 @@ class CancelScope:
         return self._task.uncancel() <= self._cancellations and kind is asyncio.CancelledError
 
     def is_cancellation(self, error: BaseException) -> bool:
-        """Of this task, from outside. User code can also leak that of a task of its own."""
+        """Whether `error` cancels this task, rather than leaking from a task that user code ran."""
         is_new = self._task.cancelling() > self._cancellations
         return is_new and isinstance(error, asyncio.CancelledError)
 
@@ -55,5 +55,6 @@ CancelGroup = dict[CancelScope, None]
 
 
 def cut_all(group: CancelGroup) -> None:
+    """Cut every scope of the group, on the event loop's next iteration."""
     for scope in group:
         asyncio.get_running_loop().call_soon(scope.cut)

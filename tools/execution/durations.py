@@ -11,15 +11,17 @@ _CENTURY = 100 * 365 * 86_400
 
 
 def seconds(duration: Seconds) -> float:
+    """Return a duration as a number of seconds."""
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 def is_positive(duration: object) -> bool:
+    """Return whether the value is a number or timedelta above zero."""
     return isinstance(duration, int | float | timedelta) and seconds(duration) > 0
 
 
 def moment(when: Seconds | datetime, now: float) -> float:
-    """A datetime, or a span from now, in seconds since 1970."""
+    """Return a datetime, or a duration from `now`, as seconds since 1970."""
     if not isinstance(when, int | float | timedelta | datetime):
         raise InvalidInput(f"A time is seconds from now, a timedelta or a datetime, not {when!r}.")
     at = when.timestamp() if isinstance(when, datetime) else now + seconds(when)

@@ -35,9 +35,9 @@ def start_in_thread(function: Callable[[], T], pool: str, bound: int = 256) -> F
 
 
 def require_threads(*, real: bool) -> None:
-    """Raise where gevent's patching would make threads hang.
+    """Raise if gevent's patching would make threads hang.
 
-    Its queues cannot wake a real thread, and only a `real` one can run a second event loop.
+    Its queues cannot wake an OS thread. Pass `real` for a second event loop, which needs one.
     """
     if not (monkey := sys.modules.get("gevent.monkey")):
         return

@@ -20,42 +20,38 @@ _LATE_REPLY_SECONDS = 60.0
 
 
 class Clients:
+    """The sync and async HTTP clients of one attempt, each made when first used."""
+
     def __init__(
         self,
         exchanges: list[Exchange],
         timeout: float,
-        stand_in: httpx.MockTransport | None,
+        mock: httpx.MockTransport | None,
         traceparent: str,
     ) -> None:
         self.headers = {"traceparent": traceparent} if traceparent else {}
-        self.transport = _Transport(Recorder(exchanges), stand_in)
-        self.timeout = timeout
+        self.transport = _Transport(Recorder(exchanges), mock)
+        # The tool's timeout governs. This one lets a late reply in, yet frees an abandoned thread.
+        self.timeout = min(timeout + _LATE_REPLY_SECONDS, 1e9)  # sockets refuse infinity
 
     def for_caller(self) -> httpx.Client | httpx.AsyncClient:
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            in_loop = False
-        else:
-            in_loop = True
-        return self._async if in_loop else self._sync
+            return self._sync
+        return self._async
 
     @cached_property
     def _async(self) -> httpx.AsyncClient:
-        return _AsyncClient(transport=self.transport, timeout=self._patience, headers=self.headers)
+        return _AsyncClient(transport=self.transport, timeout=self.timeout, headers=self.headers)
 
     @cached_property
     def _sync(self) -> httpx.Client:
-        return _Client(transport=self.transport, timeout=self._patience, headers=self.headers)
-
-    @property
-    def _patience(self) -> float:
-        """The tool's timeout governs. This lets a late reply in, yet frees an abandoned thread."""
-        return min(self.timeout + _LATE_REPLY_SECONDS, 1e9)  # sockets refuse infinity
+        return _Client(transport=self.transport, timeout=self.timeout, headers=self.headers)
 
 
 class _Client(httpx.Client):
-    """It owns no connection, so `with ctx.http` is harmless however often it is used."""
+    """A client that owns no connection, so `with ctx.http` is harmless however often used."""
 
     def __enter__(self) -> Self:
         return self
@@ -73,26 +69,26 @@ class _AsyncClient(httpx.AsyncClient):
 
 
 class _Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    def __init__(self, recorder: Recorder, stand_in: httpx.MockTransport | None) -> None:
+    def __init__(self, recorder: Recorder, mock: httpx.MockTransport | None) -> None:
         self.recorder = recorder
-        self.stand_in = stand_in
+        self.mock = mock
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        flight = _Flight(self.recorder, request)
-        with flight.noting_errors():
-            if self.stand_in:
-                return flight.tapped(self.stand_in.handle_request(flight.request))
-            return flight.tapped(*send_sync(flight.request))
+        recording = _Recording(self.recorder, request)
+        with recording.noting_errors():
+            if self.mock:
+                return recording.tapped(self.mock.handle_request(recording.request))
+            return recording.tapped(*send_sync(recording.request))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        flight = _Flight(self.recorder, request)
-        with flight.noting_errors():
-            if self.stand_in:
-                return flight.tapped(await self.stand_in.handle_async_request(flight.request))
-            return flight.tapped(*await send(flight.request))
+        recording = _Recording(self.recorder, request)
+        with recording.noting_errors():
+            if self.mock:
+                return recording.tapped(await self.mock.handle_async_request(recording.request))
+            return recording.tapped(*await send(recording.request))
 
 
-class _Flight:
+class _Recording:
     """One exchange, recorded stage by stage, because the tool may time out at any of them."""
 
     def __init__(self, recorder: Recorder, request: httpx.Request) -> None:
@@ -133,31 +129,31 @@ class _Flight:
 
 
 class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Passes a body through, and reports its start once it has ended or been dropped."""
+    """Passes a body through, and reports its first bytes once it has ended or been dropped."""
 
     def __init__(
         self,
         stream: Any,
-        flight: _Flight,
+        recording: _Recording,
         report: Callable[[Capture, bool], None],
         release: Callable[[], Any] | None = None,
     ) -> None:
         self.stream = stream
-        self.flight = flight
+        self.recording = recording
         self.report = report
         self.release = release
         self.body = Capture(BODY_LIMIT)
         self.reported = False
 
     def __iter__(self) -> Iterator[bytes]:
-        with self.flight.noting_errors():
+        with self.recording.noting_errors():
             for chunk in self.stream:
                 self.body.add(chunk)
                 yield chunk
         self._end(whole=True)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with self.flight.noting_errors():
+        with self.recording.noting_errors():
             async for chunk in self.stream:
                 self.body.add(chunk)
                 yield chunk

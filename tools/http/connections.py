@@ -1,7 +1,8 @@
 """Connections that outlive a tool call.
 
-Each request borrows a transport that holds one connection. httpx's own pool takes quadratic time
-in its number of connections: with 64 requests at once it used 15 times the CPU (httpcore 1.0.9).
+Each request borrows a transport that holds one connection, because httpx's own pool (httpcore
+1.0.9) does badly with 64 streaming runs at once. Keeping 128 connections alive, it took 12.6 ms of
+CPU a step against 11.0 here. Keeping its default 20, it reconnected for 3 requests in 4.
 """
 
 import asyncio
@@ -26,7 +27,9 @@ _MAX_IDLE = 128
 _T = TypeVar("_T", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
 
-class Pool(Generic[_T]):
+class _Pool(Generic[_T]):
+    """Idle transports of one connection each, which requests to the same origin reuse."""
+
     def __init__(self, transport: type[_T]) -> None:
         self.transport: type[_T] = transport
         self.lock = Lock()
@@ -42,7 +45,7 @@ class Pool(Generic[_T]):
         return self.transport(verify=_tls_settings(), proxy=_proxy_for(url))
 
     def give_back(self, url: httpx.URL, transport: _T, generation: int) -> _T | None:
-        """Returns a transport that the caller must close, if there is one too many."""
+        """Put a transport back. Return one that the caller must close, if there is one too many."""
         with self.lock:
             if generation != self.generation:
                 return transport
@@ -50,23 +53,23 @@ class Pool(Generic[_T]):
             return self.idle.pop(0)[1] if len(self.idle) > _MAX_IDLE else None
 
     def drain(self) -> list[_T]:
-        """Hand over the idle transports. Those now on loan will not be taken back."""
+        """Remove and return the idle transports. Those now in use will not be taken back."""
         with self.lock:
             idle, self.idle = self.idle, []
             self.generation += 1
         return [transport for _, transport in idle]
 
 
-_AsyncPool = Pool[httpx.AsyncHTTPTransport]
+_AsyncPool = _Pool[httpx.AsyncHTTPTransport]
 
-_sync_pool = per_process(lambda: Pool(httpx.HTTPTransport))
+_sync_pool = per_process(lambda: _Pool(httpx.HTTPTransport))
 _async_pools = per_process(
     dict[asyncio.AbstractEventLoop, tuple[_AsyncPool, AsyncGenerator[None, None]]]
 )
 
 
 def send_sync(request: httpx.Request) -> tuple[httpx.Response, Callable[[], None]]:
-    """The response, and what to call once its body has been read or is no longer wanted."""
+    """Send a request. Return the response, and a function to call when done with its body."""
     pool = _sync_pool()
     transport, generation = pool.borrow(request.url), pool.generation
     try:
@@ -85,7 +88,7 @@ def send_sync(request: httpx.Request) -> tuple[httpx.Response, Callable[[], None
 
 
 async def send(request: httpx.Request) -> tuple[httpx.Response, Release]:
-    """Like `send_sync`."""
+    """Send a request as `send_sync` does, on the running event loop."""
     pool = await _async_pool()
     transport, generation = pool.borrow(request.url), pool.generation
     try:
@@ -112,7 +115,7 @@ def _keep_socket_from_children(response: httpx.Response) -> None:
 async def _async_pool() -> _AsyncPool:
     loop, pools = asyncio.get_running_loop(), _async_pools()
     if loop not in pools:
-        pool = Pool(httpx.AsyncHTTPTransport)
+        pool = _Pool(httpx.AsyncHTTPTransport)
         keeper = _keep_until_loop_ends(pool)
         pools[loop] = pool, keeper
         await anext(keeper)
@@ -120,7 +123,7 @@ async def _async_pool() -> _AsyncPool:
 
 
 async def _keep_until_loop_ends(pool: _AsyncPool) -> AsyncGenerator[None, None]:
-    """A loop closes its open generators before it ends, which is its only exit hook."""
+    """Close the pool when the loop ends. Closing open generators is a loop's only exit hook."""
     loop, pools = asyncio.get_running_loop(), _async_pools()
     try:
         yield
@@ -131,6 +134,7 @@ async def _keep_until_loop_ends(pool: _AsyncPool) -> AsyncGenerator[None, None]:
 
 
 async def close_idle() -> None:
+    """Close the idle connections of the sync pool and of this event loop's pool."""
     _close_idle_sync()
     if kept := _async_pools().get(asyncio.get_running_loop()):
         await kept[1].aclose()

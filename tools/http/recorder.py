@@ -27,7 +27,7 @@ class Recorder:
     def __init__(self, exchanges: list[Exchange]) -> None:
         self.exchanges = exchanges
         self.scrubber = Scrubber()
-        self.room = CALL_LIMIT
+        self.bytes_left = CALL_LIMIT
         self.lock = Lock()  # a sync tool may send from several threads
 
     def begin(self, request: httpx.Request) -> int:
@@ -74,15 +74,15 @@ class Recorder:
     def _store_body(self, index: int, field: str, body: Capture, whole: bool) -> None:
         with self.lock:
             data = self.scrubber.data(body.head())
-            cut = not whole or body.truncated or len(data) > self.room
-            data = data[: self.room]
-            self.room -= len(data)
+            cut = not whole or body.truncated or len(data) > self.bytes_left
+            data = data[: self.bytes_left]
+            self.bytes_left -= len(data)
             cut = cut or self.exchanges[index].truncated
             self._update(index, **{field: _stored(data, cut)}, truncated=cut)
 
 
 def _decoded(raw: bytes, encoding: str) -> Capture:
-    """In steps, because a small body can unpack into a huge one."""
+    """Decompress a body in steps, because a small one can unpack into a huge one."""
     steps = (raw[at : at + _DECODING_STEP] for at in range(0, len(raw), _DECODING_STEP))
     body = Capture(BODY_LIMIT)
     reply = httpx.Response(200, headers={"content-encoding": encoding}, content=steps)

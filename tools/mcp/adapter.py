@@ -24,6 +24,7 @@ from backtrail.tools.tool import Arguments, Tool, ToolOptions
 
 
 def adapt(remote: types.Tool, connection: Connection, prefix: str, declared: ToolOptions) -> Tool:
+    """Return a Tool that calls `remote`, and checks arguments and results by its schemas."""
     input_fault = _checker(remote.input_schema)
     output_fault = _checker(remote.output_schema or {})
 
@@ -46,7 +47,7 @@ def adapt(remote: types.Tool, connection: Connection, prefix: str, declared: Too
                 message, kind, status=status, retry_after=retry_after, happened=False
             ) from error
         if result.is_error:
-            raise ToolError(_complaint(result))
+            raise ToolError(_error_text(result))
         if fault := output_fault(result.structured_content):
             message = f"The result does not fit the tool's own schema: {fault}"
             raise ToolError(message, "bad_output", happened=True)
@@ -77,7 +78,7 @@ def _checker(schema: dict[str, Json]) -> Callable[[Json], str | None]:
 
 
 def _provider_name(name: str) -> str:
-    """MCP allows dots and 128 characters in a name, and model providers do not."""
+    """Fit a name to model providers, which unlike MCP allow no dots and only 64 characters."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return plain if len(plain) <= 64 else f"{plain[:55]}_{sha256(name.encode()).hexdigest()[:8]}"
 
@@ -95,6 +96,6 @@ def _block(block: types.ContentBlock) -> Json:
     return block.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _complaint(result: types.CallToolResult) -> str:
+def _error_text(result: types.CallToolResult) -> str:
     parts = [as_text(part) for part in (_content(result), result.structured_content) if part]
     return " ".join(dict.fromkeys(parts)) or "The tool reported an error, with no message."

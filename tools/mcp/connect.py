@@ -23,7 +23,7 @@ def mcp_stdio(
     cwd: StrPath | None = None,
     **options: Unpack[McpOptions],
 ) -> "McpServer":
-    """A server that is a program. It gets `env`, and basics such as PATH and HOME."""
+    """Return an MCP server run as a program. It gets `env`, and basics such as PATH and HOME."""
     _check(options)
     from backtrail.tools.mcp.server import McpServer
     from backtrail.tools.mcp.session import stdio_transport
@@ -38,7 +38,7 @@ def mcp_stdio(
 def mcp_http(
     url: str, *, headers: Mapping[str, str] | None = None, **options: Unpack[McpOptions]
 ) -> "McpServer":
-    """A server that speaks Streamable HTTP."""
+    """Return the MCP server at `url`, which must speak Streamable HTTP."""
     _check(options)
     from backtrail.tools.mcp.server import McpServer
     from backtrail.tools.mcp.session import http_transport

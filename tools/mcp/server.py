@@ -15,7 +15,7 @@ from backtrail.tools.tool import Tool, ToolOptions
 
 
 class McpServer:
-    """`async with` gives the tools and closes the server. `tools()` needs no event loop."""
+    """An MCP server. Get its tools with `async with`, which also closes it, or with `tools()`."""
 
     def __init__(self, label: str, transport: Callable[[], Transport], options: McpOptions) -> None:
         self._connection = Connection(label, transport, options.get("connect_timeout", 30.0))
@@ -26,6 +26,7 @@ class McpServer:
         return in_background(self._open()).result()
 
     def close(self) -> None:
+        """Close the connection, and stop the server if it is a program."""
         in_background(self._close()).result()
 
     async def __aenter__(self) -> list[Tool]:

@@ -40,10 +40,11 @@ _KINDS: dict[int, Kind] = {
     types.REQUEST_TIMEOUT: "timeout",
     types.CONNECTION_CLOSED: "network",
 }
-_TELLING_STATUSES = frozenset({401, 403, 429, 502, 503, 504})
+_STATUSES_TO_KEEP = frozenset({401, 403, 429, 502, 503, 504})
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run a coroutine on the event loop that all MCP connections share."""
     try:
         return asyncio.run_coroutine_threadsafe(work, _background_loop())
     except BacktrailError:
@@ -60,6 +61,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def stdio_transport(argv: list[str], env: Mapping[str, str] | None, cwd: str | None) -> Transport:
+    """Return a transport that starts the server's program and talks to it through pipes."""
     server = StdioServerParameters(command=argv[0], args=argv[1:], env=dict(env or {}), cwd=cwd)
     # The SDK's default is sys.stderr as it was at import, which may have no descriptor.
     return stdio_client(server, errlog=sys.__stderr__ or sys.stderr)
@@ -67,6 +69,7 @@ def stdio_transport(argv: list[str], env: Mapping[str, str] | None, cwd: str | N
 
 @asynccontextmanager
 async def http_transport(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[Any]:
+    """Open a Streamable HTTP transport to the server."""
     hooks = {"response": [_keep_status]}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=None, event_hooks=hooks) as http,
@@ -76,8 +79,8 @@ async def http_transport(url: str, headers: Mapping[str, str] | None) -> AsyncIt
 
 
 async def _keep_status(response: httpx2.Response) -> None:
-    """The SDK drops a failed reply's status, but hands on a RequestError with its cause."""
-    if response.request.method == "POST" and response.status_code in _TELLING_STATUSES:
+    """Raise a failed reply as a RequestError's cause, since the SDK would drop its status."""
+    if response.request.method == "POST" and response.status_code in _STATUSES_TO_KEEP:
         await response.aread()
         try:
             response.raise_for_status()
@@ -86,7 +89,7 @@ async def _keep_status(response: httpx2.Response) -> None:
 
 
 class _Session:
-    """The client lives in a task of its own, since the SDK fails the task that opened it."""
+    """Holds one client in a task of its own, since the SDK fails the task that opened it."""
 
     def __init__(self, transport: Callable[[], Transport], timeout: float) -> None:
         self.client: Client | None = None
@@ -98,7 +101,7 @@ class _Session:
 
     @property
     def is_usable(self) -> bool:
-        """Noticing a server that died while idle spares the next write a needless doubt."""
+        """False once the server has gone, so the next write is not needlessly left in doubt."""
         stream = self.incoming
         hung_up = (
             isinstance(stream, MemoryObjectReceiveStream)
@@ -129,6 +132,8 @@ class _Session:
 
 
 class Connection:
+    """Lists and calls one server's tools, and opens a new session when the last has broken."""
+
     def __init__(self, label: str, transport: Callable[[], Transport], timeout: float) -> None:
         self.label = label
         self.transport = transport

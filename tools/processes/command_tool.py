@@ -36,7 +36,7 @@ def command_tool(
     refusal_codes: Collection[int] = (),
     **options: Unpack[ToolOptions],
 ) -> Tool:
-    """The tool returns the program's standard output.
+    """Make a tool that runs a program and returns its standard output.
 
     Each placeholder in `argv` or `stdin` is a text argument, unless `arguments` gives their types.
     `ok_codes` are ordinary results. With one of `refusal_codes`, the program has changed nothing.
@@ -111,7 +111,7 @@ def _check_template(tool: str, argv: Sequence[str]) -> None:
 
 
 def _command_line(argv: Sequence[str], values: Arguments) -> list[str]:
-    """A part whose value is None is left out, and one with a list is repeated for each item."""
+    """Fill in `argv`. A part is left out if its value is None, and repeated for a list."""
     line: list[str] = []
     options_ended = False
     for part in argv:

@@ -17,19 +17,21 @@ _WATCHER = "exec 3<&0; (while read -r line; do last=$line; done <&3; kill -s KIL
 
 
 def adopt_group(leader: int) -> None:
+    """Have the process group of `leader` killed when this process ends."""
     watcher = _watcher()
     with watcher.lock:
         watcher.groups.add(leader)
-        watcher.tell()
+        watcher.send_groups()
 
 
 def kill_group(leader: int) -> None:
+    """Kill the process group of `leader` now, and stop watching it."""
     with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
         os.killpg(leader, signal.SIGKILL)
     watcher = _watcher()
     with watcher.lock:
         watcher.groups.discard(leader)  # its number may soon be another's
-        watcher.tell()
+        watcher.send_groups()
 
 
 class _Watcher:
@@ -38,7 +40,7 @@ class _Watcher:
         self.groups: set[int] = set()
         self.pipe: Connection | None = None
 
-    def tell(self) -> None:
+    def send_groups(self) -> None:
         line = " ".join(f"-{leader}" for leader in self.groups).encode() + b"\n"
         if self.pipe and not self.pipe.closed:
             with suppress(BrokenPipeError):  # someone has killed it

@@ -56,7 +56,7 @@ def _request(function: Callable[..., object], kwargs: Mapping[str, Any]) -> byte
 
 @cache
 def _address(function: Callable[..., object]) -> tuple[str, str] | None:
-    """Where a worker can import the function from. None means that it travels by value."""
+    """Return where a worker can import the function from, or None if it must be pickled whole."""
     name = getattr(function, "__module__", "__main__")
     if name == "__main__" or name not in sys.modules:
         return None

@@ -32,8 +32,9 @@ async def run_command(
     max_output: int = MAX_OUTPUT,
     ok_codes: Collection[int] = (0,),
 ) -> CompletedProcess[str]:
-    """Raises `CalledProcessError` on any other exit code, and `TimeoutExpired`.
+    """Run a program without a shell, and return its exit code and output.
 
+    An exit code outside `ok_codes` raises `CalledProcessError`, and a timeout `TimeoutExpired`.
     `env` adds to this process's environment, from which credentials have been removed. However
     the call or this process ends, the program's whole process group is killed.
     """

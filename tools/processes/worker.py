@@ -19,6 +19,7 @@ from backtrail.tools.tool import Tool
 
 
 def find_function(module: str, qualified_name: str) -> Any:
+    """Import a function by name. For a tool, return the plain function inside it."""
     found: Any = reduce(getattr, qualified_name.split("."), import_module(module))
     return found.__wrapped__ if isinstance(found, Tool) else found  # type: ignore[attr-defined]
 

@@ -35,7 +35,7 @@ _matching_fields = matcher(_FIELDS)
 
 
 class Scrubber:
-    """Remembers what it has masked, because servers quote credentials back."""
+    """Masks credentials in HTTP traffic, and remembers them, because servers quote them back."""
 
     def __init__(self) -> None:
         self.seen: set[bytes] = set()

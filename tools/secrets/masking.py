@@ -51,7 +51,7 @@ class _Masker:
         self.matching_rules = matcher(rule.pattern for rule in rules)
 
     def mask(self, data: bytes, note_escapes: bool) -> bytes:
-        # A replacement can lay bare the start of a key that was glued to the secret before it.
+        # A replacement can expose the start of a key that directly followed the secret before it.
         while found := sorted(self.find(data), key=lambda at: (at[0], -at[1], at[2])):
             parts, done = [], 0
             for start, end, index in found:
@@ -146,6 +146,7 @@ def keep(run_id: str, name: str, value: str) -> str:
 
 
 def owner_id(run_id: str) -> str:
+    """Return the hash of a run's id that marks a kept credential as that run's."""
     return hashlib.sha256(run_id.encode()).hexdigest()[:16]
 
 
@@ -167,7 +168,7 @@ def _checked(name: str, value: str) -> str:
 
 
 def registered_values() -> dict[str, str]:
-    """Each value that this process masks, with its reference."""
+    """Return each value that this process masks, with its reference."""
     return {value: rule.replacement.decode() for value, rule in _registry.rules.copy().items()}
 
 
@@ -177,14 +178,14 @@ def learn(value: str, reference: str) -> None:
 
 
 def spare(names: Iterable[str]) -> None:
-    """Leave these names whole wherever one stands alone, as an argument's does in a call."""
+    """Exempt these names from masking where one is a whole string, like an argument's name."""
     for name in names:
         if (masked := mask(name)) != name and not _MARKER.fullmatch(masked):
             _registry.spared.add(name)
 
 
 def refuse_in_name(what: str, name: str, declared: Sequence[str] = ()) -> None:
-    """Names are stored as they are, so none may hold a secret of the app's or a `declared` one."""
+    """Refuse a name that holds an app's or a `declared` secret, since names are not masked."""
     for value in (*_registry.by_app.copy(), *map(_registry.values.get, declared)):
         if value and value in name:
             raise InvalidInput(
@@ -207,18 +208,19 @@ def refresh() -> None:
 
 
 def looks_like_key(value: str) -> bool:
-    """Local servers take keys like `ollama` or `not-needed`, which must stay ordinary words."""
+    """Return whether a value can be a real key, unlike a local server's `not-needed`."""
     return len(value) >= (8 if re.search("[0-9]", value) and not value.isdigit() else 16)
 
 
 def has_key_shape(value: str) -> bool:
-    """Whether every process masks all of it, registered or not."""
+    """Return whether the whole value looks like a key, so that every process masks it."""
     data = value.encode(errors="surrogatepass")
     found = ((rule, compiled(rule.pattern).fullmatch(data)) for rule in SHAPES)
     return any(m and m.groups()[-1] == data and rule.confirm(*m.groups()) for rule, m in found)
 
 
 def environment_without_secrets() -> dict[str, str]:
+    """Return the environment without the variables whose name or value suggests a secret."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -227,13 +229,14 @@ def environment_without_secrets() -> dict[str, str]:
 
 
 def may_hold_secret(json_bytes: bytes) -> bool:
-    """False proves that `mask` would change no string of the encoded value."""
+    """Scan encoded JSON for secrets. False proves that `mask` would change none of its strings."""
     if (ring := keyring.get()) and ring.rules and ring.current().matching_rules(json_bytes):
         return True
     return (_registry.masker or _registry.current()).matching_rules(json_bytes) is not None
 
 
 def mask(text: str) -> str:
+    """Return the text with a marker in place of each secret."""
     data = text.encode(errors="surrogatepass")
     masked = mask_bytes(data)
     if masked is data or text in _registry.spared:
@@ -242,6 +245,7 @@ def mask(text: str) -> str:
 
 
 def mask_bytes(data: bytes, note_escapes: bool = True) -> bytes:
+    """Mask bytes as `mask` does text. With `note_escapes`, mark secrets that were encoded."""
     if (ring := keyring.get()) and ring.rules:
         data = ring.current().mask(data, note_escapes)
     return (_registry.masker or _registry.current()).mask(data, note_escapes)
@@ -257,7 +261,7 @@ def reveal(value: Json, names: Sequence[str]) -> Json:
 
 
 def reveal_all(value: Json, names: Sequence[str]) -> Json:
-    """Refuses to leave a reference where one of `names`, had it been registered, may be meant."""
+    """Like `reveal`, but refuse a leftover reference if one of `names` is not registered."""
     revealed = reveal(value, names)
     missing = [name for name in names if name not in _registry.values]
     if missing and (left := _REFERENCE.search(as_text(revealed))):

@@ -23,11 +23,12 @@ _OPTIONS.max_mem = 256 << 20  # a ceiling, which only thousands of secrets come 
 
 @lru_cache(maxsize=1024)
 def compiled(pattern: str) -> Any:
+    """Return the pattern compiled by RE2, for searching bytes."""
     return re2.compile(pattern.encode(), _OPTIONS)
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
-    """One pass over the data tells which of the patterns occur in it."""
+    """Return a function that finds, in one pass, which of the patterns occur in some bytes."""
     together = re2.Set.SearchSet(_OPTIONS)
     for pattern in patterns:
         together.Add(pattern.encode())
@@ -36,6 +37,8 @@ def matcher(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
 
 
 class Rule(NamedTuple):
+    """A pattern that finds a secret, and the marker that replaces it."""
+
     replacement: bytes
     pattern: str
     """Its last group is the secret."""
@@ -45,7 +48,7 @@ class Rule(NamedTuple):
 
 
 def rule_for_value(value: str, reference: str) -> Rule:
-    """Match the value in any mix of URL, JSON, repr and HTML escapes, in hex or in base64."""
+    """Return a rule that finds the value in hex, base64, or URL, JSON, repr and HTML escapes."""
     data = value.encode(errors="surrogatepass")
     forms = (b64encode(data).decode(), *(_base64_core(data, offset) for offset in range(3)))
     encoded = (re.sub("[+/=]", lambda sign: _BASE64_SIGNS[sign[0]], form) for form in forms)

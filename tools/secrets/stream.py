@@ -9,12 +9,14 @@ _CONTEXT_CHARS = 8192  # a shape such as a private key is known by what came bef
 
 
 class StreamMask:
+    """Masks streamed text, holding back whatever may be the start of a secret."""
+
     def __init__(self) -> None:
         self._sent = self._held = ""
         self._phrases = [value for value in registered_values() if _last_break(value)]
 
     def add(self, piece: str) -> str:
-        """What can be shown now: whole words, short of anything that may begin a secret."""
+        """Add a piece, and return the whole words that are now safe to show."""
         self._held += piece
         if not (cut := _last_break(piece)):
             return ""
@@ -46,5 +48,5 @@ def _common_length(first: str, second: str) -> int:
 
 
 def _last_break(text: str) -> int:
-    """Just past the last character that no key holds: a space, or one outside ASCII."""
+    """Return the index after the last character that no key holds: a space, or non-ASCII."""
     return next((i for i in range(len(text), 0, -1) if not "!" <= text[i - 1] <= "~"), 0)

@@ -27,7 +27,7 @@ class Capture:
         return self.size > len(self.kept)
 
     def head(self) -> bytes:
-        """Everything as it came if it fits, and else the masked start."""
+        """Return the bytes as they came if they fit the limit, or else their masked start."""
         if not self.truncated:
             return bytes(self.kept)
         masked = mask_bytes(bytes(self.kept))
