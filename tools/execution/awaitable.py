@@ -2,11 +2,9 @@
 
 import asyncio
 import inspect
-from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache, partial
 from typing import Any
 
 from backtrail.tools.execution.threads import start_in_thread
@@ -19,11 +17,16 @@ class ThreadCall:
         self.future = future
 
     def __await__(self) -> Generator[Any, None, Any]:
-        loop = asyncio.get_running_loop()
-        done = loop.create_future()
-        self.future.add_done_callback(partial(_doorbell_of(loop).ring, done))
+        # Not `asyncio.wrap_future`, which rebuilds some exceptions and so loses their causes.
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # a thread can outlive the loop
+                loop.call_soon_threadsafe(done.set)
+
+        self.future.add_done_callback(wake)
         try:
-            yield from done
+            yield from done.wait().__await__()
         except asyncio.CancelledError:
             self.future.cancel()  # unless it has started
             raise
@@ -33,45 +36,20 @@ class ThreadCall:
         return result
 
 
-class _Doorbell:
-    """Wakes an event loop once for all the calls that have ended since it last looked."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._is_ringing = loop, False
-        self._ended: deque[asyncio.Future[None]] = deque()
-
-    def ring(self, done: asyncio.Future[None], _: object) -> None:
-        self._ended.append(done)
-        if not self._is_ringing:
-            self._is_ringing = True
-            with suppress(RuntimeError):  # a thread can outlive the loop
-                self._loop.call_soon_threadsafe(self._answer)
-
-    def _answer(self) -> None:
-        self._is_ringing = False
-        while self._ended:
-            if not (done := self._ended.popleft()).done():
-                done.set_result(None)
-
-
-_doorbell_of = lru_cache(maxsize=16)(_Doorbell)
-
-
 def awaitable(function: Callable[..., Any], pool: str) -> Callable[..., Awaitable[Any]]:
+    """Return an async function as it is, and wrap a sync one to run in the named thread pool."""
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     ):
         return function
 
     def in_thread(*args: object, **kwargs: object) -> ThreadCall:
-        return ThreadCall(start_in_thread(partial(_guarded, function, args, kwargs), pool))
+        return ThreadCall(start_in_thread(lambda: _call(function, *args, **kwargs), pool))
 
     return in_thread
 
 
-def _guarded(
-    function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]
-) -> Any:
+def _call(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     try:
         return function(*args, **kwargs)
     except (StopIteration, SystemExit) as error:
