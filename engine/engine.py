@@ -1,4 +1,4 @@
-"""The public face of the engine."""
+"""`Engine`, which starts runs, reads them and records people's decisions."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -6,38 +6,25 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Self, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Self, TypeAlias, TypedDict, TypeVar, Unpack
 from uuid import uuid4
 
 from pydantic import ValidationError
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.log.encode import encode
-from backtrail.engine.log.protocol import Conflict, Log, Wake, digest
+from backtrail.engine.log.protocol import Conflict, Log, Wake
 from backtrail.engine.resilience.kv_cache import CHANGED
 from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
+from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
 from backtrail.engine.runtime.streaming import follow
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
-from backtrail.events import (
-    START,
-    Approved,
-    CancelRequested,
-    Corrected,
-    DataEdited,
-    Event,
-    Message,
-    Paused,
-    Rejected,
-    Resolved,
-    Resumed,
-    RunStarted,
-    Verdict,
-)
+from backtrail.events import START, DataEdited, Event, RunStarted
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.per_process import this_process
@@ -51,11 +38,12 @@ if TYPE_CHECKING:
     from backtrail.engine.runtime.claims import Claims
 
 Run: TypeAlias = str | RunState
+_C = TypeVar("_C", bound=Command)
 
 _TELEMETRY = "backtrail.observability.telemetry.attach:attach"
 
 PATIENCE = 60.0
-"""`run` sits out a backoff this long, because there may be no worker to go on after it."""
+"""The longest backoff, in seconds, that `run` waits for itself, as there may be no worker."""
 
 
 class Start(TypedDict, total=False):
@@ -82,8 +70,9 @@ class Engine:
         telemetry: bool = True,
         create: bool = True,
     ) -> None:
-        """With `telemetry`, the exporters and alerts that the environment sets up run here.
+        """Choose the log to open: the one in `home`, or the one on the NATS server at `url`.
 
+        With `telemetry`, the exporters and alerts that the environment sets up run here.
         Without `create`, a home that has no log yet is refused instead of made.
         """
         self._create = create
@@ -132,15 +121,17 @@ class Engine:
 
     @property
     def backend(self) -> Backend:
+        """The log, stores and clock that the engine runs on."""
         return self._parts[0]
 
     @property
     def services(self) -> Services:
+        """What the runs of this engine share, such as breakers and caches."""
         return self._parts[1]
 
     @property
     def claims(self) -> "Claims":
-        """Loaded on first use, since a program that only submits or reads drives no run."""
+        """The runs that this process drives. Imported late, since many programs drive none."""
         services = self.services
         if self._claims is None:
             from backtrail.engine.runtime.claims import Claims
@@ -150,10 +141,12 @@ class Engine:
 
     @property
     def log(self) -> Log:
+        """The event log."""
         return self.backend.log
 
     @property
     def home(self) -> Path:
+        """The folder that holds the analytics tables and the embedded server's data."""
         if server := self.backend.server:
             return server.home
         if self._home is None:
@@ -163,7 +156,7 @@ class Engine:
     async def run(
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
-        """Return when the run ends or waits. An existing id is resumed, followed or returned.
+        """Drive a run until it ends or waits. An existing id is resumed, followed or returned.
 
         If the caller is cancelled, a write under way finishes and is recorded, and nothing starts.
         """
@@ -185,7 +178,7 @@ class Engine:
     async def submit(
         self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
     ) -> RunState:
-        """Leave the run to workers. A repeat starts nothing, and returns the run as it is."""
+        """Start a run for workers to drive. A repeat starts nothing, and returns the run."""
         run_id = _id_for(agent, id)
         start, data = encode(await self._start(agent, run_id, input, options))
         try:
@@ -197,23 +190,27 @@ class Engine:
         return await self.services.conversations.joined(evolve(RunState(run_id), start))
 
     async def load(self, run: Run) -> RunState:
+        """Return the run's current state."""
         state, _ = await load(self.log, id_of(run))
         return await self.services.conversations.joined(state)
 
     async def events(self, run: Run) -> list[Event]:
+        """Return the run's events so far."""
         if events := (await self.log.read(run_journal(id_of(run)))).events:
             return events
         raise RunNotFound(id_of(run))
 
     def follow(self, run: Run) -> AsyncIterator[Event]:
-        """Every event of the run, past and to come, until it ends."""
+        """Yield every event of the run, past and to come, until it ends."""
         return follow(self.services, id_of(run))
 
     async def approve(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
-        return await self._decide(run, Approved, call_id=call_id, by=by, reason=reason)
+        """Let a call run with its recorded arguments."""
+        return await self._decide(run, "approve", call_id=call_id, by=by, reason=reason)
 
     async def reject(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
-        return await self._decide(run, Rejected, call_id=call_id, by=by, reason=reason)
+        """Refuse a call. The model is told the reason."""
+        return await self._decide(run, "reject", call_id=call_id, by=by, reason=reason)
 
     async def resolve(
         self,
@@ -230,14 +227,12 @@ class Engine:
 
         With the `attempt` of the wait, it is refused if a later one is in doubt by now.
         """
-        if output is not None and not happened:
-            raise InvalidInput("A write that did not happen has no output.")
         return await self._decide(
             run,
-            Resolved,
+            "resolve",
             call_id=call_id,
             happened=happened,
-            output=storable(output),
+            output=output,
             attempt=attempt,
             by=by,
             reason=reason,
@@ -250,57 +245,63 @@ class Engine:
 
         A second message with the same `key` is ignored.
         """
-        key = key and digest(storable(key))  # so that masking cannot change it
         return await self._decide(
-            run, Message, text=storable(text), call_id=call_id, by=by, key=key
+            run, "send", text=storable(text), call_id=call_id, by=by, key=storable(key)
         )
 
     async def pause(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
-        """Calls under way finish, and no other starts."""
-        return await self._decide(run, Paused, by=by, reason=reason)
+        """Pause the run: calls under way finish, and no other starts."""
+        return await self._decide(run, "pause", by=by, reason=reason)
 
     async def resume(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
         """End a pause, and call a worker to the run."""
-        return await self._decide(run, Resumed, by=by, reason=reason)
+        return await self._decide(run, "resume", by=by, reason=reason)
 
     async def cancel(self, run: Run, *, by: str = "", reason: str = "") -> RunState:
-        """A write under way finishes first, and one in doubt must be settled first."""
-        return await self._decide(run, CancelRequested, by=by, reason=reason)
+        """End the run. A write under way finishes first, and one in doubt must be resolved."""
+        return await self._decide(run, "cancel", by=by, reason=reason)
 
     async def correct(
         self, run: Run, call_id: str, output: object, *, by: str = "", reason: str = ""
     ) -> RunState:
         """Replace a call's result in a paused run."""
         return await self._decide(
-            run, Corrected, call_id=call_id, output=storable(output), by=by, reason=reason
+            run, "correct", call_id=call_id, output=output, by=by, reason=reason
         )
 
     async def edit_data(
         self, run: Run, changes: Mapping[str, object], *, by: str = "", reason: str = ""
     ) -> RunState:
         """Set fields of the run's working data."""
-        state, data = await self.load(run), storable(changes)
-        definition = await self.services.definitions.load(state.definition)
-        working_data.check_edit(definition.data_schema, state.data, data)
-        return await self._decide(run, DataEdited, data=data, by=by, reason=reason)
+        return await self._decide(run, "edit_data", changes=storable(changes), by=by, reason=reason)
 
     async def verdict(
         self, run: Run, passed: bool, *, name: str = "", by: str = "", reason: str = ""
     ) -> RunState:
         """Say whether an ended run did its job, or passed the check called `name`."""
-        return await self._decide(run, Verdict, passed=passed, name=name, by=by, reason=reason)
+        return await self._decide(run, "verdict", passed=passed, name=name, by=by, reason=reason)
+
+    async def apply(self, run: Run, decision: Decision, *, remote: bool = False) -> RunState:
+        """Record a decision, given as its command model, and return the run after it.
+
+        A `remote` client may send it again after a timeout, which must not retry a write twice.
+        """
+        event = decision.event(self.services.clock())
+        if isinstance(event, DataEdited):
+            state = await self.load(run)
+            definition = await self.services.definitions.load(state.definition)
+            working_data.check_edit(definition.data_schema, state.data, event.data)
+        elif remote and isinstance(decision, Resolve):
+            decision.refuse_if_ambiguous(await self.load(run))
+        state = await interventions.append(self.services, id_of(run), event)
+        return await self.services.conversations.joined(state)
 
     def _on_nudge(self, run_id: bytes) -> None:
         if self._claims:
             self._claims.on_nudge(run_id)
 
-    async def _decide(self, run: Run, kind: type[Event], **fields: object) -> RunState:
-        try:
-            event = kind.model_validate({"at": self.services.clock(), **fields}, strict=True)
-        except ValidationError as error:
-            raise InvalidInput(f"Run {id_of(run)!r} cannot take that: {explain(error)}.") from None
-        state = await interventions.append(self.services, id_of(run), event)
-        return await self.services.conversations.joined(state)
+    async def _decide(self, run: Run, name: str, /, **fields: object) -> RunState:
+        return await self.apply(run, _validated(DECISIONS[name], id_of(run), **fields))
 
     async def _start(self, agent: Agent, run_id: str, input: object, options: Start) -> RunStarted:
         if unknown := options.keys() - Start.__optional_keys__:
@@ -308,16 +309,25 @@ class Engine:
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         masking.refuse_in_name("run id", run_journal(run_id).name)
-        deadline = options.get("deadline")
-        return await started(
-            self.services,
-            agent,
-            input,
+        now, deadline = self.services.clock(), options.get("deadline")
+        command = _validated(
+            Submit,
+            run_id,
+            input=input,
             continues=_continued(options),
-            deadline=None if deadline is None else moment(deadline, self.services.clock()),
+            deadline=None if deadline is None else moment(deadline, now) - now,
             data=options.get("data"),
-            metadata=options.get("metadata"),
+            metadata=storable(options.get("metadata") or None),
         )
+        ends_at = None if command.deadline is None else now + command.deadline
+        return await started(self.services, agent, **dict(command, deadline=ends_at))
+
+
+def _validated(model: type[_C], run_id: str, /, **fields: object) -> _C:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput(f"Run {run_id!r} cannot take that: {explain(error)}.") from None
 
 
 def _id_for(agent: Agent, id: str | None) -> str:
@@ -332,4 +342,5 @@ def _continued(options: Start) -> str | None:
 
 
 def id_of(run: Run) -> str:
+    """Return the id of a run that is given as an id or a state."""
     return run.id if isinstance(run, RunState) else run

@@ -1,8 +1,12 @@
-"""FastStream takes credentials and TLS as one object, where nats-py takes keywords."""
+"""A FastStream broker that connects with our own NATS client.
+
+FastStream has no public way to be given a client, so this file, and no other, uses its private
+`_connect` and `_connection_kwargs`. pyproject.toml caps its version for that reason.
+"""
 
 from typing import Any
 
-from faststream.nats import NatsBroker, security
+from faststream.nats import NatsBroker
 
 from backtrail.engine.server.client import Endpoint, Reconnection, ResilientClient
 
@@ -14,40 +18,20 @@ class _BrokerClient(ResilientClient):
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # On a closed connection, FastStream's pull loop would spin without ever yielding.
+        # nats-py's public `closed_cb` comes too late: it yields to that loop first.
         for subscriber in self._broker.subscribers:
             subscriber.running = False
         await super()._close(status, do_cbs)
 
 
-class _Broker(NatsBroker):
-    async def _connect(self) -> ResilientClient:
-        client = _BrokerClient(self)
-        await client.connect(**self._connection_kwargs)
-        self.config.connect(client)
-        return client
-
-
 def make_broker(endpoint: Endpoint, **options: Any) -> NatsBroker:
-    return _Broker(
-        endpoint.access["servers"],
-        security=to_security(endpoint.access),
-        **Reconnection(endpoint).options | options,
-    )
+    """Return an unconnected broker with the endpoint's addresses, credentials and TLS."""
 
+    class Broker(NatsBroker):
+        async def _connect(self) -> ResilientClient:
+            client = _BrokerClient(self)
+            await client.connect(**self._connection_kwargs | endpoint.access)
+            self.config.connect(client)
+            return client
 
-def to_security(access: dict[str, Any]) -> security.NatsSecurity:
-    tls: dict[str, Any] = {
-        "ssl_context": access.get("tls"),
-        "tls_handshake_first": access.get("tls_handshake_first", False),
-    }
-    match access:
-        case {"token": token}:
-            return security.NatsToken(token, **tls)
-        case {"user": user, "password": password}:
-            return security.NatsUserPassword(user, password, **tls)
-        case {"user_credentials": credentials}:
-            return security.NatsCredentials(credentials, **tls)
-        case {"nkeys_seed_str": seed}:
-            return security.NatsNKey.from_seed(seed, **tls)
-        case _:
-            return security.NatsSecurity(**tls)
+    return Broker(endpoint.access["servers"], **Reconnection(endpoint).options | options)

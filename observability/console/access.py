@@ -1,4 +1,4 @@
-"""What every request passes through: who may ask, and from where."""
+"""Checks each request's host, origin and token, and adds security headers to the reply."""
 
 import hmac
 import os
@@ -39,7 +39,7 @@ _HEADERS = {
 
 
 def home_token(home: Path) -> str:
-    """It stays the same for a home, since exporters and scripts are set up with it."""
+    """Return the console's token. A home keeps the same one, since scripts are set up with it."""
     path = home / "console.token"
     if not (token := os.environ.get(TOKEN_VARIABLE)) and not path.exists():
         with NamedTemporaryFile("w", dir=home) as draft, suppress(FileExistsError):
@@ -51,7 +51,9 @@ def home_token(home: Path) -> str:
     return token
 
 
-class Gate:
+class AccessMiddleware:
+    """Lets a request through only with a valid host, origin, token and body."""
+
     def __init__(self, app: ASGIApp, token: str, hosts: Collection[str]) -> None:
         self._app, self._token = app, token
         self._hosts = {"localhost", *map(str.lower, hosts)}
@@ -111,7 +113,7 @@ class Gate:
         )
 
     def _is_ours(self, host: str) -> bool:
-        """A stranger's page can point a name of its own at us, but not an address."""
+        """Guard against DNS rebinding, which works with a name but not with an IP address."""
         name = re.sub(r":\d{1,5}$", "", host)
         with suppress(ValueError):
             return bool(ip_address(name.strip("[]")))

@@ -16,6 +16,8 @@ _STATUSES = (LookupError, 404), (InvalidInput, 400), (ServerError, 503)
 
 
 class Refusal(BaseModel):
+    """The body of an error reply."""
+
     message: str
 
 
@@ -26,6 +28,7 @@ DOCUMENTED: dict[int | str, dict[str, object]] = {
 
 
 def refusal(request: Request, error: Exception) -> Response:
+    """Return the response for an error, with the HTTP status that fits it."""
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
     message, headers = str(error), None
     if isinstance(error, HTTPException):

@@ -1,4 +1,4 @@
-"""What the filters of a page offer."""
+"""The choices that a page's filters offer."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -11,6 +11,8 @@ _MOST_NAMES = 200
 
 
 class Facets(NamedTuple):
+    """The agents, versions and failure modes that can be filtered by."""
+
     agents: list[str]
     versions: list[str]
     modes: dict[str, str]
@@ -18,6 +20,7 @@ class Facets(NamedTuple):
 
 
 def with_facets(read: Callable[[View], T], view: View) -> tuple[T, Facets]:
+    """Return the result of `read`, and the facets of the same view."""
     pairs = view.aside.rows(
         "SELECT agent, version FROM stored.runs GROUP BY ALL ORDER BY max(started_at) DESC"
     )

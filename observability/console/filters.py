@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from backtrail.projections.report.period import Scope
 
 
-class Filter(BaseModel):
+class _Filter(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -16,7 +16,9 @@ class Filter(BaseModel):
         return {name: value for name, value in given.items() if value != ""}
 
 
-class Period(Filter):
+class Period(_Filter):
+    """Selects runs by agent and start time."""
+
     agent: str | None = None
     week: str | None = Field(default=None, description="Such as 2026-W53, `this` or `last`.")
     since: str | None = Field(
@@ -34,12 +36,16 @@ class Period(Filter):
         )
 
 
-class Paging(Filter):
+class Paging(_Filter):
+    """Selects one page of a list."""
+
     limit: int = Field(default=50, ge=1, le=1000)
     offset: int = Field(default=0, ge=0, le=10**9)
 
 
 class RunFilter(Period, Paging):
+    """Selects one page of the runs that match a search."""
+
     search: str | None = Field(
         default=None, description="Text in the id, the input, a call or an error."
     )

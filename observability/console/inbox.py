@@ -50,6 +50,7 @@ class Pending:
 
 
 def pending(run: RunState) -> list[Pending]:
+    """Return the decisions that a run waits for."""
     return [
         Pending(run, wait, run.step(call.action.step), call.action, call.observed)
         for wait in run.waiting
@@ -57,8 +58,11 @@ def pending(run: RunState) -> list[Pending]:
     ]
 
 
-async def decisions(desk: ConsoleServices, paging: Paging) -> tuple[list[Pending], bool]:
-    """Those of one page of runs, and whether more runs wait. Writes in doubt come first."""
+async def decisions(console: ConsoleServices, paging: Paging) -> tuple[list[Pending], bool]:
+    """Return one page of pending decisions, and whether there is a next page.
+
+    A page counts runs, and those with a write in doubt come first.
+    """
 
     def waiting_runs(view: View) -> list[str]:
         found = view.db.execute(
@@ -70,14 +74,15 @@ async def decisions(desk: ConsoleServices, paging: Paging) -> tuple[list[Pending
 
     async def of(run_id: str) -> list[Pending]:
         with suppress(DamagedLog, RunNotFound):  # such a run can take no decision
-            return pending(await desk.engine.load(run_id))
+            return pending(await console.engine.load(run_id))
         return []
 
-    waiting = await desk.review.read(waiting_runs)
+    waiting = await console.review.read(waiting_runs)
     found = await asyncio.gather(*map(of, waiting[: paging.limit]))
     return [each for run in found for each in run], len(waiting) > paging.limit
 
 
 def count_decisions(view: View) -> int:
+    """Return the number of pending decisions in all runs."""
     [(count,)] = view.db.execute(f"SELECT count(*) FROM {_OPEN}").fetchall()
     return int(count)

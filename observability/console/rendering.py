@@ -24,29 +24,31 @@ LITERAL = "="
 _SHORT = 90
 
 
-def segment(name: str) -> str:
+def _segment(name: str) -> str:
     return LITERAL + name if name in ("", ".", "..") else quote(name, safe="")
 
 
 def link(path: str, /, **query: object) -> str:
+    """Return `path` with the query parameters that are not empty."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
 
 
 def run_link(run_id: str, /, **query: object) -> str:
-    return link(f"/runs/{segment(run_id)}", **query)
+    """Return the address of a run's page."""
+    return link(f"/runs/{_segment(run_id)}", **query)
 
 
-def as_json(value: Json) -> str:
+def _as_json(value: Json) -> str:
     return to_json(value, indent=2).decode()
 
 
-def when(moment: datetime | float, zone: tzinfo | None = None) -> str:
+def _when(moment: datetime | float, zone: tzinfo | None = None) -> str:
     local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
     return f"{local:%Y-%m-%d %H:%M:%S}"
 
 
-def span(seconds: float | None) -> str:
+def _span(seconds: float | None) -> str:
     for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds and seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
@@ -54,7 +56,7 @@ def span(seconds: float | None) -> str:
 
 
 def unpacked(value: Json) -> Json:
-    """Many tools and servers answer with text that holds JSON."""
+    """Parse long text that holds JSON, as many tools and servers answer."""
     if isinstance(value, str) and len(value) > _SHORT and value.startswith(("{", "[")):
         with suppress(ValueError):
             return from_json(value, allow_inf_nan=False)
@@ -72,25 +74,27 @@ _templates = environment(PackageLoader(__package__))
 _templates.filters |= {
     "dollars": text.dollars,
     "line": lambda value, limit=200: text.one_line(as_text(value), limit),
-    "segment": segment,
-    "json": as_json,
+    "segment": _segment,
+    "json": _as_json,
     "around_keys": re.compile(r'(?m)^( *"[^"\n]*":)').split,
     "unpacked": unpacked,
     "in_brief": in_brief,
-    "when": when,
-    "span": span,
+    "when": _when,
+    "span": _span,
     "describe": describe,
 }
 _templates.globals |= {"link": link, "run_link": run_link, "child_id": child_id}
 
 
 def compile_templates() -> None:
+    """Compile every template now, instead of on its first use."""
     for pages in (_templates, environment()):
         for name in pages.list_templates():
             pages.get_template(name)
 
 
 def page(request: Request, template: str, **values: object) -> HTMLResponse:
+    """Render a template as a response."""
     shared = {
         "path": request.scope["path"],
         "query": dict(request.query_params),
@@ -100,4 +104,5 @@ def page(request: Request, template: str, **values: object) -> HTMLResponse:
 
 
 def download(content: str | bytes, name: str, kind: str = "application/octet-stream") -> Response:
+    """Return a response that the browser saves as a file."""
     return Response(content, 200, {"content-disposition": f'attachment; filename="{name}"'}, kind)

@@ -1,67 +1,47 @@
-"""The bodies of the API's requests. Their fields are the arguments of the methods they reach."""
+"""Request bodies other than decisions. Their fields are the arguments of the methods called."""
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from backtrail.engine.runtime.commands import Command, Submit
 
 
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+class Submission(Submit):
+    """A new run for workers to drive."""
 
-
-class Submission(Body):
     agent: str | None = Field(default=None, description="Needed where APP holds several.")
-    input: Any = None
     id: str | None = Field(default=None, description="An id that exists starts nothing.")
-    continues: str | None = None
-    deadline: float | None = Field(default=None, description="Seconds from now.")
-    data: Any = None
-    metadata: dict[str, Any] | None = None
 
 
-class Signed(Body):
+class Signed(Command):
+    """Says who makes a change."""
+
     by: str = ""
 
 
 class Reasoned(Signed):
+    """Says who makes a change, and why."""
+
     reason: str = ""
 
 
-class OnCall(Reasoned):
-    call_id: str
+class Replaying(Command):
+    """Says which code a replay runs instead of using the recording."""
 
-
-class Resolution(OnCall):
-    happened: bool
-    output: Any = None
-    attempt: int | None = None
-
-
-class Correction(OnCall):
-    output: Any
-
-
-class Said(Signed):
-    text: str
-    call_id: str | None = None
-    key: str = Field(default="", description="A second message with the same key is ignored.")
-
-
-class Judgement(Reasoned):
-    passed: bool
-    name: str = ""
-
-
-class Replaying(Body):
     tools: list[str] = Field(default=[], description="Reads to run on their recorded HTTP.")
     model: bool = Field(default=False, description="Also run a model that is a function.")
 
 
 class Pinning(Replaying, Signed):
+    """The options of a pinned test."""
+
     overwrite: bool = False
 
 
-class Forking(Body):
+class Forking(Command):
+    """The step at which a fork begins, and what it changes."""
+
     at: int
     id: str | None = None
     thought: str | None = None
@@ -73,6 +53,8 @@ class Forking(Body):
 
 
 class Note(Signed):
+    """The notes to set on a failure mode."""
+
     cause: str | None = None
     fix: str | None = None
     owner: str | None = None
@@ -81,17 +63,23 @@ class Note(Signed):
 
 
 class Fixed(Signed):
+    """Names the first version with the fix."""
+
     version: str = ""
 
 
 class Named(Signed):
+    """Names the modes to merge, or the signatures to split off."""
+
     ids: list[str]
 
 
-class Sql(Body):
+class Sql(Command):
+    """One SELECT, and its timeout in seconds."""
+
     query: str
     timeout: float = Field(default=60, gt=0, le=600)
 
 
-NO_REASON, AS_RECORDED, AS_IT_IS = Reasoned(), Replaying(), Pinning()
+DEFAULT_REPLAY, DEFAULT_PIN = Replaying(), Pinning()
 """What a request with no body means."""

@@ -13,6 +13,8 @@ Time: TypeAlias = Annotated[str, Field(json_schema_extra={"format": "date-time"}
 
 
 class Step(BaseModel):
+    """One turn of the model, with its calls and their results."""
+
     number: int
     thought: str
     actions: list[events.Action]
@@ -20,6 +22,8 @@ class Step(BaseModel):
 
 
 class Waiting(BaseModel):
+    """One thing that a run waits for."""
+
     reason: WaitReason
     call_id: str | None
     until: Time | None
@@ -28,10 +32,14 @@ class Waiting(BaseModel):
 
 
 class ForkedFrom(events.Fork):
+    """The run and step that a fork began from."""
+
     writes: Any = Field(default=(), exclude=True)
 
 
 class State(BaseModel):
+    """A run's state."""
+
     id: str
     agent: str
     version: str
@@ -60,6 +68,8 @@ class State(BaseModel):
 
 
 class Run(State):
+    """A run's current state and outcome."""
+
     outcome: str = Field(description="The status, unless a check or a verdict overrules it.")
 
     @classmethod
@@ -68,6 +78,8 @@ class Run(State):
 
 
 class PromptMessage(BaseModel):
+    """One message of a prompt."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     calls: list[events.Action]
@@ -78,17 +90,23 @@ class PromptMessage(BaseModel):
 
 
 class Prompt(BaseModel):
+    """What the model is shown."""
+
     instructions: str
     tools: list[events.ToolSchema]
     messages: list[PromptMessage]
 
 
 class Moment(State):
+    """A run's state before a step, and the prompt for that step."""
+
     at: int
     prompt: Prompt
 
 
 class OpenDecision(Waiting):
+    """An approval, question or write in doubt that waits for a person."""
+
     run_id: str
     agent: str
     input: Any

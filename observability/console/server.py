@@ -13,6 +13,7 @@ _GRACE_SECONDS = 5
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on the host and port."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -27,13 +28,14 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Return the URL at which a browser on this machine reaches the socket."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class Server(uvicorn.Server):
-    """`serve` runs until `stop`. Signals are left to the caller."""
+    """A uvicorn server that runs until `stop`, and leaves signals to its caller."""
 
     def __init__(self, app: FastAPI) -> None:
         # No access log: the link that signs in holds the token.

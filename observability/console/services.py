@@ -28,6 +28,8 @@ _KEPT_RUNS = 4
 
 
 class ConsoleServices:
+    """The objects that all requests to one console share."""
+
     def __init__(
         self, engine: Engine, app: str | None = None, pins: Path = Path("tests/pinned")
     ) -> None:
@@ -41,7 +43,7 @@ class ConsoleServices:
         self._runs: dict[str, tuple[Recording, Position]] = {}
 
     def agent(self, name: str | None) -> Agent:
-        """With no name, the only one."""
+        """Return the agent of that name, or with no name, the only one."""
         if not self.agents:
             raise InvalidInput("This needs the agent's code. Start `backtrail serve APP`.")
         if name is None and len(self.agents) == 1:
@@ -56,7 +58,7 @@ class ConsoleServices:
         return self.agent(None if imported and name not in self.by_name else name)
 
     async def recording(self, run_id: str) -> Recording:
-        """Stepping through a long run reads it once."""
+        """Return a run's recording. It is cached, so stepping through a run reads it once."""
         log, journal = self.engine.log, run_journal(run_id)
         known, end = self._runs.pop(run_id, (None, START))
         if not known or (await log.read(journal, end)).events:
@@ -68,29 +70,29 @@ class ConsoleServices:
         return known
 
     async def read(self, read: Callable[[View], T]) -> tuple[T, Facets]:
-        """For a page with filters: what they offer comes from the same look at the tables."""
+        """Return the result of `read` and the filters' choices, from one view of the tables."""
         return await self.review.read(partial(with_facets, read))
 
     async def version(self) -> str:
-        """Changes whenever the log does."""
+        """Return a value that changes whenever the log does."""
         return str(sum(await self.engine.log.ends()))
 
 
-async def _desk(request: Request) -> ConsoleServices:
-    desk: ConsoleServices = request.app.state.desk
-    return desk
+async def _console(request: Request) -> ConsoleServices:
+    console: ConsoleServices = request.app.state.console
+    return console
 
 
 async def _run_id(run: str) -> str:
     return unquote(run.removeprefix(LITERAL))
 
 
-TheDesk = Annotated[ConsoleServices, Depends(_desk)]
+Console = Annotated[ConsoleServices, Depends(_console)]
 RunId = Annotated[str, Depends(_run_id)]
 
 
-async def _note_version(request: Request, desk: TheDesk) -> None:
-    request.state.version = await desk.version()
+async def _note_version(request: Request, console: Console) -> None:
+    request.state.version = await console.version()
 
 
 LIVE = [Depends(_note_version)]

@@ -1,4 +1,4 @@
-"""What every open page asks for now and then: has the log changed, and is anything wrong?"""
+"""The status that open pages poll: whether the log has changed, and whether anything is wrong."""
 
 import asyncio
 import logging
@@ -15,9 +15,9 @@ from backtrail.projections.review.view import View
 
 logger = logging.getLogger("backtrail.console")
 
-_LOOK_EVERY, _AFTER_FAILURE = 2.0, 60.0
+_POLL_SECONDS, _RETRY_SECONDS = 2.0, 60.0
 _MOST_COMMITS_BEHIND = 100
-_SUSPECTS = """
+_BREAKER_NAMES = """
     SELECT name FROM (
         SELECT tool AS name, time FROM stored.signals WHERE origin = 'tool'
         UNION ALL SELECT model, started_at FROM stored.runs WHERE NOT imported
@@ -28,6 +28,8 @@ _SUSPECTS = """
 
 @dataclass(frozen=True)
 class Status:
+    """The log's version, the size of the inbox, and the tools and models that are failing."""
+
     version: str
     """Changes whenever the log does."""
     inbox: int
@@ -36,19 +38,21 @@ class Status:
     """The tools whose failures have turned it on."""
 
 
-class Lookout:
-    def __init__(self, desk: ConsoleServices) -> None:
-        self._desk, self._version, self._decisions = desk, "", 0
-        self._suspects: Sequence[str] = ()
+class StatusMonitor:
+    """Computes the status, and keeps the analytics tables close to the log."""
+
+    def __init__(self, console: ConsoleServices) -> None:
+        self._console, self._version, self._decisions = console, "", 0
+        self._breaker_names: Sequence[str] = ()
 
     async def status(self) -> Status:
-        if await self._desk.version() != self._version:
-            await self._look()
-        desk, services = self._desk, self._desk.engine.services
-        found = set(self._suspects)
-        for agent in desk.by_name.values():
+        if await self._console.version() != self._version:
+            await self._refresh()
+        console, services = self._console, self._console.engine.services
+        found = set(self._breaker_names)
+        for agent in console.by_name.values():
             found |= {*agent.by_name, *(m.name for m in agent.models if isinstance(m, Provider))}
-        now, names = desk.clock(), sorted(found)
+        now, names = console.clock(), sorted(found)
         return Status(
             self._version,
             self._decisions,
@@ -57,29 +61,31 @@ class Lookout:
         )
 
     async def keep_up(self) -> NoReturn:
-        """So that no page finds the tables far behind the log."""
+        """Update the tables whenever they fall behind, so that no page waits long for that."""
         while True:
             try:
-                if await self._desk.review.lag() > _MOST_COMMITS_BEHIND:
-                    await self._look()
+                if await self._console.review.lag() > _MOST_COMMITS_BEHIND:
+                    await self._refresh()
             except Exception as error:
                 logger.warning("The tables could not be brought up to date: %s", error)
-                await asyncio.sleep(_AFTER_FAILURE)
-            await asyncio.sleep(_LOOK_EVERY)
+                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
-    async def _look(self) -> None:
-        version = await self._desk.version()
-        self._decisions, self._suspects = await self._desk.review.read(_troubles)
+    async def _refresh(self) -> None:
+        version = await self._console.version()
+        self._decisions, self._breaker_names = await self._console.review.read(
+            _inbox_and_breaker_names
+        )
         self._version = version
 
 
-def _troubles(view: View) -> tuple[int, list[str]]:
-    return count_decisions(view), [name for (name,) in view.db.execute(_SUSPECTS).fetchall()]
+def _inbox_and_breaker_names(view: View) -> tuple[int, list[str]]:
+    return count_decisions(view), [name for (name,) in view.db.execute(_BREAKER_NAMES).fetchall()]
 
 
 async def _status(request: Request) -> Status:
-    lookout: Lookout = request.app.state.lookout
-    return await lookout.status()
+    monitor: StatusMonitor = request.app.state.monitor
+    return await monitor.status()
 
 
-TheStatus = Annotated[Status, Depends(_status)]
+CurrentStatus = Annotated[Status, Depends(_status)]

@@ -1,4 +1,4 @@
-"""What an APP declares besides its agents, served beside a worker or alone."""
+"""Loads and serves the triggers and projections of an APP, beside a worker or alone."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,6 +13,7 @@ from backtrail.observability.feed.triggers import Trigger
 
 
 def load_parts(app: str) -> list[Agent | Trigger | Projection]:
+    """Return the agents, triggers and projections that an APP holds."""
     found = load_app(app)
     parts: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     for part in parts:

@@ -1,4 +1,4 @@
-"""Following a cursor for the length of a block."""
+"""Follows a cursor in the background of an `async with` block."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ LAST_PASS_SECONDS = 3.0
 
 @asynccontextmanager
 async def keeping_up(cursor: Cursor, handle: Handler) -> AsyncIterator[None]:
-    """It ends with a last pass, so that a short script's events do not wait for the next one."""
+    """Hand new commits to `handle`. A last pass on exit delivers a short script's events too."""
     async with cursor:
         closing = asyncio.Event()
         task = asyncio.create_task(cursor.follow(handle, until=closing))

@@ -14,6 +14,7 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.nats.requests import Requester
+from backtrail.engine.runtime.commands import Decision, Submit
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
 from backtrail.events.errors import explain
 from backtrail.observability.feed import contract
@@ -26,24 +27,26 @@ from backtrail.tools.secrets.masking import mask
 logger = logging.getLogger("backtrail.feed")
 
 _AT_ONCE = 64
-_REFERRAL_SECONDS = 10.0
+_FORWARD_SECONDS = 10.0
 _MESSAGE_CHARS = 2000
 _EVENTS_KEPT = 4
 
 
 class Commands:
+    """Subscribes to the command subjects, and carries out each command on the engine."""
+
     def __init__(self, engine: Engine, requester: Requester, agents: Sequence[Agent]) -> None:
         self._engine, self._requester = engine, requester
         self._agents = {agent.name: agent for agent in agents}
         self._being_read: dict[tuple[str, str, int], str] = {}
-        """Large events, between their pieces. Else each piece would load the whole run."""
+        """Large events that are being read in pieces, so that no piece loads the run again."""
 
     def subscribe(self, broker: NatsBroker) -> None:
         async def handle(message: Msg) -> NatsResponse:
             reply = await self._answer(message)
             return NatsResponse(reply, headers={"content-type": "application/json"})
 
-        for subject in (f"{COMMANDS}.>", *map(_starter, self._agents)):
+        for subject in (f"{COMMANDS}.>", *map(_start_subject, self._agents)):
             broker.subscriber(subject, "backtrail", max_workers=_AT_ONCE, decoder=undecoded)(handle)
 
     async def _answer(self, message: Msg) -> bytes:
@@ -56,44 +59,34 @@ class Commands:
         except ValidationError as error:
             return _refusal(message, "invalid", f"Not a valid {name} command: {explain(error)}.")
         try:
-            return await self._perform(name, command, message)
+            return await self._perform(command, message)
         except Exception as error:
             if not isinstance(error, BacktrailError | NatsError):
                 logger.exception("The command %s failed.", name)
             return _refusal(message, _code(error), str(error) or type(error).__name__)
 
-    async def _perform(self, name: str, command: contract.Command, message: Msg) -> bytes:
+    async def _perform(self, command: contract.RunCommand, message: Msg) -> bytes:
         match command:
             case contract.Start() if command.agent not in self._agents:
-                return await self._refer(command.agent, message)
+                return await self._forward(command.agent, message)
             case contract.Start():
+                agent = self._agents[command.agent]
+                fields = {name: getattr(command, name) for name in Submit.model_fields}
                 with senders_trace(message.headers):
-                    run = await self._start(command)
+                    run = await self._engine.submit(agent, id=command.run_id, **fields)
             case contract.Read():
                 return to_json(await self._read(command))
-            case contract.Show():
+            case Decision():
+                run = await self._engine.apply(command.run_id, command, remote=True)
+            case _:
                 run = await self._engine.load(command.run_id)
-            case _:  # the engine has a method of the same name and fields
-                fields = command.model_dump(exclude={"run_id"})
-                run = await getattr(self._engine, name)(command.run_id, **fields)
         return fitted(self._requester, {"ok": True, "run": _summary(run)}, "run")
 
-    async def _start(self, command: contract.Start) -> RunState:
-        return await self._engine.submit(
-            self._agents[command.agent],
-            command.input,
-            id=command.run_id,
-            continues=command.continues,
-            deadline=command.deadline,
-            data=command.data,
-            metadata=command.metadata,
-        )
-
-    async def _refer(self, agent: str, message: Msg) -> bytes:
-        """Any process may get a command, but only one with the agent's code can start it."""
+    async def _forward(self, agent: str, message: Msg) -> bytes:
+        """Forward a start to a process that has the agent's code, and return its reply."""
         try:
             reply = await self._requester.client.request(
-                _starter(agent), message.data, _REFERRAL_SECONDS, headers=message.headers
+                _start_subject(agent), message.data, _FORWARD_SECONDS, headers=message.headers
             )
         except NoRespondersError:
             return _refusal(
@@ -127,7 +120,7 @@ class Commands:
         return events[command.position - 1].model_dump_json()
 
 
-def _starter(agent: str) -> str:
+def _start_subject(agent: str) -> str:
     return f"backtrail.starter.{digest(agent)}"
 
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field
+from pydantic import Field, create_model
 
+from backtrail.engine.runtime.commands import DECISIONS, Command, Submit
 from backtrail.events import Error, Json, Wait
 from backtrail.events.base import Record
 from backtrail.projections.run.state import Status
@@ -11,87 +12,50 @@ from backtrail.projections.run.state import Status
 Code: TypeAlias = Literal["invalid", "not_found", "refused", "unavailable", "internal"]
 
 
-class Command(Record):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+class RunCommand(Command):
+    """A command that names its run in the body, as all do on NATS."""
 
     run_id: str
 
 
-class Start(Command):
+class Start(Submit, RunCommand):
     """Submit a run. The sender chooses its id, so sending this twice starts one run."""
 
     run_id: Annotated[str, Field(min_length=1)]
     agent: str
-    input: Json = None
-    continues: str | None = None
     deadline: Annotated[float | None, Field(gt=0, description="Seconds from now.")] = None
     data: dict[str, Json] | None = None
-    metadata: dict[str, Json] | None = None
 
 
-class _Decision(Command):
-    by: str = ""
-    reason: str = ""
-
-
-class Approve(_Decision):
-    """Let a call that waits for approval go ahead."""
-
-    call_id: str
-
-
-class Reject(_Decision):
-    """Refuse a call that waits for approval."""
-
-    call_id: str
-
-
-class Send(Command):
-    """Answer the run's question, or add to its next prompt. A run takes each `key` once."""
-
-    text: str
-    key: str = ""
-    call_id: str | None = None
-    by: str = ""
-
-
-class Pause(_Decision):
-    """Calls under way finish, and no other starts."""
-
-
-class Resume(_Decision):
-    """End a pause."""
-
-
-class Cancel(_Decision):
-    """End the run, once no write is under way or in doubt."""
-
-
-class Verdict(_Decision):
-    """Say whether an ended run did its job, or passed the check called `name`."""
-
-    passed: bool
-    name: str = ""
-
-
-class Show(Command):
+class Show(RunCommand):
     """Ask where the run stands."""
 
 
-class Read(Command):
+class Read(RunCommand):
     """Fetch one event whole, as JSON text, in as many pieces as it takes."""
 
     position: Annotated[int, Field(ge=1)]
     offset: Annotated[int, Field(ge=0, description="The last reply's `next_offset`.")] = 0
 
 
-BY_NAME: dict[str, type[Command]] = {
-    kind.__name__.lower(): kind
-    for kind in (Start, Approve, Reject, Send, Pause, Resume, Cancel, Verdict, Show, Read)
+def _with_run_id(name: str, model: type[Command]) -> type[RunCommand]:
+    title, bases = name.title().replace("_", ""), (model, RunCommand)
+    made = create_model(title, __base__=bases, __doc__=model.__doc__, __module__=__name__)
+    assert issubclass(made, RunCommand)
+    return made
+
+
+BY_NAME: dict[str, type[RunCommand]] = {
+    "start": Start,
+    **{name: _with_run_id(name, model) for name, model in DECISIONS.items()},
+    "show": Show,
+    "read": Read,
 }
 
 
 class RunSummary(Record):
+    """Where a run stands."""
+
     id: str
     agent: str
     status: Status
@@ -118,7 +82,7 @@ class Piece(Record):
 
 
 class Refused(Record):
-    """After `unavailable` or `internal`, the command may have been stored: send it again."""
+    """The command failed. After `unavailable` or `internal` it may be stored: send it again."""
 
     ok: Literal[False] = False
     code: Code

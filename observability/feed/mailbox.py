@@ -1,4 +1,4 @@
-"""Where a trigger's messages wait: in the user's stream for that subject, or in one made for it."""
+"""The stream and consumer that hold a trigger's messages until their runs have started."""
 
 import logging
 
@@ -28,6 +28,8 @@ _LONGEST_RETRY = 60.0
 
 
 class Mailbox:
+    """Reads one trigger's messages, from the user's stream or from one made for it."""
+
     def __init__(self, engine: Engine, log: JetStreamLog, trigger: Trigger) -> None:
         self._engine, self._log, self._trigger = engine, log, trigger
         self.stream, self._held = trigger.stream, [trigger.subject]
@@ -107,7 +109,7 @@ class Mailbox:
 
 
 async def sweep(requester: Requester, stream: str) -> None:
-    """Overwrite what every trigger is done with. Unlike the log, this stream masks no secrets."""
+    """Erase the messages that every trigger has handled, since this stream masks no secrets."""
     info = await requester.api(f"STREAM.INFO.{stream}")
     if not info["state"]["messages"]:
         return

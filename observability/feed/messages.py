@@ -1,4 +1,4 @@
-"""What every outgoing message and incoming header has in common."""
+"""Helpers for the feed's messages: fitting them to the size limit, and reading headers."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -42,12 +42,13 @@ def _leaves(
 
 
 def lowered(headers: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the headers with their names in lower case."""
     return {name.lower(): value for name, value in (headers or {}).items()}
 
 
 @contextmanager
 def senders_trace(headers: Mapping[str, str] | None) -> Iterator[None]:
-    """A run that is started inside joins the trace in the message's `traceparent` header."""
+    """Make a run that starts in this block join the trace in the `traceparent` header."""
     outer = context.attach(TraceContextTextMapPropagator().extract(lowered(headers)))
     try:
         yield
@@ -56,5 +57,5 @@ def senders_trace(headers: Mapping[str, str] | None) -> Iterator[None]:
 
 
 async def undecoded(message: Any) -> Any:
-    """A FastStream decoder. A handler that never saw a malformed message could not say why."""
+    """Give a FastStream handler the raw message, so that it can say why one is malformed."""
     return message.raw_message

@@ -29,6 +29,8 @@ class ProjectionFailed(BacktrailError):
 
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """A user's function that is called with each event of every run. See `projection`."""
+
     function: Callable[..., object]
     name: str
     reset: Callable[[], object] | None = None
@@ -47,7 +49,7 @@ class Projection:
         object.__setattr__(self, "keeps_state", wanted == 2)
 
     async def catch_up(self, engine: Engine) -> int | None:
-        """Take all that is new, and return how many events. None if another process is at it."""
+        """Handle all new events, and return how many. None if another process is doing so."""
         async with self._cursor(engine) as cursor:
             reader = _Reader(self, engine, cursor)
             return None if await cursor.catch_up(reader.handle) is None else reader.events
@@ -64,7 +66,7 @@ class Projection:
         return keeping_up(cursor, _Reader(self, engine, cursor).handle)
 
     async def state(self, engine: Engine) -> dict[str, Json]:
-        """As it was last stored, by any process."""
+        """Return the state as it was last stored, by any process."""
         _, record = await engine.backend.cursors.get(digest(self._cursor(engine).name))
         state: dict[str, Json] = storable(record["memo"].get("state", {})) if record else {}
         return state
@@ -86,7 +88,7 @@ def projection(
     name: str = "",
     reset: Callable[[], object] | None = None,
 ) -> Projection | Callable[[Callable[..., object]], Projection]:
-    """Decorates a function of `(recorded)` or `(recorded, state)`, sync or async."""
+    """Make a projection of a sync or async function of `(recorded)` or `(recorded, state)`."""
     if function is None:
         return partial(projection, name=name, reset=reset)
     return Projection(function, name or function.__name__, reset)
@@ -134,7 +136,7 @@ class _Reader:
             ) from error
 
     def _check(self, state: dict[str, Json]) -> None:
-        """A value that came back from storage as another would make results depend on timing."""
+        """Refuse a state that is too large, or that storing would change."""
         stored, name = storable(state), self._projection.name
         if stored != state:
             raise ProjectionFailed(

@@ -1,4 +1,4 @@
-"""Each event of a run, again, as one CloudEvent in the feed's stream."""
+"""Publishes each event of a run as one CloudEvent in the feed's stream."""
 
 from collections import defaultdict
 
@@ -18,7 +18,7 @@ CONTENT_TYPE = "application/cloudevents+json"
 TYPE_PREFIX = "backtrail."
 
 
-def cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
+def _cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
     return {
         "specversion": "1.0",
         "id": recorded.id,
@@ -36,7 +36,7 @@ def cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
 
 
 class Publisher:
-    """It sends through the log's requester, which costs a fifth of a broker's `publish`."""
+    """Publishes events with the log's requester, at a fifth of the cost of a broker's `publish`."""
 
     def __init__(self, log: JetStreamLog, identity: str) -> None:
         self._log, self._recorder = log, Recorder(log)
@@ -57,10 +57,10 @@ class Publisher:
                 await erase_digest(self._log.requester, commit.name.removeprefix("run."))
 
     async def _publish_run(self, events: list[Recorded]) -> None:
-        """Each waits until the last is stored, so none can overtake one that was lost."""
+        """Publish one event at a time, so that none can overtake one that was lost."""
         requester, prefix = self._log.requester, run_subject(events[0].agent, events[0].run_id, "")
         for recorded in events:
-            message = cloud_event(recorded, self._source)
+            message = _cloud_event(recorded, self._source)
             headers = {"content-type": CONTENT_TYPE, "Nats-Msg-Id": message["id"]}
             subject = prefix + recorded.event.type
             reply = await requester.request(subject, fitted(requester, message, "data"), headers)

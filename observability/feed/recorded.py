@@ -18,6 +18,8 @@ _RUNS_REMEMBERED = 50_000
 
 
 class Recorded(NamedTuple):
+    """An event with its place in the log, as a projection is given it."""
+
     event: Event
     run_id: str
     position: int
@@ -30,7 +32,7 @@ class Recorded(NamedTuple):
 
     @property
     def id(self) -> str:
-        """The same however often the event is handed over."""
+        """The event's id, which is the same on every delivery."""
         return f"{digest(self.run_id)}-{self.position}"
 
 
@@ -38,7 +40,7 @@ _About: TypeAlias = tuple[str, Origin, str]
 
 
 class Recorder:
-    """Only a run's first event names its agent, so that is remembered, or looked up."""
+    """Unpacks commits into events. It caches each run's agent, which only the first one names."""
 
     def __init__(self, log: Log) -> None:
         self._log = log

@@ -17,7 +17,7 @@ from backtrail.observability.feed.recorded import Origin
 from backtrail.observability.feed.subjects import COMMANDS
 
 
-class CloudEvent(BaseModel):
+class _CloudEvent(BaseModel):
     specversion: Literal["1.0"]
     id: str = Field(description="The same on every delivery.")
     source: str = Field(description="Names the log.")
@@ -39,7 +39,7 @@ class _Generator(GenerateJsonSchema):
 def _envelope(kind: type[Event]) -> type[BaseModel]:
     name: Any = Literal[TYPE_PREFIX + kind.model_fields["type"].default]
     return create_model(
-        f"{kind.__name__}Event", __base__=CloudEvent, type=(name, ...), data=(kind, ...)
+        f"{kind.__name__}Event", __base__=_CloudEvent, type=(name, ...), data=(kind, ...)
     )
 
 
@@ -64,7 +64,7 @@ def json_schemas() -> dict[str, Json]:
 
 
 def asyncapi() -> dict[str, Json]:
-    """FastStream's own generator is not used: it cannot describe replies or subject parameters."""
+    """Return the AsyncAPI document. FastStream's own has no replies or subject parameters."""
     payloads, shared = TypeAdapter.json_schemas(
         [(name, mode, TypeAdapter(kind)) for name, (mode, kind) in _messages().items()],
         ref_template="#/components/schemas/{model}",
@@ -117,7 +117,7 @@ def _channel(address: str | None, *messages: str) -> dict[str, Json]:
     return {"address": address, "messages": refs}
 
 
-def _operation(name: str, kind: type[contract.Command]) -> dict[str, Json]:
+def _operation(name: str, kind: type[contract.RunCommand]) -> dict[str, Json]:
     reply = "read-reply" if kind is contract.Read else "reply"
     return {
         "action": "receive",

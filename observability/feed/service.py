@@ -31,9 +31,10 @@ _TIDY_EVERY = 2.0
 
 
 class Feed:
-    """Serves in the background inside `async with`. Any number may run, in any processes.
+    """Publishes events, takes commands and runs triggers, inside `async with`.
 
     `parts` are the agents that commands may start, and triggers. A `Worker` drives their runs.
+    Any number of feeds may run, in any processes.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Feed:
         self._engine, self._log, self._server = engine, log, server
         self._events, self._commands = events, commands
         self._cursor = Cursor(engine.backend, CURSOR, "beginning" if backlog else "now")
-        self._agents, triggers = _sorted_out(parts)
+        self._agents, triggers = _agents_and_triggers(parts)
         self._mailboxes = [Mailbox(engine, log, trigger) for trigger in triggers]
         self._stack = AsyncExitStack()
 
@@ -69,11 +70,11 @@ class Feed:
             if self._commands:
                 Commands(self._engine, self._log.requester, self._agents).subscribe(broker)
             stack.push_async_callback(self._stop, broker, client)
-            stack.push_async_callback(cancel_all, [asyncio.create_task(self._tidy(publisher))])
+            stack.push_async_callback(cancel_all, [asyncio.create_task(self._maintain(publisher))])
             if publisher:
                 await stack.enter_async_context(keeping_up(self._cursor, publisher.publish))
             await broker.start()
-            await _delivered(client)
+            await _flush(client)
             self._stack = stack.pop_all()
         return self
 
@@ -84,7 +85,7 @@ class Feed:
         await asyncio.gather(*(each.stop() for each in broker.subscribers), return_exceptions=True)
         with suppress(TimeoutError, ServerError, NatsError):
             async with asyncio.timeout(LAST_PASS_SECONDS):
-                await _delivered(client)
+                await _flush(client)
                 await self._sweep()
 
     async def _declare(self, publisher: Publisher | None) -> None:
@@ -93,7 +94,7 @@ class Feed:
         if publisher:
             await publisher.declare()
 
-    async def _tidy(self, publisher: Publisher | None) -> None:
+    async def _maintain(self, publisher: Publisher | None) -> None:
         trouble = ""
         while True:
             await asyncio.sleep(_TIDY_EVERY)
@@ -111,13 +112,13 @@ class Feed:
             await sweep(self._log.requester, stream)
 
 
-async def _delivered(client: Client) -> None:
+async def _flush(client: Client) -> None:
     """Return once the server has all that was sent. nats-py's first ping may overtake some."""
     await client.flush()
     await client.flush()
 
 
-def _sorted_out(
+def _agents_and_triggers(
     given: Agent | Trigger | Sequence[Agent | Trigger],
 ) -> tuple[list[Agent], list[Trigger]]:
     parts = list(given) if isinstance(given, Sequence) else [given]

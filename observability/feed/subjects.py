@@ -12,13 +12,13 @@ _NAME_CHARS = 200  # escaped, this still fits the server's limit on a protocol l
 
 
 def token(name: str) -> str:
-    """Letters and digits of any script, `_` and `-` stay. The rest is percent-encoded."""
+    """Return a name as one token: all but letters, digits, `_` and `-` is percent-encoded."""
     escaped = _NOT_PLAIN.sub(lambda c: "%" + c[0].encode().hex("%").upper(), name[:_NAME_CHARS])
     return escaped or "%"
 
 
 def run_subject(agent: str, run_id: str, event_type: str = ">") -> str:
-    """The type comes last, since it may be two tokens."""
+    """Return the subject of a run's events. The type comes last, since it may be two tokens."""
     return f"{EVENTS}.{token(agent)}.{digest(run_id)}.{event_type}"
 
 

@@ -36,7 +36,10 @@ _SUBJECT_CHARS = 500
 
 @dataclass(frozen=True)
 class Trigger:
-    """Each function is given the message's body: a JSON object or array, or else text."""
+    """Starts an agent for each message on a NATS subject.
+
+    Each function is given the message's body: a JSON object or array, or else text.
+    """
 
     subject: str
     agent: Agent
@@ -92,7 +95,7 @@ def _is_subject(subject: object) -> bool:
 
 
 async def start_run(engine: Engine, trigger: Trigger, message: "Msg") -> None:
-    """Once this returns, the message is dealt with. It raises only if the log cannot be written."""
+    """Start the run for a message, or record why not. Raises only if the log cannot be written."""
     agent, stored = trigger.agent, message.metadata
     # With the time, since a stream that is made again counts from 1 again.
     place = stored.stream, stored.sequence.stream, stored.timestamp.timestamp()

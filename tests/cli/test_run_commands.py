@@ -1,3 +1,4 @@
+import getpass
 import json
 import os
 import shlex
@@ -8,6 +9,19 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 
 import pytest
+
+from support.in_process import command
+
+CARTS = """
+from dataclasses import dataclass
+from backtrail import Agent, Reply
+
+@dataclass
+class Cart:
+    n: int = 0
+
+agent = Agent("carts", lambda run: Reply(answer="Done."), data=Cart)
+"""
 
 APP = """
 import time
@@ -129,9 +143,9 @@ def test_version(backtrail):
 
 
 def test_run_shows_steps_as_they_come_and_an_interrupt_says_how_to_go_on(backtrail, home, tmp_path):
-    command = [Path(sysconfig.get_path("scripts")) / "backtrail", "run", "email.py:support", "hang"]
+    argv = [Path(sysconfig.get_path("scripts")) / "backtrail", "run", "email.py:support", "hang"]
     env = os.environ | {"BACKTRAIL_HOME": str(home)}
-    with Popen(command, cwd=tmp_path, env=env, stdout=PIPE, stderr=PIPE, text=True) as process:
+    with Popen(argv, cwd=tmp_path, env=env, stdout=PIPE, stderr=PIPE, text=True) as process:
         next(line for line in process.stdout if "c1-1 hang" in line)
         process.send_signal(signal.SIGINT)
         next(line for line in process.stderr if "once its write has ended" in line)
@@ -158,3 +172,17 @@ def test_a_secret_that_only_the_app_knows_is_kept_from_its_model(backtrail):
     backtrail("send", "t", "Again: pssw0rd-crm.")
     seen = backtrail("run", "email.py:support", "--id", "t")
     assert (seen.count("Again: [secret:crm]."), seen.count("pssw0rd")) == (1, 0)
+
+
+def test_a_run_takes_metadata_and_data_and_a_message_takes_a_key(home, tmp_path):
+    (tmp_path / "carts.py").write_text(CARTS)
+    start = "submit", f"{tmp_path}/carts.py:agent", "x", "--id", "r", "--json"
+    assert "--data must be JSON" in str(command(home, *start, "--data", "{").exception)
+    assert "metadata" in str(command(home, *start, "--metadata", "[1]").exception)
+    run = json.loads(command(home, *start, "--data", '{"n": 2}', "--metadata", '{"u": 7}').stdout)
+    assert (run["data"], run["metadata"]) == ({"n": 2}, {"u": 7})
+
+    for _ in range(2):
+        assert command(home, "send", "r", "Hurry", "--key", "m1").exit_code == 0
+    _, message = json.loads(command(home, "events", "r", "--json").stdout)
+    assert (message["text"], message["by"]) == ("Hurry", getpass.getuser())

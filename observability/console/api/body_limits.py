@@ -16,7 +16,7 @@ MAX_TRACES_BODY = 32 * 2**20
 
 
 async def read_body(request: Request) -> bytes:
-    """The whole body, inflated. No more than the limit is ever held."""
+    """Return the whole body, decompressed. No more than the limit is ever held."""
     is_otlp = request.scope["path"].startswith("/v1/")
     limit = MAX_TRACES_BODY if is_otlp else MAX_BODY
     too_large = HTTPException(413, f"The body is over the limit of {limit >> 20} MiB. Send less.")

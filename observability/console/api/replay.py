@@ -16,7 +16,7 @@ from backtrail.errors import RunNotFound
 from backtrail.observability.console import requests
 from backtrail.observability.console.rendering import download
 from backtrail.observability.console.responses import Moment, Run
-from backtrail.observability.console.services import ConsoleServices, RunId, TheDesk
+from backtrail.observability.console.services import Console, ConsoleServices, RunId
 from backtrail.projections.run.state import RunState
 
 router = APIRouter(prefix="/api", tags=["debugging"])
@@ -25,68 +25,70 @@ _ZIP = "application/zip"
 
 
 @router.get("/runs/{run}/at/{step}")
-async def at(desk: TheDesk, run_id: RunId, step: int) -> Moment:
+async def at(console: Console, run_id: RunId, step: int) -> Moment:
     """The state before a step, and the prompt that the model was shown for it."""
-    return Moment(**(await desk.debugger.at(run_id, step)).to_json())
+    return Moment(**(await console.debugger.at(run_id, step)).to_json())
 
 
 @router.get("/diff")
-async def diff(desk: TheDesk, a: str, b: str) -> Comparison:
-    """Two runs, step by step."""
-    return await desk.debugger.diff(a, b)
+async def diff(console: Console, a: str, b: str) -> Comparison:
+    """Compare two runs, step by step."""
+    return await console.debugger.diff(a, b)
 
 
 @router.post("/runs/{run}/replay")
 async def replay(
-    desk: TheDesk, run_id: RunId, body: requests.Replaying = requests.AS_RECORDED
+    console: Console, run_id: RunId, body: requests.Replaying = requests.DEFAULT_REPLAY
 ) -> Replay:
-    """Go through the run again with today's code. Needs `serve APP`."""
-    agent = desk.agent_of(await desk.recording(run_id))
-    return await desk.debugger.replay(run_id, agent, **dict(body))
+    """Replay the run with the current code. Needs `serve APP`."""
+    agent = console.agent_of(await console.recording(run_id))
+    return await console.debugger.replay(run_id, agent, **dict(body))
 
 
 @router.post("/runs/{run}/fork", status_code=201)
 async def fork(
-    desk: TheDesk,
+    console: Console,
     run_id: RunId,
     body: requests.Forking,
     wait: Annotated[bool, Query(description="Answer once the fork ends or waits.")] = True,
 ) -> Run:
     """A new run that keeps the steps before `at`. Needs `serve APP`."""
-    agent = desk.agent_of(await desk.recording(run_id))
+    agent = console.agent_of(await console.recording(run_id))
     fork_id = f"{run_id}.fork-{token_hex(3)}" if body.id is None else body.id
-    if await _found(desk, fork_id):
+    if await _load_if_exists(console, fork_id):
         raise HTTPException(409, f"There is already a run {fork_id!r}. Use another id.")
     options = dict(body.model_copy(update={"id": fork_id}))
-    forking = asyncio.create_task(desk.debugger.fork(run_id, agent, **options))
+    forking = asyncio.create_task(console.debugger.fork(run_id, agent, **options))
     while not (await asyncio.wait([forking], timeout=0.05))[0]:
-        if not wait and (begun := await _found(desk, fork_id)):
-            desk.engine.services.spawn(asyncio.wait_for(forking, None))
+        if not wait and (begun := await _load_if_exists(console, fork_id)):
+            console.engine.services.spawn(asyncio.wait_for(forking, None))
             return Run.of(begun)
     return Run.of(forking.result())
 
 
-async def _found(desk: ConsoleServices, run_id: str) -> RunState | None:
+async def _load_if_exists(console: ConsoleServices, run_id: str) -> RunState | None:
     with suppress(RunNotFound):
-        return await desk.engine.load(run_id)
+        return await console.engine.load(run_id)
     return None
 
 
 @router.post("/runs/{run}/pin")
-async def pin(desk: TheDesk, run_id: RunId, body: requests.Pinning = requests.AS_IT_IS) -> Pinned:
+async def pin(
+    console: Console, run_id: RunId, body: requests.Pinning = requests.DEFAULT_PIN
+) -> Pinned:
     """Write a test to the server's `--pins` folder, and note it on the mode. Needs `serve APP`."""
-    desk.agent_of(await desk.recording(run_id))  # refuses a server with no APP
-    return await desk.debugger.pin(run_id, desk.app or "", desk.pins, **dict(body))
+    console.agent_of(await console.recording(run_id))  # refuses a server with no APP
+    return await console.debugger.pin(run_id, console.app or "", console.pins, **dict(body))
 
 
 @router.post(
     "/runs/{run}/pin.zip", response_class=Response, responses={200: {"content": {_ZIP: {}}}}
 )
 async def pin_and_download(
-    desk: TheDesk, run_id: RunId, body: requests.Pinning = requests.AS_IT_IS
+    console: Console, run_id: RunId, body: requests.Pinning = requests.DEFAULT_PIN
 ) -> Response:
     """Like `pin`, and the reply holds the test and its fixture."""
-    pinned, archive = await pin(desk, run_id, body), BytesIO()
+    pinned, archive = await pin(console, run_id, body), BytesIO()
     with ZipFile(archive, "w", ZIP_DEFLATED) as files:
         for path in (pinned.test_file, pinned.fixture):
             files.write(path, path.name)

@@ -18,7 +18,7 @@ async def traces(request: Request) -> Response:
 @router.post("/metrics", include_in_schema=False)
 @router.post("/logs", include_in_schema=False)
 async def discard(request: Request) -> Response:
-    """An SDK sends these to the same address, and would log an error for each refusal."""
+    """Accept and drop metrics and logs, since an SDK would log an error for each refusal."""
     media_type = _media_type(request)
     return Response(b"{}" if media_type == JSON else b"", media_type=media_type)
 

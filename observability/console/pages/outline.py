@@ -28,6 +28,8 @@ from backtrail.projections.run.timeline import Entry, timeline
 
 @dataclass
 class Part:
+    """The events and timeline entries of a run's input, one step, or its end."""
+
     number: int
     """0 is the input, and the one after the last step is the end."""
     step: Step | None = None
@@ -69,6 +71,8 @@ class Part:
 
 
 class Outline:
+    """A run's events, grouped into the parts that its page lists."""
+
     def __init__(self, recording: Recording) -> None:
         self.run = run = recording.state
         self.outcome, self.fault = run.outcome, fault_of(run)
@@ -86,7 +90,7 @@ class Outline:
 
     @property
     def focus(self) -> int:
-        """The part that a reader wants first."""
+        """The part to open first: the one that failed, one with an open call, or the end."""
         if self.fault:
             return max(self.fault.step, 1)
         calls = () if self.run.ended else self.run.calls.values()

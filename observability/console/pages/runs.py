@@ -21,7 +21,7 @@ from backtrail.observability.console.filters import PagingQuery, RunQuery
 from backtrail.observability.console.pages.graphs import draw
 from backtrail.observability.console.pages.outline import Outline
 from backtrail.observability.console.rendering import page
-from backtrail.observability.console.services import LIVE, ConsoleServices, RunId, TheDesk
+from backtrail.observability.console.services import LIVE, Console, ConsoleServices, RunId
 from backtrail.projections.report.listings import RUN_STATES, list_runs, primary_mode
 from backtrail.projections.review.settings import zone
 from backtrail.projections.run.blame import failed
@@ -34,9 +34,10 @@ _PEERS = 10
 
 @router.get("/", dependencies=LIVE)
 @router.get("/runs", dependencies=LIVE)
-async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLResponse:
+async def runs(request: Request, console: Console, wanted: RunQuery) -> HTMLResponse:
+    """List the runs that match the filters."""
     one_more: dict[str, Any] = dict(wanted, limit=wanted.limit + 1)  # is there a next page?
-    found, facets = await desk.read(lambda view: list_runs(view, desk.clock(), **one_more))
+    found, facets = await console.read(lambda view: list_runs(view, console.clock(), **one_more))
     return page(
         request,
         "runs.html",
@@ -45,28 +46,28 @@ async def runs(request: Request, desk: TheDesk, wanted: RunQuery) -> HTMLRespons
         wanted=wanted,
         facets=facets,
         states=RUN_STATES,
-        agents=desk.agents,
+        agents=console.agents,
     )
 
 
 @router.get("/runs/{run}")
 async def run(
     request: Request,
-    desk: TheDesk,
+    console: Console,
     run_id: RunId,
     step: int | None = None,
     tab: Tab = "step",
     pane: bool = False,
     full: bool = False,
 ) -> HTMLResponse:
-    """With `pane`, only the part beside the list of steps. With `full`, nothing is shortened."""
-    recording = await desk.recording(run_id)
+    """Show a run. `pane` leaves out the list of steps, and `full` shortens nothing."""
+    recording = await console.recording(run_id)
     outline, state = Outline(recording), recording.state
     if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
         raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
     agent, no_agent = None, ""
     try:
-        agent = desk.agent_of(recording)
+        agent = console.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
     graph = graph_of(agent, state) if agent and not pane else None
@@ -85,41 +86,44 @@ async def run(
         no_agent=no_agent,
         **(_replay_choices(recording, agent) if agent and tab == "replay" else {}),
         drawing=draw(graph, state) if graph else None,
-        pins=desk.pins,
-        zone=await _zone(desk),
-        now=desk.clock(),
+        pins=console.pins,
+        zone=await _zone(console),
+        now=console.clock(),
     )
 
 
 @router.get("/runs/{run}/mode")
-async def its_mode(desk: TheDesk, run_id: RunId) -> RedirectResponse:
-    """A link of its own, so that a run's page never waits for the tables."""
-    if not (mode := await desk.review.read(lambda view: primary_mode(view, run_id))):
+async def its_mode(console: Console, run_id: RunId) -> RedirectResponse:
+    """Redirect to the run's failure mode, so that the run's page never waits for the tables."""
+    if not (mode := await console.review.read(lambda view: primary_mode(view, run_id))):
         raise HTTPException(404, f"Run {run_id!r} is not counted under a failure mode.")
     return RedirectResponse(f"/modes/{mode}")
 
 
 @router.post("/runs/{run}/replay")
 async def replay(
-    request: Request, desk: TheDesk, run_id: RunId, body: requests.Replaying
+    request: Request, console: Console, run_id: RunId, body: requests.Replaying
 ) -> HTMLResponse:
-    """A POST, since it runs the user's code. A failed run is tested for its fault."""
-    recording = await desk.recording(run_id)
-    agent = desk.agent_of(recording)
+    """Replay a run, or retest a failed one. It is a POST, since it runs the user's code."""
+    recording = await console.recording(run_id)
+    agent = console.agent_of(recording)
     if failed(recording.state):
-        result = await desk.debugger.retest(run_id, agent, tools=body.tools)
+        result = await console.debugger.retest(run_id, agent, tools=body.tools)
     else:
-        result = await desk.debugger.replay(run_id, agent, **dict(body))
+        result = await console.debugger.replay(run_id, agent, **dict(body))
     return page(request, "replay.html", result=result, findings=FINDINGS)
 
 
 @router.get("/compare", dependencies=LIVE)
-async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = "") -> HTMLResponse:
-    pair = [await desk.recording(run_id) for run_id in (a, b)] if a and b else []
+async def side_by_side(
+    request: Request, console: Console, a: str = "", b: str = ""
+) -> HTMLResponse:
+    """Compare two runs."""
+    pair = [await console.recording(run_id) for run_id in (a, b)] if a and b else []
     peers = []
     if a and not b:
-        agent = (await desk.recording(a)).state.agent
-        peers = await desk.review.runs(agent=agent, status="completed", limit=_PEERS)
+        agent = (await console.recording(a)).state.agent
+        peers = await console.review.runs(agent=agent, status="completed", limit=_PEERS)
     return page(
         request,
         "compare.html",
@@ -131,16 +135,17 @@ async def side_by_side(request: Request, desk: TheDesk, a: str = "", b: str = ""
 
 
 @router.get("/inbox", dependencies=LIVE)
-async def decisions(request: Request, desk: TheDesk, paging: PagingQuery) -> HTMLResponse:
-    found, more = await inbox.decisions(desk, paging)
+async def decisions(request: Request, console: Console, paging: PagingQuery) -> HTMLResponse:
+    """List the pending decisions."""
+    found, more = await inbox.decisions(console, paging)
     return page(
         request,
         "inbox.html",
         pending=found,
         more=more,
         paging=paging,
-        zone=await _zone(desk),
-        now=desk.clock(),
+        zone=await _zone(console),
+        now=console.clock(),
     )
 
 
@@ -154,5 +159,5 @@ def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
     }
 
 
-async def _zone(desk: ConsoleServices) -> tzinfo:
-    return zone((await desk.review.settings()).timezone)
+async def _zone(console: ConsoleServices) -> tzinfo:
+    return zone((await console.review.settings()).timezone)

@@ -1,4 +1,4 @@
-"""Stepping in. Each command only appends; a worker, or the next `run`, goes on from it."""
+"""The commands for decisions. Each only appends; a worker, or the next `run`, goes on from it."""
 
 import getpass
 from typing import Annotated, Any
@@ -11,8 +11,18 @@ from backtrail.errors import InvalidInput
 
 app = typer.Typer()
 
+
+def _or_login_name(by: str) -> str:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
 Call = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, such as c2-1.")]
-By = Annotated[str, typer.Option(help="Who decides.  [default: your login name]")]
+By = Annotated[
+    str, typer.Option(help="Who decides.  [default: your login name]", callback=_or_login_name)
+]
 Reason = Annotated[str, typer.Option(help="Why.")]
 _VALUE_HELP = "The result that the model will see: JSON, or else plain text."
 
@@ -22,7 +32,7 @@ def approve(
     run: RunArgument, call: Call, by: By = "", reason: Reason = "", as_json: JsonOption = False
 ) -> None:
     """Let a call run with its recorded arguments. This is final."""
-    print_run(with_engine(lambda e: e.approve(run, call, by=_who(by), reason=reason)), as_json)
+    print_run(with_engine(lambda e: e.approve(run, call, by=by, reason=reason)), as_json)
 
 
 @app.command()
@@ -30,7 +40,7 @@ def reject(
     run: RunArgument, call: Call, by: By = "", reason: Reason = "", as_json: JsonOption = False
 ) -> None:
     """Refuse a call. This is final, and the model is told the reason."""
-    print_run(with_engine(lambda e: e.reject(run, call, by=_who(by), reason=reason)), as_json)
+    print_run(with_engine(lambda e: e.reject(run, call, by=by, reason=reason)), as_json)
 
 
 @app.command()
@@ -54,7 +64,7 @@ def resolve(
     value = None if output is None else _value(output)
     state = with_engine(
         lambda e: e.resolve(
-            run, call, happened=happened, output=value, attempt=attempt, by=_who(by), reason=reason
+            run, call, happened=happened, output=value, attempt=attempt, by=by, reason=reason
         )
     )
     print_run(state, as_json)
@@ -65,29 +75,30 @@ def send(
     run: RunArgument,
     text: str,
     call: Annotated[str | None, typer.Option(help="The question, if several are open.")] = None,
+    key: Annotated[str, typer.Option(help="A second message with the same key is ignored.")] = "",
     by: By = "",
     as_json: JsonOption = False,
 ) -> None:
     """Answer a run's question, or add a message to its next prompt."""
-    print_run(with_engine(lambda e: e.send(run, text, call_id=call, by=_who(by))), as_json)
+    print_run(with_engine(lambda e: e.send(run, text, call_id=call, by=by, key=key)), as_json)
 
 
 @app.command()
 def pause(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
     """Let the calls under way finish, and start no other."""
-    print_run(with_engine(lambda e: e.pause(run, by=_who(by), reason=reason)), as_json)
+    print_run(with_engine(lambda e: e.pause(run, by=by, reason=reason)), as_json)
 
 
 @app.command()
 def resume(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
     """End a pause, and call a worker to the run."""
-    print_run(with_engine(lambda e: e.resume(run, by=_who(by), reason=reason)), as_json)
+    print_run(with_engine(lambda e: e.resume(run, by=by, reason=reason)), as_json)
 
 
 @app.command()
 def cancel(run: RunArgument, by: By = "", reason: Reason = "", as_json: JsonOption = False) -> None:
     """End a run. A write under way finishes first, and one in doubt must be resolved."""
-    print_run(with_engine(lambda e: e.cancel(run, by=_who(by), reason=reason)), as_json)
+    print_run(with_engine(lambda e: e.cancel(run, by=by, reason=reason)), as_json)
 
 
 @app.command()
@@ -100,7 +111,7 @@ def correct(
     as_json: JsonOption = False,
 ) -> None:
     """Replace a call's result in a paused run. The log keeps both."""
-    state = with_engine(lambda e: e.correct(run, call, _value(output), by=_who(by), reason=reason))
+    state = with_engine(lambda e: e.correct(run, call, _value(output), by=by, reason=reason))
     print_run(state, as_json)
 
 
@@ -116,7 +127,7 @@ def data(
     if changes is None:
         state = with_engine(lambda e: e.load(run))
     else:
-        state = with_engine(lambda e: e.edit_data(run, _value(changes), by=_who(by), reason=reason))
+        state = with_engine(lambda e: e.edit_data(run, _value(changes), by=by, reason=reason))
     print_json(state.data)
 
 
@@ -132,15 +143,8 @@ def verdict(
 ) -> None:
     """Judge an ended run. The report counts it accordingly."""
     _one_of(passed, failed, "--passed and --failed")
-    state = with_engine(lambda e: e.verdict(run, passed, name=name, by=_who(by), reason=reason))
+    state = with_engine(lambda e: e.verdict(run, passed, name=name, by=by, reason=reason))
     print_run(state, as_json)
-
-
-def _who(by: str) -> str:
-    try:
-        return by or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""
 
 
 def _one_of(first: bool, second: bool, options: str) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from backtrail.cli.decisions import By, _who
+from backtrail.cli.decisions import By
 from backtrail.cli.output import JsonOption, print_json, printable
 from backtrail.cli.running import with_engine
 
@@ -39,7 +39,7 @@ def acknowledge_loss(
     """Let writes go on although the log has lost commits. What was lost may be done again."""
     from backtrail.engine.ops import doctor
 
-    lost = with_engine(lambda engine: doctor.acknowledge_loss(engine, by=_who(by), reason=reason))
+    lost = with_engine(lambda engine: doctor.acknowledge_loss(engine, by=by, reason=reason))
     if as_json:
         print_json({"acknowledged": lost})
     else:

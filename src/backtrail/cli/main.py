@@ -64,7 +64,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def options(
+def _options(
     context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
@@ -83,6 +83,7 @@ def _log_in_use() -> str:
 
 
 def main() -> None:
+    """Run the command line, and print Backtrail's own errors without a traceback."""
     gc.set_threshold(50_000)  # at the default of 700, collecting is a sixth of a command's time
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

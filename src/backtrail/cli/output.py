@@ -14,16 +14,19 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
+    """Return text with its control characters escaped."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON."""
     from pydantic_core import to_json
 
     print(to_json(value, indent=2, ensure_ascii=True, inf_nan_mode="strings").decode())
 
 
 def print_error(message: str) -> None:
+    """Print an error message to standard error."""
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 

@@ -39,6 +39,7 @@ RunModel = Annotated[
 def with_debugger(
     work: Callable[["Debugger", "Engine"], Awaitable[T]], telemetry: bool = False
 ) -> T:
+    """Do `work` with a debugger on an open engine, and show its progress."""
     from backtrail.engine.replay.debugger import Debugger
 
     with progress("Working") as advance:
@@ -61,7 +62,7 @@ def replay(
     agent: AgentName = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Drive today's code with recorded replies and results. Exits with 1 on a divergence.
+    """Drive the current code with recorded replies and results. Exits with 1 on a divergence.
 
     With --mode, it exits with 1 unless every run now passes its failing step.
     """
@@ -72,8 +73,8 @@ def replay(
 
     async def one(debugger: "Debugger", engine: "Engine", run: str) -> tuple[Any, bool]:
         state = await engine.load(run)
-        today = load_agents(app)[0] if state.imported else load_agent(app, state.agent)
-        result = await debugger.replay(run, today, tools=tool or (), model=run_model)
+        current = load_agents(app)[0] if state.imported else load_agent(app, state.agent)
+        result = await debugger.replay(run, current, tools=tool or (), model=run_model)
         return result, result.holds
 
     async def many(debugger: "Debugger", engine: "Engine") -> tuple[Any, bool]:

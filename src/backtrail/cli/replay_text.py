@@ -21,12 +21,13 @@ _CALL_CHARS = 100
 
 
 def print_with_diffs(text: str) -> None:
+    """Print text, with the lines of a diff in colour."""
     for line in printable(text).split("\n"):
         typer.secho(line, fg=_DIFF_COLOURS.get(line.removeprefix("    ")[:1]))
 
 
 def print_moment(moment: "Moment") -> None:
-    """Nothing is clipped: this is what the model saw."""
+    """Print the state before a step and its prompt, unclipped, as the model saw it."""
     from backtrail.events.values import as_text
 
     state, prompt = moment.state, moment.prompt
@@ -47,6 +48,7 @@ def print_moment(moment: "Moment") -> None:
 
 
 def print_comparison(comparison: "Comparison") -> None:
+    """Print two runs step by step, with their differences."""
     lines = [*_side("A", comparison.a), *_side("B", comparison.b), ""]
     for row in comparison.rows:
         numbers = f"{row.a or '':>3} {row.b or '':>3}"
@@ -62,6 +64,7 @@ def print_comparison(comparison: "Comparison") -> None:
 
 
 def print_pinned(pinned: "Pinned") -> None:
+    """Print where a pinned test was written."""
     lines = [f"Wrote {pinned.test_file} and {pinned.fixture}."]
     if pinned.mode:
         lines.append(f"The test is linked to {pinned.mode}.")
@@ -81,6 +84,7 @@ def print_pinned(pinned: "Pinned") -> None:
 
 
 def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
+    """Print the plan of each redrive, or its result if it is `done`."""
     from backtrail.events.values import as_text
 
     lines = []

@@ -95,6 +95,7 @@ def settings(
 
 
 def write_report(report: "Report", path: Path, format: str) -> None:
+    """Write the report to a file in the given format."""
     from backtrail.projections.report.formats import render
 
     # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.

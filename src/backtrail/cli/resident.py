@@ -9,7 +9,10 @@ from backtrail.cli.output import printable
 
 
 def on_stop_signal(stop_gently: Callable[[], object]) -> None:
-    """Not the event loop's handlers: those wait for a tool that blocks it."""
+    """Call `stop_gently` on SIGINT or SIGTERM, and exit at once on a second signal.
+
+    The event loop's own handlers are not used, since they would wait for a tool that blocks it.
+    """
     stops = signal.SIGINT, signal.SIGTERM
 
     def first(*_: object) -> None:
@@ -22,7 +25,7 @@ def on_stop_signal(stop_gently: Callable[[], object]) -> None:
 
 
 def log_to_stderr() -> None:
-    """Unless the app has set up logging of its own."""
+    """Send logging to standard error, unless the app has set up its own."""
     import logging
 
     class Printable(logging.Formatter):

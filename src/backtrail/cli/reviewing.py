@@ -24,6 +24,7 @@ AgentName = Annotated[str | None, typer.Option(help="Only this agent.")]
 
 
 def with_review(work: Callable[["Review"], Awaitable[T]], create: bool = False) -> T:
+    """Do `work` with the review of an open engine, and show its progress."""
     import asyncio
 
     from backtrail.engine.engine import Engine
@@ -38,6 +39,7 @@ def with_review(work: Callable[["Review"], Awaitable[T]], create: bool = False) 
 
 
 def show(parts: Iterable["RenderableType"]) -> None:
+    """Print rich's renderables, as plain text unless the output is a terminal."""
     from rich.console import Console
 
     from backtrail.projections.report.formats.as_text import plain
@@ -49,6 +51,7 @@ def show(parts: Iterable["RenderableType"]) -> None:
 
 
 def show_table(table: "Table") -> None:
+    """Print a table, without wrapping unless the output is a terminal."""
     from backtrail.projections.report.formats.as_text import grid, unwrapped
 
     if sys.stdout.isatty():

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from uuid import uuid4
 
 import typer
@@ -23,7 +23,7 @@ from backtrail.cli.running import (
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from backtrail.engine.engine import Engine
+    from backtrail.engine.engine import Engine, Start
     from backtrail.events import Event
     from backtrail.projections.run.state import RunState
 
@@ -34,6 +34,8 @@ Continues = Annotated[
     str | None, typer.Option(metavar="RUN", help="Go on from this run's history.")
 ]
 Deadline = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail after this long.")]
+Data = Annotated[str | None, typer.Option(metavar="JSON", help="The first working data.")]
+Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object kept with the run.")]
 JsonInput = Annotated[bool, typer.Option("--json-input", help="Read TEXT as JSON.")]
 
 
@@ -44,6 +46,8 @@ def run(
     id: Id = None,
     continues: Continues = None,
     deadline: Deadline = None,
+    data: Data = None,
+    metadata: Metadata = None,
     json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,14 +58,13 @@ def run(
     if text is None and id is None:
         raise InvalidInput("Give the run's input as TEXT, or the --id of a run to resume.")
     run_id, given, out = uuid4().hex if id is None else id, _input(text, json_input), sys.stdout
+    options = _options(continues, deadline, data, metadata)
 
     async def work(engine: "Engine") -> "RunState":
         resumed = await engine.load(run_id) if text is None else None
         agent, began = load_agent(app, resumed.agent if resumed else None), engine.services.clock()
         async with nullcontext() if as_json else printing_steps(engine, run_id, out):
-            state = await engine.run(
-                agent, given, id=run_id, continues=continues, deadline=deadline
-            )
+            state = await engine.run(agent, given, id=run_id, **options)
         if state.started_at < began:
             print(printable(_not_new(state, began)), file=sys.stderr, end="")
         return state
@@ -78,18 +81,32 @@ def run(
         raise typer.Exit(1)
 
 
-def _input(text: str | None, is_json: bool) -> object:
-    from pydantic_core import from_json
+def _options(
+    continues: str | None, deadline: float | None, data: str | None, metadata: str | None
+) -> "Start":
+    return {
+        "continues": continues,
+        "deadline": deadline,
+        "data": _parse_json(data, "--data"),
+        "metadata": _parse_json(metadata, "--metadata"),
+    }
 
+
+def _input(text: str | None, is_json: bool) -> object:
     if text is None or not is_json:
         return text
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidInput(f"With --json-input, TEXT must be JSON: {error}.") from None
-    if value is None:
+    if (value := _parse_json(text, "With --json-input, TEXT")) is None:
         raise InvalidInput("A run's input cannot be null.")
     return value
+
+
+def _parse_json(text: str | None, what: str) -> Any:
+    from pydantic_core import from_json
+
+    try:
+        return None if text is None else from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInput(f"{what} must be JSON: {error}.") from None
 
 
 def _not_new(state: "RunState", now: float) -> str:
@@ -105,16 +122,17 @@ def submit(
     id: Id = None,
     continues: Continues = None,
     deadline: Deadline = None,
+    data: Data = None,
+    metadata: Metadata = None,
     json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
     """Leave a run to the workers."""
     from backtrail.engine.agents.loader import load_agent
 
+    options = _options(continues, deadline, data, metadata)
     state = with_engine(
-        lambda engine: engine.submit(
-            load_agent(app), _input(text, json_input), id=id, continues=continues, deadline=deadline
-        ),
+        lambda engine: engine.submit(load_agent(app), _input(text, json_input), id=id, **options),
         create=not continues,
     )
     print_run(state, as_json)

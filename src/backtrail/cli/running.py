@@ -46,6 +46,7 @@ def with_engine(
 
 
 def print_run(run: "RunState", as_json: bool) -> None:
+    """Print a run as JSON, or its status as text."""
     if as_json:
         print_json(run.to_json())
     else:
@@ -53,7 +54,7 @@ def print_run(run: "RunState", as_json: bool) -> None:
 
 
 def print_status(run: "RunState") -> None:
-    """Where the run stands, and the commands that move it on."""
+    """Print where the run stands, and the commands that move it on."""
     from backtrail.projections.run.state import iso
     from backtrail.projections.run.timeline import describe
 
@@ -113,6 +114,7 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
 def print_timeline(
     entries: Iterable["Entry"], full: bool = False, out: TextIO | None = None
 ) -> None:
+    """Print a run's steps, with long text clipped unless `full`."""
     start = None
     for entry in entries:
         start = entry.at if start is None else start
@@ -126,5 +128,6 @@ def print_timeline(
 
 
 def clipped(text: str) -> str:
+    """Return the start of a long text, with a note of how much is left out."""
     start = "\n".join(text[:_SHOWN_CHARS].split("\n")[:_SHOWN_LINES])
     return text if start == text else f"{start} [+{len(text) - len(start):,} characters]"

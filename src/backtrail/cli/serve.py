@@ -51,16 +51,16 @@ def serve(
         async with AsyncExitStack() as stack:
             listener = stack.enter_context(listen(host, port))
             engine = await stack.enter_async_context(Engine(telemetry=False))
-            desk, token = ConsoleServices(engine, target, pins), home_token(engine.home)
+            console, token = ConsoleServices(engine, target, pins), home_token(engine.home)
             log_to_stderr()
             await stack.enter_async_context(attach(engine, resident=True))
             # On a shared server, a console on someone's laptop must not take real work unasked.
             is_own = engine.backend.server and engine.backend.server.embedded
-            if desk.agents and (is_own if worker is None else worker):
+            if console.agents and (is_own if worker is None else worker):
                 from backtrail.engine.workers.worker import Worker
 
-                await stack.enter_async_context(Worker(engine, desk.agents))
-            server = Server(create_app(desk, token, [host, *(allow_host or ())]))
+                await stack.enter_async_context(Worker(engine, console.agents))
+            server = Server(create_app(console, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
             on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
             # A report makes many small objects, and would set off a search of all for cycles.

@@ -71,7 +71,6 @@ def export_traces(
     as_json: JsonOption = False,
 ) -> None:
     """Send runs to the OTLP collector, with the ids and times that they had."""
-
     from backtrail.engine.engine import Engine
     from backtrail.observability.telemetry.traces.export import Exported, export_runs
     from backtrail.projections.report.text import plural

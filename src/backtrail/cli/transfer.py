@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_error, print_json, printable, progress
+from backtrail.cli.running import with_engine
 
 if TYPE_CHECKING:
+    from backtrail.engine.engine import Engine
     from backtrail.engine.importers import ExportSummary, ImportSummary
 
 app = typer.Typer()
@@ -51,28 +53,24 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add transcripts, traces or an export to the log."""
-    import asyncio
-
-    from backtrail import Engine
     from backtrail.engine.importers import import_files
 
-    async def run() -> "ImportSummary":
-        async with Engine(telemetry=False) as engine:
-            with progress("Importing") as advance:
-                return await import_files(
-                    engine.log,
-                    *files or (),
-                    success=success,
-                    outcomes=outcomes,
-                    error_pattern=error_pattern,
-                    agent=agent,
-                    at=at,
-                    id_field=id_field,
-                    id_prefix=id_prefix,
-                    progress=advance,
-                )
+    async def run(engine: "Engine") -> "ImportSummary":
+        with progress("Importing") as advance:
+            return await import_files(
+                engine.log,
+                *files or (),
+                success=success,
+                outcomes=outcomes,
+                error_pattern=error_pattern,
+                agent=agent,
+                at=at,
+                id_field=id_field,
+                id_prefix=id_prefix,
+                progress=advance,
+            )
 
-    summary = asyncio.run(run())
+    summary = with_engine(run, create=True)
     for problem in summary.problems:
         print_error(problem)
     if as_json:
@@ -102,6 +100,7 @@ def export(
 
     from backtrail import Engine
     from backtrail.engine.importers.exports import STANDARD_OUTPUT, export_log
+    from backtrail.projections.report.text import plural
 
     target = file or output
 
@@ -115,31 +114,29 @@ def export(
         print_json(summary)
     else:
         report = sys.stderr if target == STANDARD_OUTPUT else sys.stdout
-        print(f"Exported {_count(summary.runs, 'run')}, {summary.events:,} events.", file=report)
+        print(f"Exported {plural(summary.runs, 'run')}, {summary.events:,} events.", file=report)
 
 
 def _print_summary(summary: "ImportSummary") -> None:
+    from backtrail.projections.report.text import plural
+
     print(
-        f"{_count(summary.added, 'run')} added, {summary.already_there:,} already there, "
+        f"{plural(summary.added, 'run')} added, {summary.already_there:,} already there, "
         f"{summary.refused:,} refused."
     )
     if summary.added:
         print(
             f"Added: {summary.completed:,} completed, {summary.failed:,} failed, "
-            f"{summary.unknown:,} with no outcome; {_count(summary.tool_calls, 'tool call')}, "
-            f"{_count(summary.tool_errors, 'tool error')}."
+            f"{summary.unknown:,} with no outcome; {plural(summary.tool_calls, 'tool call')}, "
+            f"{plural(summary.tool_errors, 'tool error')}."
         )
     if summary.extended:
-        print(f"{_count(summary.extended, 'stored run')} gained later events.")
+        print(f"{plural(summary.extended, 'stored run')} gained later events.")
     if summary.graded:
-        print(f"{_count(summary.graded, 'stored run')} gained an outcome.")
+        print(f"{plural(summary.graded, 'stored run')} gained an outcome.")
     if summary.refused > len(summary.problems):
         print(f"Only the first {len(summary.problems)} refusals are listed.")
     for note, times in summary.notes.items():
-        print(f"Note ({_count(times, 'time')}): {printable(note)}.")
+        print(f"Note ({plural(times, 'time')}): {printable(note)}.")
     if summary.added:
         print("Next: backtrail report --all")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_READS = 0.2
 
 @asynccontextmanager
 async def printing_steps(engine: Engine, run_id: str, out: TextIO) -> AsyncIterator[None]:
-    """A thread prints, so a reader that is slow or has gone does not hold the run up."""
+    """Print a run's steps as they come, in a thread, so that a slow reader holds nothing up."""
     journal, is_over = run_journal(run_id), asyncio.Event()
     events: SimpleQueue[Event | None] = SimpleQueue()
     entries = timeline(iter(events.get, None))

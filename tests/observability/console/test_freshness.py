@@ -21,14 +21,14 @@ TOKEN = "t" * 16
 @pytest.fixture
 async def client(engine, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # the app keeps its ledger there
-    desk = ConsoleServices(engine)
+    services = ConsoleServices(engine)
     async with httpx.AsyncClient(
-        transport=httpx.ASGITransport(create_app(desk, TOKEN)),
+        transport=httpx.ASGITransport(create_app(services, TOKEN)),
         base_url="http://localhost",
         headers={"authorization": f"Bearer {TOKEN}"},
     ) as client:
         yield client
-    await desk.queries.close()
+    await services.queries.close()
 
 
 async def linked_runs(client, path):
@@ -58,15 +58,15 @@ async def test_the_status_follows_the_log(engine, client):
 async def test_tables_that_vanish_are_made_again_while_the_log_is_idle(engine, monkeypatch):
     monkeypatch.setattr(status, "_MOST_COMMITS_BEHIND", 0)
     await engine.run(support, "99")
-    lookout = status.Lookout(desk := ConsoleServices(engine))
-    await lookout.status()
+    monitor = status.StatusMonitor(services := ConsoleServices(engine))
+    await monitor.status()
     shutil.rmtree(engine.home / "analytics")
-    assert await desk.review.lag() > 0
+    assert await services.review.lag() > 0
 
     async def caught_up():
-        return await desk.review.lag() == 0
+        return await services.review.lag() == 0
 
-    keeping_up = asyncio.create_task(lookout.keep_up())
+    keeping_up = asyncio.create_task(monitor.keep_up())
     await eventually(caught_up, "the tables to return", timeout=10)
     keeping_up.cancel()
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator
 
@@ -115,3 +116,42 @@ async def test_a_reply_too_large_for_a_message_names_what_it_omits(engine):
     async with Feed(engine, events=False):
         reply = await command(engine, "show", run_id="r")
     assert (reply["run"]["status"], reply["omitted"]) == ("completed", "output")
+
+
+async def test_a_repeated_did_not_happen_cannot_settle_a_later_attempt(engine):
+    attempts = []
+
+    @tool
+    async def wire() -> str:
+        """Send money."""
+        attempts.append(1)
+        raise TimeoutError("no reply")
+
+    agent = scripted(Call("wire", {}), tools=[wire])
+    write = {"run_id": "r", "call_id": "c1-1"}
+    await engine.run(agent, "x", id="r")
+    async with Feed(engine, events=False):
+        await twice(engine, "resolve", **write, happened=False)
+        await engine.run(agent, id="r")
+        repeat = await command(engine, "resolve", **write, happened=False)
+        assert (repeat["code"], '"attempt": 2' in repeat["message"]) == ("refused", True)
+        await twice(engine, "resolve", **write, happened=True, output="sent", attempt=2)
+    assert (results(await engine.run(agent, id="r")), len(attempts)) == (["sent"], 2)
+
+
+async def test_editing_data_and_correcting_a_result(engine):
+    @dataclass
+    class Cart:
+        items: int = 0
+
+    agent = scripted(Call("pay", {}), Call("pay", {}), tools=[pay], data=Cart)
+    await engine.run(agent, "x", id="r")
+    await engine.approve("r", "c1-1")
+    await engine.run(agent, id="r")
+    await engine.pause("r")
+    async with Feed(engine, events=False):
+        await twice(engine, "edit_data", run_id="r", changes={"items": 3})
+        await twice(engine, "correct", run_id="r", call_id="c1-1", output="void")
+        unfit = await command(engine, "edit_data", run_id="r", changes={"items": "many"})
+    run = await engine.load("r")
+    assert (run.data, results(run)[0], unfit["code"]) == ({"items": 3}, "void", "refused")

@@ -1,0 +1,165 @@
+"""The commands that start or steer a run, defined once for Python, the CLI, HTTP and NATS.
+
+HTTP routes and NATS subjects are made from `DECISIONS`. A new decision also needs an `Engine`
+method and a CLI command, and tests/engine/runtime/test_command_models.py fails until it has them.
+"""
+
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from backtrail import events
+from backtrail.engine.log.protocol import digest
+from backtrail.errors import InvalidInput
+from backtrail.events import Json
+from backtrail.events.values import storable
+from backtrail.projections.run.state import RunState
+
+
+class Command(BaseModel):
+    """A request about one run. Each interface has its own way to name the run."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Submit(Command):
+    """Start a run, and leave it to workers."""
+
+    input: Json = None
+    continues: str | None = None
+    deadline: float | None = Field(default=None, description="Seconds from now.")
+    data: Json = None
+    metadata: dict[str, Json] | None = None
+
+
+class Decision(Command):
+    """A command that appends one event to a run."""
+
+    event_type: ClassVar[type[events.Decision]]
+    by: str = ""
+
+    def event(self, at: float) -> events.Decision:
+        """Return the event that records this decision."""
+        return self.event_type.model_validate({"at": at, **dict(self), **self._converted()})
+
+    def _converted(self) -> dict[str, Json]:
+        """Return the event's fields that are not plain copies of the command's."""
+        return {}
+
+
+class _Reasoned(Decision):
+    reason: str = ""
+
+
+class Approve(_Reasoned):
+    """Let a call run with its recorded arguments."""
+
+    event_type = events.Approved
+    call_id: str
+
+
+class Reject(_Reasoned):
+    """Refuse a call. The model is told the reason."""
+
+    event_type = events.Rejected
+    call_id: str
+
+
+class Resolve(_Reasoned):
+    """Settle a write in doubt. One that did not happen is tried again."""
+
+    event_type = events.Resolved
+    call_id: str
+    happened: bool
+    output: Json = None
+    attempt: int | None = None
+
+    def refuse_if_ambiguous(self, run: RunState) -> None:
+        """Refuse a "did not happen" that may be a repeat, meant for an earlier attempt."""
+        if self.happened or self.attempt is not None:
+            return
+        for wait in run.waiting:
+            if wait.call_id == self.call_id and (wait.attempt or 0) > 1:
+                raise InvalidInput(
+                    f"Call {wait.call_id} of run {run.id!r} has been tried again. If attempt "
+                    f'{wait.attempt} did not happen either, say so with "attempt": {wait.attempt}.'
+                )
+
+    def _converted(self) -> dict[str, Json]:
+        if self.output is not None and not self.happened:
+            raise InvalidInput("A write that did not happen has no output.")
+        return {"output": storable(self.output)}
+
+
+class Send(Decision):
+    """Answer the run's question, or add a message to its next prompt."""
+
+    event_type = events.Message
+    text: str
+    call_id: str | None = None
+    key: str = Field(default="", description="A second message with the same key is ignored.")
+
+    def _converted(self) -> dict[str, Json]:
+        return {"key": self.key and digest(self.key)}  # so that masking cannot change it
+
+
+class Pause(_Reasoned):
+    """Let the calls under way finish, and start no other."""
+
+    event_type = events.Paused
+
+
+class Resume(_Reasoned):
+    """End a pause."""
+
+    event_type = events.Resumed
+
+
+class Cancel(_Reasoned):
+    """End the run, once no write is under way or in doubt."""
+
+    event_type = events.CancelRequested
+
+
+class Correct(_Reasoned):
+    """Replace a call's result in a paused run."""
+
+    event_type = events.Corrected
+    call_id: str
+    output: Json
+
+    def _converted(self) -> dict[str, Json]:
+        return {"output": storable(self.output)}
+
+
+class EditData(_Reasoned):
+    """Set fields of the run's working data."""
+
+    event_type = events.DataEdited
+    changes: dict[str, Json]
+
+    def _converted(self) -> dict[str, Json]:
+        return {"data": storable(self.changes)}
+
+
+class GiveVerdict(_Reasoned):
+    """Say whether an ended run did its job, or passed the check called `name`."""
+
+    event_type = events.Verdict
+    passed: bool
+    name: str = ""
+
+
+DECISIONS: dict[str, type[Decision]] = {
+    "approve": Approve,
+    "reject": Reject,
+    "resolve": Resolve,
+    "send": Send,
+    "pause": Pause,
+    "resume": Resume,
+    "cancel": Cancel,
+    "correct": Correct,
+    "edit_data": EditData,
+    "verdict": GiveVerdict,
+}
+"""By the name of the `Engine` method, which is also the last part of the route and the subject."""
