@@ -319,8 +319,10 @@ class Engine:
             data=options.get("data"),
             metadata=storable(options.get("metadata") or None),
         )
-        ends_at = None if command.deadline is None else now + command.deadline
-        return await started(self.services, agent, **dict(command, deadline=ends_at))
+        fields = dict(command)
+        if command.deadline is not None:
+            fields["deadline"] = now + command.deadline
+        return await started(self.services, agent, **fields)
 
 
 def _validated(model: type[_C], run_id: str, /, **fields: object) -> _C:

@@ -13,11 +13,10 @@ import pytest
 from support.in_process import command
 
 CARTS = """
-from dataclasses import dataclass
+from pydantic import BaseModel
 from backtrail import Agent, Reply
 
-@dataclass
-class Cart:
+class Cart(BaseModel):
     n: int = 0
 
 agent = Agent("carts", lambda run: Reply(answer="Done."), data=Cart)

@@ -1,8 +1,8 @@
 import asyncio
 import json
-from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator
+from pydantic import BaseModel
 
 from backtrail import Agent, Call, Reply, ask_person, tool
 from backtrail.observability.feed.schemas import json_schemas
@@ -140,8 +140,7 @@ async def test_a_repeated_did_not_happen_cannot_settle_a_later_attempt(engine):
 
 
 async def test_editing_data_and_correcting_a_result(engine):
-    @dataclass
-    class Cart:
+    class Cart(BaseModel):
         items: int = 0
 
     agent = scripted(Call("pay", {}), Call("pay", {}), tools=[pay], data=Cart)
