@@ -55,8 +55,6 @@ def check_edit(schema: Json, data: Json, changes: Json) -> None:
 
     if schema is None:
         raise InvalidInput("This run's agent declares no `data`.")
-    if not isinstance(changes, dict):
-        raise InvalidInput("An edit is an object of the fields to set.")
     validator = Draft202012Validator(
         schema | {"additionalProperties": False}, format_checker=Draft202012Validator.FORMAT_CHECKER
     )
