@@ -9,11 +9,11 @@ import ssl
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, wraps
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, TypeAlias
 
 Method: TypeAlias = Callable[..., Any]
@@ -42,9 +42,10 @@ _ban: ContextVar[Ban | None] = ContextVar("ban", default=None)
 
 
 @contextmanager
-def offline() -> Iterator[Ban]:
-    _install()
-    with _under(ban := Ban()):
+def offline(ban: Ban | None = None) -> Iterator[Ban]:
+    """Run a block under a ban on connections and programs: this one, or else a new one."""
+    _add_audit_hook()
+    with _patches, _under(ban := ban or Ban()):
         yield ban
 
 
@@ -58,18 +59,39 @@ def _under(ban: Ban | None) -> Iterator[None]:
 
 
 @cache
-def _install() -> None:
-    """For the life of the process. Outside a ban, each hook only passes the call on."""
+def _add_audit_hook() -> None:
+    """Python cannot remove an audit hook, so there is one. Outside a ban, it does nothing."""
     sys.addaudithook(_audit)
-    for kind, name, hook in (
-        # Sending raises no audit event, and a client's pool may hold a connection that is open.
-        (socket.socket, "send", _send),
-        (socket.socket, "sendall", _send),
-        (ssl.SSLSocket, "send", _send),
-        (Thread, "start", _start),
-        (ThreadPoolExecutor, "submit", _submit),
-    ):
-        setattr(kind, name, _hooked(getattr(kind, name), hook))
+
+
+class _Patches:
+    """Wraps the methods that raise no audit event, for as long as any code is under a ban."""
+
+    def __init__(self, *hooks: tuple[type, str, Method]) -> None:
+        self._hooks, self._lock, self._users, self._undo = hooks, Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            for kind, name, hook in self._hooks if self._users == 1 else ():
+                original, hooked = vars(kind).get(name), _hooked(getattr(kind, name), hook)
+                setattr(kind, name, hooked)
+                self._undo.callback(_restore, kind, name, hooked, original)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+def _restore(kind: type, name: str, hooked: Method, original: Method | None) -> None:
+    if vars(kind).get(name) is not hooked:
+        return  # another library has wrapped it since, and its wrapper must stay
+    if original:
+        setattr(kind, name, original)
+    else:
+        delattr(kind, name)  # it was inherited
 
 
 def _hooked(method: Method, hook: Method) -> Method:
@@ -96,7 +118,7 @@ def _send(ban: Ban, send: Method, sock: socket.socket, /, *args: Any, **options:
 
 
 def _start(ban: Ban, start: Method, thread: Thread, /) -> None:
-    vars(thread)["run"] = _under(ban)(thread.run)
+    vars(thread)["run"] = offline(ban)(thread.run)
     start(thread)
 
 
@@ -104,4 +126,14 @@ def _submit(
     ban: Ban, submit: Method, pool: object, job: Method, /, *args: Any, **options: Any
 ) -> Any:
     with _under(None):  # the ban is on the job, for the pool's threads go on to other work
-        return submit(pool, _under(ban)(job), *args, **options)
+        return submit(pool, offline(ban)(job), *args, **options)
+
+
+_patches = _Patches(
+    # A client's pool may hold a connection that is already open.
+    (socket.socket, "send", _send),
+    (socket.socket, "sendall", _send),
+    (ssl.SSLSocket, "send", _send),
+    (Thread, "start", _start),
+    (ThreadPoolExecutor, "submit", _submit),
+)

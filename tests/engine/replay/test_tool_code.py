@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -182,3 +183,35 @@ async def test_a_check_that_calls_out_is_stopped_too(memory, debugger, api):
     replay = await debugger.replay(run, agent)
 
     assert ("was stopped" in replay.notes[0], len(api.requests)) == (True, 1)
+
+
+async def test_no_patch_outlasts_the_last_of_two_replays(memory, debugger):
+    def methods():
+        kinds = socket.socket, ssl.SSLSocket, Thread, ThreadPoolExecutor
+        names = "send", "sendall", "start", "submit"
+        return [vars(kind).get(name) for kind in kinds for name in names]
+
+    inside, done = asyncio.Event(), asyncio.Event()
+
+    @tool(effect="read")
+    async def wait():
+        inside.set()
+        await done.wait()
+
+    slow = scripted(Call("wait"), tools=[wait])
+    quick = scripted(Call("one"), tools=[tool(lambda: 1, name="one", effect="read")])
+    done.set()
+    runs = [await memory.run(agent, "go") for agent in (slow, quick)]
+    inside.clear()
+    done.clear()
+    before = methods()
+
+    replaying = asyncio.create_task(debugger.replay(runs[0], slow, tools=["wait"]))
+    await inside.wait()
+    await debugger.replay(runs[1], quick, tools=["one"])
+    during = methods()
+    done.set()
+    await replaying
+
+    assert during != before == methods()
+    assert "send" not in vars(socket.socket)
