@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from backtrail.engine.core.commands import Attempt, CallModel, Command, Record
 from backtrail.engine.core.decide import decide
@@ -10,6 +11,7 @@ from backtrail.engine.core.outcome_events import observe
 from backtrail.engine.log.encode import encode
 from backtrail.engine.replay.current_code import outcome_of
 from backtrail.engine.replay.offline import OffRecord
+from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
 from backtrail.events import Event, Observation
 from backtrail.projections.run.call_keys import call_key
@@ -17,18 +19,23 @@ from backtrail.projections.run.evolve import fold
 from backtrail.projections.run.state import OpenCall, RunState
 
 
-async def continue_past_divergence(rerun: Rerun) -> RunState:
-    """Recorded replies are not used, because they answered other prompts."""
+async def continue_past_divergence(rerun: Rerun) -> Recording:
+    """Return the run as the current code would go on with it.
+
+    Recorded replies are not used, because they answered other prompts.
+    """
     assert rerun.departure
     rest, state, events = _Rest(rerun), rerun.state, rerun.departure.instead
+    log = list(rerun.recording.events[: state.events])
     while True:
-        state = fold(state, (encode(event)[0] for event in events))
+        log += (encode(event)[0] for event in events)
+        state = fold(state, log[state.events :])
         commands = decide(rerun.today.agent, state, rerun.now)
         events = ()
         with suppress(OffRecord):
             events = await rest.answer(state, commands[0]) if commands else ()
         if not events:
-            return state
+            return replace(rerun.recording, events=log)
 
 
 class _Rest:

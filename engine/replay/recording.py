@@ -13,6 +13,7 @@ from backtrail.engine.runtime.services import Services
 from backtrail.errors import BacktrailError, DamagedLog, RunNotFound
 from backtrail.events import START, Claimed, Definition, Event, Journal, RunStarted
 from backtrail.events.commit import decode_commit, decode_header
+from backtrail.projections.run.blame import Fault, fault_of
 from backtrail.projections.run.evolve import fold
 from backtrail.projections.run.state import RunState
 
@@ -41,6 +42,10 @@ class Recording:
     @cached_property
     def state(self) -> RunState:
         return fold(self.blank, self.events)
+
+    @cached_property
+    def fault(self) -> Fault | None:
+        return fault_of(self.state, self.events)
 
 
 def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:

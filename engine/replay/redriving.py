@@ -9,7 +9,7 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Result
 from backtrail.engine.replay.writes import Writes, own_writes, writes_of
 from backtrail.events import Action, Fork, RecordedWrite
-from backtrail.projections.run.blame import failed, fault_of
+from backtrail.projections.run.blame import failed
 from backtrail.projections.run.call_keys import call_key
 from backtrail.projections.run.state import RunState
 
@@ -61,7 +61,7 @@ def plan(
     """`forks` are those of the same task, in which someone may have let a write through."""
     run, writes = recording.state, writes_of(recording.state, agent)
     about = partial(Redrive, run=run.id, id=redrive_id(run.id), allowed=tuple(allow))
-    fault = fault_of(run)
+    fault = recording.fault
     if (reason := _obstacle(recording, agent, writes)) or not fault:
         return about(plan="blocked", reason=reason or "it did not fail")
     # Only a tool's failure says where things went wrong. What was undone has to be done again.

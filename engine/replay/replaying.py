@@ -13,8 +13,8 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
 from backtrail.engine.replay.results import Finding, Replay
 from backtrail.errors import InvalidInput
-from backtrail.events import Error, Observation
-from backtrail.projections.run.blame import Fault, fault_of
+from backtrail.events import DEGRADED_SOURCES, Error, Observation
+from backtrail.projections.run.blame import Fault, failed, failed_attempts
 from backtrail.projections.run.call_keys import call_key
 from backtrail.projections.run.state import RunState, child_id
 
@@ -32,7 +32,9 @@ async def replay(recording: Recording, today: CurrentCode, calls: Container[str]
     today = today.in_fork(recording.start.fork)
     with offline() as ban:  # checks, rules and validators are the user's code too
         rerun = await Rerun(recording, today, calls).go()
-        fault = fault_of(recording.state if rerun.departure else rerun.state)
+        fault = (
+            recording.fault if failed(recording.state if rerun.departure else rerun.state) else None
+        )
         finding, reason = await _finding(rerun, fault) if fault else (None, "")
     last = [rerun.departure.divergence] if rerun.departure else []
     notes = [
@@ -58,13 +60,15 @@ async def retest(recording: Recording, today: CurrentCode) -> Replay:
     reads that used `ctx.http`, since one of them may have misled the run without any error.
     """
     run = recording.state
-    if not (fault := fault_of(run)):
+    if not (fault := recording.fault):
         return await replay(recording, today)
     reads = _reads(run, today)
-    calls = _failed_alike(run, fault) & reads
+    calls = _failed_alike(recording, fault) & reads
     result = await _with_model(recording, today, fault, calls)
-    over_http = {seen.call_id for step in run.steps for seen in step.observations if seen.exchanges}
-    upstream = (over_http & reads) - calls
+    suspects = {seen.call_id for step in run.steps for seen in step.observations if seen.exchanges}
+    if fault.origin == "model":  # a model function may crash on a result that is not there
+        suspects |= {o.call_id for step in run.steps[-1:] for o in step.observations if o.error}
+    upstream = (suspects & reads) - calls
     if result.cured or not upstream:
         return result
     wider = await _with_model(recording, today, fault, calls | upstream)
@@ -95,14 +99,14 @@ def unfit(recording: Recording, agent: str) -> str:
     return ""
 
 
-def _failed_alike(run: RunState, fault: Fault) -> set[str]:
+def _failed_alike(recording: Recording, fault: Fault) -> set[str]:
     """The fault's call, and those beside it that failed in the same way."""
-    if not ((was := _result(run, fault)) and was.error):
+    if not ((was := _failed_attempt(recording, fault)) and was.error):
         return set()
     way = was.tool, was.error.kind, was.error.type
-    return {
+    return {fault.call_id} | {
         seen.call_id
-        for seen in run.step(fault.step).observations
+        for seen in recording.state.step(fault.step).observations
         if seen.error and (seen.tool, seen.error.kind, seen.error.type) == way
     }
 
@@ -123,14 +127,21 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     divergence = rerun.departure.divergence
     if divergence.aspect == "offline":
         return "untested", _OFFLINE
-    state = await continue_past_divergence(rerun)
-    if again := fault_of(state):
+    continued = await continue_past_divergence(rerun)
+    state = continued.state
+    # A result that changed just before the model's failed turn has been put to that turn.
+    leads_to_fault = fault.origin == "model" and divergence.aspect == "result"
+    passes = divergence.step + leads_to_fault >= fault.step and _passes(rerun, fault, state)
+    if again := continued.fault:
+        beside = again.origin == fault.origin == "tool" and again.step == fault.step
+        if passes and beside and again.tool != fault.tool:
+            return "step_fixed", f"Another call of that step still fails the run: {again.message}"
         return _still(rerun, fault, f"The run fails at step {again.step}: {again.message}")
     judged = {verdict.name for verdict in state.verdicts}
     missing = [v for v in rerun.recording.state.verdicts if not (v.passed or v.name in judged)]
     if state.status == "completed" and not missing:
         return "fixed", "The run now completes on the recorded results."
-    if divergence.step >= fault.step and _passes(rerun, fault, state):
+    if passes:
         return "step_fixed", "The record ends there. To see the outcome, fork the run."
     if error := _still_failing(rerun, fault, state):
         return _still(rerun, fault, f"{fault.tool} fails: {error.message:.500}")
@@ -138,7 +149,7 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
 
 
 def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
-    seen = _result(rerun.state, fault)
+    seen = _failed_attempt(rerun.recording, fault)
     by_the_tool = seen is not None and seen.seconds is not None
     if rerun.changes and not (rerun.today.model or by_the_tool):
         return "unverified", "The recorded replies answer the old prompt. A fork gets new ones."
@@ -147,7 +158,7 @@ def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
 
 def _still(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:
     """A failure that was only read from the record says nothing about today's tool."""
-    seen = _result(rerun.recording.state, fault)
+    seen = _failed_attempt(rerun.recording, fault)
     if seen and seen.spent:
         child = child_id(rerun.recording.id, fault.call_id)
         return "untested", f"The fault is in the sub-agent's run. Replay or pin that: {child}"
@@ -164,11 +175,11 @@ def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
     assert rerun.departure
     recorded = rerun.recording.state
     if fault.origin == "tool":
-        was, found = _result(recorded, fault), state.find(fault.call_id)
+        was, found = _failed_attempt(rerun.recording, fault), state.find(fault.call_id)
         assert was
         assert was.error
-        if _result(state, fault):
-            same_tool = found is not None and found[1].tool == fault.tool
+        if found and (now := found[0].result(fault.call_id)):
+            same_tool = found[1].tool == fault.tool and now.source not in DEGRADED_SOURCES
             return same_tool and not _still_failing(rerun, fault, state)
         if was.error.layer == "thought":  # it had been refused
             return fault.call_id in state.calls and not state.calls[fault.call_id].observed
@@ -183,7 +194,7 @@ def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
 def _still_failing(rerun: Rerun, fault: Fault, state: RunState) -> Error | None:
     """Today's error from the fault's call, or from one like it that was run too."""
     recorded = rerun.recording.state
-    for call_id in sorted(_failed_alike(recorded, fault)):
+    for call_id in sorted(_failed_alike(rerun.recording, fault)):
         was = recorded.step(fault.step).result(call_id)
         found = state.find(call_id)
         now = found and found[0].result(call_id)
@@ -200,6 +211,7 @@ def _chose_anew(rerun: Rerun, state: RunState) -> bool:
     return rerun.today.model and any(call_key(c.action) not in made for c in state.calls.values())
 
 
-def _result(run: RunState, fault: Fault) -> Observation | None:
-    found = run.find(fault.call_id) if fault.call_id else None
-    return found[0].result(fault.call_id) if found else None
+def _failed_attempt(recording: Recording, fault: Fault) -> Observation | None:
+    """Return the last failed attempt of the fault's call, which a fallback may have followed."""
+    attempts = {seen.call_id: seen for _, seen, _ in failed_attempts(recording.events)}
+    return attempts.get(fault.call_id)

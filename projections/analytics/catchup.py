@@ -15,7 +15,7 @@ from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
 
-CACHE_FORMAT = 10
+CACHE_FORMAT = 11
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
 BATCH_BYTES = 48 * 2**20
 

@@ -22,7 +22,6 @@ _MOST_USES = 200
 """An instance remembers each file that it has read, so it is not kept for ever."""
 _idle: dict[tuple[int, str], list[tuple[Database, int]]] = defaultdict(list)
 """Instances and their uses, by memory limit and process: a fork has none of their threads."""
-_parsed: dict[str, list[duckdb.Statement]] = {}
 if hasattr(os, "register_at_fork"):  # a child that inherits an instance crashes or hangs at exit
     os.register_at_fork(before=_idle.clear)
 
@@ -101,13 +100,6 @@ def unplanned(db: Database) -> Iterator[None]:
 @cache
 def script(name: str) -> str:
     return (files(__package__) / "sql" / f"{name}.sql").read_text("utf-8")
-
-
-def run_script(db: Database, name: str) -> None:
-    if name not in _parsed:
-        _parsed[name] = db.extract_statements(script(name))
-    for statement in _parsed[name]:
-        db.execute(statement)
 
 
 def rows(db: Database, query: str, **parameters: object) -> list[Row]:

@@ -6,16 +6,10 @@ from pathlib import Path
 from uuid import uuid4
 
 from backtrail.projections.analytics import families
-from backtrail.projections.analytics.database import (
-    Aside,
-    Database,
-    connect,
-    run_script,
-    script,
-    unplanned,
-)
+from backtrail.projections.analytics.database import Aside, Database, connect, script, unplanned
 from backtrail.projections.analytics.merging import merged_events, merged_facts
 from backtrail.projections.analytics.parquet import scan, write
+from backtrail.projections.analytics.scripts import run_script
 from backtrail.projections.analytics.store import DERIVED_TABLES, Cursor, Manifest, Segment, Store
 
 _MEMORY = "2GB"

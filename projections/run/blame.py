@@ -1,15 +1,26 @@
-"""What made a run fail, in the order that the report blames things."""
+"""Picks the one failure that failed a run. docs/report.md, "The primary mode", lists the ranks.
 
-from collections.abc import Iterator
+The report repeats this rule for speed in `analytics/sql/candidates.sql`, with the constants below.
+tests/simulation/test_sql_agrees.py holds the two together.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from backtrail.events import Error, Verdict
-from backtrail.events.base import Record
+from backtrail.events import DEGRADED_SOURCES, UNDO_STEP, Action, Error, Event, Observation, Thought
+from backtrail.events.base import STOPPED, Record
 from backtrail.projections.run.call_keys import step_key
 from backtrail.projections.run.state import RunState
 
-_JUST_BEFORE = 2
+JUST_BEFORE = 2
 """An error within this many steps of a loop or a limit is taken as its cause."""
+WAITS = "ask", "sleep", "queue", "approve"
+"""An Observation that leads to one of these is no outcome of its attempt yet."""
+SETTLING_SOURCES = "reconcile", "person", "late"
+"""These say what became of an attempt, and never fail one."""
+EXPIRED = "NoAnswer"
+CUT_OFF = "Rejected", "Skipped", STOPPED
+"""The engine's errors for a call that it did not let finish, which is no failure of the tool."""
 
 
 class Fault(Record):
@@ -23,68 +34,96 @@ class Fault(Record):
 
 
 def failed(run: RunState) -> bool:
+    """Return whether the run has ended and counts as failed, by its status or by a verdict."""
     return run.ended and run.outcome == "failed"
 
 
-def fault_of(run: RunState) -> Fault | None:
+def fault_of(run: RunState, events: Sequence[Event]) -> Fault | None:
+    """Return the failure with the lowest rank, and the latest among equals, if the run failed.
+
+    It takes the run's events too, because a state keeps neither retries nor the order of results.
+    """
     if not failed(run):
         return None
-    last, ending, errors = len(run.steps), run.error, list(_unrecovered(run))
-    if ending:
-        return _behind(run, ending, errors)
-    checks = (_judged(v, last + 1) for v in run.verdicts if v.name and not v.passed)
-    verdicts = (_judged(v, last + 1) for v in run.verdicts if not v.passed)
-    unexplained = Fault(origin="verdict", step=last + 1, message="recorded as failed")
-    in_last_step = (fault for fault, _ in errors if fault.step == last)
-    return [*in_last_step, *checks, *(fault for fault, _ in errors), *verdicts, unexplained][0]
+    candidates = [*_tool_faults(run, events), *_other_faults(run, events)]
+    return min(candidates, key=lambda each: (each[0], -each[1]))[2]
 
 
-def _behind(run: RunState, ending: Error, errors: list[tuple[Fault, Error]]) -> Fault:
-    last, stuck = len(run.steps), ending.kind in ("loop", "limit")
-    blamed = [fault for fault, error in errors if error == ending]
-    if ending.is_giving_up or ending.layer in ("tool", "observation"):
-        blamed += [fault for fault, _ in reversed(errors)]
-    if ending.layer == "thought" and ending.kind in ("internal", "unknown"):
-        # A model function that crashes on a result which is not there.
-        blamed += [fault for fault, _ in errors if fault.step == last]
-    if stuck:
-        blamed += [fault for fault, _ in errors if fault.step >= last - _JUST_BEFORE]
-    if blamed:
-        return blamed[0]
-    if stuck:
-        return Fault(origin="limit", step=_first_repeat(run), message=_worded(ending))
-    if ending.kind == "check_failed":
-        return Fault(origin="check", step=last, message=_worded(ending))
-    return Fault(origin="model", step=last + 1, message=_worded(ending))
+def failed_attempts(events: Sequence[Event]) -> Iterator[tuple[int, Observation, Error]]:
+    """Yield each failed attempt with its position. Only an attempt's first outcome can fail it."""
+    known = set()
+    for position, seen in enumerate(events):
+        if not isinstance(seen, Observation) or (seen.then and seen.then.do in WAITS):
+            continue
+        error, attempt = seen.error, (seen.call_id, seen.attempt)
+        cut_off = error and error.layer == "flow" and error.type in CUT_OFF
+        if error and not (cut_off or attempt in known or seen.source in SETTLING_SOURCES):
+            yield position, seen, error
+        known.add(attempt)
 
 
-def _unrecovered(run: RunState) -> Iterator[tuple[Fault, Error]]:
-    """Errors that the model saw, from a tool that never worked afterwards."""
-    calls = [(s.number, a, s.result(a.call_id)) for s in run.steps for a in s.actions]
-    worked = {a.tool: number for number, a, seen in calls if seen and not seen.error}
-    for number, action, seen in calls:
-        # A flow error is the engine's own doing, such as a call that was stopped or rejected.
-        error = seen and seen.error
-        if error and error.layer != "flow" and worked.get(action.tool, 0) <= number:
-            message = f"{action.tool}: {_worded(error)}"
-            about = {"tool": action.tool, "call_id": action.call_id}
-            yield Fault(origin="tool", step=number, message=message, **about), error
+def _tool_faults(run: RunState, events: Sequence[Event]) -> Iterator[tuple[int, int, Fault]]:
+    """Yield the rank, position and fault of each failed attempt that may be to blame."""
+    asked = {e.call_id: (at, e) for at, e in enumerate(events) if isinstance(e, Action)}
+    successes = {e.call_id: e for e in events if type(e) is Observation and e.final and not e.error}
+    last_success = {action.tool: at for key, (at, action) in asked.items() if key in successes}
+    for position, seen, error in failed_attempts(events):
+        (_, action), success = asked[seen.call_id], successes.get(seen.call_id)
+        if action.step == UNDO_STEP:
+            continue  # an undo follows the failure
+        if seen.then and seen.then.do == "fail":
+            rank = 1
+        elif success and success.source not in DEGRADED_SOURCES:
+            continue  # a retry hid it from the model
+        elif success or last_success.get(action.tool, 0) > position:
+            rank = 7
+        elif run.error and _follows_from_step(run.error, len(run.steps) - action.step):
+            rank = 2
+        else:
+            rank = 4 if action.step == len(run.steps) else 6
+        message = f"{action.tool}: {_worded(error)}"
+        about = {"tool": action.tool, "call_id": action.call_id}
+        yield rank, position, Fault(origin="tool", step=action.step, message=message, **about)
+
+
+def _follows_from_step(ending: Error, steps_ago: int) -> bool:
+    """Return whether an unrecovered tool error, that many steps back, explains this ending."""
+    if ending.is_giving_up or ending.layer in ("tool", "observation") or ending.kind == "in_doubt":
+        return True
+    stuck = ending.kind == "loop" or (ending.kind, ending.layer) == ("limit", "flow")
+    return stuck and steps_ago <= JUST_BEFORE
+
+
+def _other_faults(run: RunState, events: Sequence[Event]) -> Iterator[tuple[int, int, Fault]]:
+    """Yield the same for the model's last turn, the run's own error, and the verdicts."""
+    last = len(run.steps)
+    turns = [(at, event.error) for at, event in enumerate(events) if isinstance(event, Thought)]
+    for position, error in turns[-1:]:
+        if error and error.layer == "thought" and not error.is_giving_up:
+            yield 1, position, Fault(origin="model", step=last + 1, message=_worded(error))
+    if (error := run.error) and run.status == "failed":
+        if error.kind in ("loop", "limit"):
+            yield 3, 0, Fault(origin="limit", step=_first_repeat(run), message=_worded(error))
+        elif error.kind == "check_failed":
+            yield 3, 0, Fault(origin="check", step=last, message=_worded(error))
+        else:
+            yield 3, 0, Fault(origin="model", step=last + 1, message=_worded(error))
+    for order, verdict in enumerate(v for v in run.verdicts if not v.passed):
+        what = f"the check {verdict.name} failed" if verdict.name else "judged as failed"
+        message = ": ".join(filter(None, (what, verdict.reason)))
+        fault = Fault(origin="check" if verdict.name else "verdict", step=last + 1, message=message)
+        yield 5 if verdict.name else 9, order, fault
+    yield 9, -1, Fault(origin="verdict", step=last + 1, message="recorded as failed")
 
 
 def _first_repeat(run: RunState) -> int:
-    """A run that went in circles went wrong where it first repeated itself."""
+    """Return the step at which the run first repeated itself, which is where a loop began."""
     made = set()
     for step in run.steps:
         if (calls := step_key(step)) in made:
             return step.number
         made.add(calls)
     return len(run.steps) + 1
-
-
-def _judged(verdict: Verdict, step: int) -> Fault:
-    what = f"the check {verdict.name} failed" if verdict.name else "judged as failed"
-    message = ": ".join(filter(None, (what, verdict.reason)))
-    return Fault(origin="check" if verdict.name else "verdict", step=step, message=message)
 
 
 def _worded(error: Error) -> str:

@@ -6,10 +6,11 @@ WITH waiting AS (
         coalesce(if(reason = 'approval', calls.time, NULL), waits.time) AS time
     FROM waits LEFT JOIN calls USING (key, call_id)
     WHERE reason IN ('approval', 'input', 'in_doubt') AND NOT passed_up
-), last_words AS (
-    -- On each write that is still open, or that was closed without an answer.
+), last_events AS (
+    -- Of each write that is still open, or that was closed without an answer.
     SELECT key, call_id, calls.tool, unnest(arg_max({
-        'type': e.type, 'time': e.time, 'next': next, 'kind': kind, 'happened': happened
+        'type': e.type, 'time': e.time, 'next': next,
+        'in_doubt': kind = 'in_doubt' AND happened IS NULL AND declined IS NULL
     }, e.position))
     FROM calls JOIN parsed e USING (key, call_id)
     WHERE calls.effect = 'write' AND calls.status <> 'ok' AND NOT calls.child
@@ -17,8 +18,8 @@ WITH waiting AS (
 ), unsettled AS (
     SELECT key, call_id, tool, time,
         if(type = 'intent', 'unanswered', if(next = 'settle', 'in_doubt', 'abandoned')) AS topic
-    FROM last_words ANTI JOIN (FROM waiting WHERE topic = 'in_doubt') USING (key, call_id)
-    WHERE type = 'intent' OR next = 'settle' OR kind = 'in_doubt' AND happened IS NULL
+    FROM last_events ANTI JOIN (FROM waiting WHERE topic = 'in_doubt') USING (key, call_id)
+    WHERE type = 'intent' OR next = 'settle' OR in_doubt
 ), contradicted AS (
     SELECT DISTINCT late.key, 'contradicted' AS topic, late.call_id, late.tool, late.time,
         if(late.kind IS NULL OR late.happened, 'it did happen', 'it did not happen') AS detail
@@ -26,7 +27,7 @@ WITH waiting AS (
     WHERE late.type = 'late_result' AND settled.type = 'observation'
         AND settled.source IN ('person', 'reconcile') AND settled.next <> 'settle'
         AND (late.kind IS NULL OR late.happened)
-            <> (settled.kind IS NULL AND settled.final OR coalesce(settled.happened, false))
+            <> coalesce(settled.happened, settled.kind IS NULL AND settled.final)
 ), alerts AS (
     SELECT key, topic, time, data ->> 'text' AS detail FROM parsed
     WHERE type = 'notice' AND topic = 'alert'

@@ -2,18 +2,18 @@
 
 CREATE VIEW outcomes AS
 SELECT *, kind IS NOT NULL AND layer = 'flow'
-    AND coalesce(error_type, '') IN ('Rejected', 'Skipped', 'Stopped', 'NoAnswer') AS stopped
-FROM parsed WHERE type = 'observation' AND next NOT IN ('ask', 'sleep', 'queue', 'approve');
+    AND coalesce(error_type, '') IN ($CUT_OFF, $EXPIRED) AS stopped
+FROM parsed WHERE type = 'observation' AND next NOT IN ($WAITS);
 
--- Only the first word on an attempt can fail it. Later ones settle it.
+-- Only an attempt's first outcome can fail it. Later ones settle it.
 -- One with a `rule` can explain a run's failure, but is no tool error: the tool never ran, or the
 -- error is already counted in a sub-agent's run.
 CREATE TABLE failed_attempts AS
 SELECT key, position, time, call_id, attempt, tool, layer, kind, error_type, status, message, next,
     CASE WHEN stopped THEN 'expired' WHEN from_child THEN 'child' END AS rule
 FROM outcomes o
-WHERE kind IS NOT NULL AND (NOT stopped OR error_type = 'NoAnswer')
-    AND source NOT IN ('reconcile', 'person', 'late')
+WHERE kind IS NOT NULL AND (NOT stopped OR error_type = $EXPIRED)
+    AND source NOT IN ($SETTLING_SOURCES)
     AND NOT EXISTS (
         FROM outcomes earlier
         WHERE (earlier.key, earlier.call_id, earlier.attempt) = (o.key, o.call_id, o.attempt)
@@ -49,8 +49,8 @@ WITH tries AS (
     SELECT key, call_id, max(attempt) FILTER (NOT stopped) AS attempts,
         max(CASE WHEN NOT final THEN NULL WHEN kind IS NULL THEN 1 WHEN stopped THEN 2 ELSE 3 END)
             AS ending,
-        bool_or(final AND source IN ('fallback', 'last_good')) AS degraded,
-        bool_or(final AND (kind IS NULL OR coalesce(happened, false))) AS took_effect,
+        bool_or(final AND source IN ($DEGRADED_SOURCES)) AS degraded,
+        bool_or(final AND coalesce(happened, kind IS NULL)) AS took_effect,
         arg_max(seconds, position) FILTER (source = 'tool') AS seconds,
         sum(cost)::DECIMAL(18, 9) AS fee,
         max(position) AS last_position

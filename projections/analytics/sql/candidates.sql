@@ -9,10 +9,11 @@
 --   8 a loop
 --   9 what the run did
 -- Candidates are signed whatever the outcome, so a later verdict never makes a mode id unknown.
+-- projections/run/blame.py has the same rule for one run. Change both together.
 
 CREATE VIEW counted AS
 SELECT *, CASE
-    WHEN error_type = 'GaveUp' THEN 'gave_up'
+    WHEN error_type = $GAVE_UP THEN 'gave_up'
     WHEN error_kind = 'loop' THEN 'stuck'
     WHEN error_kind = 'limit' AND error_layer = 'flow' THEN 'limit'
 END AS symptom
@@ -40,10 +41,7 @@ WITH made AS (
 )
 SELECT r.key, r.position, r.time, r.step, r.call_id, r.tool
 FROM repeats r JOIN parsed answer ON answer.key = r.key AND answer.position = r.last_position
-WHERE NOT regexp_matches(
-    left(coalesce(answer.data ->> 'output', ''), 500),
-    '(?i)pending|running|queued|processing|waiting|in.progress|not.(yet|ready)|处理中|等待'
-)
+WHERE NOT regexp_matches(left(coalesce(answer.data ->> 'output', ''), 500), $STILL_PENDING)
 QUALIFY row_number() OVER (PARTITION BY r.key ORDER BY r.position) = 1;
 
 CREATE TABLE candidates AS
@@ -60,12 +58,12 @@ WITH last_success AS (
         layer, kind, f.error_type, f.status, message, rule, tool AS subject,
         coalesce(recovered, false) AS recovered,
         CASE
-            WHEN step = 0 THEN NULL  -- an undo follows the failure
+            WHEN step = $UNDO_STEP THEN NULL  -- an undo follows the failure
             WHEN next = 'fail' THEN 1
             WHEN unseen THEN NULL
             WHEN recovered THEN 7
             WHEN symptom = 'gave_up' OR error_layer IN ('tool', 'observation')
-                OR error_kind = 'in_doubt' OR symptom IS NOT NULL AND step >= steps - 2 THEN 2
+                OR error_kind = 'in_doubt' OR symptom IS NOT NULL AND step >= steps - $JUST_BEFORE THEN 2
             WHEN step = steps THEN 4
             ELSE 6
         END AS rank,

@@ -7,12 +7,22 @@ SELECT key, position, time, coalesce(data ->> 'name', '') AS name,
 FROM parsed WHERE type = 'verdict';
 
 -- What each run still waits for: the waits of its last suspension, less those answered since.
+-- This repeats what projections/run/evolve.py does to `RunState.waiting`.
 CREATE TABLE waits AS
 WITH marks AS (
     SELECT key, position, time, type, call_id, data FROM parsed
-    WHERE type IN ('run.suspended', 'run.claimed', 'approved', 'rejected', 'resolved',
-        'message', 'late_result', 'paused', 'resumed', 'cancel_requested')
+    WHERE (topic = 'child' OR type IN ('run.suspended', 'run.claimed', 'approved', 'rejected',
+        'resolved', 'message', 'paused', 'resumed', 'cancel_requested'))
         AND key NOT IN (SELECT key FROM parsed WHERE type = 'run.ended')
+    UNION ALL
+    -- A late result answers only the latest attempt, and not by confirming a failure to be retried.
+    SELECT key, late.position, late.time, late.type, call_id, NULL
+    FROM (FROM parsed WHERE type = 'late_result') late
+    ASOF JOIN (FROM parsed WHERE type IN ('intent', 'observation')) tried
+        USING (key, call_id, position)
+    WHERE late.attempt = tried.attempt AND NOT tried.final AND (
+        late.kind IS NULL OR late.happened OR tried.next IN ('settle', 'ask', 'sleep', 'approve')
+    )
 ), declared AS (
     SELECT key, position, time, unnest(json_transform(
         data -> 'waits', '[{"reason": "TEXT", "call_id": "TEXT", "detail": "TEXT"}]'
@@ -33,6 +43,7 @@ FROM declared wait WHERE NOT EXISTS (
     FROM marks later WHERE later.key = wait.key AND later.position > wait.position AND (
         later.type IN ('run.suspended', 'run.claimed')
         OR later.call_id = wait.call_id
+        OR later.type = 'notice' AND later.call_id = split_part(wait.call_id, '/', 1)
         OR later.type = 'resumed' AND wait.call_id IS NULL
         OR later.type = 'cancel_requested' AND wait.reason <> 'in_doubt'
     )
@@ -40,7 +51,7 @@ FROM declared wait WHERE NOT EXISTS (
 
 -- A reply that gives up or passes a limit is how the run ends, and no failure of the model.
 CREATE VIEW failed_turns AS
-FROM parsed WHERE type = 'thought' AND layer <> 'flow' AND error_type IS DISTINCT FROM 'GaveUp';
+FROM parsed WHERE type = 'thought' AND layer <> 'flow' AND error_type IS DISTINCT FROM $GAVE_UP;
 
 CREATE TABLE runs AS
 WITH totals AS (
@@ -55,7 +66,7 @@ WITH totals AS (
     FROM parsed GROUP BY key
 ), thoughts AS (
     SELECT key, max(position) AS last_thought, bool_or(next = 'fallback') AS changed_model,
-        max(position) FILTER (kind IS NULL OR error_type = 'GaveUp') AS last_reply,
+        max(position) FILTER (kind IS NULL OR error_type = $GAVE_UP) AS last_reply,
         -- A model that stood in must not be blamed for the failure of the first.
         coalesce(arg_min(model, position) FILTER (next = 'fallback'), arg_max(model, position))
             AS model
@@ -88,10 +99,10 @@ WITH totals AS (
         bool_or(degraded) AS used_fallback, bool_or(effect IS NULL) AS effects_guessed,
         bool_or(reaches_person) AS reached_person,
         list_distinct(list(tool) FILTER (status = 'ok')) AS worked,
-        -- Step 0 holds the undo calls, which come after the run has failed.
-        arg_max(tool, position) FILTER (step > 0) AS last_tool,
-        arg_max(reaches_person, position) FILTER (step > 0) AS handed_over,
-        arg_max(tool, position) FILTER (step > 0 AND wrote) AS last_write
+        -- Undo calls come after the run has failed.
+        arg_max(tool, position) FILTER (step > $UNDO_STEP) AS last_tool,
+        arg_max(reaches_person, position) FILTER (step > $UNDO_STEP) AS handed_over,
+        arg_max(tool, position) FILTER (step > $UNDO_STEP AND wrote) AS last_write
     FROM calls GROUP BY key
 )
 SELECT * EXCLUDE (start) REPLACE (
