@@ -1,1 +1,1 @@
-"""Replay debugging. `debugger.Debugger` is the way in."""
+"""Replay debugging. Start at `debugger.Debugger`."""

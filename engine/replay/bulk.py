@@ -1,4 +1,4 @@
-"""Many replays, grouped by how they went."""
+"""Replays many runs, and groups them by result."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from pydantic import computed_field
 
 from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.recording import Recordings
-from backtrail.engine.replay.replaying import replay, retest, unfit
+from backtrail.engine.replay.replaying import replay, retest, why_not_replayable
 from backtrail.engine.replay.results import FINDINGS, Replay, Result
 from backtrail.errors import BacktrailError
 
@@ -15,6 +15,8 @@ _NAMED = 5
 
 
 class Group(Result):
+    """The runs whose replays had the same result."""
+
     summary: str
     passed: bool
     runs: list[str]
@@ -22,6 +24,8 @@ class Group(Result):
 
 
 class Replays(Result):
+    """The results of replaying many runs."""
+
     mode: str | None
     """With a mode, a run passes if its failing step does. Without, if nothing else has changed."""
     steps: int
@@ -60,11 +64,11 @@ class Replays(Result):
     def __str__(self) -> str:
         lines = [self.summary]
         for group in self.groups:
-            lines += ["", f"{len(group.runs)} x {group.summary}", f"  {_some(group.runs)}"]
+            lines += ["", f"{len(group.runs)} x {group.summary}", f"  {_first_few(group.runs)}"]
             if group.example and not group.passed:
                 lines += [f"    {line}" for line in str(group.example).split("\n")]
         for reason, runs in self.skipped.items():
-            lines += ["", f"{len(runs)} skipped: {reason}", f"  {_some(runs)}"]
+            lines += ["", f"{len(runs)} skipped: {reason}", f"  {_first_few(runs)}"]
         return "\n".join(lines)
 
 
@@ -75,7 +79,8 @@ async def replay_all(
     mode: str | None,
     progress: Callable[[int, int], None] | None,
 ) -> Replays:
-    by_name = {today.agent.name: today for today in agents}
+    """Replay each run with the agent of its name. With a mode, retest its fault."""
+    by_name = {code.agent.name: code for code in agents}
     tally, done = _Tally(), 0
     async for run_id, recording in recordings.many(run_ids):
         done += 1
@@ -84,18 +89,18 @@ async def replay_all(
         if isinstance(recording, BacktrailError):
             tally.add(False, f"cannot be read ({type(recording).__name__})", [run_id], None)
             continue
-        today = by_name.get(recording.start.agent, agents[0])
-        if reason := unfit(recording, today.agent.name):
+        code = by_name.get(recording.start.agent, agents[0])
+        if reason := why_not_replayable(recording, code.agent.name):
             tally.skipped[reason].append(run_id)
             continue
-        result = await (retest if mode else replay)(recording, today)
+        result = await (retest if mode else replay)(recording, code)
         tally.add(result.cured if mode else result.holds, _heading(result, mode), [run_id], result)
         tally.steps += result.steps
     return tally.result(mode)
 
 
 def merged(parts: Sequence[Replays]) -> Replays:
-    """As if their runs had been replayed together."""
+    """Combine results, as if their runs had been replayed together."""
     tally = _Tally()
     for part in parts:
         tally.steps += part.steps
@@ -137,5 +142,5 @@ def _heading(result: Replay, mode: str | None) -> str:
     return f"{first.aspect}: {first.summary}" if first and not result.holds else result.summary
 
 
-def _some(runs: list[str]) -> str:
+def _first_few(runs: list[str]) -> str:
     return ", ".join(runs[:_NAMED]) + f" and {len(runs) - _NAMED:,} more" * (len(runs) > _NAMED)

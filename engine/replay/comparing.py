@@ -1,4 +1,4 @@
-"""Two runs side by side."""
+"""Compares two runs step by step."""
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -17,6 +17,8 @@ from backtrail.projections.run.state import RunState, Step
 
 
 class Write(Result):
+    """A call that may have changed something, and what became of it."""
+
     step: int
     tool: str
     args: Json
@@ -24,6 +26,8 @@ class Write(Result):
 
 
 class Side(Result):
+    """The summary of one of two compared runs."""
+
     id: str
     agent: str
     version: str
@@ -40,6 +44,8 @@ class Side(Result):
 
 
 class Row(Result):
+    """One step of each run, aligned, and how the two differ."""
+
     a: int | None
     b: int | None
     """The step's number in each run that has it."""
@@ -50,6 +56,8 @@ class Row(Result):
 
 
 class Comparison(Result):
+    """Two runs side by side."""
+
     a: Side
     b: Side
     rows: list[Row]
@@ -63,6 +71,7 @@ class Comparison(Result):
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
+    """Align the steps of two runs, and find their first difference."""
     rows = [_row(*pair) for pair in _aligned(a.state, b.state)]
     first = next(_divergences(a, b, rows), None)
     return Comparison(a=_side(a.state), b=_side(b.state), rows=rows, divergence=first)
@@ -76,7 +85,7 @@ def _aligned(a: RunState, b: RunState) -> Iterator[tuple[Step | None, Step | Non
 
 def _row(a: Step | None, b: Step | None) -> Row:
     aspects: dict[Aspect, list[Json]] = {
-        "prompt": [step and _heard(step) for step in (a, b)] if a and b else [None, None],
+        "prompt": [_heard(a), _heard(b)] if a and b else [None, None],
         "decision": [step and [action.tool for action in step.actions] for step in (a, b)],
         "arguments": [step and _calls(step) for step in (a, b)],
         "result": [step and _results(step) for step in (a, b)],

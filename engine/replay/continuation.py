@@ -1,4 +1,4 @@
-"""Past the point where today's code leaves the record: as far as the record can still answer."""
+"""Continues a replay past its divergence, for as long as recorded results answer its calls."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
@@ -25,22 +25,22 @@ async def continue_past_divergence(rerun: Rerun) -> Recording:
     Recorded replies are not used, because they answered other prompts.
     """
     assert rerun.departure
-    rest, state, events = _Rest(rerun), rerun.state, rerun.departure.instead
+    answers, state, events = _RecordedAnswers(rerun), rerun.state, rerun.departure.instead
     log = list(rerun.recording.events[: state.events])
     while True:
         log += (encode(event)[0] for event in events)
         state = fold(state, log[state.events :])
-        commands = decide(rerun.today.agent, state, rerun.now)
+        commands = decide(rerun.code.agent, state, rerun.now)
         events = ()
         with suppress(OffRecord):
-            events = await rest.answer(state, commands[0]) if commands else ()
+            events = await answers.answer(state, commands[0]) if commands else ()
         if not events:
             return replace(rerun.recording, events=log)
 
 
-class _Rest:
+class _RecordedAnswers:
     def __init__(self, rerun: Rerun) -> None:
-        self._rerun, self._today, self._agent = rerun, rerun.today, rerun.today.agent
+        self._rerun, self._code, self._agent = rerun, rerun.code, rerun.code.agent
         self._unused: dict[Hashable, deque[Observation]] = defaultdict(deque)
         self._last: dict[Hashable, Observation] = {}
         used = {seen.call_id for step in rerun.state.steps for seen in step.observations}
@@ -55,19 +55,19 @@ class _Rest:
         now = self._rerun.now
         if isinstance(command, Record):
             return command.events
-        if isinstance(command, CallModel) and self._today.model:
-            return await self._today.call_model(state, now)
+        if isinstance(command, CallModel) and self._code.model:
+            return await self._code.call_model(state, now)
         if isinstance(command, Attempt) and (seen := self._recorded(command.call)):
             call = command.call
             outcome, data = outcome_of(seen), seen.data
             if self._rerun.runs(seen):
-                outcome, data = await self._today.run_tool(state, call, seen)
+                outcome, data = await self._code.run_tool(state, call, seen)
             costs = {"fee": seen.fee, "spent": seen.spent}
             return observe(self._agent, state, call, outcome, now, "tool", None, data=data, **costs)
         return ()
 
     def _recorded(self, call: OpenCall) -> Observation | None:
-        """The next result of the same call. A read's last one also answers its repeats."""
+        """Return the next result of the same call. A read's last one also answers its repeats."""
         if call.attempt:
             return None  # what a further attempt would have met is not known
         if unused := self._unused[key := call_key(call.action)]:

@@ -1,4 +1,4 @@
-"""Today's agent, and the parts of its code that a replay may run."""
+"""Runs parts of the agent's current code offline, for a replay."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -29,6 +29,8 @@ from backtrail.tools.tool import Tool
 
 
 class CurrentCode:
+    """The agent as it is now, and which of its tools and model a replay may run."""
+
     def __init__(self, agent: Agent, tools: Collection[str] = (), model: bool = False) -> None:
         """`tools` are the names of those that run. With `model`, the model function runs too.
 
@@ -50,12 +52,12 @@ class CurrentCode:
 
     @cached_property
     def definition(self) -> Definition:
-        """As the log would hold it."""
+        """The agent's definition, masked as the log would store it."""
         _, data = encode(AgentDefined(at=0, definition=self.agent.definition))
         return AgentDefined.model_validate_json(data).definition
 
     def changes_since(self, recorded: Definition, state: RunState) -> list[Divergence]:
-        """`recorded` is the state's definition. Most steps of most runs share one answer."""
+        """Return how the definition differs from the state's `recorded` one. It is cached."""
         if (key := (state.definition, state.withdrawn)) not in self._changes:
             self._changes[key] = list(in_definition(recorded, self.definition, state.withdrawn))
         return self._changes[key]
@@ -67,7 +69,7 @@ class CurrentCode:
         return CurrentCode(agent, self.tools, self.model and has_function_model(agent))
 
     async def call_model(self, seen: RunState, now: float) -> list[Event]:
-        """The turn of a model function. Raises `OffRecord` if it reaches outside."""
+        """Run one turn of a model function. Raises `OffRecord` if it reaches outside."""
         services = Services(Backend(clock=lambda: now))
         with offline() as ban:
             events = await call_model(
@@ -80,7 +82,7 @@ class CurrentCode:
     async def run_tool(
         self, state: RunState, call: OpenCall, recorded: Observation
     ) -> tuple[Outcome, Json]:
-        """The outcome, and its changes to the working data.
+        """Run a tool, and return its outcome and its changes to the working data.
 
         Raises `OffRecord` if the tool needs more than the recorded attempt's exchanges.
         """
@@ -116,7 +118,7 @@ class CurrentCode:
 
 @lru_cache(maxsize=256)
 def _in_this_process(tool: FunctionTool[..., object]) -> Tool:
-    """Even if it has a pool, since the ban does not reach into another process."""
+    """Return the tool without its process pool, since the ban cannot reach another process."""
     return replace(tool, run=partial(call_like_tool, tool.function, pool=tool.name))
 
 
@@ -129,15 +131,17 @@ class _NoEngine:
 
 
 def outcome_of(seen: Observation) -> Outcome:
+    """Return the outcome that an Observation recorded."""
     declined = seen.write_outcome == "declined"
     return Outcome(seen.output, seen.error, seen.happened, declined, seen.retry_after)
 
 
 def runnable(agent: Agent) -> dict[str, Tool]:
-    """Only a function's traffic can be answered from the record: not a program's or a server's."""
+    """Return the function tools by name. A program's or a server's traffic is not on record."""
     tools = (each for tool in agent.tools for each in (tool, *tool.fallbacks.values()))
     return {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
 
 
 def has_function_model(agent: Agent) -> bool:
+    """Return whether all the agent's models are plain functions, and none a provider."""
     return not any(isinstance(model, Provider) for model in agent.models)

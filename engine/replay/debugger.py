@@ -1,4 +1,4 @@
-"""Replay debugging. The command line calls these same methods."""
+"""The `Debugger`, whose methods the command line calls too."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -46,28 +46,34 @@ _MODEL_NOT_RUN = (
 
 
 class Debugger:
-    """Only `fork` and `redrive` call a provider or reach outside, and none changes a run."""
+    """Inspects, replays, compares, forks, pins and redrives recorded runs.
+
+    Only `fork` and `redrive` call a provider or reach outside, and none changes a run.
+    """
 
     def __init__(self, engine: Engine, *, progress: "Progress | None" = None) -> None:
         self._engine, self.progress = engine, progress
         self._recordings = Recordings(engine.services)
 
     async def at(self, run: Run, step: int) -> Moment:
-        """The state before a step, and the prompt that the model was shown for it."""
+        """Return the state before a step, and the prompt that the model was shown for it."""
         return moment(await self._recording(run), step)
 
     async def replay(
         self, run: Run, agent: Agent, *, tools: Collection[str] = (), model: bool = False
     ) -> Replay:
-        """The named `tools` run on their recorded HTTP. With `model`, a model function runs."""
-        today = CurrentCode(agent, tools, model)
-        result = await replay(await self._recording(run), today)
-        if result.divergences or today.model or not has_function_model(agent):
+        """Replay a run offline with the agent's current code, and return what differs.
+
+        The named `tools` run on their recorded HTTP. With `model`, a model function runs.
+        """
+        code = CurrentCode(agent, tools, model)
+        result = await replay(await self._recording(run), code)
+        if result.divergences or code.model or not has_function_model(agent):
             return result
         return result.model_copy(update={"notes": (*result.notes, _MODEL_NOT_RUN)})
 
     async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
-        """Is a failed run's fault still there? Its failing read and a model function run too."""
+        """Test whether a failed run's fault remains. Its failing read and a model function run."""
         return await retest(await self._recording(run), CurrentCode(agent, tools))
 
     async def replay_all(
@@ -80,19 +86,18 @@ class Debugger:
         model: bool = False,
         **scope: "Unpack[Scope]",
     ) -> Replays:
-        """These runs, a period's, or a mode's failed ones. With a mode, its fault is tested."""
+        """Replay these runs, a period's, or a mode's failed ones. A mode's fault is retested."""
         listed = _listed(agents)
-        CurrentCode(
-            listed[0], set(tools).difference(*map(runnable, listed))
-        )  # refuses an unknown name
-        todays = [CurrentCode(agent, runnable(agent).keys() & tools, model) for agent in listed]
+        unknown = set(tools).difference(*map(runnable, listed))
+        CurrentCode(listed[0], unknown)  # raises if there are any
+        codes = [CurrentCode(agent, runnable(agent).keys() & tools, model) for agent in listed]
         ids = await self.select(runs, mode, **scope)
-        return await replay_all(self._recordings, ids, todays, mode, self.progress)
+        return await replay_all(self._recordings, ids, codes, mode, self.progress)
 
     async def select(
         self, runs: Sequence[Run] | None = None, mode: str | None = None, **scope: "Unpack[Scope]"
     ) -> list[str]:
-        """The ids of these runs, or else of a period's or a mode's, without forks."""
+        """Return the ids of these runs, or else of a period's or a mode's, without forks."""
         if runs is not None:
             return list(dict.fromkeys(map(id_of, runs)))
         found = await self._review().runs(mode=mode, **scope)
@@ -112,7 +117,7 @@ class Debugger:
         model: str | None = None,
         allow: Collection[str] = (),
     ) -> RunState:
-        """A new run that keeps the steps before `at`, and goes on live until it ends or waits.
+        """Start a run that keeps the steps before `at`, and goes on live until it ends or waits.
 
         `thought`, `args` and `results` edit step `at`; their keys are call ids or tool names.
         A write is answered from the record, or held for approval unless its tool is in `allow`.
@@ -136,6 +141,7 @@ class Debugger:
         return await self._engine.run(agent, id=run_id)
 
     async def diff(self, a: Run, b: Run) -> Comparison:
+        """Compare two runs step by step."""
         return compare(await self._recording(a), await self._recording(b))
 
     async def pin(
@@ -154,8 +160,8 @@ class Debugger:
         agent = load_agent(app, None if recording.start.imported else recording.start.agent)
         earlier = [await self._recording(each) for each in recording.earlier]
         mode, tests = await self._mode_of(recording.state)
-        today = CurrentCode(agent, tools, model)
-        pinned = await pinning.pin(recording, earlier, today, app, Path(folder), mode, overwrite)
+        code = CurrentCode(agent, tools, model)
+        pinned = await pinning.pin(recording, earlier, code, app, Path(folder), mode, overwrite)
         if mode and (path := pinned.test_file.as_posix()) not in tests:
             await self._review().note(mode, test=", ".join([*tests, path]), by=by)
         return pinned
@@ -169,7 +175,7 @@ class Debugger:
         allow: Collection[str] = (),
         **scope: "Unpack[Scope]",
     ) -> list[Redrive]:
-        """What `redrive` would do for each of these runs, or of a mode's. It changes nothing.
+        """Return what `redrive` would do for these runs, or a mode's. It changes nothing.
 
         A declined write is held for approval, unless `allow` says that its tool wrote nothing.
         """
@@ -217,7 +223,7 @@ class Debugger:
         return plan, parent, agent
 
     async def _forks(self) -> Forks:
-        """A fork leaves no mark on its parent, so the tables have to find it."""
+        """Find all forks in the analytics tables, since a fork leaves no mark on its parent."""
         return Forks(
             await self._review().read(lambda view: view.db.execute(Forks.QUERY).fetchall())
         )
@@ -234,7 +240,7 @@ class Debugger:
         return await self._recordings.one(id_of(run))
 
     async def _mode_of(self, run: RunState) -> tuple[str | None, list[str]]:
-        """The mode that failed the run, and the tests that are noted on it."""
+        """Return the mode that failed the run, and the tests that are noted on it."""
         if run.fork or not failed(run):
             return None, []
         from backtrail.projections.report.listings import primary_mode

@@ -1,4 +1,4 @@
-"""Which parts of two events count as behaviour, and how a difference between them reads."""
+"""Compares recorded events with current ones, and puts their differences into words."""
 
 import json
 from collections.abc import Container, Iterator, Sequence
@@ -30,7 +30,7 @@ _CONTEXT, _SHOWN_LINES, _SHOWN_CHARS = 3, 60, 400
 
 
 def behaviour(event: Event) -> dict[str, Json]:
-    """Times, prices and a model's musings are left out."""
+    """Return the fields that a replay compares: no times, prices or model's reasoning."""
     match event:
         case Thought():
             return {
@@ -65,27 +65,29 @@ def behaviour(event: Event) -> dict[str, Json]:
 
 
 def is_refusal(seen: Observation) -> bool:
-    """Whether the call was refused as it was asked for. The wording of that is not compared."""
+    """Return whether the call was refused before it ran. A refusal's wording is not compared."""
     return seen.source == "engine" and seen.error is not None and seen.error.type in _REFUSALS
 
 
-def alike(recorded: Sequence[Event], today: Sequence[Event]) -> bool:
+def alike(recorded: Sequence[Event], current: Sequence[Event]) -> bool:
+    """Return whether two lists of events show the same behaviour."""
     expected = list(map(behaviour, recorded))
     # Masking is the slow part, and seldom changes anything.
-    return expected == list(map(behaviour, today)) or expected == _masked(today)
+    return expected == list(map(behaviour, current)) or expected == _masked(current)
 
 
-def between(step: int, recorded: Sequence[Event], today: Sequence[Event]) -> Divergence:
-    aspect, summary = _gist(recorded, today)
-    was, now = ([_said(each) for each in _masked(side)] for side in (recorded, today))
+def between(step: int, recorded: Sequence[Event], current: Sequence[Event]) -> Divergence:
+    """Describe the difference between two lists of events."""
+    aspect, summary = _summarise(recorded, current)
+    was, now = ([_without_none(each) for each in _masked(side)] for side in (recorded, current))
     return Divergence(step=step, aspect=aspect, summary=summary, diff=diff(was, now))
 
 
 def in_definition(
-    recorded: Definition, today: Definition, withdrawn: Container[str]
+    recorded: Definition, current: Definition, withdrawn: Container[str]
 ) -> Iterator[Divergence]:
-    """How the instructions and schemas differ. Each is dated to the first step."""
-    was, now = recorded.model_dump(mode="json"), today.model_dump(mode="json")
+    """Yield how the instructions and schemas differ. Each is dated to the first step."""
+    was, now = recorded.model_dump(mode="json"), current.model_dump(mode="json")
     old, new = (
         {tool["name"]: tool for tool in side.pop("tools") if tool["name"] not in withdrawn}
         for side in (was, now)
@@ -104,21 +106,25 @@ def in_definition(
         yield from changed(1, "schema", summary, was[name], now[name])
 
 
-def in_shortening(state: RunState, recorded: Definition, today: Definition) -> Iterator[Divergence]:
-    """Only the next prompt's newest results are looked at, as the rest have been."""
+def in_shortening(
+    state: RunState, recorded: Definition, current: Definition
+) -> Iterator[Divergence]:
+    """Yield where the newest results are now shortened differently. Older ones were compared."""
     step = len(state.steps) + 1
     for newest in state.steps[-1:] or [each for run in state.earlier for each in run.steps]:
-        blocks = (Block(len(state.earlier), 0, side, step=newest) for side in (recorded, today))
+        blocks = (Block(len(state.earlier), 0, side, step=newest) for side in (recorded, current))
         texts = ("\n".join(message.text for message in block.messages) for block in blocks)
         yield from changed(step, "prompt", "a result is shortened differently", *texts)
 
 
 def changed(step: int, aspect: Aspect, summary: str, was: Json, now: Json) -> Iterator[Divergence]:
+    """Yield one divergence if the two values differ."""
     if was != now:
         yield Divergence(step=step, aspect=aspect, summary=summary, diff=diff(was, now))
 
 
 def diff(was: Json, now: Json) -> str:
+    """Return a short unified diff of two values, from their first difference on."""
     old, new = _lines(was), _lines(now)
     same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
     start = max((min(len(old), len(new)) if same is None else same) - _CONTEXT, 0)
@@ -146,7 +152,7 @@ def _masked(events: Sequence[Event]) -> list[dict[str, Json]]:
     return [behaviour(encode(event)[0]) for event in events]
 
 
-def _said(fields: dict[str, Json]) -> dict[str, Json]:
+def _without_none(fields: dict[str, Json]) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -154,9 +160,9 @@ def _error(error: Error | None) -> str | None:
     return f"{error.kind} ({error.type}): {error.message}" if error else None
 
 
-def _gist(recorded: Sequence[Event], today: Sequence[Event]) -> tuple[Aspect, str]:
-    was, now = _told(recorded), _told(today)
-    pairs = zip(recorded, today, strict=False)
+def _summarise(recorded: Sequence[Event], current: Sequence[Event]) -> tuple[Aspect, str]:
+    was, now = _describe(recorded), _describe(current)
+    pairs = zip(recorded, current, strict=False)
     old, new = next(((a, b) for a, b in pairs if not alike([a], [b])), (None, None))
     if isinstance(old, Action) and isinstance(new, Action) and was == now:
         if old.args != new.args:
@@ -170,13 +176,13 @@ def _gist(recorded: Sequence[Event], today: Sequence[Event]) -> tuple[Aspect, st
         if was == now:
             return "result", f"{old.tool} gives another {'error' if old.error else 'result'}"
         return "result", f"{now}; before, {was}"
-    refusals = [e for side in (recorded, today) for e in side[1:] if isinstance(e, Observation)]
-    aspect: Aspect = "arguments" if refusals and len(recorded) > 1 < len(today) else "decision"
+    refusals = [e for side in (recorded, current) for e in side[1:] if isinstance(e, Observation)]
+    aspect: Aspect = "arguments" if refusals and len(recorded) > 1 < len(current) else "decision"
     return aspect, f"{now}, but differently" if was == now else f"{now}; before, {was}"
 
 
-def _told(events: Sequence[Event]) -> str:
-    """What these events amount to, in a few words."""
+def _describe(events: Sequence[Event]) -> str:
+    """Say in a few words what these events amount to."""
     match events:
         case []:
             return "the run goes on"

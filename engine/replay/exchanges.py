@@ -21,7 +21,7 @@ _LOOPBACK = "127.0.0.1", "localhost", "::1"
 
 
 class RecordedServer:
-    """Each exchange answers one request with its method, URL and body."""
+    """An httpx transport that uses each exchange once, for the same method, URL and body."""
 
     def __init__(self, exchanges: Sequence[Exchange], ban: Ban) -> None:
         self._unused: dict[object, list[Exchange]] = defaultdict(list)
@@ -85,14 +85,14 @@ def _as_recorded(request: httpx.Request) -> Exchange:
 
 
 def _target(exchange: Exchange) -> object:
-    """Without what differs between machines: credentials, and a local server's port."""
+    """Return the method and URL, without credentials or a local server's port, which vary."""
     url = httpx.URL(_HIDDEN.sub("hidden", exchange.url))
     origin = "loopback" if url.host in _LOOPBACK else (url.scheme, url.netloc)
     return exchange.method, origin, url.path, *sorted(url.params.multi_items())
 
 
 def _content(exchange: Exchange) -> object:
-    """Without credentials, a form's random boundary, or the layout of JSON."""
+    """Return the body without credentials, a form's random boundary, or the layout of JSON."""
     boundary = dict(exchange.request_headers).get("content-type", "").partition("boundary=")[2]
     body = _bytes(exchange.request_body).replace(boundary.encode(), b"")
     text = _HIDDEN.sub("hidden", body.decode("latin-1"))

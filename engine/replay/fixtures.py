@@ -1,4 +1,4 @@
-"""A run as one file that people can read, and that needs no log to replay."""
+"""Stores a run as one readable file, which needs no log to replay."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -29,6 +29,8 @@ class _Run(Record):
 
 
 class Fixture(Record):
+    """The content of a pinned run's JSON file."""
+
     format: Literal[1]
     run: _Run
     earlier: tuple[_Run, ...] = ()
@@ -50,7 +52,7 @@ class Fixture(Record):
 
 
 def fixture_text(recording: Recording, earlier: list[Recording]) -> str:
-    """Masked once more, for the secrets that have been registered since the run."""
+    """Return a fixture's JSON, masked again for the secrets registered since the run."""
 
     def run(each: Recording) -> Json:
         return {"id": each.id, "events": [from_json(encode(event)[1]) for event in each.events]}

@@ -1,4 +1,4 @@
-"""The first commit of a fork: its start, and the steps that it keeps. Pure."""
+"""Builds the first commit of a fork: its start, and the steps that it keeps. Pure."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ _UNBILLED = {"usage": None, "cost": None, "seconds": None}
 
 @dataclass(frozen=True)
 class Edits:
-    """To the step that the fork starts at. A call is named by its id or by its tool."""
+    """Changes to the step that a fork starts at. A call is named by its id or by its tool."""
 
     thought: str | None = None
     args: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
@@ -52,6 +52,7 @@ class Edits:
 def opening(
     parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits, now: float
 ) -> list[Event]:
+    """Return the events that a fork begins with."""
     history = before(parent, fork.step)
     start = RunStarted(
         at=now,
@@ -74,7 +75,7 @@ def opening(
 
 
 def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Event]:
-    """What the model saw, without the attempts, waits and bills behind it."""
+    """Yield what the model saw, without the attempts, waits and costs behind it."""
     for event in history:
         match event:
             case Thought():
@@ -105,7 +106,7 @@ def _copied(seen: Observation, now: float) -> Observation:
 def _edited(
     parent: RunState, number: int, agent: Agent, seen: RunState, edits: Edits, now: float
 ) -> list[Event]:
-    """The step's own turn. A call with new arguments is made afresh; the rest keep their result."""
+    """Return the edited step's events. Only a call with new arguments loses its result."""
     if number > len(parent.steps):
         raise InvalidInput(
             f"Step {number} of run {parent.id!r} has no calls, so there is nothing to edit. "
@@ -149,7 +150,7 @@ def _merged(action: Action, changes: Mapping[str, object] | None) -> Mapping[str
 
 
 def _named(step: Step, name: str) -> Action:
-    """An empty name stands for the step's only call."""
+    """Return the call with this id or tool. An empty name stands for the step's only call."""
     found = [action for action in step.actions if name in ("", action.call_id, action.tool)]
     if len(found) != 1:
         calls = ", ".join(f"{action.call_id} ({action.tool})" for action in step.actions)

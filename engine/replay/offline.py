@@ -25,11 +25,13 @@ _WATCHED = _CONNECTIONS | _LOOKUPS | _PROGRAMS
 
 
 class OffRecord(Exception):
-    """No OSError, which a client would take for a passing fault, and wait or try again."""
+    """Code needed more than the record holds. It is no OSError, which a client would retry."""
 
 
 @dataclass
 class Ban:
+    """The attempts to reach outside that one block of code was refused."""
+
     refusals: list[str] = field(default_factory=list)
     """Kept here, because the code may swallow the exception."""
 

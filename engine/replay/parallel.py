@@ -25,7 +25,7 @@ _Progress: TypeAlias = Callable[[float, float], None]
 
 @dataclass(frozen=True)
 class Job:
-    """By name, so that another process can load it. That one finds the log by the environment."""
+    """A replay's options, by name, for another process. Its environment locates the log."""
 
     app: str
     mode: str | None
@@ -43,9 +43,10 @@ class Job:
 async def shared(
     job: Job, engine: Engine, run_ids: Sequence[str], progress: _Progress | None
 ) -> Replays:
+    """Replay the runs, in several processes if there are enough of them."""
     shares, parts = list(by_partition(run_ids).values()), list[Replays]()
-    helpers = min(os.cpu_count() or 1, len(shares), len(run_ids) // RUNS_A_PROCESS) - 1
-    if helpers < 1:
+    processes = min(os.cpu_count() or 1, len(shares), len(run_ids) // RUNS_A_PROCESS) - 1
+    if processes < 1:
         return await job.replay(engine, run_ids, progress)
 
     async def take_shares(replay: Callable[[list[str]], Awaitable[Replays]]) -> None:
@@ -54,17 +55,17 @@ async def shared(
             if progress:
                 progress(sum(part.total for part in parts), len(run_ids))
 
-    with ProcessPoolExecutor(helpers, get_context("spawn"), _set_up_helper) as pool:
+    with ProcessPoolExecutor(processes, get_context("spawn"), _set_up_process) as pool:
 
-        def elsewhere(share: list[str]) -> Awaitable[Replays]:
+        def in_pool(share: list[str]) -> Awaitable[Replays]:
             return asyncio.wrap_future(pool.submit(_replay_alone, job, share))
 
-        there = (take_shares(elsewhere) for _ in range(helpers))
-        await asyncio.gather(*there, take_shares(partial(job.replay, engine)))
+        pooled = (take_shares(in_pool) for _ in range(processes))
+        await asyncio.gather(*pooled, take_shares(partial(job.replay, engine)))
     return merged(parts)
 
 
-def _set_up_helper() -> None:
+def _set_up_process() -> None:
     sys.stdout = sys.stderr  # what the user's code prints is no part of the result
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 

@@ -32,6 +32,8 @@ def test_{name}():
 
 
 class Pinned(Result):
+    """The test that was written for a run, and whether it passes."""
+
     run: str
     test_file: Path
     fixture: Path
@@ -39,35 +41,36 @@ class Pinned(Result):
     """The text of the test file."""
     mode: str | None
     passes: bool
-    """Whether the test passes with today's code."""
+    """Whether the test passes with the current code."""
     replay: Replay
 
 
 async def pin(
     recording: Recording,
     earlier: list[Recording],
-    today: CurrentCode,
+    code: CurrentCode,
     app: str,
     folder: Path,
     mode: str | None,
     overwrite: bool,
 ) -> Pinned:
+    """Write a run's test and fixture into a folder."""
     if failed(recording.state):
-        result = await retest(recording, today)
+        result = await retest(recording, code)
         assertion, passes = "assert_fixed", result.cured
         about = f"Fails while the fault of a recorded run is there{f' ({mode})' if mode else ''}."
     else:
-        today = await _widest(recording, today)
-        result = await replay(recording, today)
+        code = await _with_all_that_replays(recording, code)
+        result = await replay(recording, code)
         assertion, passes = "assert_same", not result.divergences
         about = "Holds the agent to the behaviour of a recorded run."
     name = _name(recording.id)
     test_file, fixture = folder / f"test_{name}.py", folder / f"{name}.json"
     arguments = [
         f"HERE / {_literal(fixture.name)}",
-        _literal(_seen_from(folder, app)),
-        *([f"tools=[{', '.join(map(_literal, sorted(today.tools)))}]"] if today.tools else []),
-        *(["model=True"] if today.model else []),
+        _literal(_relative_app(folder, app)),
+        *([f"tools=[{', '.join(map(_literal, sorted(code.tools)))}]"] if code.tools else []),
+        *(["model=True"] if code.model else []),
     ]
     listed = "".join(f"        {argument},\n" for argument in arguments)
     test = _TEST.format(about=about, assertion=assertion, name=name, arguments=listed)
@@ -93,30 +96,30 @@ async def pin(
     )
 
 
-async def _widest(recording: Recording, today: CurrentCode) -> CurrentCode:
-    """Also hold each read that used `ctx.http`, and a model function, if they replay the same."""
-    agent, run = today.agent, recording.state
+async def _with_all_that_replays(recording: Recording, code: CurrentCode) -> CurrentCode:
+    """Add each read that used `ctx.http`, and a model function, if they replay the same."""
+    agent, run = code.agent, recording.state
     reads = {name for name, tool in runnable(agent).items() if tool.effect == "read"}
     reads -= {a.tool for step in run.steps for a in step.actions if a.effect != "read"}
     with_http = {e.tool for e in recording.events if isinstance(e, Observation) and e.exchanges}
     additions = [({name}, False) for name in sorted(reads & with_http)]
     for tools, model in [*additions, (set(), has_function_model(agent))]:
-        wider = CurrentCode(agent, today.tools | tools, today.model or model)
+        wider = CurrentCode(agent, code.tools | tools, code.model or model)
         if not (await replay(recording, wider)).divergences:
-            today = wider
-    return today
+            code = wider
+    return code
 
 
 def _name(run_id: str) -> str:
-    """Safe for a file and a function. Unless the id is plain, a hash keeps two ids apart."""
+    """Return a name fit for a file and a function. A hash keeps unusual ids apart."""
     if re.fullmatch(rf"[a-z0-9-]{{1,{_NAME_CHARS}}}", run_id):
         return run_id.replace("-", "_")
     words = re.sub(r"[^a-z0-9]+", "_", run_id[:_NAME_CHARS].lower()).strip("_")
     return f"{words}_{digest(run_id)[:8]}".lstrip("_")
 
 
-def _seen_from(folder: Path, app: str) -> str:
-    """So that the test works from any directory, and in any checkout."""
+def _relative_app(folder: Path, app: str) -> str:
+    """Make the app's path relative to the test, so that it works in any checkout."""
     source, _, name = app.rpartition(":")
     if not source.endswith(".py"):
         return app

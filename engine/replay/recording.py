@@ -1,4 +1,4 @@
-"""A run with all that is needed to go through it again, and the ways to read many of them."""
+"""Reads runs from the log with all that a replay needs."""
 
 import asyncio
 from collections import defaultdict
@@ -24,6 +24,8 @@ _COMMITS_PER_READ = 50
 
 @dataclass(frozen=True)
 class Recording:
+    """A run's events, with its agent's definitions and its conversation."""
+
     id: str
     events: Sequence[Event]
     definitions: Mapping[str, Definition]
@@ -49,6 +51,7 @@ class Recording:
 
 
 def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:
+    """Group run ids by the partition of the log that holds them."""
     partitions: dict[int, list[str]] = defaultdict(list)
     for run_id in dict.fromkeys(run_ids):
         partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
@@ -56,6 +59,8 @@ def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:
 
 
 class Recordings:
+    """Loads recordings from the log, and caches their definitions."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._definitions: dict[str, Definition] = {}
@@ -77,7 +82,7 @@ class Recordings:
     async def many(
         self, run_ids: Sequence[str]
     ) -> AsyncIterator[tuple[str, Recording | BacktrailError]]:
-        """In any order. A run that cannot be read comes with its error."""
+        """Yield each run in any order: its recording, or the error that reading it met."""
         ends = await self._services.log.ends()
         for partition, ids in by_partition(run_ids).items():
             worth_a_scan = len(ids) * _COMMITS_PER_READ >= ends[partition]
@@ -93,7 +98,7 @@ class Recordings:
     async def _scan(
         self, partition: int, end: int, run_ids: list[str]
     ) -> dict[str, list[tuple[int, bytes]]]:
-        """Commits stay encoded until their run's turn, which keeps them small."""
+        """Collect these runs' commits from a partition, still encoded to save memory."""
         found: dict[str, list[tuple[int, bytes]]] = {run_id: [] for run_id in run_ids}
         async for batch in self._services.log.scan(partition, 0, end):
             for stored in batch:

@@ -15,6 +15,8 @@ from backtrail.projections.run.state import RunState
 
 
 class Redrive(Result):
+    """The plan for finishing one failed run's task, and how far that has come."""
+
     run: str
     id: str
     """Of the new run."""
@@ -46,57 +48,57 @@ class Redrive(Result):
         assert self.step
         # A write without arguments answers no call, but still makes its tool wait for approval.
         completed = {write.tool for write in self.writes}
-        wary = (RecordedWrite(tool=tool) for tool in self.asks_before if tool not in completed)
-        return Fork(parent=self.run, step=self.step, redrive=True, writes=(*self.writes, *wary))
-
-
-def redrive_id(run_id: str) -> str:
-    """It follows from the run's own, so the log itself refuses a second redrive."""
-    return f"{run_id}.redrive"
+        to_approve = (
+            RecordedWrite(tool=tool) for tool in self.asks_before if tool not in completed
+        )
+        return Fork(
+            parent=self.run, step=self.step, redrive=True, writes=(*self.writes, *to_approve)
+        )
 
 
 def plan(
     recording: Recording, agent: Agent, forks: Sequence[Recording], allow: Collection[str]
 ) -> Redrive:
-    """`forks` are those of the same task, in which someone may have let a write through."""
+    """Plan a redrive. `forks` are the same task's, where a write may have been let through."""
     run, writes = recording.state, writes_of(recording.state, agent)
-    about = partial(Redrive, run=run.id, id=redrive_id(run.id), allowed=tuple(allow))
+    # The id follows from the run's own, so the log itself refuses a second redrive.
+    about = partial(Redrive, run=run.id, id=f"{run.id}.redrive", allowed=tuple(allow))
     fault = recording.fault
     if (reason := _obstacle(recording, agent, writes)) or not fault:
         return about(plan="blocked", reason=reason or "it did not fail")
     # Only a tool's failure says where things went wrong. What was undone has to be done again.
     step = min([fault.step if fault.origin == "tool" else 1, *(a.step for a in writes.undone)])
     completed = [write for _, write in writes.standing]
-    wary = set[str]()
+    to_approve = set[str]()
     met = {*map(call_key, writes.undone), *map(call_key, completed)}
     for write in run.fork.writes if run.fork else ():  # made by the run that this one redrove
         if write.args is None:
-            wary.add(write.tool)
+            to_approve.add(write.tool)
         elif call_key(write) not in met:
             completed.append(write)
     for fork in forks:
         own = own_writes(fork, agent)
         if own.in_doubt:
-            return about(plan="blocked", reason=f"in its fork {fork.id!r}, {_doubt(own)}")
+            return about(plan="blocked", reason=f"in its fork {fork.id!r}, {_doubt_reason(own)}")
         completed += [write for _, write in own.standing if write not in completed]
-        wary |= {action.tool for action in own.declined}
+        to_approve |= {action.tool for action in own.declined}
         if fork.start.fork and not fork.state.ended:
-            wary |= set(fork.start.fork.allow)
-    wary |= {write.tool for write in completed}
-    wary = _with_new_names(wary, recording, agent)
+            to_approve |= set(fork.start.fork.allow)
+    to_approve |= {write.tool for write in completed}
+    to_approve = _with_new_names(to_approve, recording, agent)
     raised = {action.tool for action in writes.declined}.difference(allow)
-    unproven = _with_new_names(raised, recording, agent).difference(wary, allow)
+    unproven = _with_new_names(raised, recording, agent).difference(to_approve, allow)
     return about(
         plan="start",
         step=step,
         writes=tuple(completed),
-        asks_before=tuple(sorted(wary | unproven)),
+        asks_before=tuple(sorted(to_approve | unproven)),
         unproven=tuple(sorted(unproven)),
     )
 
 
 def _with_new_names(tools: set[str], recording: Recording, agent: Agent) -> set[str]:
-    """If one of them is gone, any write tool that is new may be that one, renamed."""
+    """Add the new write tools if one of `tools` is gone, as it may have been renamed."""
     if tools <= agent.by_name.keys():
         return tools
     known = {tool.name for each in recording.definitions.values() for tool in each.tools}
@@ -104,7 +106,7 @@ def _with_new_names(tools: set[str], recording: Recording, agent: Agent) -> set[
 
 
 def resuming(plan: Redrive, found: RunState) -> Redrive:
-    """The plan, given that a run with its id exists."""
+    """Return the plan for a redrive whose id is already taken by the run `found`."""
     blocked = partial(Redrive, run=plan.run, id=plan.id, plan="blocked")
     if not (found.fork and found.fork.redrive and found.fork.parent == plan.run):
         return blocked(reason=f"another run has the id {plan.id!r}")
@@ -118,7 +120,7 @@ def resuming(plan: Redrive, found: RunState) -> Redrive:
     return plan.as_it_stands(found).model_copy(update={"plan": "exists"})
 
 
-def _doubt(writes: Writes) -> str:
+def _doubt_reason(writes: Writes) -> str:
     action = writes.in_doubt[0]
     return f"the call {action.call_id} to {action.tool} is in doubt"
 
@@ -134,5 +136,5 @@ def _obstacle(recording: Recording, agent: Agent, writes: Writes) -> str:
     if run.parent:
         return f"it is a sub-agent's. Redrive the run that called it, {run.parent.run_id!r}"
     if writes.in_doubt:
-        return _doubt(writes)
+        return _doubt_reason(writes)
     return "" if run.ended else f"it is still {run.status}"

@@ -1,6 +1,6 @@
-"""One replay, and what it says about the fault of a failed run.
+"""Replays one run, and judges whether a failed run's fault is fixed.
 
-"Fixed" is said only when today's code has been followed to a good end. When the failing step
+"Fixed" is said only when the current code has been followed to a good end. When the failing step
 passes and the record ends there, the step is fixed and the outcome unverified.
 """
 
@@ -14,11 +14,11 @@ from backtrail.engine.replay.rerun import Rerun
 from backtrail.engine.replay.results import Finding, Replay
 from backtrail.errors import InvalidInput
 from backtrail.events import DEGRADED_SOURCES, Error, Observation
-from backtrail.projections.run.blame import Fault, failed, failed_attempts
+from backtrail.projections.run.blame import Fault, failed_attempts
 from backtrail.projections.run.call_keys import call_key
 from backtrail.projections.run.state import RunState, child_id
 
-_ASKED_AMISS = "not_found", "invalid_input", "business_rule"
+_BAD_REQUEST_KINDS = "not_found", "invalid_input", "business_rule"
 """Errors that are about the call, so that asking for another can cure them."""
 _OFFLINE = (
     "A replay is offline, and only requests made through ctx.http are on record. "
@@ -26,15 +26,14 @@ _OFFLINE = (
 )
 
 
-async def replay(recording: Recording, today: CurrentCode, calls: Container[str] = ()) -> Replay:
-    if reason := unfit(recording, today.agent.name):
+async def replay(recording: Recording, code: CurrentCode, calls: Container[str] = ()) -> Replay:
+    """Replay a recording offline. `calls` are ids of calls to run, besides `code`'s tools."""
+    if reason := why_not_replayable(recording, code.agent.name):
         raise InvalidInput(f"Run {recording.id!r} cannot be replayed: {reason}.")
-    today = today.in_fork(recording.start.fork)
+    code = code.in_fork(recording.start.fork)
     with offline() as ban:  # checks, rules and validators are the user's code too
-        rerun = await Rerun(recording, today, calls).go()
-        fault = (
-            recording.fault if failed(recording.state if rerun.departure else rerun.state) else None
-        )
+        rerun = await Rerun(recording, code, calls).go()
+        fault = recording.fault
         finding, reason = await _finding(rerun, fault) if fault else (None, "")
     last = [rerun.departure.divergence] if rerun.departure else []
     notes = [
@@ -53,7 +52,7 @@ async def replay(recording: Recording, today: CurrentCode, calls: Container[str]
     )
 
 
-async def retest(recording: Recording, today: CurrentCode) -> Replay:
+async def retest(recording: Recording, code: CurrentCode) -> Replay:
     """Replay a failed run, and run the code that may hold its fault, as far as that is harmless.
 
     That is the failing call if it is a read, the model if it is a plain function, and then the
@@ -61,37 +60,38 @@ async def retest(recording: Recording, today: CurrentCode) -> Replay:
     """
     run = recording.state
     if not (fault := recording.fault):
-        return await replay(recording, today)
-    reads = _reads(run, today)
+        return await replay(recording, code)
+    reads = _reads(run, code)
     calls = _failed_alike(recording, fault) & reads
-    result = await _with_model(recording, today, fault, calls)
+    result = await _with_model(recording, code, fault, calls)
     suspects = {seen.call_id for step in run.steps for seen in step.observations if seen.exchanges}
     if fault.origin == "model":  # a model function may crash on a result that is not there
         suspects |= {o.call_id for step in run.steps[-1:] for o in step.observations if o.error}
     upstream = (suspects & reads) - calls
     if result.cured or not upstream:
         return result
-    wider = await _with_model(recording, today, fault, calls | upstream)
+    wider = await _with_model(recording, code, fault, calls | upstream)
     return wider if wider.cured else result
 
 
 async def _with_model(
-    recording: Recording, today: CurrentCode, fault: Fault, calls: set[str]
+    recording: Recording, code: CurrentCode, fault: Fault, calls: set[str]
 ) -> Replay:
-    """With the recorded replies, or with the model function if that says more."""
-    first = await replay(recording, today, calls)
-    if today.model or not has_function_model(today.agent):
+    """Replay with the recorded replies, and then with the model function if that says more."""
+    first = await replay(recording, code, calls)
+    if code.model or not has_function_model(code.agent):
         return first
     if fault.origin == "tool" and first.cured:
         return first
-    second = await replay(recording, CurrentCode(today.agent, today.tools, model=True), calls)
+    second = await replay(recording, CurrentCode(code.agent, code.tools, model=True), calls)
     if second.divergences and second.divergences[-1].aspect == "offline":
         return first  # such as a function that calls a provider
     # A tool that still fails is not excused by a model that merely goes another way.
     return second if second.cured or fault.origin != "tool" else first
 
 
-def unfit(recording: Recording, agent: str) -> str:
+def why_not_replayable(recording: Recording, agent: str) -> str:
+    """Return why the agent of this name cannot replay the run, or an empty string."""
     if recording.start.imported:
         return "it was imported, so no code here made it. It can be shown, compared and forked"
     if recording.start.agent != agent:
@@ -100,7 +100,7 @@ def unfit(recording: Recording, agent: str) -> str:
 
 
 def _failed_alike(recording: Recording, fault: Fault) -> set[str]:
-    """The fault's call, and those beside it that failed in the same way."""
+    """Return the ids of the fault's call, and of those in its step that failed the same way."""
     if not ((was := _failed_attempt(recording, fault)) and was.error):
         return set()
     way = was.tool, was.error.kind, was.error.type
@@ -111,9 +111,9 @@ def _failed_alike(recording: Recording, fault: Fault) -> set[str]:
     }
 
 
-def _reads(run: RunState, today: CurrentCode) -> set[str]:
-    """The calls that can run, and that both versions of the code agree are reads."""
-    tools = runnable(today.agent)
+def _reads(run: RunState, code: CurrentCode) -> set[str]:
+    """Return the ids of the calls that can run, and are reads in both versions of the code."""
+    tools = runnable(code.agent)
     names = {
         n for n, t in tools.items() if t.effect == "read" and t.fallbacks.keys() <= tools.keys()
     }
@@ -136,7 +136,9 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
         beside = again.origin == fault.origin == "tool" and again.step == fault.step
         if passes and beside and again.tool != fault.tool:
             return "step_fixed", f"Another call of that step still fails the run: {again.message}"
-        return _still(rerun, fault, f"The run fails at step {again.step}: {again.message}")
+        return _present_or_untested(
+            rerun, fault, f"The run fails at step {again.step}: {again.message}"
+        )
     judged = {verdict.name for verdict in state.verdicts}
     missing = [v for v in rerun.recording.state.verdicts if not (v.passed or v.name in judged)]
     if state.status == "completed" and not missing:
@@ -144,34 +146,34 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     if passes:
         return "step_fixed", "The record ends there. To see the outcome, fork the run."
     if error := _still_failing(rerun, fault, state):
-        return _still(rerun, fault, f"{fault.tool} fails: {error.message:.500}")
+        return _present_or_untested(rerun, fault, f"{fault.tool} fails: {error.message:.500}")
     return "unverified", "The record does not say how this ends. To find out, fork the run."
 
 
 def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     seen = _failed_attempt(rerun.recording, fault)
     by_the_tool = seen is not None and seen.seconds is not None
-    if rerun.changes and not (rerun.today.model or by_the_tool):
+    if rerun.changes and not (rerun.code.model or by_the_tool):
         return "unverified", "The recorded replies answer the old prompt. A fork gets new ones."
-    return _still(rerun, fault, "")
+    return _present_or_untested(rerun, fault, "")
 
 
-def _still(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:
-    """A failure that was only read from the record says nothing about today's tool."""
+def _present_or_untested(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:
+    """Report the fault as present, unless its failure was only read from the record."""
     seen = _failed_attempt(rerun.recording, fault)
     if seen and seen.spent:
         child = child_id(rerun.recording.id, fault.call_id)
         return "untested", f"The fault is in the sub-agent's run. Replay or pin that: {child}"
     if not seen or seen.seconds is None or rerun.runs(seen):
         return "present", reason
-    if seen.tool not in runnable(rerun.today.agent):
+    if seen.tool not in runnable(rerun.code.agent):
         return "untested", f"{seen.tool} is no @tool function, so only a fork can run it."
     how = f"add --tool {seen.tool} (`tools` in Python and the API)"
-    return "untested", f"To run today's {seen.tool} against its record, {how}."
+    return "untested", f"To run the current {seen.tool} against its record, {how}."
 
 
 def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
-    """Whether the step that failed went well, in a run that has left the record."""
+    """Return whether the step that failed went well, in a run that has left the record."""
     assert rerun.departure
     recorded = rerun.recording.state
     if fault.origin == "tool":
@@ -183,16 +185,16 @@ def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
             return same_tool and not _still_failing(rerun, fault, state)
         if was.error.layer == "thought":  # it had been refused
             return fault.call_id in state.calls and not state.calls[fault.call_id].observed
-        return was.error.kind in _ASKED_AMISS and _chose_anew(rerun, state)
+        return was.error.kind in _BAD_REQUEST_KINDS and _asks_for_new_call(rerun, state)
     if state.ended or fault.origin == "verdict":
         return False  # whoever judged the old answer has not seen the new one
     at_the_end = rerun.departure.divergence.step > len(recorded.steps)
     limit_lifted = at_the_end and recorded.error is not None and recorded.error.kind == "limit"
-    return limit_lifted or _chose_anew(rerun, state)
+    return limit_lifted or _asks_for_new_call(rerun, state)
 
 
 def _still_failing(rerun: Rerun, fault: Fault, state: RunState) -> Error | None:
-    """Today's error from the fault's call, or from one like it that was run too."""
+    """Return the current error of the fault's call, or of one like it that was run too."""
     recorded = rerun.recording.state
     for call_id in sorted(_failed_alike(rerun.recording, fault)):
         was = recorded.step(fault.step).result(call_id)
@@ -205,10 +207,10 @@ def _still_failing(rerun: Rerun, fault: Fault, state: RunState) -> Error | None:
     return None
 
 
-def _chose_anew(rerun: Rerun, state: RunState) -> bool:
-    """Whether the model function now asks for a call that the run never made."""
+def _asks_for_new_call(rerun: Rerun, state: RunState) -> bool:
+    """Return whether the model function now asks for a call that the run never made."""
     made = {call_key(action) for step in rerun.recording.state.steps for action in step.actions}
-    return rerun.today.model and any(call_key(c.action) not in made for c in state.calls.values())
+    return rerun.code.model and any(call_key(c.action) not in made for c in state.calls.values())
 
 
 def _failed_attempt(recording: Recording, fault: Fault) -> Observation | None:

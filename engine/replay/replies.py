@@ -1,4 +1,4 @@
-"""What a model must have said, to judge by the events that were made of it."""
+"""Reconstructs a model's reply from the events that were recorded for it."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from backtrail.events import Action, Event, Observation, Thought
 
 
 def replies(turn: Sequence[Event]) -> list[Reply | BadReply]:
-    """The likeliest first. None, if the record no longer holds what mattered in it."""
+    """Return the possible replies, likeliest first, or none if the record lacks what mattered."""
     thought = turn[0]
     assert isinstance(thought, Thought)
     error, usage, cost = thought.error, thought.usage, thought.cost

@@ -1,4 +1,4 @@
-"""Goes through a recording with today's code, as far as the two agree.
+"""Goes through a recording with the current code, as far as the two agree.
 
 Whatever came from outside is fed from the record: replies, results, claims, people, the time.
 Whatever `decide`, `reply_events` and `observe` made of it is made again, and compared.
@@ -41,26 +41,26 @@ from backtrail.projections.run.state import OpenCall, RunState
 
 @dataclass
 class Departure(Exception):
-    """Today's code leaves the record here."""
+    """Raised where the current code first does something other than what was recorded."""
 
     divergence: Divergence
     instead: Sequence[Event] = ()
 
 
 class Rerun:
-    def __init__(
-        self, recording: Recording, today: CurrentCode, calls: Container[str] = ()
-    ) -> None:
-        """`calls` are the ids of calls that run, besides those to the tools that `today` names."""
-        self.recording, self.today, self._calls = recording, today, calls
+    """One pass through a recording, which stops at the first departure from it."""
+
+    def __init__(self, recording: Recording, code: CurrentCode, calls: Container[str] = ()) -> None:
+        """`calls` are the ids of calls that run, besides those to the tools that `code` names."""
+        self.recording, self.code, self._calls = recording, code, calls
         self.state = recording.blank
-        """Where the record and today's code last agreed."""
+        """Where the record and the current code last agreed."""
         self.now = recording.start.at
         self.changes: dict[str, Divergence] = {}
-        """To the prompt. The recorded replies are used all the same."""
+        """Changes to the prompt. The recorded replies are used all the same."""
         self.departure: Departure | None = None
         self.other_versions = self._other_versions()
-        self._agent, self._events, self._index = today.agent, recording.events, 0
+        self._agent, self._events, self._index = code.agent, recording.events, 0
         self._comparing = self._same_prompt = False
 
     async def go(self) -> "Rerun":
@@ -68,16 +68,14 @@ class Rerun:
             while self._index < len(self._events):
                 event = self._events[self._index]
                 if isinstance(event, Claimed):
-                    self._take_over(event)
+                    self._follow_claim(event)
                 if self.state.worker is None:
                     self._feed(1)
                 elif isinstance(event, Observation):
                     await self._observation(event)
-                elif not self._comparing:
-                    self._feed(1)
-                elif isinstance(event, Thought):
+                elif self._comparing and isinstance(event, Thought):
                     await self._turn(event)
-                elif _is_decided(event):
+                elif self._comparing and _is_decided(event):
                     self._decision(event)
                 else:
                     self._feed(1)
@@ -86,22 +84,22 @@ class Rerun:
         return self
 
     def runs(self, seen: Observation) -> bool:
-        """Whether today's tool is run for this result. Only a real attempt has a duration."""
-        chosen = seen.tool in self.today.tools or seen.call_id in self._calls
+        """Return whether the tool is run for this result. Only a real attempt has a duration."""
+        chosen = seen.tool in self.code.tools or seen.call_id in self._calls
         return chosen and seen.seconds is not None
 
     def _other_versions(self) -> set[tuple[str, str]]:
-        """If today's agent took over from another in mid-run, it answers for its own part only."""
+        """Return the other versions that worked on the run, whose part is not compared."""
         claims = {(e.version, e.definition) for e in self.recording.events if type(e) is Claimed}
         if len(claims) < 2:
             return set()
-        alike = {c for c in claims if self.recording.definitions[c[1]] == self.today.definition}
-        ours = {claim for claim in alike if claim[0] == self.today.agent.version} or alike
+        alike = {c for c in claims if self.recording.definitions[c[1]] == self.code.definition}
+        ours = {claim for claim in alike if claim[0] == self.code.agent.version} or alike
         return claims - ours if ours else set()
 
-    def _take_over(self, claim: Claimed) -> None:
+    def _follow_claim(self, claim: Claimed) -> None:
         self._comparing = (claim.version, claim.definition) not in self.other_versions
-        self._same_prompt = self.recording.definitions[claim.definition] == self.today.definition
+        self._same_prompt = self.recording.definitions[claim.definition] == self.code.definition
 
     def _feed(self, count: int) -> None:
         for event in self._events[self._index : self._index + count]:
@@ -109,25 +107,25 @@ class Rerun:
         self.now = event.at
         self._index += count
 
-    def _compare(self, step: int, recorded: Sequence[Event], today: Sequence[Event]) -> None:
-        if not differences.alike(recorded, today):
-            raise Departure(differences.between(step, recorded, today), today)
+    def _compare(self, step: int, recorded: Sequence[Event], current: Sequence[Event]) -> None:
+        if not differences.alike(recorded, current):
+            raise Departure(differences.between(step, recorded, current), current)
 
     def _decision(self, event: Event) -> None:
         step = len(self.state.steps) + (not self.state.calls)
-        today = _recorded_by(decide(self._agent, self.state, event.at))
-        verdicts = [each for each in today if isinstance(each, Verdict)]
-        count = len(today) - len(verdicts) or 1
+        current = _recorded_by(decide(self._agent, self.state, event.at))
+        verdicts = [each for each in current if isinstance(each, Verdict)]
+        count = len(current) - len(verdicts) or 1
         recorded = self._events[self._index : self._index + count]
-        if not differences.alike(recorded, today[:count]):
+        if not differences.alike(recorded, current[:count]):
             self.now = event.at
-            raise Departure(differences.between(step, recorded, today[:count]), today)
+            raise Departure(differences.between(step, recorded, current[:count]), current)
         if verdicts:
             later = self._events[self._index :]
             stood = {each.name: each.passed for each in later if isinstance(each, Verdict)}
             for verdict in verdicts:
                 if verdict.passed != stood.get(verdict.name, True):
-                    raise Departure(_check_changed(step, verdict), today)
+                    raise Departure(_check_changed(step, verdict), current)
         self._feed(count)
 
     async def _turn(self, thought: Thought) -> None:
@@ -139,9 +137,9 @@ class Rerun:
         self._expect_model_call(seen, began, recorded)
         if not self._same_prompt:
             self._note_prompt(seen, step)
-        if self.today.model:
+        if self.code.model:
             try:
-                self._compare(step, recorded, await self.today.call_model(seen, thought.at))
+                self._compare(step, recorded, await self.code.call_model(seen, thought.at))
             except OffRecord as error:
                 raise _off_record(step, error) from None
         elif turns := [
@@ -156,23 +154,23 @@ class Rerun:
 
     def _note_prompt(self, seen: RunState, step: int) -> None:
         was = self.recording.definitions[seen.definition]
-        shortened = differences.in_shortening(seen, was, self.today.definition)
-        for change in (*self.today.changes_since(was, seen), *shortened):
+        shortened = differences.in_shortening(seen, was, self.code.definition)
+        for change in (*self.code.changes_since(was, seen), *shortened):
             if change.summary not in self.changes:
                 self.changes[change.summary] = change.model_copy(update={"step": step})
 
     def _expect_model_call(self, seen: RunState, began: float, recorded: list[Event]) -> None:
-        """The worker decided at some time between the last event and the call."""
+        """Check that `decide` calls the model, at some time between the last event and the call."""
         # `began` comes from a rounded duration, so it can fall just short of a backoff's end.
         for now in (began + 1e-6, min(began, self.now)):
             commands = decide(self._agent, seen, now)
             if commands and isinstance(commands[0], CallModel):
                 return
-        today = _recorded_by(commands)
-        raise Departure(differences.between(len(seen.steps) + 1, recorded, today[:1]), today)
+        current = _recorded_by(commands)
+        raise Departure(differences.between(len(seen.steps) + 1, recorded, current[:1]), current)
 
     def _turn_events(self, thought: Thought) -> list[Event]:
-        """The Thought, its Actions, and the refusals that were stored with them."""
+        """Return the Thought, its Actions, and the refusals that were stored with them."""
 
         def belongs(event: Event) -> bool:
             if isinstance(event, Observation):
@@ -197,7 +195,7 @@ class Rerun:
         outcome, data, step = outcome_of(seen), seen.data, self._step_of(call)
         if self.runs(seen):
             try:
-                outcome, data = await self.today.run_tool(self.state, call, seen)
+                outcome, data = await self.code.run_tool(self.state, call, seen)
             except OffRecord as error:
                 raise _off_record(step, error) from None
         following = self._events[self._index + 1 : self._index + 2]
@@ -205,18 +203,18 @@ class Rerun:
             ((e.output,) for e in following if type(e) is Observation and e.source == "last_good"),
             None,
         )
-        today = observe(
+        current = observe(
             self._agent, self.state, call, outcome, seen.at, seen.source, stale, data=data
         )
-        self._compare(step, [seen], today[:1])
+        self._compare(step, [seen], current[:1])
 
     def _settlement(self, call: OpenCall, seen: Observation) -> None:
-        """The engine's own word on a call: from `decide`, or from a guard that stood in its way."""
+        """Compare a result that no tool gave: one from `decide`, or a guard's refusal."""
         others = self.state.calls.keys() - {seen.call_id}
-        today = _recorded_by(decide(self._agent, self.state, seen.at, others))
+        current = _recorded_by(decide(self._agent, self.state, seen.at, others))
         from_guard = seen.source == "engine" and seen.error and not seen.error.is_stop
-        if not (from_guard and (not today or self.state.cancel or self.state.fatal)):
-            self._compare(self._step_of(call), [seen], today)
+        if not (from_guard and (not current or self.state.cancel or self.state.fatal)):
+            self._compare(self._step_of(call), [seen], current)
 
     def _step_of(self, call: OpenCall) -> int:
         return len(self.state.steps) + 1 if call.action.undoes else call.action.step

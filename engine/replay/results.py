@@ -11,7 +11,7 @@ from backtrail.projections.run.blame import Fault
 Aspect: TypeAlias = Literal[
     "prompt", "schema", "decision", "arguments", "result", "check", "offline"
 ]
-"""`offline`: today's code needed something that the record does not hold."""
+"""`offline`: the current code needed something that the record does not hold."""
 Finding: TypeAlias = Literal["present", "untested", "unverified", "step_fixed", "fixed"]
 
 FINDINGS: dict[Finding, str] = {
@@ -24,25 +24,31 @@ FINDINGS: dict[Finding, str] = {
 
 
 class Result(Record):
+    """The base of all that the debugger returns."""
+
     def to_json(self) -> Json:
-        """As `--json` prints it."""
+        """Return the result as `--json` prints it."""
         return self.model_dump(mode="json")
 
 
 class Divergence(Result):
+    """One difference between a record and the current code, or between two runs."""
+
     step: int
     """The turn after the last step counts as one more."""
     aspect: Aspect
     summary: str
     """Free of the run's own values, so that runs can be grouped by it."""
     diff: str = ""
-    """A unified diff: `-` is what was recorded, `+` is what happens today."""
+    """A unified diff: `-` is what was recorded, `+` is what happens now."""
 
     def __str__(self) -> str:
         return f"Step {self.step}, {self.aspect}: {self.summary}\n{self.diff}".rstrip()
 
 
 class Replay(Result):
+    """The result of replaying one run."""
+
     run: str
     steps: int
     """How many steps were replayed."""
@@ -69,7 +75,7 @@ class Replay(Result):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def divergence(self) -> Divergence | None:
-        """The first."""
+        """The first divergence, if there is one."""
         return self.divergences[0] if self.divergences else None
 
     @property

@@ -12,12 +12,14 @@ from backtrail.projections.run.state import RunState
 
 @dataclass(frozen=True)
 class Moment:
+    """A run's state before one step, and the prompt for that step."""
+
     step: int
     state: RunState
     prompt: Prompt
 
     def to_json(self) -> Json:
-        """The state's own JSON, with `at` and `prompt` added."""
+        """Return the state's own JSON, with `at` and `prompt` added."""
         messages = [
             vars(message) | {"calls": [call.model_dump(mode="json") for call in message.calls]}
             for message in self.prompt.messages
@@ -28,12 +30,13 @@ class Moment:
 
 
 def moment(recording: Recording, step: int) -> Moment:
+    """Return the run as it stood when the model was asked for this step."""
     state = fold(recording.blank, before(recording, step))
     return Moment(step, state, prompt(state, recording.definitions[state.definition]))
 
 
 def before(recording: Recording, step: int) -> list[Event]:
-    """The events that the model's prompt for this step was made from.
+    """Return the events that the model's prompt for this step was made from.
 
     The step after the last is the run's final turn, or the one that it has yet to take.
     """
@@ -64,6 +67,7 @@ def _heard(recording: Recording, cut: int) -> list[Event]:
 
 
 def as_seen(state: RunState, thought: Thought) -> RunState:
+    """Return the state without the messages that came too late for this reply's prompt."""
     if thought.heard is None or thought.heard == len(state.unread):
         return state
     return replace(state, unread=state.unread[: thought.heard])

@@ -11,6 +11,8 @@ from backtrail.projections.run.state import RunState
 
 
 class Writes(NamedTuple):
+    """A run's writes, sorted by what became of them."""
+
     standing: list[tuple[Action, RecordedWrite]]
     undone: list[Action]
     declined: list[Action]
@@ -19,7 +21,7 @@ class Writes(NamedTuple):
 
 
 class Forks:
-    """The plain forks of each task: of its first run, of a redrive, or of one another."""
+    """Finds the plain forks of each task: of its first run, of a redrive, or of one another."""
 
     # A fork's sub-agent is left out: its writes count as the call that started it.
     QUERY = "SELECT run_id, forked_from, redrive FROM stored.runs WHERE fork AND parent_id IS NULL"
@@ -41,7 +43,7 @@ class Forks:
 
 
 def own_writes(fork: Recording, agent: Agent) -> Writes:
-    """What someone allowed or approved in a fork, without what it took from a record."""
+    """Return the writes allowed or approved in a fork, without those it took from a record."""
     run, found = fork.state, writes_of(fork.state, agent)
     begun = {event.call_id for event in fork.events if isinstance(event, Intent)}
     # Whoever resumes the fork makes these, without being asked again.
@@ -58,6 +60,7 @@ def own_writes(fork: Recording, agent: Agent) -> Writes:
 
 
 def writes_of(run: RunState, agent: Agent) -> Writes:
+    """Sort a run's writes by what became of them."""
     calls = [(action, step.result(action.call_id)) for step in run.steps for action in step.actions]
     undos = [(undo, run.undo.result(undo.call_id)) for undo in run.undo.actions] if run.undo else []
     undone = {undo.undoes for undo, seen in undos if seen and seen.write_outcome == "made"}
@@ -85,6 +88,6 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
 
 
 def _is_read(action: Action, agent: Agent) -> bool:
-    """An imported run does not say, so today's tool of that name does."""
+    """Return whether a call is a read. For an imported run, the current tool decides."""
     tool = agent.by_name.get(action.tool)
     return (action.effect or (tool.effect if tool else "read")) == "read"

@@ -1,4 +1,4 @@
-"""Brings the cache up to the end of the log. DuckDB digests one batch while the next is fetched."""
+"""Brings the cache up to the end of the log. DuckDB works on a batch while the next is fetched."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
@@ -23,6 +23,8 @@ Progress: TypeAlias = Callable[[float, float], None]
 
 
 class CommitSource(Protocol):
+    """The part of a log that a cache reads."""
+
     async def edition(self) -> str: ...
 
     async def ends(self) -> list[int]: ...
@@ -36,14 +38,16 @@ class CommitSource(Protocol):
 async def caught_up(
     log: CommitSource, folder: Path, *, rebuild: bool = False, progress: Progress | None = None
 ) -> AsyncIterator[Snapshot]:
-    """A fixed view of at least everything that the log held on entry."""
+    """Update the cache, and yield a fixed view of at least all that the log held on entry."""
     store = Store(folder)
     with _explained(folder), ExitStack() as leases:
         async with store.locked():
             source = f"{await log.edition()} format {CACHE_FORMAT} rules {RULES_VERSION}"
             ends = await log.ends()
             manifest = None if rebuild else await asyncio.to_thread(store.read)
-            if not (manifest and manifest.source == source and await _follows(log, manifest, ends)):
+            if not (
+                manifest and manifest.source == source and await _matches_log(log, manifest, ends)
+            ):
                 manifest = Manifest(source=source, cursors=(Cursor(),) * len(ends))
             with store.lease(manifest) as scratch:
                 manifest = await _extend(log, store, manifest, ends, scratch, progress)
@@ -63,7 +67,7 @@ def _explained(folder: Path) -> Iterator[None]:
         ) from error
 
 
-async def _follows(log: CommitSource, manifest: Manifest, ends: list[int]) -> bool:
+async def _matches_log(log: CommitSource, manifest: Manifest, ends: list[int]) -> bool:
     async def holds(partition: int, cursor: Cursor) -> bool:
         if cursor.checksum is not None:
             async for commits in log.scan(partition, cursor.seq - 1, cursor.seq):
@@ -89,11 +93,11 @@ async def _extend(
         async with aclosing(_batches(log, manifest.cursors, ends, scratch)) as batches:
             batch = await anext(batches, None)
             while batch:
-                digesting = asyncio.create_task(asyncio.to_thread(writer.add, manifest, batch))
+                writing = asyncio.create_task(asyncio.to_thread(writer.add, manifest, batch))
                 try:
                     batch = await anext(batches, None)
                 finally:
-                    manifest = store.publish(await digesting)
+                    manifest = store.publish(await writing)
                 if progress:
                     progress(sum(c.seq for c in manifest.cursors) - start, sum(ends) - start)
     if not manifest.families:

@@ -27,6 +27,7 @@ if hasattr(os, "register_at_fork"):  # a child that inherits an instance crashes
 
 
 def start(memory: str) -> Database:
+    """Start a DuckDB instance with this memory limit, which loads no extensions."""
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -42,7 +43,7 @@ def start(memory: str) -> Database:
 
 @contextmanager
 def connect(spill: Path, memory: str) -> Iterator[Database]:
-    """An empty database, in an instance that nobody else is using.
+    """Yield an empty database, in an instance that nobody else is using.
 
     Instances are used again, because starting and closing one costs as much as several queries.
     """
@@ -91,7 +92,7 @@ class Aside(ThreadPoolExecutor):
 
 @contextmanager
 def unplanned(db: Database) -> Iterator[None]:
-    """For a few rows, looking for the best plan takes longer than running any."""
+    """Turn the optimizer off. For a few rows, planning takes longer than running any plan."""
     db.execute("PRAGMA disable_optimizer")
     yield
     db.execute("PRAGMA enable_optimizer")
@@ -99,10 +100,12 @@ def unplanned(db: Database) -> Iterator[None]:
 
 @cache
 def script(name: str) -> str:
+    """Return the text of `sql/NAME.sql`."""
     return (files(__package__) / "sql" / f"{name}.sql").read_text("utf-8")
 
 
 def rows(db: Database, query: str, **parameters: object) -> list[Row]:
+    """Run a query, and return its rows as dicts."""
     result = db.execute(query, parameters)
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
@@ -119,8 +122,10 @@ def load(db: Database, table: str, columns: Mapping[str, str], values: Iterable[
 
 
 def quoted(text: str | Path) -> str:
+    """Return text as an SQL string literal."""
     return "'{}'".format(str(text).replace("'", "''"))
 
 
 def parquet(paths: Iterable[Path]) -> str:
+    """Return the SQL that reads these Parquet files as one table."""
     return f"read_parquet([{', '.join(map(quoted, paths))}], hive_partitioning = false)"

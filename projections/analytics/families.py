@@ -13,7 +13,7 @@ from backtrail.projections.analytics.database import Database, load
 from backtrail.projections.clustering import Signature, cluster, signature
 
 _BY_ENDING = "Grouped by how the run ended."
-_BY_DEEDS = "No error reached the model, so these runs are grouped by what the agent did."
+_BY_ACTIONS = "No error reached the model, so these runs are grouped by what the agent did."
 # Failures with no error message to cluster. `sql/candidates.sql` picks the rule and its subject.
 _RULES = {
     "check": ("check {} failed", "Grouped by the check's name.", True),
@@ -22,15 +22,17 @@ _RULES = {
     "stuck": ("stopped in a loop on {}", _BY_ENDING, False),
     "expired": ("nobody answered in time for {}", "Grouped by the call that waited.", False),
     "child": ("the sub-agent {} failed", "The sub-agent's own runs have the cause.", False),
-    "loop": ("no error was raised; repeated {} with the same result", _BY_DEEDS, True),
-    "handoff": ("no error was raised; handed over to a person with {}", _BY_DEEDS, True),
-    "last_write": ("no error was raised; last write was {}", _BY_DEEDS, True),
-    "no_write": ("no error was raised; nothing was written", _BY_DEEDS, True),
+    "loop": ("no error was raised; repeated {} with the same result", _BY_ACTIONS, True),
+    "handoff": ("no error was raised; handed over to a person with {}", _BY_ACTIONS, True),
+    "last_write": ("no error was raised; last write was {}", _BY_ACTIONS, True),
+    "no_write": ("no error was raised; nothing was written", _BY_ACTIONS, True),
 }
 """Each rule's title, why its failures are one mode, and whether they raised nothing."""
 
 
 class Member(NamedTuple):
+    """One signature in a family."""
+
     id: str
     tool: str
     kind: str
@@ -38,6 +40,8 @@ class Member(NamedTuple):
 
 
 class Family(NamedTuple):
+    """The signatures that the rules take for one failure mode."""
+
     members: tuple[Member, ...]
     tool: str
     kind: str
@@ -65,6 +69,7 @@ def sign(db: Database) -> None:
 
 
 def write(db: Database, path: Path) -> None:
+    """Cluster the `signatures` table into families, and store them in a file."""
     families, errors = [], {}
     for name, rule, fields in db.execute("FROM signatures ORDER BY id").fetchall():
         if rule:
@@ -79,6 +84,7 @@ def write(db: Database, path: Path) -> None:
 
 
 def read(path: Path) -> list[Family]:
+    """Load the families that `write` stored."""
     return [
         Family(tuple(map(Member._make, members)), *rest)
         for members, *rest in from_json(path.read_bytes())

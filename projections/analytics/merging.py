@@ -15,6 +15,7 @@ Segments = tuple[Segment, ...]
 
 
 def merged_facts(db: Database, store: Store, segments: Segments) -> Segments:
+    """Merge the newest segments' derived tables if it is due, and return the segments left."""
     kept, parts = _split(segments, _FULL_OF_FACTS)
     if not parts:
         return segments
@@ -30,6 +31,7 @@ def merged_facts(db: Database, store: Store, segments: Segments) -> Segments:
 
 
 def merged_events(db: Database, store: Store, segments: Segments) -> Segments:
+    """Merge the newest segments' events if it is due, and return the segments left."""
     kept, parts = _split(segments, _FULL_OF_EVENTS)
     if not parts:
         return segments
@@ -38,7 +40,7 @@ def merged_events(db: Database, store: Store, segments: Segments) -> Segments:
 
 
 def _split(segments: Segments, full: int) -> tuple[Segments, Segments]:
-    """Those to keep, and those to merge. One that far outweighs all after it is kept."""
+    """Return the segments to keep, and those to merge. One far larger than all after it stays."""
     start, newer = len(segments), 0
     for index in reversed(range(len(segments))):
         if (events := segments[index].events) >= full:

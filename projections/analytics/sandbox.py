@@ -1,4 +1,4 @@
-"""Users' SQL: one SELECT, in a process of its own, which can read the cache and nothing else."""
+"""Runs a user's SELECT in a process of its own, which can read the cache and nothing else."""
 
 import asyncio
 import json
@@ -24,10 +24,12 @@ _PROCESS_BYTES = 4 * 2**30  # DuckDB's own limit does not cover every allocation
 
 
 class QueryError(InvalidInput):
-    pass
+    """A user's query was refused, failed, or passed a limit."""
 
 
 class Table(NamedTuple):
+    """The columns and rows that a query returned."""
+
     columns: list[str]
     rows: list[list[Any]]
 

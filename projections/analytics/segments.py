@@ -35,6 +35,8 @@ class Batch:
 
 
 class SegmentWriter:
+    """Writes new cache files, and returns the manifest that would publish them."""
+
     def __init__(self, store: Store, scratch: Path) -> None:
         self._store, self._scratch = store, scratch
 
@@ -56,7 +58,7 @@ class SegmentWriter:
                 merging = aside.start(
                     lambda db: (merged_facts(db, store, earlier), merged_events(db, store, events))
                 )
-                segment = self._digest(db, manifest, batch.size)
+                segment = self._write_segment(db, manifest, batch.size)
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
@@ -70,7 +72,7 @@ class SegmentWriter:
             families.write(db, self._store.data / name)
         return manifest.model_copy(update={"families": name})
 
-    def _digest(self, db: Database, manifest: Manifest, size: int) -> Segment:
+    def _write_segment(self, db: Database, manifest: Manifest, size: int) -> Segment:
         number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
         db.execute(f"SET VARIABLE batch = {number}")
         run_script(db, "touched")
@@ -120,7 +122,7 @@ class SegmentWriter:
             db.execute(
                 f"INSERT INTO known SELECT id FROM {scan(self._store, earlier, 'signatures')}"
             )
-        if earlier and not is_small:  # a few failures are signed sooner than looked up
+        if earlier and not is_small:  # signing a few failures is quicker than looking them up
             db.execute(
                 "CREATE OR REPLACE VIEW signed AS "
                 f"SELECT digest, signature FROM {scan(self._store, earlier, 'signals')}"

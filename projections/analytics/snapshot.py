@@ -15,6 +15,8 @@ _MEMORY = "640MB"
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The cache as one manifest names it, whose files a lease keeps on disk."""
+
     store: Store
     manifest: Manifest
     scratch: Path
@@ -31,7 +33,7 @@ class Snapshot:
         return families.read(self.store.data / self.manifest.families)
 
     def views(self) -> str:
-        """SQL that defines the schema `stored`, with each run's latest facts."""
+        """Return the SQL that defines the schema `stored`, with each run's latest facts."""
         events = scan(self.store, self.manifest.event_segments, "events")
         facts = (
             f"CREATE VIEW stored.{table} AS FROM {self._scan(table)} "

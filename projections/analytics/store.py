@@ -25,6 +25,8 @@ DERIVED_TABLES = ("signatures", "replaced", *FACT_TABLES)
 
 
 class Segment(Record):
+    """The Parquet files made from a range of batches, one file for each table."""
+
     name: str = Field(default_factory=lambda: uuid4().hex)
     first_batch: int
     last_batch: int
@@ -39,17 +41,19 @@ class Cursor(Record):
 
     seq: int = 0
     checksum: int | None = None
-    """Of the commit at `seq`. It shows a log that was restored and has grown differently."""
+    """The CRC of the commit at `seq`. It reveals a restored log that has grown differently."""
 
 
 class Manifest(Record):
+    """The list of the cache's files, and the log position that they reach."""
+
     source: str
     """The log's identity, and the versions of the cache format and the signature rules."""
     cursors: tuple[Cursor, ...]
     segments: tuple[Segment, ...] = ()
-    """Of the derived tables."""
+    """The segments of the derived tables."""
     event_segments: tuple[Segment, ...] = ()
-    """Of the events, which are merged apart: they are far larger, and no report reads them."""
+    """The events' segments are merged apart: they are far larger, and no report reads them."""
     families: str | None = None
     """The file of clustered signatures. None while there are signatures that it lacks."""
     unreadable: int = 0
@@ -58,6 +62,8 @@ class Manifest(Record):
 
 
 class Store:
+    """The cache's folder, with its manifest, lock and leases."""
+
     def __init__(self, folder: Path) -> None:
         self.data = folder / "data"
         self._leases = folder / "leases"
@@ -76,7 +82,7 @@ class Store:
             lock.release()
 
     def read(self) -> Manifest | None:
-        """None unless the manifest and all its files are there and whole."""
+        """Return the manifest, or None unless it and all its files are there and whole."""
         with suppress(OSError, ValidationError):
             manifest = Manifest.model_validate_json(self._manifest.read_bytes())
             if manifest.files == self._sizes(manifest):

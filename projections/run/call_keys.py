@@ -1,4 +1,4 @@
-"""When two calls are the same call."""
+"""Keys that tell whether two calls are the same call."""
 
 from collections.abc import Hashable
 
@@ -7,11 +7,12 @@ from backtrail.projections.run.state import Step
 
 
 def call_key(call: Action | RecordedWrite) -> Hashable:
-    """The same for 5 and 5.0, and for any order of arguments."""
+    """Return a call's tool and arguments as a key. Argument order, and 5 or 5.0, do not count."""
     return call.tool, _frozen(call.args)
 
 
 def step_key(step: Step) -> Hashable:
+    """Return a key that is equal for steps that make the same calls in the same order."""
     return tuple(map(call_key, step.actions))
 
 
