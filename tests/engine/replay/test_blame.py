@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from backtrail import Agent, Call, Debugger, Fail, Reply, Review, ToolError, tool
+from backtrail import Agent, Call, Debugger, Fail, Fallback, Reply, Review, ToolError, tool
 from backtrail.testing import ScriptedModel
 from support.history import memory_engine
 
@@ -37,3 +37,19 @@ async def test_of_two_failing_reads_the_modes_own_must_be_fixed(tmp_path, last, 
         assert mode["tool"] == last
         assert [await passes(last, other), await passes(last)] == [False, False]
         assert [await passes(other), await passes()] == [True, True]
+
+
+async def test_an_error_that_a_fallback_hid_is_fixed_only_in_its_own_tool(memory, debugger):
+    def shop(works):
+        def stock():
+            if not works:
+                raise ToolError("broken", "internal")
+
+        spare = tool(lambda: 0, name="spare", effect="read")
+        tools = [tool(stock, effect="read", on={"internal": Fallback(spare)})]
+        return Agent("shop", ScriptedModel(Call("stock"), "None left."), tools=tools)
+
+    run = await memory.verdict(await memory.run(shop(False), "go"), False)
+    broken, mended = [await debugger.retest(run, shop(works)) for works in (False, True)]
+
+    assert (broken.fault.tool, broken.finding, mended.finding) == ("stock", "present", "step_fixed")
