@@ -8,15 +8,14 @@ from backtrail.engine.agents.checks import BrokenCheck, judge
 from backtrail.events import Error, Message, Notice
 from backtrail.events.errors import make_error
 from backtrail.events.values import as_text
+from backtrail.projections.run.polling import STILL_PENDING
 from backtrail.projections.run.state import RunState, Step
 from backtrail.tools.execution.durations import seconds
 
 N = TypeVar("N", int, float)
 
 _LONGEST_CYCLE = 3
-_NOT_DONE_YET = re.compile(
-    r"\b(pending|queued|running|processing|in[ _-]progress|waiting|not[ _-]ready)\b", re.IGNORECASE
-)
+_NOT_DONE_YET = re.compile(STILL_PENDING)
 _STATUS_CHARS = 300
 
 

@@ -1,8 +1,9 @@
-"""Past the point where today's code leaves the record: as far as the record can still answer."""
+"""Continues a replay past its divergence, for as long as recorded results answer its calls."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from backtrail.engine.core.commands import Attempt, CallModel, Command, Record
 from backtrail.engine.core.decide import decide
@@ -10,6 +11,7 @@ from backtrail.engine.core.outcome_events import observe
 from backtrail.engine.log.encode import encode
 from backtrail.engine.replay.current_code import outcome_of
 from backtrail.engine.replay.offline import OffRecord
+from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
 from backtrail.events import Event, Observation
 from backtrail.projections.run.call_keys import call_key
@@ -17,23 +19,28 @@ from backtrail.projections.run.evolve import fold
 from backtrail.projections.run.state import OpenCall, RunState
 
 
-async def continue_past_divergence(rerun: Rerun) -> RunState:
-    """Recorded replies are not used, because they answered other prompts."""
+async def continue_past_divergence(rerun: Rerun) -> Recording:
+    """Return the run as the current code would go on with it.
+
+    Recorded replies are not used, because they answered other prompts.
+    """
     assert rerun.departure
-    rest, state, events = _Rest(rerun), rerun.state, rerun.departure.instead
+    answers, state, events = _RecordedAnswers(rerun), rerun.state, rerun.departure.instead
+    log = list(rerun.recording.events[: state.events])
     while True:
-        state = fold(state, (encode(event)[0] for event in events))
-        commands = decide(rerun.today.agent, state, rerun.now)
+        log += (encode(event)[0] for event in events)
+        state = fold(state, log[state.events :])
+        commands = decide(rerun.code.agent, state, rerun.now)
         events = ()
         with suppress(OffRecord):
-            events = await rest.answer(state, commands[0]) if commands else ()
+            events = await answers.answer(state, commands[0]) if commands else ()
         if not events:
-            return state
+            return replace(rerun.recording, events=log)
 
 
-class _Rest:
+class _RecordedAnswers:
     def __init__(self, rerun: Rerun) -> None:
-        self._rerun, self._today, self._agent = rerun, rerun.today, rerun.today.agent
+        self._rerun, self._code, self._agent = rerun, rerun.code, rerun.code.agent
         self._unused: dict[Hashable, deque[Observation]] = defaultdict(deque)
         self._last: dict[Hashable, Observation] = {}
         used = {seen.call_id for step in rerun.state.steps for seen in step.observations}
@@ -48,19 +55,19 @@ class _Rest:
         now = self._rerun.now
         if isinstance(command, Record):
             return command.events
-        if isinstance(command, CallModel) and self._today.model:
-            return await self._today.call_model(state, now)
+        if isinstance(command, CallModel) and self._code.model:
+            return await self._code.call_model(state, now)
         if isinstance(command, Attempt) and (seen := self._recorded(command.call)):
             call = command.call
             outcome, data = outcome_of(seen), seen.data
             if self._rerun.runs(seen):
-                outcome, data = await self._today.run_tool(state, call, seen)
+                outcome, data = await self._code.run_tool(state, call, seen)
             costs = {"fee": seen.fee, "spent": seen.spent}
             return observe(self._agent, state, call, outcome, now, "tool", None, data=data, **costs)
         return ()
 
     def _recorded(self, call: OpenCall) -> Observation | None:
-        """The next result of the same call. A read's last one also answers its repeats."""
+        """Return the next result of the same call. A read's last one also answers its repeats."""
         if call.attempt:
             return None  # what a further attempt would have met is not known
         if unused := self._unused[key := call_key(call.action)]:

@@ -21,7 +21,6 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
-from backtrail.projections.run.blame import fault_of
 from backtrail.projections.run.state import Step
 from backtrail.projections.run.timeline import Entry, timeline
 
@@ -75,7 +74,7 @@ class Outline:
 
     def __init__(self, recording: Recording) -> None:
         self.run = run = recording.state
-        self.outcome, self.fault = run.outcome, fault_of(run)
+        self.outcome, self.fault = run.outcome, recording.fault
         self.parts = [Part(0), *(Part(step.number, step) for step in run.steps)]
         self.parts.append(end := Part(len(self.parts), run.undo))
         self.last = end.number
