@@ -20,7 +20,8 @@ from backtrail.events import Action, Definition, Fork, Json
 from backtrail.events.values import storable
 from backtrail.projections.prompt.messages import Prompt, prompt
 from backtrail.projections.prompt.results import READ_RESULT
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.execution.durations import Seconds, is_positive, seconds
 from backtrail.tools.function import tool

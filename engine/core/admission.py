@@ -20,8 +20,9 @@ from backtrail.events import (
     RunEnded,
     Verdict,
 )
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import evolve
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.state import RunState
 
 
 def admit(state: RunState, event: Event) -> list[Event]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from backtrail.events import Event, Wait
-from backtrail.projections.run.state import OpenCall
+from backtrail.projections.run.call_lifecycle import OpenCall
 
 
 @dataclass(slots=True)

@@ -29,8 +29,9 @@ from backtrail.events import (
     Wait,
 )
 from backtrail.events.values import storable
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import evolve
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.state import RunState
 
 
 def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ()) -> list[Command]:

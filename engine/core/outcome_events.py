@@ -6,8 +6,8 @@ from itertools import pairwise
 from backtrail.engine.agents.agent import Agent
 from backtrail.events import Error, Json, Observation, Source, Then
 from backtrail.events.errors import explain, make_error
-from backtrail.projections.run.call_lifecycle import RETRIES, TRIGGERS
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.call_lifecycle import RETRIES, TRIGGERS, OpenCall
+from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome
 from backtrail.tools.policy import LAST_GOOD, FailedAttempt

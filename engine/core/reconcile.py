@@ -7,7 +7,7 @@ from backtrail.engine.core.settle import SETTLE
 from backtrail.events import Json, Kind, Observation, Then
 from backtrail.events.errors import make_error
 from backtrail.events.values import storable
-from backtrail.projections.run.state import OpenCall
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.tools.invoke import Outcome
 from backtrail.tools.policy import Retry
 from backtrail.tools.reconcile import CannotHappen, Happened, NotFound

@@ -17,8 +17,8 @@ from backtrail.events import (
 )
 from backtrail.events.base import STOPPED
 from backtrail.events.errors import make_error
-from backtrail.projections.run.call_lifecycle import Answer
-from backtrail.projections.run.state import OpenCall, iso
+from backtrail.projections.run.call_lifecycle import Answer, OpenCall
+from backtrail.projections.run.state import iso
 from backtrail.tools.execution.durations import seconds
 
 SETTLE, RETRY = Then.model_construct(do="settle"), Then.model_construct(do="retry")

@@ -15,8 +15,9 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
 from backtrail.events import Event, Observation
 from backtrail.projections.run.call_keys import call_key
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import fold
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.state import RunState
 
 
 async def continue_past_divergence(rerun: Rerun) -> Recording:

@@ -19,7 +19,8 @@ from backtrail.engine.runtime.working_data import invoke_with_data
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
 from backtrail.events import AgentDefined, Definition, Event, Fork, Json, Observation
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState
 from backtrail.tools.callbacks import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.execution.durations import seconds

@@ -35,8 +35,9 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import evolve
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.state import RunState
 
 
 @dataclass

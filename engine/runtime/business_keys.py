@@ -20,7 +20,8 @@ from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Journal, KeyReserved, Observation, Then
 from backtrail.events.errors import make_error
 from backtrail.events.values import storable
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState
 from backtrail.tools.tool import Arguments
 
 _WATCH_SECONDS = 30

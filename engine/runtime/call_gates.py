@@ -11,7 +11,8 @@ from backtrail.engine.runtime.services import Services
 from backtrail.errors import LostCommits
 from backtrail.events import Error, Journal, Observation, Position, Source
 from backtrail.events.errors import make_error
-from backtrail.projections.run.state import OpenCall, RunState
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome, guarded

@@ -10,7 +10,8 @@ from backtrail.engine.runtime.services import Services
 from backtrail.errors import RunNotFound
 from backtrail.events import Notice, Wait
 from backtrail.events.values import as_text
-from backtrail.projections.run.state import OpenCall, RunState, child_id
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState, child_id
 
 OnlyWaits: TypeAlias = Callable[[Agent, RunState], bool]
 

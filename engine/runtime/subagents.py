@@ -23,7 +23,8 @@ from backtrail.errors import InvalidInput
 from backtrail.events import START, Error, Kind, Observation, Parent, Position, Spent, Then
 from backtrail.events.base import STOPPED
 from backtrail.events.errors import make_error
-from backtrail.projections.run.state import OpenCall, RunState, child_id
+from backtrail.projections.run.call_lifecycle import OpenCall
+from backtrail.projections.run.state import RunState, child_id
 
 DriveChild: TypeAlias = Callable[[Agent, RunState, Position], Awaitable[RunState]]
 

@@ -16,8 +16,7 @@ from backtrail.engine.runtime.subagents import DriveChild, run_child
 from backtrail.engine.runtime.working_data import invoke_with_data
 from backtrail.engine.runtime.writer import Writer
 from backtrail.events import Intent, Json, Observation, Source
-from backtrail.projections.run.call_lifecycle import RETRIES
-from backtrail.projections.run.state import OpenCall
+from backtrail.projections.run.call_lifecycle import RETRIES, OpenCall
 from backtrail.tools.callbacks import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.execution.cancel_scopes import CancelGroup, CancelScope

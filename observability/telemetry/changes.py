@@ -14,9 +14,10 @@ from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Commit, Corrected, Event, Journal, Json, Suspended, Thought, Verdict
 from backtrail.events.commit import encode_event
 from backtrail.events.values import as_text
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.chain import Chain
 from backtrail.projections.run.evolve import evolve
-from backtrail.projections.run.state import OpenCall, RunState, Step
+from backtrail.projections.run.state import RunState, Step
 
 logger = logging.getLogger("backtrail")
 

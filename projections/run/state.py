@@ -31,7 +31,7 @@ from backtrail.events import (
     Verdict,
     Wait,
 )
-from backtrail.projections.run.call_lifecycle import OpenCall as OpenCall
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.chain import Chain
 
 Status: TypeAlias = Literal["running", "waiting"] | Ending

@@ -50,7 +50,8 @@ WITH tries AS (
         max(CASE WHEN NOT final THEN NULL WHEN kind IS NULL THEN 1 WHEN stopped THEN 2 ELSE 3 END)
             AS ending,
         bool_or(final AND source IN ($DEGRADED_SOURCES)) AS degraded,
-        bool_or(final AND coalesce(happened, kind IS NULL)) AS took_effect,
+        -- A person's answer for a failed write counts too: stored mode ids depend on it.
+        bool_or(final AND (kind IS NULL OR coalesce(happened, false))) AS took_effect,
         arg_max(seconds, position) FILTER (source = 'tool') AS seconds,
         sum(cost)::DECIMAL(18, 9) AS fee,
         max(position) AS last_position
