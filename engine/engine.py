@@ -309,20 +309,13 @@ class Engine:
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         masking.refuse_in_name("run id", run_journal(run_id).name)
-        now, deadline = self.services.clock(), options.get("deadline")
+        fields = {"input": input, "continues": _continued(options), "data": options.get("data")}
         command = _validated(
-            Submit,
-            run_id,
-            input=input,
-            continues=_continued(options),
-            deadline=None if deadline is None else moment(deadline, now) - now,
-            data=options.get("data"),
-            metadata=storable(options.get("metadata") or None),
+            Submit, run_id, **fields, metadata=storable(options.get("metadata") or None)
         )
-        fields = dict(command)
-        if command.deadline is not None:
-            fields["deadline"] = now + command.deadline
-        return await started(self.services, agent, **fields)
+        if (deadline := options.get("deadline")) is not None:
+            deadline = moment(deadline, self.services.clock())
+        return await started(self.services, agent, **dict(command) | {"deadline": deadline})
 
 
 def _validated(model: type[_C], run_id: str, /, **fields: object) -> _C:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
 
-from backtrail.events import Error, Exchange, Json, Layer, WriteOutcome
+from backtrail.events import Error, Exchange, Json, Layer
 from backtrail.events.errors import explain, make_error
 from backtrail.events.values import storable
 from backtrail.events.writes import write_outcome
@@ -38,11 +38,6 @@ class Outcome:
     wait: Ask | Sleep | None = None
     unfinished: Future[Any] | None = None
     """The thread of a sync tool that timed out, and may still give a result."""
-
-    @classmethod
-    def failure(cls, error: Error, write: WriteOutcome, retry_after: float | None) -> "Outcome":
-        happened = {"made": True, "not_made": False}.get(write)
-        return cls(None, error, happened, write == "declined", retry_after)
 
     @property
     def in_doubt(self) -> bool:
@@ -140,7 +135,10 @@ def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "t
         end = "result" if end in ("result", "tool_error") else "other"
     atomic = tool.atomic or tool.effect == "read"
     write = write_outcome(end, atomic=atomic, accepted=any(map(_was_accepted, ctx.exchanges)))
-    return Outcome.failure(make_error(layer, kind, name, message, status), write, retry_after)
+    happened, declined = {"made": True, "not_made": False}.get(write), write == "declined"
+    return Outcome(
+        None, make_error(layer, kind, name, message, status), happened, declined, retry_after
+    )
 
 
 def _was_accepted(sent: Exchange) -> bool:

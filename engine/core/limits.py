@@ -55,15 +55,11 @@ def halted(agent: Agent, state: RunState, now: float) -> Error | None:
 
 def review(agent: Agent, state: RunState, now: float) -> Error | Notice | None:
     """Check a run before a model call: an Error stops it, and a Notice warns the model."""
-    return (
-        over_budget(agent, state)
-        or _broken_invariant(agent, state, now)
-        or _loop(agent, state, now)
-    )
+    stop = _over_budget(agent, state) or _broken_invariant(agent, state, now)
+    return stop or _loop(agent, state, now)
 
 
-def over_budget(agent: Agent, state: RunState) -> Error | None:
-    """Return an error if the run has used up its tokens or its money."""
+def _over_budget(agent: Agent, state: RunState) -> Error | None:
     tokens, cost = budget(agent, state)
     if tokens is not None and (used := state.tokens[0] + state.tokens[1]) >= tokens:
         return make_error("flow", "limit", "TokenLimit", f"The run used {used} of {tokens} tokens.")

@@ -34,11 +34,11 @@ class ToolCalls:
         agent: Agent,
         writer: Writer,
         interruptible: CancelGroup,
-        drive_until_idle: DriveChild,
+        drive_child: DriveChild,
     ) -> None:
         self._services, self._agent = services, agent
         self._writer, self._interruptible = writer, interruptible
-        self._now, self._see_through = services.clock, drive_until_idle
+        self._now, self._drive_child = services.clock, drive_child
         self._writes: set[str] = set()
         """Writes begun here. The id of a read that was never stored can be another's write."""
 
@@ -84,7 +84,7 @@ class ToolCalls:
                     if call.action.effect == "write":
                         self._writes.add(call.action.call_id)
                 if isinstance(tool, AgentTool):
-                    drive = self._see_through
+                    drive = self._drive_child
                     writer.add([await run_child(services, agent, writer, call, tool, drive)])
                     return
                 given = writer.state

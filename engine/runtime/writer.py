@@ -79,11 +79,11 @@ class Writer:
         """Record a decision and wait for the disk. False: it is not stored, so decide again."""
         if self.fenced or (self._is_abandoned() and any(isinstance(e, Intent) for e in events)):
             return False
-        return await self._see_through(self._stage(events, is_result=False, wake=wake))
+        return await self._wait_until_stored(self._stage(events, is_result=False, wake=wake))
 
     async def flush(self) -> None:
         if self._buffer:
-            await self._see_through(self._buffer[-1])
+            await self._wait_until_stored(self._buffer[-1])
 
     async def catch_up(self) -> None:
         async with self._lock:
@@ -106,7 +106,7 @@ class Writer:
         self._buffer.append(batch)
         return batch
 
-    async def _see_through(self, batch: _Batch) -> bool:
+    async def _wait_until_stored(self, batch: _Batch) -> bool:
         async with self._lock:
             while batch.stored is None:
                 await self._send()

@@ -77,6 +77,12 @@ def classify(error: BaseException) -> Failure:
         return Failure("unknown", type(error).__name__, text_of(error))
 
 
+def as_not_started(error: BaseException) -> ToolError:
+    """Return the same error, with the assurance that the tool has changed nothing."""
+    kind, _, message, status, retry_after, _ = classify(error)
+    return ToolError(message, kind, status=status, retry_after=retry_after, happened=False)
+
+
 def _classify_chain(error: BaseException) -> Failure:
     chain = list(_links(error))
     meanings = [(link, meaning) for link in chain if (meaning := _meaning_of(link))]

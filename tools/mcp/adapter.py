@@ -16,7 +16,7 @@ from referencing import Registry
 
 from backtrail.events import Json
 from backtrail.events.values import Image, as_text
-from backtrail.tools.classify import classify
+from backtrail.tools.classify import as_not_started, classify
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
 from backtrail.tools.mcp.session import Connection, in_background
@@ -39,13 +39,9 @@ def adapt(remote: types.Tool, connection: Connection, prefix: str, declared: Too
         try:
             result = await asyncio.wrap_future(in_background(call))
         except Exception as error:
-            kind, _, message, status, retry_after, end = classify(error)
-            if end != "refusal":
+            if classify(error).end != "refusal":
                 raise
-            # The one request was turned away, so the server's tool never started.
-            raise ToolError(
-                message, kind, status=status, retry_after=retry_after, happened=False
-            ) from error
+            raise as_not_started(error) from error  # its one request was turned away
         if result.is_error:
             raise ToolError(_error_text(result))
         if fault := output_fault(result.structured_content):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text
-from backtrail.tools.classify import classify
+from backtrail.tools.classify import as_not_started
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
 from backtrail.tools.processes.run_command import MAX_OUTPUT, StrPath, run_command
@@ -69,10 +69,7 @@ def command_tool(
         except (ToolError, CalledProcessError) as error:  # the first: it could not be started
             if isinstance(error, CalledProcessError) and error.returncode not in refusal_codes:
                 raise
-            found = classify(error)
-            raise ToolError(
-                found.message, found.kind, status=found.status, happened=False
-            ) from error
+            raise as_not_started(error) from error
         return result.stdout
 
     schema = model.model_json_schema()

@@ -1,102 +1,56 @@
 """The shared vocabulary: every fact that the log can hold."""
 
-from backtrail.events.base import TRANSIENT_KINDS, Effect, Error, Event, Json, Kind, Layer, Usage
-from backtrail.events.commit import START, Commit, Journal, Position
-from backtrail.events.lineage import Fork, Parent, RecordedWrite
-from backtrail.events.people import (
-    Approved,
-    CancelRequested,
-    Corrected,
-    DataEdited,
-    Decision,
-    Message,
-    Paused,
-    Rejected,
-    Resolved,
-    Resumed,
-    Verdict,
-)
-from backtrail.events.run import (
-    ADDED,
-    DEGRADED_SOURCES,
-    UNDO_STEP,
-    Action,
-    Claimed,
-    Compacted,
-    Ending,
-    Exchange,
-    Intent,
-    LateResult,
-    Notice,
-    Observation,
-    RunEnded,
-    RunStarted,
-    Source,
-    Spent,
-    Stopping,
-    Summary,
-    Suspended,
-    Then,
-    Thought,
-    Wait,
-    WaitReason,
-)
-from backtrail.events.shared import AgentDefined, Definition, KeyReserved, ToolSchema
-from backtrail.events.writes import WriteOutcome
-
-__all__ = [
-    "ADDED",
-    "DEGRADED_SOURCES",
-    "START",
-    "TRANSIENT_KINDS",
-    "UNDO_STEP",
-    "Action",
-    "AgentDefined",
-    "Approved",
-    "CancelRequested",
-    "Claimed",
-    "Commit",
-    "Compacted",
-    "Corrected",
-    "DataEdited",
-    "Decision",
-    "Definition",
-    "Effect",
-    "Ending",
-    "Error",
-    "Event",
-    "Exchange",
-    "Fork",
-    "Intent",
-    "Journal",
-    "Json",
-    "KeyReserved",
-    "Kind",
-    "LateResult",
-    "Layer",
-    "Message",
-    "Notice",
-    "Observation",
-    "Parent",
-    "Paused",
-    "Position",
-    "RecordedWrite",
-    "Rejected",
-    "Resolved",
-    "Resumed",
-    "RunEnded",
-    "RunStarted",
-    "Source",
-    "Spent",
-    "Stopping",
-    "Summary",
-    "Suspended",
-    "Then",
-    "Thought",
-    "ToolSchema",
-    "Usage",
-    "Verdict",
-    "Wait",
-    "WaitReason",
-    "WriteOutcome",
-]
+from backtrail.events.base import TRANSIENT_KINDS as TRANSIENT_KINDS
+from backtrail.events.base import Effect as Effect
+from backtrail.events.base import Error as Error
+from backtrail.events.base import Event as Event
+from backtrail.events.base import Json as Json
+from backtrail.events.base import Kind as Kind
+from backtrail.events.base import Layer as Layer
+from backtrail.events.base import Usage as Usage
+from backtrail.events.commit import START as START
+from backtrail.events.commit import Commit as Commit
+from backtrail.events.commit import Journal as Journal
+from backtrail.events.commit import Position as Position
+from backtrail.events.lineage import Fork as Fork
+from backtrail.events.lineage import Parent as Parent
+from backtrail.events.lineage import RecordedWrite as RecordedWrite
+from backtrail.events.people import Approved as Approved
+from backtrail.events.people import CancelRequested as CancelRequested
+from backtrail.events.people import Corrected as Corrected
+from backtrail.events.people import DataEdited as DataEdited
+from backtrail.events.people import Decision as Decision
+from backtrail.events.people import Message as Message
+from backtrail.events.people import Paused as Paused
+from backtrail.events.people import Rejected as Rejected
+from backtrail.events.people import Resolved as Resolved
+from backtrail.events.people import Resumed as Resumed
+from backtrail.events.people import Verdict as Verdict
+from backtrail.events.run import ADDED as ADDED
+from backtrail.events.run import DEGRADED_SOURCES as DEGRADED_SOURCES
+from backtrail.events.run import UNDO_STEP as UNDO_STEP
+from backtrail.events.run import Action as Action
+from backtrail.events.run import Claimed as Claimed
+from backtrail.events.run import Compacted as Compacted
+from backtrail.events.run import Ending as Ending
+from backtrail.events.run import Exchange as Exchange
+from backtrail.events.run import Intent as Intent
+from backtrail.events.run import LateResult as LateResult
+from backtrail.events.run import Notice as Notice
+from backtrail.events.run import Observation as Observation
+from backtrail.events.run import RunEnded as RunEnded
+from backtrail.events.run import RunStarted as RunStarted
+from backtrail.events.run import Source as Source
+from backtrail.events.run import Spent as Spent
+from backtrail.events.run import Stopping as Stopping
+from backtrail.events.run import Summary as Summary
+from backtrail.events.run import Suspended as Suspended
+from backtrail.events.run import Then as Then
+from backtrail.events.run import Thought as Thought
+from backtrail.events.run import Wait as Wait
+from backtrail.events.run import WaitReason as WaitReason
+from backtrail.events.shared import AgentDefined as AgentDefined
+from backtrail.events.shared import Definition as Definition
+from backtrail.events.shared import KeyReserved as KeyReserved
+from backtrail.events.shared import ToolSchema as ToolSchema
+from backtrail.events.writes import WriteOutcome as WriteOutcome
