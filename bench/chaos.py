@@ -3,7 +3,7 @@
 python bench/chaos.py [--runs 2000] [--faults 120] [--seed 1] [--keep FOLDER]
 
 It exits with 1 unless every order was paid exactly once, every acknowledged commit is in the log,
-and every run has completed.
+every run has completed, and no loss of commits was reported.
 """
 
 import argparse
@@ -86,6 +86,9 @@ class Chaos:
             sprung.set()
 
     def _healthy(self):
+        for healing in self.hurt.values():
+            if healing.done():
+                healing.result()  # it failed, and its error says why
         return [worker for worker in self.workers if worker not in self.hurt]
 
     def _hurt(self, victim, how, where):
@@ -138,13 +141,15 @@ async def audit(engine, service, ids, acknowledged):
         endings[run.error.type if run.error else f"{run.status}: {run.output}"] += 1
         intents |= {(run_id, e.call_id, e.attempt) for e in events if isinstance(e, Intent)}
         seen.update(getattr(event, "source", event.type) for event in events)
+    findings = await examine(engine)
     faults = {
         "paid twice": sum(count > 1 for count in service.ledger.values()),
         "not paid": len(set(ids) - set(service.ledger)),
         "attempts without an intent": len(service.intents - intents),
         "acknowledged commits lost": len(noted - stored),
         "runs not completed": len(ids) - endings["completed: paid"],
-        "runs stranded": sum(len(finding.runs) for finding in await examine(engine)),
+        "runs stranded": sum(len(finding.runs) for finding in findings),
+        "alarms of lost commits": len(await engine.log.audit.unacknowledged()),
     }
     return {
         "endings": endings,

@@ -6,13 +6,22 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import backtrail
+
 COMMAND = Path(sysconfig.get_path("scripts")) / "backtrail"
+
+
+def child_env(env):
+    """Return an environment in which a child imports the same Backtrail as this process."""
+    env = os.environ | env
+    path = [str(Path(backtrail.__file__).parents[1]), env.get("PYTHONPATH")]
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
 
 
 class WorkerProcess:
     def __init__(self, app, log, env, *options):
         self._command = [COMMAND, "worker", app, *map(str, options)]
-        self._log, self._env = Path(log), os.environ | env
+        self._log, self._env = Path(log), child_env(env)
         self._log.touch()
         self.start()
 
@@ -27,7 +36,11 @@ class WorkerProcess:
 
     @property
     def is_serving(self):
-        return "Serving" in self.log
+        """Raises if the worker exited before it served, so that a wait shows the reason."""
+        was_dead, log = self.is_dead, self.log
+        if was_dead and "Serving" not in log:
+            raise RuntimeError(f"The worker exited with {self.process.returncode}:\n{log}")
+        return "Serving" in log
 
     @property
     def is_dead(self):

@@ -2,13 +2,16 @@
 
 import asyncio
 import json
-import os
 import signal
 import sys
 
+import pytest
+
+import backtrail
 from backtrail import Agent, Reply
 from backtrail.events import Claimed
 from support.waiting import ended, eventually, queued, until, waiting
+from support.workers import WorkerProcess, child_env
 
 SCRIPTED = Agent("scripted", lambda run: Reply())
 
@@ -119,7 +122,7 @@ async def test_doctor_finds_a_stranded_run_and_resume_calls_a_worker(engine, fle
         "        await engine.run(worker_app.agent, ['slow_read'], id='lost')\n"
         "asyncio.run(main())"
     )
-    env = os.environ | fleet.env | {"PYTHONPATH": str(fleet.app.parents[1])}
+    env = child_env(fleet.env | {"PYTHONPATH": str(fleet.app.parents[1])})
     script = await asyncio.create_subprocess_exec(sys.executable, "-c", code, env=env)
     await asyncio.gather(fleet.noted(1), fleet.start())
     script.kill()
@@ -132,3 +135,12 @@ async def test_doctor_finds_a_stranded_run_and_resume_calls_a_worker(engine, fle
     assert "backtrail resume" in problem["fix"]
     assert (await asyncio.to_thread(cli, "resume", "lost")).returncode == 0
     assert (await ended(engine, "lost")).status == "completed"
+
+
+async def test_a_worker_process_runs_this_code_and_says_why_it_did_not_start(tmp_path):
+    app = tmp_path / "app.py"
+    app.write_text("import backtrail\nraise SystemExit(f'Imported {backtrail.__file__}')\n")
+    worker = WorkerProcess(f"{app}:agent", tmp_path / "log", {"PYTHONPATH": str(tmp_path)})
+    with pytest.raises(RuntimeError, match="The worker exited") as exited:
+        await eventually(lambda: worker.is_serving)
+    assert f"Imported {backtrail.__file__}" in str(exited.value)
