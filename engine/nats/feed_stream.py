@@ -25,6 +25,5 @@ async def erase_digest(requester: Requester, run: str) -> int:
     await refuse_compressed(requester, [STREAM])
     batches = fetch.between(requester, STREAM, f"{EVENTS}.*.{run}.>", 0, info["state"]["last_seq"])
     found = [seq async for batch in batches for seq, _ in batch]
-    for seq in found:
-        await erase(requester, STREAM, seq)
+    await erase(requester, STREAM, *found)
     return len(found)

@@ -29,9 +29,8 @@ async def get(requester: Requester, stream: str, **query: int | str) -> Stored |
 
 async def message(requester: Requester, stream: str, **query: int | str) -> Reply | None:
     """Not a direct get, which a stale replica may answer."""
-    return (await requester.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)).get(
-        "message"
-    )
+    reply = await requester.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
+    return reply.get("message")
 
 
 async def insisting(requester: Requester, read: Callable[[], Awaitable[T | None]]) -> T | None:
@@ -73,11 +72,6 @@ async def between(
 
 async def pull(requester: Requester, stream: str, consumer: str, wanted: int) -> list[Msg]:
     """What a consumer has ready. nats-py's own `fetch` spends a task on each message."""
-    async with requester.batch_turns:
-        return await _pull(requester, stream, consumer, wanted)
-
-
-async def _pull(requester: Requester, stream: str, consumer: str, wanted: int) -> list[Msg]:
     messages: list[Msg] = []
     done = asyncio.Event()
 
@@ -88,18 +82,17 @@ async def _pull(requester: Requester, stream: str, consumer: str, wanted: int) -
             done.set()
 
     client = requester.client
+    request = to_json({"batch": wanted, "max_bytes": requester.batch_bytes, "no_wait": True})
     with suppress(TimeoutError, NatsError):
-        inbox = await client.subscribe(client.new_inbox(), cb=receive)
-        try:
-            await client.publish(
-                f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}",
-                to_json({"batch": wanted, "max_bytes": requester.batch_bytes, "no_wait": True}),
-                inbox.subject,
-            )
-            async with asyncio.timeout(ANSWER_WITHIN):
-                await done.wait()
-        finally:
-            await inbox.unsubscribe()
+        async with requester.batch_limit:
+            inbox = await client.subscribe(client.new_inbox(), cb=receive)
+            try:
+                subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+                await client.publish(subject, request, inbox.subject)
+                async with asyncio.timeout(ANSWER_WITHIN):
+                    await done.wait()
+            finally:
+                await inbox.unsubscribe()
     return messages
 
 
@@ -131,11 +124,8 @@ class _Consumer:
         wanted = min(self._left, _BATCH_MESSAGES)
         if not wanted:
             return []
-        return self._unbroken(await pull(self._requester, self._stream, self._name, wanted))
-
-    def _unbroken(self, messages: list[Msg]) -> list[Stored]:
         batch = []
-        for message in messages:
+        for message in await pull(self._requester, self._stream, self._name, wanted):
             # $JS.ACK.<stream>.<consumer>.<tries>.<stream seq>.<consumer seq>.<time>.<pending>
             _, seq, delivered, _, left = message.reply.rsplit(".", 4)
             self._delivered += 1

@@ -26,11 +26,8 @@ class Blobs:
         self._requester = requester
 
     async def put(self, name: str, data: bytes) -> None:
-        requester, size, nuid = (
-            self._requester,
-            self._requester.client.max_payload // 2,
-            _nuid(name),
-        )
+        requester, nuid = self._requester, _nuid(name)
+        size = requester.client.max_payload // 2
         starts, seq = range(0, len(data), size), 0
         description = {
             "name": name,
@@ -61,9 +58,8 @@ class Blobs:
     async def _read(self, name: str) -> bytes | None:
         if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
             end, description = found[0], from_json(found[1])
-            batches = fetch.between(
-                self._requester, BLOB_STREAM, _chunks(description["nuid"]), 0, end
-            )
+            chunks = _chunks(description["nuid"])
+            batches = fetch.between(self._requester, BLOB_STREAM, chunks, 0, end)
             data = b"".join([chunk async for batch in batches for _, chunk in batch])
             if _checksum(data) == description.get("digest"):
                 return data

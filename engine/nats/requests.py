@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, OutboundBufferLimitError
 from pydantic_core import from_json, to_json
 
+from backtrail.engine.server.client import server_info
 from backtrail.errors import ServerError
 
 logger = logging.getLogger("backtrail")
@@ -44,16 +45,15 @@ class Requester:
         self._inbox = client.new_inbox() + "."
         self._tokens = count()
         self._loop = asyncio.get_running_loop()
-        self._pending: dict[str, tuple[float, asyncio.Future[bytes]]] = {}
-        self._sweep: asyncio.TimerHandle | None = None
+        self._unanswered: dict[str, asyncio.Future[bytes]] = {}
         self._quiet_until = 0.0
-        info = client._server_info  # nats-py has no public view of it
+        info = server_info(client)
         self.has_jetstream = bool(info.get("jetstream"))
         self.is_clustered = bool(info.get("cluster"))
         # A server drops a client that is owed over 64 MB, so what is asked for at once is bounded.
         self.batch_bytes = max(4 * 2**20, 2 * client.max_payload)
-        self.batch_turns = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))
-        self._message_turns = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
+        self.batch_limit = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))
+        self._get_limit = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
 
     async def open(self) -> None:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
@@ -65,7 +65,7 @@ class Requester:
     async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
         """The caller makes sure that sending it twice does no harm."""
         delay, began = 0.02, self._loop.time()
-        send = self._send_in_turn if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
+        send = self._send_limited if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
         while True:
             trouble = _NO_ANSWER
             if answer := await send(subject, body, headers):
@@ -94,9 +94,9 @@ class Requester:
             return {}
         raise refusal(reply, operation)
 
-    async def _send_in_turn(self, subject: str, body: bytes, headers: Headers) -> bytes:
+    async def _send_limited(self, subject: str, body: bytes, headers: Headers) -> bytes:
         """A turn for each try, so that a stream with no leader does not keep them all."""
-        async with self._message_turns:
+        async with self._get_limit:
             return await self._send(subject, body, headers)
 
     async def _send(self, subject: str, body: bytes, headers: Headers) -> bytes:
@@ -105,8 +105,8 @@ class Requester:
             return b""
         inbox = f"{self._inbox}{next(self._tokens)}"
         answer: asyncio.Future[bytes] = self._loop.create_future()
-        self._pending[inbox] = self._loop.time() + ANSWER_WITHIN, answer
-        self._sweep = self._sweep or self._loop.call_later(ANSWER_WITHIN, self._expire)
+        self._unanswered[inbox] = answer
+        timeout = self._loop.call_later(ANSWER_WITHIN, self._answer, inbox, b"")
         try:
             await self.client.publish(subject, body, inbox, headers)
             return await answer
@@ -116,19 +116,15 @@ class Requester:
             cause = self.client.last_error or "the engine was closed"
             raise ServerError(f"The connection to NATS is closed: {cause}") from None
         finally:
-            del self._pending[inbox]
+            timeout.cancel()
+            del self._unanswered[inbox]
 
     async def _on_reply(self, message: Msg) -> None:
-        if (pending := self._pending.get(message.subject)) and not pending[1].done():
-            pending[1].set_result(message.data)
+        self._answer(message.subject, message.data)
 
-    def _expire(self) -> None:
-        """One timer serves all requests: a timer each would cost a tenth of a step."""
-        now = self._loop.time()
-        for deadline, answer in self._pending.values():
-            if deadline <= now and not answer.done():
-                answer.set_result(b"")
-        self._sweep = self._loop.call_later(0.25, self._expire) if self._pending else None
+    def _answer(self, inbox: str, data: bytes) -> None:
+        if (answer := self._unanswered.get(inbox)) and not answer.done():
+            answer.set_result(data)
 
 
 def error_code(reply: Reply) -> int | None:

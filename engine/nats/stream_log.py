@@ -21,11 +21,11 @@ from backtrail.engine.nats.compare_and_set import append_once
 from backtrail.engine.nats.object_store import Blobs, blob_name
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.streams import (
+    LOG_CONFIGS,
     LOG_STREAMS,
     ensure_stream,
     locate,
     locate_digest,
-    log_configs,
 )
 from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
 from backtrail.errors import DamagedLog, ServerError
@@ -54,7 +54,7 @@ class JetStreamLog:
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
         log = cls(requester, replicas or (3 if requester.is_clustered else 1), marks)
         await log.requester.open()
-        configs = *log_configs(), *QUEUE_CONFIGS
+        configs = *LOG_CONFIGS, *QUEUE_CONFIGS
         await asyncio.gather(*(ensure_stream(log.requester, c, log.replicas) for c in configs))
         with suppress(ServerError):  # a full store can still be read, and an append checks again
             await log.audit.ensure_checked()
@@ -104,10 +104,10 @@ class JetStreamLog:
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         stream, subject = locate(journal)
         get = fetch.get(self.requester, stream, last_by_subj=subject)
-        if after.seq or journal.space not in ("run", "key"):
-            listed, last = 0, await get
-        else:
+        if not after.seq and journal.space in ("run", "key"):
             listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
+        else:
+            listed, last = 0, await get
         if last is None or last[0] <= after.seq:
             await self._expect(journal, listed, found=0)
             return Tail([], after)
@@ -126,10 +126,8 @@ class JetStreamLog:
         await self.audit.ensure_checked()
         get = fetch.get(self.requester, stream, last_by_subj=subject)
         listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
-        if last:
-            commit = decode_commit(last[1])
-            if commit.space == "run":
-                return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
+        if last and (commit := decode_commit(last[1])).space == "run":
+            return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
         return None
 
     async def _expect(self, journal: Journal, listed: int, found: int) -> None:
@@ -196,7 +194,7 @@ class JetStreamLog:
         async for batch in fetch.between(self.requester, stream, ">", after, until):
             start = 0
             for index, (seq, data) in enumerate(batch):
-                # Only a commit without events can end otherwise.
+                # A commit that holds its own events ends like this, and need not be decoded.
                 if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
                     if whole := batch[start:index] + await self._large(stream, seq, blob):
                         yield whole
@@ -216,7 +214,7 @@ class JetStreamLog:
 
     async def _is_whole(self, data: bytes) -> bool:
         blob = None
-        with suppress(DamagedLog):  # what is no commit has no large value to lose
+        with suppress(DamagedLog):  # a message that is not a commit has no large value to lose
             if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
                 await self.blobs.get(blob)
                 return True

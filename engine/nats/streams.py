@@ -13,6 +13,15 @@ BLOB_BUCKET = "backtrail"
 BLOB_STREAM = f"OBJ_{BLOB_BUCKET}"
 AUDIT_STREAM, AUDIT_PREFIX = "BACKTRAIL_AUDIT", "backtrail.audit"
 AUDIT_CONFIG = {"name": AUDIT_STREAM, "subjects": [f"{AUDIT_PREFIX}.>"], "max_msgs_per_subject": 1}
+# Never compressed: erasing one message of a compressed block destroys its neighbours.
+LOG_CONFIGS: list[dict[str, Any]] = [
+    *({"name": name, "subjects": [f"backtrail.log.{n}.>"]} for n, name in enumerate(LOG_STREAMS)),
+    {
+        "name": BLOB_STREAM,
+        "subjects": [f"$O.{BLOB_BUCKET}.C.>", f"$O.{BLOB_BUCKET}.M.>"],
+        "allow_rollup_hdrs": True,
+    },
+]
 
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 WRONG_SEQUENCE = {10071, 10164}
@@ -44,20 +53,6 @@ def locate_address(address: str) -> tuple[str, str]:
 def locate_digest(name: str, space: str = "run") -> tuple[str, str]:
     partition = partition_of(name)
     return LOG_STREAMS[partition], f"backtrail.log.{partition}.{space}.{name}"
-
-
-def log_configs() -> list[dict[str, Any]]:
-    # Never compressed: erasing one message of a compressed block destroys its neighbours.
-    logs = [
-        {"name": name, "subjects": [f"backtrail.log.{partition}.>"]}
-        for partition, name in enumerate(LOG_STREAMS)
-    ]
-    blobs = {
-        "name": BLOB_STREAM,
-        "subjects": [f"$O.{BLOB_BUCKET}.C.>", f"$O.{BLOB_BUCKET}.M.>"],
-        "allow_rollup_hdrs": True,
-    }
-    return [*logs, blobs]
 
 
 async def ensure_stream(requester: Requester, config: dict[str, Any], replicas: int) -> None:

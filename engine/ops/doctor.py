@@ -4,13 +4,13 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Literal
+from typing import Literal
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.nats.archived_log import ArchivedLog
-from backtrail.engine.nats.audit.absences import when
 from backtrail.engine.nats.audit.affected_runs import affected_runs
 from backtrail.engine.nats.audit.audit import HOW_TO_GO_ON
+from backtrail.engine.nats.audit.sequences import when
 from backtrail.engine.nats.requests import Reply
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
@@ -267,18 +267,13 @@ async def _runs_and_projections(engine: Engine, log: JetStreamLog) -> list[Findi
     async with caught_up(log, folder) as snapshot:
         stuck = await find_stuck(engine.services, log, snapshot)
         unreadable = snapshot.manifest.unreadable
-    projections: dict[str, Any] = {
-        "status": "ok",
-        "detail": f"The analytics cache was {lag:,} commits behind, and has caught up.",
-    }
+    detail, fix = f"The analytics cache was {lag:,} commits behind, and has caught up.", ""
     if unreadable:
-        projections["status"] = "problem"
-        projections["detail"] += f" It could not read {unreadable:,} commits."
-        projections["fix"] = (
-            "Upgrade Backtrail if a newer one wrote them, then `backtrail rebuild`."
-        )
+        detail += f" It could not read {unreadable:,} commits."
+        fix = "Upgrade Backtrail if a newer one wrote them, then `backtrail rebuild`."
+    cache = Finding(check="projections", status="problem" if fix else "ok", detail=detail, fix=fix)
     runs = list(_stuck_runs(stuck)) or [Finding(check="runs", status="ok", detail="None stranded.")]
-    return [*runs, Finding(check="projections", **projections)]
+    return [*runs, cache]
 
 
 def _stuck_runs(stuck: list[Stuck]) -> Iterator[Finding]:

@@ -1,8 +1,11 @@
-"""Clients that fail fast on their first connect, and after it give up only on a deleted home."""
+"""NATS clients that fail fast on their first connect, and then reconnect until the home is deleted.
+
+Only this file uses private parts of nats-py, where it has no public way. That is why pyproject.toml
+caps its version. Before raising the cap, run tests/engine/server.
+"""
 
 import asyncio
 import logging
-import re
 import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -32,9 +35,6 @@ CLOSE_SECONDS = 3.0
 INHERITED = (
     "It was opened before fork(), and belongs to the parent process. Open a new Engine in this one."
 )
-_HEADERS_FOR_THE_SERVER = re.compile(
-    rb"NATS/1\.0\r\n(?:Nats-(?:Expected-Last-Subject-Sequence|Msg-Size): \d+\r\n)+\r\n"
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Endpoint:
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    """Return once they have ended. nats-py can swallow a cancellation, so it is repeated."""
+    """Cancel tasks until they have ended, since nats-py can swallow a cancellation."""
     left = set(tasks)
     while left:
         for task in left:
@@ -62,14 +62,16 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
 class ResilientClient(Client):
     """A client that always closes promptly, and that a forked child finds closed.
 
-    Before it closes or reconnects, nats-py waits for its socket to send what it holds.
-
-    A frozen or unreachable server never takes that, and there is no public way to drop the socket.
+    Before it closes or reconnects, nats-py waits for its socket to send what it holds. A frozen
+    or unreachable server never takes that, and there is no public way to drop the socket.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._process = this_process()
+
+    def on_closing(self) -> None:
+        """Act before the client counts as closed. nats-py's own callbacks come only after that."""
 
     @property
     def is_closed(self) -> bool:
@@ -106,11 +108,9 @@ class ResilientClient(Client):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        """Every commit has a header that only the server reads. Parsing it is a sixth of a load."""
-        if not headers or _HEADERS_FOR_THE_SERVER.fullmatch(headers):
-            return None
-        return await super()._process_headers(headers)
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        self.on_closing()
+        await super()._close(status, do_cbs)
 
     async def _attempt_reconnect(self) -> None:
         self._drop_socket()
@@ -128,6 +128,11 @@ class ResilientClient(Client):
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
             self._transport._io_writer.transport.abort()
+
+
+def server_info(client: Client) -> dict[str, Any]:
+    """Return what the server said about itself on connecting."""
+    return client._server_info
 
 
 class Reconnection:
@@ -159,10 +164,11 @@ class Reconnection:
     def _log(self, error: Exception) -> None:
         level = logging.DEBUG if type(error) in self._logged else logging.WARNING
         self._logged.add(type(error))
-        logger.log(level, "NATS at %s: %s", self._endpoint.address, describe(error))
+        logger.log(level, "NATS at %s: %s", self._endpoint.address, _describe(error))
 
 
 async def connect(endpoint: Endpoint) -> Client:
+    """Connect to the endpoint, or raise a `ServerError` that says why that failed."""
     client, reconnection = ResilientClient(), Reconnection(endpoint)
     causes: list[str] = []
     has_connected = False
@@ -180,7 +186,7 @@ async def connect(endpoint: Endpoint) -> Client:
             await reconnection.on_error(error)
             return
         # nats-py has one retry limit for first and later connects, so only raising here stops it.
-        causes.append(describe(error))
+        causes.append(_describe(error))
         if len(causes) >= len(endpoint.access["servers"]) + bool(endpoint.revive):
             raise failure()
         if endpoint.revive:
@@ -190,18 +196,18 @@ async def connect(endpoint: Endpoint) -> Client:
     options["error_cb"] = on_error
     try:
         await client.connect(**options)
-        require_supported(endpoint, client)
+        _require_supported(endpoint, client)
     except BaseException as error:
         await client.close()
         if isinstance(error, OSError | ValueError):  # These come past the callback.
-            causes.append(describe(error))
+            causes.append(_describe(error))
             raise failure() from None
         raise
     has_connected = True
     return client
 
 
-def require_supported(endpoint: Endpoint, client: Client) -> None:
+def _require_supported(endpoint: Endpoint, client: Client) -> None:
     found = client.connected_server_version
     version = f"{found.major}.{found.minor}.{found.patch}"
     if not is_supported(version):
@@ -211,7 +217,7 @@ def require_supported(endpoint: Endpoint, client: Client) -> None:
         )
 
 
-def describe(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     match error:
         case ConnectionRefusedError():
             return "connection refused"

@@ -16,8 +16,6 @@ from faststream.nats import JStream, NatsBroker, PullSub
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import ensure_consumer
 from backtrail.engine.nats.wakeups import Queue, WakeUp
 from backtrail.engine.workers.slots import Slots
 
@@ -39,17 +37,6 @@ async def finish(message: Msg) -> None:
         await message.ack()
 
 
-async def ensure_intake(requester: Requester, queue: Queue, agent: str) -> None:
-    await ensure_consumer(
-        requester, queue.stream, agent, ACK_WAIT, filter_subject=queue.subject(agent)
-    )
-
-
-def lanes(concurrency: int, agents: int) -> int:
-    """Intakes for each queue. One alone could start only one run in each round trip."""
-    return max(1, min(8, concurrency // (8 * agents)))
-
-
 class QueueConsumer:
     def __init__(
         self,
@@ -68,9 +55,6 @@ class QueueConsumer:
         async def raw(message: Any) -> Any:
             return message.raw_message
 
-        async def handle(message: Msg) -> None:
-            await self._receive(message)
-
         broker.subscriber(
             self._queue.subject(self._agent),
             durable=self._agent,
@@ -80,7 +64,7 @@ class QueueConsumer:
             ack_policy=AckPolicy.MANUAL,
             decoder=raw,
             no_reply=True,
-        )(handle)
+        )(self._receive)
 
     async def _receive(self, message: Msg) -> None:
         try:

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Self
 
 from faststream.nats import NatsBroker
@@ -17,12 +18,12 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.nats.requests import WAIT_FOR_SPACE
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import LOG_STREAMS, ensure_stream, locate_digest
+from backtrail.engine.nats.streams import LOG_STREAMS, ensure_consumer, ensure_stream, locate_digest
 from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
 from backtrail.engine.runtime.interventions import NUDGE
 from backtrail.engine.server.client import cancel_all
 from backtrail.engine.workers import queue_consumer, registry
-from backtrail.engine.workers.queue_consumer import QueueConsumer, ensure_intake, finish, put_off
+from backtrail.engine.workers.queue_consumer import QueueConsumer, finish, put_off
 from backtrail.engine.workers.relay import ensure_relay, relay
 from backtrail.engine.workers.slots import Share, Slots
 from backtrail.engine.workers.wakeup_handler import WakeUpHandler
@@ -111,10 +112,11 @@ class Worker:
             await asyncio.wait(self._taken)
 
     async def _take_until_drained(self, broker: NatsBroker) -> None:
-        for queue, name in self._queues * queue_consumer.lanes(self._slots.size, len(self.agents)):
-            QueueConsumer(queue, name, self._slots, self._services.clock, self._start).subscribe(
-                broker
-            )
+        # A consumer starts only one run in each round trip, so a large worker has several a queue.
+        consumers = max(1, min(8, self._slots.size // (8 * len(self.agents))))
+        for queue, name in self._queues * consumers:
+            consumer = QueueConsumer(queue, name, self._slots, self._services.clock, self._start)
+            consumer.subscribe(broker)
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
             registry.enlist(broker, agent.name, definition, self._on_referral)
@@ -126,11 +128,8 @@ class Worker:
                 except NatsError:
                     await asyncio.sleep(0.1)
                     await self._declare()  # returns once the server is back
-            logger.info(
-                "Serving %s, up to %d runs at once.",
-                ", ".join(agent.name for agent in self.agents),
-                self._slots.size,
-            )
+            names = ", ".join(agent.name for agent in self.agents)
+            logger.info("Serving %s, up to %d runs at once.", names, self._slots.size)
             await self._draining.wait()
         finally:
             for subscriber in broker.subscribers:
@@ -138,12 +137,11 @@ class Worker:
                     await subscriber.stop()
 
     async def _declare(self) -> None:
-        requester = self._log.requester
+        requester, replicas = self._log.requester, self._log.replicas
+        await asyncio.gather(*(ensure_stream(requester, c, replicas) for c in QUEUE_CONFIGS))
+        ensure, ack_wait = partial(ensure_consumer, requester), queue_consumer.ACK_WAIT
         await asyncio.gather(
-            *(ensure_stream(requester, c, self._log.replicas) for c in QUEUE_CONFIGS)
-        )
-        await asyncio.gather(
-            *(ensure_intake(requester, queue, name) for queue, name in self._queues),
+            *(ensure(q.stream, a, ack_wait, filter_subject=q.subject(a)) for q, a in self._queues),
             *(ensure_relay(requester, stream) for stream in LOG_STREAMS),
         )
 

@@ -1,29 +1,24 @@
 """The record of which commits are absent from the log's streams: erased on purpose, or lost.
 
 It has a stream of its own, and its entries are not chained, so damage to the log cannot make it
-unreadable. A set of sequences is an integer in which bit n stands for sequence n.
+unreadable.
 """
 
-import re
 import time
-import zlib
-from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import UTC, datetime
-from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
 from backtrail.engine.log.protocol import Stored, digest
 from backtrail.engine.nats import fetch
+from backtrail.engine.nats.audit.sequences import as_set, pack, span, unpack
 from backtrail.engine.nats.requests import Requester, refusal
 from backtrail.engine.nats.streams import AUDIT_PREFIX, AUDIT_STREAM, LOG_STREAMS
 from backtrail.events import Event
 from backtrail.events.commit import encode_event
 
-_RANGES_NAMED = 5
 _FEW_ENTRIES = 12  # up to here, single gets beat setting up a consumer
 
 
@@ -61,8 +56,8 @@ class Acknowledged(Event):
     reason: str = ""
 
 
-Entry = Began | Erasing | Lost | Acknowledged
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
+_Entry = Began | Erasing | Lost | Acknowledged
+_ENTRY: TypeAdapter[_Entry] = TypeAdapter(Annotated[_Entry, Field(discriminator="type")])
 
 
 class Absences:
@@ -92,6 +87,10 @@ class Absences:
         async for batch in fetch.between(requester, AUDIT_STREAM, entries, self._position, 2**63):
             self._learn(batch)
 
+    async def record(self, entry: _Entry) -> None:
+        await _store(self._requester, entry)
+        await self.refresh()
+
     def _learn(self, batch: list[Stored]) -> None:
         for seq, data in batch:
             if seq > self._position:  # another task may be reading too
@@ -99,7 +98,7 @@ class Absences:
                 self._apply(_ENTRY.validate_json(data))
         self.counts.update({stream: seqs.bit_count() for stream, seqs in self.known.items()})
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: _Entry) -> None:
         match entry:
             case Began():
                 self.has_begun = True
@@ -116,7 +115,7 @@ class Absences:
                 self.acknowledged = entry
 
 
-async def record(requester: Requester, entry: Entry) -> None:
+async def _store(requester: Requester, entry: _Entry) -> None:
     data = encode_event(entry)
     # A subject keeps one message, so an entry that is sent twice is stored once.
     reply = await requester.request(f"{AUDIT_PREFIX}.entry.{digest(data.decode())}", data)
@@ -127,42 +126,4 @@ async def record(requester: Requester, entry: Entry) -> None:
 async def announce_erasure(requester: Requester, stream: str, seqs: Collection[int]) -> None:
     """Call this before erasing commits, or they count as lost."""
     if seqs and stream in LOG_STREAMS:
-        await record(requester, Erasing(at=time.time(), stream=stream, seqs=pack(as_set(seqs))))
-
-
-def span(after: int, until: int) -> int:
-    return ((1 << max(until - after, 0)) - 1) << (after + 1)
-
-
-def as_set(seqs: Collection[int]) -> int:
-    bits = bytearray(max(seqs, default=0) // 8 + 1)
-    for seq in seqs:
-        bits[seq // 8] |= 1 << seq % 8
-    return int.from_bytes(bits, "little")
-
-
-def lowest(seqs: int) -> int:
-    return (seqs & -seqs).bit_length() - 1
-
-
-def pack(seqs: int) -> str:
-    return b64encode(zlib.compress(seqs.to_bytes(seqs.bit_length() // 8 + 1, "little"))).decode()
-
-
-def unpack(text: str) -> int:
-    return int.from_bytes(zlib.decompress(b64decode(text)), "little")
-
-
-def describe(stream: str, seqs: int, since: float | None, until: float | None) -> str:
-    found = islice(re.finditer("1+", f"{seqs:b}"[::-1]), _RANGES_NAMED + 1)
-    ranges = [f"{r.start()}-{r.end() - 1}" if len(r[0]) > 1 else f"{r.start()}" for r in found]
-    ranges[_RANGES_NAMED:] = ["..."] if ranges[_RANGES_NAMED:] else []
-    return (
-        f"{stream} has lost at least {seqs.bit_count():,} of its acknowledged commits (sequences "
-        f"{', '.join(ranges)}), written between {when(since) if since else 'its start'} and "
-        f"{when(until or time.time())}."
-    )
-
-
-def when(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        await _store(requester, Erasing(at=time.time(), stream=stream, seqs=pack(as_set(seqs))))

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from backtrail.engine.log.protocol import Log
-from backtrail.engine.nats.audit.absences import Lost, unpack
+from backtrail.engine.nats.audit.absences import Lost
+from backtrail.engine.nats.audit.sequences import unpack
 from backtrail.engine.nats.streams import LOG_STREAMS
 from backtrail.errors import DamagedLog
 from backtrail.events import KeyReserved

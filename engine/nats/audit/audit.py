@@ -23,30 +23,18 @@ from nats.errors import Error as NatsError
 from backtrail.engine.log import catalog
 from backtrail.engine.log.encode import encode
 from backtrail.engine.nats import fetch
-from backtrail.engine.nats.audit.absences import (
-    Absences,
-    Acknowledged,
-    Began,
-    Entry,
-    Erasing,
-    Lost,
-    as_set,
-    describe,
-    lowest,
-    pack,
-    record,
-    span,
-)
+from backtrail.engine.nats.audit.absences import Absences, Acknowledged, Began, Erasing, Lost
+from backtrail.engine.nats.audit.sequences import as_set, describe, lowest, pack, span
 from backtrail.engine.nats.audit.watermarks import Mark, Marks
 from backtrail.engine.nats.requests import Reply, Requester
 from backtrail.engine.nats.streams import (
     AUDIT_CONFIG,
     AUDIT_PREFIX,
     AUDIT_STREAM,
+    LOG_CONFIGS,
     LOG_STREAMS,
     ensure_stream,
     locate,
-    log_configs,
 )
 from backtrail.errors import LostCommits
 from backtrail.events import Journal
@@ -76,12 +64,8 @@ class Audit:
         is_whole: Callable[[bytes], Awaitable[bool]],
     ) -> None:
         """`is_whole` says whether a commit's large value, if it has one, can be read."""
-        self._requester, self._replicas, self._marks, self._is_whole = (
-            requester,
-            replicas,
-            marks,
-            is_whole,
-        )
+        self._requester, self._replicas = requester, replicas
+        self._marks, self._is_whole = marks, is_whole
         self.absences = Absences(requester)
         self._turn = asyncio.Lock()
         self._seen = dict.fromkeys(LOG_STREAMS, 0)
@@ -115,14 +99,14 @@ class Audit:
         if losses := await self.unacknowledged():
             through = max(self.absences.pending)
             entry = Acknowledged(at=time.time(), through=through, by=by, reason=reason)
-            await self._record(encode(entry)[0])
+            await self.absences.record(encode(entry)[0])
         return losses
 
     async def inherit(self, losses: Iterable[str]) -> None:
         """Hold writes here too, since a backup lacks whatever its log had lost."""
         for loss in losses:
             detail = f"In the log that was backed up, {loss}"
-            await self._record(Lost(at=time.time(), stream="", seqs=pack(0), detail=detail))
+            await self.absences.record(Lost(at=time.time(), stream="", seqs=pack(0), detail=detail))
 
     async def ensure_checked(self, depth: int = 0) -> None:
         """Check, if this is a new connection or something has looked wrong. Otherwise free."""
@@ -182,15 +166,11 @@ class Audit:
             self._marks.put(partition, Mark(seq, crc32(body), at))
             self._has_news = True
 
-    async def _record(self, entry: Entry) -> None:
-        await record(self._requester, entry)
-        await self.absences.refresh()
-
     async def _check(self, depth: int) -> None:
         """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
         requester, doubts, began = self._requester, self._doubts, time.monotonic()
         connection, deepest = requester.client.stats["reconnects"], self._checked[1]
-        configs = *log_configs(), AUDIT_CONFIG
+        configs = *LOG_CONFIGS, AUDIT_CONFIG
         await asyncio.gather(*(ensure_stream(requester, c, self._replicas) for c in configs))
         if connection != self._checked[0]:  # it may be another store
             deepest = deepest if requester.is_clustered else 0  # there it is only another node
@@ -216,8 +196,8 @@ class Audit:
         )
         for stream in LOG_STREAMS if any(await asyncio.gather(*traces)) else ():
             holes = pack(await self._deleted(stream))
-            await record(requester, Erasing(at=time.time(), stream=stream, seqs=holes))
-        await record(requester, Began(at=time.time()))
+            await self.absences.record(Erasing(at=time.time(), stream=stream, seqs=holes))
+        await self.absences.record(Began(at=time.time()))
 
     async def _check_stream(self, stream: str, sources: tuple[Marks, ...], depth: int) -> None:
         marks = {source.get(LOG_STREAMS.index(stream)) for source in sources} - {Mark()}
@@ -232,7 +212,7 @@ class Audit:
         await fetch.insisting(self._requester, is_intact)
         if loss:
             logger.error("%s No write starts until that is acknowledged.", loss.detail)
-            await self._record(loss)
+            await self.absences.record(loss)
         self._seen[stream] = 0
         if last:
             self._mark(stream, *last)
@@ -267,15 +247,13 @@ class Audit:
     async def _unreadable(self, stream: str, after: int, until: int, bodies: bool) -> int:
         gone = span(after, until)
         async for batch in fetch.between(self._requester, stream, ">", after, until, bodies):
-            gone &= ~as_set(
-                [seq for seq, data in batch if not bodies or await self._is_whole(data)]
-            )
+            whole = [seq for seq, data in batch if not bodies or await self._is_whole(data)]
+            gone &= ~as_set(whole)
         return gone
 
     async def _deleted(self, stream: str) -> int:
-        state = (await self._requester.api(f"STREAM.INFO.{stream}", {"deleted_details": True}))[
-            "state"
-        ]
+        info = await self._requester.api(f"STREAM.INFO.{stream}", {"deleted_details": True})
+        state = info["state"]
         inside = as_set(state.get("deleted") or ()) & ~1  # an emptied stream lists 0 too
         return span(0, state["first_seq"] - 1) | inside
 

@@ -13,7 +13,7 @@ from backtrail.engine.log import catalog
 from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit import audit
-from backtrail.engine.nats.audit.absences import as_set, describe, pack, span, unpack
+from backtrail.engine.nats.audit.sequences import as_set, describe, pack, span, unpack
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.streams import AUDIT_STREAM, BLOB_STREAM, LOG_STREAMS, locate
 from backtrail.engine.ops.doctor import acknowledge_loss, examine
