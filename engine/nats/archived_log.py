@@ -1,11 +1,11 @@
-"""The log with its archives. A commit keeps its sequence in a file, so no reader need care.
+"""The log in NATS and its archive files, read as one. An archived commit keeps its sequence.
 
 Invariants:
 - A run's archives hold an unbroken start of its journal. Later commits are in NATS.
-- NATS cannot fence a subject that has been freed, so the catalog does. A commit that got in all
-  the same, from a writer that froze between its check and its append, is a *stray*: it does not
-  follow the run's archived commits. Its writer erases it, as does the next. `read` never returns
-  one, and `scan` none that would start a run again.
+- NATS accepts any first commit on a subject that archiving has emptied, so the catalog refuses it.
+  A writer that froze between that check and its append may still store one. Such a *stray* does not
+  follow the run's archived commits. Its writer erases it, or the next writer does. `read` never
+  returns a stray, and `scan` returns none that would start a run again.
 """
 
 import asyncio
@@ -41,6 +41,8 @@ _ADVICE = (
 
 
 class ArchivedLog(JetStreamLog):
+    """The log that engines use: JetStream, plus the runs that were moved to archive files."""
+
     folder: Path
     _server: Server
 
@@ -58,7 +60,7 @@ class ArchivedLog(JetStreamLog):
 
     @asynccontextmanager
     async def another_link(self) -> AsyncIterator[Requester]:
-        """The server answers one connection's API calls in turn, so slow ones need their own."""
+        """Open a second connection for slow API calls, which would hold up the others."""
         client = await self._server.connect()
         try:
             await (requester := Requester(client)).open()
@@ -76,8 +78,8 @@ class ArchivedLog(JetStreamLog):
     async def append(
         self, journal: Journal, after: Position, events: Sequence[bytes], wake: Wake | None = None
     ) -> Position:
-        await self.audit.ensure_checked()  # which makes a stream that is gone anew
-        if not after.seq:  # any other writer has read the run, or NATS still fences it
+        await self.audit.ensure_checked()  # this also recreates a missing stream
+        if not after.seq:  # any other writer has read the run, or NATS still checks its sequence
             await self.catalog.current()
         expected = await self._expected(journal, after)
         while True:
@@ -96,18 +98,18 @@ class ArchivedLog(JetStreamLog):
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         while True:
-            archives = self._holding(journal)
+            archives = self._known_archives(journal)
             try:
                 tail = await self._read_both(journal, after)
             except DamagedLog:
-                if await self._archives_of(journal) == archives:
+                if await self._current_archives(journal) == archives:
                     raise
             else:
-                if await self._archives_of(journal) == archives:
+                if await self._current_archives(journal) == archives:
                     return tail
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
-        """An archived run has ended, so a worker has nothing to find."""
+        """Find a run for a worker. An archived run has ended, so it is left out."""
         try:
             found = await super().find_run(id_digest)
         except DamagedLog:
@@ -126,19 +128,19 @@ class ArchivedLog(JetStreamLog):
         async for batch in self._merged(partition, after, until, []):
             yield batch
 
-    def _holding(self, journal: Journal) -> list[Archived]:
-        """As far as this process knows."""
+    def _known_archives(self, journal: Journal) -> list[Archived]:
+        """Return the archives that hold a journal, without refreshing the catalog."""
         if not self.catalog.archives:
             return []
         space, _, name = address(journal).partition(".")
         return self.catalog.holding(name) if space == "run" else []
 
-    async def _archives_of(self, journal: Journal) -> list[Archived]:
+    async def _current_archives(self, journal: Journal) -> list[Archived]:
         await self.catalog.current()
-        return self._holding(journal)
+        return self._known_archives(journal)
 
     async def archived(self, journal: Journal) -> list[Stored]:
-        archives = self._holding(journal)
+        archives = self._known_archives(journal)
 
         def read() -> list[Stored]:
             files = (self.file(archive.file) for archive in archives)
@@ -147,7 +149,7 @@ class ArchivedLog(JetStreamLog):
         return await asyncio.to_thread(read) if archives else []
 
     async def _read_both(self, journal: Journal, after: Position) -> Tail:
-        if not self._holding(journal):
+        if not self._known_archives(journal):
             return await super().read(journal, after)
         stored = await self.archived(journal)
         start = join(journal, after, ((s, decode_commit(d)) for s, d in stored if s > after.seq))
@@ -160,8 +162,8 @@ class ArchivedLog(JetStreamLog):
         return Tail(start.events + rest.events, rest.end)
 
     async def _expected(self, journal: Journal, after: Position) -> int:
-        """What NATS should find on the subject. `Conflict` if an archived run is not at `after`."""
-        if not self._holding(journal):
+        """Return the subject's expected sequence. `Conflict` if an archived run has moved on."""
+        if not self._known_archives(journal):
             return after.seq
         if not after.seq:
             raise Conflict  # known without the files
@@ -186,7 +188,7 @@ class ArchivedLog(JetStreamLog):
         return None
 
     async def _is_stray(self, journal: Journal, seq: int, prev: int) -> bool:
-        archives = await self._archives_of(journal)
+        archives = await self._current_archives(journal)
         if not prev:  # the run was archived before this commit, or this very commit was
             return any(archive.last < seq for archive in archives)
         return any(prev < other < seq for other, _ in await self.archived(journal))
@@ -194,7 +196,7 @@ class ArchivedLog(JetStreamLog):
     async def _merged(
         self, partition: int, after: int, until: int, live: list[Stored]
     ) -> AsyncIterator[list[Stored]]:
-        """All of a range, given what NATS had of it a moment ago."""
+        """Yield a range's commits in order, from the archives and from `live`, read earlier."""
         await self.catalog.current()
         if not (archives := self.catalog.of_partition(partition)):
             if live:

@@ -17,7 +17,7 @@ async def append_once(
     what: object,
     headers: dict[str, str] | None = None,
 ) -> int:
-    """Return its sequence, or raise `Conflict` if a different message follows `after`."""
+    """Append a message and return its sequence. `Conflict` if another one follows `after`."""
     headers = {EXPECTED_HEADER: str(after), **(headers or {})}
     for _ in range(100):
         reply = await requester.request(subject, body, headers)

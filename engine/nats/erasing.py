@@ -12,7 +12,7 @@ from backtrail.errors import ServerError
 
 
 async def refuse_compressed(requester: Requester, streams: Iterable[str]) -> None:
-    """Call this before `erase`, which on a compressed stream destroys a whole block."""
+    """Raise if a stream is compressed, since `erase` would then destroy a whole block."""
     for stream in streams:
         info = await requester.api(f"STREAM.INFO.{stream}", missing=STREAM_NOT_FOUND)
         if info and info["config"].get("compression", "none") != "none":
@@ -24,12 +24,14 @@ async def refuse_compressed(requester: Requester, streams: Iterable[str]) -> Non
 
 
 async def erase(requester: Requester, stream: str, *seqs: int) -> None:
+    """Overwrite messages, after recording that they are erased on purpose."""
     await announce_erasure(requester, stream, seqs)
     for seq in seqs:
         await erase_announced(requester, stream, seq)
 
 
 async def erase_announced(requester: Requester, stream: str, seq: int) -> None:
+    """Overwrite one message, for which `announce_erasure` has been called."""
     reply = await requester.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", to_json({"seq": seq}))
     # It may be gone already: to another process, or to a try whose answer was lost.
     if error_code(reply) and await fetch.get(requester, stream, seq=seq):
@@ -39,7 +41,7 @@ async def erase_announced(requester: Requester, stream: str, seq: int) -> None:
 async def erase_subject(
     requester: Requester, stream: str, subject: str, before: int | None = None
 ) -> None:
-    """Oldest first, since a subject that lost its newest message would let a stale append pass."""
+    """Erase a subject's messages, oldest first: without its newest, a stale append would pass."""
     seqs = [0]
     while found := await fetch.get(requester, stream, seq=seqs[-1] + 1, next_by_subj=subject):
         if before is not None and found[0] >= before:
@@ -49,6 +51,7 @@ async def erase_subject(
 
 
 async def list_subjects(requester: Requester, stream: str, pattern: str) -> list[str]:
+    """Return the subjects of a stream that match a pattern."""
     subjects: list[str] = []
     while True:
         page = {"subjects_filter": pattern, "offset": len(subjects)}

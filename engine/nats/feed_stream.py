@@ -20,6 +20,7 @@ async def erase_run(log: JetStreamLog, run_id: str) -> int:
 
 
 async def erase_digest(requester: Requester, run: str) -> int:
+    """Do as `erase_run` does, given the digest of the run's id."""
     if not (info := await requester.api(f"STREAM.INFO.{STREAM}", missing=STREAM_NOT_FOUND)):
         return 0
     await refuse_compressed(requester, [STREAM])

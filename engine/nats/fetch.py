@@ -23,18 +23,19 @@ _PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
 
 
 async def get(requester: Requester, stream: str, **query: int | str) -> Stored | None:
+    """Return the sequence and body of the message that matches a query, if there is one."""
     found = await message(requester, stream, **query)
     return (found["seq"], b64decode(found.get("data", ""))) if found else None
 
 
 async def message(requester: Requester, stream: str, **query: int | str) -> Reply | None:
-    """Not a direct get, which a stale replica may answer."""
+    """Ask the stream's leader for one message. A direct get might reach a stale replica."""
     reply = await requester.api(f"STREAM.MSG.GET.{stream}", query, missing=_NO_MESSAGE)
     return reply.get("message")
 
 
 async def insisting(requester: Requester, read: Callable[[], Awaitable[T | None]]) -> T | None:
-    """For what the log names. A leader that has just been deposed may say that it is not there."""
+    """Repeat a read that finds nothing, since a cluster's former leader may have answered it."""
     for pause in _PAUSES_FOR_A_NEW_LEADER if requester.is_clustered else ():
         if (found := await read()) is not None:
             return found
@@ -45,8 +46,8 @@ async def insisting(requester: Requester, read: Callable[[], Awaitable[T | None]
 async def between(
     requester: Requester, stream: str, subject: str, after: int, until: int, bodies: bool = True
 ) -> AsyncIterator[list[Stored]]:
-    """Every message on `subject` with `after < sequence <= until`, in order."""
-    patience = ANSWER_WITHIN
+    """Yield every message on `subject` with `after < sequence <= until`, in order."""
+    seconds = ANSWER_WITHIN
     while after < until:
         # Only the leader can say that nothing is left; a consumer may be lost or behind.
         first = await get(requester, stream, seq=after + 1, next_by_subj=subject)
@@ -59,19 +60,19 @@ async def between(
         consumer = _Consumer(requester, stream)
         try:
             # A cluster may place it on a node that has just died. A new name gets a new place.
-            async with asyncio.timeout(patience if requester.is_clustered else None):
+            async with asyncio.timeout(seconds if requester.is_clustered else None):
                 await consumer.create(subject, after + 1, bodies)
             while after < until and (batch := await consumer.pull()):
                 after = batch[-1][0]
                 yield batch if after <= until else [item for item in batch if item[0] <= until]
         except TimeoutError:
-            patience *= 1.25
+            seconds *= 1.25
         finally:
             await consumer.delete()
 
 
 async def pull(requester: Requester, stream: str, consumer: str, wanted: int) -> list[Msg]:
-    """What a consumer has ready. nats-py's own `fetch` spends a task on each message."""
+    """Return the messages that a consumer has ready. nats-py's `fetch` spends a task on each."""
     messages: list[Msg] = []
     done = asyncio.Event()
 
@@ -120,7 +121,7 @@ class _Consumer:
         self._left = created["num_pending"]
 
     async def pull(self) -> list[Stored]:
-        """The next messages with none skipped. Empty when this consumer can give no more."""
+        """Return the next messages with none skipped, or nothing if this consumer is used up."""
         wanted = min(self._left, _BATCH_MESSAGES)
         if not wanted:
             return []

@@ -16,6 +16,8 @@ from backtrail.events import Json
 
 
 class NatsKeyValue:
+    """A `KeyValue` that keeps JSON values in one bucket."""
+
     def __init__(self, requester: Requester, bucket: str) -> None:
         self._requester, self._stream, self._prefix = requester, f"KV_{bucket}", f"$KV.{bucket}."
 
@@ -23,7 +25,7 @@ class NatsKeyValue:
     async def open(
         cls, requester: Requester, replicas: int, bucket: str, days_kept: int = 0
     ) -> Self:
-        """With no `days_kept`, values never expire."""
+        """Open the bucket, and create it if needed. With no `days_kept`, values never expire."""
         kv = cls(requester, bucket)
         config = {
             "name": kv._stream,

@@ -22,6 +22,8 @@ _WHAT = "the store of large values"
 
 
 class Blobs:
+    """Stores, reads and erases large commits, each as an object made of chunks."""
+
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
 
@@ -70,13 +72,13 @@ class Blobs:
         return [urlsafe_b64decode(subject.rpartition(".")[2]).decode() for subject in subjects]
 
     async def erase(self, name: str) -> None:
-        """The description goes last, since it is how a second try finds the chunks."""
+        """Erase an object. Its description goes last, since a second try finds the chunks by it."""
         if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
             await erase_subject(self._requester, BLOB_STREAM, _chunks(from_json(found[1])["nuid"]))
             await erase_subject(self._requester, BLOB_STREAM, _meta(name))
 
     async def erase_all_of(self, subjects: Iterable[str]) -> None:
-        """Also what no commit names: objects whose commit lost, and chunks of a killed writer."""
+        """Erase these journals' objects, even those of a failed commit or a killed writer."""
         owners = set(subjects)
         for name in await self.names():
             if owner_of(name) in owners:
@@ -88,11 +90,12 @@ class Blobs:
 
 
 def blob_name(subject: str, commit_id: str) -> str:
+    """Return the name of the object that holds a large commit."""
     return f"{subject}/{commit_id}"
 
 
 def owner_of(name: str) -> str:
-    """The subject of the journal that an object belongs to."""
+    """Return the subject of the journal that an object belongs to."""
     return name.partition("/")[0]
 
 

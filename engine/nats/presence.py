@@ -29,6 +29,8 @@ _REMEMBER_GONE = 10.0
 
 
 class NatsPresence:
+    """Answers for this process's claims, and asks other processes about theirs."""
+
     def __init__(self, client: Client, connect: Callable[[], Awaitable[Client]]) -> None:
         self._client, self._connect = client, connect
         self._ready: dict[str, Future[None]] = {}
@@ -53,9 +55,9 @@ class NatsPresence:
     async def holds(self, claim: str) -> bool:
         process = claim.partition(".")[0]
         # Tries are counted, not seconds: a pause of this process must not count against the other.
-        doubt = 0.0
-        while doubt < 1:
-            # The wait for a process is sat out once, not again for each of its runs.
+        waited = 0.0  # as a share of the time that the holder is allowed
+        while waited < 1:
+            # Wait for a missing process once, not again for each of its runs.
             was_gone = self._gone_until.get(process, 0) > time.monotonic()
             timeout = _ANSWER_WITHIN / 10 if was_gone else _ANSWER_WITHIN
             try:
@@ -63,15 +65,15 @@ class NatsPresence:
             except NoRespondersError:
                 if was_gone:
                     return False
-                doubt += _ASK_EVERY / ABSENT_SECONDS
+                waited += _ASK_EVERY / ABSENT_SECONDS
                 await asyncio.sleep(_ASK_EVERY)
             except TimeoutError:
-                if not await self._is_heard():
-                    doubt = 0
+                if not await self._server_answers():
+                    waited = 0
                 elif was_gone:
                     return False
                 else:
-                    doubt += _ANSWER_WITHIN / SILENT_SECONDS
+                    waited += _ANSWER_WITHIN / SILENT_SECONDS
             except ConnectionClosedError:
                 raise ServerError("The connection to NATS is closed.") from None
             except NatsError:
@@ -89,8 +91,8 @@ class NatsPresence:
         for thread in self._threads:
             await asyncio.to_thread(thread.join, 2)
 
-    async def _is_heard(self) -> bool:
-        """Silence says nothing about a holder while our own server is silent too."""
+    async def _server_answers(self) -> bool:
+        """Tell whether our own server answers. If not, a holder's silence proves nothing."""
         with suppress(NatsError):
             try:
                 await self._client.request(_subject("nobody"), b"", _ANSWER_WITHIN)

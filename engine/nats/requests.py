@@ -20,7 +20,7 @@ Reply = dict[str, Any]
 Headers = dict[str, str] | None
 
 WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
-"""Whether this task sits out a full store, as it does an outage, instead of getting an error."""
+"""Whether this task waits while the store is full, as in an outage, instead of getting an error."""
 
 ANSWER_WITHIN = 2.0
 _SECONDS_BETWEEN_WARNINGS = 10
@@ -40,6 +40,8 @@ _NO_SPACE = (
 
 
 class Requester:
+    """Sends requests to JetStream on one connection, and retries them until it answers."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self._inbox = client.new_inbox() + "."
@@ -59,11 +61,11 @@ class Requester:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
 
     def fits(self, body: bytes) -> bool:
-        """The payload limit counts headers too, and going over it closes the connection."""
+        """Tell whether a body fits, with headers. A message too large closes the connection."""
         return len(body) + _HEADER_ROOM <= self.client.max_payload
 
     async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
-        """The caller makes sure that sending it twice does no harm."""
+        """Send a request until it is answered. The caller makes sure that a repeat does no harm."""
         delay, began = 0.02, self._loop.time()
         send = self._send_limited if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
         while True:
@@ -95,12 +97,12 @@ class Requester:
         raise refusal(reply, operation)
 
     async def _send_limited(self, subject: str, body: bytes, headers: Headers) -> bytes:
-        """A turn for each try, so that a stream with no leader does not keep them all."""
+        """Try once, within the limit on gets. Retries let go of it, so other streams go on."""
         async with self._get_limit:
             return await self._send(subject, body, headers)
 
     async def _send(self, subject: str, body: bytes, headers: Headers) -> bytes:
-        """One try. Empty means no answer: nothing listens, or it timed out."""
+        """Try once. An empty result means that nothing listens, or that it timed out."""
         if self.client.is_reconnecting:
             return b""
         inbox = f"{self._inbox}{next(self._tokens)}"
@@ -128,10 +130,12 @@ class Requester:
 
 
 def error_code(reply: Reply) -> int | None:
+    """Return the JetStream error code of a reply, or None if it succeeded."""
     return reply["error"].get("err_code", -1) if "error" in reply else None
 
 
 def refusal(reply: Reply, what: str) -> ServerError:
+    """Return the error to raise for a refused request, with advice where the cause is known."""
     message = f"NATS refused {what}: {reply['error'].get('description')}."
     if error_code(reply) in _OUT_OF_SPACE:
         message += (

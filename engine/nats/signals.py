@@ -11,6 +11,8 @@ from nats.errors import Error as NatsError
 
 
 class NatsSignals:
+    """Sends and receives signals, which are not stored and may be lost."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._loop, self._thread = asyncio.get_running_loop(), get_ident()

@@ -37,6 +37,8 @@ _FEW_EVENTS = 24  # up to here, single gets beat setting up a consumer
 
 
 class JetStreamLog:
+    """A `Log` whose commits are all in JetStream. `ArchivedLog` adds the archive files."""
+
     def __init__(self, requester: Requester, replicas: int, marks: Path | None = None) -> None:
         self.requester = requester
         self.replicas = replicas
@@ -48,7 +50,7 @@ class JetStreamLog:
     async def open(
         cls, client: Client, replicas: int | None = None, marks: Path | None = None
     ) -> Self:
-        """`marks` is the file in which to note the newest commits."""
+        """Open the log, creating its streams. `marks` is the file that notes the newest commits."""
         requester = Requester(client)
         if not requester.has_jetstream:
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
@@ -84,7 +86,7 @@ class JetStreamLog:
         events: Sequence[bytes],
         wake: Wake | None = None,
     ) -> Position:
-        """For when the subject's last message, `expected`, is not the commit's predecessor."""
+        """Append where the subject's last message, `expected`, may differ from `after`."""
         stream, subject = locate(journal)
         commit_id = f"{self._writer}{next(self._commits):x}"
         body = encode_commit(commit_id, journal, after, events)
@@ -109,7 +111,7 @@ class JetStreamLog:
         else:
             listed, last = 0, await get
         if last is None or last[0] <= after.seq:
-            await self._expect(journal, listed, found=0)
+            await self._require_all_listed(journal, listed, found=0)
             return Tail([], after)
         try:
             return await self._read_back(journal, after, last, listed)
@@ -117,11 +119,11 @@ class JetStreamLog:
             if journal.space in ("log", "review") and (
                 self.audit.absences.last_loss[stream] or await self.audit.has_lost(stream, subject)
             ):
-                return await self._what_is_left(journal, after)
+                return await self._read_past_gaps(journal, after)
             raise
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
-        """The id and the events of the run that a wake-up names."""
+        """Return the id and the events of the run that a wake-up names."""
         stream, subject = locate_digest(id_digest)
         await self.audit.ensure_checked()
         get = fetch.get(self.requester, stream, last_by_subj=subject)
@@ -130,12 +132,12 @@ class JetStreamLog:
             return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
         return None
 
-    async def _expect(self, journal: Journal, listed: int, found: int) -> None:
+    async def _require_all_listed(self, journal: Journal, listed: int, found: int) -> None:
         if found < listed and await self.audit.has_lost(*locate(journal)):
             raise lost_end(journal)
 
-    async def _what_is_left(self, journal: Journal, after: Position) -> Tail:
-        """For the catalog and the review, whose events each stand alone, and which all need."""
+    async def _read_past_gaps(self, journal: Journal, after: Position) -> Tail:
+        """Read what is left of the catalog or the review, whose events each stand alone."""
         events: list[Event] = []
         async for batch in fetch.between(self.requester, *locate(journal), after.seq, EVERYTHING):
             for seq, data in batch:
@@ -163,11 +165,11 @@ class JetStreamLog:
                 raise gap(journal, missing=oldest.prev, before=commits[0][0])
             commits.insert(0, (previous[0], await self._whole(previous[1])))
         tail = join(journal, after, commits)
-        await self._expect(journal, listed, len(commits))
+        await self._require_all_listed(journal, listed, len(commits))
         return tail
 
     async def identity(self) -> str:
-        """A token that the log itself holds, so it is the same on every replica and restart."""
+        """Return the log's id. It is stored in the log, so replicas and restarts keep it."""
         journal = Journal("identity", "log")
         while not (events := (await self.read(journal)).events):
             with suppress(Conflict):
@@ -203,7 +205,7 @@ class JetStreamLog:
                 yield batch[start:]
 
     async def _large(self, stream: str, seq: int, blob: str) -> list[Stored]:
-        """Empty if the commit has just been archived or erased, or is on record as lost."""
+        """Fetch a large commit, or nothing if it was just archived or erased, or is known lost."""
         try:
             return [(seq, await self.blobs.get(blob))]
         except DamagedLog:

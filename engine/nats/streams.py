@@ -34,23 +34,25 @@ _ERASABLE = re.compile(r"(run|key)\.[0-9a-f]{32}")
 
 @lru_cache(maxsize=1024)
 def locate(journal: Journal) -> tuple[str, str]:
-    """A journal's stream and subject."""
+    """Return a journal's stream and subject."""
     return locate_address(address(journal))
 
 
 def address(journal: Journal) -> str:
-    """`<space>.<digest>`. A tombstone is named by the address of the journal that it replaces."""
+    """Return `<space>.<digest>`. A tombstone has the address of the journal that it replaces."""
     if journal.space == "forgotten" and _ERASABLE.fullmatch(journal.name):
         return journal.name
     return f"{journal.space}.{digest(journal.name)}"
 
 
 def locate_address(address: str) -> tuple[str, str]:
+    """Return the stream and subject of the journal with this address."""
     space, _, name = address.partition(".")
     return locate_digest(name, space)
 
 
 def locate_digest(name: str, space: str = "run") -> tuple[str, str]:
+    """Return the stream and subject of the journal whose name has this digest."""
     partition = partition_of(name)
     return LOG_STREAMS[partition], f"backtrail.log.{partition}.{space}.{name}"
 
@@ -64,20 +66,20 @@ async def ensure_stream(requester: Requester, config: dict[str, Any], replicas: 
 
 
 async def consumer_info(requester: Requester, stream: str, name: str) -> Reply:
-    """Empty if there is no such consumer."""
+    """Return a consumer's state, or an empty reply if there is no such consumer."""
     return await requester.api(f"CONSUMER.INFO.{stream}.{name}", missing=_CONSUMER_NOT_FOUND)
 
 
 async def ensure_consumer(
     requester: Requester, stream: str, name: str, ack_wait: float, **settings: object
 ) -> None:
-    """A durable pull consumer that gives each message out again until it is acknowledged."""
+    """Create a durable pull consumer, which redelivers each message until it is acknowledged."""
     if not await consumer_info(requester, stream, name):
         config = {
             "durable_name": name,
             "ack_policy": "explicit",
             "ack_wait": int(ack_wait * NANOSECONDS),
-            # A message that is put off counts as pending, so any limit would starve the rest.
+            # A delayed message counts as pending, so any limit would starve the rest.
             "max_ack_pending": -1,
             "max_waiting": 100_000,
         }

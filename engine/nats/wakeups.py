@@ -23,6 +23,8 @@ WAKE_HEADER = "Backtrail-Wake"
 
 
 class Queue(NamedTuple):
+    """A work queue: its stream, and the prefix of its subjects."""
+
     stream: str
     prefix: str
 
@@ -30,7 +32,7 @@ class Queue(NamedTuple):
         return f"{self.prefix}.{agent}.{run}"
 
 
-# Apart, so that timers never stand in line before runs that can start now.
+# Two queues, so that timers never delay runs that can start now.
 READY = Queue("BACKTRAIL_READY", "backtrail.ready")
 TIMERS = Queue("BACKTRAIL_TIMERS", "backtrail.timer")
 QUEUES = READY, TIMERS
@@ -43,15 +45,18 @@ _DIGEST = re.compile("[0-9a-f]{32}")
 
 
 def flag(wake: Wake) -> str:
+    """Return the value of the header that flags a commit for a wake-up."""
     return f"{digest(wake.agent)} {wake.at or ''}".strip()
 
 
 class WakeUp(NamedTuple):
+    """A request that a worker look at a run, now or at the time `at`."""
+
     agent: str
     run: str
     """Digests, of the agent's name and the run's id."""
     seq: int
-    """The flagged commit's."""
+    """The sequence of the flagged commit."""
     at: float | None
 
     @classmethod
@@ -72,7 +77,7 @@ class WakeUp(NamedTuple):
             await requester.client.publish(self._subject, self._body, headers=self._id)
 
     async def send(self, requester: Requester) -> None:
-        """Return once it is queued."""
+        """Queue the wake-up, and return once the server has confirmed it."""
         try:
             async with asyncio.timeout(ANSWER_WITHIN):
                 reply = await requester.request(self._subject, self._body, self._id)

@@ -32,6 +32,8 @@ _NEARLY_FULL = 0.9
 
 
 class Finding(Record):
+    """The result of one check, with the fix if it needs one."""
+
     check: str
     status: Literal["ok", "unknown", "problem"]
     """`unknown`: it cannot be seen from here."""
@@ -68,20 +70,24 @@ def _on_nats(engine: Engine) -> tuple[JetStreamLog, Server]:
 
 
 async def examine(engine: Engine) -> list[Finding]:
+    """Run every check on an open engine, and return the findings."""
     log, server = _on_nats(engine)
     infos = await asyncio.gather(*(log.requester.api(f"STREAM.INFO.{name}") for name in _STREAMS))
     found = log.requester.client.connected_server_version
     where = "embedded" if server.embedded else f"at {server.endpoint.address}"
     version = f"nats-server {found.major}.{found.minor}.{found.patch}, {where}."
     out_of_reach = [problem async for problem in _archives(log)]
+    stored = f"{sum(info['state']['bytes'] for info in infos) / 2**20:,.1f} MiB stored."
+    fewest = min(info["config"]["num_replicas"] for info in infos)
+    copies = "One copy of each stream." if fewest == 1 else f"{fewest} copies of each stream."
     findings = [
         Finding(check="server", status="ok", detail=version),
         await _loss(log),
         _sync(server),
         *_or_ok("compression", "No stream is compressed.", _compression(infos)),
-        *_or_ok("replicas", _copies(infos), _replicas(infos, log.replicas)),
+        *_or_ok("replicas", copies, _replicas(infos, log.replicas)),
         *_or_ok("retention", "No setting drops events.", _retention(infos)),
-        *_or_ok("space", _stored(infos), _space(infos, await log.requester.api("INFO"))),
+        *_or_ok("space", stored, _space(infos, await log.requester.api("INFO"))),
         *_or_ok("archives", "All is in reach.", out_of_reach),
         await _relay(log),
     ]
@@ -160,7 +166,7 @@ def _sync(server: Server) -> Finding:
 
 
 def _having(infos: list[Reply], setting: str, *harmless: object) -> str:
-    """The streams whose setting is anything else."""
+    """Name the streams whose setting has none of the harmless values."""
     configs = (info["config"] for info in infos)
     return ", ".join(c["name"] for c in configs if c.get(setting) not in (None, *harmless))
 
@@ -171,11 +177,6 @@ def _compression(infos: list[Reply]) -> Iterator[tuple[str, str]]:
             f"Compressed, so erasing one message would destroy its neighbours: {names}.",
             "Run `nats stream edit STREAM --compression none`. Older blocks stay compressed.",
         )
-
-
-def _copies(infos: list[Reply]) -> str:
-    fewest = min(info["config"]["num_replicas"] for info in infos)
-    return "One copy of each stream." if fewest == 1 else f"{fewest} copies of each stream."
 
 
 def _replicas(infos: list[Reply], wanted: int) -> Iterator[tuple[str, str]]:
@@ -224,14 +225,10 @@ def _retention(infos: list[Reply]) -> Iterator[tuple[str, str]]:
 
 
 def _used(info: Reply) -> list[float]:
-    """The share taken of each size limit that the stream has."""
+    """Return the share that is used of each of the stream's size limits."""
     config, state = info["config"], info["state"]
     pairs = (state["bytes"], config["max_bytes"]), (state["messages"], config["max_msgs"])
     return [used / limit for used, limit in pairs if limit > 0]
-
-
-def _stored(infos: list[Reply]) -> str:
-    return f"{sum(info['state']['bytes'] for info in infos) / 2**20:,.1f} MiB stored."
 
 
 def _space(infos: list[Reply], account: Reply) -> Iterator[tuple[str, str]]:

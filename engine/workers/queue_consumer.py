@@ -22,22 +22,26 @@ from backtrail.engine.workers.slots import Slots
 logger = logging.getLogger("backtrail.worker")
 
 ACK_WAIT = 3.0
-"""A wake-up goes to another worker this long after the last sign of life from its taker."""
+"""A wake-up goes to another worker this long after its worker last reported progress."""
 _RESERVED_SECONDS = 0.1
 _LONGEST_DELAY = 86_400.0
 
 
 async def put_off(message: Msg, seconds: float = 0) -> None:
+    """Return a message to its queue, to be delivered again after `seconds`."""
     with suppress(NatsError):  # it then comes back after ACK_WAIT
         await message.nak(min(seconds, _LONGEST_DELAY))
 
 
 async def finish(message: Msg) -> None:
+    """Acknowledge a message, so that it leaves its queue."""
     with suppress(NatsError):  # it then comes back, and finds nothing to do
         await message.ack()
 
 
 class QueueConsumer:
+    """Receives wake-ups through FastStream, and starts each one that is due and has a slot."""
+
     def __init__(
         self,
         queue: Queue,

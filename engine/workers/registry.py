@@ -1,4 +1,4 @@
-"""Which agents have a worker now, and with which instructions and tools. The server knows."""
+"""Finds the workers of an agent, or of one definition of it, through their subscriptions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +15,11 @@ from backtrail.engine.nats.wakeups import WakeUp
 _ANY = "any"
 
 
-def enlist(
+def register(
     broker: NatsBroker, agent: str, definition: str, on_referral: Callable[[WakeUp], None]
 ) -> None:
+    """Subscribe a worker, so that others can find it and refer runs to it."""
+
     async def present() -> bytes:
         return b"here"
 
@@ -30,11 +32,12 @@ def enlist(
 
 
 async def is_served(client: Client, agent: str) -> bool:
+    """Tell whether any worker serves this agent now."""
     return await _ask(client, _subject(agent, _ANY), b"")
 
 
 async def refer(client: Client, agent: str, definition: str, wake_up: WakeUp) -> bool:
-    """Point a worker with this definition at a run. False if there is none."""
+    """Ask a worker with this definition to take a run. Return False if there is none."""
     return await _ask(client, _subject(agent, definition), to_json(wake_up._asdict()))
 
 

@@ -23,10 +23,12 @@ _BATCH = 256
 
 
 async def ensure_relay(requester: Requester, stream: str) -> None:
+    """Create the consumer that all workers share to read a log stream."""
     await ensure_consumer(requester, stream, RELAY, ACK_WAIT, headers_only=True)
 
 
 async def relay(requester: Requester, stream: str) -> None:
+    """Queue a wake-up for each flagged commit of a stream, until cancelled."""
     loop = asyncio.get_running_loop()
     while True:
         began = loop.time()

@@ -5,36 +5,38 @@ from collections import deque
 
 
 class Slots:
+    """A first-come, first-served semaphore, from which a task can take several slots at once."""
+
     def __init__(self, size: int) -> None:
         self.size = self._free = size
-        self._line: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     def take_now(self) -> bool:
-        if self._line or not self._free:
+        if self._waiters or not self._free:
             return False
         self._free -= 1
         return True
 
     async def take(self, count: int = 1) -> None:
-        turn = asyncio.get_running_loop().create_future()
-        self._line.append((count, turn))
+        granted = asyncio.get_running_loop().create_future()
+        self._waiters.append((count, granted))
         self.give(0)
         try:
-            await turn
+            await granted
         except asyncio.CancelledError:
-            self.give(0 if turn.cancelled() else count)
+            self.give(0 if granted.cancelled() else count)
             raise
 
     def give(self, count: int = 1) -> None:
         self._free += count
-        while self._line:
-            wanted, turn = self._line[0]
-            if not turn.cancelled():
+        while self._waiters:
+            wanted, granted = self._waiters[0]
+            if not granted.cancelled():
                 if wanted > self._free:
                     return
                 self._free -= wanted
-                turn.set_result(None)
-            self._line.popleft()
+                granted.set_result(None)
+            self._waiters.popleft()
 
 
 class Share:

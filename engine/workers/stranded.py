@@ -16,7 +16,7 @@ from backtrail.projections.analytics.snapshot import Snapshot
 
 Cause: TypeAlias = Literal["stranded", "unserved", "damaged"]
 
-# The cache only picks whom to look at, which spares loading every run that merely sleeps.
+# The cache only picks the candidates, which spares loading every run that merely sleeps.
 _CANDIDATES = """
     WITH unended AS (SELECT * FROM stored.runs WHERE ended_at IS NULL AND NOT imported),
     latest AS (
@@ -33,12 +33,16 @@ _CANDIDATES = """
 
 
 class Stuck(NamedTuple):
+    """A run that makes no progress, and the cause."""
+
     id: str
     agent: str
     cause: Cause
 
 
 async def find_stuck(services: Services, log: JetStreamLog, snapshot: Snapshot) -> list[Stuck]:
+    """Return the runs that are stranded, have no worker, or cannot be loaded."""
+
     def candidates() -> list[tuple[str, str, bool]]:
         with snapshot.open() as db:
             return db.execute(_CANDIDATES, {"now": services.clock()}).fetchall()

@@ -24,16 +24,16 @@ from backtrail.projections.run.state import RunState
 
 logger = logging.getLogger("backtrail.worker")
 
-_PATIENCE = 1.0
+_LONGEST_BACKOFF = 1.0
 """A longer backoff becomes a timer, and frees its slot."""
 _SOON = 0.2
 _TRIES_TO_FIND = 8
 
 
 def slots_needed(state: RunState, limit: int, concurrency: int) -> int:
-    """A run that keeps losing workers gets ever less company, and none for its last chance.
+    """Return how many slots a run takes: more as it loses workers, and all for its last chance.
 
-    So whichever run reaches the limit was alone when its worker died.
+    So a run that reaches the crash limit was alone when its worker died.
     """
     deaths = state.crashes + (state.worker is not None)
     chances = limit - deaths
@@ -43,12 +43,14 @@ def slots_needed(state: RunState, limit: int, concurrency: int) -> int:
 
 
 class WakeUpHandler:
+    """Loads the run that a wake-up names, claims it and drives it."""
+
     def __init__(
         self, services: Services, log: JetStreamLog, agents: Sequence[Agent], concurrency: int
     ) -> None:
         self._services, self._log, self._concurrency = services, log, concurrency
         self._agents = {agent.name: agent for agent in agents}
-        # Not the engine's own, so that a drain leaves its `run` alone.
+        # Separate from the engine's claims, so that a drain does not stop `engine.run`.
         self.claims = Claims(services)
         self._draining = False
 
@@ -56,11 +58,11 @@ class WakeUpHandler:
         self._draining = True
         self.claims.drain()
 
-    async def visit(self, wake_up: WakeUp, share: Share, tries: int) -> float | None:
-        """Drive the run if it can go on. Returns the seconds until the next visit, if any."""
+    async def handle(self, wake_up: WakeUp, share: Share, tries: int) -> float | None:
+        """Drive the run if it can go on. Return the seconds until the next try, if any."""
         found = await self._log.find_run(wake_up.run)
         if found is None or found[1].end.seq < wake_up.seq:
-            # A deposed leader may have answered. If it stays so, the run was erased or rolled back.
+            # A former leader may have answered. If it stays so, the run was erased or rolled back.
             if tries < _TRIES_TO_FIND:
                 return queue_consumer.ACK_WAIT
             if found is None:
@@ -76,18 +78,24 @@ class WakeUpHandler:
         ):
             if state.worker and await self._services.presence.holds(state.worker):
                 return queue_consumer.ACK_WAIT
-            logger.warning("Run %r keeps losing workers, so it gets less company.", run_id)
+            logger.warning(
+                "Run %r keeps losing workers, so fewer runs may share its worker.", run_id
+            )
             await share.grow(needed)
             state, end = await refresh(self._log, state, end)
-        watch = asyncio.create_task(self._acquit(state, end, share)) if share.count > 1 else None
+        watch = (
+            asyncio.create_task(self._release_after_step(state, end, share))
+            if share.count > 1
+            else None
+        )
         try:
-            state, _ = await self.claims.advance(agent, state, end, _PATIENCE)
+            state, _ = await self.claims.advance(agent, state, end, _LONGEST_BACKOFF)
         finally:
             if watch:
                 watch.cancel()
-        return self._next_visit(wake_up, state)
+        return self._redeliver_after(wake_up, state)
 
-    def _next_visit(self, wake_up: WakeUp, state: RunState) -> float | None:
+    def _redeliver_after(self, wake_up: WakeUp, state: RunState) -> float | None:
         if state.ended:
             return None
         if self._draining:
@@ -99,7 +107,7 @@ class WakeUpHandler:
         return None
 
     async def _refer(self, agent: Agent, state: RunState, wake_up: WakeUp) -> bool:
-        """Mid-deploy, a call to a tool that this worker lacks is left to the code that made it."""
+        """In a deploy, pass a run to a worker that still has a tool which this one lacks."""
         if all(agent.tool_for(call) for call in state.calls.values()):
             return False
         mine = await self._services.definitions.store(agent, self._services.clock())
@@ -107,10 +115,10 @@ class WakeUpHandler:
             return False
         return await refer(self._log.requester.client, agent.name, state.definition, wake_up)
 
-    async def _acquit(self, state: RunState, end: Position, share: Share) -> None:
-        """A run that gets past its step is no suspect any more."""
-        suspect = state.worker
-        while state.crashes or state.worker == suspect:
+    async def _release_after_step(self, state: RunState, end: Position, share: Share) -> None:
+        """Give back the extra slots once the run is past the step on which workers died."""
+        crashed = state.worker
+        while state.crashes or state.worker == crashed:
             await asyncio.sleep(_SOON)
             state, end = await refresh(self._log, state, end)
         share.shrink(1)

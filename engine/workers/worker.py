@@ -37,7 +37,10 @@ _LONGEST_RETRY = 60.0
 
 
 class Worker:
-    """`async with` serves in the background and drains on leaving. `run` serves until `drain`."""
+    """Drives the submitted runs of its agents, at most `concurrency` at once.
+
+    `async with` serves in the background and drains on leaving. `run` serves until `drain`.
+    """
 
     def __init__(
         self, engine: Engine, agents: Agent | Sequence[Agent], *, concurrency: int = 64
@@ -94,24 +97,18 @@ class Worker:
             stack.push_async_callback(lambda: cancel_all(self._taken))
             work = (
                 self._serve(broker),
-                self._keep_taken(),
+                self._report_progress(),
                 self._repair(),
-                _watch(client, self._log.requester.client),
+                _fail_when_closed(client, self._log.requester.client),
                 *(relay(self._log.requester, stream) for stream in LOG_STREAMS),
             )
             tasks = [asyncio.create_task(each) for each in work]
             stack.push_async_callback(lambda: cancel_all([*tasks, *self._taken]))
-            # Only the first ends without an error.
+            # Only `_serve` can end without an error.
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
 
     async def _serve(self, broker: NatsBroker) -> None:
-        await self._take_until_drained(broker)
-        if self._taken:
-            logger.info("Draining: waiting for the calls of %d runs.", len(self._taken))
-            await asyncio.wait(self._taken)
-
-    async def _take_until_drained(self, broker: NatsBroker) -> None:
         # A consumer starts only one run in each round trip, so a large worker has several a queue.
         consumers = max(1, min(8, self._slots.size // (8 * len(self.agents))))
         for queue, name in self._queues * consumers:
@@ -119,7 +116,7 @@ class Worker:
             consumer.subscribe(broker)
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
-            registry.enlist(broker, agent.name, definition, self._on_referral)
+            registry.register(broker, agent.name, definition, self._on_referral)
         try:
             while not self._ready.is_set():
                 try:
@@ -135,6 +132,9 @@ class Worker:
             for subscriber in broker.subscribers:
                 with suppress(NatsError):
                     await subscriber.stop()
+        if self._taken:
+            logger.info("Draining: waiting for the calls of %d runs.", len(self._taken))
+            await asyncio.wait(self._taken)
 
     async def _declare(self) -> None:
         requester, replicas = self._log.requester, self._log.replicas
@@ -146,7 +146,7 @@ class Worker:
         )
 
     async def _repair(self) -> None:
-        """Queues and consumers may be deleted, or missing from a restored backup."""
+        """Recreate queues and consumers that were deleted, or that a restored backup lacks."""
         while True:
             await asyncio.sleep(REPAIR_EVERY)
             try:
@@ -154,8 +154,8 @@ class Worker:
             except ServerError as error:
                 logger.error("%s", error)
 
-    async def _keep_taken(self) -> None:
-        """This only saves other workers a look. What keeps a run ours is the claim's heartbeat."""
+    async def _report_progress(self) -> None:
+        """Delay redelivery, to spare other workers. Only the heartbeat keeps a run claimed."""
         while True:
             await asyncio.sleep(queue_consumer.ACK_WAIT / 3)
             with suppress(NatsError):
@@ -163,7 +163,7 @@ class Worker:
                     await message.in_progress()
 
     def _on_referral(self, wake_up: WakeUp) -> None:
-        """The wake-up itself stays in its queue, so this may be ignored."""
+        """Start a referred run if there is room. Its wake-up stays queued either way."""
         if self._slots.take_now():
             self._start(wake_up, None)
 
@@ -173,10 +173,10 @@ class Worker:
         task.add_done_callback(self._taken.pop)
 
     async def _handle(self, wake_up: WakeUp, message: Msg | None) -> None:
-        WAIT_FOR_SPACE.set(True)  # giving up would turn a write's known result into a doubt
+        WAIT_FOR_SPACE.set(True)  # giving up would leave a finished write in doubt
         share, tries = Share(self._slots), message.metadata.num_delivered if message else 1
         try:
-            again = await self._wakeups.visit(wake_up, share, tries)
+            again = await self._wakeups.handle(wake_up, share, tries)
         except LostCommits as loss:
             again = queue_consumer.ACK_WAIT
             if str(loss) != self._loss_told:
@@ -202,14 +202,14 @@ def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
     agents = list(given) if isinstance(given, Sequence) else [given]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"A worker needs an Agent or a list of them, not {given!r:.80}.")
-    agents = list(dict.fromkeys(kin for agent in agents for kin in agent.family))
+    agents = list(dict.fromkeys(member for agent in agents for member in agent.family))
     if twice := [name for name, n in Counter(agent.name for agent in agents).items() if n > 1]:
         raise InvalidInput(f"A worker was given more than one agent named {twice[0]!r}.")
     return agents
 
 
-async def _watch(*clients: Client) -> None:
-    """Clients outlast an outage, but not a server that turns them away."""
+async def _fail_when_closed(*clients: Client) -> None:
+    """Raise once a client is closed. It outlasts an outage, but not a server that refuses it."""
     while True:
         await asyncio.sleep(queue_consumer.ACK_WAIT / 3)
         for client in clients:

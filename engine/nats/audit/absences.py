@@ -23,7 +23,7 @@ _FEW_ENTRIES = 12  # up to here, single gets beat setting up a consumer
 
 
 class Began(Event):
-    """From here on, every erasure is announced."""
+    """Starts the record. From here on, every erasure is announced first."""
 
     type: Literal["audit.began"] = "audit.began"
 
@@ -61,7 +61,7 @@ _ENTRY: TypeAdapter[_Entry] = TypeAdapter(Annotated[_Entry, Field(discriminator=
 
 
 class Absences:
-    """What the entries add up to."""
+    """The state of the record: which commits are absent, and which losses are still pending."""
 
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
@@ -83,15 +83,15 @@ class Absences:
             )
             if not found:
                 return
-            self._learn([found])
+            self._apply_batch([found])
         async for batch in fetch.between(requester, AUDIT_STREAM, entries, self._position, 2**63):
-            self._learn(batch)
+            self._apply_batch(batch)
 
     async def record(self, entry: _Entry) -> None:
         await _store(self._requester, entry)
         await self.refresh()
 
-    def _learn(self, batch: list[Stored]) -> None:
+    def _apply_batch(self, batch: list[Stored]) -> None:
         for seq, data in batch:
             if seq > self._position:  # another task may be reading too
                 self._position = seq
@@ -124,6 +124,6 @@ async def _store(requester: Requester, entry: _Entry) -> None:
 
 
 async def announce_erasure(requester: Requester, stream: str, seqs: Collection[int]) -> None:
-    """Call this before erasing commits, or they count as lost."""
+    """Record that commits are about to be erased. Otherwise they would count as lost."""
     if seqs and stream in LOG_STREAMS:
         await _store(requester, Erasing(at=time.time(), stream=stream, seqs=pack(as_set(seqs))))

@@ -13,7 +13,7 @@ from backtrail.events.commit import decode_commit, decode_header
 
 
 async def affected_runs(log: Log, losses: Collection[Lost]) -> list[str]:
-    """Runs with a gap, runs that only a key still names, and runs whose end may be missing."""
+    """List runs with a gap, runs that only a key still names, and runs whose end may be missing."""
     found, owners, present = set[str](), set[str](), set[str]()
     for partition, end in enumerate(await log.ends()):
         lost = (unpack(loss.seqs) for loss in losses if loss.stream == LOG_STREAMS[partition])

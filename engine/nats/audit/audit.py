@@ -24,7 +24,7 @@ from backtrail.engine.log import catalog
 from backtrail.engine.log.encode import encode
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.absences import Absences, Acknowledged, Began, Erasing, Lost
-from backtrail.engine.nats.audit.sequences import as_set, describe, lowest, pack, span
+from backtrail.engine.nats.audit.sequences import as_set, describe, pack, span
 from backtrail.engine.nats.audit.watermarks import Mark, Marks
 from backtrail.engine.nats.requests import Reply, Requester
 from backtrail.engine.nats.streams import (
@@ -56,6 +56,8 @@ _TRACES_OF_ERASURE = catalog.JOURNAL, Journal("forgetting", "log")
 
 
 class Audit:
+    """Checks the log's streams for lost commits, and refuses writes after a loss."""
+
     def __init__(
         self,
         requester: Requester,
@@ -67,18 +69,18 @@ class Audit:
         self._requester, self._replicas = requester, replicas
         self._marks, self._is_whole = marks, is_whole
         self.absences = Absences(requester)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._seen = dict.fromkeys(LOG_STREAMS, 0)
         self._checked: tuple[int, int] = -1, 0
-        """The connection on which the last check began, and how deep any on it has read."""
-        self._doubts = self._doubts_settled = 0
-        self._refreshed_at, self._has_news = -math.inf, False
+        """The reconnect count when the last check began, and the greatest depth read since."""
+        self._suspicions = self._suspicions_checked = 0
+        self._refreshed_at, self._has_unshared_marks = -math.inf, False
         self._miscounted: set[str] = set()
 
     async def refuse_after_loss(self) -> None:
         await self.ensure_checked(NEWEST)
         if time.monotonic() - self._refreshed_at >= LEASE:
-            async with self._turn:
+            async with self._lock:
                 if (now := time.monotonic()) - self._refreshed_at >= LEASE:
                     await self.absences.refresh()
                     self._refreshed_at = now
@@ -91,7 +93,7 @@ class Audit:
 
     async def unacknowledged(self) -> list[str]:
         """Read every commit, and describe each loss that nobody has acknowledged."""
-        async with self._turn:
+        async with self._lock:
             await self._check(EVERYTHING)
         return list(dict.fromkeys(loss.detail for loss in self.absences.pending.values()))
 
@@ -109,9 +111,9 @@ class Audit:
             await self.absences.record(Lost(at=time.time(), stream="", seqs=pack(0), detail=detail))
 
     async def ensure_checked(self, depth: int = 0) -> None:
-        """Check, if this is a new connection or something has looked wrong. Otherwise free."""
+        """Check the streams if the connection is new or something has looked wrong."""
         while not self._is_checked(depth):
-            async with self._turn:
+            async with self._lock:
                 if not self._is_checked(depth):
                     await self._check(depth)
 
@@ -119,61 +121,63 @@ class Audit:
         return self._seen[stream]
 
     def note(self, stream: str, seq: int, body: bytes, newest: int) -> None:
-        """Mark an acknowledged commit. `newest` is from before it was sent."""
-        self._doubts += seq <= newest
+        """Note an acknowledged commit. `newest` is the stream's last sequence before the send."""
+        self._suspicions += seq <= newest
         if self._is_checked():  # else the old mark may be the only evidence
             self._mark(stream, seq, body)
 
     async def listed(self, stream: str, subject: str) -> int:
-        """How many commits the server's index has on a subject."""
+        """Return how many commits the server's index has on a subject."""
         newest = self._seen[stream]
         info = await self._requester.api(f"STREAM.INFO.{stream}", {"subjects_filter": subject})
         state = info["state"]
-        self._doubts += state["last_seq"] < newest or _holes(state) > self.absences.counts[stream]
+        self._suspicions += (
+            state["last_seq"] < newest or _holes(state) > self.absences.counts[stream]
+        )
         return int(state.get("subjects", {}).get(subject, 0))
 
     async def has_lost(self, stream: str, subject: str) -> bool:
-        """For a subject that gave fewer commits than were listed, as an erasure also causes."""
+        """Tell whether a subject lost commits. An erasure under way also makes a read short."""
         listed = await self.listed(stream, subject)
         batches = fetch.between(self._requester, stream, subject, 0, EVERYTHING, bodies=False)
         readable = sum([len(batch) async for batch in batches])
         if readable >= min(listed, await self.listed(stream, subject)):
             return False
-        async with self._turn:
+        async with self._lock:
             if not (self.absences.last_loss[stream] or subject in self._miscounted):
                 await self._check(EVERYTHING)
                 self._miscounted.add(subject)
         return bool(self.absences.last_loss[stream])
 
     async def share_marks(self) -> None:
-        """Copy them to NATS, for processes with another home. Nobody waits for the answer."""
-        if self._has_news and self._is_checked():
-            self._has_news = False
+        """Copy the marks to NATS for processes with another home, without waiting for a reply."""
+        if self._has_unshared_marks and self._is_checked():
+            self._has_unshared_marks = False
             with suppress(NatsError):
                 await self._requester.client.publish(_SHARED_MARKS, bytes(self._marks))
 
     def _is_checked(self, depth: int = 0) -> bool:
         connection, deepest = self._checked
         is_current = connection == self._requester.client.stats["reconnects"]
-        return is_current and deepest >= depth and self._doubts == self._doubts_settled
+        return is_current and deepest >= depth and self._suspicions == self._suspicions_checked
 
     def _mark(self, stream: str, seq: int, body: bytes) -> None:
         partition, lost_at = LOG_STREAMS.index(stream), self.absences.last_loss[stream]
         self._seen[stream] = max(seq, self._seen[stream])
         old = self._marks.get(partition)
-        if seq > old.seq or old.at <= lost_at:  # a mark from before a recorded loss is spent
+        if seq > old.seq or old.at <= lost_at:  # a recorded loss outdates earlier marks
             at = max(time.time(), math.nextafter(lost_at, math.inf))
             self._marks.put(partition, Mark(seq, crc32(body), at))
-            self._has_news = True
+            self._has_unshared_marks = True
 
     async def _check(self, depth: int) -> None:
         """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
-        requester, doubts, began = self._requester, self._doubts, time.monotonic()
+        requester, suspicions, began = self._requester, self._suspicions, time.monotonic()
         connection, deepest = requester.client.stats["reconnects"], self._checked[1]
         configs = *LOG_CONFIGS, AUDIT_CONFIG
         await asyncio.gather(*(ensure_stream(requester, c, self._replicas) for c in configs))
         if connection != self._checked[0]:  # it may be another store
-            deepest = deepest if requester.is_clustered else 0  # there it is only another node
+            deepest = deepest if requester.is_clustered else 0  # a cluster is still one store
             absences = Absences(requester)
             await absences.refresh()
             self.absences = absences
@@ -185,11 +189,11 @@ class Audit:
         for outcome in await asyncio.gather(*checks, return_exceptions=True):
             if outcome:
                 raise outcome
-        self._checked, self._doubts_settled = (connection, max(depth, deepest)), doubts
+        self._checked, self._suspicions_checked = (connection, max(depth, deepest)), suspicions
         self._refreshed_at = began
 
     async def _begin(self) -> None:
-        """Earlier releases erased commits without a record, so their holes prove nothing."""
+        """Start the record. Gaps left by an earlier release's erasures are not losses."""
         requester = self._requester
         traces = (
             fetch.get(requester, s, last_by_subj=j) for s, j in map(locate, _TRACES_OF_ERASURE)
@@ -233,7 +237,8 @@ class Audit:
                 times.append(mark.at)
         if not (gone := gone & ~absences.known[stream]):
             return None
-        before = (span(0, lowest(gone) - 1) & ~absences.known[stream]).bit_length() - 1
+        first = (gone & -gone).bit_length() - 1
+        before = (span(0, first - 1) & ~absences.known[stream]).bit_length() - 1
         since = await self._time_of(stream, before) if before > 0 else None
         until = await self._time_of(stream, gone.bit_length()) or max(times[1:], default=None)
         return Lost(
@@ -258,7 +263,7 @@ class Audit:
         return span(0, state["first_seq"] - 1) | inside
 
     async def _time_of(self, stream: str, seq: int) -> float | None:
-        """When the first readable commit from `seq` on was stored."""
+        """Return when the first readable commit from `seq` on was stored."""
         message = await fetch.message(self._requester, stream, seq=seq, next_by_subj=">")
         return datetime.fromisoformat(message["time"]).timestamp() if message else None
 

@@ -22,14 +22,16 @@ _SLOT_BYTES = _FIELDS.size + 4
 
 
 class Mark(NamedTuple):
+    """The newest commit seen in one stream, and when it was seen."""
+
     seq: int = 0
     crc: int = 0
-    """Of the commit, which tells it from another that got its sequence later."""
+    """The commit's checksum, which tells it from a later commit with the same sequence."""
     at: float = 0.0
 
 
 class Marks:
-    """One slot for each partition. All processes of a home share the file."""
+    """A file with one mark for each partition. All processes of a home share it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -47,7 +49,7 @@ class Marks:
         return cls(BytesIO())
 
     def get(self, partition: int) -> Mark:
-        """An empty mark if the slot is unused, damaged, or being written."""
+        """Return the mark, or an empty one if its slot is unused, damaged, or being written."""
         self._file.seek(partition * _SLOT_BYTES)
         slot = self._file.read(_SLOT_BYTES)
         fields = slot[: _FIELDS.size]
