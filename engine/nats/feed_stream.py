@@ -20,11 +20,11 @@ async def erase_run(log: JetStreamLog, run_id: str) -> int:
 
 
 async def erase_digest(requester: Requester, run: str) -> int:
+    """Do as `erase_run` does, given the digest of the run's id."""
     if not (info := await requester.api(f"STREAM.INFO.{STREAM}", missing=STREAM_NOT_FOUND)):
         return 0
     await refuse_compressed(requester, [STREAM])
     batches = fetch.between(requester, STREAM, f"{EVENTS}.*.{run}.>", 0, info["state"]["last_seq"])
     found = [seq async for batch in batches for seq, _ in batch]
-    for seq in found:
-        await erase(requester, STREAM, seq)
+    await erase(requester, STREAM, *found)
     return len(found)

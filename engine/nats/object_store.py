@@ -22,15 +22,14 @@ _WHAT = "the store of large values"
 
 
 class Blobs:
+    """Stores, reads and erases large commits, each as an object made of chunks."""
+
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
 
     async def put(self, name: str, data: bytes) -> None:
-        requester, size, nuid = (
-            self._requester,
-            self._requester.client.max_payload // 2,
-            _nuid(name),
-        )
+        requester, nuid = self._requester, _nuid(name)
+        size = requester.client.max_payload // 2
         starts, seq = range(0, len(data), size), 0
         description = {
             "name": name,
@@ -61,9 +60,8 @@ class Blobs:
     async def _read(self, name: str) -> bytes | None:
         if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
             end, description = found[0], from_json(found[1])
-            batches = fetch.between(
-                self._requester, BLOB_STREAM, _chunks(description["nuid"]), 0, end
-            )
+            chunks = _chunks(description["nuid"])
+            batches = fetch.between(self._requester, BLOB_STREAM, chunks, 0, end)
             data = b"".join([chunk async for batch in batches for _, chunk in batch])
             if _checksum(data) == description.get("digest"):
                 return data
@@ -74,13 +72,13 @@ class Blobs:
         return [urlsafe_b64decode(subject.rpartition(".")[2]).decode() for subject in subjects]
 
     async def erase(self, name: str) -> None:
-        """The description goes last, since it is how a second try finds the chunks."""
+        """Erase an object. Its description goes last, since a second try finds the chunks by it."""
         if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
             await erase_subject(self._requester, BLOB_STREAM, _chunks(from_json(found[1])["nuid"]))
             await erase_subject(self._requester, BLOB_STREAM, _meta(name))
 
     async def erase_all_of(self, subjects: Iterable[str]) -> None:
-        """Also what no commit names: objects whose commit lost, and chunks of a killed writer."""
+        """Erase these journals' objects, even those of a failed commit or a killed writer."""
         owners = set(subjects)
         for name in await self.names():
             if owner_of(name) in owners:
@@ -92,11 +90,12 @@ class Blobs:
 
 
 def blob_name(subject: str, commit_id: str) -> str:
+    """Return the name of the object that holds a large commit."""
     return f"{subject}/{commit_id}"
 
 
 def owner_of(name: str) -> str:
-    """The subject of the journal that an object belongs to."""
+    """Return the subject of the journal that an object belongs to."""
     return name.partition("/")[0]
 
 

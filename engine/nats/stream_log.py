@@ -21,11 +21,11 @@ from backtrail.engine.nats.compare_and_set import append_once
 from backtrail.engine.nats.object_store import Blobs, blob_name
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.streams import (
+    LOG_CONFIGS,
     LOG_STREAMS,
     ensure_stream,
     locate,
     locate_digest,
-    log_configs,
 )
 from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
 from backtrail.errors import DamagedLog, ServerError
@@ -37,6 +37,8 @@ _FEW_EVENTS = 24  # up to here, single gets beat setting up a consumer
 
 
 class JetStreamLog:
+    """A `Log` whose commits are all in JetStream. `ArchivedLog` adds the archive files."""
+
     def __init__(self, requester: Requester, replicas: int, marks: Path | None = None) -> None:
         self.requester = requester
         self.replicas = replicas
@@ -48,13 +50,13 @@ class JetStreamLog:
     async def open(
         cls, client: Client, replicas: int | None = None, marks: Path | None = None
     ) -> Self:
-        """`marks` is the file in which to note the newest commits."""
+        """Open the log, creating its streams. `marks` is the file that notes the newest commits."""
         requester = Requester(client)
         if not requester.has_jetstream:
             raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
         log = cls(requester, replicas or (3 if requester.is_clustered else 1), marks)
         await log.requester.open()
-        configs = *log_configs(), *QUEUE_CONFIGS
+        configs = *LOG_CONFIGS, *QUEUE_CONFIGS
         await asyncio.gather(*(ensure_stream(log.requester, c, log.replicas) for c in configs))
         with suppress(ServerError):  # a full store can still be read, and an append checks again
             await log.audit.ensure_checked()
@@ -84,7 +86,7 @@ class JetStreamLog:
         events: Sequence[bytes],
         wake: Wake | None = None,
     ) -> Position:
-        """For when the subject's last message, `expected`, is not the commit's predecessor."""
+        """Append where the subject's last message, `expected`, may differ from `after`."""
         stream, subject = locate(journal)
         commit_id = f"{self._writer}{next(self._commits):x}"
         body = encode_commit(commit_id, journal, after, events)
@@ -104,12 +106,12 @@ class JetStreamLog:
     async def read(self, journal: Journal, after: Position = START) -> Tail:
         stream, subject = locate(journal)
         get = fetch.get(self.requester, stream, last_by_subj=subject)
-        if after.seq or journal.space not in ("run", "key"):
-            listed, last = 0, await get
-        else:
+        if not after.seq and journal.space in ("run", "key"):
             listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
+        else:
+            listed, last = 0, await get
         if last is None or last[0] <= after.seq:
-            await self._expect(journal, listed, found=0)
+            await self._require_all_listed(journal, listed, found=0)
             return Tail([], after)
         try:
             return await self._read_back(journal, after, last, listed)
@@ -117,27 +119,25 @@ class JetStreamLog:
             if journal.space in ("log", "review") and (
                 self.audit.absences.last_loss[stream] or await self.audit.has_lost(stream, subject)
             ):
-                return await self._what_is_left(journal, after)
+                return await self._read_past_gaps(journal, after)
             raise
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
-        """The id and the events of the run that a wake-up names."""
+        """Return the id and the events of the run that a wake-up names."""
         stream, subject = locate_digest(id_digest)
         await self.audit.ensure_checked()
         get = fetch.get(self.requester, stream, last_by_subj=subject)
         listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
-        if last:
-            commit = decode_commit(last[1])
-            if commit.space == "run":
-                return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
+        if last and (commit := decode_commit(last[1])).space == "run":
+            return commit.name, await self._read_back(Journal(commit.name), START, last, listed)
         return None
 
-    async def _expect(self, journal: Journal, listed: int, found: int) -> None:
+    async def _require_all_listed(self, journal: Journal, listed: int, found: int) -> None:
         if found < listed and await self.audit.has_lost(*locate(journal)):
             raise lost_end(journal)
 
-    async def _what_is_left(self, journal: Journal, after: Position) -> Tail:
-        """For the catalog and the review, whose events each stand alone, and which all need."""
+    async def _read_past_gaps(self, journal: Journal, after: Position) -> Tail:
+        """Read what is left of the catalog or the review, whose events each stand alone."""
         events: list[Event] = []
         async for batch in fetch.between(self.requester, *locate(journal), after.seq, EVERYTHING):
             for seq, data in batch:
@@ -165,11 +165,11 @@ class JetStreamLog:
                 raise gap(journal, missing=oldest.prev, before=commits[0][0])
             commits.insert(0, (previous[0], await self._whole(previous[1])))
         tail = join(journal, after, commits)
-        await self._expect(journal, listed, len(commits))
+        await self._require_all_listed(journal, listed, len(commits))
         return tail
 
     async def identity(self) -> str:
-        """A token that the log itself holds, so it is the same on every replica and restart."""
+        """Return the log's id. It is stored in the log, so replicas and restarts keep it."""
         journal = Journal("identity", "log")
         while not (events := (await self.read(journal)).events):
             with suppress(Conflict):
@@ -196,7 +196,7 @@ class JetStreamLog:
         async for batch in fetch.between(self.requester, stream, ">", after, until):
             start = 0
             for index, (seq, data) in enumerate(batch):
-                # Only a commit without events can end otherwise.
+                # A commit that holds its own events ends like this, and need not be decoded.
                 if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
                     if whole := batch[start:index] + await self._large(stream, seq, blob):
                         yield whole
@@ -205,7 +205,7 @@ class JetStreamLog:
                 yield batch[start:]
 
     async def _large(self, stream: str, seq: int, blob: str) -> list[Stored]:
-        """Empty if the commit has just been archived or erased, or is on record as lost."""
+        """Fetch a large commit, or nothing if it was just archived or erased, or is known lost."""
         try:
             return [(seq, await self.blobs.get(blob))]
         except DamagedLog:
@@ -216,7 +216,7 @@ class JetStreamLog:
 
     async def _is_whole(self, data: bytes) -> bool:
         blob = None
-        with suppress(DamagedLog):  # what is no commit has no large value to lose
+        with suppress(DamagedLog):  # a message that is not a commit has no large value to lose
             if not data.endswith(b"]}") and (blob := decode_commit(data).blob):
                 await self.blobs.get(blob)
                 return True

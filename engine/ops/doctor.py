@@ -4,13 +4,13 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Literal
+from typing import Literal
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.nats.archived_log import ArchivedLog
-from backtrail.engine.nats.audit.absences import when
 from backtrail.engine.nats.audit.affected_runs import affected_runs
 from backtrail.engine.nats.audit.audit import HOW_TO_GO_ON
+from backtrail.engine.nats.audit.sequences import when
 from backtrail.engine.nats.requests import Reply
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
@@ -32,6 +32,8 @@ _NEARLY_FULL = 0.9
 
 
 class Finding(Record):
+    """The result of one check, with the fix if it needs one."""
+
     check: str
     status: Literal["ok", "unknown", "problem"]
     """`unknown`: it cannot be seen from here."""
@@ -68,20 +70,24 @@ def _on_nats(engine: Engine) -> tuple[JetStreamLog, Server]:
 
 
 async def examine(engine: Engine) -> list[Finding]:
+    """Run every check on an open engine, and return the findings."""
     log, server = _on_nats(engine)
     infos = await asyncio.gather(*(log.requester.api(f"STREAM.INFO.{name}") for name in _STREAMS))
     found = log.requester.client.connected_server_version
     where = "embedded" if server.embedded else f"at {server.endpoint.address}"
     version = f"nats-server {found.major}.{found.minor}.{found.patch}, {where}."
     out_of_reach = [problem async for problem in _archives(log)]
+    stored = f"{sum(info['state']['bytes'] for info in infos) / 2**20:,.1f} MiB stored."
+    fewest = min(info["config"]["num_replicas"] for info in infos)
+    copies = "One copy of each stream." if fewest == 1 else f"{fewest} copies of each stream."
     findings = [
         Finding(check="server", status="ok", detail=version),
         await _loss(log),
         _sync(server),
         *_or_ok("compression", "No stream is compressed.", _compression(infos)),
-        *_or_ok("replicas", _copies(infos), _replicas(infos, log.replicas)),
+        *_or_ok("replicas", copies, _replicas(infos, log.replicas)),
         *_or_ok("retention", "No setting drops events.", _retention(infos)),
-        *_or_ok("space", _stored(infos), _space(infos, await log.requester.api("INFO"))),
+        *_or_ok("space", stored, _space(infos, await log.requester.api("INFO"))),
         *_or_ok("archives", "All is in reach.", out_of_reach),
         await _relay(log),
     ]
@@ -160,7 +166,7 @@ def _sync(server: Server) -> Finding:
 
 
 def _having(infos: list[Reply], setting: str, *harmless: object) -> str:
-    """The streams whose setting is anything else."""
+    """Name the streams whose setting has none of the harmless values."""
     configs = (info["config"] for info in infos)
     return ", ".join(c["name"] for c in configs if c.get(setting) not in (None, *harmless))
 
@@ -171,11 +177,6 @@ def _compression(infos: list[Reply]) -> Iterator[tuple[str, str]]:
             f"Compressed, so erasing one message would destroy its neighbours: {names}.",
             "Run `nats stream edit STREAM --compression none`. Older blocks stay compressed.",
         )
-
-
-def _copies(infos: list[Reply]) -> str:
-    fewest = min(info["config"]["num_replicas"] for info in infos)
-    return "One copy of each stream." if fewest == 1 else f"{fewest} copies of each stream."
 
 
 def _replicas(infos: list[Reply], wanted: int) -> Iterator[tuple[str, str]]:
@@ -224,14 +225,10 @@ def _retention(infos: list[Reply]) -> Iterator[tuple[str, str]]:
 
 
 def _used(info: Reply) -> list[float]:
-    """The share taken of each size limit that the stream has."""
+    """Return the share that is used of each of the stream's size limits."""
     config, state = info["config"], info["state"]
     pairs = (state["bytes"], config["max_bytes"]), (state["messages"], config["max_msgs"])
     return [used / limit for used, limit in pairs if limit > 0]
-
-
-def _stored(infos: list[Reply]) -> str:
-    return f"{sum(info['state']['bytes'] for info in infos) / 2**20:,.1f} MiB stored."
 
 
 def _space(infos: list[Reply], account: Reply) -> Iterator[tuple[str, str]]:
@@ -267,18 +264,13 @@ async def _runs_and_projections(engine: Engine, log: JetStreamLog) -> list[Findi
     async with caught_up(log, folder) as snapshot:
         stuck = await find_stuck(engine.services, log, snapshot)
         unreadable = snapshot.manifest.unreadable
-    projections: dict[str, Any] = {
-        "status": "ok",
-        "detail": f"The analytics cache was {lag:,} commits behind, and has caught up.",
-    }
+    detail, fix = f"The analytics cache was {lag:,} commits behind, and has caught up.", ""
     if unreadable:
-        projections["status"] = "problem"
-        projections["detail"] += f" It could not read {unreadable:,} commits."
-        projections["fix"] = (
-            "Upgrade Backtrail if a newer one wrote them, then `backtrail rebuild`."
-        )
+        detail += f" It could not read {unreadable:,} commits."
+        fix = "Upgrade Backtrail if a newer one wrote them, then `backtrail rebuild`."
+    cache = Finding(check="projections", status="problem" if fix else "ok", detail=detail, fix=fix)
     runs = list(_stuck_runs(stuck)) or [Finding(check="runs", status="ok", detail="None stranded.")]
-    return [*runs, Finding(check="projections", **projections)]
+    return [*runs, cache]
 
 
 def _stuck_runs(stuck: list[Stuck]) -> Iterator[Finding]:

@@ -16,12 +16,11 @@ class _BrokerClient(ResilientClient):
         super().__init__()
         self._broker = broker
 
-    async def _close(self, status: int, do_cbs: bool = True) -> None:
+    def on_closing(self) -> None:
         # On a closed connection, FastStream's pull loop would spin without ever yielding.
         # nats-py's public `closed_cb` comes too late: it yields to that loop first.
         for subscriber in self._broker.subscribers:
             subscriber.running = False
-        await super()._close(status, do_cbs)
 
 
 def make_broker(endpoint: Endpoint, **options: Any) -> NatsBroker:

@@ -16,41 +16,32 @@ from faststream.nats import JStream, NatsBroker, PullSub
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import ensure_consumer
 from backtrail.engine.nats.wakeups import Queue, WakeUp
 from backtrail.engine.workers.slots import Slots
 
 logger = logging.getLogger("backtrail.worker")
 
 ACK_WAIT = 3.0
-"""A wake-up goes to another worker this long after the last sign of life from its taker."""
+"""A wake-up goes to another worker this long after its worker last reported progress."""
 _RESERVED_SECONDS = 0.1
 _LONGEST_DELAY = 86_400.0
 
 
 async def put_off(message: Msg, seconds: float = 0) -> None:
+    """Return a message to its queue, to be delivered again after `seconds`."""
     with suppress(NatsError):  # it then comes back after ACK_WAIT
         await message.nak(min(seconds, _LONGEST_DELAY))
 
 
 async def finish(message: Msg) -> None:
+    """Acknowledge a message, so that it leaves its queue."""
     with suppress(NatsError):  # it then comes back, and finds nothing to do
         await message.ack()
 
 
-async def ensure_intake(requester: Requester, queue: Queue, agent: str) -> None:
-    await ensure_consumer(
-        requester, queue.stream, agent, ACK_WAIT, filter_subject=queue.subject(agent)
-    )
-
-
-def lanes(concurrency: int, agents: int) -> int:
-    """Intakes for each queue. One alone could start only one run in each round trip."""
-    return max(1, min(8, concurrency // (8 * agents)))
-
-
 class QueueConsumer:
+    """Receives wake-ups through FastStream, and starts each one that is due and has a slot."""
+
     def __init__(
         self,
         queue: Queue,
@@ -68,9 +59,6 @@ class QueueConsumer:
         async def raw(message: Any) -> Any:
             return message.raw_message
 
-        async def handle(message: Msg) -> None:
-            await self._receive(message)
-
         broker.subscriber(
             self._queue.subject(self._agent),
             durable=self._agent,
@@ -80,7 +68,7 @@ class QueueConsumer:
             ack_policy=AckPolicy.MANUAL,
             decoder=raw,
             no_reply=True,
-        )(handle)
+        )(self._receive)
 
     async def _receive(self, message: Msg) -> None:
         try:

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from backtrail.engine.log.protocol import Log
-from backtrail.engine.nats.audit.absences import Lost, unpack
+from backtrail.engine.nats.audit.absences import Lost
+from backtrail.engine.nats.audit.sequences import unpack
 from backtrail.engine.nats.streams import LOG_STREAMS
 from backtrail.errors import DamagedLog
 from backtrail.events import KeyReserved
@@ -12,7 +13,7 @@ from backtrail.events.commit import decode_commit, decode_header
 
 
 async def affected_runs(log: Log, losses: Collection[Lost]) -> list[str]:
-    """Runs with a gap, runs that only a key still names, and runs whose end may be missing."""
+    """List runs with a gap, runs that only a key still names, and runs whose end may be missing."""
     found, owners, present = set[str](), set[str](), set[str]()
     for partition, end in enumerate(await log.ends()):
         lost = (unpack(loss.seqs) for loss in losses if loss.stream == LOG_STREAMS[partition])
