@@ -1,6 +1,6 @@
 """`Engine`, which starts runs, reads them and records people's decisions."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -55,6 +55,14 @@ class Start(TypedDict, total=False):
     data: object
     """The first value of the agent's working data."""
     metadata: Mapping[str, object] | None
+    tenant: str | None
+    """Whose run it is. Keys, caches and memory are never shared between tenants."""
+    task: str | None
+    """Names what the run tries to do, so that the report can compare runs of one task."""
+    expected: Sequence[Mapping[str, object]] | None
+    """The calls that a right run makes, each with its `name` and `arguments`."""
+    at: Seconds | datetime | None
+    """When to begin. Until then the run waits on a timer."""
 
 
 class Engine:
@@ -171,7 +179,7 @@ class Engine:
                 if state.status != "running":
                     return state
         state, end = await load(self.log, run_id)
-        refuse_if_different(state, agent.name, asked, _continued(options))
+        refuse_if_different(state, agent.name, asked, _continued(options), options.get("tenant"))
         state = await self.claims.drive_until_idle(agent, state, end, PATIENCE)
         return await self.services.conversations.joined(state)
 
@@ -185,7 +193,7 @@ class Engine:
             await self.log.append(run_journal(run_id), START, [data], Wake(start.agent))
         except Conflict:
             run = await self.load(run_id)
-            refuse_if_different(run, start.agent, start.input, start.continues)
+            refuse_if_different(run, start.agent, start.input, start.continues, start.tenant)
             return run
         return await self.services.conversations.joined(evolve(RunState(run_id), start))
 
@@ -309,13 +317,14 @@ class Engine:
         if isinstance(input, RunState):
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         masking.refuse_in_name("run id", run_journal(run_id).name)
-        fields = {"input": input, "continues": _continued(options), "data": options.get("data")}
-        command = _validated(
-            Submit, run_id, **fields, metadata=storable(options.get("metadata") or None)
-        )
-        if (deadline := options.get("deadline")) is not None:
-            deadline = moment(deadline, self.services.clock())
-        return await started(self.services, agent, **dict(command) | {"deadline": deadline})
+        given = {**options, "input": input, "continues": _continued(options)}
+        given |= {name: storable(given.get(name)) for name in ("metadata", "expected")}
+        spans = {"deadline": options.get("deadline"), "not_before": options.get("at")}
+        fields = dict(_validated(Submit, run_id, **given | {"deadline": None, "at": None}))
+        del fields["at"]
+        for name, span in spans.items():
+            fields[name] = None if span is None else moment(span, self.services.clock())
+        return await started(self.services, agent, **fields)
 
 
 def _validated(model: type[_C], run_id: str, /, **fields: object) -> _C:

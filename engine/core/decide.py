@@ -48,6 +48,9 @@ def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ())
         return [_end(agent, state, now, stop.status, stop.output, stop.error)]
     if state.cancel:
         return [_end(agent, state, now, "cancelled")]
+    if state.not_before and state.not_before > now and not (error or state.paused):
+        wait = Wait(reason="timer", until=state.not_before, detail="The run has yet to begin.")
+        return [Idle((wait,), min(state.not_before, state.deadline or state.not_before))]
     if state.paused and not error:
         return [_idle(agent, state, now, halting=False)]
     return [_between_steps(agent, state, now, error)]

@@ -25,7 +25,8 @@ def deadline(agent: Agent, state: RunState) -> float | None:
         return None  # taking writes back is never cut short, and a held run waits for a person
     if agent.limits.seconds is None:
         return state.deadline
-    return _least(state.started_at + seconds(agent.limits.seconds), state.deadline)
+    began = max(state.started_at, state.not_before or 0)
+    return _least(began + seconds(agent.limits.seconds), state.deadline)
 
 
 def budget(agent: Agent, state: RunState) -> tuple[int | None, float | None]:

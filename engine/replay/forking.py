@@ -62,6 +62,9 @@ def opening(
         definition=fold(parent.blank, history).definition,  # what the kept steps were shown
         continues=parent.start.continues,
         metadata=parent.start.metadata,
+        tenant=parent.start.tenant,
+        task=parent.start.task,
+        expected=parent.start.expected,
         data=parent.start.data,
         fork=fork,
     )

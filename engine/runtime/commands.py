@@ -4,14 +4,14 @@ HTTP routes and NATS subjects are made from `DECISIONS`. A new decision also nee
 method and a CLI command, and tests/engine/runtime/test_command_models.py fails until it has them.
 """
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, Strict
 
 from backtrail import events
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import InvalidInput
-from backtrail.events import Json
+from backtrail.events import ExpectedCall, Json
 from backtrail.events.values import storable
 from backtrail.projections.run.state import RunState
 
@@ -30,6 +30,12 @@ class Submit(Command):
     deadline: float | None = Field(default=None, description="Seconds from now.")
     data: Json = None
     metadata: dict[str, Json] | None = None
+    tenant: str | None = Field(default=None, min_length=1, max_length=200)
+    task: str | None = Field(default=None, min_length=1, max_length=1000)
+    expected: list[ExpectedCall] | None = Field(default=None, strict=False)
+    at: float | Annotated[AwareDatetime, Strict(False)] | None = Field(
+        default=None, description="When to begin: a time, or seconds from now."
+    )
 
 
 class Decision(Command):

@@ -18,9 +18,16 @@ class IdTaken(InvalidInput):
 
 
 def refuse_if_different(
-    run: RunState, agent: str, input: Json = None, continues: str | None = None
+    run: RunState,
+    agent: str,
+    input: Json = None,
+    continues: str | None = None,
+    tenant: str | None = None,
 ) -> None:
     """Raise `IdTaken` unless this asks for `run`. With no input, only what is given must match."""
+    is_named = tenant is not None or (input is not None and continues is None)
+    if is_named and run.tenant != tenant:  # first, so that it tells nothing of another's run
+        raise IdTaken(run, "is another tenant's")
     if run.agent != agent:
         raise IdTaken(run, f"belongs to the agent {run.agent!r}, not {agent!r}")
     if (input is not None or continues is not None) and run.continues != continues:

@@ -9,6 +9,7 @@ from backtrail.engine.runtime.trace_context import current_traceparent
 from backtrail.errors import InvalidInput
 from backtrail.events import Json, RunStarted
 from backtrail.events.values import storable
+from backtrail.tools.secrets.masking import refuse_in_name
 
 
 async def started(
@@ -19,10 +20,14 @@ async def started(
     continues: str | None = None,
     data: object = None,
     metadata: Mapping[str, object] | None = None,
+    tenant: str | None = None,
     **fields: Json,
 ) -> RunStarted:
-    """Return a run's first event. One that continues another inherits its data and metadata."""
+    """Return a run's first event. One that continues another inherits its tenant and data."""
     earlier = () if continues is None else await services.conversations.up_to(continues)
+    if earlier and tenant not in (None, earlier[-1].tenant):
+        raise InvalidInput(f"Run {continues!r} is another tenant's, and cannot be continued.")
+    refuse_in_name("tenant", tenant or "")
     if agent.data:
         data = working_data.stored(
             agent.data, earlier[-1].data if earlier and data is None else data
@@ -42,6 +47,7 @@ async def started(
         continues=continues,
         data=data,
         metadata=storable(metadata) if metadata else None,
+        tenant=earlier[-1].tenant if earlier else tenant,
         **fields,
     )
     if not start.parent:  # a sub-agent's task is masked already

@@ -55,6 +55,7 @@ async def run_child(
             parent=link,
             deadline=limits.deadline(agent, parent),
             metadata=parent.metadata,
+            tenant=parent.tenant,
             traceparent=call_traceparent(parent, call.action.call_id),
             fork=parent.fork and parent.fork.for_child(),
         )

@@ -14,6 +14,7 @@ from backtrail.events import (
     Compacted,
     Ending,
     Error,
+    ExpectedCall,
     Fork,
     Json,
     Kind,
@@ -141,6 +142,10 @@ class RunState:
     traceparent: str = ""
     imported: bool = False
     metadata: Mapping[str, Json] | None = None
+    tenant: str | None = None
+    task: str | None = None
+    expected: tuple[ExpectedCall, ...] | None = None
+    not_before: float | None = None
     started_at: float = 0.0
     ended_at: float | None = None
     events: int = 0
@@ -210,6 +215,8 @@ class RunState:
             "usage": self.usage.model_dump(),
             "cost": self.cost,
             "metadata": self.metadata,
+            **({"tenant": self.tenant} if self.tenant else {}),
+            **({"task": self.task} if self.task else {}),
             "started_at": iso(self.started_at),
             "ended_at": iso(self.ended_at),
         }

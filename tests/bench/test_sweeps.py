@@ -6,9 +6,12 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.sweep
 def test_a_feature_is_measured_through_each_interface():
     command = [sys.executable, "-m", "bench.features", " approve$", "--json"]
     rows = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())

@@ -24,12 +24,14 @@ def bench(folder, script, *arguments):
     return json.loads(result.stdout)
 
 
+@pytest.mark.sweep
 def test_policies_complete_the_tickets_that_faults_would_fail(tmp_path):
     result = bench(tmp_path, "faults.py", "--every", "18")
     off, on = result["policies off"], result["policies on"]
     assert off["completed"] < on["completed"] == result["can be completed"]
 
 
+@pytest.mark.sweep
 def test_three_workers_share_one_breaker(tmp_path):
     # At this rate, a worker with many slots could take every run.
     options = "--rate=200", "--seconds=3", "--cooldown=0.5", "--concurrency=1"

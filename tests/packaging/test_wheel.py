@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from uv import find_uv_bin
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -49,6 +50,7 @@ def source_files():
     }
 
 
+@pytest.mark.sweep
 def test_the_wheel_is_whole_and_works_beside_the_users_modules(home, tmp_path):
     uv, environment, project = find_uv_bin(), tmp_path / "environment", tmp_path / "project"
     python = environment / "bin/python"

@@ -37,6 +37,7 @@ def test_seeds_keep_every_promise_and_reach_every_fault_and_outcome():
 
 
 @pytest.mark.parametrize("seed", [0, 2, 3, 4])
+@pytest.mark.sweep
 def test_a_crash_at_each_step_in_turn(seed):
     for step in range(1, Simulation(seed, crash_at=0).run().steps + 1):
         simulation = Simulation(seed, crash_at=step).run()
@@ -153,6 +154,7 @@ def forget_what_children_spend(patch):
         (forget_what_children_spend, "children_are_accounted_for"),
     ],
 )
+@pytest.mark.sweep
 def test_a_broken_engine_is_caught(monkeypatch, mutate, check):
     mutate(monkeypatch)
     monkeypatch.setattr(scheduler, "_MOST_STEPS", 1500)  # a broken engine may never settle

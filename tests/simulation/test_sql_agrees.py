@@ -123,9 +123,9 @@ async def test_status_outcome_and_blame_agree_on_every_prefix(tmp_path, logs):
         assert await disagreements(History(engine), logs) == []
 
 
-async def test_a_persons_answer_for_a_declined_write_is_no_write(tmp_path):
+async def test_a_persons_answer_for_a_declined_write_keeps_its_released_mode(tmp_path):
     async with memory_engine(tmp_path) as engine:
         await append(engine.log, "declined", dict(handwritten())["declined"][:-2])
         [mode] = await History(engine).review.sql("SELECT title FROM modes WHERE failed_runs > 0")
 
-    assert mode["title"] == "no error was raised; nothing was written"
+    assert mode["title"] == "no error was raised; last write was pay"

@@ -3,7 +3,8 @@
 import shlex
 import sys
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated, Any
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, cast
 from uuid import uuid4
 
 import typer
@@ -36,11 +37,18 @@ Continues = Annotated[
 Deadline = Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail after this long.")]
 Data = Annotated[str | None, typer.Option(metavar="JSON", help="The first working data.")]
 Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object kept with the run.")]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")]
+Task = Annotated[str | None, typer.Option(metavar="ID", help="Shared by runs of the same task.")]
+Expected = Annotated[str | None, typer.Option(metavar="JSON", help="The calls of a right run.")]
+At = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Begin then, such as 2027-03-01T09:00+01:00.")
+]
 JsonInput = Annotated[bool, typer.Option("--json-input", help="Read TEXT as JSON.")]
 
 
 @app.command()
 def run(
+    ctx: typer.Context,
     app: AppArgument,
     text: Annotated[str | None, typer.Argument(help="The input. Leave it out to resume.")] = None,
     id: Id = None,
@@ -48,6 +56,10 @@ def run(
     deadline: Deadline = None,
     data: Data = None,
     metadata: Metadata = None,
+    tenant: Tenant = None,
+    task: Task = None,
+    expected: Expected = None,
+    at: At = None,
     json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -58,7 +70,7 @@ def run(
     if text is None and id is None:
         raise InvalidInput("Give the run's input as TEXT, or the --id of a run to resume.")
     run_id, given, out = uuid4().hex if id is None else id, _input(text, json_input), sys.stdout
-    options = _options(continues, deadline, data, metadata)
+    options = _options(ctx.params)
 
     async def work(engine: "Engine") -> "RunState":
         resumed = await engine.load(run_id) if text is None else None
@@ -81,15 +93,18 @@ def run(
         raise typer.Exit(1)
 
 
-def _options(
-    continues: str | None, deadline: float | None, data: str | None, metadata: str | None
-) -> "Start":
-    return {
-        "continues": continues,
-        "deadline": deadline,
-        "data": _parse_json(data, "--data"),
-        "metadata": _parse_json(metadata, "--metadata"),
-    }
+def _options(given: dict[str, Any]) -> "Start":
+    """Return the options that `run` and `submit` share, from all of the command's."""
+    options = {name: given[name] for name in ("continues", "deadline", "tenant", "task")}
+    for name in ("data", "metadata", "expected"):
+        options[name] = _parse_json(given[name], f"--{name}")
+    try:
+        options["at"] = given["at"] and datetime.fromisoformat(given["at"])
+    except ValueError:
+        raise InvalidInput(
+            f"--at is {given['at']!r}, not a time such as 2027-03-01T09:00Z."
+        ) from None
+    return cast("Start", options)
 
 
 def _input(text: str | None, is_json: bool) -> object:
@@ -117,6 +132,7 @@ def _not_new(state: "RunState", now: float) -> str:
 
 @app.command()
 def submit(
+    ctx: typer.Context,
     app: AppArgument,
     text: Annotated[str, typer.Argument(help="The input.")],
     id: Id = None,
@@ -124,13 +140,17 @@ def submit(
     deadline: Deadline = None,
     data: Data = None,
     metadata: Metadata = None,
+    tenant: Tenant = None,
+    task: Task = None,
+    expected: Expected = None,
+    at: At = None,
     json_input: JsonInput = False,
     as_json: JsonOption = False,
 ) -> None:
     """Leave a run to the workers."""
     from backtrail.engine.agents.loader import load_agent
 
-    options = _options(continues, deadline, data, metadata)
+    options = _options(ctx.params)
     state = with_engine(
         lambda engine: engine.submit(load_agent(app), _input(text, json_input), id=id, **options),
         create=not continues,

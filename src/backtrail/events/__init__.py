@@ -34,6 +34,7 @@ from backtrail.events.run import Claimed as Claimed
 from backtrail.events.run import Compacted as Compacted
 from backtrail.events.run import Ending as Ending
 from backtrail.events.run import Exchange as Exchange
+from backtrail.events.run import ExpectedCall as ExpectedCall
 from backtrail.events.run import Intent as Intent
 from backtrail.events.run import LateResult as LateResult
 from backtrail.events.run import Notice as Notice

@@ -75,6 +75,14 @@ class Then(Record):
     """What a sub-agent's run waits for."""
 
 
+class ExpectedCall(Record):
+    """A call that a right run of a task makes."""
+
+    name: str
+    arguments: dict[str, Json] | None = None
+    """None accepts any."""
+
+
 class RunStarted(Event):
     """The first event of a run."""
 
@@ -93,6 +101,11 @@ class RunStarted(Event):
     traceparent: str = ""
     imported: bool = False
     metadata: dict[str, Json] | None = None
+    tenant: Annotated[str | None, _IF_SET] = None
+    task: Annotated[str | None, _IF_SET] = None
+    """Runs with the same one tried to do the same thing."""
+    expected: tuple[ExpectedCall, ...] | None = Field(default=None, exclude_if=lambda v: v is None)
+    not_before: Annotated[float | None, _IF_SET] = None
 
 
 class Claimed(Event):

@@ -156,6 +156,7 @@ async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
             await engine.load(f"{len(stored)}")
 
 
+@pytest.mark.sweep
 async def test_a_cluster_keeps_large_values_across_a_leader_kill(home, tmp_path):
     value = "".join(f"{number} " for number in range(1_500_000))
     with NatsCluster(tmp_path) as cluster:
@@ -185,6 +186,7 @@ async def test_a_cluster_keeps_large_values_across_a_leader_kill(home, tmp_path)
             assert "--replicas 3" in fixes[0]
 
 
+@pytest.mark.sweep
 async def test_a_first_start_waits_for_a_late_node(home, tmp_path):
     with NatsCluster(tmp_path) as cluster:
         late = next(node for node in cluster.nodes if "Self is new" not in node.log)
@@ -197,6 +199,7 @@ async def test_a_first_start_waits_for_a_late_node(home, tmp_path):
             starting.cancel()
 
 
+@pytest.mark.sweep
 def test_chaos(home):
     script = Path(__file__).parents[3] / "bench" / "chaos.py"
     options = ["--runs", "40", "--faults", "4", "--longest-freeze", "2"]

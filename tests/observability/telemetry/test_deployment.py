@@ -131,6 +131,7 @@ def test_promtool_accepts_the_configuration_and_the_rules_fire_as_meant():
         assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.sweep
 def test_every_dashboard_query_has_data_when_prometheus_scrapes_the_demo(
     home, tmp_path, tmp_path_factory
 ):
