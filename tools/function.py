@@ -5,24 +5,28 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
     Generic,
     ParamSpec,
     TypeVar,
+    Union,
     Unpack,
     cast,
+    get_args,
+    get_origin,
     get_type_hints,
     overload,
 )
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from backtrail.errors import InvalidInput
+from backtrail.events.values import restored
 from backtrail.tools.context import ToolContext
 from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.tool import Arguments, Tool, ToolOptions
@@ -33,7 +37,6 @@ R = TypeVar("R")
 # NaN passes no comparison, so it would slip under an approval threshold.
 _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
 _RESULTS = ConfigDict(arbitrary_types_allowed=True)
-_CONTEXT_HINTS = ToolContext, ToolContext | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,7 +106,7 @@ def tool(
         name=name,
         description=description,
         parameters=parameters,
-        parse=lambda args: arguments.validate_json(to_json(args)),
+        parse=partial(restored, arguments),
         run=run,
         validate_result=validate_result,
         takes_context=bool(context),
@@ -124,9 +127,18 @@ def _hints(function: Callable[..., object], local_names: Mapping[str, object]) -
 
 def _context_parameter(function: Callable[..., object], hints: dict[str, Any]) -> str | None:
     for name in inspect.signature(function).parameters:
-        if hints.get(name, ToolContext if name == "ctx" else None) in _CONTEXT_HINTS:
+        if _is_context(hints.get(name, ToolContext if name == "ctx" else None)):
             return name
     return None
+
+
+def _is_context(hint: object) -> bool:
+    origin = get_origin(hint)
+    if origin is Annotated:
+        return _is_context(get_args(hint)[0])
+    if origin in (Union, UnionType):
+        return all(each is NoneType or _is_context(each) for each in get_args(hint))
+    return (origin or hint) is ToolContext
 
 
 def _documentation(function: Callable[..., object]) -> tuple[str, dict[str, str]]:

@@ -8,12 +8,17 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
+from numbers import Integral, Rational, Real
+from typing import Any, TypeVar
 
-from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Json
+from backtrail.events.reshaping import reshaped
+
+T = TypeVar("T")
 
 MAX_VALUE_SIZE = 64 * 2**20
 """Characters of text, plus `_ITEM_SIZE` for each item."""
@@ -56,6 +61,15 @@ def storable(value: object) -> Json:
         raise
     except Exception as error:  # conversion runs the value's own code, which may raise anything
         raise UnstorableValue(f"the value cannot be stored as JSON: {error}") from error
+
+
+def restored(adapter: TypeAdapter[T], stored: Json) -> T:
+    """Return stored JSON as a value of the adapter's type, or raise a `ValidationError`.
+
+    It reads what `storable` writes, and also JSON that follows the type's own schema.
+    """
+    value: T = reshaped(adapter.core_schema, stored).validated(adapter)
+    return value
 
 
 def valid_text(text: str) -> str:
@@ -123,10 +137,16 @@ class _Walk:
             return [self.convert(item, depth) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((self.convert(item, depth) for item in value), key=to_json)
-        return self.convert(_simplified(value), depth)
+        try:
+            return self.convert(_simplified(value), depth)
+        except PydanticSerializationError:
+            if not isinstance(value, BaseModel):
+                raise
+            # A field's type may have a serializer for JSON only.
+            return self.convert(value.model_dump(mode="json", by_alias=True), depth)
 
 
-def _simplified(value: object) -> object:
+def _simplified(value: Any) -> object:
     if isinstance(value, bytes | bytearray | memoryview):
         try:
             return str(value, "utf-8")
@@ -141,4 +161,20 @@ def _simplified(value: object) -> object:
     for plain in (str, int, float):
         if isinstance(value, plain):
             return plain(value)
+    return _from_data_library(value)
+
+
+def _from_data_library(value: Any) -> object:
+    """Convert the scalars and arrays of NumPy, pandas, Arrow and the like, importing none."""
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        return value.astype(str).tolist()  # as numbers, times would lose their unit
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real) and not isinstance(value, Rational):
+        return float(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    for method in ("tolist", "to_list", "to_pylist", "as_py"):
+        if hasattr(type(value), method):
+            return getattr(value, method)()
     return to_jsonable_python(value)
