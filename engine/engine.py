@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Self, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 from uuid import uuid4
 
 from pydantic import ValidationError
 
-from backtrail.engine.agents.agent import Agent
+from backtrail.engine.agents.agent import Agent, OutputT
 from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Log, Wake
 from backtrail.engine.resilience.kv_cache import CHANGED
@@ -24,7 +24,7 @@ from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
 from backtrail.engine.runtime.streaming import follow
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
-from backtrail.events import START, DataEdited, Event, RunStarted
+from backtrail.events import START, DataEdited, Event, RunEvent, RunStarted
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.per_process import this_process
@@ -162,8 +162,13 @@ class Engine:
         return Path(self._home)
 
     async def run(
-        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
-    ) -> RunState:
+        self,
+        agent: Agent[Any, OutputT],
+        input: object = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[Start],
+    ) -> RunState[OutputT]:
         """Drive a run until it ends or waits. An existing id is resumed, followed or returned.
 
         If the caller is cancelled, a write under way finishes and is recorded, and nothing starts.
@@ -181,11 +186,16 @@ class Engine:
         state, end = await load(self.log, run_id)
         refuse_if_different(state, agent.name, asked, _continued(options), options.get("tenant"))
         state = await self.claims.drive_until_idle(agent, state, end, PATIENCE)
-        return await self.services.conversations.joined(state)
+        return agent.typed(await self.services.conversations.joined(state))
 
     async def submit(
-        self, agent: Agent, input: object = None, *, id: str | None = None, **options: Unpack[Start]
-    ) -> RunState:
+        self,
+        agent: Agent[Any, OutputT],
+        input: object = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[Start],
+    ) -> RunState[OutputT]:
         """Start a run for workers to drive. A repeat starts nothing, and returns the run."""
         run_id = _id_for(agent, id)
         start, data = encode(await self._start(agent, run_id, input, options))
@@ -194,18 +204,19 @@ class Engine:
         except Conflict:
             run = await self.load(run_id)
             refuse_if_different(run, start.agent, start.input, start.continues, start.tenant)
-            return run
+            return agent.typed(run)
         return await self.services.conversations.joined(evolve(RunState(run_id), start))
 
-    async def load(self, run: Run) -> RunState:
-        """Return the run's current state."""
+    async def load(self, run: Run, agent: Agent[Any, OutputT] | None = None) -> RunState[OutputT]:
+        """Return the run's current state. With its `agent`, the `result` has that one's type."""
         state, _ = await load(self.log, id_of(run))
-        return await self.services.conversations.joined(state)
+        state = await self.services.conversations.joined(state)
+        return agent.typed(state) if agent else state
 
-    async def events(self, run: Run) -> list[Event]:
+    async def events(self, run: Run) -> list[RunEvent]:
         """Return the run's events so far."""
         if events := (await self.log.read(run_journal(id_of(run)))).events:
-            return events
+            return cast(list[RunEvent], events)
         raise RunNotFound(id_of(run))
 
     def follow(self, run: Run) -> AsyncIterator[Event]:

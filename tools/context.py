@@ -3,9 +3,13 @@
 import hashlib
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
 
 from backtrail.events import Exchange
 from backtrail.tools.secrets.masking import keep
@@ -13,12 +17,25 @@ from backtrail.tools.secrets.masking import keep
 if TYPE_CHECKING:
     from httpx import MockTransport
 
+    from backtrail.projections.run.state import RunState
     from backtrail.tools.http.client import Clients
+    from backtrail.tools.http.client_type import HttpClient
+
+DepsT = TypeVar("DepsT", covariant=True, default=object)
+DataT = TypeVar("DataT", covariant=True, default=BaseModel)
+
+current_deps: ContextVar[tuple[object] | None] = ContextVar("deps", default=None)
+"""The dependencies of the run that this task works for, once they are open."""
+
+_UNSET: Any = None
 
 
 @dataclass
-class ToolContext:
-    """Describes the current call to a tool, and gives it an HTTP client and the run's data."""
+class ToolContext(Generic[DepsT, DataT]):
+    """Describes the current call to a tool, and gives it an HTTP client and the run's data.
+
+    `ToolContext[Deps, Data]` names the types of the agent's `deps` and `data`.
+    """
 
     run_id: str = ""
     call_id: str = ""
@@ -26,9 +43,9 @@ class ToolContext:
     run_started_at: float = 0.0
     timeout: float = 30.0
     """Seconds that this attempt may take."""
-    run: Any = field(default=None, repr=False)
-    """The RunState as the attempt began."""
-    data: Any = field(default=None, repr=False)
+    run: "RunState" = field(default=_UNSET, repr=False)
+    """The run as the attempt began."""
+    data: DataT = field(default=_UNSET, repr=False)
     """The run's working data. Changes to it are recorded if the call succeeds."""
     traceparent: str = ""
     """Names this attempt's span while traces are exported. `http` sends it."""
@@ -37,6 +54,10 @@ class ToolContext:
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
     transport: "MockTransport | None" = field(default=None, repr=False)
     """Answers the requests of `http` in place of the network."""
+    deps: DepsT = field(
+        default_factory=lambda: cast(Any, current_deps.get() or (None,))[0], repr=False
+    )
+    """What the agent's `deps` function gave for this run."""
 
     @property
     def idempotency_key(self) -> str:
@@ -45,12 +66,12 @@ class ToolContext:
         return hashlib.sha256(call.encode()).hexdigest()[:32]
 
     @property
-    def http(self) -> Any:
+    def http(self) -> "HttpClient":
         """An `httpx.AsyncClient` in an async tool, and an `httpx.Client` in a sync one.
 
         Its exchanges are stored with the call's result.
         """
-        return self._clients.for_caller()
+        return cast("HttpClient", self._clients.for_caller())
 
     def keep_secret(self, name: str, value: str) -> str:
         """Store a credential encrypted. Returns the reference to use in its place."""

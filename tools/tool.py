@@ -14,6 +14,7 @@ from backtrail.tools.context import ToolContext
 from backtrail.tools.execution.durations import Seconds, is_positive
 from backtrail.tools.limits import Breaker, Rate
 from backtrail.tools.policy import LAST_GOOD, Fallback, Policy, Rules, policies
+from backtrail.tools.rules import BoundRule, bind_rule
 
 Arguments: TypeAlias = dict[str, Any]
 
@@ -26,8 +27,8 @@ class ToolOptions(TypedDict, total=False):
     effect: Effect
     atomic: bool
     timeout: Seconds
-    approve: bool | Callable[[Any], bool]
-    key: Callable[[Any], str | None]
+    approve: bool | Callable[..., bool]
+    key: Callable[..., str | None]
     key_space: str
     reconcile: Callable[..., object]
     undo: Callable[..., object]
@@ -63,9 +64,9 @@ class Tool:
     atomic: bool = False
     """The tool makes at most one change, with its last request. So a refusal means none."""
     timeout: Seconds = 30.0
-    approve: bool | Callable[[Any], bool] = False
+    approve: bool | Callable[..., bool] = False
     """Whether a person must approve the call. A function gets the arguments as attributes."""
-    key: Callable[[Any], str | None] | None = None
+    key: Callable[..., str | None] | None = None
     """Gives the call's business key: a second call with it returns the first one's result."""
     key_space: str = ""
     """Tools with the same key space share their keys. The default is the tool's name."""
@@ -143,6 +144,7 @@ class Tool:
             if inspect.iscoroutinefunction(getattr(self, option)):
                 raise InvalidInput(f"Tool {self.name}: `{option}` cannot be an async function.")
         arguments = self.parameters.get("properties", ())
+        self.rules  # noqa: B018 - raises if one cannot be called
         for option, names in (("reconcile", arguments), ("undo", [*arguments, "result"])):
             function = getattr(self, option)
             if function and (missing := unfilled(function, names)):
@@ -150,6 +152,21 @@ class Tool:
                     f"Tool {self.name}: its `{option}` function takes `{missing[0]}`, but can be "
                     f"given only {', '.join(dict.fromkeys(('ctx', 'args', *names)))}."
                 )
+
+    @cached_property
+    def rules(self) -> dict[str, BoundRule]:
+        """Those of `approve` and `key` that are functions, ready to be called."""
+        names, found = self.parameters.get("properties", ()), {}
+        for option, rule in (("approve", self.approve), ("key", self.key)):
+            try:
+                if rule and rule is not True:
+                    found[option] = bind_rule(rule, names)
+            except TypeError as error:
+                raise InvalidInput(
+                    f"Tool {self.name}: its `{option}` rule cannot be called, since {error}. "
+                    f"A rule can be given only {', '.join(dict.fromkeys(('ctx', 'args', *names)))}."
+                ) from None
+        return found
 
     @cached_property
     def policies(self) -> dict[Kind, Policy]:

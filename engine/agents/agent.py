@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
-from typing import Any, TypedDict, Unpack
+from functools import cached_property, partial
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack
 
 from pydantic import BaseModel, TypeAdapter
+from typing_extensions import TypeForm, TypeVar
 
 from backtrail.engine.agents.checks import Check, Rule, check
+from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.agents.read_result import read_result_tool
 from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
 from backtrail.engine.models.protocol import Provider
@@ -17,7 +20,7 @@ from backtrail.engine.models.reply import Model
 from backtrail.engine.models.resolve import resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Definition, Fork, Json
-from backtrail.events.values import storable
+from backtrail.events.values import restored, storable
 from backtrail.projections.prompt.messages import Prompt, prompt
 from backtrail.projections.prompt.results import READ_RESULT
 from backtrail.projections.run.call_lifecycle import OpenCall
@@ -29,11 +32,23 @@ from backtrail.tools.limits import LeanMode
 from backtrail.tools.secrets.masking import refuse_markers, reveal, reveal_all, spare
 from backtrail.tools.tool import Tool
 
+DepsT = TypeVar("DepsT", covariant=True, default=Any)
+OutputT = TypeVar("OutputT", covariant=True, default=Any)
+_T = TypeVar("_T")
+Provided: TypeAlias = (
+    AbstractAsyncContextManager[_T]
+    | AbstractContextManager[_T]
+    | AsyncIterator[_T]
+    | Iterator[_T]
+    | Awaitable[_T]
+    | _T
+)
+
 
 class ChildOptions(TypedDict, total=False):
     """The tool options that `Agent.as_tool` accepts."""
 
-    approve: bool | Callable[[Any], bool]
+    approve: bool | Callable[..., bool]
     undo: Callable[..., object]
     secrets: Sequence[str]
     optional: bool
@@ -70,18 +85,24 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
-    """A model with its instructions, tools, limits and checks."""
+class Agent(Generic[DepsT, OutputT]):
+    """A model with its instructions, tools, limits and checks.
+
+    `Agent[Deps, Output]` names the types of its `deps` and its `output`.
+    """
 
     name: str
     model: Model | Provider | str
     _: KW_ONLY
-    instructions: str = ""
+    instructions: str | Callable[[RunState], str | Awaitable[str]] = ""
+    """A function is asked before each model call."""
+    deps: Callable[[RunState], Provided[DepsT]] | None = None
+    """Gives `ctx.deps`. Each process that takes the run calls it, and nothing of it is stored."""
     tools: Sequence[Tool] = ()
     limits: Limits = Limits()
     version: str = ""
     fallback_models: Sequence[Model | Provider | str] = ()
-    output: Any = None
+    output: TypeForm[OutputT] | None = None
     """A type, such as a pydantic model, that the answer must fit for the run to complete."""
     data: type[BaseModel] | None = None
     """The type of the run's working data, which tools change through `ctx.data`."""
@@ -96,6 +117,8 @@ class Agent:
     fallback_answer: object = None
     """The output of a run that fails."""
     lean_mode: LeanMode | None = field(default_factory=LeanMode)
+    lead: "Agent | None" = field(default=None, repr=False)
+    """Set by the engine after a handoff: the agent that the run was started with."""
     by_name: dict[str, Tool] = field(init=False, repr=False)
     models: tuple[Model | Provider, ...] = field(init=False, repr=False)
 
@@ -104,6 +127,10 @@ class Agent:
             raise InvalidInput("An agent's name must be text of 1 to 200 characters.")
         if not isinstance(self.limits, Limits):
             raise InvalidInput(f"Agent {self.name}: limits takes Limits(...), not {self.limits!r}.")
+        if not (self.deps is None or callable(self.deps)):
+            raise InvalidInput(
+                f"Agent {self.name}: deps takes a function, as in lambda run: shared."
+            )
         models = tuple(map(resolve_model, (self.model, *self.fallback_models)))
         chain = (each for model in models for each in (model, *getattr(model, "fallbacks", ())))
         object.__setattr__(self, "models", tuple(chain))
@@ -132,7 +159,7 @@ class Agent:
         spare(self.names)
         budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
         return Definition(
-            instructions=self.instructions,
+            instructions="" if callable(self.instructions) else self.instructions,
             tools=tuple(each.schema for each in self.tools),
             result_chars=self.limits.result_chars,
             prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
@@ -164,11 +191,41 @@ class Agent:
 
     @cached_property
     def family(self) -> tuple["Agent", ...]:
-        """This agent and all its sub-agents."""
-        children = (each.agent for each in self.tools if isinstance(each, AgentTool))
-        return tuple(
-            dict.fromkeys((self, *(member for child in children for member in child.family)))
-        )
+        """This agent and all its sub-agents, those of the agents that it hands off to included."""
+        tools = (each for member in self.team.values() for each in member.tools)
+        children = (each.agent for each in tools if isinstance(each, AgentTool))
+        return tuple(dict.fromkeys((self, *(kin for child in children for kin in child.family))))
+
+    @cached_property
+    def team(self) -> dict[str, "Agent"]:
+        """By name, the agents that can have this one's run, each as it is after a handoff."""
+        if self.lead:
+            return self.lead.team
+        members: list[Agent] = [self]
+        for member in members:
+            members += [other for other in member._hands_to if other not in members]
+        team = {each.name: each if each is self else _taking_over(each, self) for each in members}
+        named = {t.target for each in members for t in each.tools if isinstance(t, Handoff)}
+        if len(team) < len(members) or (named - team.keys()):
+            raise InvalidInput(
+                f"The handoffs of agent {self.name} name {', '.join(sorted(named))}, which must be "
+                f"different agents among {', '.join(each.name for each in members)}."
+            )
+        return team
+
+    @property
+    def _hands_to(self) -> list["Agent"]:
+        targets = (each.to for each in self.tools if isinstance(each, Handoff))
+        return [target for target in targets if isinstance(target, Agent)]
+
+    def for_run(self, run: RunState) -> "Agent":
+        """Return the agent that acts for the run now: after any handoff, with a fork's edits."""
+        return self.team.get(run.handed_to or run.agent, self).in_fork(run.fork)
+
+    def typed(self, run: RunState) -> RunState[OutputT]:
+        """Return the run with a `result` of this agent's output type."""
+        contract = self.team.get(run.handed_to or run.agent, self).contract
+        return replace(run, read_output=partial(restored, contract)) if contract else run
 
     @cached_property
     def optional_tools(self) -> tuple[str, ...]:
@@ -202,7 +259,8 @@ class Agent:
 
     @cached_property
     def _undo_tools(self) -> dict[str, Tool]:
-        tools = (each for called in self.tools for each in (called, *called.fallbacks.values()))
+        offered = (called for member in (*self.team.values(), self) for called in member.tools)
+        tools = (each for called in offered for each in (called, *called.fallbacks.values()))
         return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
 
     def in_fork(self, fork: Fork | None) -> "Agent":
@@ -242,7 +300,8 @@ class Agent:
 
     def prompt(self, run: RunState) -> Prompt:
         """Return what a model should be shown for the next step of `run`."""
-        return prompt(run, self.definition)
+        shown = prompt(run, self.definition)
+        return replace(shown, instructions=run.instructions) if run.instructions else shown
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -250,6 +309,27 @@ class AgentTool(Tool):
     """A tool that runs a sub-agent. `Agent.as_tool` makes one."""
 
     agent: Agent
+
+
+def _taking_over(agent: Agent, lead: Agent) -> Agent:
+    """Return the agent under the rules of the whole run, which are those of the `lead`."""
+    if agent.data not in (None, lead.data):
+        raise InvalidInput(f"Agent {agent.name} takes over from {lead.name}, so needs its `data`.")
+    if agent.permit and lead.permit and agent.permit != lead.permit:
+        raise InvalidInput(
+            f"Agent {agent.name} takes over from {lead.name}, so needs its `permit`."
+        )
+    inherited = "deps", "output", "permit", "fallback_answer"
+    return replace(
+        agent,
+        **{name: getattr(lead, name) for name in inherited if getattr(agent, name) is None},
+        lead=lead,
+        limits=lead.limits,
+        version=lead.version,
+        data=lead.data,
+        checks=tuple(dict.fromkeys((*lead.checks, *agent.checks))),
+        invariants=tuple(dict.fromkeys((*lead.invariants, *agent.invariants))),
+    )
 
 
 def with_secrets(tool: Tool, args: dict[str, Json]) -> Json:

@@ -1,16 +1,20 @@
 """A call's arguments: checked, completed with defaults, and shown to the tool's rules. Pure."""
 
 from contextlib import suppress
-from types import SimpleNamespace
 
 from pydantic_core import to_json
 
-from backtrail.engine.agents.agent import with_secrets
+from backtrail.engine.agents.agent import Agent, with_secrets
 from backtrail.events import Action, Error, Json
 from backtrail.events.errors import explain, make_error
 from backtrail.events.values import map_text, storable
+from backtrail.projections.run.state import RunState
+from backtrail.tools.context import ToolContext, current_deps
 from backtrail.tools.secrets.masking import mask, refuse_in_name
 from backtrail.tools.tool import Arguments, Tool
+
+NO_DEPS = "NoDeps"
+"""A rule failed where the run's dependencies are not open, as in a replay."""
 
 
 def arguments(tool: Tool, args: Json) -> Arguments:
@@ -55,19 +59,29 @@ def _completed(given: Json, whole: Json) -> Json:
     return given
 
 
-def needs_approval(tool: Tool, args: Arguments) -> bool:
+def needs_approval(tool: Tool, args: Arguments, ctx: ToolContext) -> bool:
     """Ask the tool's `approve` rule."""
-    gated = tool.approve(SimpleNamespace(**args)) if callable(tool.approve) else tool.approve
-    if gated is None and callable(tool.approve):  # a forgotten `return` must not let a write by
+    if "approve" not in tool.rules:
+        return bool(tool.approve)
+    gated = tool.rules["approve"](args, ctx)
+    if gated is None:  # a forgotten `return` must not let a write by
         raise TypeError("`approve` returned None, not True or False")
     return bool(gated)
 
 
-def business_key(tool: Tool, args: Arguments) -> str | None:
+def business_key(tool: Tool, args: Arguments, ctx: ToolContext) -> str | None:
     """Ask the tool's `key` rule."""
-    key = tool.key(SimpleNamespace(**args)) if tool.key else None
+    key = tool.rules["key"](args, ctx) if tool.key else None
     refuse_in_name("business key", str(key), tool.secrets)
     return None if key is None else storable(str(key))
+
+
+def rule_context(agent: Agent, run: RunState, call_id: str) -> ToolContext:
+    """Return the `ctx` of a rule, which sees the run before the call."""
+    ctx = ToolContext(run.id, call_id, run_started_at=run.started_at, run=run)
+    if agent.data:
+        ctx.data = agent.data.model_validate_json(to_json(run.data or {}), by_name=True)
+    return ctx
 
 
 def invalid_arguments(tool: str, cause: Exception) -> Error:
@@ -76,10 +90,8 @@ def invalid_arguments(tool: str, cause: Exception) -> Error:
     return make_error("thought", "invalid_input", "InvalidArguments", message)
 
 
-def broken_rule(tool: Tool, cause: Exception) -> Error:
+def broken_rule(agent: Agent, tool: Tool, cause: Exception) -> Error:
     """Return the error of a call whose `approve` or `key` rule raised."""
-    message = (
-        f"The `approve` or `key` rule of {tool.name} failed: {cause!r}. A rule takes one "
-        "object, whose attributes are the arguments."
-    )
-    return make_error("flow", "internal", "BrokenRule", message)
+    name = NO_DEPS if agent.deps and not current_deps.get() else "BrokenRule"
+    message = f"The `approve` or `key` rule of {tool.name} failed: {cause!r}."
+    return make_error("flow", "internal", name, message)

@@ -28,6 +28,7 @@ from backtrail.events import (
     Thought,
     Wait,
 )
+from backtrail.events.errors import make_error
 from backtrail.events.values import storable
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import evolve
@@ -53,6 +54,11 @@ def decide(agent: Agent, state: RunState, now: float, busy: Container[str] = ())
         return [Idle((wait,), min(state.not_before, state.deadline or state.not_before))]
     if state.paused and not error:
         return [_idle(agent, state, now, halting=False)]
+    if state.handed_to not in (None, agent.name) and not error:
+        if state.handed_to in agent.team:
+            return [Idle((), None)]  # the next claim is that agent's
+        message = f"The run was handed to the agent {state.handed_to}, which is gone."
+        error = make_error("flow", "not_found", "AgentGone", message)
     return [_between_steps(agent, state, now, error)]
 
 
@@ -110,7 +116,7 @@ def _go_on_with_calls(
                 pass
             elif call.recorded:
                 settled.append(from_record(call, now))
-            elif gate := newly_gated(agent, call, now):
+            elif gate := newly_gated(agent, state, call, now):
                 settled.append(gate)
             else:
                 starts.append(Attempt(call))

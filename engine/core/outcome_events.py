@@ -10,7 +10,7 @@ from backtrail.projections.run.call_lifecycle import RETRIES, TRIGGERS, OpenCall
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome
-from backtrail.tools.policy import LAST_GOOD, FailedAttempt
+from backtrail.tools.policy import BREAKER_OPEN, LAST_GOOD, FailedAttempt
 from backtrail.tools.tool import Tool
 
 
@@ -96,6 +96,11 @@ def _choose(
         seed=f"{state.id} {call.action.call_id}",
     )
     then = tool.policies[error.kind].choose(failure)
+    if error.type == BREAKER_OPEN and any(seen.source == "person" for seen in call.observed):
+        # A person has asked for another attempt, so it waits for one.
+        return Then(
+            do="wait", at=now + max(outcome.retry_after or 0, 1), detail=error.message
+        ), False
     if tool is not called and not (then and then.do in RETRIES):
         # A fallback may retry by its own rules. What comes after it is for the called tool to say.
         cause = next(o.error for o in reversed(call.observed) if o.tool == called.name and o.error)

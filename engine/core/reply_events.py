@@ -4,6 +4,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
+from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.core.arguments import (
     arguments,
     broken_rule,
@@ -11,6 +12,7 @@ from backtrail.engine.core.arguments import (
     defaults,
     invalid_arguments,
     needs_approval,
+    rule_context,
 )
 from backtrail.engine.core.model_retries import after_failure
 from backtrail.engine.models.protocol import BadReply
@@ -185,9 +187,10 @@ def _action(
         error = make_error("thought", "invalid_input", "SecretInArguments", message)
     elif error is None and (tool.approve or tool.key):
         try:
-            gated, key = needs_approval(tool, parsed), business_key(tool, parsed)
+            ctx = rule_context(agent, seen, call_id)
+            gated, key = needs_approval(tool, parsed, ctx), business_key(tool, parsed, ctx)
         except Exception as cause:
-            error = broken_rule(tool, cause)
+            error = broken_rule(agent, tool, cause)
     matters = error is None and (gated or (tool and tool.effect != "read"))
     wait = agent.limits.wait
     action = Action(
@@ -204,6 +207,7 @@ def _action(
         key=key,
         key_space=tool.key_space if tool else "",
         child=isinstance(tool, AgentTool),
+        handoff=tool.target if isinstance(tool, Handoff) else "",
         undoable=tool is not None and tool.undoable,
     )
     return action, error

@@ -3,7 +3,14 @@
 from functools import partial
 
 from backtrail.engine.agents.agent import Agent
-from backtrail.engine.core.arguments import arguments, broken_rule, needs_approval, recorded_args
+from backtrail.engine.core.arguments import (
+    NO_DEPS,
+    arguments,
+    broken_rule,
+    needs_approval,
+    recorded_args,
+    rule_context,
+)
 from backtrail.engine.core.reply_events import not_run
 from backtrail.events import (
     Action,
@@ -18,7 +25,7 @@ from backtrail.events import (
 from backtrail.events.base import STOPPED
 from backtrail.events.errors import make_error
 from backtrail.projections.run.call_lifecycle import Answer, OpenCall
-from backtrail.projections.run.state import iso
+from backtrail.projections.run.state import RunState, iso
 from backtrail.tools.execution.durations import seconds
 
 SETTLE, RETRY = Then.model_construct(do="settle"), Then.model_construct(do="retry")
@@ -63,7 +70,7 @@ def from_record(call: OpenCall, now: float) -> Observation:
     return _about(call, now)(attempt=1, output=call.recorded.output, source="record")
 
 
-def newly_gated(agent: Agent, call: OpenCall, now: float) -> Observation | None:
+def newly_gated(agent: Agent, state: RunState, call: OpenCall, now: float) -> Observation | None:
     """Hold a call that today's `approve` rule gates, though the one that recorded it did not."""
     tool, action = agent.called(call.action), call.action
     if not (tool and tool.approve) or action.needs_approval or call.has_child or call.uncertain:
@@ -75,9 +82,10 @@ def newly_gated(agent: Agent, call: OpenCall, now: float) -> Observation | None:
     except Exception:
         return None  # the attempt refuses them
     try:
-        gated = needs_approval(tool, args)
+        gated = needs_approval(tool, args, rule_context(agent, state, action.call_id))
     except Exception as cause:
-        return refused(call, broken_rule(tool, cause), now)
+        error = broken_rule(agent, tool, cause)
+        return None if error.type == NO_DEPS else refused(call, error, now)  # the attempt fails too
     why = f"{tool.name} has come to need approval since this call was asked for."
     return ask_approval(agent, call, why, now, "engine") if gated else None
 

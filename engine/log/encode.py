@@ -20,7 +20,17 @@ _CUT = "\n[...]\n"
 _NAMES = {
     *("run_id", "continues", "parent", "call_id", "undoes", "provider_id", "worker", "traceparent"),
     *("agent", "version", "definition", "model", "tool", "tools", "allow", "calls", "name", "type"),
-    *("key", "args_hash", "signature", "archive_id", "timezone", "tenant"),
+    *(
+        "key",
+        "args_hash",
+        "signature",
+        "archive_id",
+        "timezone",
+        "tenant",
+        "handoff",
+        "handed_to",
+        "key_space",
+    ),
 }
 
 

@@ -78,10 +78,16 @@ class Memory:
         self.tool = tool(self._tool, name=RECALL_TOOL, effect="read", timeout=timeout)
 
     async def recall(
-        self, engine: Engine, situation: str, *, agent: str, user: object = None
+        self,
+        engine: Engine,
+        situation: str,
+        *,
+        agent: str,
+        user: object = None,
+        tenant: str | None = None,
     ) -> Recollection:
         """Return what `tool` would give a run of this agent for this user."""
-        return await self._recall(engine, situation, agent, scope(agent, user))
+        return await self._recall(engine, situation, agent, scope(agent, user, tenant))
 
     async def _tool(self, ctx: ToolContext, situation: str) -> Recollection:
         """Recall what was decided in similar situations, how well it went, and known fixes.

@@ -15,6 +15,7 @@ from backtrail.engine.replay.results import Divergence
 from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.runtime.model_call import call_model
 from backtrail.engine.runtime.services import Services
+from backtrail.engine.runtime.session import Session
 from backtrail.engine.runtime.working_data import invoke_with_data
 from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput
@@ -22,7 +23,7 @@ from backtrail.events import AgentDefined, Definition, Event, Fork, Json, Observ
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.state import RunState
 from backtrail.tools.callbacks import call_like_tool
-from backtrail.tools.context import ToolContext
+from backtrail.tools.context import ToolContext, current_deps
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.function import FunctionTool
 from backtrail.tools.invoke import Outcome
@@ -69,6 +70,15 @@ class CurrentCode:
             return self
         return CurrentCode(agent, self.tools, self.model and has_function_model(agent))
 
+    def for_run(self, state: RunState) -> "CurrentCode":
+        """Return the code of the agent that has the run, which differs after a handoff."""
+        agent = self.agent.for_run(state) if state.handed_to else self.agent
+        return (
+            self
+            if agent is self.agent
+            else CurrentCode(agent, self.tools, self.model and has_function_model(agent))
+        )
+
     async def call_model(self, seen: RunState, now: float) -> list[Event]:
         """Run one turn of a model function. Raises `OffRecord` if it reaches outside."""
         services = Services(Backend(clock=lambda: now))
@@ -108,7 +118,13 @@ class CurrentCode:
                 engine=_NoEngine(ban),
             )
             here = _in_this_process(tool)
-            outcome, data = await invoke_with_data(self.agent.data, here, ctx, args)
+            async with Session(self.agent) as session:
+                if tool.takes_context:
+                    await session.open(state)
+                if error := session.failure():
+                    raise OffRecord(f"{tool.name} has no dependencies: {error.message}")
+                ctx.deps = (current_deps.get() or (None,))[0]
+                outcome, data = await invoke_with_data(self.agent.data, here, ctx, args)
         if ban.refusals:
             raise OffRecord(f"{tool.name} {ban.refusals[0]}")
         was, now = recorded.error, outcome.error
@@ -139,7 +155,8 @@ def outcome_of(seen: Observation) -> Outcome:
 
 def runnable(agent: Agent) -> dict[str, Tool]:
     """Return the function tools by name. A program's or a server's traffic is not on record."""
-    tools = (each for tool in agent.tools for each in (tool, *tool.fallbacks.values()))
+    offered = (tool for member in (*agent.team.values(), agent) for tool in member.tools)
+    tools = (each for tool in offered for each in (tool, *tool.fallbacks.values()))
     return {tool.name: tool for tool in tools if isinstance(tool, FunctionTool)}
 
 

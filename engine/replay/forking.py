@@ -63,6 +63,7 @@ def opening(
         continues=parent.start.continues,
         metadata=parent.start.metadata,
         tenant=parent.start.tenant,
+        handed_to=parent.start.handed_to,
         task=parent.start.task,
         expected=parent.start.expected,
         data=parent.start.data,

@@ -12,6 +12,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from backtrail.engine.core.arguments import NO_DEPS
 from backtrail.engine.core.commands import CallModel, Command, Record
 from backtrail.engine.core.decide import decide
 from backtrail.engine.core.outcome_events import observe
@@ -23,6 +24,7 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replies import replies
 from backtrail.engine.replay.results import Divergence
 from backtrail.engine.replay.time_travel import as_seen
+from backtrail.engine.runtime.session import instructions_for
 from backtrail.events import (
     Action,
     Claimed,
@@ -94,11 +96,14 @@ class Rerun:
         claims = {(e.version, e.definition) for e in self.recording.events if type(e) is Claimed}
         if len(claims) < 2:
             return set()
-        alike = {c for c in claims if self.recording.definitions[c[1]] == self.code.definition}
+        team = [CurrentCode(member).definition for member in self.code.agent.team.values()]
+        alike = {c for c in claims if self.recording.definitions[c[1]] in team}
         ours = {claim for claim in alike if claim[0] == self.code.agent.version} or alike
         return claims - ours if ours else set()
 
     def _follow_claim(self, claim: Claimed) -> None:
+        self.code = self.code.for_run(self.state)
+        self._agent = self.code.agent
         self._comparing = (claim.version, claim.definition) not in self.other_versions
         self._same_prompt = self.recording.definitions[claim.definition] == self.code.definition
 
@@ -138,9 +143,10 @@ class Rerun:
         self._expect_model_call(seen, began, recorded)
         if not self._same_prompt:
             self._note_prompt(seen, step)
+        await self._note_instructions(seen, step)
         if self.code.model:
             try:
-                self._compare(step, recorded, await self.code.call_model(seen, thought.at))
+                self._compare_turn(step, recorded, await self.code.call_model(seen, thought.at))
             except OffRecord as error:
                 raise _off_record(step, error) from None
         elif turns := [
@@ -150,8 +156,21 @@ class Rerun:
                 # The calls of a refused reply are not stored, so there is nothing to go on with.
                 raise Departure(differences.between(step, recorded, []))
             if len(turns) == 1 or not differences.alike(recorded, turns[1]):
-                self._compare(step, recorded, turns[0])
+                self._compare_turn(step, recorded, turns[0])
         self._feed(len(recorded))
+
+    def _compare_turn(self, step: int, recorded: list[Event], current: list[Event]) -> None:
+        """A replay opens no dependencies for a rule, so one that needs them stands as recorded."""
+        errors = (each.error for each in current if isinstance(each, Observation))
+        if not any(error and error.type == NO_DEPS for error in errors):
+            self._compare(step, recorded, current)
+
+    async def _note_instructions(self, seen: RunState, step: int) -> None:
+        text = await instructions_for(self._agent, seen)
+        now = text if isinstance(text, str) else text.message
+        summary = "the instructions changed"
+        for change in differences.changed(step, "prompt", summary, seen.instructions, now):
+            self.changes.setdefault(summary, change)
 
     def _note_prompt(self, seen: RunState, step: int) -> None:
         was = self.recording.definitions[seen.definition]

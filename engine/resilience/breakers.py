@@ -2,6 +2,8 @@
 
 Closed, it counts failed calls. Open, it refuses calls until its time is up. Then the one caller
 that wins a compare-and-set, which moves that time on, is the probe.
+
+A tenant's rate limits are its own, so each tenant has a further breaker that counts only those.
 """
 
 from collections import Counter
@@ -39,6 +41,11 @@ def _key(name: str) -> str:
     return f"breaker.{digest(name)}"
 
 
+def _names(tool: Guarded, tenant: str | None) -> tuple[str, ...]:
+    """Name the breakers that a call passes. The tenant's own comes first."""
+    return (tool.name,) if tenant is None else (f"{tool.name}\n{tenant}", tool.name)
+
+
 class Breakers:
     """Admits or refuses calls, and counts their failures."""
 
@@ -51,9 +58,31 @@ class Breakers:
         """When the next probe is due, or None if the breaker is closed."""
         return self._probe_due(await self._kv_cache.get(_key(tool_name)))
 
-    async def admit(self, tool: Guarded) -> Outcome | bool:
-        """Return the refusal, or else whether this attempt is the probe."""
-        if not tool.breaker or (until := await self.open_until(tool.name)) is None:
+    async def admit(self, tool: Guarded, tenant: str | None = None) -> Outcome | tuple[str, ...]:
+        """Return the refusal, or else the breakers for which this attempt is the probe."""
+        probes: tuple[str, ...] = ()
+        for name in _names(tool, tenant):
+            if isinstance(found := await self._admit(tool, name), Outcome):
+                return found
+            probes += (name,) * found
+        return probes
+
+    async def report(
+        self,
+        tool: Guarded,
+        attempt: Observation | Thought,
+        gave_up: bool,
+        probe: tuple[str, ...],
+        tenant: str | None = None,
+    ) -> None:
+        """Count an attempt. With `gave_up`, its call has no further attempt coming."""
+        kind, names = attempt.error and attempt.error.kind, _names(tool, tenant)
+        blamed = names[0 if kind == "rate_limit" else -1] if kind in TRANSIENT_KINDS else None
+        for name in names:
+            await self._count(tool.breaker, name, attempt, name == blamed, gave_up, name in probe)
+
+    async def _admit(self, tool: Guarded, name: str) -> Outcome | bool:
+        if not tool.breaker or (until := await self.open_until(name)) is None:
             return False
         # While the probe runs, no other may start, however short the cooldown.
         probe_for = max(seconds(tool.breaker.cooldown), seconds(tool.timeout))
@@ -63,9 +92,9 @@ class Breakers:
             return self._open_for(probe_for) if due is not None and due <= self._clock() else None
 
         if until <= self._clock():
-            if await self._kv_cache.update(_key(tool.name), take_probe):
+            if await self._kv_cache.update(_key(name), take_probe):
                 return True
-            if (until := await self.open_until(tool.name)) is None:
+            if (until := await self.open_until(name)) is None:
                 return False
         message = f"{tool.name} was not called: it keeps failing, so its circuit breaker is open."
         return Outcome(
@@ -74,27 +103,28 @@ class Breakers:
             retry_after=min(until - self._clock(), seconds(tool.breaker.cooldown)),
         )
 
-    async def report(
-        self, tool: Guarded, attempt: Observation | Thought, gave_up: bool, probe: bool
+    async def _count(
+        self,
+        breaker: Breaker | None,
+        name: str,
+        attempt: Observation | Thought,
+        failed: bool,
+        gave_up: bool,
+        probe: bool,
     ) -> None:
-        """Count an attempt. With `gave_up`, its call has no further attempt coming."""
-        error = attempt.error
-        breaker, key = tool.breaker, _key(tool.name)
-        failed = error is not None and error.kind in TRANSIENT_KINDS
+        key = _key(name)
         if not failed:
-            self._succeeded_at[tool.name], self._failing[tool.name] = attempt.at, 0
+            self._succeeded_at[name], self._failing[name] = attempt.at, 0
         if not breaker or not (failed or await self._kv_cache.get(key)):
             return
         # Timeouts end late and together. They are not in a row if others succeeded meanwhile.
         began = attempt.at - (attempt.seconds or 0)
-        overtaken = began < self._succeeded_at.get(tool.name, 0) <= self._clock()
+        overtaken = began < self._succeeded_at.get(name, 0) <= self._clock()
         if failed and overtaken and not probe:
             return
         # A busy tool need not wait for any call's last attempt to know that it is down.
-        self._failing[tool.name] += (
-            failed and isinstance(attempt, Observation) and attempt.attempt == 1
-        )
-        swamped = self._failing[tool.name] >= _FIRST_ATTEMPTS_PER_FAILURE * breaker.failures
+        self._failing[name] += failed and isinstance(attempt, Observation) and attempt.attempt == 1
+        swamped = self._failing[name] >= _FIRST_ATTEMPTS_PER_FAILURE * breaker.failures
         if failed and not (gave_up or probe or swamped):
             return
 

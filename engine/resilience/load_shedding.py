@@ -13,6 +13,7 @@ from backtrail.engine.resilience.periods import is_within
 from backtrail.events import TRANSIENT_KINDS, Error, Json, Notice
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
+from backtrail.tools.policy import BREAKER_OPEN
 from backtrail.tools.tool import Tool
 
 _SLICES = 20
@@ -48,9 +49,15 @@ class LoadShedder:
         self._kv_cache, self._clock, self._spawn = kv_cache, clock, spawn
         self._windows: dict[tuple[str, float], _Window] = defaultdict(_Window)
 
-    def count(self, agent: Agent, tool: Tool, error: Error | None) -> None:
+    def count(self, agent: Agent, tool: Tool, error: Error | None, tenant: str | None) -> None:
         if not (rule := agent.lean_mode) or not agent.optional_tools:
             return
+        if (
+            tenant
+            and error
+            and (error.kind in ("rate_limit", "auth") or error.type == BREAKER_OPEN)
+        ):
+            return  # it may be this tenant's alone, and must not take tools from the others
         now, span = self._clock(), seconds(rule.window)
         window, index = self._windows[tool.name, span], int(now / span * _SLICES)
         window.add(index, error is not None and error.kind in _TOOLS_FAULT)

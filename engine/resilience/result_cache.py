@@ -44,4 +44,6 @@ def _key(agent: Agent, run: RunState, tool: Tool, args: Json) -> str:
     asked = [agent.name, tool.name, args]
     if tool.takes_context:  # it can see who asks, so its answer may be theirs alone
         asked += [run.metadata, run.data]
+    if run.tenant is not None:
+        asked.append({"tenant": run.tenant})
     return "result." + digest(json.dumps(asked, sort_keys=True))

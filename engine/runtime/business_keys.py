@@ -51,7 +51,8 @@ async def _reserve(
     services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
     action, log, began, run_id = call.action, services.log, services.clock(), run.id
-    journal = Journal(f"{action.key_space or action.tool}:{action.key}", "key")
+    owner_of = "" if run.tenant is None else f"{digest(run.tenant)}/"  # no key space holds a slash
+    journal = Journal(f"{owner_of}{action.key_space or action.tool}:{action.key}", "key")
     args_hash = _hash(args)
     about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
     while True:

@@ -98,7 +98,7 @@ class Claims:
         if caller is None:
             shielded = partial(self.drive, agent, state, end, patience, first)
             return await self._services.shields.run(shielded)
-        services, agent = self._services, agent.in_fork(state.fork)
+        services, agent = self._services, agent.for_run(fold(state, first))
         await refuse_claim_after_loss(services.log, agent, state.id, end)
         await services.presence.announce(self._process, self._held.__contains__)
         definition = await services.definitions.store(agent, services.clock())
@@ -108,6 +108,7 @@ class Claims:
         )
         encoded = [encode(event) for event in (*first, claimed)]
         state = await services.conversations.joined(fold(state, (event for event, _ in encoded)))
+        state = agent.typed(state)
         self._held.add(claim)
         runner = None
         try:
@@ -153,7 +154,7 @@ class Claims:
         if state.status != "waiting":
             return False
         now = self._services.clock()
-        match decide(agent, evolve(state, Claimed(at=now, worker="")), now):
+        match decide(agent.for_run(state), evolve(state, Claimed(at=now, worker="")), now):
             case [Idle() as idle]:
                 same = (idle.waits, idle.wake_at) == (state.waiting, state.wake_at)
                 return same and not idle.is_brief(now, patience)

@@ -25,10 +25,11 @@ class Definitions:
     async def store(self, agent: Agent, now: float) -> str:
         """Tell the log of the agent, and of this process's secrets. Returns the agent's hash."""
         if agent not in self._stored:
-            for each in (names := [each for kin in agent.family for each in kin.names]):
+            agents = [*agent.team.values(), *agent.family]
+            for each in (names := [name for member in agents for name in member.names]):
                 refuse_in_name("name", each)
             spare(names)
-            self._key_spaces.add(agent.family)
+            self._key_spaces.add(agents)
             event, data = encode(AgentDefined(at=now, definition=agent.definition))
             name = digest(event.definition.model_dump_json())
             with suppress(Conflict):

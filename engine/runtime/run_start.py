@@ -36,6 +36,8 @@ async def started(
         raise InvalidInput(f"Agent {agent.name} declares no `data`, so the run can take none.")
     if earlier and earlier[-1].metadata:
         metadata = {**earlier[-1].metadata, **(metadata or {})}
+    if earlier and earlier[-1].agent == agent.name and earlier[-1].handed_to in agent.team:
+        fields["handed_to"] = earlier[-1].handed_to
     fields.setdefault("traceparent", current_traceparent())
     now = services.clock()
     start = RunStarted(

@@ -7,16 +7,19 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.core import limits
 from backtrail.engine.core.commands import Attempt, CallModel, Idle, Reconcile, Record
 from backtrail.engine.core.decide import decide
+from backtrail.engine.core.reply_events import reply_events
 from backtrail.engine.log.protocol import Wake
+from backtrail.engine.models.protocol import BadReply
 from backtrail.engine.runtime.interventions import stop_children
 from backtrail.engine.runtime.model_call import call_model
 from backtrail.engine.runtime.services import Services
+from backtrail.engine.runtime.session import Session, instructions_for
 from backtrail.engine.runtime.shielding import Caller
 from backtrail.engine.runtime.subagents import DriveChild
 from backtrail.engine.runtime.tool_call import ToolCalls
 from backtrail.engine.runtime.writer import Writer
 from backtrail.errors import LostCommits
-from backtrail.events import Position, Suspended
+from backtrail.events import Error, Json, Notice, Position, Suspended
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.cancel_scopes import CancelGroup, CancelScope, cut_all
 
@@ -44,13 +47,20 @@ class Runner:
         self.writer = Writer(services.log, state, position, self._on_news, caller.done)
         self._interruptible: CancelGroup = {}
         """What a cancellation or a deadline may cut short: model calls and reads, never writes."""
-        self._tool_calls = ToolCalls(services, agent, self.writer, self._interruptible, drive_child)
+        self._session = Session(agent)
+        self._tool_calls = ToolCalls(
+            services, agent, self.writer, self._interruptible, drive_child, self._session
+        )
         self._busy: dict[str, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._draining = self._nudged = self._stop_passed_on = False
 
     async def drive(self) -> None:
         """Return when the run has ended, waits, has lost its caller, or is another worker's."""
+        async with self._session:
+            await self._drive()
+
+    async def _drive(self) -> None:
         self._caller.add_done_callback(self._on_news)
         try:
             while self.writer.state.worker and not self.writer.fenced:
@@ -93,6 +103,8 @@ class Runner:
         if (writer.state.cancel or writer.state.fatal) and not self._stop_passed_on:
             await self._pass_stop_on()
             return
+        if self._session.needs_opening and not self._busy:
+            await self._session.open(writer.state)
         self._news.clear()
         for call_id, task in list(self._busy.items()):
             if task.done():
@@ -147,7 +159,21 @@ class Runner:
         if self._caller.done():
             return
         with CancelScope(self._time_left(), self._interruptible):
-            writer.add(await call_model(self._services, self._agent, writer.state))
+            if error := self._session.failure() or await self._instruct():
+                failed = BadReply(error.model_copy(update={"layer": "thought"}))
+                writer.add(reply_events(self._agent, writer.state, failed, began, self._now()))
+            else:
+                writer.add(await call_model(self._services, self._agent, writer.state))
+
+    async def _instruct(self) -> Error | None:
+        """Record the instructions that the next model call gets, if they have changed."""
+        text = await instructions_for(self._agent, self.writer.state)
+        if isinstance(text, Error):
+            return text
+        if text != self.writer.state.instructions:
+            about: Json = {"topic": "instructions", "for_model": False, "severity": "info"}
+            self.writer.add([Notice(at=self._now(), text=text, **about)])
+        return None
 
     async def _idle(self, idle: Idle) -> None:
         now = self._now()
@@ -159,7 +185,9 @@ class Runner:
                 async with asyncio.timeout(idle.wake_at and max(idle.wake_at - now, 0.001)):
                     await self._news.wait()
             return
-        wake = Wake(self._agent.name, idle.wake_at) if idle.wake_at or not idle.waits else None
+        wake = (
+            Wake(self.writer.state.agent, idle.wake_at) if idle.wake_at or not idle.waits else None
+        )
         if self._caller.done() and all(wait.reason == "timer" for wait in idle.waits):
             idle, wake = Idle((), None), None  # a worker would start what the caller has called off
         await self.writer.commit([Suspended(at=now, waits=idle.waits, wake_at=idle.wake_at)], wake)

@@ -52,7 +52,7 @@ async def untold_news(
     """Return notices for the children that have moved unreported, or that could go on now."""
 
     async def has_news(call: OpenCall) -> bool:
-        if not isinstance(tool := agent.tool_for(call), AgentTool):
+        if not isinstance(tool := agent.for_run(parent).tool_for(call), AgentTool):
             return False
         try:
             child, _ = await load(services.log, child_id(parent.id, call.action.call_id))

@@ -11,6 +11,7 @@ from backtrail.engine.runtime import vault
 from backtrail.engine.runtime.call_gates import answer_without_tool, renew_credentials
 from backtrail.engine.runtime.late_results import append_late, wait_for_thread
 from backtrail.engine.runtime.services import Services
+from backtrail.engine.runtime.session import Session
 from backtrail.engine.runtime.streaming import Progress, send_live
 from backtrail.engine.runtime.subagents import DriveChild, run_child
 from backtrail.engine.runtime.working_data import invoke_with_data
@@ -24,6 +25,8 @@ from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome, attempt_hook
 from backtrail.tools.tool import Arguments, Tool
 
+_OF_TOOL = {"layer": "tool"}
+
 
 class ToolCalls:
     """Makes the attempts at one run's calls."""
@@ -35,8 +38,9 @@ class ToolCalls:
         writer: Writer,
         interruptible: CancelGroup,
         drive_child: DriveChild,
+        session: Session,
     ) -> None:
-        self._services, self._agent = services, agent
+        self._services, self._agent, self._session = services, agent, session
         self._writer, self._interruptible = writer, interruptible
         self._now, self._drive_child = services.clock, drive_child
         self._writes: set[str] = set()
@@ -44,8 +48,13 @@ class ToolCalls:
 
     async def attempt(self, call: OpenCall, time_left: float | None) -> None:
         services, agent, writer = self._services, self._agent, self._writer
-        tool, decided_at = agent.tool_for(call), writer.rebases
+        tool, decided_at, tenant = agent.tool_for(call), writer.rebases, writer.state.tenant
         assert tool
+        if (error := self._session.failure()) and not call.has_child:
+            await self._record(
+                call, Outcome(error=error.model_copy(update=_OF_TOOL), happened=False)
+            )
+            return
         try:
             args = await self._arguments(tool, call)
         except Exception as cause:  # the tool has changed, or is a fallback
@@ -69,12 +78,12 @@ class ToolCalls:
                 if tool.effect != "read":
                     await services.log.refuse_after_loss()
                 refusal = await renew_credentials(call, tool)
-                admission = refusal or await services.breakers.admit(tool)
+                admission = refusal or await services.breakers.admit(tool, tenant)
                 if writer.rebases != decided_at:
                     return  # someone has stepped in meanwhile
                 if isinstance(admission, Outcome):
                     scope.protect()
-                    services.lean_mode.count(agent, tool, admission.error)
+                    services.lean_mode.count(agent, tool, admission.error, tenant)
                     await self._record(call, admission)
                     return
                 if tool.effect != "read":
@@ -92,7 +101,7 @@ class ToolCalls:
             goes_on = seen.then and (
                 seen.then.do in RETRIES or (tool.reconcile and seen.then.do == "settle")
             )
-            await services.breakers.report(tool, seen, not goes_on, probe=admission)
+            await services.breakers.report(tool, seen, not goes_on, admission, tenant)
             await services.result_cache.keep(agent, given, tool, call.action.args, seen)
 
     async def reconcile(self, call: OpenCall) -> None:
@@ -106,14 +115,15 @@ class ToolCalls:
             args = await self._arguments(tool, call)
             return await call_like_tool(tool.reconcile, ctx, args, pool=f"reconcile {tool.name}")
 
-        asked = await attempt_hook(ask, seconds(tool.timeout))
+        error = self._session.failure()
+        asked = Outcome(error=error) if error else await attempt_hook(ask, seconds(tool.timeout))
         await vault.save(self._services.log, self._now())
         seen = reconciled(tool, call, asked, self._now(), exchanges=tuple(ctx.exchanges))
         self._writer.add([seen])
         first_verdict = call.observed[-1].then != SETTLE or call.observed[-1].source != "reconcile"
         if seen.error and (seen.final or seen.then == SETTLE) and first_verdict:
             attempt = next(o for o in call.observed if o.attempt == call.attempt)
-            await self._services.breakers.report(tool, attempt, gave_up=True, probe=False)
+            await self._services.breakers.report(tool, attempt, True, (), ctx.run.tenant)
 
     async def hand_over_results(self) -> None:
         """Append the known results of writes as late results, once the run is another's."""
@@ -148,7 +158,7 @@ class ToolCalls:
             data=data,
             exchanges=tuple(ctx.exchanges),
         )
-        self._services.lean_mode.count(self._agent, tool, outcome.error)
+        self._services.lean_mode.count(self._agent, tool, outcome.error, ctx.run.tenant)
         if outcome.unfinished and tool.effect == "write":
             self._services.spawn(
                 wait_for_thread(self._services, tool, ctx, seen, outcome.unfinished)

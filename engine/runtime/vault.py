@@ -58,7 +58,9 @@ async def driving(
     services: Services, agent: Agent, state: RunState, drive: Callable[[], Awaitable[object]]
 ) -> None:
     """Drive a run with its credentials masked, also those kept before a restart."""
-    search = any(tool.secrets for kin in agent.family for tool in kin.tools)
+    search = any(
+        tool.secrets for each in (*agent.team.values(), *agent.family) for tool in each.tools
+    )
     async with holding(services.log, state, search):
         await drive()
     await services.definitions.fingerprints.publish(services.clock())  # a tool may have added one

@@ -71,7 +71,7 @@ class WakeUpHandler:
         state = fold(RunState(run_id), events)
         if state.ended or not (agent := self._agents.get(state.agent)):
             return None
-        if await self._refer(agent, state, wake_up):
+        if await self._refer(agent.for_run(state), state, wake_up):
             return queue_consumer.ACK_WAIT
         while share.count < (
             needed := slots_needed(state, agent.limits.crashes, self._concurrency)
@@ -113,7 +113,7 @@ class WakeUpHandler:
         mine = await self._services.definitions.store(agent, self._services.clock())
         if state.definition == mine:
             return False
-        return await refer(self._log.requester.client, agent.name, state.definition, wake_up)
+        return await refer(self._log.requester.client, state.agent, state.definition, wake_up)
 
     async def _release_after_step(self, state: RunState, end: Position, share: Share) -> None:
         """Give back the extra slots once the run is past the step on which workers died."""

@@ -10,14 +10,14 @@ from backtrail.projections.run.state import RunState
 Load: TypeAlias = Callable[[str], Awaitable[RunState]]
 
 
-def scope(agent: str, user: object) -> str:
+def scope(agent: str, user: object, tenant: str | None = None) -> str:
     """Return the key of one agent's memory of one user. Runs with no user share a key."""
-    return as_text([agent, None if user is None else as_text(user)])
+    return as_text([agent, None if user is None else as_text(user), *filter(None, [tenant])])
 
 
 async def scope_of(run: RunState, load: Load) -> str:
     """Return the key of the memory that a run reads and adds to."""
-    return scope(run.agent, await _user(run, load))
+    return scope(run.agent, await _user(run, load), run.tenant)
 
 
 async def _user(run: RunState, load: Load) -> object:

@@ -136,6 +136,8 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if event.final:
         step = state.step(state.calls[event.call_id].action.step)
         changes |= _with_result(state, step, event)
+        if not changes["calls"] and any(action.handoff for action in step.actions):
+            changes["handed_to"] = _handed_to(step, event) or state.handed_to
         if state.crashes and _is_progress(step, event):
             changes["crashes"] = 0
         if event.source in DEGRADED_SOURCES:
@@ -153,6 +155,12 @@ def _observation(state: RunState, event: Observation) -> Changes:
     if then and then.do == "fail":
         changes["fatal"] = state.fatal or event.error
     return changes
+
+
+def _handed_to(step: Step, last: Observation) -> str | None:
+    """Of a step's handoffs, the first that succeeded counts."""
+    done = {seen.call_id for seen in (*step.observations, last) if not seen.error}
+    return next((a.handoff for a in step.actions if a.handoff and a.call_id in done), None)
 
 
 def _is_progress(step: Step, result: Observation) -> bool:
@@ -214,6 +222,8 @@ def _notice(state: RunState, event: Notice) -> Changes:
         others = (w for w in state.waiting if (w.call_id or "").partition("/")[0] != event.call_id)
         calls = _due_again(state, lambda call: call.action.call_id == event.call_id)
         return {"calls": calls, **_waiting(others)}
+    if event.topic == "instructions":
+        return {"instructions": event.text}
     if event.topic == "restored":
         return {"held": True}
     changes: Changes = {"withdrawn": event.tools} if event.topic == "lean_mode" else {}

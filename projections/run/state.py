@@ -1,11 +1,14 @@
 """What is known about a run. Only `evolve` makes new states, and none is ever changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, cast
 
+from typing_extensions import TypeVar
+
+from backtrail.errors import NotCompleted
 from backtrail.events import (
     UNDO_STEP,
     Action,
@@ -35,9 +38,13 @@ from backtrail.events import (
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.chain import Chain
 
+OutputT = TypeVar("OutputT", covariant=True, default=Any)
+
 Status: TypeAlias = Literal["running", "waiting"] | Ending
 Remark: TypeAlias = Message | Notice | Thought
 """What is said between steps: a message, a notice, or a reply without calls."""
+
+_IF_SET = "tenant", "task", "handed_to"
 
 
 @dataclass(frozen=True)
@@ -79,14 +86,18 @@ class Streak(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RunState:
-    """A run as its events so far have left it."""
+class RunState(Generic[OutputT]):
+    """A run as its events so far have left it. `RunState[Output]` names its answer's type."""
 
     id: str
     agent: str = ""
     version: str = ""
     """Of the agent that last worked on the run."""
     definition: str = ""
+    handed_to: str | None = None
+    """The agent that has taken over from `agent`."""
+    instructions: str = ""
+    """What the agent's instructions last gave, if they are a function."""
     input: Json = None
     status: Status = "running"
     output: Json = None
@@ -149,6 +160,16 @@ class RunState:
     started_at: float = 0.0
     ended_at: float | None = None
     events: int = 0
+    read_output: Callable[[Json], object] | None = field(default=None, repr=False, compare=False)
+    """Turns `output` into the agent's type. The log does not hold that, so the engine adds it."""
+
+    @property
+    def result(self) -> OutputT:
+        """The answer, as the agent's `output` type. Raises `NotCompleted` if there is none."""
+        if self.status != "completed":
+            waits = ", ".join(dict.fromkeys(wait.reason for wait in self.waiting))
+            raise NotCompleted(self.id, self.status, self.error.message if self.error else waits)
+        return cast(OutputT, self.read_output(self.output) if self.read_output else self.output)
 
     @property
     def ended(self) -> bool:
@@ -215,8 +236,7 @@ class RunState:
             "usage": self.usage.model_dump(),
             "cost": self.cost,
             "metadata": self.metadata,
-            **({"tenant": self.tenant} if self.tenant else {}),
-            **({"task": self.task} if self.task else {}),
+            **{name: value for name in _IF_SET if (value := getattr(self, name))},
             "started_at": iso(self.started_at),
             "ended_at": iso(self.ended_at),
         }

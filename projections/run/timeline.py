@@ -100,6 +100,8 @@ def _entry(event: Event) -> Entry | None:
             return _observation(event)
         case LateResult():
             return Entry(at, "Late result", f"{event.call_id} {_result(event.output, event.error)}")
+        case Notice(topic="instructions"):
+            return Entry(at, "Instructions", event.text)
         case Notice() if event.topic != "child":
             return Entry(at, "Notice", event.text, "error")
         case Compacted():

@@ -16,6 +16,14 @@ class RunNotFound(BacktrailError, LookupError):
         super().__init__(f"There is no run {run_id!r}. `backtrail runs` lists them.")
 
 
+class NotCompleted(BacktrailError):
+    """A run's `result` was asked for, but it has not completed."""
+
+    def __init__(self, run_id: str, status: str, why: str) -> None:
+        because = f" ({why:.500})" if why else ""
+        super().__init__(f"Run {run_id!r} has no result: its status is {status}{because}.")
+
+
 class ServerError(BacktrailError):
     """NATS could not be found, started or reached, or it refused a request."""
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
     from backtrail.engine.replay.debugger import Debugger
     from backtrail.engine.replay.redriving import Redrive
-    from backtrail.events import Event
+    from backtrail.events import RunEvent
     from backtrail.projections.run.state import RunState
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ def fork(
 
     new_args, results = _edits("--args", args), _edits("--result", result)
 
-    async def work(debugger: "Debugger", engine: "Engine") -> tuple["RunState", list["Event"]]:
+    async def work(debugger: "Debugger", engine: "Engine") -> tuple["RunState", list["RunEvent"]]:
         parent = await engine.load(run)
         state = await debugger.fork(
             run,

@@ -12,6 +12,7 @@ from backtrail.events.commit import START as START
 from backtrail.events.commit import Commit as Commit
 from backtrail.events.commit import Journal as Journal
 from backtrail.events.commit import Position as Position
+from backtrail.events.commit import RunEvent as RunEvent
 from backtrail.events.lineage import Fork as Fork
 from backtrail.events.lineage import Parent as Parent
 from backtrail.events.lineage import RecordedWrite as RecordedWrite

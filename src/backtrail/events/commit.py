@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 Space: TypeAlias = Literal["run", "definition", "key", "secret", "review", "log", "forgotten"]
 
-AnyEvent: TypeAlias = Annotated[
+RunEvent: TypeAlias = (
     run.RunStarted
     | run.Claimed
     | run.Thought
@@ -39,6 +39,11 @@ AnyEvent: TypeAlias = Annotated[
     | people.Resumed
     | people.CancelRequested
     | people.Verdict
+)
+"""Any event of a run. Comparing its `type` narrows it to one class."""
+
+AnyEvent: TypeAlias = Annotated[
+    RunEvent
     | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved

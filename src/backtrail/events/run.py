@@ -105,6 +105,8 @@ class RunStarted(Event):
     task: Annotated[str | None, _IF_SET] = None
     """Runs with the same one tried to do the same thing."""
     expected: tuple[ExpectedCall, ...] | None = Field(default=None, exclude_if=lambda v: v is None)
+    handed_to: Annotated[str | None, _IF_SET] = None
+    """The agent that the conversation had been handed to before this run."""
     not_before: Annotated[float | None, _IF_SET] = None
 
 
@@ -165,6 +167,8 @@ class Action(Event):
     """The name that the key belongs to, if it is not the tool's."""
     child: bool = False
     """The work is a sub-agent's run."""
+    handoff: Annotated[str, _IF_SET] = ""
+    """The agent that takes over the run after this step, if the call succeeds."""
     undoable: bool = False
     undoes: str | None = None
     """The call that this one takes back."""
@@ -273,8 +277,9 @@ class Notice(Event):
     """Something that the engine tells the model, the user or both."""
 
     type: Literal["notice"] = "notice"
-    topic: Literal["loop", "lean_mode", "alert", "child", "undo", "restored"]
-    """`restored` holds the run until a person releases it."""
+    topic: Literal["loop", "lean_mode", "alert", "child", "undo", "restored", "instructions"]
+    """`restored` holds the run until a person releases it. `instructions` are the model's from here
+    on, for an agent whose instructions are a function."""
     text: str
     for_model: bool = True
     severity: Literal["info", "warning", "critical"] = "warning"

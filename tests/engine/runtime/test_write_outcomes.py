@@ -12,6 +12,7 @@ import requests
 
 from backtrail import (
     Agent,
+    Breaker,
     Call,
     Debugger,
     Limits,
@@ -262,3 +263,20 @@ async def test_that_approval_expires_like_any_other(timeless, clock):
     run = await timeless.run(cards.agent, "first")
     clock.now += 61
     assert results(await timeless.run(cards.agent, id=run.id)) == ["NoAnswer"]
+
+
+async def test_another_attempt_that_a_person_asks_for_waits_out_the_breaker(timeless, clock):
+    failures = [TimeoutError()]
+
+    @tool(breaker=Breaker(failures=1, cooldown=600))
+    async def pay():
+        if failures:
+            raise failures.pop()
+        return "paid"
+
+    agent = scripted(Call("pay"), tools=[pay])
+    run = await timeless.run(agent)
+    await timeless.resolve(run, "c1-1", happened=False)
+    assert reasons(await timeless.run(agent, id=run.id)) == ["timer"]
+    clock.now += 601
+    assert results(await timeless.run(agent, id=run.id)) == ["paid"]
