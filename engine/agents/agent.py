@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
+from types import UnionType
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack
 
 from pydantic import BaseModel, TypeAdapter
@@ -102,7 +103,7 @@ class Agent(Generic[DepsT, OutputT]):
     limits: Limits = Limits()
     version: str = ""
     fallback_models: Sequence[Model | Provider | str] = ()
-    output: TypeForm[OutputT] | None = None
+    output: TypeForm[OutputT] | UnionType | None = None
     """A type, such as a pydantic model, that the answer must fit for the run to complete."""
     data: type[BaseModel] | None = None
     """The type of the run's working data, which tools change through `ctx.data`."""
