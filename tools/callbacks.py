@@ -14,7 +14,8 @@ def call_like_tool(
 ) -> Awaitable[object]:
     """Call `function` with what it names: the context, single arguments, or all as `args`."""
     given: dict[str, object] = {}
-    for name, parameter in inspect.signature(function).parameters.items():
+    signature = inspect.signature(function)
+    for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             given = args | given
         elif name in args:
@@ -23,7 +24,26 @@ def call_like_tool(
             given[name] = ctx
         elif name == "args" and _is_required(parameter):
             given[name] = SimpleNamespace(**args)
-    return awaitable(function, pool)(**given)
+    placed, named = by_position(signature, given)
+    return awaitable(function, pool)(*placed, **named)
+
+
+def by_position(
+    signature: inspect.Signature, args: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Split arguments into those that can only be passed by position, and the rest."""
+    parameters = list(signature.parameters.values())
+    unnamed = [
+        at
+        for at, each in enumerate(parameters, 1)
+        if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) and each.name in args
+    ]
+    placed: list[Any] = []
+    named = dict(args)
+    for each in parameters[: max(unnamed, default=0)]:
+        value = named.pop(each.name, each.default)
+        placed += value if each.kind is each.VAR_POSITIONAL else [value]
+    return placed, named
 
 
 def unfilled(function: Callable[..., object], names: Container[str]) -> list[str]:

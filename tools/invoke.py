@@ -121,10 +121,15 @@ def returned(tool: Tool, ctx: ToolContext, result: object) -> Outcome:
         return Outcome(
             output, make_error("observation", "bad_output", "InvalidResult", message), True
         )
-    if verdict is None or verdict is True:
+    if verdict is None or verdict is True or _is_numpy_true(verdict):
         return Outcome(output)
     reason = verdict if verdict and isinstance(verdict, str) else "the result failed its check"
     return Outcome(output, make_error("observation", "check_failed", "ResultCheck", reason), True)
+
+
+def _is_numpy_true(verdict: object) -> bool:
+    kind = getattr(getattr(verdict, "dtype", None), "kind", None)
+    return kind == "b" and getattr(verdict, "shape", None) == () and bool(verdict)
 
 
 def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "tool") -> Outcome:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from backtrail.events import Json
+from backtrail.events.values import restored
 from backtrail.tools.callbacks import call_like_tool
 from backtrail.tools.context import ToolContext
 from backtrail.tools.function import FunctionTool
@@ -56,11 +57,7 @@ def undo_tool(tool: Tool) -> Tool:
 
 def _result(tool: Tool, stored: Json) -> object:
     """Return the stored result, as the tool's return type if the undo function asks for that."""
-    assert tool.undo
-    wanted = inspect.signature(tool.undo).parameters.get("result")
-    if wanted and tool.validate_result and isinstance(tool, FunctionTool):
-        returns = inspect.signature(tool.function).return_annotation
-        if wanted.annotation == returns:
-            with suppress(ValueError):  # a person may have supplied a result of another type
-                return tool.validate_result(stored)
+    if isinstance(tool, FunctionTool) and tool.undo_result_type:
+        with suppress(ValueError):  # a person may have supplied a result of another type
+            return restored(tool.undo_result_type, stored)
     return stored

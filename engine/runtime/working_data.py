@@ -1,7 +1,7 @@
 """A run's typed working data. It is stored as JSON, and changed field by field."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -9,6 +9,8 @@ from pydantic_core import to_json
 from backtrail.errors import InvalidInput
 from backtrail.events import ADDED, Json
 from backtrail.events.errors import explain, make_error
+from backtrail.events.reshaping import classes_in, reshaped
+from backtrail.events.round_trip import refuse_changes
 from backtrail.events.values import storable
 from backtrail.projections.run.evolve import changed_data
 from backtrail.projections.run.state import RunState
@@ -29,15 +31,36 @@ def stored(model: type[BaseModel], data: object) -> Json:
 
 def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
-    return _typed(model, storable(_fields(data))).model_dump(mode="json")
+    typed = _typed(model, storable(_fields(data)))
+    refuse_changes(data, typed, set(classes_in(model.__pydantic_core_schema__)), assigned=True)
+    as_json = _as_json(typed)
+    refuse_changes(typed, _typed(model, as_json))
+    return as_json
+
+
+def _as_json(data: BaseModel) -> dict[str, Json]:
+    try:
+        return data.model_dump(mode="json", by_alias=False)
+    except ValueError:  # such as bytes that are not text
+        as_json: dict[str, Json] = storable(_fields(data))
+        return as_json
 
 
 def _fields(data: object) -> object:
-    return data.model_dump(warnings=False) if isinstance(data, BaseModel) else data
+    return data.model_dump(by_alias=False, warnings=False) if isinstance(data, BaseModel) else data
 
 
 def _typed(model: type[BaseModel], data: object) -> BaseModel:
-    return model.model_validate_json(to_json(data or {}), by_name=True)
+    """Fields are stored by name, which comes before another field's alias of the same spelling."""
+    fitted = reshaped(model.__pydantic_core_schema__, data or {}, by_name=True)
+    typed: BaseModel = fitted.validated(model.__pydantic_validator__)
+    return typed
+
+
+def _copy(data: BaseModel) -> BaseModel | None:
+    with suppress(Exception):  # such as a lock in a private attribute
+        return data.model_copy(deep=True)
+    return None
 
 
 @contextmanager
@@ -82,12 +105,12 @@ async def invoke_with_data(
     try:
         with _fitting(model):
             ctx.data = _typed(model, ctx.run.data)
-            before, untouched = ctx.data.model_dump(mode="json"), _fields(ctx.data)
+            before, untouched = _as_json(ctx.data), _copy(ctx.data)
         outcome = await invoke(tool, ctx, args)
         if outcome.error:
             return outcome, None
         with _fitting(model):
-            if _fields(ctx.data) == untouched:
+            if ctx.data == untouched:
                 return outcome, None
             changes = storable(_changes(ctx.run.data or {}, before, _checked(model, ctx.data)))
             if latest and (meanwhile := latest().data) is not ctx.run.data:

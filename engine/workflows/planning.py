@@ -16,6 +16,7 @@ from backtrail.engine.models.reply import Call, Model, Reply
 from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.plan import FORMAT, Plan, Program, translate
 from backtrail.engine.workflows.progress import Progress
+from backtrail.engine.workflows.typed_readers import checked_for_any_plan
 from backtrail.engine.workflows.values import Halt
 from backtrail.engine.workflows.workflow import Workflow, for_graph
 from backtrail.events import Observation
@@ -51,7 +52,7 @@ def planning_agent(
 
     `limits.steps` bounds the plan. The other options are those of `Agent`.
     """
-    limits = limits or Limits()
+    limits, tools = limits or Limits(), checked_for_any_plan(tools)
     by_name, max_steps = {each.name: each for each in tools}, limits.steps
 
     class CheckedPlan(Plan):

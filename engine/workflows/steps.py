@@ -11,6 +11,7 @@ from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.workflows.values import (
     INPUT,
     Absent,
+    Halt,
     Link,
     Ref,
     Results,
@@ -20,9 +21,10 @@ from backtrail.engine.workflows.values import (
     template,
 )
 from backtrail.errors import InvalidInput
-from backtrail.events.errors import explain
-from backtrail.events.values import storable
-from backtrail.tools.function import tool
+from backtrail.events.errors import explain, make_error
+from backtrail.events.round_trip import LostValue, Readers
+from backtrail.events.values import UnstorableValue, storable
+from backtrail.tools.function import FunctionTool, tool
 from backtrail.tools.tool import Tool
 
 MAX_NAME_CHARS = 200
@@ -82,7 +84,20 @@ class Step:
         resolve(self._needs, results)
         if not resolve(self.when, results):
             raise Absent
-        return resolve(self.args, results)
+        arguments = resolve(self.args, results)
+        for name, value in self.args.items():
+            if not isinstance(value, Ref):  # a rule may have made a model
+                try:
+                    arguments[name] = self._checked(name, arguments[name])
+                except UnstorableValue as error:
+                    message = f"Step {self.name!r} cannot be given its {name}: {error}"
+                    raise Halt(make_error("flow", "invalid_input", "LostValue", message)) from None
+        return arguments
+
+    def _checked(self, name: str, value: object) -> object:
+        if isinstance(self.tool, FunctionTool) and (kind := self.tool.model_parameters.get(name)):
+            return Readers.of([kind]).also([kind]).checked(value)
+        return value
 
     def _check_arguments(self) -> None:
         schema, given = self.tool.parameters, self.args
@@ -99,7 +114,11 @@ class Step:
     def _faults_in_literals(self) -> list[str]:
         known = self.literal_args
         try:
+            for name, value in known.items():
+                self._checked(name, value)
             self.tool.parse(storable(known))
+        except LostValue as error:
+            return [str(error)]
         except ValidationError as error:
             return [
                 f"{'.'.join(map(str, each['loc']))}: {each['msg']}"

@@ -10,6 +10,7 @@ from backtrail.engine.workflows.graph import Graph
 from backtrail.engine.workflows.mermaid import flowchart
 from backtrail.engine.workflows.progress import Progress
 from backtrail.engine.workflows.steps import Step
+from backtrail.engine.workflows.typed_readers import checked_tools
 from backtrail.engine.workflows.values import Halt, template
 from backtrail.projections.run.state import RunState
 
@@ -23,7 +24,7 @@ class Workflow:
     def __init__(self, name: str, steps: Sequence[Step], *, answer: object = None) -> None:
         self.name = name
         self.graph = Graph(steps, template(answer))
-        self.tools = self.graph.tools()
+        self.tools, self._input_readers = checked_tools(self.graph)
         self.step_names = tuple(self.graph.steps)
 
     async def __call__(self, run: RunState) -> Reply:
@@ -35,7 +36,12 @@ class Workflow:
     def agent(self, *, limits: Limits | None = None, **options: Any) -> Agent:
         """Return an agent that follows this graph. The options are those of `Agent`."""
         limits = for_graph(limits, len(self.graph.steps))
-        return Agent(self.name, self, tools=self.tools, limits=limits, **options)
+        tools, _ = checked_tools(self.graph, options.get("output"))
+        return Agent(self.name, self, tools=tools, limits=limits, **options)
+
+    def checked_input(self, input: object) -> object:
+        """Return the input, unless a model in it would not reach a step whole."""
+        return self._input_readers.checked(input)
 
     def mermaid(self) -> str:
         """Return the graph as the source of a Mermaid flowchart."""

@@ -1,6 +1,7 @@
+import math
 from datetime import date
-from functools import partial, wraps
-from typing import Annotated, Literal
+from functools import cache, partial, wraps
+from typing import Annotated, Literal, TypedDict, Unpack
 
 import pytest
 from pydantic import BaseModel, Field
@@ -79,12 +80,70 @@ class Opaque:
     pass
 
 
-def star(*values: int): ...
 def opaque(value: Opaque): ...
 def unresolved(value: "Missing"): ...  # noqa: F821
 
 
-@pytest.mark.parametrize("function", [star, opaque, unresolved, lambda: None, "name"])
+@pytest.mark.parametrize("function", [max, opaque, unresolved, lambda: None, "name"])
 def test_a_function_that_a_model_cannot_call_is_refused(function):
     with pytest.raises(InvalidInput):
         tool(function)
+
+
+class Greeter:
+    def __call__(self, name: "str") -> str:
+        """Say hello."""
+        return f"Hello, {name}"
+
+
+class Extras(TypedDict, total=False):
+    loud: bool
+
+
+def total(start: int, /, *values: int, **named: int) -> int:
+    return start + sum(values) + sum(named.values())
+
+
+def shout(text: str, **extras: Unpack[Extras]):
+    return text.upper() if extras.get("loud") else text
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "args", "result"),
+    [
+        (math.sqrt, "sqrt", {"x": 9}, 3),
+        (Greeter(), "Greeter", {"name": "Ada"}, "Hello, Ada"),
+        (partial(total, 1), "total", {"values": ["2"]}, 3),
+        (total, "total", {"start": 1, "values": [2, 3], "tip": "4"}, 10),
+        (cache(shout), "shout", {"text": "a", "loud": "true"}, "A"),
+        (Address, "Address", {"city": "Oslo"}, Address(city="Oslo")),
+    ],
+)
+async def test_any_callable_is_a_tool(function, name, args, result):
+    made = tool(function)
+    assert (made.name, await made.run(ToolContext(), made.parse(args))) == (name, result)
+
+
+@pytest.mark.parametrize("hint", ["ToolContext[Unimported]", "ToolContext[int] | None"])
+def test_a_postponed_generic_context_is_the_context(hint):
+    def look(context, what: str): ...
+
+    look.__annotations__["context"] = hint
+    assert (list(tool(look).parameters["properties"]), tool(look).takes_context) == (["what"], True)
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    amount (int): What to\n        pay.",
+        "Parameters\n----------\namount : int\n    What to\n    pay.",
+        ":param amount: What to\n    pay.\n:type amount: int",
+    ],
+)
+def test_a_description_keeps_all_but_the_notes_on_parameters(section):
+    def pay(amount: int): ...
+
+    rest = "Amounts are in cents.\n\nRaises:\n    Declined: If the card is."
+    pay.__doc__ = f"Pay.\n\n{section}\n\n{rest}"
+    assert tool(pay).description == f"Pay.\n\n{rest}"
+    assert tool(pay).parameters["properties"]["amount"]["description"] == "What to\npay."

@@ -41,9 +41,12 @@ class Reshaped(NamedTuple):
         return validator.validate_json(to_json(self.data), **options)
 
 
-def reshaped(schema: Schema, data: Json) -> Reshaped:
-    """Return `data` in the shape that the core schema takes."""
-    return _Reshaper().fit(schema, data, {})
+def reshaped(schema: Schema, data: Json, *, by_name: bool = False) -> Reshaped:
+    """Return `data` in the shape that the core schema takes.
+
+    With `by_name`, a key is first taken for a field's name, and only then for an alias.
+    """
+    return _Reshaper(by_name).fit(schema, data, {})
 
 
 def classes_in(schema: object) -> Iterator[type]:
@@ -57,7 +60,8 @@ def classes_in(schema: object) -> Iterator[type]:
 
 
 class _Reshaper:
-    def __init__(self) -> None:
+    def __init__(self, by_name: bool) -> None:
+        self.by_name = by_name
         self.definitions: dict[str, Any] = {}
         # Without it, a recursive union would take exponential time. It keeps each id's object.
         self.chosen: dict[tuple[int, int], tuple[Json, Reshaped]] = {}
@@ -83,6 +87,8 @@ class _Reshaper:
             return Reshaped(float(str(data)))
         elif kind in ("function-before", "function-wrap") and isinstance(data, str):
             return Reshaped(data)  # the user's validator has its own reading of text
+        elif kind in ("model", "dataclass") and not schema.get("root_model"):
+            data = _parsed(data)
         config = schema.get("config", config)
         if kind in _CONTAINERS:
             return self._container(schema, _parsed(data), config)
@@ -115,13 +121,19 @@ class _Reshaper:
         for each in schema.get("computed_fields", ()):
             for key in {each["property_name"], each.get("alias")} - read:
                 result.pop(key, None)
+        renamed = [name for name in fields if name in data and [name] not in paths[name][:1]]
+        named = {name: result.pop(name) for name in renamed if self.by_name}
+        given = dict(result)
         for name, field in fields.items():
             if field.get("init") is False:
                 result.pop(name, None)
                 continue
-            found = (path for path in paths[name] if _at(data, path) is not _ABSENT)
-            if path := next(found, None):
-                value = _at(data, path)
+            found = (path for path in paths[name] if _at(given, path) is not _ABSENT)
+            path: Path | None
+            if name in named:
+                path, value = paths[name][0], named[name]
+            elif path := next(found, None):
+                value = _at(given, path)
             else:
                 written = (field.get("serialization_alias"), name)
                 key = next((key for key in written if key in result and key not in read), None)
@@ -174,14 +186,16 @@ def _paths(name: str, field: Schema, config: Schema) -> list[Path]:
     alias = field.get("validation_alias")
     if alias is None or config.get("validate_by_alias") is False:
         return [[name]]
-    paths = [[alias]] if isinstance(alias, str) else [alias] if isinstance(alias[0], str) else alias
+    paths: list[Any] = (
+        [[alias]] if isinstance(alias, str) else [alias] if isinstance(alias[0], str) else alias
+    )
     return [*paths, [name]] if config.get("validate_by_name") else paths
 
 
 _ABSENT = object()
 
 
-def _at(data: Json, path: Path) -> Json:
+def _at(data: Json, path: list[Any]) -> Json:
     for key in path:
         try:
             data = data[key] if isinstance(data, dict | list) else _ABSENT

@@ -1,18 +1,20 @@
 """Refuses, by name, a typed value that would come back from the log as something else."""
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from backtrail.events.base import Json
 from backtrail.events.errors import explain
 from backtrail.events.reshaping import classes_in
-from backtrail.events.values import UnstorableValue, restored, storable
+from backtrail.events.values import UnstorableValue, as_text, map_leaves, restored, storable
 
 _SECRETS = Secret, SecretStr, SecretBytes
 _PLAIN = str, int, float, bool, list, dict
@@ -29,7 +31,12 @@ class _LostSecret(LostValue):
 def stored_answer(adapter: TypeAdapter[Any], answer: object) -> Json:
     """Validate an answer, and return JSON from which `restored` gives the same value."""
     given = storable(answer)
-    value = restored(adapter, given)
+    try:
+        value = restored(adapter, given)
+    except ValidationError:  # the type's own validator was handed the text, and wants an object
+        if not (isinstance(given, str) and given.lstrip().startswith(("{", "["))):
+            raise
+        value, given = adapter.validate_json(given), from_json(given)
     refuse_changes(answer, value, set(classes_in(adapter.core_schema)))
     stored = storable(value)
     try:
@@ -41,28 +48,50 @@ def stored_answer(adapter: TypeAdapter[Any], answer: object) -> Json:
     return stored
 
 
-def check_as(adapter: TypeAdapter[Any], value: object) -> None:
-    """Raise `LostValue` if the models in a value would not reach a reader of this type whole."""
-    try:
-        back = restored(adapter, storable(value))
-    except ValueError:
-        return  # the reader will refuse it, with the reason
-    refuse_changes(value, back, set(classes_in(adapter.core_schema)))
+class Readers(NamedTuple):
+    """The typed code that will read a value from the log."""
 
+    classes: frozenset[type] = frozenset()
+    """The models that some reader takes, which may be anywhere in the value."""
+    whole: tuple[TypeAdapter[Any], ...] = ()
+    """The types that the value as a whole is read as."""
 
-def check_instances(classes: Collection[type], value: object) -> None:
-    """Raise `LostValue` if an instance of these classes, at any depth, would not come back."""
-    if base := next((each for each in type(value).__mro__ if each in classes), None):
-        try:
-            back = restored(_adapter(base), storable(value))
-        except ValueError as error:
-            raise LostValue(
-                f"{base.__name__} cannot read what is stored of it: {explain(error)}"
-            ) from None
-        refuse_changes(value, back)
-    else:
-        for part in (_parts(value) or {}).values():
-            check_instances(classes, part)
+    @classmethod
+    def of(cls, adapters: Iterable[TypeAdapter[Any]]) -> "Readers":
+        """Return readers of the models in these types."""
+        return cls(frozenset(each for one in adapters for each in classes_in(one.core_schema)))
+
+    def also(self, whole: Iterable[TypeAdapter[Any]]) -> "Readers":
+        """Return these readers, and those that take the whole value as one of these types."""
+        return Readers(self.classes, (*self.whole, *whole))
+
+    def checked(self, value: object) -> object:
+        """Return the value, or raise `LostValue` if a model in it would not reach a reader."""
+        if not self.classes:
+            return value
+        value = map_leaves(value, lambda leaf: leaf)  # an iterator can be read only once
+        stored = storable(value)
+        self._check_instances(value)
+        for adapter in self.whole:
+            try:
+                back = restored(adapter, stored)
+            except ValueError:
+                continue  # the reader will refuse it, with the reason
+            refuse_changes(value, back, set(classes_in(adapter.core_schema)))
+        return value
+
+    def _check_instances(self, value: object) -> None:
+        if base := next((each for each in type(value).__mro__ if each in self.classes), None):
+            try:
+                back = restored(_adapter(base), storable(value))
+            except ValueError as error:
+                raise LostValue(
+                    f"{base.__name__} cannot read what is stored of it: {explain(error)}"
+                ) from None
+            refuse_changes(value, back)
+        else:
+            for part in (_parts(value) or {}).values():
+                self._check_instances(part)
 
 
 def refuse_changes(
@@ -71,7 +100,7 @@ def refuse_changes(
     """Raise `LostValue`, naming the first place where `back` differs from `value`.
 
     With `typed`, only instances of those classes count: the rest is input that validation may
-    convert. With `assigned`, a field may hold such input too.
+    convert. With `assigned`, a field may hold such input too, and one with no type holds JSON.
     """
     for place, was, now in _changes(value, back, "", typed, assigned):
         if isinstance(was, _SECRETS):
@@ -92,10 +121,22 @@ def refuse_changes(
 
 
 def _changes(
-    was: object, now: object, place: str, typed: Collection[type] | None, assigned: bool
+    was: object,
+    now: object,
+    place: str,
+    typed: Collection[type] | None,
+    assigned: bool,
+    untyped: bool = False,
 ) -> Iterator[tuple[str, object, object]]:
     if typed is not None and isinstance(was, tuple(typed)):
         typed = None
+    if untyped and not isinstance(was, _SECRETS):
+        if (parts := _parts(was)) is None:
+            was = storable(was)
+        elif isinstance(was, list | tuple | deque):
+            was = list(was)
+        else:
+            was = {as_text(storable(key)): part for key, part in parts.items()}
     if typed is None and _is_record(was):
         place = place or type(was).__name__
         if _origin(was) is not _origin(now):
@@ -114,7 +155,16 @@ def _changes(
         for key, part in before.items():
             if key in after or typed is None:
                 inside = f"{place}.{key}".removeprefix(".")
-                yield from _changes(part, after.get(key), inside, typed, assigned)
+                field = type(was).model_fields.get(key) if isinstance(was, BaseModel) else None
+                is_json = untyped or bool(assigned and field and _is_untyped(field.annotation))
+                yield from _changes(part, after.get(key), inside, typed, assigned, is_json)
+
+
+def _is_untyped(hint: object) -> bool:
+    inner = [each for each in get_args(hint) if each is not NoneType]
+    if inner and get_origin(hint) in (list, dict, Union, UnionType):
+        return all(map(_is_untyped, inner[get_origin(hint) is dict :]))
+    return hint in (Any, object, dict, list)
 
 
 def _parts(value: object) -> Mapping[Any, object] | None:

@@ -101,6 +101,26 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
     return value
 
 
+def map_leaves(value: object, change: Callable[[Any], object]) -> object:
+    """Apply `change` to all that nested dicts, lists and tuples hold. Iterators become lists."""
+    room = MAX_VALUE_SIZE // _ITEM_SIZE
+
+    def walk(part: Any, depth: int) -> object:
+        nonlocal room
+        if (room := room - 1) < 0:
+            raise UnstorableValue(f"the value is over the limit of {MAX_VALUE_SIZE >> 20} MiB")
+        if depth > MAX_NESTING:
+            raise UnstorableValue(f"the value holds itself, or nests over {MAX_NESTING} levels")
+        if type(part) is dict:
+            return {key: walk(item, depth + 1) for key, item in part.items()}
+        if type(part) in (list, tuple) or isinstance(part, Iterator):
+            items = [walk(item, depth + 1) for item in part]
+            return tuple(items) if type(part) is tuple else items
+        return change(part)
+
+    return walk(value, 0)
+
+
 class _Walk:
     def __init__(self) -> None:
         self.room = MAX_VALUE_SIZE
@@ -152,6 +172,8 @@ def _simplified(value: Any) -> object:
             return str(value, "utf-8")
         except UnicodeDecodeError:
             return {"base64": b64encode(value).decode()}
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, BaseModel):
@@ -166,14 +188,17 @@ def _simplified(value: Any) -> object:
 
 def _from_data_library(value: Any) -> object:
     """Convert the scalars and arrays of NumPy, pandas, Arrow and the like, importing none."""
+    if type(value).__name__ == "Series" and hasattr(value, "index"):
+        is_labelled = list(value.index) != list(range(len(value)))
+        if is_labelled and not value.index.is_unique:
+            raise UnstorableValue("a Series repeats a label. Use .tolist() or .reset_index()")
+        return value.to_dict() if is_labelled else value.tolist()
     if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
         return value.astype(str).tolist()  # as numbers, times would lose their unit
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real) and not isinstance(value, Rational):
         return float(value)
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
     for method in ("tolist", "to_list", "to_pylist", "as_py"):
         if hasattr(type(value), method):
             return getattr(value, method)()
