@@ -7,13 +7,12 @@ from backtrail.engine.core.model_retries import current_model
 from backtrail.engine.core.reply_events import reply_events
 from backtrail.engine.models.protocol import BadReply, Provider, Request
 from backtrail.engine.runtime.services import Services
-from backtrail.engine.runtime.streaming import Token, send_live
-from backtrail.events import Error, Event, Thought
+from backtrail.engine.runtime.streaming import ReplyStream
+from backtrail.events import Error, Event, Json, Thought
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
 from backtrail.tools.invoke import Outcome, attempt_hook
 from backtrail.tools.limits import Breaker
-from backtrail.tools.secrets.stream import StreamMask
 
 
 async def call_model(services: Services, agent: Agent, seen: RunState) -> list[Event]:
@@ -25,29 +24,27 @@ async def call_model(services: Services, agent: Agent, seen: RunState) -> list[E
         return reply_events(agent, seen, _reply(outcome, ""), began, services.clock())
 
     circuit = _Circuit(model.name)
-    admission = await services.breakers.admit(circuit)
+    admission = await services.breakers.admit(circuit, seen.tenant)
     if isinstance(admission, Outcome):
         return reply_events(agent, seen, _reply(admission, model.name), began, services.clock())
-    stream = StreamMask()
-
-    def show(text: str) -> None:
-        if text:
-            send_live(services, seen.id, Token, text=text)
+    schema = agent.definition.output_schema
+    stream = ReplyStream(services, seen, agent.name, is_typed=_is_structured(schema))
 
     async def ask() -> object:
-        prompt, schema = agent.prompt(seen), agent.definition.output_schema
-        return await model.reply(
-            Request(seen, prompt, schema, timeout, lambda piece: show(stream.add(piece)))
-        )
+        return await model.reply(Request(seen, agent.prompt(seen), schema, timeout, stream.add))
 
-    reply = _reply(await attempt_hook(ask, timeout), model.name)
-    show(stream.rest())
+    async with stream.open():
+        reply = _reply(await attempt_hook(ask, timeout), model.name)
     events = reply_events(agent, seen, reply, began, services.clock())
     thought = events[0]
     assert isinstance(thought, Thought)
     gave_up = not (thought.then and thought.then.do == "retry")
-    services.spawn(services.breakers.report(circuit, thought, gave_up, probe=admission))
+    services.spawn(services.breakers.report(circuit, thought, gave_up, admission, seen.tenant))
     return events
+
+
+def _is_structured(schema: Json) -> bool:
+    return schema is not None and schema.get("type") != "string"
 
 
 def _reply(outcome: Outcome, model: str) -> object:
