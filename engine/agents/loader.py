@@ -34,10 +34,10 @@ def load_app(app: str) -> object:
 
 
 def load_agents(app: str) -> list[Agent]:
-    """Return an app's agents. It is one agent, or a list of agents, triggers and projections."""
+    """Return an app's agents. It is one agent, or a list of agents and what starts them."""
     found = load_app(app)
     parts: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
-    # A trigger or a projection names the agents that it needs.
+    # A trigger, a schedule or a projection names the agents that it needs.
     agents = [agent for part in parts for agent in getattr(part, "needs", [part])]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
         raise InvalidInput(f"{app} is a {type(found).__name__}, not an Agent or a list of them.")

@@ -12,6 +12,8 @@ from pydantic_core import to_json
 from backtrail.engine.nats.requests import Requester
 from backtrail.events import Json
 
+TENANT_HEADER = "Backtrail-Tenant"
+
 
 def fitted(requester: Requester, message: dict[str, Json], field: str) -> bytes:
     """Empty the largest values of the record in `field` until the message fits, and name them.

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +17,7 @@ from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import storable
 from backtrail.observability.feed.background import keeping_up
-from backtrail.observability.feed.recorded import Recorded, Recorder
+from backtrail.observability.feed.recorded import Recorded, Recorder, RunFilter
 from backtrail.tools.secrets.masking import mask
 
 MAX_STATE_BYTES = 500_000
@@ -35,6 +35,7 @@ class Projection:
     name: str
     reset: Callable[[], object] | None = None
     """Empties the function's output. It is called before the first event, and on a rebuild."""
+    only: RunFilter = field(default_factory=RunFilter)
     keeps_state: bool = field(init=False)
     needs = ()
 
@@ -71,15 +72,32 @@ class Projection:
         state: dict[str, Json] = storable(record["memo"].get("state", {})) if record else {}
         return state
 
+    @property
+    def cursor_name(self) -> str:
+        """The name under which its place and state are stored."""
+        return self.only.cursor(f"projection {self.name}")
+
     def _cursor(self, engine: Engine) -> Cursor:
-        return Cursor(engine.backend, f"projection {self.name}")
+        return Cursor(engine.backend, self.cursor_name)
 
 
-@overload
-def projection(function: Callable[..., object], /) -> Projection: ...
 @overload
 def projection(
-    *, name: str = "", reset: Callable[[], object] | None = None
+    function: Callable[..., object],
+    /,
+    *,
+    name: str = "",
+    reset: Callable[[], object] | None = None,
+    tenant: str | None = None,
+    metadata: Mapping[str, object] | None = None,
+) -> Projection: ...
+@overload
+def projection(
+    *,
+    name: str = "",
+    reset: Callable[[], object] | None = None,
+    tenant: str | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> Callable[[Callable[..., object]], Projection]: ...
 def projection(
     function: Callable[..., object] | None = None,
@@ -87,16 +105,22 @@ def projection(
     *,
     name: str = "",
     reset: Callable[[], object] | None = None,
+    tenant: str | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> Projection | Callable[[Callable[..., object]], Projection]:
-    """Make a projection of a sync or async function of `(recorded)` or `(recorded, state)`."""
+    """Make a projection of a sync or async function of `(recorded)` or `(recorded, state)`.
+
+    With `tenant` or `metadata`, it is given only the events of the runs that match.
+    """
     if function is None:
-        return partial(projection, name=name, reset=reset)
-    return Projection(function, name or function.__name__, reset)
+        return partial(projection, name=name, reset=reset, tenant=tenant, metadata=metadata)
+    return Projection(function, name or function.__name__, reset, RunFilter(tenant, metadata))
 
 
 class _Reader:
     def __init__(self, projection: Projection, engine: Engine, cursor: Cursor) -> None:
-        self._projection, self._cursor, self._recorder = projection, cursor, Recorder(engine.log)
+        self._projection, self._cursor = projection, cursor
+        self._recorder = Recorder(engine.log, projection.only)
         self._done: set[tuple[str, int]] = set()
         self.events = 0
 

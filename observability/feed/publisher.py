@@ -9,16 +9,20 @@ from backtrail.engine.nats.streams import ensure_stream
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.engine.runtime.cursors import Entry
 from backtrail.events import Json
+from backtrail.events.values import as_text
 from backtrail.observability.feed.messages import fitted
-from backtrail.observability.feed.recorded import Recorded, Recorder
+from backtrail.observability.feed.recorded import Recorded, Recorder, RunFilter
 from backtrail.observability.feed.subjects import run_subject
 from backtrail.projections.run.state import iso
 
 CONTENT_TYPE = "application/cloudevents+json"
 TYPE_PREFIX = "backtrail."
+_METADATA_CHARS = 4096
 
 
 def _cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
+    # As text, since an attribute of a CloudEvent cannot be an object.
+    metadata = as_text(dict(recorded.metadata)) if recorded.metadata else ""
     return {
         "specversion": "1.0",
         "id": recorded.id,
@@ -31,6 +35,8 @@ def _cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
         "position": recorded.position,
         "origin": recorded.origin,
         **({"traceparent": recorded.traceparent} if recorded.traceparent else {}),
+        **({"tenant": recorded.tenant} if recorded.tenant is not None else {}),
+        **({"metadata": metadata} if 0 < len(metadata) <= _METADATA_CHARS else {}),
         "data": recorded.event,
     }
 
@@ -38,8 +44,8 @@ def _cloud_event(recorded: Recorded, source: str) -> dict[str, Json]:
 class Publisher:
     """Publishes events with the log's requester, at a fifth of the cost of a broker's `publish`."""
 
-    def __init__(self, log: JetStreamLog, identity: str) -> None:
-        self._log, self._recorder = log, Recorder(log)
+    def __init__(self, log: JetStreamLog, identity: str, only: RunFilter) -> None:
+        self._log, self._recorder = log, Recorder(log, only)
         self._source = f"/backtrail/{identity}"
 
     async def declare(self) -> None:

@@ -28,6 +28,8 @@ class _CloudEvent(BaseModel):
     position: int = Field(description="The event's number in the run, from 1.")
     origin: Origin
     traceparent: str = Field("", description="Names the run's span.")
+    tenant: str = Field("", description="The run's tenant, if it has one.")
+    metadata: str = Field("", description="The run's metadata as JSON, up to 4,096 characters.")
     omitted: str = Field("", description="Fields of `data` emptied to fit a message.")
 
 

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 from faststream.nats import NatsBroker
 from nats.aio.client import Client
@@ -21,38 +21,51 @@ from backtrail.observability.feed.background import LAST_PASS_SECONDS, keeping_u
 from backtrail.observability.feed.commands import Commands
 from backtrail.observability.feed.mailbox import Mailbox, sweep
 from backtrail.observability.feed.publisher import Publisher
+from backtrail.observability.feed.recorded import RunFilter
+from backtrail.observability.feed.schedules import Schedule, running_schedules
 from backtrail.observability.feed.subjects import covers
 from backtrail.observability.feed.triggers import Trigger
 
 logger = logging.getLogger("backtrail.feed")
+
+Part: TypeAlias = Agent[Any, Any] | Trigger | Schedule
 
 CURSOR = "feed"
 _TIDY_EVERY = 2.0
 
 
 class Feed:
-    """Publishes events, takes commands and runs triggers, inside `async with`.
+    """Publishes events, takes commands and runs triggers and schedules, in `async with`.
 
-    `parts` are the agents that commands may start, and triggers. A `Worker` drives their runs.
-    Any number of feeds may run, in any processes.
+    `parts` are the agents that commands may start, triggers and schedules. A `Worker` drives
+    their runs. Any number of feeds may run, in any processes.
     """
 
     def __init__(
         self,
         engine: Engine,
-        parts: Agent | Trigger | Sequence[Agent | Trigger] = (),
+        parts: Part | Sequence[Part] = (),
         *,
         events: bool = True,
         commands: bool = True,
         backlog: bool = True,
+        tenant: str | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> None:
-        """Without `backlog`, a feed that has never run leaves out what the log already holds."""
+        """Without `backlog`, a feed that has never run leaves out what the log already holds.
+
+        With `tenant` or `metadata`, it publishes only the events of the runs that match.
+        """
         log, server = engine.log, engine.backend.server
         if not (server and isinstance(log, JetStreamLog)):
             raise InvalidInput("The feed needs an engine on NATS, not one in memory.")
         self._engine, self._log, self._server = engine, log, server
         self._events, self._commands = events, commands
-        self._cursor = Cursor(engine.backend, CURSOR, "beginning" if backlog else "now")
+        self._only = only = RunFilter(tenant, metadata)
+        self._cursor = Cursor(
+            engine.backend, only.cursor(CURSOR), "beginning" if backlog else "now"
+        )
+        self._parts = parts = list(parts) if isinstance(parts, Sequence) else [parts]
         self._agents, triggers = _agents_and_triggers(parts)
         self._mailboxes = [Mailbox(engine, log, trigger) for trigger in triggers]
         self._stack = AsyncExitStack()
@@ -63,7 +76,7 @@ class Feed:
             client = await broker.connect()
             stack.push_async_callback(client.close)  # `broker.stop` fails while the server is away
             identity = await self._log.identity()
-            publisher = Publisher(self._log, identity) if self._events else None
+            publisher = Publisher(self._log, identity, self._only) if self._events else None
             await self._declare(publisher)
             for mailbox in self._mailboxes:
                 mailbox.subscribe(broker)
@@ -75,6 +88,7 @@ class Feed:
                 await stack.enter_async_context(keeping_up(self._cursor, publisher.publish))
             await broker.start()
             await _flush(client)
+            await stack.enter_async_context(running_schedules(self._engine, self._parts))
             self._stack = stack.pop_all()
         return self
 
@@ -118,12 +132,9 @@ async def _flush(client: Client) -> None:
     await client.flush()
 
 
-def _agents_and_triggers(
-    given: Agent | Trigger | Sequence[Agent | Trigger],
-) -> tuple[list[Agent], list[Trigger]]:
-    parts = list(given) if isinstance(given, Sequence) else [given]
-    if not all(isinstance(part, Agent | Trigger) for part in parts):
-        raise InvalidInput(f"The feed takes agents and triggers, not {given!r:.80}.")
+def _agents_and_triggers(parts: Sequence[Part]) -> tuple[list[Agent], list[Trigger]]:
+    if not all(isinstance(part, Agent | Trigger | Schedule) for part in parts):
+        raise InvalidInput(f"The feed takes agents, triggers and schedules, not {parts!r:.80}.")
     agents = list(dict.fromkeys(part if isinstance(part, Agent) else part.agent for part in parts))
     if twice := [name for name, n in Counter(agent.name for agent in agents).items() if n > 1]:
         raise InvalidInput(f"The feed was given more than one agent named {twice[0]!r}.")

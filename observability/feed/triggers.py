@@ -10,20 +10,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from pydantic_core import from_json
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
-from backtrail.engine.log.encode import encode
-from backtrail.engine.log.protocol import Conflict, digest
+from backtrail.engine.log.protocol import digest
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.engine.runtime.reused_ids import IdTaken
 from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import START, Error, Json, RunEnded, RunStarted
-from backtrail.events.errors import explain
+from backtrail.events import Json
 from backtrail.events.values import storable
-from backtrail.observability.feed.messages import lowered, senders_trace
+from backtrail.observability.feed.failed_starts import checked_tenant, record_failed_start
+from backtrail.observability.feed.messages import TENANT_HEADER, lowered, senders_trace
 
 if TYPE_CHECKING:
     from nats.aio.msg import Msg
@@ -49,7 +49,9 @@ class Trigger:
     input: Callable[[Json], object] | None = None
     """The run's input, in place of the body."""
     id: Callable[[Json], str] | None = None
-    """The run's id. Messages with the same one share a run."""
+    """The run's id. One tenant's messages with the same one share a run."""
+    tenant_header: str = ""
+    """A header that must name each message's tenant, in place of the optional standard one."""
     backlog: bool = False
     """On first use, also take the messages that the user's stream already holds."""
     stream: str = ""
@@ -101,29 +103,57 @@ async def start_run(engine: Engine, trigger: Trigger, message: "Msg") -> None:
     place = stored.stream, stored.sequence.stream, stored.timestamp.timestamp()
     run_id = f"{agent.name}-{digest(repr(place))[:20]}"
     source = {"subject": message.subject, "stream": stored.stream, "sequence": place[1]}
+    tenant = None
+
+    async def fail(cause: Exception) -> None:
+        await record_failed_start(
+            engine,
+            agent,
+            run_id,
+            cause,
+            what=f"A message on {trigger.subject}",
+            error_type="BadMessage",
+            input=storable(message.data.decode(errors="backslashreplace")),
+            metadata={"trigger": source},
+            tenant=tenant,
+        )
+
     try:
+        tenant = _tenant(trigger, message)
         body = _body(message)
         if trigger.when and not trigger.when(body):
             return
         chosen_id = run_journal(trigger.id(body)).name if trigger.id else run_id
+        if trigger.id and tenant is not None:
+            chosen_id = f"{quote(tenant, safe='')}:{chosen_id}"
         task = trigger.input(body) if trigger.input else body
     except Exception as error:  # the user's functions may raise anything
-        await _record_failure(engine, trigger, run_id, message, source, error)
+        await fail(error)
         return
     try:
         with senders_trace(message.headers):
-            await engine.submit(agent, task, id=chosen_id, metadata={"trigger": source})
+            await engine.submit(
+                agent, task, id=chosen_id, tenant=tenant, metadata={"trigger": source}
+            )
     except RunNotFound:
         pass  # the message had its run, which has since been forgotten
     except InvalidInput as error:
-        if isinstance(error, IdTaken) and error.agent == agent.name:  # `id=` asks for just this
+        is_repeat = isinstance(error, IdTaken) and error.agent == agent.name
+        if is_repeat and (await engine.load(chosen_id)).tenant == tenant:  # `id=` asks for this
             logger.warning(
                 "A message on %s starts nothing: run %r exists, with another input.",
                 trigger.subject,
                 chosen_id,
             )
         else:
-            await _record_failure(engine, trigger, run_id, message, source, error)
+            await fail(error)
+
+
+def _tenant(trigger: Trigger, message: "Msg") -> str | None:
+    tenant = lowered(message.headers).get((trigger.tenant_header or TENANT_HEADER).lower())
+    if tenant is None and trigger.tenant_header:
+        raise InvalidInput(f"It lacks the header {trigger.tenant_header}, which names its tenant.")
+    return checked_tenant(tenant)
 
 
 def _body(message: "Msg") -> Json:
@@ -133,30 +163,3 @@ def _body(message: "Msg") -> Json:
     with suppress(ValueError):  # such as "[urgent] Call me"
         return from_json(text) if text.lstrip()[:1] == "[" else text
     return text
-
-
-async def _record_failure(
-    engine: Engine, trigger: Trigger, run_id: str, message: "Msg", source: Json, cause: Exception
-) -> None:
-    """A message that cannot start its agent becomes a failed run, so that it is kept and seen."""
-    now, agent = engine.services.clock(), trigger.agent
-    reason = f"{type(cause).__name__}: {explain(cause)}"
-    error = Error(
-        layer="flow",
-        kind="invalid_input",
-        type="BadMessage",
-        message=f"A message on {trigger.subject} could not start the agent. {reason}",
-    )
-    start = RunStarted(
-        at=now,
-        agent=agent.name,
-        version=agent.version,
-        input=storable(message.data.decode(errors="backslashreplace")),
-        metadata={"trigger": source},
-    )
-    events = [encode(start)[1], encode(RunEnded(at=now, status="failed", error=error))[1]]
-    with suppress(Conflict):
-        await engine.log.append(run_journal(run_id), START, events)
-        logger.warning(
-            "A message on %s could not start its agent: see run %s.", trigger.subject, run_id
-        )

@@ -19,13 +19,18 @@ app = typer.Typer()
 def feed(
     target: Annotated[
         str | None,
-        typer.Argument(metavar="[APP]", help="Agents to start, triggers and projections."),
+        typer.Argument(metavar="[APP]", help="Agents, triggers, schedules and projections."),
     ] = None,
     backlog: Annotated[
         bool, typer.Option(help="On first use, also publish what the log already holds.")
     ] = True,
+    tenant: Annotated[str | None, typer.Option(help="Publish only this tenant's runs.")] = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Publish only runs with this. Repeatable."),
+    ] = None,
 ) -> None:
-    """Publish events on NATS, take commands, and run an app's triggers and projections."""
+    """Publish events on NATS, take commands, and run an app's triggers and schedules."""
     import asyncio
     import logging
     import threading
@@ -36,6 +41,9 @@ def feed(
     from backtrail.observability.feed.app import load_parts, serve_app
     from backtrail.observability.feed.subjects import COMMANDS
 
+    if unpaired := [each for each in metadata or () if "=" not in each]:
+        raise InvalidInput(f"--metadata takes KEY=VALUE, not {unpaired[0]!r}.")
+    wanted = dict(each.split("=", 1) for each in metadata or ())
     if target:
         load_parts(target)  # the app may set up logging of its own
     log_to_stderr()
@@ -44,7 +52,9 @@ def feed(
         assert isinstance(engine.log, JetStreamLog)
         client, stopped = engine.log.requester.client, threading.Event()
         on_stop_signal(stopped.set)
-        async with serve_app(engine, target, feed=True, backlog=backlog):
+        async with serve_app(
+            engine, target, feed=True, backlog=backlog, tenant=tenant, metadata=wanted
+        ):
             logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", EVENTS, COMMANDS)
             while not stopped.is_set():
                 if client.is_closed:  # it outlasts an outage, but not a server that turns it away

@@ -288,3 +288,31 @@ def test_covers():
     assert not any(covers("a.*", other) for other in ("a", "a.>", "a.b.c", "b.b"))
     assert not covers("a.>", "a")
     assert not covers("a.b", "a.*")
+
+
+async def test_two_tenants_messages_with_one_id_are_two_runs(engine):
+    trigger = with_stream("orders", clerk, id=lambda body: body["id"])
+    async with serving(engine, trigger):
+        for tenant in ("acme", "b:c", "acme"):
+            await publish(engine, "orders", {"id": "17"}, headers={"backtrail-tenant": tenant})
+            await runs_once_done(engine, trigger)
+        await publish(engine, "orders", {"id": "17"}, {"id": "acme:17"})
+        *runs, taken = await runs_once_done(engine, trigger)
+    expected = [("acme:17", "acme"), ("b%3Ac:17", "b:c"), ("17", None)]
+    assert [(run.id, run.tenant) for run in runs] == expected
+    assert (taken.error.type, taken.tenant) == ("BadMessage", None)
+
+
+async def test_a_named_tenant_header_is_required_and_a_bad_message_keeps_its_tenant(engine):
+    trigger = with_stream("orders", clerk, tenant_header="X-Org")
+    async with serving(engine, trigger):
+        await publish(engine, "orders", {}, b"{", headers={"X-Org": "acme"})
+        await publish(engine, "orders", {})
+        await publish(engine, "orders", {}, headers={"X-Org": "x" * 201})
+        runs = await runs_once_done(engine, trigger)
+    assert [(run.tenant, run.status) for run in runs] == [
+        ("acme", "running"),
+        ("acme", "failed"),
+        (None, "failed"),
+        (None, "failed"),
+    ]
