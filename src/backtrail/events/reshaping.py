@@ -88,10 +88,10 @@ class _Reshaper:
         elif kind in ("function-before", "function-wrap") and isinstance(data, str):
             return Reshaped(data)  # the user's validator has its own reading of text
         elif kind in ("model", "dataclass") and not schema.get("root_model"):
-            data = _parsed(data)
+            data = parsed_text(data)
         config = schema.get("config", config)
         if kind in _CONTAINERS:
-            return self._container(schema, _parsed(data), config)
+            return self._container(schema, parsed_text(data), config)
         inner = next((schema[key] for key in _INNER if key in schema), None)
         inner = schema["steps"][0] if kind == "chain" else inner
         return self.fit(inner, data, config) if inner else Reshaped(data)
@@ -173,8 +173,8 @@ def _joined(data: Json, parts: list[Reshaped], unknown: int = 0) -> Reshaped:
     return Reshaped(data, has_bytes, unknown + sum(part.unknown for part in parts))
 
 
-def _parsed(data: Json) -> Json:
-    """Where only an object or a list will do, its JSON text can mean nothing else."""
+def parsed_text(data: Json) -> Json:
+    """Return the object or list that JSON text holds, and anything else as it is."""
     if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             return from_json(data)
