@@ -18,11 +18,11 @@ from backtrail.engine.resilience.kv_cache import CHANGED
 from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
 from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
+from backtrail.engine.runtime.following import Until, follow
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
-from backtrail.engine.runtime.streaming import follow
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import START, DataEdited, Event, RunEvent, RunStarted
 from backtrail.events.errors import explain
@@ -219,9 +219,12 @@ class Engine:
             return cast(list[RunEvent], events)
         raise RunNotFound(id_of(run))
 
-    def follow(self, run: Run) -> AsyncIterator[Event]:
-        """Yield every event of the run, past and to come, until it ends."""
-        return follow(self.services, id_of(run))
+    def follow(self, run: Run, *, until: Until = "ended", after: int = 0) -> AsyncIterator[Event]:
+        """Yield every event of the run, past and to come, until it ends.
+
+        With `until="waiting"`, it also stops at a wait. `after` skips that many stored events.
+        """
+        return follow(self.services, id_of(run), until, after)
 
     async def approve(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
         """Let a call run with its recorded arguments."""
@@ -329,6 +332,8 @@ class Engine:
             raise InvalidInput("A run is no input. Resume it with id=, or go on with continues=.")
         masking.refuse_in_name("run id", run_journal(run_id).name)
         given = {**options, "input": input, "continues": _continued(options)}
+        if checked_input := getattr(agent.model, "checked_input", None):  # a workflow's
+            given["input"] = checked_input(input)
         given |= {name: storable(given.get(name)) for name in ("metadata", "expected")}
         spans = {"deadline": options.get("deadline"), "not_before": options.get("at")}
         fields = dict(_validated(Submit, run_id, **given | {"deadline": None, "at": None}))
