@@ -18,13 +18,13 @@ from backtrail.engine.resilience.kv_cache import CHANGED
 from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
 from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
-from backtrail.engine.runtime.following import Until, follow
+from backtrail.engine.runtime.following import Followed, Until, follow
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
-from backtrail.events import START, DataEdited, Event, RunEvent, RunStarted
+from backtrail.events import START, DataEdited, RunEvent, RunStarted
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.per_process import this_process
@@ -219,7 +219,9 @@ class Engine:
             return cast(list[RunEvent], events)
         raise RunNotFound(id_of(run))
 
-    def follow(self, run: Run, *, until: Until = "ended", after: int = 0) -> AsyncIterator[Event]:
+    def follow(
+        self, run: Run, *, until: Until = "ended", after: int = 0
+    ) -> AsyncIterator[Followed]:
         """Yield every event of the run, past and to come, until it ends.
 
         With `until="waiting"`, it also stops at a wait. `after` skips that many stored events.

@@ -188,7 +188,8 @@ class Agent(Generic[DepsT, OutputT]):
     @cached_property
     def contract(self) -> TypeAdapter[object] | None:
         """The validator of the `output` type, if there is one."""
-        return None if self.output is None else TypeAdapter(self.output)
+        output: Any = self.output
+        return None if output is None else TypeAdapter(output)
 
     @cached_property
     def family(self) -> tuple["Agent", ...]:

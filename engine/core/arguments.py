@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from backtrail.engine.agents.agent import Agent, with_secrets
 from backtrail.events import Action, Error, Json
 from backtrail.events.errors import explain, make_error
-from backtrail.events.values import map_text, storable
+from backtrail.events.values import map_text, restored_data, storable
 from backtrail.projections.run.state import RunState
 from backtrail.tools.context import ToolContext, current_deps
 from backtrail.tools.secrets.masking import mask, refuse_in_name
@@ -80,7 +80,7 @@ def rule_context(agent: Agent, run: RunState, call_id: str) -> ToolContext:
     """Return the `ctx` of a rule, which sees the run before the call."""
     ctx = ToolContext(run.id, call_id, run_started_at=run.started_at, run=run)
     if agent.data:
-        ctx.data = agent.data.model_validate_json(to_json(run.data or {}), by_name=True)
+        ctx.data = restored_data(agent.data, run.data)
     return ctx
 
 

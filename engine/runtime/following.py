@@ -7,21 +7,29 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 from pydantic_core import from_json
 
 from backtrail.engine.log.encode import encode
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.services import Services
-from backtrail.engine.runtime.streaming import Partial, Signal, Token, live_topic, repeat_topic
+from backtrail.engine.runtime.streaming import (
+    Partial,
+    Progress,
+    Signal,
+    Token,
+    live_topic,
+    repeat_topic,
+)
 from backtrail.engine.runtime.subagent_updates import has_moved
 from backtrail.errors import InvalidInput, RunNotFound
-from backtrail.events import START, Event, Json, RunEnded
+from backtrail.events import START, Json, RunEnded, RunEvent
 from backtrail.projections.run.evolve import fold
 from backtrail.projections.run.state import RunState, child_id
 
 Until: TypeAlias = Literal["ended", "waiting"]
+Followed: TypeAlias = RunEvent | Token | Partial | Progress
 
 _QUICKEST, _SLOWEST = 0.005, 0.1
 _WAIT_FOR_START = 5.0
@@ -33,7 +41,7 @@ _JSON_START = re.compile(r"[{\[]")
 
 async def follow(
     services: Services, run_id: str, until: Until = "ended", after: int = 0
-) -> AsyncIterator[Event]:
+) -> AsyncIterator[Followed]:
     """Yield a run's events. It polls, since a consumer for each viewer would pass NATS's limit."""
     if until not in get_args(Until):
         raise InvalidInput(f"`until` is 'ended' or 'waiting', not {until!r:.80}.")
@@ -60,7 +68,7 @@ async def follow(
                 while news and news[0].at <= event.at:
                     yield news.popleft()
                 if (after := after - 1) < 0:
-                    yield event
+                    yield cast(RunEvent, event)
             if any(isinstance(event, RunEnded) for event in events):
                 return
             for note in news:
@@ -106,7 +114,7 @@ class _Replies:
         """Some text may be missing, so the run must be asked to repeat it."""
         self._by_id: dict[str, _Reply] = {}
 
-    def take(self, signal: Signal) -> Iterator[Event]:
+    def take(self, signal: Signal) -> Iterator[Token | Partial | Progress]:
         token = signal.event
         if not (isinstance(token, Token) and signal.reply):
             yield token

@@ -9,9 +9,9 @@ from pydantic_core import to_json
 from backtrail.errors import InvalidInput
 from backtrail.events import ADDED, Json
 from backtrail.events.errors import explain, make_error
-from backtrail.events.reshaping import classes_in, reshaped
+from backtrail.events.reshaping import classes_in
 from backtrail.events.round_trip import refuse_changes
-from backtrail.events.values import storable
+from backtrail.events.values import restored_data, storable
 from backtrail.projections.run.evolve import changed_data
 from backtrail.projections.run.state import RunState
 from backtrail.tools.context import ToolContext
@@ -31,10 +31,10 @@ def stored(model: type[BaseModel], data: object) -> Json:
 
 def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
-    typed = _typed(model, storable(_fields(data)))
+    typed = restored_data(model, storable(_fields(data)))
     refuse_changes(data, typed, set(classes_in(model.__pydantic_core_schema__)), assigned=True)
     as_json = _as_json(typed)
-    refuse_changes(typed, _typed(model, as_json))
+    refuse_changes(typed, restored_data(model, as_json))
     return as_json
 
 
@@ -48,13 +48,6 @@ def _as_json(data: BaseModel) -> dict[str, Json]:
 
 def _fields(data: object) -> object:
     return data.model_dump(by_alias=False, warnings=False) if isinstance(data, BaseModel) else data
-
-
-def _typed(model: type[BaseModel], data: object) -> BaseModel:
-    """Fields are stored by name, which comes before another field's alias of the same spelling."""
-    fitted = reshaped(model.__pydantic_core_schema__, data or {}, by_name=True)
-    typed: BaseModel = fitted.validated(model.__pydantic_validator__)
-    return typed
 
 
 def _copy(data: BaseModel) -> BaseModel | None:
@@ -104,7 +97,7 @@ async def invoke_with_data(
     outcome = None
     try:
         with _fitting(model):
-            ctx.data = _typed(model, ctx.run.data)
+            ctx.data = restored_data(model, ctx.run.data)
             before, untouched = _as_json(ctx.data), _copy(ctx.data)
         outcome = await invoke(tool, ctx, args)
         if outcome.error:
@@ -114,7 +107,7 @@ async def invoke_with_data(
                 return outcome, None
             changes = storable(_changes(ctx.run.data or {}, before, _checked(model, ctx.data)))
             if latest and (meanwhile := latest().data) is not ctx.run.data:
-                _typed(model, changed_data(meanwhile, changes))
+                restored_data(model, changed_data(meanwhile, changes))
             return outcome, changes or None
     except InvalidInput as error:
         invalid = make_error("observation", "bad_output", "InvalidData", str(error))

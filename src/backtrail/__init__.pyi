@@ -19,6 +19,8 @@ from .engine.retention.retention import Retention as Retention
 from .engine.review.review import Review as Review
 from .engine.runtime.reused_ids import IdTaken as IdTaken
 from .engine.runtime.streaming import Partial as Partial
+from .engine.runtime.streaming import Progress as Progress
+from .engine.runtime.streaming import Token as Token
 from .engine.workers.worker import Worker as Worker
 from .engine.workflows.planning import planning_agent as planning_agent
 from .engine.workflows.steps import Step as Step

@@ -9,8 +9,10 @@ from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, core_schema, from_json, to_json
 
 from backtrail.events.base import Json
@@ -22,6 +24,16 @@ _RECORDS = "model-fields", "typed-dict", "dataclass-args"
 _SEQUENCES = "list", "set", "frozenset", "generator", "deque", "tuple", "named-tuple", "arguments"
 _CONTAINERS = *_RECORDS, *_SEQUENCES, "dict", "ordered-dict", "counter", "frozendict"
 _INNER = "schema", "json_schema", "lax_schema", "arguments_schema"
+_AMBIGUOUS = {
+    "union",
+    "tagged-union",
+    "json",
+    "bytes",
+    "generator",
+    "function-before",
+    "function-wrap",
+}
+_RENAMING = {"validation_alias", "serialization_alias", "property_name"}
 _NOT_FINITE = "NaN", "Infinity", "-Infinity"
 
 
@@ -49,14 +61,28 @@ def reshaped(schema: Schema, data: Json, *, by_name: bool = False) -> Reshaped:
     return _Reshaper(by_name).fit(schema, data, {})
 
 
+@lru_cache(maxsize=4096)
+def has_one_reading(adapter: TypeAdapter[Any]) -> bool:
+    """Whether reshaping leaves alone all that this type accepts, so that it may be tried first."""
+    return not any(
+        part.get("type") in _AMBIGUOUS or part.keys() & _RENAMING or part.get("init") is False
+        for part in _dicts_in(adapter.core_schema)
+        if isinstance(part.get("type"), str)
+    )
+
+
 def classes_in(schema: object) -> Iterator[type]:
     """Yield the models and dataclasses that a core schema mentions."""
+    kinds = "model", "dataclass"
+    return (part["cls"] for part in _dicts_in(schema) if part.get("type") in kinds)
+
+
+def _dicts_in(schema: object) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
-        if schema.get("type") in ("model", "dataclass"):
-            yield schema["cls"]
+        yield schema
         schema = list(schema.values())
     for part in schema if isinstance(schema, list | tuple) else ():
-        yield from classes_in(part)
+        yield from _dicts_in(part)
 
 
 class _Reshaper:

@@ -6,17 +6,18 @@ The result survives a round trip through the log unchanged, so live and resumed 
 import math
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from numbers import Integral, Rational, Real
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Json
-from backtrail.events.reshaping import reshaped
+from backtrail.events.reshaping import has_one_reading, reshaped
 
 T = TypeVar("T")
 
@@ -68,8 +69,18 @@ def restored(adapter: TypeAdapter[T], stored: Json) -> T:
 
     It reads what `storable` writes, and also JSON that follows the type's own schema.
     """
+    if has_one_reading(adapter):
+        with suppress(ValidationError):
+            return adapter.validate_json(to_json(stored))
     value: T = reshaped(adapter.core_schema, stored).validated(adapter)
     return value
+
+
+def restored_data(model: type[BaseModel], data: object) -> BaseModel:
+    """Return stored working data. A field's name comes before another's alias of that spelling."""
+    fitted = reshaped(model.__pydantic_core_schema__, data or {}, by_name=True)
+    typed: BaseModel = fitted.validated(model.__pydantic_validator__)
+    return typed
 
 
 def valid_text(text: str) -> str:

@@ -15,6 +15,7 @@ from backtrail import (
     InvalidInput,
     LeanMode,
     Memory,
+    Provider,
     Reply,
     Retry,
     ToolError,
@@ -150,3 +151,20 @@ async def test_another_tenant_s_id_and_history_are_refused(memory, how):
         with pytest.raises(InvalidInput, match="tenant"):
             await start(agent, "go", tenant=bad)
     assert (await memory.run(agent, id="17")).tenant == "acme"
+
+
+async def test_a_tenant_s_rate_limit_does_not_shut_the_model_for_others(memory):
+    class Throttled(Provider):
+        name = "throttled"
+
+        async def reply(self, request):
+            if request.run.tenant == "acme":
+                raise ToolError("slow down", "rate_limit", retry_after=10**6)
+            return Reply(answer="fine")
+
+    agent = Agent("desk", Throttled())
+    for _ in range(5):
+        last = await memory.run(agent, "go", tenant="acme")
+        await memory.services.close()  # breakers count in the background
+    quiet = await memory.run(agent, "go", tenant="globex")
+    assert ("BreakerOpen" in repr(await memory.events(last)), len(quiet.said)) == (True, 1)
