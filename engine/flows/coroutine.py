@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import Context
 from time import time
@@ -39,7 +39,7 @@ class Coroutine:
         """What people have sent, and the flow has not taken yet."""
         self.expected: Sequence[str] = ()
         """The ids of the calls that the latest model reply asked for, which belong in one step."""
-        self.awaited: list[Awaited] = []
+        self.awaited: dict[Awaited, None] = {}
         self._requests, self._closed = 0, False
         self._keys: Counter[str] = Counter()
         self._results: dict[Hashable, AwaitedCall] = {}
@@ -65,12 +65,17 @@ class Coroutine:
         return await self._await(awaited, awaited.result)
 
     async def record(
-        self, key: str, work: Callable[[], Awaitable[object]], asks_model: bool = False
+        self,
+        key: str,
+        work: Callable[[], Awaitable[object]],
+        asks_model: bool = False,
+        ends_turn: bool = False,
     ) -> Json:
         """Do some work once, and return its result as JSON. `key` finds it in the log again."""
         self._keys[key] += 1
         number = self._keys[key]
-        awaited = AwaitedWork(key if number == 1 else f"{key} #{number}", work, asks_model)
+        key = key if number == 1 else f"{key} #{number}"
+        awaited = AwaitedWork(key, work, asks_model, ends_turn)
         try:
             note = await self._await(awaited, awaited.result)
         finally:
@@ -89,7 +94,14 @@ class Coroutine:
 
     def waiting(self, kind: type[_T]) -> list[_T]:
         """Return what the flow waits for of one kind, in the order asked."""
-        return [each for each in self.awaited if isinstance(each, kind) and not each.result.done()]
+        return list(self._waiting(kind))
+
+    def first(self, kind: type[_T], fits: Callable[[_T], bool] = lambda _: True) -> _T | None:
+        """Return the first such thing that fits."""
+        return next(filter(fits, self._waiting(kind)), None)
+
+    def _waiting(self, kind: type[_T]) -> Iterator[_T]:
+        return (each for each in self.awaited if isinstance(each, kind) and not each.result.done())
 
     def wake(self, _: object = None) -> None:
         """End the current wait for `news`."""
@@ -132,13 +144,13 @@ class Coroutine:
     async def _await(self, awaited: Awaited, result: "asyncio.Future[_T]") -> _T:
         if self._closed:
             raise asyncio.CancelledError
-        self.awaited.append(awaited)
+        self.awaited[awaited] = None
         self._requests += 1
         self.wake()
         try:
             return await result
         finally:
-            self.awaited.remove(awaited)
+            del self.awaited[awaited]
 
 
 def _stands(first: AwaitedCall) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from backtrail.engine.core.reply_events import MAX_CALLS
@@ -67,6 +68,8 @@ class Execution:
         """Whether the run still holds all that the flow has seen. A conflict can drop a turn."""
         if run.uncorrected is not self._corrections or len(run.steps) < self._steps:
             return False
+        if self.flow.task.done():
+            return False
         remarks, step = self._next_in(run)
         if self._asked is None:
             return len(remarks) + len(run.unread) >= self._remarks
@@ -85,7 +88,7 @@ class Execution:
                     await self._follow(run, remark, ())
                     self._asked = None
                     if not remark.then:
-                        answer = partial(self._first, AwaitedAnswer)
+                        answer = partial(self.flow.first, AwaitedAnswer)
                         (await self._recorded(run, answer, "an answer")).result.set_result(None)
             if step is None:
                 return
@@ -116,13 +119,13 @@ class Execution:
             if not self._start_work(turn, recorded):
                 return self._going_on(turn)
             works = flow.waiting(AwaitedWork)
-            if works and not (flow.task.done() or self._first(AwaitedAnswer) or _ended(works)):
+            if works and not (flow.task.done() or flow.waiting(AwaitedAnswer) or _ended(works)):
                 await flow.news()
                 continue
             await flow.settle()
             if flow.task.done():
                 return self._failed(turn)
-            if answer := self._first(AwaitedAnswer):
+            if answer := self.flow.first(AwaitedAnswer):
                 self._asked = []
                 return turn.finished(answer=answer.value)
             if works := flow.waiting(AwaitedWork):
@@ -149,9 +152,6 @@ class Execution:
     def _unheard(self, run: RunState) -> Sequence[Remark]:
         return run.said[self._remarks :] + run.unread[max(self._remarks - len(run.said), 0) :]
 
-    def _first(self, kind: type[_T], fits: Callable[[_T], bool] = lambda _: True) -> _T | None:
-        return next(filter(fits, self.flow.waiting(kind)), None)
-
     async def _follow(
         self, run: RunState, thought: Thought, actions: Sequence[Action]
     ) -> list[AwaitedCall]:
@@ -166,9 +166,12 @@ class Execution:
         asked: dict[AwaitedCall, None] = {}
 
         def call_for(action: Action) -> AwaitedCall | None:
-            free = [each for each in self.flow.waiting(AwaitedCall) if each not in asked]
-            ways = (False, True) if edited else (False,)
-            return next((c for way in ways for c in free if c.is_recorded_as(action, way)), None)
+            def fits(loosely: bool, call: AwaitedCall) -> bool:
+                return call not in asked and call.is_recorded_as(action, loosely)
+
+            first = self.flow.first
+            same = first(AwaitedCall, partial(fits, False))
+            return same or first(AwaitedCall, partial(fits, edited))
 
         for action in actions:
             text = partial(call_text, action.tool, action.args)
@@ -178,7 +181,7 @@ class Execution:
 
     async def _give(self, run: RunState, note: Note) -> None:
         await self.flow.settle()
-        find = partial(self._first, AwaitedWork, lambda work: work.is_recorded_as(note))
+        find = partial(self.flow.first, AwaitedWork, lambda work: work.is_recorded_as(note))
         (await self._recorded(run, find, note["key"])).result.set_result(note)
 
     async def _recorded(
@@ -217,7 +220,7 @@ class Execution:
         new = [work for work in self.flow.waiting(AwaitedWork) if not work.task]
         asking = [work for work in new if work.asks_model]
         goes_on = recorded and recorded.thought and recorded.thought.then
-        if turn.asked_model and (asking or (new and goes_on)):
+        if (turn.asked_model and asking) or (new and (goes_on or turn.is_due)):
             return False
         if recorded and asking:
             raise recorded.refuse(f"makes a request that is not on record: {asking[0]}")
@@ -236,6 +239,7 @@ class Execution:
         if asked and turn.asked_model:
             return False
         turn.asked_model |= asked
+        turn.is_due |= work.ends_turn and not asked
         note: Note = {"key": work.key, **({"model": True} if asked else {})}
         if isinstance(error, ModelFailed) and isinstance(error.__cause__, Exception):
             error = error.__cause__
@@ -278,9 +282,12 @@ class Execution:
         """A model's error that the flow let through is raised, so that the engine may ask again."""
         error = _exception(self.flow.task)
         assert error
-        if self._model_error and self._model_error in causes(error):
-            raise self._model_error
-        return turn.finished(error=crashed(error))
+        if not (self._model_error and self._model_error in causes(error)):
+            return turn.finished(error=crashed(error))
+        if done := list(takewhile(lambda note: "model" not in note, turn.notes)):
+            # A failed turn keeps no notes, so these are stored first, and a new pass asks again.
+            return Turn(done).finished(then=Then(do="continue"))
+        raise self._model_error
 
 
 def _task(function: Callable[[], Any], context: Context) -> "asyncio.Task[object]":

@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from backtrail.engine.flows.record import Note
 from backtrail.events import Error, Json, Layer, Observation
@@ -79,7 +80,8 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _rebuilt(error: Error, class_name: str, attributes: Mapping[str, Json]) -> CallFailed:
     """No `__init__` runs, since the log does not hold its arguments."""
-    kind = _class_for(class_name, tuple(_classes_named(class_name)))
+    originals: Any = tuple(_classes_named(class_name))
+    kind = _class_for(class_name, originals)
     failed = kind.__new__(kind)
     failed.args = (error.message,)
     common = {"kind": error.kind, "status": error.status, "retry_after": None, "happened": None}
@@ -106,7 +108,7 @@ def _is_original(kind: type) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _class_for(name: str, originals: tuple[type[Exception], ...]) -> type[CallFailed]:
+def _class_for(name: str, originals: tuple[Any, ...]) -> type[CallFailed]:
     with suppress(TypeError):  # some classes are final, or cannot be made without arguments
         if originals:
             kind: type[CallFailed] = type(name, (CallFailed, *originals), {})

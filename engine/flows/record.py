@@ -75,13 +75,15 @@ class AwaitedWork:
     work: Callable[[], Awaitable[object]]
     asks_model: bool
     """Known beforehand. Work that gives a Reply has asked one in any case."""
+    ends_turn: bool
+    """Its result is stored before any more work starts, even if it asks no model."""
     context: Context = field(default_factory=copy_context)
     task: "asyncio.Task[object] | None" = None
     result: "asyncio.Future[Note | Exception]" = field(default_factory=_future)
 
     def is_recorded_as(self, note: Note) -> bool:
         """Whether the note holds this work's result."""
-        return note["key"] == self.key or note["key"] == mask(self.key)
+        return bool(note["key"] == self.key or note["key"] == mask(self.key))
 
     def __str__(self) -> str:
         return self.key
@@ -105,6 +107,8 @@ class Turn:
     notes: list[Note] = field(default_factory=list)
     reply: Reply = field(default_factory=Reply)
     asked_model: bool = False
+    is_due: bool = False
+    """Whether it must be stored before more work starts."""
 
     def finished(self, **fields: Any) -> Reply:
         """Return the reply, with these fields and the notes."""

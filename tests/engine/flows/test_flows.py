@@ -199,6 +199,24 @@ async def test_a_models_outage_is_retried_unless_the_flow_catches_it(engine):
     assert [each.then and each.then.do for each in thoughts] == [None, "retry", None]
 
 
+async def test_work_before_a_failed_request_is_kept(engine):
+    errors = [ToolError("busy", "unavailable")] * 2
+
+    def flaky(run):
+        if errors:
+            raise errors.pop()
+        return Reply(answer="fine")
+
+    @flow
+    async def asking(ctx):
+        await ctx.record(made.append, "work")
+        return await ctx.model(flaky, "Well?")
+
+    run = await engine.run(asking)
+    assert (run.output, made) == ("fine", ["work"])
+    assert not (await Debugger(engine).replay(run, asking)).divergences
+
+
 async def test_a_flow_that_only_asks_a_model_meets_the_step_limit(engine):
     @flow(limits=Limits(steps=3))
     async def chatter(ctx):
