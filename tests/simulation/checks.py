@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from backtrail.engine.flows.record import notes_of
 from backtrail.events import (
     Action,
     Approved,
@@ -124,7 +125,7 @@ def people_are_obeyed(run, ledger):
         paused = isinstance(event, Paused) or (paused and not isinstance(event, Resumed | Stopping))
         cancelled |= isinstance(event, CancelRequested)
         ended |= isinstance(event, RunEnded)
-    if run.states[-1].status == "completed" and not run.states[-1].compacted:
+    if run.states[-1].status == "completed" and run.prompts and not run.states[-1].compacted:
         sent = sum(message.call_id is None for _, message in run.events(Message))
         if not any(_times_greeted(prompt) == sent for _, prompt in run.prompts):
             yield f"it completed, but no prompt held its {sent} messages"
@@ -171,6 +172,18 @@ def just_what_was_made_is_undone(run, ledger):
         yield f"it completed, but undid {undone}"
 
 
+def a_flow_keeps_its_way(run, ledger):
+    """Its code never changes here, so it must take the recorded way at each resume."""
+    for _, thought in run.events(Thought):
+        error = thought.error
+        if error and error.layer == "flow" and error.kind not in ("limit", "business_rule"):
+            yield f"the flow failed with {error.type}: {error.message}"
+    keys = Counter(
+        note["key"] for _, t in run.events(Thought) if not t.error for note in notes_of(t)
+    )
+    yield from (f"{key} is recorded {n} times" for key, n in keys.items() if n > 1)
+
+
 RUN_CHECKS = (
     only_the_holder_acts,
     intent_comes_first,
@@ -183,6 +196,7 @@ RUN_CHECKS = (
     people_are_obeyed,
     a_stopped_run_stays_stopped,
     prompts_are_valid,
+    a_flow_keeps_its_way,
     just_what_was_made_is_undone,
     live_state_equals_the_log,
 )

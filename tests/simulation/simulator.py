@@ -8,6 +8,7 @@ from backtrail.projections.run.state import child_id
 from simulation import checks
 from simulation.faults import Faults
 from simulation.fleet import Fleet
+from simulation.flow_workload import FlowTrouble
 from simulation.history import History, Run
 from simulation.network import Disconnected, Network, at_once
 from simulation.outside import Outside
@@ -17,6 +18,7 @@ from simulation.workload import Workload
 
 _ROUND_SECONDS = 4
 _STORMY_ROUNDS, _MOST_ROUNDS = 4, 200
+_FLOWS_EVERY = 8
 
 
 class Simulation:
@@ -29,7 +31,9 @@ class Simulation:
         self.history = history = History(scheduler, ["r1", "r2"][: random.choice((1, 1, 2))])
         self._network = Network(scheduler, faults, history, self._on_commit)
         self.outside = Outside(scheduler, faults, random, history)
-        self.agent = agent = Workload(random, faults, self.outside, history.prompted).agent
+        self.of_flows = seed % _FLOWS_EVERY == _FLOWS_EVERY - 1
+        workload = Workload(random, faults, self.outside, history.prompted, flows=self.of_flows)
+        self.agent = agent = workload.agent
         self._fleet = Fleet(scheduler, self._network, faults, random, agent, history)
         self._people = People(random, faults, self._fleet, self.outside, history)
         scheduler.before_step = self._fleet.strike if crash_at is None else self._crash_on_cue
@@ -43,7 +47,7 @@ class Simulation:
         self.violations += [
             _describe(error)
             for error in self._scheduler.errors()
-            if not isinstance(error, Disconnected)
+            if not isinstance(error, Disconnected | FlowTrouble)
         ]
         self.violations[:0] = checks.violations(self.history, self.outside.ledger)
         self.steps = self._scheduler.steps

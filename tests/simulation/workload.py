@@ -21,6 +21,7 @@ from backtrail import (
     Usage,
     WaitAndRetry,
 )
+from simulation.flow_workload import random_flow
 
 _KINDS = "read", "read", "idempotent", "write", "write", "write", "wait"
 _DEEPEST = 2
@@ -36,7 +37,7 @@ def has_key(tool_name):
 
 
 class Workload:
-    def __init__(self, random, faults, outside, on_prompt, depth=0):
+    def __init__(self, random, faults, outside, on_prompt, depth=0, flows=False):
         self._random, self._faults = random, faults
         self._outside, self._on_prompt = outside, on_prompt
         self._steps, self._most_calls = random.choice((1, 1, 2, 3)), random.choice((1, 2, 3))
@@ -44,7 +45,7 @@ class Workload:
         tools = [self._tool(random.choice(_KINDS), n) for n in range(random.randint(1, 3))]
         if depth < _DEEPEST and random.random() < 0.25:
             self._steps = min(self._steps, 2)
-            child = Workload(random, faults, outside, on_prompt, depth + 1).agent
+            child = Workload(random, faults, outside, on_prompt, depth + 1, flows).agent
             tools.append(child.as_tool(task=int))
         self.agent = Agent(
             f"agent{depth}",
@@ -61,6 +62,10 @@ class Workload:
             ),
             permit=self._maybe(0.15, self._permit),
         )
+        if flows:
+            kept = "limits", "permit", "pause_on_model_failure"
+            options = {name: getattr(self.agent, name) for name in kept}
+            self.agent = random_flow(self.agent.name, random, faults, tools, **options)
 
     async def _model(self, run):
         self._on_prompt(run, self.agent.prompt(run))
