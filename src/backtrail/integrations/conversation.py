@@ -1,0 +1,90 @@
+"""What every wrapped agent is told, and what its model requests cost, in no framework's format."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from types import NoneType
+from typing import Any, NoReturn, TypeAlias, Union, get_origin
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from backtrail.engine.flows.coroutine import Coroutine
+from backtrail.events import Definition, Json, Usage
+from backtrail.events.values import Image, as_text
+from backtrail.projections.prompt.messages import PromptMessage, prompt
+from backtrail.projections.run.state import RunState
+
+Parts: TypeAlias = Sequence[str | Image]
+
+_WHOLE = Definition.model_construct(result_chars=2**62)
+
+
+async def converse(flow: Coroutine, respond: Callable[[Json], Awaitable[object]]) -> NoReturn:
+    """Respond to the run's input, and then to whatever people have sent meanwhile."""
+    answer = await respond(flow.run.input)
+    while True:
+        while not flow.messages:
+            await flow.answer(answer)
+        sent, flow.messages = flow.messages, []
+        answer = await respond("\n\n".join(sent))
+
+
+def parts_of(input: Json) -> Parts:
+    """Return a run's input as the text and images of one message."""
+    items = input if isinstance(input, list) else [input]
+    if not any(map(Image.stored_as, items)):
+        return [] if input is None else [as_text(input)]
+    return [Image.stored_as(item) or as_text(item) for item in items]
+
+
+def data_url(image: Image) -> str:
+    """Return an image as a URL that holds it."""
+    return f"data:{image.media_type};base64,{image.base64}"
+
+
+def earlier_messages(run: RunState) -> Iterator[PromptMessage]:
+    """Yield the conversation that a run continues, without the calls that no model asked for."""
+    if not run.earlier:
+        return
+    for message in prompt(RunState(run.id, earlier=run.earlier), _WHOLE).messages:
+        calls = tuple(call for call in message.calls if call.provider_id)
+        if calls or (message.text and message.role != "tool"):
+            yield replace(message, calls=calls)
+
+
+def output_type(types: Sequence[Any]) -> Any:
+    """Return the type of an agent's answers, or None if some are made by functions or markers."""
+    if not types or not all(isinstance(each, type) or get_origin(each) for each in types):
+        return None
+    either: Any = Union[tuple(types)]  # noqa: UP007
+    with suppress(PydanticUserError):
+        TypeAdapter(either).json_schema()
+        return None if either in (str, NoneType) else either
+    return None
+
+
+def cost_of(model: str, usage: Usage, cache_writes: int = 0) -> float | None:
+    """Return the list price of one request in US dollars, or None if it is unknown."""
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cached_tokens,
+        cache_write_tokens=cache_writes,
+    )
+    with suppress(ValueError):
+        if _has_price(model) and (usage.input_tokens or usage.output_tokens):
+            return float(genai_prices.calc_price(counts, model).total_price)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _has_price(model: str) -> bool:
+    """Cached, because a search that finds nothing goes through every provider."""
+    import genai_prices
+
+    with suppress(LookupError):
+        return bool(genai_prices.calc_price(genai_prices.Usage(), model))
+    return False

@@ -1,0 +1,99 @@
+"""A node's or a tool's result as JSON, and back. Nothing is pickled, so secrets can be masked."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage
+from langgraph.types import Command, Overwrite, Send
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from backtrail.events import Json
+from backtrail.events.values import UnstorableValue, restored, storable
+
+_TYPE = "$type"
+_FIELDS: dict[type, tuple[str, ...]] = {
+    Command: ("graph", "update", "resume", "goto"),
+    Send: ("node", "arg"),
+    Overwrite: ("value",),
+}
+_COLLECTIONS = tuple, set, frozenset
+_BY_NAME: dict[str, type] = {kind.__name__: kind for kind in (*_FIELDS, *_COLLECTIONS)}
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = lru_cache(maxsize=256)(TypeAdapter)
+_classes: dict[str, type] = {}
+"""Those that this process has stored, since one that is defined in a function has no path."""
+
+
+def dump(value: Any, messages: list[BaseMessage]) -> Json:
+    """Return a value as JSON that names its types. Its `messages` are collected on the way."""
+    kind = type(value)
+    if value is None or kind in (str, int, bool, float):
+        return value
+    if kind is list:
+        return [dump(item, messages) for item in value]
+    if isinstance(value, dict):
+        if _TYPE not in value and all(type(key) is str for key in value):
+            return {key: dump(item, messages) for key, item in value.items()}
+        return {_TYPE: "dict", "value": [dump(list(pair), messages) for pair in value.items()]}
+    if kind in _COLLECTIONS:
+        return {_TYPE: kind.__name__, "value": dump(list(value), messages)}
+    if kind in _FIELDS:
+        fields = {name: getattr(value, name) for name in _FIELDS[kind]}
+        return {_TYPE: kind.__name__, "value": dump(fields, messages)}
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    _classes[name] = kind
+    if isinstance(value, BaseMessage):
+        value.id = value.id or str(uuid4())  # or each resume would give it another
+        messages.append(value)
+    if isinstance(value, BaseModel):
+        return {_TYPE: name, "fields": dump(dict(value), messages)}
+    try:
+        _adapter(kind)
+    except PydanticUserError:
+        raise UnstorableValue(f"a graph's state cannot hold a {name}: it is not JSON") from None
+    return {_TYPE: name, "value": storable(value)}
+
+
+def load(stored: Json) -> Any:
+    """Return the value that `dump` was given."""
+    if isinstance(stored, list):
+        return [load(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if _TYPE not in stored:
+        return {key: load(item) for key, item in stored.items()}
+    name = stored[_TYPE]
+    if name == "dict":
+        return dict(load(stored["value"]))
+    if kind := _BY_NAME.get(name):
+        value = load(stored["value"])
+        return kind(**value) if kind in _FIELDS else kind(value)
+    kind = _class_named(name)
+    if issubclass(kind, BaseModel):
+        return kind.model_construct(**load(stored["fields"]))  # its validators have run once
+    return restored(_adapter(kind), stored["value"])
+
+
+def _class_named(name: str) -> type:
+    """Only classes that are loaded already: the log never decides what is imported."""
+    if name not in _classes:
+        module, _, path = name.partition(":")
+        found: object = sys.modules.get(module)
+        for part in path.split("."):
+            found = getattr(found, "__dict__", {}).get(part)
+        _classes[name] = found if isinstance(found, type) else _moved(name)
+    return _classes[name]
+
+
+def _moved(name: str) -> type:
+    """Find a class by its own name. A script's are in `__main__`, and a worker's are not."""
+    classes: list[type] = [object]
+    for each in classes:
+        classes += type.__subclasses__(each)
+    found = {each for each in classes if each.__qualname__ == name.partition(":")[2]}
+    if len(found) != 1:
+        raise LookupError(f"The log holds a {name}, and {len(found)} classes now have that name.")
+    return found.pop()

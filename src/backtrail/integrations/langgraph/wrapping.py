@@ -1,0 +1,189 @@
+"""`durable` for a compiled LangGraph graph, such as one from `create_agent`."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt
+from langsmith import tracing_context
+from pydantic_core import from_json
+
+from backtrail.engine.agents.agent import Agent
+from backtrail.engine.flows.coroutine import Coroutine
+from backtrail.engine.flows.failures import call_failed
+from backtrail.engine.flows.waits import wait_for_answer, wait_for_approval
+from backtrail.engine.models.reply import Call
+from backtrail.errors import InvalidInput
+from backtrail.events import Json
+from backtrail.events.values import as_text, storable
+from backtrail.integrations.conversation import converse, data_url, earlier_messages, parts_of
+from backtrail.integrations.langgraph.nodes import recorded
+from backtrail.integrations.langgraph.watching import Running, Watcher, running
+from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, WrappedAgent
+from backtrail.projections.run.state import RunState
+
+
+def durable(
+    graph: Pregel[Any, Any, Any, Any],
+    name: str = "",
+    *,
+    tools: ToolsOptions | None = None,
+    stream: bool | Callable[[str, Any], object] = False,
+    answer: Callable[[Any], object] | None = None,
+    config: RunnableConfig | None = None,
+    **options: Any,
+) -> Agent:
+    """Return an Agent that runs a graph, and records its nodes' results and its tool calls.
+
+    `tools` gives the options of `@tool` by the name of a tool or a node, `answer` picks the run's
+    output from the final state, and the other options are those of `Agent`. `deps` gives the
+    graph's context. With `stream`, the model's text reaches `engine.follow`.
+    """
+    if not (isinstance(graph, Pregel) and hasattr(graph, "builder")):
+        raise InvalidInput(f"durable takes a compiled StateGraph, not {graph!r:.80}.")
+    if (name := name or graph.get_name()) == "LangGraph":
+        raise InvalidInput('The graph has no name. Give it one, as in durable(graph, "support").')
+    declared: dict[str, Declared] = {}
+    template = recorded(graph, tools or {}, declared)
+
+    async def body(flow: Coroutine) -> object:
+        running.set(Running(flow))
+        # The log is the record. This saver only carries the state across an interrupt.
+        own = template.copy({"checkpointer": InMemorySaver()})
+        ours: RunnableConfig = {"configurable": {"thread_id": flow.run.id}}
+        settings = merge_configs(config, ours, {"callbacks": [Watcher(flow)]})
+        history, numbers = list(_history(flow.run)), count(1)
+
+        async def respond(input: Json) -> object:
+            start = _input(own, input, history, numbers)
+            history.clear()
+            return (answer or _answer)(await _to_the_end(own, start, settings, flow, stream))
+
+        with tracing_context(enabled=False):  # the log's spans are the only ones
+            return await converse(flow, respond)
+
+    return WrappedAgent(body).with_tools(name, declared, tools, False, **options)
+
+
+async def _to_the_end(
+    graph: Pregel[Any],
+    start: Any,
+    config: RunnableConfig,
+    flow: Coroutine,
+    stream: bool | Callable[[str, Any], object],
+) -> Any:
+    modes: Any = ["values", "updates", *(["messages", "custom"] if stream else [])]
+    while True:
+        state, stopped, interrupts = None, False, dict[str, Interrupt]()
+        chunks: Any = graph.astream(
+            start, config, context=flow.deps, stream_mode=modes, durability="exit"
+        )
+        async for mode, chunk in chunks:
+            if mode == "values":
+                state = chunk
+            elif mode == "updates" and "__interrupt__" in chunk:
+                stopped = True
+                interrupts |= {each.id: each for each in chunk["__interrupt__"]}
+            handled = stream(mode, chunk) if callable(stream) and not flow.replaying else None
+            if inspect.isawaitable(handled):
+                await handled
+        if not stopped:
+            return state
+        if interrupts:
+            answers = await asyncio.gather(*(_resume(each.value) for each in interrupts.values()))
+            start = Command(resume=dict(zip(interrupts, answers, strict=True)))
+        else:  # `interrupt_before` or `interrupt_after`
+            following = ", ".join((await graph.aget_state(config)).next) or "the end"
+            start = None
+            await _wait(flow, wait_for_approval.name, what=f"Go on to {following}.")
+
+
+async def _resume(value: Any) -> Any:
+    """Return the answer to an interrupt. A person's text is read as JSON, if it is that."""
+    run = running.get()
+    if decisions := _gate_calls(run, value):
+        return {"decisions": decisions}
+    said = await _wait(run.flow, wait_for_answer.name, question=as_text(storable(value)))
+    with suppress(ValueError, TypeError):
+        return from_json(said, allow_inf_nan=False)
+    return said
+
+
+def _gate_calls(run: Running, value: Any) -> list[Json]:
+    """Pass the approvals of HumanInTheLoopMiddleware on to the calls' own Actions."""
+    if not (isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}):
+        return []
+    names = [request["name"] for request in value["action_requests"]]
+    may_approve = all("approve" in each["allowed_decisions"] for each in value["review_configs"])
+    if not (may_approve and set(names) <= set(run.asked.values())):
+        return []
+    run.gated |= {call_id for call_id, name in run.asked.items() if name in names}
+    return [{"type": "approve"} for _ in names]
+
+
+async def _wait(flow: Coroutine, tool: str, **args: str) -> Json:
+    seen = await flow.call(Call(tool, args))
+    if seen.error:
+        raise call_failed(seen)
+    return seen.output
+
+
+def _input(
+    graph: Pregel[Any], input: Json, history: Sequence[BaseMessage], numbers: Iterator[int]
+) -> Any:
+    """An object is the graph's input as it is. Anything else is the user's message."""
+    state = storable(input) if isinstance(input, dict) else {}
+    if "messages" not in graph.channels:
+        if isinstance(input, dict) or input is None:
+            return state
+        raise InvalidInput(f"The graph has no `messages`, so it takes no text like {input!r:.80}.")
+    given = state.get("messages", [])
+    if not isinstance(input, dict) and (parts := parts_of(input)):
+        blocks = [_block(part) for part in parts]
+        given = [HumanMessage(parts[0] if parts == [as_text(input)] else blocks)]
+    given = [given] if isinstance(given, str | dict) else given
+    pairs = (tuple(each) if isinstance(each, list) else each for each in given)
+    messages = [*history, *convert_to_messages(pairs)]
+    for message in messages:  # a recorded node may name one, so its id must not be random
+        message.id = message.id or f"input-{next(numbers)}"
+    return state | {"messages": messages}
+
+
+def _block(part: Any) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": data_url(part)}}
+
+
+def _answer(state: Any) -> object:
+    """The structured response, or else the last message's text, or else the whole state."""
+    fields = state if isinstance(state, dict) else {}
+    if fields.get("structured_response") is not None:
+        return fields["structured_response"]
+    last = (fields.get("messages") or [None])[-1]
+    return str(last.text) if isinstance(last, BaseMessage) else state
+
+
+def _history(run: RunState) -> Iterator[BaseMessage]:
+    for message in earlier_messages(run):
+        if message.role == "assistant":
+            calls = [{"name": c.tool, "args": c.args, "id": c.provider_id} for c in message.calls]
+            yield AIMessage(message.text, tool_calls=calls)
+        elif message.role == "tool":
+            yield ToolMessage(message.text, tool_call_id=message.calls[0].provider_id)
+        else:
+            yield HumanMessage(message.text)
