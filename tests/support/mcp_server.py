@@ -23,8 +23,9 @@ PAGES = [
 
 
 async def list_tools(ctx, params):
-    page = int((params and params.cursor) or 0)
-    return types.ListToolsResult(tools=PAGES[page], next_cursor=str(page + 1) if page < 2 else None)
+    cursors = [None, "", "last", None]
+    page = cursors.index(params and params.cursor)
+    return types.ListToolsResult(tools=PAGES[page], next_cursor=cursors[page + 1])
 
 
 async def call_tool(ctx, params):

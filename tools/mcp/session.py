@@ -147,7 +147,7 @@ class Connection:
             for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools += page.tools
-                if not (cursor := page.next_cursor):
+                if (cursor := page.next_cursor) is None:  # an empty one is still a cursor
                     return tools
         raise ToolError(f"Its list of tools has over {_MAX_PAGES} pages.", "bad_output")
 
