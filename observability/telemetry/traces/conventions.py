@@ -17,6 +17,7 @@ Attributes: TypeAlias = dict[str, Any]
 INVOKE_AGENT, CHAT, EXECUTE_TOOL = "invoke_agent", "chat", "execute_tool"
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURING = "true", "span_only", "span_and_event"
+_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini", "google": "gcp.gemini"}
 _DEFAULT_CHARS, _MOST_MESSAGES = 4096, 16
 
 
@@ -40,6 +41,7 @@ def of_run(run: RunState) -> Attributes:
     # The totals go by our own names, since backends add up `gen_ai.usage.*` over a trace.
     return {
         "gen_ai.operation.name": INVOKE_AGENT,
+        "gen_ai.provider.name": (run.steps and _provider(run.steps[-1].reply)) or "backtrail",
         "gen_ai.agent.version": run.version or None,
         "backtrail.run.status": run.status,
         "backtrail.run.outcome": run.outcome,
@@ -55,11 +57,10 @@ def of_run(run: RunState) -> Attributes:
 
 def of_reply(reply: Thought) -> Attributes:
     """Return the attributes of a model request's span."""
-    provider, colon, _ = reply.model.partition(":")
     usage = reply.usage
     return {
         "gen_ai.operation.name": CHAT,
-        "gen_ai.provider.name": provider.removesuffix("-chat") if colon else None,
+        "gen_ai.provider.name": _provider(reply),
         "gen_ai.request.model": model_name(reply) or None,
         "gen_ai.usage.input_tokens": usage and usage.input_tokens,
         "gen_ai.usage.output_tokens": usage and usage.output_tokens,
@@ -67,6 +68,11 @@ def of_reply(reply: Thought) -> Attributes:
         "backtrail.step": reply.step,
         "backtrail.cost": reply.cost,
     }
+
+
+def _provider(reply: Thought) -> str | None:
+    prefix, colon, _ = reply.model.partition(":")
+    return _PROVIDERS.get(prefix, prefix) if colon else None
 
 
 def model_name(reply: Thought) -> str:
@@ -113,13 +119,16 @@ class Content:
     def of_run(self, run: RunState) -> Attributes:
         if not self._captured:
             return {}
-        return _messages([self._message("user", run.input)], self._message("assistant", run.output))
+        answer = self._message("assistant", run.output)
+        answer["finish_reason"] = "error" if run.error else "stop"
+        return _messages([self._message("user", run.input)], answer)
 
     def of_reply(self, before: RunState, reply: Thought, actions: list[Action]) -> Attributes:
         """Quote only the new messages: whole prompts would grow with the square of the steps."""
         if not self._captured:
             return {}
         answer = self._message("assistant", reply.text, reply.answer)
+        answer["finish_reason"] = "error" if reply.error else "tool_call" if actions else "stop"
         answer["parts"] += [
             {"type": "tool_call", "id": a.call_id, "name": a.tool, "arguments": self.text(a.args)}
             for a in actions[:_MOST_MESSAGES]

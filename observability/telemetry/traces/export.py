@@ -1,6 +1,7 @@
 """Sending spans: as runs go on, or for old runs on request."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from backtrail.engine.runtime import trace_context
 from backtrail.engine.runtime.cursors import Entry
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound
 from backtrail.observability.telemetry.changes import Changes, RunTracker
-from backtrail.observability.telemetry.exporters import Exporter
+from backtrail.observability.telemetry.exporters import Exporter, Rejected
 from backtrail.observability.telemetry.host import Host
 from backtrail.observability.telemetry.traces.spans import Spans
 from backtrail.projections.run.state import RunState, child_id
+
+logger = logging.getLogger("backtrail")
 
 _REQUEST_CHARS = 500_000  # collectors refuse requests over 4 MiB
 _CHARS_PER_SPAN = 500
@@ -51,13 +54,25 @@ class _SpanBatch:
             self._spans, self._chars = [], 0
 
 
+class _SkippingBatch(_SpanBatch):
+    """Leaves out what the collector rejects, which would otherwise hold up all later spans."""
+
+    async def flush(self) -> None:
+        try:
+            await super().flush()
+        except Rejected as error:
+            runs = sorted({str((s.attributes or {}).get("backtrail.run.id")) for s in self._spans})
+            logger.error("%s `backtrail traces export` sends its runs again: %s", error, runs)
+            self._spans, self._chars = [], 0
+
+
 async def start_traces(host: Host) -> None:
     """Add the job that sends spans as runs go on."""
     exporter = host.stack.enter_context(closing(Exporter("TRACES", host.closing)))
     changes, spans = Changes(host.engine.log), Spans()
 
     async def export(batch: list[Entry]) -> None:
-        pending = _SpanBatch(exporter)
+        pending = _SkippingBatch(exporter)
         async for _, commit in changes.of(batch):
             await pending.add(spans.of(commit))
         await pending.flush()

@@ -193,6 +193,8 @@ async def test_content_is_opt_in_and_a_secret_never_goes(capture, observed, coll
     if capture:
         [heard] = json.loads(collector.span("invoke_agent a").attributes["gen_ai.input.messages"])
         assert heard["parts"][0]["content"].startswith("private")
+        [said] = json.loads(collector.span("invoke_agent a").attributes["gen_ai.output.messages"])
+        assert said["finish_reason"] == "stop"
 
 
 @pytest.mark.parametrize("status", [401, None], ids=["refuses", "hangs"])
@@ -209,6 +211,17 @@ async def test_spans_outlast_a_collector_that(status, observed, collector, monke
     async with observed():
         pass
     assert len({span.id for span in collector.spans}) == len(collector.spans) == 3 * 6
+
+
+async def test_a_rejected_batch_holds_up_no_later_one(observed, collector, caplog):
+    collector.status = 400
+    async with observed() as engine:
+        await engine.run(Agent("first", lambda _: Reply(answer=1)), "go", id="rejected-run")
+    collector.status = 200
+    async with observed() as engine:
+        await engine.run(Agent("second", lambda _: Reply(answer=1)), "go")
+    assert {span.attributes["gen_ai.agent.name"] for span in collector.spans} == {"second"}
+    assert "rejected-run" in caplog.text
 
 
 async def test_grpc(observed, monkeypatch):
