@@ -18,7 +18,6 @@ from backtrail.engine.nats.streams import NANOSECONDS
 T = TypeVar("T")
 
 _NO_MESSAGE = 10037
-_BATCH_MESSAGES = 4000
 _PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
 
 
@@ -118,11 +117,12 @@ class _Consumer:
             f"CONSUMER.CREATE.{self._stream}.{self._name}",
             {"stream_name": self._stream, "config": config},
         )
+        self._requester.heed_limits(created)
         self._left = created["num_pending"]
 
     async def pull(self) -> list[Stored]:
         """Return the next messages with none skipped, or nothing if this consumer is used up."""
-        wanted = min(self._left, _BATCH_MESSAGES)
+        wanted = min(self._left, self._requester.batch_messages)
         if not wanted:
             return []
         batch = []

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, OutboundBufferLimitError
 from pydantic_core import from_json, to_json
 
-from backtrail.engine.server.client import server_info
+from backtrail.engine.server.client import denial, server_info
 from backtrail.errors import ServerError
 
 logger = logging.getLogger("backtrail")
@@ -27,6 +27,7 @@ _SECONDS_BETWEEN_WARNINGS = 10
 _FORMING_SECONDS = 70  # a leader may have to wait for a node's next report of its capacity
 _HEADER_ROOM = 512
 _NO_LEADER = {10008, 10009, 10118}
+_SLOW_DOWN = 10167
 _NO_PEERS = 10005
 _OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
 _NO_ANSWER = (
@@ -55,10 +56,17 @@ class Requester:
         # A server drops a client that is owed over 64 MB, so what is asked for at once is bounded.
         self.batch_bytes = max(4 * 2**20, 2 * client.max_payload)
         self.batch_limit = asyncio.Semaphore(max(1, 16 * 2**20 // self.batch_bytes))
+        self.batch_messages = 4000
+        """The most that one pull may ask for. A server's `max_request_batch` lowers it."""
         self._get_limit = asyncio.Semaphore(max(1, 24 * 2**20 // client.max_payload))
 
     async def open(self) -> None:
         await self.client.subscribe(self._inbox + "*", cb=self._on_reply, pending_bytes_limit=0)
+
+    def heed_limits(self, consumer: Reply) -> None:
+        """Keep later pulls within what the server has set for this consumer."""
+        most = consumer["config"].get("max_batch") or self.batch_messages
+        self.batch_messages = min(self.batch_messages, most)
 
     def fits(self, body: bytes) -> bool:
         """Tell whether a body fits, with headers. A message too large closes the connection."""
@@ -77,8 +85,10 @@ class Requester:
                     trouble = _NO_SPACE % reply["error"].get("description")
                 elif code == _NO_PEERS and self._loop.time() - began < _FORMING_SECONDS:
                     pass  # the nodes of a new cluster count as offline until they have reported
-                elif code not in _NO_LEADER:
+                elif code not in _NO_LEADER and code != _SLOW_DOWN:
                     return reply
+            else:
+                self._refuse_if_denied(subject, began)
             now = self._loop.time()
             is_brief = trouble is _NO_ANSWER and now - began < _SECONDS_BETWEEN_WARNINGS
             if not is_brief and now >= self._quiet_until:
@@ -95,6 +105,15 @@ class Requester:
         if error_code(reply) == missing:
             return {}
         raise refusal(reply, operation)
+
+    def _refuse_if_denied(self, subject: str, since: float) -> None:
+        """A server never answers what it does not permit. It only sends an error beside."""
+        for needed, what, at in (subject, "publish", since), (self._inbox + "*", "subscribe", 0):
+            if denial(self.client, needed, at):
+                raise ServerError(
+                    f"NATS does not permit this user to {what} to {needed}. "
+                    "Add it to the user's permissions."
+                )
 
     async def _send_limited(self, subject: str, body: bytes, headers: Headers) -> bytes:
         """Try once, within the limit on gets. Retries let go of it, so other streams go on."""

@@ -74,7 +74,7 @@ async def ensure_consumer(
     requester: Requester, stream: str, name: str, ack_wait: float, **settings: object
 ) -> None:
     """Create a durable pull consumer, which redelivers each message until it is acknowledged."""
-    if not await consumer_info(requester, stream, name):
+    if not (consumer := await consumer_info(requester, stream, name)):
         config = {
             "durable_name": name,
             "ack_policy": "explicit",
@@ -84,4 +84,5 @@ async def ensure_consumer(
             "max_waiting": 100_000,
         }
         request = {"stream_name": stream, "config": config | settings}
-        await requester.api(f"CONSUMER.CREATE.{stream}.{name}", request)
+        consumer = await requester.api(f"CONSUMER.CREATE.{stream}.{name}", request)
+    requester.heed_limits(consumer)

@@ -7,6 +7,7 @@ caps its version. Before raising the cap, run tests/engine/server.
 import asyncio
 import logging
 import ssl
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -69,6 +70,8 @@ class ResilientClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._process = this_process()
+        self.denials: deque[tuple[float, str]] = deque(maxlen=256)
+        """When the server said that a subject is not permitted, and its words in lower case."""
 
     def on_closing(self) -> None:
         """Act before the client counts as closed. nats-py's own callbacks come only after that."""
@@ -125,6 +128,11 @@ class ResilientClient(Client):
             keep_from_children(self._transport._io_writer.get_extra_info("socket"))
         await super()._process_connect_init()
 
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        # An account's own limit comes in a later INFO, from which nats-py takes only addresses.
+        self._max_payload = info.get("max_payload", self._max_payload)
+        await super()._process_info(info, initial_connection)
+
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
             self._transport._io_writer.transport.abort()
@@ -133,6 +141,13 @@ class ResilientClient(Client):
 def server_info(client: Client) -> dict[str, Any]:
     """Return what the server said about itself on connecting."""
     return client._server_info
+
+
+def denial(client: Client, subject: str, since: float) -> str | None:
+    """Return how the server has denied a subject since a time of the loop's clock, if it has."""
+    denials = client.denials if isinstance(client, ResilientClient) else ()
+    quoted = f'"{subject.lower()}"'
+    return next((words for at, words in denials if at >= since and quoted in words), None)
 
 
 class Reconnection:
@@ -183,6 +198,8 @@ async def connect(endpoint: Endpoint) -> Client:
         if client.is_closed:
             return
         if has_connected:
+            if "permissions violation" in (words := _describe(error).lower()):
+                client.denials.append((asyncio.get_running_loop().time(), words))
             await reconnection.on_error(error)
             return
         # nats-py has one retry limit for first and later connects, so only raising here stops it.
@@ -197,6 +214,7 @@ async def connect(endpoint: Endpoint) -> Client:
     try:
         await client.connect(**options)
         _require_supported(endpoint, client)
+        await client.flush()  # so that the account's limits have come
     except BaseException as error:
         await client.close()
         if isinstance(error, OSError | ValueError):  # These come past the callback.

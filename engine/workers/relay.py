@@ -31,8 +31,8 @@ async def relay(requester: Requester, stream: str) -> None:
     """Queue a wake-up for each flagged commit of a stream, until cancelled."""
     loop = asyncio.get_running_loop()
     while True:
-        began = loop.time()
-        commits = await fetch.pull(requester, stream, RELAY, _BATCH)
+        began, wanted = loop.time(), min(_BATCH, requester.batch_messages)
+        commits = await fetch.pull(requester, stream, RELAY, wanted)
         try:
             flagged = [commit for commit in commits if WAKE_HEADER in (commit.headers or ())]
             await asyncio.gather(*(_queue(requester, commit) for commit in flagged))
@@ -45,7 +45,7 @@ async def relay(requester: Requester, stream: str) -> None:
                 await commit.ack()
         # Even through a backlog it mostly rests, which leaves the event loop to the runs.
         worked = loop.time() - began
-        await asyncio.sleep(REST_SECONDS if len(commits) < _BATCH else 4 * worked)
+        await asyncio.sleep(REST_SECONDS if len(commits) < wanted else 4 * worked)
 
 
 async def _queue(requester: Requester, commit: Msg) -> None:

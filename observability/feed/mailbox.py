@@ -64,7 +64,7 @@ class Mailbox:
             self._trigger.subject,
             durable=self._trigger.consumer,
             stream=JStream(self.stream, declare=False),
-            pull_sub=PullSub(batch_size=_BATCH, timeout=1),
+            pull_sub=PullSub(batch_size=min(_BATCH, self._log.requester.batch_messages), timeout=1),
             ack_policy=AckPolicy.MANUAL,
             decoder=undecoded,
             no_reply=True,
