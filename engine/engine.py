@@ -19,6 +19,7 @@ from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
 from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
 from backtrail.engine.runtime.loading import load, run_journal
+from backtrail.engine.runtime.mode_names import with_known_mode
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
@@ -26,6 +27,7 @@ from backtrail.engine.runtime.streaming import follow
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import START, DataEdited, Event, RunStarted
 from backtrail.events.errors import explain
+from backtrail.events.findings import Finding, FindingFields
 from backtrail.events.values import storable
 from backtrail.per_process import this_process
 from backtrail.projections.run.evolve import evolve
@@ -284,10 +286,21 @@ class Engine:
         return await self._decide(run, "edit_data", changes=storable(changes), by=by, reason=reason)
 
     async def verdict(
-        self, run: Run, passed: bool, *, name: str = "", by: str = "", reason: str = ""
+        self,
+        run: Run,
+        passed: bool | None,
+        *,
+        name: str = "",
+        by: str = "",
+        reason: str = "",
+        **finding: Unpack[FindingFields],
     ) -> RunState:
-        """Say whether an ended run did its job, or passed the check called `name`."""
-        return await self._decide(run, "verdict", passed=passed, name=name, by=by, reason=reason)
+        """Say whether an ended run did its job, or passed the check called `name`.
+
+        A step, call, cause or mode says why it failed. See `backtrail.events.findings.Finding`.
+        """
+        said = {"passed": passed, "name": name, "by": by, "reason": reason}
+        return await self._decide(run, "verdict", **said, **finding)
 
     async def apply(self, run: Run, decision: Decision, *, remote: bool = False) -> RunState:
         """Record a decision, given as its command model, and return the run after it.
@@ -299,6 +312,8 @@ class Engine:
             state = await self.load(run)
             definition = await self.services.definitions.load(state.definition)
             working_data.check_edit(definition.data_schema, state.data, event.data)
+        elif isinstance(event, Finding) and event.mode:
+            event = await with_known_mode(self.log, self.home, event)
         elif remote and isinstance(decision, Resolve):
             decision.refuse_if_ambiguous(await self.load(run))
         state = await interventions.append(self.services, id_of(run), event)

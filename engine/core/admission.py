@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+from backtrail.engine.core.findings import admit_finding
 from backtrail.engine.core.settle import settle
 from backtrail.engine.core.undo import undo_actions
 from backtrail.errors import InvalidInput
@@ -20,6 +21,7 @@ from backtrail.events import (
     RunEnded,
     Verdict,
 )
+from backtrail.events.findings import Finding
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.evolve import evolve
 from backtrail.projections.run.state import RunState
@@ -33,6 +35,8 @@ def admit(state: RunState, event: Event) -> list[Event]:
         return [] if state.ended else [event]
     if isinstance(event, Message) and event.key in state.message_keys:
         return []
+    if isinstance(event, Finding):
+        return admit_finding(state, event)
     if isinstance(event, Verdict):
         if not state.ended:
             _refuse(state, f"it is {state.status}, and a verdict is for an ended run")

@@ -12,6 +12,7 @@ from backtrail import events
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import InvalidInput
 from backtrail.events import ExpectedCall, Json
+from backtrail.events.findings import Finding, FindingSource
 from backtrail.events.values import storable
 from backtrail.projections.run.state import RunState
 
@@ -149,11 +150,35 @@ class EditData(_Reasoned):
 
 
 class GiveVerdict(_Reasoned):
-    """Say whether an ended run did its job, or passed the check called `name`."""
+    """Say whether an ended run did its job, or passed the check called `name`.
+
+    With a step, call, cause or mode it is also a finding, which says why the run failed.
+    """
 
     event_type = events.Verdict
-    passed: bool
+    passed: bool | None = Field(description="Null only from the judge, when it cannot tell.")
     name: str = ""
+    step: int | None = Field(default=None, description="The first step that went wrong.")
+    call_id: str | None = None
+    cause: str = Field(default="", max_length=2000)
+    category: str = Field(default="", max_length=100)
+    quotation: str = Field(default="", max_length=2000)
+    mode: str | None = Field(default=None, description="The existing mode that the run joins.")
+    source: FindingSource = "person"
+
+    def event(self, at: float) -> events.Decision:
+        """Return a `Finding` if this says why the run failed or is the judge's, else a verdict."""
+        said = self.model_dump(exclude={"passed", "name", "by", "reason"}, exclude_defaults=True)
+        if self.passed is None and self.source == "person":
+            raise InvalidInput("Expected `passed` to be true or false; found none.")
+        if not said:
+            return super().event(at)
+        if self.name or (self.passed and self.source == "person"):
+            raise InvalidInput(
+                f"Only a verdict that the whole run failed can have: {', '.join(said)}."
+            )
+        mode = {"signature": self.mode} if self.mode else None
+        return Finding.model_validate({"at": at, **dict(self), "mode": mode})
 
 
 DECISIONS: dict[str, type[Decision]] = {

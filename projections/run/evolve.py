@@ -343,4 +343,5 @@ _TRANSITIONS: dict[str, Callable[[RunState, Any], Changes]] = {
     "run.stopping": _stopping,
     "run.ended": _ended,
     "verdict": _verdict,
+    "finding": lambda state, event: {},
 }

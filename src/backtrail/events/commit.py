@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from backtrail.errors import DamagedLog
 from backtrail.events import people, run, shared
 from backtrail.events.base import Event, Record
+from backtrail.events.findings import Finding
 from backtrail.events.retention import RetentionEvent
 from backtrail.events.review import ReviewEvent
 
@@ -39,6 +40,7 @@ AnyEvent: TypeAlias = Annotated[
     | people.Resumed
     | people.CancelRequested
     | people.Verdict
+    | Finding
     | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved

@@ -10,6 +10,7 @@ from backtrail import Engine
 from backtrail.cli.main import app
 from backtrail.engine.engine import Start
 from backtrail.engine.runtime.commands import DECISIONS, Submit
+from backtrail.events.findings import FindingFields
 from backtrail.observability.console.api.runs import router
 from backtrail.observability.feed.schemas import json_schemas
 
@@ -18,7 +19,8 @@ COMMANDS = {"submit": Submit, **DECISIONS}
 
 def python_fields(name):
     parameters = set(inspect.signature(getattr(Engine, name)).parameters) - {"self", "run"}
-    return parameters - {"options"} | (Start.__optional_keys__ if name == "submit" else set())
+    unpacked = {"options": Start.__optional_keys__, "finding": FindingFields.__optional_keys__}
+    return {field for each in parameters for field in unpacked.get(each, [each])}
 
 
 def cli_fields(name):
