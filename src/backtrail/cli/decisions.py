@@ -8,6 +8,7 @@ import typer
 from backtrail.cli.output import JsonOption, print_json
 from backtrail.cli.running import RunArgument, print_run, with_engine
 from backtrail.errors import InvalidInput
+from backtrail.events.findings import FindingFields, FindingSource
 
 app = typer.Typer()
 
@@ -137,13 +138,26 @@ def verdict(
     passed: Annotated[bool, typer.Option("--passed", help="It did its job.")] = False,
     failed: Annotated[bool, typer.Option("--failed", help="It did not.")] = False,
     name: Annotated[str, typer.Option(help="A check's name, to judge that check alone.")] = "",
+    step: Annotated[int | None, typer.Option(help="The first step that went wrong.")] = None,
+    call: Annotated[str | None, typer.Option(help="The call at fault, such as c2-1.")] = None,
+    cause: Annotated[str, typer.Option(help="What went wrong. One cause is one mode.")] = "",
+    mode: Annotated[str | None, typer.Option(help="The existing mode that the run joins.")] = None,
+    category: Annotated[str, typer.Option(help="The kind of mistake.")] = "",
+    quotation: Annotated[str, typer.Option(help="Words from the run that show it.")] = "",
+    source: Annotated[
+        FindingSource, typer.Option(help="`judge` marks it as a model's opinion.")
+    ] = "person",
     by: By = "",
     reason: Reason = "",
     as_json: JsonOption = False,
 ) -> None:
-    """Judge an ended run. The report counts it accordingly."""
+    """Judge an ended run, and say where and why it failed. The report counts it accordingly."""
     _one_of(passed, failed, "--passed and --failed")
-    state = with_engine(lambda e: e.verdict(run, passed, name=name, by=by, reason=reason))
+    finding = FindingFields(step=step, call_id=call, cause=cause, mode=mode, source=source)
+    finding |= {"category": category, "quotation": quotation}
+    state = with_engine(
+        lambda e: e.verdict(run, passed, name=name, by=by, reason=reason, **finding)
+    )
     print_run(state, as_json)
 
 
