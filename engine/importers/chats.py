@@ -19,6 +19,7 @@ from backtrail.engine.importers.fields import (
     usage_of,
 )
 from backtrail.engine.importers.messages import add_message, is_message
+from backtrail.engine.importers.tasks import expected_calls, lists_calls, own_task
 from backtrail.engine.importers.transcript import Reply, Transcript
 from backtrail.engine.importers.written_calls import WrittenCalls
 from backtrail.errors import InvalidInput
@@ -64,11 +65,15 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
         digest=fingerprint(record),
         agent=label(about, "agent", "agent_name") or label(as_object(about.get("agent")), "name"),
         version=label(about, "agent_version", "version"),
+        tenant=label(about, "tenant"),
+        task=own_task(about),
         started_at=stated_moment(about, *_START_KEYS),
         ended_at=moment(first(about, *_END_KEYS)),
         fields=record,
         metadata=dict(_small_values(about)),
     )
+    if lists_calls(expected := about.get("expected")):
+        transcript.expected = expected_calls("expected", expected)
     request = _body(first(record, "request", "request_body"))
     if system := first(holder | request, *_SYSTEM_KEYS):
         content = as_object(system).get("parts", system)

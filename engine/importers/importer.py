@@ -14,6 +14,7 @@ from backtrail.engine.importers.outcomes import Grade, outcome_paths, read_grade
 from backtrail.engine.importers.sources import Found, Progress, Sources, list_files
 from backtrail.engine.importers.spool import DiskMap, Spool, open_spool
 from backtrail.engine.importers.summary import ImportSummary
+from backtrail.engine.importers.tasks import expected_calls, task_name
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.transcript import Said, Transcript
 from backtrail.engine.importers.writer import Names, Writer
@@ -32,6 +33,9 @@ async def import_files(
     at: datetime | str | float | None = None,
     id_field: str | None = None,
     id_prefix: str = "",
+    task: str | None = None,
+    expected: str | None = None,
+    tenant: str | None = None,
     progress: Progress = lambda done, total: None,
 ) -> ImportSummary:
     """Add the runs in these files and folders to the log.
@@ -41,7 +45,17 @@ async def import_files(
     """
     if not paths and outcomes is None:
         raise InvalidInput("Name a file to import, or grades for stored runs with --outcomes.")
-    options = _Options(success, _compiled(error_pattern), agent, _undated(at), id_field, id_prefix)
+    options = _Options(
+        success,
+        _compiled(error_pattern),
+        agent,
+        _undated(at),
+        id_field,
+        id_prefix,
+        task,
+        expected,
+        tenant,
+    )
     files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
     with open_spool() as spool:
         return await _Import(log, spool, options).run(files, grade_files, progress)
@@ -55,6 +69,9 @@ class _Options:
     undated: float
     id_field: str | None
     id_prefix: str
+    task: str | None
+    expected: str | None
+    tenant: str | None
 
 
 class _Import:
@@ -74,10 +91,14 @@ class _Import:
                 run_id = valid_text(options.id_prefix + grade.run_id)
                 self._grades[run_id] = grade._replace(run_id=run_id)
         runs = Sources(self._spool, summary, progress).read(files)
-        if options.success and not grade_files:
-            runs = self._require_field("--success", options.success, runs)
-        if options.id_field:
-            runs = self._require_field("--id-field", options.id_field, runs)
+        for option, name in (
+            ("--success", None if grade_files else options.success),
+            ("--id-field", options.id_field),
+            ("--task", options.task),
+            ("--expected", options.expected),
+        ):
+            if name:
+                runs = self._require_field(option, name, runs)
         try:
             for place, run in runs:
                 with summary.refusing(place):
@@ -119,6 +140,11 @@ class _Import:
             self._summary.already_there += 1
             return None
         run.agent = options.agent or run.agent
+        run.tenant = options.tenant or run.tenant
+        if name := options.task:
+            run.task = task_name(next(values_at(run.fields, name), None))
+        if name := options.expected:
+            run.expected = expected_calls(name, next(values_at(run.fields, name), None))
         self._settle_outcome(names.given, run)
         events = events_of(run, options.undated, options.error_pattern)
         await self._writer.add_run(place, names, events)

@@ -34,6 +34,9 @@ def events_of(
             version=storable(transcript.version),
             input=opening and storable(opening.text),
             imported=True,
+            tenant=storable(transcript.tenant) or None,
+            task=storable(transcript.task) or None,
+            expected=transcript.expected,
             metadata=storable(transcript.metadata | {DIGEST_KEY: transcript.digest}),
         )
     ]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from backtrail.engine.importers.fields import Fields
 from backtrail.errors import InvalidInput
-from backtrail.events import Error, Json, Usage
+from backtrail.events import Error, ExpectedCall, Json, Usage
 
 MAX_CALLS_IN_A_REPLY = 1000
 ANSWERS_NO_CALL = "tool results that answer no call were left out"
@@ -70,6 +70,9 @@ class Transcript:
     """A hash of the source, to tell a run that is imported again from another with the same id."""
     agent: str = ""
     version: str = ""
+    tenant: str = ""
+    task: str = ""
+    expected: tuple[ExpectedCall, ...] | None = None
     turns: list[Said | Reply] = field(default_factory=list)
     output: Json = None
     """The run's output, if the source states one. Otherwise the last answer is used."""

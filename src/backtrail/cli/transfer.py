@@ -50,6 +50,17 @@ def import_(
     id_prefix: Annotated[
         str, typer.Option(metavar="TEXT", help="Goes before every id, where files reuse them.")
     ] = "",
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="FIELD", help="The field that names the task that a run tried."),
+    ] = None,
+    expected: Annotated[
+        str | None,
+        typer.Option(metavar="FIELD", help="The field that lists the calls of a right run."),
+    ] = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="File the runs under this tenant.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add transcripts, traces or an export to the log."""
@@ -67,6 +78,9 @@ def import_(
                 at=at,
                 id_field=id_field,
                 id_prefix=id_prefix,
+                task=task,
+                expected=expected,
+                tenant=tenant,
                 progress=advance,
             )
 
