@@ -79,9 +79,15 @@ def shape(rng: random.Random) -> list[list[bytes]]:
     """One run's commits, with placeholders for what makes each run different."""
     version = rng.choice(["1.3", "1.4"])
     agent = rng.choice(["support", "billing", "returns"])
+    # A tenth of the runs repeat a task, and a tenth have expected calls.
+    known = rng.choice(
+        [{"task": "TASK"}, {"expected": [{"name": "update_order", "arguments": {"region": "eu"}}]}]
+        + [{}] * 8
+    )
+    question = "Where is my order ORDER?"
     commits: list[list[Event]] = [
         [
-            RunStarted(at=STAMP, agent=agent, version=version, input="Where is my order ORDER?"),
+            RunStarted(at=STAMP, agent=agent, version=version, input=question, **known),
             Claimed(at=STAMP, worker="w1", version=version),
         ],
         *(step(rng, number) for number in range(1, rng.randint(3, 10))),
@@ -104,6 +110,7 @@ def runs(events: int, whole: bool) -> Iterator[tuple[str, list[list[bytes]]]]:
             [event.replace(b'"at":%r' % STAMP, at).replace(b"ORDER", order) for event in commit]
             for commit in rng.choice(shapes)
         ]
+        commits[0][0] = commits[0][0].replace(b"TASK", b"%d" % rng.randrange(events // 5000 + 1))
         made += sum(map(len, commits))
         yield f"{rng.getrandbits(128):032x}", [list(chain(*commits))] if whole else commits
 

@@ -1,15 +1,17 @@
 """Replays many runs, and groups them by result."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import computed_field
 
 from backtrail.engine.replay.current_code import CurrentCode
+from backtrail.engine.replay.findings import with_finding
 from backtrail.engine.replay.recording import Recordings
 from backtrail.engine.replay.replaying import replay, retest, why_not_replayable
 from backtrail.engine.replay.results import FINDINGS, Replay, Result
 from backtrail.errors import BacktrailError
+from backtrail.events.findings import Finding
 
 _NAMED = 5
 
@@ -78,6 +80,7 @@ async def replay_all(
     agents: Sequence[CurrentCode],
     mode: str | None,
     progress: Callable[[int, int], None] | None,
+    findings: Mapping[str, Finding],
 ) -> Replays:
     """Replay each run with the agent of its name. With a mode, retest its fault."""
     by_name = {code.agent.name: code for code in agents}
@@ -93,7 +96,7 @@ async def replay_all(
         if reason := why_not_replayable(recording, code.agent.name):
             tally.skipped[reason].append(run_id)
             continue
-        result = await (retest if mode else replay)(recording, code)
+        result = await (retest if mode else replay)(with_finding(recording, findings), code)
         tally.add(result.cured if mode else result.holds, _heading(result, mode), [run_id], result)
         tally.steps += result.steps
     return tally.result(mode)

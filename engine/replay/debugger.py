@@ -16,6 +16,7 @@ from backtrail.engine.replay import pinning, redriving
 from backtrail.engine.replay.bulk import Replays, replay_all
 from backtrail.engine.replay.comparing import Comparison, compare
 from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
+from backtrail.engine.replay.findings import with_finding
 from backtrail.engine.replay.forking import Edits, opening
 from backtrail.engine.replay.pinning import Pinned
 from backtrail.engine.replay.recording import Recording, Recordings
@@ -28,6 +29,7 @@ from backtrail.engine.runtime.concurrency import for_each
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Fork
+from backtrail.events.findings import JUDGE_AGENT, Finding
 from backtrail.projections.run.blame import failed
 from backtrail.projections.run.state import RunState
 from backtrail.tools.secrets.masking import refuse_in_name
@@ -67,14 +69,14 @@ class Debugger:
         The named `tools` run on their recorded HTTP. With `model`, a model function runs.
         """
         code = CurrentCode(agent, tools, model)
-        result = await replay(await self._recording(run), code)
+        result = await replay(await self.explained(run), code)
         if result.divergences or code.model or not has_function_model(agent):
             return result
         return result.model_copy(update={"notes": (*result.notes, _MODEL_NOT_RUN)})
 
     async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
         """Test whether a failed run's fault remains. Its failing read and a model function run."""
-        return await retest(await self._recording(run), CurrentCode(agent, tools))
+        return await retest(await self.explained(run), CurrentCode(agent, tools))
 
     async def replay_all(
         self,
@@ -92,7 +94,16 @@ class Debugger:
         CurrentCode(listed[0], unknown)  # raises if there are any
         codes = [CurrentCode(agent, runnable(agent).keys() & tools, model) for agent in listed]
         ids = await self.select(runs, mode, **scope)
-        return await replay_all(self._recordings, ids, codes, mode, self.progress)
+        findings = await self._findings(ids)
+        return await replay_all(self._recordings, ids, codes, mode, self.progress, findings)
+
+    async def explained(self, run: Run) -> Recording:
+        """Return a run's recording, whose `fault` is the failure that the report blames."""
+        recording = await self._recording(run)
+        state = recording.state
+        if not failed(state) or state.error or state.fork:  # no comparison outranks how it ended
+            return recording
+        return with_finding(recording, await self._findings([state.id]))
 
     async def select(
         self, runs: Sequence[Run] | None = None, mode: str | None = None, **scope: "Unpack[Scope]"
@@ -101,7 +112,7 @@ class Debugger:
         if runs is not None:
             return list(dict.fromkeys(map(id_of, runs)))
         found = await self._review().runs(mode=mode, **scope)
-        return [run.id for run in reversed(found) if not run.fork]
+        return [run.id for run in reversed(found) if not run.fork and run.agent != JUDGE_AGENT]
 
     async def fork(
         self,
@@ -156,7 +167,7 @@ class Debugger:
         by: str = "",
     ) -> Pinned:
         """Write a test of the agent at `app`, and note it on the run's failure mode."""
-        recording = await self._recording(run)
+        recording = await self.explained(run)
         agent = load_agent(app, None if recording.start.imported else recording.start.agent)
         earlier = [await self._recording(each) for each in recording.earlier]
         mode, tests = await self._mode_of(recording.state)
@@ -221,6 +232,11 @@ class Debugger:
             with suppress(RunNotFound):
                 plan = redriving.resuming(plan, await self._engine.load(plan.id))
         return plan, parent, agent
+
+    async def _findings(self, run_ids: Sequence[str]) -> dict[str, Finding]:
+        from backtrail.projections.report.listings import computed_findings
+
+        return await self._review().read(lambda view: computed_findings(view, run_ids))
 
     async def _forks(self) -> Forks:
         """Find all forks in the analytics tables, since a fork leaves no mark on its parent."""

@@ -8,6 +8,7 @@ from collections.abc import Container
 
 from backtrail.engine.replay.continuation import continue_past_divergence
 from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
+from backtrail.engine.replay.findings import avoids_mistake, repeats_mistake
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
@@ -129,6 +130,8 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
         return "untested", _OFFLINE
     continued = await continue_past_divergence(rerun)
     state = continued.state
+    if fault.is_finding and not continued.fault:
+        return _of_finding(fault, rerun.recording.state, state)
     # A result that changed just before the model's failed turn has been put to that turn.
     leads_to_fault = fault.origin == "model" and divergence.aspect == "result"
     passes = divergence.step + leads_to_fault >= fault.step and _passes(rerun, fault, state)
@@ -147,6 +150,15 @@ async def _finding(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
         return "step_fixed", "The record ends there. To see the outcome, fork the run."
     if error := _still_failing(rerun, fault, state):
         return _present_or_untested(rerun, fault, f"{fault.tool} fails: {error.message:.500}")
+    return "unverified", "The record does not say how this ends. To find out, fork the run."
+
+
+def _of_finding(fault: Fault, recorded: RunState, state: RunState) -> tuple[Finding, str]:
+    """Say what became of a finding. It names only the first mistake, so it is never `fixed`."""
+    if avoids_mistake(fault, recorded, state):
+        return "step_fixed", "That mistake is gone. To see the outcome, fork the run."
+    if repeats_mistake(fault, recorded, state):
+        return "present", ""
     return "unverified", "The record does not say how this ends. To find out, fork the run."
 
 
@@ -186,7 +198,7 @@ def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:
         if was.error.layer == "thought":  # it had been refused
             return fault.call_id in state.calls and not state.calls[fault.call_id].observed
         return was.error.kind in _BAD_REQUEST_KINDS and _asks_for_new_call(rerun, state)
-    if state.ended or fault.origin == "verdict":
+    if state.ended or fault.origin == "verdict" or fault.is_finding:
         return False  # whoever judged the old answer has not seen the new one
     at_the_end = rerun.departure.divergence.step > len(recorded.steps)
     limit_lifted = at_the_end and recorded.error is not None and recorded.error.kind == "limit"
@@ -215,5 +227,7 @@ def _asks_for_new_call(rerun: Rerun, state: RunState) -> bool:
 
 def _failed_attempt(recording: Recording, fault: Fault) -> Observation | None:
     """Return the last failed attempt of the fault's call, which a fallback may have followed."""
+    if fault.is_finding:
+        return None  # what is wrong is that the call was made, however it went
     attempts = {seen.call_id: seen for _, seen, _ in failed_attempts(recording.events)}
     return attempts.get(fault.call_id)

@@ -1,7 +1,7 @@
 """The failure review: reports, queries and notes. The command line calls these same methods."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
 from typing import Any, TypeVar, Unpack
@@ -11,9 +11,10 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, append_at_end
 from backtrail.engine.review.recheck import Rechecked, recheck
-from backtrail.events import Journal, Position
+from backtrail.events import Position
+from backtrail.events.findings import JUDGE_AGENT
 from backtrail.events.review import ModeEvent, ModeSplit
-from backtrail.projections.analytics.catchup import Progress, caught_up
+from backtrail.projections.analytics.catchup import REVIEW_JOURNAL, Progress, caught_up
 from backtrail.projections.analytics.sandbox import Sandbox, Table
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Store
@@ -21,15 +22,16 @@ from backtrail.projections.report import listings
 from backtrail.projections.report.build import build_report
 from backtrail.projections.report.listings import ModeDetail, RunSummary
 from backtrail.projections.report.model import ModeReport, Report
-from backtrail.projections.report.period import Scope
+from backtrail.projections.report.period import Owner, Scope
 from backtrail.projections.report.public_tables import public_tables
+from backtrail.projections.report.unexplained import UnexplainedRun, unexplained
 from backtrail.projections.review import edits
 from backtrail.projections.review.settings import Settings, settings_from
 from backtrail.projections.review.view import View, open_view
 
 T = TypeVar("T")
 
-JOURNAL = Journal("review", "review")
+JOURNAL = REVIEW_JOURNAL
 _QUERY_SECONDS = 60.0
 
 
@@ -76,6 +78,15 @@ class Review:
             )
         )
 
+    async def unexplained(
+        self, *, limit: int | None = None, offset: int = 0, **scope: Unpack[Scope]
+    ) -> list[UnexplainedRun]:
+        """List the failed runs with no known cause, the most representative first.
+
+        By default they are of all time. A finding, or a cause noted on its mode, takes a run off.
+        """
+        return await self.read(lambda view: unexplained(view, scope, self._clock(), limit, offset))
+
     async def modes(self, **scope: Unpack[Scope]) -> list[ModeReport]:
         """List failure modes, the largest first, by default of all time."""
         return await self.read(lambda view: listings.list_modes(view, scope, self._clock()))
@@ -84,17 +95,24 @@ class Review:
         """Return one mode in full, by default over all time."""
         return await self.read(lambda view: listings.mode_detail(view, mode, scope, self._clock()))
 
-    async def sql(self, query: str, *, timeout: float = _QUERY_SECONDS) -> list[dict[str, Any]]:
+    async def sql(
+        self, query: str, *, timeout: float = _QUERY_SECONDS, **owner: Unpack[Owner]
+    ) -> list[dict[str, Any]]:
         """Run a read-only SQL query on the public tables, and return a dict for each row."""
-        return (await self.table(query, timeout=timeout)).records()
+        return (await self.table(query, timeout=timeout, **owner)).records()
 
     async def table(
-        self, query: str, *, timeout: float = _QUERY_SECONDS, sandbox: Sandbox | None = None
+        self,
+        query: str,
+        *,
+        timeout: float = _QUERY_SECONDS,
+        sandbox: Sandbox | None = None,
+        **owner: Unpack[Owner],
     ) -> Table:
         """Run a query as `sql` does, and return its column names and rows."""
         async with aclosing(sandbox or Sandbox()) as process, self.snapshot() as snapshot:
             (setup, files), _ = await self._read_snapshot(
-                snapshot, lambda view: public_tables(view, query, self._clock())
+                snapshot, lambda view: public_tables(view, query, self._clock(), owner)
             )
             return await process.query(query, setup, files, timeout)
 
@@ -155,11 +173,15 @@ class Review:
         target: float | None = None,
         human_cost: float | None = None,
         timezone: str | None = None,
+        writes: Collection[str] | None = None,
         agent: str | None = None,
     ) -> Settings:
-        """Change the given settings, for one agent or for all, and return the result."""
-        _, data = encode(edits.configure(agent, target, human_cost, timezone, self._clock()))
-        await append_at_end(self._log, JOURNAL, [data])
+        """Change the given settings, for one agent or for all, and return the result.
+
+        `writes` names all the tools that write, for imported runs. The tables are then made again.
+        """
+        event = edits.configure(agent, target, human_cost, timezone, writes, self._clock())
+        await append_at_end(self._log, JOURNAL, [encode(event)[1]])
         return await self.settings()
 
     async def check(
@@ -170,7 +192,8 @@ class Review:
         ids = [
             run.id
             for run in runs
-            if run.outcome not in ("open", "cancelled") and not (run.fork or run.has_gap)
+            if run.outcome not in ("open", "cancelled")
+            and not (run.fork or run.has_gap or run.agent == JUDGE_AGENT)
         ]
         log = self._log if record else None
         return await recheck(checks, ids, self._engine.load, log, self._clock(), self._progress)

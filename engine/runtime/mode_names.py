@@ -4,20 +4,20 @@ import asyncio
 from pathlib import Path
 
 from backtrail.engine.log.protocol import Log
-from backtrail.events import Journal
 from backtrail.events.findings import Finding
 from backtrail.events.review import Anchor
 
 
 async def with_known_mode(log: Log, home: Path, finding: Finding) -> Finding:
     """Return the finding with a signature of its mode in place of the name that was typed."""
-    from backtrail.projections.analytics.catchup import caught_up  # DuckDB is slow to import
+    # DuckDB is slow to import.
+    from backtrail.projections.analytics.catchup import REVIEW_JOURNAL, caught_up
     from backtrail.projections.review.view import open_view
 
     assert finding.mode
     name = finding.mode.signature
     async with caught_up(log, home / "analytics") as snapshot:
-        events, _ = await log.read(Journal("review", "review"))
+        events, _ = await log.read(REVIEW_JOURNAL)
 
         def look_up() -> str:
             with open_view(snapshot, events) as view:

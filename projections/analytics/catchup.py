@@ -1,7 +1,7 @@
 """Brings the cache up to the end of the log. DuckDB works on a batch while the next is fetched."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -9,14 +9,17 @@ from zlib import crc32
 
 import duckdb
 
-from backtrail.errors import BacktrailError
+from backtrail.errors import BacktrailError, DamagedLog
+from backtrail.events import Event, Journal, Position
 from backtrail.projections.analytics.segments import Batch, SegmentWriter
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
+from backtrail.projections.findings.effects import Declared, declared_writes
 
-CACHE_FORMAT = 11
+CACHE_FORMAT = 12
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
+REVIEW_JOURNAL = Journal("review", "review")
 BATCH_BYTES = 48 * 2**20
 
 Progress: TypeAlias = Callable[[float, float], None]
@@ -28,6 +31,8 @@ class CommitSource(Protocol):
     async def edition(self) -> str: ...
 
     async def ends(self) -> list[int]: ...
+
+    async def read(self, journal: Journal, /) -> tuple[Sequence[Event], Position]: ...
 
     def scan(
         self, partition: int, after: int, until: int
@@ -42,18 +47,26 @@ async def caught_up(
     store = Store(folder)
     with _explained(folder), ExitStack() as leases:
         async with store.locked():
-            source = f"{await log.edition()} format {CACHE_FORMAT} rules {RULES_VERSION}"
-            ends = await log.ends()
+            edition, ends, declared = await log.edition(), await log.ends(), await _declared(log)
+            source = f"{edition} format {CACHE_FORMAT} rules {RULES_VERSION} writes {declared}"
             manifest = None if rebuild else await asyncio.to_thread(store.read)
             if not (
                 manifest and manifest.source == source and await _matches_log(log, manifest, ends)
             ):
                 manifest = Manifest(source=source, cursors=(Cursor(),) * len(ends))
             with store.lease(manifest) as scratch:
-                manifest = await _extend(log, store, manifest, ends, scratch, progress)
+                writer = SegmentWriter(store, scratch, declared)
+                manifest = await _extend(log, store, writer, manifest, ends, scratch, progress)
             await asyncio.to_thread(store.sweep, manifest)
             scratch = leases.enter_context(store.lease(manifest))
         yield Snapshot(store, manifest, scratch)
+
+
+async def _declared(log: CommitSource) -> Declared:
+    try:
+        return declared_writes((await log.read(REVIEW_JOURNAL))[0])
+    except DamagedLog:  # a report says so when it reads the notes; a repair must still run
+        return {}
 
 
 @contextmanager
@@ -81,13 +94,13 @@ async def _matches_log(log: CommitSource, manifest: Manifest, ends: list[int]) -
 async def _extend(
     log: CommitSource,
     store: Store,
+    writer: SegmentWriter,
     manifest: Manifest,
     ends: list[int],
     scratch: Path,
     progress: Progress | None,
 ) -> Manifest:
     # Threads only write new files. Publishing stays in this task, so it ends with the lock.
-    writer = SegmentWriter(store, scratch)
     start = sum(cursor.seq for cursor in manifest.cursors)
     if start < sum(ends) or not manifest.segments:
         async with aclosing(_batches(log, manifest.cursors, ends, scratch)) as batches:
@@ -102,6 +115,8 @@ async def _extend(
                     progress(sum(c.seq for c in manifest.cursors) - start, sum(ends) - start)
     if not manifest.families:
         manifest = store.publish(await asyncio.to_thread(writer.cluster, manifest))
+    if manifest.findings_are_due:
+        manifest = store.publish(await asyncio.to_thread(writer.compare, manifest))
     return manifest
 
 

@@ -4,6 +4,7 @@ A family is what the rules take for one mode, before any merge or split by a per
 """
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +27,15 @@ _RULES = {
     "handoff": ("no error was raised; handed over to a person with {}", _BY_ACTIONS, True),
     "last_write": ("no error was raised; last write was {}", _BY_ACTIONS, True),
     "no_write": ("no error was raised; nothing was written", _BY_ACTIONS, True),
+    "writes": ("{}", "Their writes differ in one way from what a right run does.", True),
+    "person": ("{}", "A person gave these runs the same cause.", True),
+    "judge": ("{}", "The judge gave these runs one category. That is a model's opinion.", True),
+    "joins": ("filed under a mode that is gone", "They were put in the same mode.", True),
 }
 """Each rule's title, why its failures are one mode, and whether they raised nothing."""
+_BUCKETS = "handoff", "last_write", "no_write"
+_JOINED = "+"
+"""After a signature, for the findings that name it. It sorts later, so no mode's id changes."""
 
 
 class Member(NamedTuple):
@@ -48,6 +56,15 @@ class Family(NamedTuple):
     title: str
     why: str
     silent: bool = False
+    bucket: bool = False
+    """It groups runs by what they did, which need not be why they failed."""
+
+
+def rule_signature(rule: str, subject: str, agent: str) -> str:
+    """Return the signature of a failure that has no error message to cluster."""
+    if rule == "joins":
+        return subject.removesuffix(_JOINED) + _JOINED
+    return hashlib.blake2b(to_json([rule, subject, agent]), digest_size=8).hexdigest()
 
 
 def sign(db: Database) -> None:
@@ -56,8 +73,9 @@ def sign(db: Database) -> None:
     found: dict[str, tuple[str, tuple[object, ...]]] = {}
     for digest, rule, subject, agent, tool, kind, *rest in db.execute("FROM unsigned").fetchall():
         if rule:
-            name = hashlib.blake2b(to_json([rule, subject, agent]), digest_size=8).hexdigest()
-            found[name] = rule, (subject, tool, kind)
+            name = rule_signature(rule, subject, agent)
+            # One cause may be found at calls of several tools.
+            found[name] = rule, (subject, "" if rule in ("person", "joins") else tool, kind)
         else:
             fields = signature(tool, kind, *rest)
             name = fields.id
@@ -83,15 +101,29 @@ def write(db: Database, path: Path) -> None:
     path.write_bytes(to_json(families))
 
 
-def read(path: Path) -> list[Family]:
-    """Load the families that `write` stored."""
-    return [
+def read(path: Path, compared: Iterable[tuple[str, str, str]]) -> list[Family]:
+    """Load what `write` stored. `compared` has the signature, title and tool of other findings."""
+    found = [
         Family(tuple(map(Member._make, members)), *rest)
         for members, *rest in from_json(path.read_bytes())
     ]
+    found += [_built_in(name, "writes", title, tool, "unknown") for name, title, tool in compared]
+    joining = {f.members[0].id[:-1]: f for f in found if f.members[0].id.endswith(_JOINED)}
+    families = []
+    for family in found:
+        if not family.members[0].id.endswith(_JOINED):
+            added = [
+                member._replace(id=member.id + _JOINED, template="put here by a finding")
+                for member in family.members
+                if joining.pop(member.id, None)
+            ]
+            families.append(family._replace(members=(*family.members, *added)) if added else family)
+    return [*families, *joining.values()]
 
 
 def _built_in(name: str, rule: str, subject: str, tool: str, kind: str) -> Family:
     pattern, why, silent = _RULES[rule]
     title = pattern.format(subject or "no call")
-    return Family((Member(name, tool, kind, title),), tool, kind, title, why, silent)
+    return Family(
+        (Member(name, tool, kind, title),), tool, kind, title, why, silent, rule in _BUCKETS
+    )

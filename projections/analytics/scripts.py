@@ -6,12 +6,19 @@ import duckdb
 
 from backtrail.events import DEGRADED_SOURCES, UNDO_STEP
 from backtrail.events.base import GAVE_UP
+from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.analytics.database import Database, quoted, script
+from backtrail.projections.findings import effects
 from backtrail.projections.run import blame
 from backtrail.projections.run.polling import STILL_PENDING
 
 _CONSTANTS = {
     "GAVE_UP": quoted(GAVE_UP),
+    "JUDGE_AGENT": quoted(JUDGE_AGENT),
+    "FINDING_RANK": blame.FINDING_RANK,
+    "READ_VERBS": quoted(effects.READ_VERBS),
+    "WRITE_VERBS": quoted(effects.WRITE_VERBS),
+    "PERSON_WORDS": quoted(effects.PERSON_WORDS),
     "EXPIRED": quoted(blame.EXPIRED),
     "STILL_PENDING": quoted(STILL_PENDING),
     "UNDO_STEP": UNDO_STEP,

@@ -5,12 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from uuid import uuid4
 
-from backtrail.projections.analytics import families
+from backtrail.projections.analytics import families, findings
 from backtrail.projections.analytics.database import Aside, Database, connect, script, unplanned
 from backtrail.projections.analytics.merging import merged_events, merged_facts
 from backtrail.projections.analytics.parquet import scan, write
 from backtrail.projections.analytics.scripts import run_script
+from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import DERIVED_TABLES, Cursor, Manifest, Segment, Store
+from backtrail.projections.findings.effects import Declared
 
 _MEMORY = "2GB"
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
@@ -37,8 +39,8 @@ class Batch:
 class SegmentWriter:
     """Writes new cache files, and returns the manifest that would publish them."""
 
-    def __init__(self, store: Store, scratch: Path) -> None:
-        self._store, self._scratch = store, scratch
+    def __init__(self, store: Store, scratch: Path, declared: Declared) -> None:
+        self._store, self._scratch, self._declared = store, scratch, declared
 
     def add(self, manifest: Manifest, batch: Batch) -> Manifest:
         earlier = manifest.segments
@@ -62,7 +64,16 @@ class SegmentWriter:
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
-        return manifest.model_copy(update={**moved, **grown, "families": clustered})
+        due = {"families": clustered, "findings_are_due": True}
+        return manifest.model_copy(update={**moved, **grown, **due})
+
+    def compare(self, manifest: Manifest) -> Manifest:
+        name, data = f"{uuid4().hex}.findings.parquet", self._store.data
+        earlier = data / manifest.findings if manifest.findings else None
+        without = manifest.model_copy(update={"findings": None, "findings_are_due": False})
+        with Snapshot(self._store, without, self._scratch).open() as db:
+            found = findings.write(db, self._declared, earlier, data / name)
+        return without.model_copy(update={"findings": name}) if found else without
 
     def cluster(self, manifest: Manifest) -> Manifest:
         name = f"{uuid4().hex}.families.json"
@@ -76,6 +87,8 @@ class SegmentWriter:
         number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
         db.execute(f"SET VARIABLE batch = {number}")
         run_script(db, "touched")
+        for agent, tools in self._declared.items():
+            db.execute("INSERT INTO declared VALUES (?, ?)", [agent, list(tools)])
         self._recall(db, manifest)
         is_small = size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
         self._declare_known(db, manifest.segments, is_small)

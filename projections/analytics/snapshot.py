@@ -6,11 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtrail.projections.analytics import families
-from backtrail.projections.analytics.database import Database, connect
+from backtrail.projections.analytics.database import Database, connect, parquet
 from backtrail.projections.analytics.parquet import scan
 from backtrail.projections.analytics.store import FACT_TABLES, Manifest, Store
 
 _MEMORY = "640MB"
+# A finding takes the place of the primary failure that its run has by itself.
+_WITH_FINDINGS = """
+    SELECT own.* REPLACE (
+        is_primary AND outranked IS NULL AS is_primary, guess AND outranked IS NULL AS guess,
+        if(outranked IS NULL, reason, NULL) AS reason
+    )
+    FROM ({own}) own
+    LEFT JOIN (SELECT key, true AS outranked FROM {found} WHERE is_primary) USING (key)
+    WHERE always_shown OR outranked IS NULL
+    UNION ALL BY NAME
+    SELECT * EXCLUDE (basis, title, wanted), 'failed' AS outcome, 'unknown' AS kind,
+        '' AS error_type, false AS degraded, false AS recovered, false AS raised
+    FROM {found} WHERE is_primary
+"""
 
 
 @dataclass(frozen=True)
@@ -28,18 +42,28 @@ class Snapshot:
     def files(self) -> list[Path]:
         return [self.store.data / name for name in self.manifest.files]
 
-    def families(self) -> list[families.Family]:
+    @property
+    def findings(self) -> str | None:
+        """The SQL that reads the findings from comparing runs, if there are any."""
+        name = self.manifest.findings
+        return parquet([self.store.data / name]) if name else None
+
+    def families(self, db: Database) -> list[families.Family]:
         assert self.manifest.families
-        return families.read(self.store.data / self.manifest.families)
+        query = f"SELECT DISTINCT signature, title, tool FROM {self.findings} WHERE title NOT NULL"
+        compared = sorted(db.execute(query).fetchall()) if self.findings else []
+        return families.read(self.store.data / self.manifest.families, compared)
 
     def views(self) -> str:
         """Return the SQL that defines the schema `stored`, with each run's latest facts."""
         events = scan(self.store, self.manifest.event_segments, "events")
-        facts = (
-            f"CREATE VIEW stored.{table} AS FROM {self._scan(table)} "
-            "ANTI JOIN stored.replaced USING (key);"
+        latest = {
+            table: f"FROM {self._scan(table)} ANTI JOIN stored.replaced USING (key)"
             for table in FACT_TABLES
-        )
+        }
+        if self.findings:
+            latest["signals"] = _WITH_FINDINGS.format(own=latest["signals"], found=self.findings)
+        facts = (f"CREATE VIEW stored.{table} AS {query};" for table, query in latest.items())
         return f"""
             CREATE SCHEMA stored;
             CREATE VIEW stored.events AS FROM {events};

@@ -56,6 +56,10 @@ class Manifest(Record):
     """The events' segments are merged apart: they are far larger, and no report reads them."""
     families: str | None = None
     """The file of clustered signatures. None while there are signatures that it lacks."""
+    findings: str | None = None
+    """The file of findings from comparing runs, if any run can be compared."""
+    findings_are_due: bool = True
+    """Runs have changed since that file was made."""
     unreadable: int = 0
     files: dict[str, int] = Field(default_factory=dict)
     """The size of each file."""
@@ -125,8 +129,7 @@ class Store:
     def _sizes(self, manifest: Manifest) -> dict[str, int]:
         names = [each.file(table) for each in manifest.segments for table in DERIVED_TABLES]
         names += [each.file("events") for each in manifest.event_segments]
-        if manifest.families:
-            names.append(manifest.families)
+        names += filter(None, (manifest.families, manifest.findings))
         return {name: (self.data / name).stat().st_size for name in names}
 
 

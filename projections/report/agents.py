@@ -59,6 +59,7 @@ def _agent(agent: str, tally: Tally, settings: Settings, tools: list[ToolReport]
         else counts(tasks).completed * human - _spent(tasks),
         too_costly=bool(human and each and each > COSTLY_SHARE * human),
         tools=tools,
+        writes_are_guessed=any(group["effects_guessed"] for group in groups),
     )
 
 

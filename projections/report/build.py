@@ -3,8 +3,11 @@
 from backtrail.projections.analytics.database import rows
 from backtrail.projections.report.agents import agent_reports
 from backtrail.projections.report.evidence import Comparisons
+from backtrail.projections.report.filters import focus
+from backtrail.projections.report.leads import leads
 from backtrail.projections.report.model import PeriodReport, Report
 from backtrail.projections.report.modes import ModeFigures, by_weight
+from backtrail.projections.report.opinions import judge_report
 from backtrail.projections.report.period import (
     FOREVER,
     SLOTS,
@@ -14,23 +17,25 @@ from backtrail.projections.report.period import (
     is_bounded,
     week_label,
 )
-from backtrail.projections.report.tally import Tally, counts, focus, total
+from backtrail.projections.report.repeats import task_results
+from backtrail.projections.report.tally import Tally, counts, total
 from backtrail.projections.report.tasks import tasks
 from backtrail.projections.report.text import plural
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
 _MODES_WITH_EVIDENCE = 12
+_BY_JUDGE = "SELECT count(*) AS runs FROM hits WHERE inside AND is_primary AND opinion"
 
 
 def period_for(view: View, scope: Scope, now: float) -> Period:
-    """Return the period that `scope` names, and limit the SQL views to its agent."""
+    """Return the period that `scope` names, and limit the SQL views to its runs."""
 
     def latest_run() -> float | None:
         latest: float | None = rows(view.db, "SELECT max(started_at) AS at FROM runs")[0]["at"]
         return latest
 
-    focus(view.db, scope.get("agent"))
+    focus(view.db, scope)
     return choose(scope, zone(scope.get("timezone") or view.settings.timezone), now, latest_run)
 
 
@@ -60,7 +65,11 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
     by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
     days = view.aside.start(tally.days)
     act_today = view.aside.start(lambda db: tasks(db, period, now))
+    repeats = view.aside.start(lambda db: task_results(db, tally.span))
+    strong_leads = view.aside.start(lambda db: leads(db, tally.span))
+    judge = view.aside.start(lambda db: judge_report(db, tally.span))
     modes, agents = list(map(comparisons.with_evidence, modes)), by_agent.result()
+    unexplained = sum(mode.runs_without_cause for mode in modes)
     previous = f"the {'week' if period.weekly else 'period'} before"
     return Report(
         period=PeriodReport(
@@ -77,7 +86,15 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
         completion_rate=runs.completion_rate,
         previous_completion_rate=counts(tally.previous).completion_rate,
         target=agents[0].target if len(agents) == 1 else view.settings.default.target,
-        failed_without_error=sum(mode.failed_runs for mode in modes if mode.silent),
+        failed_without_error=sum(mode.runs_without_error for mode in modes),
+        explained=runs.failed - unexplained,
+        explained_by_judge=rows(view.db, _BY_JUDGE)[0]["runs"],
+        unexplained=unexplained,
+        leads=strong_leads.result(),
+        tasks=repeats.result(),
+        judge=judge.result(),
+        tenant=scope.get("tenant"),
+        metadata=dict(scope.get("metadata") or {}),
         tool_calls=total(tally.inside, "tool_calls"),
         tool_errors=total(tally.inside, "tool_errors"),
         warnings=_warnings(total(tally.inside, "gaps"), view.snapshot.manifest.unreadable),

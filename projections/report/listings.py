@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Unpack
 
+from pydantic_core import from_json
+
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
+from backtrail.events.findings import Finding
 from backtrail.events.review import ModeEvent
-from backtrail.projections.analytics.database import rows
+from backtrail.projections.analytics.database import load, rows
 from backtrail.projections.clustering import explain
 from backtrail.projections.report.build import period_for
 from backtrail.projections.report.evidence import Comparisons
+from backtrail.projections.report.filters import owned
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
 from backtrail.projections.report.period import Scope, or_all
@@ -50,6 +54,7 @@ class RunSummary(Record):
     cost: float | None
     fork: bool
     has_gap: bool
+    tenant: str | None = None
 
 
 class SignatureReport(Record):
@@ -106,9 +111,9 @@ def list_runs(
         WITH listed AS (
             SELECT key, run_id AS id, agent, version, status, outcome, started_at, steps,
                 coalesce(task, '') AS task, ended_at - started_at AS seconds,
-                tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap
+                tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap, tenant
             FROM stored.runs WHERE started_at >= $start AND started_at < $end
-                {"".join(f" AND {filters[name][0]}" for name in given)}
+                AND {owned(scope)} {"".join(f" AND {filters[name][0]}" for name in given)}
             ORDER BY started_at DESC, id LIMIT $limit OFFSET $offset
         )
         SELECT * EXCLUDE (key) FROM listed
@@ -130,9 +135,28 @@ def primary_mode(view: View, run_id: str) -> str | None:
 
 
 def list_modes(view: View, scope: Scope, now: float) -> list[ModeReport]:
-    """Return the modes that occurred in the scope, those that failed the most runs first."""
+    """Return the modes that occurred in the scope, those that failed the most runs first.
+
+    A list of everything also has the modes with notes whose runs a finding has since moved.
+    """
     figures = ModeFigures(Tally(view, period_for(view, or_all(scope), now)), view.catalog)
-    return by_weight(map(figures.report, figures.present))
+    is_all = not any(value for name, value in scope.items() if name not in ("all", "timezone"))
+    noted = [mode for mode in view.catalog.modes.values() if is_all and mode.history]
+    return by_weight(map(figures.report, dict.fromkeys([*figures.present, *noted])))
+
+
+def computed_findings(view: View, run_ids: Sequence[str]) -> dict[str, Finding]:
+    """Return, by run id, the findings from expected calls or a twin that are these runs' fault."""
+    if not view.snapshot.findings:
+        return {}
+    load(view.db, "asked", {"run_id": "TEXT"}, ((run_id,) for run_id in run_ids))
+    found = rows(
+        view.db,
+        "SELECT run_id, time AS at, origin AS source, step, call_id, tool, twin, wanted, "
+        f"title || '. ' || message AS cause FROM {view.snapshot.findings} "
+        "SEMI JOIN asked USING (run_id) WHERE is_primary",
+    )
+    return {row["run_id"]: Finding(**row | {"wanted": from_json(row["wanted"])}) for row in found}
 
 
 def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:

@@ -27,10 +27,12 @@ class Counts(Record):
     """Asked for an answer, an approval, or a decision on a write in doubt."""
     lean: int = 0
     """Ran with some tools withdrawn."""
+    unrated: int = 0
+    """Failed runs from a source that shows crashes but no successes. No rate counts them."""
 
     @property
     def judged(self) -> int:
-        return self.completed + self.failed
+        return self.completed + self.failed - self.unrated
 
     @property
     def completion_rate(self) -> float | None:
@@ -65,6 +67,11 @@ class Sample(Record):
     occurred_at: datetime
     step: int | None
     message: str
+    call_id: str | None = None
+    origin: str = ""
+    """As in the table `failures`. `judge` is a model's opinion."""
+    twin: str | None = None
+    """The successful run that it was compared with."""
 
 
 class Reason(Record):
@@ -110,6 +117,14 @@ class ModeReport(Record):
     """No error was raised."""
     completed_alike: int
     """For a silent mode, the completed runs that did the same: is that a cause, or just usual?"""
+    unexplained: bool = False
+    """It groups runs by what they did, and that is no commoner among failed runs than others."""
+    runs_without_cause: int = 0
+    """Those of its failed runs that are here only for what they did."""
+    judge_runs: int = 0
+    """Runs that are here on a model's opinion."""
+    runs_without_error: int = 0
+    """Those of its failed runs in which nothing raised an error."""
     agents: list[str]
     first_seen: datetime | None
     last_seen: datetime | None
@@ -166,6 +181,67 @@ class AgentReport(Record):
     net_value: float | None
     too_costly: bool
     tools: list[ToolReport]
+    writes_are_guessed: bool = False
+    """Some of its runs do not record which tools write, and the user has not said."""
+
+
+class Lead(Record):
+    """A tool whose callers nearly all fail, beside the agent's other runs."""
+
+    agent: str
+    tool: str
+    runs: int
+    failed: int
+    other_runs: int
+    other_failed: int
+
+
+class RepeatedTask(Record):
+    """A task that was tried more than once, and failed."""
+
+    task: str
+    """Its id, or else the start of its input."""
+    tenant: str | None
+    runs: int
+    failed: int
+    example: str
+
+
+class PassRate(Record):
+    """pass^k: the chance that k tries of a task all succeed, over the tasks with that many."""
+
+    k: int
+    rate: float
+    tasks: int
+
+
+class TaskResults(Record):
+    """How one agent did on the tasks that it tried more than once."""
+
+    agent: str
+    repeated: int
+    always_fail: int
+    flaky: int
+    pass_k: list[PassRate]
+    always_failing_tasks: list[RepeatedTask]
+    flaky_tasks: list[RepeatedTask]
+    """Each list has the worst few."""
+
+
+class JudgeReport(Record):
+    """What the judge said of the period's runs. None of it is in `Counts`."""
+
+    runs: int
+    could_not_tell: int
+    graded_passed: int
+    graded_failed: int
+    """Both count runs that have no outcome of their own."""
+    steps_compared: int
+    steps_agreed: int
+    """Of the runs in which a person marked a step too."""
+    grades_compared: int
+    grades_agreed: int
+    """Of the runs that had no outcome, and have since had a verdict."""
 
 
 class Task(Record):
@@ -216,6 +292,17 @@ class Report(Record):
     previous_completion_rate: float | None
     target: float
     failed_without_error: int
+    explained: int = 0
+    """Failed runs with an error, a failed check, a finding or a noted cause."""
+    explained_by_judge: int = 0
+    """Those of them that rest on a model's opinion."""
+    unexplained: int = 0
+    """The other failed runs."""
+    leads: list[Lead] = Field(default=[])
+    tasks: list[TaskResults] = Field(default=[])
+    judge: JudgeReport | None = None
+    tenant: str | None = None
+    metadata: dict[str, object] = Field(default={})
     tool_calls: int
     tool_errors: int
     warnings: list[str]

@@ -9,17 +9,20 @@ from backtrail.projections.report.fixes import resolutions
 from backtrail.projections.report.lifecycle import Series
 from backtrail.projections.report.model import ModeReport, Reason, Resolution, Sample, Status
 from backtrail.projections.report.period import SLOTS
-from backtrail.projections.report.tally import Tally, total
+from backtrail.projections.report.stats import chance_of_excess
+from backtrail.projections.report.tally import Tally, counts, total
 from backtrail.projections.report.text import percent
 from backtrail.projections.review.catalog import Catalog, Mode
 
 _EXAMPLES = 3
 _REASONS_SHOWN = 2
 _MESSAGE_CHARS = 600
+_BY_CHANCE = 0.1
 
 _FIGURES = """
     SELECT mode_id, agent, slot, inside, count(*) AS runs, count_if(outcome <> 'open') AS ended,
         sum(occurrences) AS occurrences, count_if(is_primary) AS failed, count_if(guess) AS guessed,
+        count_if(opinion) AS opinions, count_if(raised) AS raised, count_if(in_bucket) AS bucketed,
         count_if(outcome = 'completed' AND NOT degraded) AS recovered,
         count_if(degraded) AS degraded, min(first) AS first, max(last) AS last
     FROM hits GROUP BY ALL
@@ -51,9 +54,9 @@ _SAMPLES = f"""
         SELECT mode_id, generate_subscripts(best, 1) AS place, unnest(best, recursive := true)
         FROM ranked
     )
-    SELECT mode_id, run_id, time, step, message
+    SELECT mode_id, run_id, time, step, message, call_id, origin, twin
     FROM signals JOIN stored.membership USING (signature) JOIN chosen USING (mode_id, key, position)
-    ORDER BY place
+    ORDER BY place, origin
 """
 
 
@@ -98,10 +101,12 @@ class ModeFigures:
                 occurred_at=moment(row["time"]),
                 step=row["step"],
                 message=_abridged(row["message"]),
+                **{name: row[name] for name in ("call_id", "origin", "twin")},
             )
             for row in self._samples.get(mode.id, [])
         ]
         reasons = [Reason(**row) for row in self._reasons.get(mode.id, [])]
+        failed, bucketed = total(inside, "failed"), total(inside, "bucketed") * mode.is_bucket
         return ModeReport(
             id=mode.id,
             kind=mode.family.kind,
@@ -110,7 +115,7 @@ class ModeFigures:
             status=status,
             flagged=flagged,
             trend=trend or _rate_change(rates),
-            failed_runs=total(inside, "failed"),
+            failed_runs=failed,
             guessed_runs=total(inside, "guessed"),
             recovered_runs=total(inside, "recovered"),
             degraded_runs=total(inside, "degraded"),
@@ -118,6 +123,10 @@ class ModeFigures:
             occurrences=total(inside, "occurrences"),
             silent=mode.family.silent,
             completed_alike=self._alike.get(mode.id, 0),
+            unexplained=bucketed > 0 and not self._is_commoner_among_failed(mode, inside),
+            runs_without_cause=bucketed,
+            judge_runs=total(inside, "opinions"),
+            runs_without_error=(failed - total(inside, "raised")) * mode.family.silent,
             agents=sorted({group["agent"] for group in inside or groups}),
             first_seen=moment(min(group["first"] for group in groups)) if groups else None,
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
@@ -130,6 +139,12 @@ class ModeFigures:
             resolution=resolution,
             **mode.notes.model_dump(exclude={"title"}),
         )
+
+    def _is_commoner_among_failed(self, mode: Mode, inside: list[Row]) -> bool:
+        agents = {group["agent"] for group in inside}
+        runs = counts(group for group in self._tally.inside if group["agent"] in agents)
+        ours, alike = total(inside, "failed"), self._alike.get(mode.id, 0)
+        return chance_of_excess(ours, runs.failed, alike, runs.completed) < _BY_CHANCE
 
     def _judge(
         self, mode: Mode, groups: list[Row], affected: list[Series], resolution: Resolution | None
@@ -159,8 +174,17 @@ class ModeFigures:
 
 
 def by_weight(modes: Iterable[ModeReport]) -> list[ModeReport]:
-    """Sort modes by failed runs, then by runs and occurrences, the largest first."""
-    return sorted(modes, key=lambda m: (-m.failed_runs, -m.runs, -m.occurrences, m.id))
+    """Sort modes by failed runs, then by runs and occurrences, the largest first.
+
+    The unexplained come last among those that failed runs.
+    """
+    return sorted(
+        modes,
+        key=lambda m: (
+            *(not m.failed_runs, m.unexplained),
+            *(-m.failed_runs, -m.runs, -m.occurrences, m.id),
+        ),
+    )
 
 
 def _by_mode(found: list[Row]) -> dict[str, list[Row]]:

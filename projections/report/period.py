@@ -1,7 +1,7 @@
 """Which runs a report covers, and the earlier periods (slots) that it compares them with."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from itertools import count, takewhile
@@ -17,8 +17,16 @@ _ISO_WEEK = re.compile(r"(\d{4})-?W(\d{1,2})", re.IGNORECASE)
 _MOST_BARS = 36
 
 
-class Scope(TypedDict, total=False):
-    """The period and agent that the user asked for. With nothing set, it is the current week."""
+class Owner(TypedDict, total=False):
+    """Whose runs the user asked for."""
+
+    tenant: str | None
+    metadata: Mapping[str, object] | None
+    """Fields that a run's metadata must have."""
+
+
+class Scope(Owner, total=False):
+    """The period and runs that the user asked for. With nothing set, it is the current week."""
 
     week: str | None
     """Such as "2026-W53", "this" or "last"."""

@@ -4,39 +4,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from backtrail.projections.analytics.database import Database, Row, rows
-from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.model import Bar, Counts
 from backtrail.projections.report.period import SLOTS, Period, slot_sql, week_label
 from backtrail.projections.review.view import View
 
 _COUNTS = """
     outcome, count(*) AS total, count_if(recovered) AS recovered, count_if(degraded) AS degraded,
-    count_if(asked_person) AS asked_person, count_if(lean) AS lean
+    count_if(asked_person) AS asked_person, count_if(lean) AS lean,
+    count_if(crashed) AS crashed, count_if(imported AND NOT crashed) AS imported
 """
 _GROUPS = f"""
     SELECT agent, {{place}}, {_COUNTS}, count_if(has_gap) AS gaps, sum(cost) AS cost,
         parent_id IS NOT NULL AS is_child, sum(child_cost) AS child_cost,
         count_if(cost + child_cost IS NULL) AS unpriced, sum(tool_calls) AS tool_calls,
-        sum(tool_errors) AS tool_errors, min(started_at) AS first, max(started_at) AS last
+        sum(tool_errors) AS tool_errors, bool_or(effects_guessed) AS effects_guessed,
+        min(started_at) AS first, max(started_at) AS last
     FROM runs WHERE started_at < $end GROUP BY ALL
 """
 _HITS = """
     CREATE OR REPLACE TABLE hits AS  -- one row for each mode in each run
     SELECT mode_id, key, agent, version, started_at, outcome, degraded, draw, {place},
         count(*) AS occurrences, bool_or(is_primary) AS is_primary, bool_or(guess) AS guess,
-        min(time) AS first, max(time) AS last,
+        bool_or(origin = 'judge') AS opinion, bool_or(raised) AS raised,
+        bool_or(origin = 'silent') AS in_bucket, min(time) AS first, max(time) AS last,
         coalesce(max(position) FILTER (is_primary), min(position)) AS position
     FROM signals JOIN stored.membership USING (signature)
     WHERE started_at < $end GROUP BY ALL
 """
-
-
-def focus(db: Database, agent: str | None) -> None:
-    """Limit the SQL views to one agent, or with None to all agents. Forks are left out."""
-    chosen = "true" if agent is None else f"agent = decode(from_hex('{agent.encode().hex()}'))"
-    for table in FACT_TABLES:
-        real = {"runs": "AND NOT fork", "attention": "AND NOT experiment"}.get(table, "")
-        db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
 
 
 class Tally:
@@ -78,7 +72,7 @@ class Tally:
         edges = period.days(first, last)
         groups = rows(
             db,
-            f"SELECT {slot_sql(edges)} AS day, {_COUNTS} FROM runs "
+            f"SELECT agent, {slot_sql(edges)} AS day, {_COUNTS} FROM runs "
             "WHERE started_at >= $start AND started_at < $end GROUP BY ALL",
             **self.span,
         )
@@ -100,11 +94,20 @@ class Tally:
 def counts(groups: Iterable[Row]) -> Counts:
     """Add up groups of runs into one `Counts`."""
     totals: Counter[str] = Counter()
+    crashed: Counter[str] = Counter()
+    graded_lead: Counter[str] = Counter()
     for group in groups:
         totals[group["outcome"]] += group["total"]
+        crashed[group["agent"]] += group["crashed"] if group["outcome"] == "failed" else 0
+        graded_lead[group["agent"]] += group["imported"] * (
+            -1 if group["outcome"] == "unknown" else 1
+        )
         for name in ("total", "recovered", "degraded", "asked_person", "lean"):
             totals[name] += group[name]
-    return Counts(**totals)
+    # Where most clean exits have no outcome, a crash is known only because it is a failure.
+    return Counts(
+        **totals, unrated=sum(n for agent, n in crashed.items() if graded_lead[agent] <= 0)
+    )
 
 
 def total(groups: Iterable[Row], column: str) -> int:

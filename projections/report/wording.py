@@ -1,7 +1,9 @@
 """The report's sentences, shared by every format. All of it is plain text, yet to be escaped."""
 
+import shlex
+
 from backtrail.projections.report.agents import COSTLY_SHARE
-from backtrail.projections.report.model import Evidence, ModeReport, Report, TaskItem
+from backtrail.projections.report.model import Evidence, ModeReport, Report, Sample, TaskItem
 from backtrail.projections.report.text import dollars, duration, one_line, percent, plural
 
 GUESSES = {False: "the error may not be the cause", True: "judged from the tools' names"}
@@ -12,6 +14,8 @@ def heading(report: Report) -> str:
     """Return the report's title: its period, and its agent if it has only one."""
     period = report.period
     title = period.label + (" (in progress)" if period.in_progress else "")
+    title += f", tenant {report.tenant}" * (report.tenant is not None)
+    title += "".join(f", {name}={value}" for name, value in report.metadata.items())
     return f"{report.agent}, {title}" if report.agent else title[0].upper() + title[1:]
 
 
@@ -27,12 +31,15 @@ def summary(report: Report) -> str:
             context.insert(1, f"{percent(before)} {report.period.previous}")
         judged = plural(runs.judged, "run" if runs.judged == runs.total else "judged run")
         sentences += [f"{runs.completed:,} of {judged} completed ({'; '.join(context)})"]
+    elif runs.unrated:
+        sentences.append(f"{plural(runs.total, 'run')}, of which only failures can be known")
     else:
         sentences.append(f"{plural(runs.total, 'run')}, none known to have completed or failed")
     if runs.failed:
         silent = report.failed_without_error
         of_them = f", {silent:,} of them with no error raised" if silent else ""
         sentences.append(f"{runs.failed:,} failed{of_them}")
+        sentences.append(_explained(report))
     others = (
         (runs.recovered, "recovered from an error"),
         (runs.degraded, "completed on a fallback"),
@@ -49,12 +56,21 @@ def summary(report: Report) -> str:
     return ". ".join(sentences) + "."
 
 
+def _explained(report: Report) -> str:
+    failures = plural(report.runs.failed, "failure")
+    text = f"{report.explained:,} of {failures} explained"
+    by_judge = report.explained_by_judge
+    return text + f" ({by_judge:,} by a model's opinion)" * bool(by_judge)
+
+
 def _no_runs_hint(report: Report) -> str:
     if weeks := report.weeks_with_runs:
         return (
             f"No runs in this period. Weeks with runs: {', '.join(weeks)}. "
             f"Try `backtrail report --week {weeks[-1]}`, or `--all`."
         )
+    if report.tenant is not None or report.metadata:
+        return "No runs have that tenant or metadata."
     if report.agent is not None:
         return f"No runs of the agent {report.agent!r}. `backtrail runs` shows the agents' names."
     return "No runs yet. Run an agent, or try `backtrail import FILE` or `backtrail demo`."
@@ -126,6 +142,8 @@ def fix_line(mode: ModeReport) -> str:
 
 def name(mode: ModeReport) -> str:
     """Return a mode's title, with its tool in front unless the title names it."""
+    if mode.unexplained:
+        return f"unexplained: {mode.title}"
     return mode.title if not mode.tool or mode.tool in mode.title else f"{mode.tool}: {mode.title}"
 
 
@@ -146,7 +164,7 @@ def reasons(mode: ModeReport) -> list[str]:
     return [
         f"{source}: “{reason.text}” ({plural(reason.runs, 'run')})"
         for reason in mode.reasons
-        if not mode.title.endswith(f": {reason.text}")
+        if not f": {mode.title}".endswith(f": {reason.text}")
     ]
 
 
@@ -155,7 +173,7 @@ def findings(mode: ModeReport) -> list[str]:
     found = reasons(mode)
     found += [e.text if e.facet == "onset" else f"{e.text} ({shares(e)})" for e in mode.evidence]
     if doubt := guess(mode):
-        found.append(f"{doubt}: {GUESSES[mode.silent]}")
+        found.append(f"{doubt}: {guess_basis(mode)}")
     return found + others(mode)
 
 
@@ -166,15 +184,37 @@ def guess(mode: ModeReport) -> str:
     return f"a guess for {mode.guessed_runs:,} of {mode.failed_runs:,}"
 
 
+def guess_basis(mode: ModeReport) -> str:
+    """Say why blaming the mode is a guess."""
+    if any(sample.origin in ("expected", "twin") for sample in mode.samples):
+        return "the tool may not write, or the difference may not matter"
+    return GUESSES[mode.silent]
+
+
 def others(mode: ModeReport) -> list[str]:
-    """Describe the runs that had the mode but did not fail because of it."""
+    """Describe the runs that had the mode but did not fail by it, or that the judge put there."""
+    opinions = [f"a model's opinion, for {plural(mode.judge_runs, 'run')}"] * bool(mode.judge_runs)
     if mode.completed_alike:
-        return [f"{plural(mode.completed_alike, 'completed run')} did the same"]
+        return [*opinions, f"{plural(mode.completed_alike, 'completed run')} did the same"]
     more = " more" if mode.failed_runs else ""
     spared = ((mode.recovered_runs, "recovered"), (mode.degraded_runs, "used a fallback"))
     found = [f"{count:,}{more} {what}" for count, what in spared if count]
     repeated = not mode.failed_runs and mode.occurrences > mode.runs
-    return [f"{mode.occurrences:,} times in all"] * repeated + found
+    return opinions + [f"{mode.occurrences:,} times in all"] * repeated + found
+
+
+def example(sample: Sample) -> str:
+    """Name an example's run and step, and say what went wrong there."""
+    place = sample.run_id + f", step {sample.step}" * bool(sample.step)
+    return f"{place}: {sample.message}" if sample.message else place
+
+
+def source(sample: Sample) -> str:
+    """Say where an example's finding comes from, or how to see it beside its twin."""
+    if sample.twin:
+        ids = [sample.twin, sample.run_id]
+        return shlex.join(["backtrail", "diff", *["--"] * any(i[0] == "-" for i in ids), *ids])
+    return {"person": "a person's finding", "judge": "a model's opinion"}.get(sample.origin, "")
 
 
 def remedy(mode: ModeReport) -> str:

@@ -60,6 +60,11 @@ class Mode:
         return latest if latest and latest.status != "open" else None
 
     @property
+    def is_bucket(self) -> bool:
+        """Whether it only groups runs by what they did, and nobody has noted a cause."""
+        return self.family.bucket and not self.notes.cause
+
+    @property
     def title(self) -> str:
         return self.notes.title or self.family.title
 

@@ -1,6 +1,6 @@
 """Turns what a person asks for into one review event, or refuses it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -85,6 +85,7 @@ def configure(
     target: float | None,
     human_cost: float | None,
     timezone: str | None,
+    writes: Collection[str] | None,
     at: float,
 ) -> ReviewConfigured:
     """Check new settings, and return the event that records them."""
@@ -96,8 +97,11 @@ def configure(
         zone(timezone)
         if agent is not None:
             raise InvalidInput("The time zone is the same for all agents. Set it without an agent.")
+    if isinstance(writes, str) or not all(isinstance(t, str) and t for t in writes or ()):
+        raise InvalidInput(f"Expected a list of the names of tools; found {writes!r:.200}.")
+    tools = None if writes is None else tuple(sorted(set(writes)))
     return ReviewConfigured(
-        at=at, agent=agent, target=target, human_cost=human_cost, timezone=timezone
+        at=at, agent=agent, target=target, human_cost=human_cost, timezone=timezone, writes=tools
     )
 
 

@@ -1,6 +1,7 @@
 """The report's settings. They are events, so they are shared and survive a rebuild."""
 
 from collections.abc import Iterable
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from backtrail.errors import InvalidInput
@@ -16,6 +17,8 @@ class Goals(Record):
     """The share of runs that should complete."""
     human_cost: float | None = None
     """What a person doing one task costs, in US dollars."""
+    writes: tuple[str, ...] | None = None
+    """The tools that write, for runs whose record does not say. None leaves it to a guess."""
 
 
 class Settings(Record):
@@ -32,7 +35,7 @@ class Settings(Record):
 def settings_from(events: Iterable[Event]) -> Settings:
     """Fold the review's events into the current settings."""
     timezone = "UTC"
-    chosen: dict[str | None, dict[str, float]] = {}
+    chosen: dict[str | None, dict[str, Any]] = {}
     for event in events:
         if isinstance(event, ReviewConfigured):
             timezone = event.timezone or timezone

@@ -37,7 +37,7 @@ class View:
 def open_view(snapshot: Snapshot, events: Sequence[Event]) -> Iterator[View]:
     """Open a snapshot's tables, and apply the review's events to its modes."""
     with snapshot.open() as db, Aside(db) as aside:
-        families = snapshot.families()
+        families = snapshot.families(db)
         known = {member.id for family in families for member in family.members}
         about_modes = [event for event in events if isinstance(event, ModeEvent)]
         catalog = Catalog(families, _under_current_rules(db, about_modes, known))

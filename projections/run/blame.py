@@ -5,13 +5,27 @@ tests/simulation/test_sql_agrees.py holds the two together.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
-from backtrail.events import DEGRADED_SOURCES, UNDO_STEP, Action, Error, Event, Observation, Thought
+from pydantic import Field
+
+from backtrail.events import (
+    DEGRADED_SOURCES,
+    UNDO_STEP,
+    Action,
+    Error,
+    Event,
+    Json,
+    Observation,
+    Thought,
+)
 from backtrail.events.base import STOPPED, Record
+from backtrail.events.findings import standing
 from backtrail.projections.run.call_keys import step_key
 from backtrail.projections.run.state import RunState
 
+FINDING_RANK = 3.5
+"""Of any finding but a person's: after what ended a run, and before errors that it got past."""
 JUST_BEFORE = 2
 """An error within this many steps of a loop or a limit is taken as its cause."""
 WAITS = "ask", "sleep", "queue", "approve"
@@ -22,15 +36,26 @@ EXPIRED = "NoAnswer"
 CUT_OFF = "Rejected", "Skipped", STOPPED
 """The engine's errors for a call that it did not let finish, which is no failure of the tool."""
 
+FindingOrigin: TypeAlias = Literal["person", "expected", "twin", "judge"]
+
 
 class Fault(Record):
     """What made a run fail."""
 
-    origin: Literal["tool", "model", "limit", "check", "verdict"]
+    origin: Literal["tool", "model", "limit", "check", "verdict", FindingOrigin]
     step: int
     message: str
     tool: str = ""
     call_id: str = ""
+    twin: str | None = Field(default=None, exclude_if=lambda v: v is None)
+    """The successful run that a finding compared it with."""
+    wanted: dict[str, Json] | None = Field(default=None, exclude=True)
+    """The arguments with which a finding wants `tool` to be called."""
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether a person, the judge or a comparison of writes found it."""
+        return self.origin in get_args(FindingOrigin)
 
 
 def failed(run: RunState) -> bool:
@@ -45,7 +70,7 @@ def fault_of(run: RunState, events: Sequence[Event]) -> Fault | None:
     """
     if not failed(run):
         return None
-    candidates = [*_tool_faults(run, events), *_other_faults(run, events)]
+    candidates = [*_tool_faults(run, events), *_other_faults(run, events), *_findings(run, events)]
     return min(candidates, key=lambda each: (each[0], -each[1]))[2]
 
 
@@ -82,8 +107,9 @@ def _tool_faults(run: RunState, events: Sequence[Event]) -> Iterator[tuple[int, 
         else:
             rank = 4 if action.step == len(run.steps) else 6
         message = f"{action.tool}: {_worded(error)}"
-        about = {"tool": action.tool, "call_id": action.call_id}
-        yield rank, position, Fault(origin="tool", step=action.step, message=message, **about)
+        tool, call_id = action.tool, action.call_id
+        fault = Fault(origin="tool", step=action.step, message=message, tool=tool, call_id=call_id)
+        yield rank, position, fault
 
 
 def _follows_from_step(ending: Error, steps_ago: int) -> bool:
@@ -114,6 +140,24 @@ def _other_faults(run: RunState, events: Sequence[Event]) -> Iterator[tuple[int,
         fault = Fault(origin="check" if verdict.name else "verdict", step=last + 1, message=message)
         yield 5 if verdict.name else 9, order, fault
     yield 9, -1, Fault(origin="verdict", step=last + 1, message="recorded as failed")
+
+
+def _findings(run: RunState, events: Sequence[Event]) -> Iterator[tuple[float, int, Fault]]:
+    """Yield the same for findings. Only a person's outranks a check, which says what is wrong."""
+    failed_check = any(verdict.name and not verdict.passed for verdict in run.verdicts)
+    for found in standing(events).values():
+        if found.explains and (found.source == "person" or not failed_check):
+            said = found.cause or found.category or "marked as at fault"
+            fault = Fault(
+                origin=found.source,
+                step=len(run.steps) + 1 if found.step is None else found.step,
+                message=said + f" “{found.quotation}”" * bool(found.quotation),
+                tool=found.tool,
+                call_id=found.call_id or "",
+                twin=found.twin,
+                wanted=found.wanted,
+            )
+            yield 0 if found.source == "person" else FINDING_RANK, found.source != "judge", fault
 
 
 def _first_repeat(run: RunState) -> int:

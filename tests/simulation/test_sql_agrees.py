@@ -16,6 +16,7 @@ from backtrail.events import (
     Verdict,
     Wait,
 )
+from backtrail.events.findings import Finding
 from backtrail.projections.run.blame import fault_of
 from backtrail.projections.run.evolve import evolve
 from backtrail.projections.run.state import RunState
@@ -32,6 +33,14 @@ VERDICTS = [
     Verdict(at=0, passed=False),
     Verdict(at=0, passed=False, name="first", reason="one"),
     Verdict(at=0, passed=False, name="second", reason="two"),
+]
+FINDINGS = [
+    Finding(at=0, source="judge", step=1, category="misread", quotation="yes"),
+    Verdict(at=0, passed=True, name="first"),
+    Verdict(at=0, passed=True, name="second"),
+    Finding(at=0, step=1, call_id="c1", tool="pay", cause="too much"),
+    Finding(at=0),
+    Finding(at=0, source="judge", passed=None, step=1),
 ]
 ORIGINS = {
     "child": {"tool"},
@@ -80,7 +89,8 @@ def handwritten():
         .add(Thought, error=(crash := error("None + 1", layer="thought")))
         .end("failed", crash),
     ]
-    return [(run.id, run.events + VERDICTS * (run.events[-1].type == "run.ended")) for run in runs]
+    said = VERDICTS + FINDINGS
+    return [(run.id, run.events + said * (run.events[-1].type == "run.ended")) for run in runs]
 
 
 async def disagreements(history, logs):
@@ -125,7 +135,7 @@ async def test_status_outcome_and_blame_agree_on_every_prefix(tmp_path, logs):
 
 async def test_a_persons_answer_for_a_declined_write_keeps_its_released_mode(tmp_path):
     async with memory_engine(tmp_path) as engine:
-        await append(engine.log, "declined", dict(handwritten())["declined"][:-2])
+        await append(engine.log, "declined", dict(handwritten())["declined"][: -2 - len(FINDINGS)])
         [mode] = await History(engine).review.sql("SELECT title FROM modes WHERE failed_runs > 0")
 
     assert mode["title"] == "no error was raised; last write was pay"

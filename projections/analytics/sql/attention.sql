@@ -14,6 +14,7 @@ WITH waiting AS (
     }, e.position))
     FROM calls JOIN parsed e USING (key, call_id)
     WHERE calls.effect = 'write' AND calls.status <> 'ok' AND NOT calls.child
+        AND e.type <> 'finding'
     GROUP BY key, call_id, calls.tool
 ), unsettled AS (
     SELECT key, call_id, tool, time,

@@ -20,7 +20,8 @@ WHERE kind IS NOT NULL AND (NOT stopped OR error_type = $EXPIRED)
             AND earlier.position < o.position
     );
 
--- An imported call has no declared effect. The first verb in its tool's name gives a guess.
+-- An imported call has no effect on record. Unless the user has said which tools write, the first
+-- verb in its tool's name gives a guess, as in projections/findings/effects.py.
 CREATE TABLE tools AS
 WITH names AS (
     SELECT tool, regexp_replace(
@@ -28,18 +29,13 @@ WITH names AS (
     ).string_split(' ') AS words
     FROM (SELECT DISTINCT tool FROM parsed WHERE type = 'action')
 ), verbs AS (
-    SELECT string_split('get list search find read fetch lookup look query check view show '
-        || 'describe count calculate think todo', ' ') AS reads,
-    string_split('add append apply approve assign book buy cancel change charge close commit '
-        || 'create delete deploy drop edit exchange grant insert merge modify move patch pay '
-        || 'place post publish push put refund remove rename replace reply reserve reset return '
-        || 'revoke save schedule send set submit transfer update upload upsert write', ' '
-    ) AS writes
+    SELECT string_split($READ_VERBS, ' ') AS reads, string_split($WRITE_VERBS, ' ') AS writes
 )
 SELECT tool,
-    list_has_any(words, ['human', 'humans', 'escalate', 'escalation'])
+    list_has_any(words, string_split($PERSON_WORDS, ' '))
         OR list_has_all(words, ['ask', 'user']) AS reaches_person,
-    coalesce(list_contains(writes, list_filter(words, lambda w: w IN reads || writes)[1]), false)
+    -- Null if the name has no verb that we know.
+    list_contains(writes, list_filter(words, lambda w: w IN reads || writes)[1])
         AS sounds_like_write,
     list_has_any(words, ['wait', 'sleep', 'poll']) AS sounds_like_wait
 FROM names, verbs;
@@ -59,16 +55,30 @@ WITH tries AS (
 ), errors AS (
     SELECT key, call_id, count(*)::INTEGER AS errors FROM failed_attempts
     WHERE rule IS NULL GROUP BY ALL
+), said AS (
+    SELECT key, arg_max(declared.tools, declared.agent IS NOT NULL) AS write_tools
+    FROM parsed, declared
+    WHERE type = 'run.started' AND coalesce(declared.agent = (data ->> 'agent'), true)
+        AND (data ->> 'imported') = 'true'
+    GROUP BY key
+), actions AS (
+    SELECT * REPLACE (coalesce(
+        effect, CASE list_contains(write_tools, tool) WHEN true THEN 'write' WHEN false THEN 'read' END
+    ) AS effect)
+    FROM parsed LEFT JOIN said USING (key) WHERE type = 'action'
 )
 SELECT a.key, a.position, a.time, a.call_id, a.step, a.tool, a.effect, a.args, a.child,
     coalesce(['ok', 'stopped', 'error'][ending], 'open') AS status,
     coalesce(attempts, 0) AS attempts, coalesce(errors, 0) AS errors,
     coalesce(degraded, false) AS degraded, tries.seconds, fee, reaches_person, sounds_like_wait,
-    coalesce(took_effect, false) AND coalesce(a.effect <> 'read', sounds_like_write) AS wrote,
+    coalesce(took_effect, false) AS took_effect, a.defaults,
+    took_effect IS TRUE AND coalesce(a.effect <> 'read', sounds_like_write, false) AS wrote,
+    a.step > $UNDO_STEP
+        AND coalesce(a.effect <> 'read', sounds_like_write IS NOT FALSE AND NOT reaches_person)
+        AS may_write,
     last_position, last.output_hash, last.result_shape, last.reply_shape
-FROM parsed a
+FROM actions a
 JOIN tools USING (tool)
 LEFT JOIN tries USING (key, call_id)
 LEFT JOIN errors USING (key, call_id)
-LEFT JOIN parsed last ON last.key = a.key AND last.position = last_position
-WHERE a.type = 'action';
+LEFT JOIN parsed last ON last.key = a.key AND last.position = last_position;

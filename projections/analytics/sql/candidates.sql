@@ -1,7 +1,9 @@
 -- Everything that could explain a run's failure. The lowest rank becomes its primary mode:
+--   0 a person's finding
 --   1 a tool error that a policy ended the run on, or a model failure that it never got past
 --   2 an unrecovered tool error just before the run gave up, looped or hit a limit
 --   3 the error that the run ended with
+--     then the judge's finding, unless a check failed. analytics/findings.py may outrank it
 --   4 an unrecovered tool error in the last step
 --   5 a failed check
 --   6 an earlier unrecovered tool error
@@ -17,7 +19,7 @@ SELECT *, CASE
     WHEN error_kind = 'loop' THEN 'stuck'
     WHEN error_kind = 'limit' AND error_layer = 'flow' THEN 'limit'
 END AS symptom
-FROM runs WHERE NOT fork;
+FROM runs WHERE is_counted;
 
 -- The engine stops its own runs' loops. In an imported run, a loop is a call that is made twice
 -- more with nothing new in between. Polling differs: its answer changes, or says that it will.
@@ -95,8 +97,27 @@ WITH last_success AS (
         key NOT IN (SELECT key FROM failed_attempts) AS always_shown
     FROM loops
     UNION ALL BY NAME
+    SELECT origin, key, position, time, step, call_id, tool, 'unknown' AS kind,
+        coalesce(cause, category, 'marked as at fault') || coalesce(' “' || quotation || '”', '')
+            AS message,
+        if(joins IS NULL, origin, 'joins') AS rule,
+        coalesce(
+            joins, if(origin = 'person', trim(cause), NULL),
+            concat_ws(': ', tool, coalesce(category, if(tool IS NULL, trim(cause), NULL), 'at fault'))
+        ) AS subject,
+        CASE WHEN NOT stands THEN NULL WHEN origin = 'person' THEN 0
+            WHEN failed_check IS NOT TRUE THEN $FINDING_RANK END AS rank,
+        stands AND outcome = 'unknown' AS always_shown
+    FROM findings f JOIN counted USING (key)
+    WHERE NOT f.passed AND coalesce(step::TEXT, cause, category, joins) IS NOT NULL
+    UNION ALL BY NAME
     SELECT 'silent' AS origin, key, end_position AS position, ended_at AS time, 'unknown' AS kind,
-        coalesce(verdict_reason, 'The task: ' || task) AS message,
+        CASE WHEN handed_over THEN steps ELSE last_written[1] END AS step,
+        coalesce(verdict_reason, CASE
+            WHEN handed_over THEN last_tool || ' was its last call'
+            WHEN last_write IS NOT NULL THEN concat_ws(' ', last_write, left(last_written[3], 300))
+            ELSE 'It answered: ' || answer
+        END) AS message,
         if(handed_over, 'handoff', if(last_write IS NULL, 'no_write', 'last_write')) AS rule,
         if(handed_over, last_tool, last_write) AS subject, subject AS tool, 9 AS rank,
         handed_over OR effects_guessed AS guess

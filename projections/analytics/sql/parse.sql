@@ -31,14 +31,14 @@ WITH events AS (
         "seconds": "DOUBLE", "fee": "DOUBLE", "cost": "DOUBLE", "model": "TEXT",
         "usage": {"input_tokens": "BIGINT", "output_tokens": "BIGINT"},
         "needs_approval": "BOOLEAN", "child": "BOOLEAN", "topic": "TEXT",
-        "declined": "BOOLEAN", "spent": {"cost": "DOUBLE"}
+        "declined": "BOOLEAN", "defaults": "JSON", "spent": {"cost": "DOUBLE"}
     }') AS e
     FROM events
 )
 SELECT key, run_id, position, batch, data, e.type,
     least(greatest(e."at", 0), 2.5e11) AS time,  -- up to the year 9892, which Python can still hold
     e.step, e.call_id, e.tool, e.args, e.effect, e.happened, e.seconds, e.model, e.topic,
-    e.needs_approval, e.declined, coalesce(e.child, false) AS child,
+    e.needs_approval, e.declined, e.defaults, coalesce(e.child, false) AS child,
     e.spent IS NOT NULL AS from_child, dollars(e.spent.cost) AS child_cost,
     coalesce(e.attempt, 1) AS attempt,
     e.type = 'observation' AND coalesce(e.final, true) AS final,

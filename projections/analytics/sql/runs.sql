@@ -6,6 +6,16 @@ SELECT key, position, time, coalesce(data ->> 'name', '') AS name,
     position = max(position) OVER (PARTITION BY key, name) AS stands
 FROM parsed WHERE type = 'verdict';
 
+-- A finding's `passed` is false by default, and null when the judge cannot tell.
+CREATE TABLE findings AS
+SELECT key, position, time, step, call_id, tool, coalesce(data ->> 'source', 'person') AS origin,
+    CASE json_type(data, '$.passed') WHEN 'BOOLEAN' THEN true WHEN 'NULL' THEN NULL ELSE false END
+        AS passed,
+    data ->> 'cause' AS cause, data ->> 'category' AS category, data ->> 'quotation' AS quotation,
+    data ->> '$.mode.signature' AS joins,
+    position = max(position) OVER (PARTITION BY key, origin) AS stands
+FROM parsed WHERE type = 'finding';
+
 -- What each run still waits for: the waits of its last suspension, less those answered since.
 -- This repeats what projections/run/evolve.py does to `RunState.waiting`.
 CREATE TABLE waits AS
@@ -56,7 +66,8 @@ FROM parsed WHERE type = 'thought' AND layer <> 'flow' AND error_type IS DISTINC
 CREATE TABLE runs AS
 WITH totals AS (
     SELECT key, count(*)::INTEGER AS events, max(position) <> count(*) AS has_gap,
-        min(time) AS first_time, coalesce(max(step), 0) AS steps,
+        min(time) AS first_time, coalesce(max(step) FILTER (type <> 'finding'), 0) AS steps,
+        sum(hash(data ->> 'text')) FILTER (type = 'message') AS messages,
         sum(input_tokens)::DOUBLE AS input_tokens, sum(output_tokens)::DOUBLE AS output_tokens,
         sum(cost)::DECIMAL(38, 9) AS known_cost, bool_or(unpriced) AS unpriced,
         sum(child_cost)::DECIMAL(38, 9) AS child_cost,
@@ -77,6 +88,8 @@ WITH totals AS (
 ), starts AS (
     SELECT key, min(time) AS start_time, arg_min(json_transform(data,
         '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
+            "tenant": "TEXT", "task": "TEXT", "expected": "JSON", "metadata": "JSON",
+            "continues": "TEXT", "input": "JSON", "data": "JSON",
             "fork": {"redrive": "BOOLEAN", "parent": "TEXT"}, "parent": {"run_id": "TEXT"}}'
     ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
     FROM parsed WHERE type = 'run.started' GROUP BY key
@@ -94,15 +107,27 @@ WITH totals AS (
         bool_or(NOT passed AND name <> '') AS failed_check,
         max(nullif(reason, '')) FILTER (name = '' AND NOT passed) AS verdict_reason
     FROM verdicts WHERE stands GROUP BY key
+), opinions AS (
+    SELECT key, bool_or(origin = 'judge') AS was_judged,
+        bool_or(passed) FILTER (origin = 'judge') AS judge_passed,
+        max(step) FILTER (origin = 'judge' AND NOT passed) AS judge_step,
+        max(step) FILTER (origin = 'person') AS person_step
+    FROM findings WHERE stands GROUP BY key
 ), work AS (
     SELECT key, count(*)::INTEGER AS tool_calls, sum(errors)::INTEGER AS tool_errors,
         bool_or(degraded) AS used_fallback, bool_or(effect IS NULL) AS effects_guessed,
         bool_or(reaches_person) AS reached_person,
         list_distinct(list(tool) FILTER (status = 'ok')) AS worked,
+        list_distinct(list(tool)) AS called,
+        to_json(list_sort(list(
+            (position, json_array(position, step, call_id, tool, args, defaults, took_effect))
+        ) FILTER (may_write)).list_transform(lambda entry: entry[2]))::TEXT AS writes,
+        hash(sum(hash(tool, args)) FILTER (may_write AND took_effect)) AS writes_hash,
         -- Undo calls come after the run has failed.
         arg_max(tool, position) FILTER (step > $UNDO_STEP) AS last_tool,
         arg_max(reaches_person, position) FILTER (step > $UNDO_STEP) AS handed_over,
-        arg_max(tool, position) FILTER (step > $UNDO_STEP AND wrote) AS last_write
+        arg_max(tool, position) FILTER (step > $UNDO_STEP AND wrote) AS last_write,
+        arg_max((step, tool, args), position) FILTER (step > $UNDO_STEP AND wrote) AS last_written
     FROM calls GROUP BY key
 )
 SELECT * EXCLUDE (start) REPLACE (
@@ -118,6 +143,17 @@ SELECT * EXCLUDE (start) REPLACE (
         AS asked_person,
     used_fallback IS TRUE OR changed_model IS TRUE AS stood_in,
     start.fork IS NOT NULL AS fork,
+    start.fork IS NULL AND start.agent IS DISTINCT FROM $JUDGE_AGENT AS is_counted,
+    start.tenant, start.metadata::TEXT AS metadata, start.expected::TEXT AS expected,
+    -- A sub-agent does only a part of the task that it may have been told.
+    CASE WHEN start.parent IS NULL THEN start.task END AS task_id,
+    -- With no id, a task is all that the run was given. A later turn means little by itself.
+    CASE
+        WHEN task_id IS NOT NULL THEN hash(to_json([start.agent, start.tenant, task_id]))
+        WHEN start.continues IS NULL AND start.input::TEXT NOT IN ('null', '""') THEN hash(to_json(
+            [start.agent, start.tenant, start.input::TEXT, start.data::TEXT, messages::TEXT]
+        ))
+    END AS task_key,
     start.fork.redrive IS TRUE AS redrive,
     start.fork.parent AS forked_from,
     start.parent.run_id AS parent_id,
@@ -132,4 +168,5 @@ SELECT * EXCLUDE (start) REPLACE (
     END AS outcome
 FROM touched JOIN totals USING (key) JOIN places USING (key)
 LEFT JOIN thoughts USING (key) LEFT JOIN starts USING (key) LEFT JOIN claims USING (key)
-LEFT JOIN endings USING (key) LEFT JOIN judged USING (key) LEFT JOIN work USING (key);
+LEFT JOIN endings USING (key) LEFT JOIN judged USING (key) LEFT JOIN work USING (key)
+LEFT JOIN opinions USING (key);

@@ -11,6 +11,8 @@ CREATE TABLE superseded (run_id TEXT, key BIGINT, batches INTEGER[]);
 CREATE TABLE recalled (run_id TEXT, position INTEGER, batch INTEGER, data JSON);
 CREATE VIEW signed AS SELECT '' AS digest, '' AS signature LIMIT 0;
 CREATE TABLE known (id TEXT);
+-- And this from the settings: the tools that write, for one agent or with null for any.
+CREATE TABLE declared (agent TEXT, tools TEXT[]);
 
 CREATE VIEW unfound AS FROM continued ANTI JOIN superseded USING (run_id);
 

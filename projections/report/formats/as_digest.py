@@ -1,6 +1,7 @@
 """A few lines for chat. Chat programs share no way to escape, so markup becomes lookalikes."""
 
 from backtrail.projections.report import wording
+from backtrail.projections.report.formats.insights import lead_lines
 from backtrail.projections.report.model import Report
 from backtrail.projections.report.text import one_line, plural
 
@@ -21,7 +22,8 @@ def render(report: Report) -> str:
         for mode in report.modes[:_LINES]
         if mode.failed_runs
     ]
-    for title, items in (("Changed", changes), ("Fixes", fixes), ("Largest", largest)):
+    lists = {"Changed": changes, "Fixes": fixes, "Largest": largest, "Leads": lead_lines(report)}
+    for title, items in lists.items():
         if items:
             more = f" ({_LINES} of {len(items)})" if len(items) > _LINES else ""
             lines += [f"{title}{more}:", *(f"• {item}" for item in items[:_LINES])]

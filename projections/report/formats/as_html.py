@@ -7,7 +7,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from markupsafe import Markup, escape
 
 from backtrail.projections.report import text, wording
-from backtrail.projections.report.formats import tables
+from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import Report
 
 
@@ -38,7 +38,7 @@ def environment(*more: BaseLoader) -> Environment:
         "prose": _prose,
         "around_modes": re.compile(r"(FM-[0-9a-f]{8,16})\b").split,
     }
-    pages.globals |= {"wording": wording, "tables": tables}
+    pages.globals |= {"wording": wording, "tables": tables, "insights": insights}
     return pages
 
 

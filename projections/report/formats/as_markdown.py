@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from backtrail.projections.report import wording
-from backtrail.projections.report.formats import tables
+from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import Report
 from backtrail.projections.report.text import one_line
 
@@ -40,7 +40,11 @@ def render(report: Report) -> str:
         blocks += ["## Act today", "\n".join(tasks)]
     blocks += _list(wording.changes_title(report), wording.changes(report))
     blocks += _list("Recent fixes", map(wording.fix_line, report.fixes))
-    for table in (*map(_modes, tables.mode_groups(report)), *tables.figures(report)):
+    for group in tables.mode_groups(report):
+        blocks += _table(_modes(group))
+    for title, lines in insights.sections(report):
+        blocks += _list(escape(title), lines)
+    for table in tables.figures(report):
         blocks += _table(table)
     return "\n\n".join(blocks) + "\n"
 
@@ -59,7 +63,7 @@ def _modes(group: tables.ModeGroup) -> tables.Table:
             "; ".join(wording.findings(mode)),
             mode.cause or "not yet known",
             wording.remedy(mode),
-            mode.examples[0],
+            wording.example(mode.samples[0]) if mode.silent else mode.examples[0],
         )
         for mode in group.shown
     ]

@@ -12,11 +12,12 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from backtrail.projections.report import wording
-from backtrail.projections.report.formats import tables
+from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import ModeReport, Report
 from backtrail.projections.report.text import one_line
 
 _FILE_WIDTH, _PADDED_TO, _CELL_CHARS = 120, 60, 1000
+_EXAMPLE_CHARS = 160
 _COLOURS = {"new": "yellow", "escalating": "yellow", "regressed": "red", "resolved": "green"}
 
 
@@ -49,6 +50,8 @@ def parts(report: Report) -> Iterator[RenderableType]:
     for group in tables.mode_groups(report):
         yield _title(group.title)
         yield _modes(group)
+    for title, lines in insights.sections(report):
+        yield from section(title, lines)
     for table in tables.figures(report):
         yield _title(table.title)
         yield grid(table)
@@ -117,6 +120,9 @@ def _description(mode: ModeReport) -> Group:
         details.append(f"cause: {mode.cause}")
     if mode.fix or mode.owner or mode.test:
         details.append(f"fix: {wording.remedy(mode)}")
-    details.append(f"example: {mode.examples[0]}")
+    sample = mode.samples[0]
+    # An error's title already says what its example would.
+    shown = one_line(wording.example(sample), _EXAMPLE_CHARS) if mode.silent else sample.run_id
+    details += filter(None, (f"example: {shown}", wording.source(sample)))
     indented = (Padding.indent(line(each, "dim"), 2) for each in details)
     return Group(line(wording.name(mode)), *indented)

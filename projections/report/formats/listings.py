@@ -11,6 +11,7 @@ from backtrail.projections.report.formats.tables import Table
 from backtrail.projections.report.listings import ModeDetail, RunSummary
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.text import plural
+from backtrail.projections.report.unexplained import UnexplainedRun
 
 _SIGNATURES_SHOWN = 20
 
@@ -33,6 +34,12 @@ def runs_table(runs: Sequence[RunSummary]) -> Table:
     ]
     headers = ("Run", "Agent", "Started", "Outcome", "Steps", "Errors", "Mode")
     return Table("", headers, rows, range(4, 6))
+
+
+def queue_table(runs: Sequence[UnexplainedRun]) -> Table:
+    """Return a table with a row for each unexplained run."""
+    rows = [(run.id, run.mode_id, f"{run.alike:,}", f"{run.steps:,}", run.message) for run in runs]
+    return Table("", ("Run", "Mode", "Alike", "Steps", "How it ended"), rows, range(2, 4))
 
 
 def modes_table(modes: Sequence[ModeReport]) -> Table:
@@ -78,10 +85,10 @@ def mode_page(mode: ModeDetail) -> Iterator[RenderableType]:
     yield from section("Notes", [f"{name}: {text}" for name, text in notes.items() if text])
     yield from section("Evidence", wording.findings(mode))
     examples = [
-        f"{sample.run_id}{f', step {sample.step}' if sample.step else ''}: {sample.message}"
+        wording.example(sample) + (f" ({source})" if (source := wording.source(sample)) else "")
         for sample in mode.samples
     ]
-    yield from section("Examples", [example.removesuffix(": ") for example in examples])
+    yield from section("Examples", examples)
     yield from section("Why these are one mode", [mode.why, *mode.explanation])
     signatures = [
         f"{each.id} ({plural(each.occurrences, 'time')}) {each.tool} {each.template}"

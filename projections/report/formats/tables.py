@@ -46,7 +46,7 @@ class ModeGroup(NamedTuple):
 def mode_groups(report: Report) -> list[ModeGroup]:
     """Split the report's modes into those that failed runs and those that did not."""
     failing = ModeGroup("Failed runs, by primary mode", "Failed runs", [], [], adds_up=True)
-    title = "Other errors" if report.runs.judged else "Errors"
+    title = "Other errors" if report.runs.completed + report.runs.failed else "Errors"
     others = ModeGroup(title, "Runs", [], [], adds_up=False)
     for mode in report.modes:
         group = failing if mode.failed_runs else others

@@ -9,13 +9,16 @@ from backtrail.cli.output import JsonOption, print_error, print_json, printable
 from backtrail.cli.reviewing import (
     AgentName,
     All,
+    Metadata,
     Since,
+    Tenant,
     Until,
     Week,
     show,
     show_table,
     with_review,
 )
+from backtrail.cli.reviewing import owner as owned_by
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -45,11 +48,15 @@ def modes(
     until: Until = None,
     all: All = False,
     agent: AgentName = None,
+    tenant: Tenant = None,
+    metadata: Metadata = None,
     json: JsonOption = False,
 ) -> None:
     """List the failure modes, with their notes."""
     found = with_review(
-        lambda review: review.modes(week=week, since=since, until=until, all=all, agent=agent)
+        lambda review: review.modes(
+            week=week, since=since, until=until, all=all, agent=agent, **owned_by(tenant, metadata)
+        )
     )
     if json:
         print_json(found)

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_json, printable
-from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show, with_review
+from backtrail.cli.reviewing import (
+    AgentName,
+    All,
+    Metadata,
+    Since,
+    Tenant,
+    Until,
+    Week,
+    owner,
+    show,
+    with_review,
+)
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -25,6 +36,8 @@ def report(
     until: Until = None,
     all: All = False,
     agent: AgentName = None,
+    tenant: Tenant = None,
+    metadata: Metadata = None,
     timezone: Timezone = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write a .html, .md, .csv or .json file.")
@@ -40,7 +53,13 @@ def report(
     chosen = check_format(format) if format else format_of(output) if output else "text"
     result = with_review(
         lambda review: review.report(
-            week=week, since=since, until=until, all=all, agent=agent, timezone=timezone
+            week=week,
+            since=since,
+            until=until,
+            all=all,
+            agent=agent,
+            timezone=timezone,
+            **owner(tenant, metadata),
         )
     )
     if output:
@@ -68,19 +87,24 @@ def settings(
         float | None, typer.Option(help="Dollars that a person doing one task costs; 0 for none.")
     ] = None,
     timezone: Timezone = None,
+    writes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TOOL,TOOL", help='All the tools that write; "" for none.'),
+    ] = None,
     agent: AgentName = None,
     json: JsonOption = False,
 ) -> None:
-    """Show or change the report's target, human cost and time zone."""
+    """Show or change the report's target, human cost, time zone, and which tools write."""
     from backtrail.projections.report.text import dollars, percent
 
-    only_shows = (target, human_cost, timezone) == (None, None, None)
+    only_shows = (target, human_cost, timezone, writes) == (None, None, None, None)
+    tools = writes and " ".join(writes).replace(",", " ").split()
     result = with_review(
         lambda review: (
             review.settings()
             if only_shows
             else review.configure(
-                target=target, human_cost=human_cost, timezone=timezone, agent=agent
+                target=target, human_cost=human_cost, timezone=timezone, writes=tools, agent=agent
             )
         ),
         create=not only_shows,
@@ -91,7 +115,8 @@ def settings(
     print(f"Time zone: {result.timezone}")
     for name, goals in [("By default", result.default), *result.agents.items()]:
         cost = dollars(goals.human_cost) if goals.human_cost else "not set"
-        print(printable(f"{name}: target {percent(goals.target)}, human cost {cost}"))
+        said = "" if goals.writes is None else f", writes: {', '.join(goals.writes) or 'none'}"
+        print(printable(f"{name}: target {percent(goals.target)}, human cost {cost}{said}"))
 
 
 def write_report(report: "Report", path: Path, format: str) -> None:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from backtrail.cli.output import progress
+from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from backtrail.engine.review.review import Review
     from backtrail.projections.report.formats.tables import Table
+    from backtrail.projections.report.period import Owner
 
 T = TypeVar("T")
 
@@ -21,6 +23,20 @@ Since = Annotated[str | None, typer.Option(help="Runs that started at or after t
 Until = Annotated[str | None, typer.Option(help="Runs that started before this date or time.")]
 All = Annotated[bool, typer.Option("--all", help="Every run in the log.")]
 AgentName = Annotated[str | None, typer.Option(help="Only this agent.")]
+Tenant = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
+Metadata = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only runs with this metadata.")
+]
+
+
+def owner(tenant: str | None, metadata: list[str] | None) -> "Owner":
+    """Return the options --tenant and --metadata as the review's methods take them."""
+    fields: dict[str, str] = {}
+    for pair in metadata or ():
+        name, equals, value = pair.partition("=")
+        if not (name and equals) or fields.setdefault(name, value) != value:
+            raise InvalidInput(f"Expected --metadata KEY=VALUE, once for each key; found {pair!r}.")
+    return {"tenant": tenant, "metadata": fields}
 
 
 def with_review(work: Callable[["Review"], Awaitable[T]], create: bool = False) -> T:

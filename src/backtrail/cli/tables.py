@@ -1,12 +1,27 @@
 """Commands over the analytics tables."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from backtrail.cli.output import JsonOption, print_json
-from backtrail.cli.reviewing import AgentName, All, Since, Until, Week, show_table, with_review
+from backtrail.cli.reviewing import (
+    AgentName,
+    All,
+    Metadata,
+    Since,
+    Tenant,
+    Until,
+    Week,
+    owner,
+    show_table,
+    with_review,
+)
+from backtrail.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backtrail.projections.report.period import Scope
 
 app = typer.Typer()
 
@@ -21,7 +36,13 @@ def runs(
         typer.Option(help="completed, failed, unknown, cancelled, open, running or waiting."),
     ] = None,
     mode: Annotated[str | None, typer.Option(help="Failed runs with this primary mode.")] = None,
+    unexplained: Annotated[
+        bool,
+        typer.Option("--unexplained", help="Failed for no known cause; the most typical first."),
+    ] = False,
     agent: AgentName = None,
+    tenant: Tenant = None,
+    metadata: Metadata = None,
     week: Week = None,
     since: Since = None,
     until: Until = None,
@@ -36,22 +57,36 @@ def runs(
 ) -> None:
     """List runs, the latest first."""
     most = limit or (None if all or json else _RUNS_LISTED)
-    found = with_review(
-        lambda review: review.runs(
-            status=status, mode=mode, limit=most, agent=agent, week=week, since=since, until=until
+    scope: Scope = {
+        "agent": agent,
+        "week": week,
+        "since": since,
+        "until": until,
+        "all": False,
+        "timezone": None,
+        **owner(tenant, metadata),
+    }
+    if unexplained and (status or mode):
+        raise InvalidInput("--unexplained takes neither --status nor --mode.")
+    found: list[Any] = with_review(
+        lambda review: (
+            review.unexplained(limit=most, **scope)
+            if unexplained
+            else review.runs(status=status, mode=mode, limit=most, **scope)
         )
     )
     if json:
         print_json(found)
         return
-    from backtrail.projections.report.formats.listings import runs_table
+    from backtrail.projections.report.formats.listings import queue_table, runs_table
 
     if found:
-        show_table(runs_table(found))
+        show_table(queue_table(found) if unexplained else runs_table(found))
     else:
         print("No runs.")
     if not limit and len(found) == most:
-        print(f"These are the latest {most}. --limit or --all shows more.")
+        which = "first" if unexplained else "latest"
+        print(f"These are the {which} {most}. --limit or --all shows more.")
 
 
 @app.command()
@@ -59,11 +94,15 @@ def sql(
     query: Annotated[str, typer.Argument(help="One SELECT, or - to read it from standard input.")],
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds.")] = 60,
     csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
+    tenant: Tenant = None,
+    metadata: Metadata = None,
     json: JsonOption = False,
 ) -> None:
     """Query the tables events, runs, calls, failures and modes."""
     text = sys.stdin.read() if query == "-" else query
-    table = with_review(lambda review: review.table(text, timeout=timeout))
+    table = with_review(
+        lambda review: review.table(text, timeout=timeout, **owner(tenant, metadata))
+    )
     if json:
         print_json(table.records())
     elif csv:

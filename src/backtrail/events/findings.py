@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, TypeAlias, TypedDict
 
-from backtrail.events.base import Event
+from backtrail.events.base import Event, Json
 from backtrail.events.people import Decision
 from backtrail.events.review import Anchor
 
@@ -41,7 +41,8 @@ class Finding(Decision):
     """
 
     type: Literal["finding"] = "finding"
-    source: FindingSource = "person"
+    source: FindingSource | Literal["expected", "twin"] = "person"
+    """The last two are computed, and never in the log. A pinned test's fixture may hold one."""
     passed: bool | None = False
     """None if the judge cannot tell."""
     step: int | None = None
@@ -55,13 +56,18 @@ class Finding(Decision):
     mode: Anchor | None = None
     """The existing mode that the run joins. Without one, a person's findings are grouped by cause,
     and the judge's by category and tool."""
+    wanted: dict[str, Json] | None = None
+    """In a computed finding, the arguments with which `tool` should have been called."""
+    twin: str | None = None
+    """In a computed finding, the successful run that it was compared with."""
 
     @property
     def explains(self) -> bool:
         """Whether it says what went wrong or where, and is more than a grade."""
-        return self.passed is False and bool(self.step or self.cause or self.category or self.mode)
+        said = self.step is not None, self.cause, self.category, self.mode
+        return self.passed is False and any(said)
 
 
-def standing(events: Iterable[Event]) -> dict[FindingSource, Finding]:
+def standing(events: Iterable[Event]) -> dict[str, Finding]:
     """Return the latest finding of each source among a run's events."""
     return {event.source: event for event in events if isinstance(event, Finding)}

@@ -67,6 +67,8 @@ class ReviewConfigured(Event):
     target: float | None = None
     human_cost: float | None = None
     timezone: str | None = None
+    writes: tuple[str, ...] | None = None
+    """The tools that write, for runs whose record does not say."""
 
 
 ReviewEvent: TypeAlias = ModeNoted | ModeMarked | ModesMerged | ModeSplit | ReviewConfigured

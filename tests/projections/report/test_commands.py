@@ -20,8 +20,13 @@ async def test_the_report_on_tau_bench(engine, cli, home, shared_data, tmp_path)
     assert (report["runs"]["total"], report["runs"]["failed"]) == (200, 116)
     assert (report["tool_calls"], report["tool_errors"]) == (1164, 73)
     assert sum(mode["failed_runs"] for mode in report["modes"]) == 116
-    silent = [mode for mode in report["modes"] if "no error was raised" in mode["title"]]
-    assert sum(mode["failed_runs"] for mode in silent) == report["failed_without_error"] == 89
+    buckets = [mode for mode in report["modes"] if "no error was raised" in mode["title"]]
+    assert sum(mode["failed_runs"] for mode in buckets) == report["unexplained"] == 40
+    assert (report["explained"], report["failed_without_error"]) == (76, 96)
+    [lead], [tasks] = report["leads"], report["tasks"]
+    assert (lead["tool"], lead["failed"], lead["runs"]) == ("book_reservation", 23, 24)
+    assert (tasks["always_fail"], tasks["flaky"]) == (14, 26)
+    assert [round(each["rate"], 3) for each in tasks["pass_k"]] == [0.42, 0.273, 0.22, 0.2]
 
     shutil.rmtree(home / "analytics")
     rebuilt = await Review(engine).report(all=True)

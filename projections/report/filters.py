@@ -1,0 +1,38 @@
+"""Narrows the tables to the runs of one agent or tenant, or to those with some metadata."""
+
+from pydantic_core import to_json
+
+from backtrail.projections.analytics.database import Database
+from backtrail.projections.analytics.store import FACT_TABLES
+from backtrail.projections.report.period import Owner, Scope
+
+
+def focus(db: Database, scope: Scope) -> None:
+    """Limit the SQL views to the runs that `scope` names, less forks and the judge's own."""
+    agent = scope.get("agent")
+    chosen = ("true" if agent is None else f"agent = {_text(agent)}") + f" AND {owned(scope)}"
+    for table in FACT_TABLES:
+        real = {"runs": "AND is_counted", "attention": "AND NOT experiment"}.get(table, "")
+        db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
+
+
+def owned(owner: Owner, column: str = "key") -> str:
+    """Return the SQL condition that a row's run has this tenant and metadata.
+
+    Values are compared as text, so the number 7 and the text "7" are the same.
+    """
+    tenant = owner.get("tenant")
+    tests = [] if tenant is None else [f"tenant = {_text(tenant)}"]
+    for name, value in (owner.get("metadata") or {}).items():
+        pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+        text = value if isinstance(value, str) else to_json(value).decode()
+        found = f"coalesce(json_extract_string(metadata, {_text(pointer)}), 'null')"
+        tests.append(f"{found} = {_text(text)}")
+    if not tests:
+        return "true"
+    return f"{column} IN (SELECT {column} FROM stored.runs WHERE {' AND '.join(tests)})"
+
+
+def _text(text: str) -> str:
+    """A view takes no parameters, and hex needs no escaping."""
+    return f"decode(from_hex('{text.encode(errors='replace').hex()}'))"
