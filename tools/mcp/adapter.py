@@ -15,6 +15,7 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 
 from backtrail.events import Json
+from backtrail.events.reshaping import parsed_text
 from backtrail.events.values import Image, as_text
 from backtrail.tools.classify import as_not_started, classify
 from backtrail.tools.context import ToolContext
@@ -28,9 +29,20 @@ def adapt(remote: types.Tool, connection: Connection, prefix: str, declared: Too
     input_fault = _checker(remote.input_schema)
     output_fault = _checker(remote.output_schema or {})
 
+    def refuses(name: str, value: Json) -> bool:
+        schema = remote.input_schema
+        field = {"allOf": [schema.get("properties", {}).get(name, {})]}
+        return bool(_checker(field | {"$defs": schema.get("$defs", {})})(value))
+
     def parse(arguments: dict[str, Json]) -> Arguments:
         if fault := input_fault(arguments):
-            raise ValueError(fault)
+            # An object or a list may have come as its JSON text, where the schema takes no text.
+            arguments = {
+                name: parsed_text(value) if refuses(name, value) else value
+                for name, value in arguments.items()
+            }
+            if input_fault(arguments):
+                raise ValueError(fault)
         return arguments
 
     async def run(ctx: ToolContext, arguments: Arguments) -> Json:

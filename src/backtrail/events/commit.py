@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 Space: TypeAlias = Literal["run", "definition", "key", "secret", "review", "log", "forgotten"]
 
-AnyEvent: TypeAlias = Annotated[
+RunEvent: TypeAlias = (
     run.RunStarted
     | run.Claimed
     | run.Thought
@@ -41,6 +41,11 @@ AnyEvent: TypeAlias = Annotated[
     | people.CancelRequested
     | people.Verdict
     | Finding
+)
+"""Any event of a run. Comparing its `type` narrows it to one class."""
+
+AnyEvent: TypeAlias = Annotated[
+    RunEvent
     | shared.LogCreated
     | shared.AgentDefined
     | shared.KeyReserved
