@@ -24,12 +24,14 @@ from backtrail.engine.replay.redriving import Redrive
 from backtrail.engine.replay.replaying import replay, retest
 from backtrail.engine.replay.results import Replay
 from backtrail.engine.replay.time_travel import Moment, moment
-from backtrail.engine.replay.writes import Forks, writes_of
+from backtrail.engine.replay.writes import Forks, with_effects, writes_of
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Fork
 from backtrail.events.findings import JUDGE_AGENT, Finding
+from backtrail.events.review_journal import REVIEW_JOURNAL
+from backtrail.projections.findings.effects import declared_writes
 from backtrail.projections.run.blame import failed
 from backtrail.projections.run.state import RunState
 from backtrail.tools.secrets.masking import refuse_in_name
@@ -253,7 +255,11 @@ class Debugger:
         await self._engine.log.append(run_journal(run_id), START, [encode(e)[1] for e in events])
 
     async def _recording(self, run: Run) -> Recording:
-        return await self._recordings.one(id_of(run))
+        recording = await self._recordings.one(id_of(run))
+        if not recording.start.imported:
+            return recording
+        review = await self._engine.log.read(REVIEW_JOURNAL)
+        return with_effects(recording, declared_writes(review.events))
 
     async def _mode_of(self, run: RunState) -> tuple[str | None, list[str]]:
         """Return the mode that failed the run, and the tests that are noted on it."""

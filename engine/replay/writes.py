@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.replay.recording import Recording
-from backtrail.events import Action, Intent, RecordedWrite
+from backtrail.events import Action, Event, Intent, RecordedWrite
+from backtrail.projections.findings.effects import Declared, declared_effect
 from backtrail.projections.run.state import RunState
 
 
@@ -87,7 +89,19 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
     return found
 
 
+def with_effects(recording: Recording, declared: Declared) -> Recording:
+    """Return an imported run with each call's effect, if the user has said which tools write."""
+
+    def filled(event: Event) -> Event:
+        if not isinstance(event, Action) or event.effect:
+            return event
+        effect = declared_effect(declared, recording.start.agent, event.tool)
+        return event.model_copy(update={"effect": effect})
+
+    return replace(recording, events=[*map(filled, recording.events)])
+
+
 def _is_read(action: Action, agent: Agent) -> bool:
-    """Return whether a call is a read. For an imported run, the current tool decides."""
+    """Return whether a call is a read. Where that is not known, the current tool decides."""
     tool = agent.by_name.get(action.tool)
     return (action.effect or (tool.effect if tool else "read")) == "read"

@@ -14,7 +14,8 @@ from backtrail.engine.review.recheck import Rechecked, recheck
 from backtrail.events import Position
 from backtrail.events.findings import JUDGE_AGENT
 from backtrail.events.review import ModeEvent, ModeSplit
-from backtrail.projections.analytics.catchup import REVIEW_JOURNAL, Progress, caught_up
+from backtrail.events.review_journal import REVIEW_JOURNAL
+from backtrail.projections.analytics.catchup import Progress, caught_up
 from backtrail.projections.analytics.sandbox import Sandbox, Table
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Store

@@ -6,12 +6,13 @@ from pathlib import Path
 from backtrail.engine.log.protocol import Log
 from backtrail.events.findings import Finding
 from backtrail.events.review import Anchor
+from backtrail.events.review_journal import REVIEW_JOURNAL
 
 
 async def with_known_mode(log: Log, home: Path, finding: Finding) -> Finding:
     """Return the finding with a signature of its mode in place of the name that was typed."""
     # DuckDB is slow to import.
-    from backtrail.projections.analytics.catchup import REVIEW_JOURNAL, caught_up
+    from backtrail.projections.analytics.catchup import caught_up
     from backtrail.projections.review.view import open_view
 
     assert finding.mode

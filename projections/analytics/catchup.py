@@ -11,6 +11,7 @@ import duckdb
 
 from backtrail.errors import BacktrailError, DamagedLog
 from backtrail.events import Event, Journal, Position
+from backtrail.events.review_journal import REVIEW_JOURNAL
 from backtrail.projections.analytics.segments import Batch, SegmentWriter
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Cursor, Manifest, Store
@@ -19,7 +20,6 @@ from backtrail.projections.findings.effects import Declared, declared_writes
 
 CACHE_FORMAT = 12
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
-REVIEW_JOURNAL = Journal("review", "review")
 BATCH_BYTES = 48 * 2**20
 
 Progress: TypeAlias = Callable[[float, float], None]

@@ -63,7 +63,7 @@ WITH tries AS (
     GROUP BY key
 ), actions AS (
     SELECT * REPLACE (coalesce(
-        effect, CASE list_contains(write_tools, tool) WHEN true THEN 'write' WHEN false THEN 'read' END
+        effect, CASE WHEN tool IN write_tools THEN 'write' WHEN write_tools NOT NULL THEN 'read' END
     ) AS effect)
     FROM parsed LEFT JOIN said USING (key) WHERE type = 'action'
 )

@@ -102,8 +102,8 @@ WITH last_success AS (
             AS message,
         if(joins IS NULL, origin, 'joins') AS rule,
         coalesce(
-            joins, if(origin = 'person', trim(cause), NULL),
-            concat_ws(': ', tool, coalesce(category, if(tool IS NULL, trim(cause), NULL), 'at fault'))
+            joins, if(origin = 'person', cause, NULL),
+            concat_ws(': ', tool, coalesce(category, if(tool IS NULL, cause, NULL), 'at fault'))
         ) AS subject,
         CASE WHEN NOT stands THEN NULL WHEN origin = 'person' THEN 0
             WHEN failed_check IS NOT TRUE THEN $FINDING_RANK END AS rank,

@@ -11,8 +11,8 @@ CREATE TABLE findings AS
 SELECT key, position, time, step, call_id, tool, coalesce(data ->> 'source', 'person') AS origin,
     CASE json_type(data, '$.passed') WHEN 'BOOLEAN' THEN true WHEN 'NULL' THEN NULL ELSE false END
         AS passed,
-    data ->> 'cause' AS cause, data ->> 'category' AS category, data ->> 'quotation' AS quotation,
-    data ->> '$.mode.signature' AS joins,
+    nullif(trim(data ->> 'cause'), '') AS cause, data ->> 'category' AS category,
+    data ->> 'quotation' AS quotation, data ->> '$.mode.signature' AS joins,
     position = max(position) OVER (PARTITION BY key, origin) AS stands
 FROM parsed WHERE type = 'finding';
 

@@ -25,7 +25,8 @@ WITH successes AS (
     SELECT task_key, arg_min(key, draw) AS other FROM successes WHERE task_key IS NOT NULL
     GROUP BY task_key HAVING count(*) > 1
 )
-SELECT agent,
-    unnest(min_by({'key': key, 'other': if(has_expected, NULL, other)}, draw, 500), recursive := true)
+SELECT agent, unnest(
+    min_by({'key': key, 'other': if(has_expected, NULL, other)}, draw, 500), recursive := true
+)
 FROM successes LEFT JOIN firsts USING (task_key)
 WHERE has_expected OR other <> key GROUP BY agent;

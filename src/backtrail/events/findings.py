@@ -64,7 +64,7 @@ class Finding(Decision):
     @property
     def explains(self) -> bool:
         """Whether it says what went wrong or where, and is more than a grade."""
-        said = self.step is not None, self.cause, self.category, self.mode
+        said = self.step is not None, self.cause.strip(" "), self.category, self.mode
         return self.passed is False and any(said)
 
 

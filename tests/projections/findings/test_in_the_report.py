@@ -2,6 +2,7 @@
 
 import pytest
 
+from backtrail import Debugger
 from backtrail.events import ExpectedCall
 from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.report.formats import render
@@ -133,6 +134,8 @@ async def test_the_user_says_which_tools_write(history):
     report = await history.review.report()
     assert (report.modes[0].title, report.modes[0].guessed_runs) == ("reboot: wrong `host`", 0)
     assert "a guess" not in render(report, "text")
+    comparison = await Debugger(history.engine).diff("bad", "good")
+    assert [write.tool for write in comparison.a.writes] == ["reboot"]
 
 
 async def test_there_is_no_rate_where_only_failures_can_be_known(history):
