@@ -11,6 +11,7 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Aspect, Divergence, Result
 from backtrail.events import Action, Json, Observation, Usage
 from backtrail.events.values import as_text
+from backtrail.projections.findings.effects import guessed_effect
 from backtrail.projections.run.blame import failed
 from backtrail.projections.run.call_keys import step_key
 from backtrail.projections.run.state import RunState, Step
@@ -23,6 +24,8 @@ class Write(Result):
     tool: str
     args: Json
     outcome: str
+    guessed: bool = False
+    """Only its tool's name says that it may write."""
 
 
 class Side(Result):
@@ -151,10 +154,11 @@ def _side(run: RunState) -> Side:
                 tool=action.tool,
                 args=action.bound_args,
                 outcome=_outcome(run, action, step.result(action.call_id)),
+                guessed=action.effect is None,
             )
             for step in run.steps
             for action in step.actions
-            if action.effect != "read"
+            if (action.effect or guessed_effect(action.tool)) != "read"
         ],
         usage=run.usage,
         cost=run.cost,

@@ -133,6 +133,7 @@ def _side(letter: str, side: "Side") -> list[str]:
         lines.append(f"   {_short(side.error or as_text(side.output))}")
     writes = (
         f"   write at step {w.step}: {w.tool} {_short(as_text(w.args))} ({w.outcome})"
+        + " (a write by a guess from its name)" * w.guessed
         for w in side.writes
     )
     return [*lines, *writes]
