@@ -1,4 +1,4 @@
-"""Takes the sentence out of a structured error: JSON, a Python dict, XML or an HTML page.
+"""Takes the sentence out of a structured error: JSON, a printed object, XML or an HTML page.
 
 Bodies are searched, not parsed, because they arrive cut short, in repr form or inside other text.
 """
@@ -6,26 +6,27 @@ Bodies are searched, not parsed, because they arrive cut short, in repr form or 
 import html
 import re
 
-from backtrail.projections.clustering.vocabulary import gist
+from backtrail.projections.clustering.reprs import STRING, find_printed, plain_key, unescape
+from backtrail.projections.clustering.vocabulary import UNSPACED, gist
 
 _GIST_CHARS = 500
 """So many characters are enough to tell what a text is about."""
 
 _BODY_START = re.compile(r"""(?:\[\s*\{|\{)\s*\\?["']""")
-_STRING = "|".join(rf"{q}[^{q}\\]*+(?:\\.[^{q}\\]*+)*+{q}?" for q in "\"'")
-_TOKEN = re.compile(rf"({_STRING})(\s*:)?[ ,]*|(-?\d+)|[}}\]]")
-_NOT_IN_A_KEY = re.compile(r"[\W_]+")
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
-_ESCAPED = {"n": "\n", "t": " ", "r": ""}
+_TOKEN = re.compile(rf"({STRING})(\s*:)?[ ,]*|(-?\d+)|[}}\]]")
+_SHOWS_FAILURE = re.compile(r"err|fail|fault|(?:ok|success)\W{1,2}false", re.IGNORECASE)
+_LITERALS = frozenset({"None", "null", "nil", "undefined", "True", "true", "False", "false"})
+_SENTENCE = re.compile(rf"[^\W\d]\S* +\S|[{UNSPACED}]")
 
 # Keys are compared in lower case without punctuation. The earlier, the better.
 _MESSAGE_KEYS = (
     *("message", "msg", "errormessage", "errormsg", "errmsg", "errordescription", "detail"),
     *("details", "error", "errors", "err", "exception", "reason", "description", "title"),
-    *("stderr", "text", "content", "output", "stdout", "result", "response", "body"),
+    *("stderr", "text", "content", "output", "stdout", "result", "response", "body", "raw"),
 )
 _CODE_KEYS = ("code", "errorcode", "errcode", "errno", "statuscode", "status")
 _TYPE_KEYS = ("errortype", "type", "reason")
+_LABEL_KEY = re.compile(r"(?:name|id|type|role|tool|url|time|date|level)$")
 _FIELD_KEYS = ("loc", "path", "field")
 _NUMERIC_CODE = re.compile(r"(?!200$)[A-Z]{0,5}-?[1-9]\d{0,5}")
 _NAMED_CODE = re.compile(r"[A-Za-z][A-Za-z_.-]{2,60}")
@@ -62,25 +63,69 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
     start = _BODY_START.search(text)
     if not start:
         return None
-    lead = " ".join(text[: start.start()][:_GIST_CHARS].split()).rstrip(" -:=")
+    lead = _lead(text[: start.start()])
     if gist(lead).complete:
         return None  # The sentence is finished, so the JSON is a value that it quotes.
     body = text[start.start() :]
-    values = _values_by_key(_unescape(body) if "\\" in start[0] else body)
-    messages = [value for key in _MESSAGE_KEYS if key in values for value in values[key]]
+    values = _values_by_key(unescape(body) if "\\" in start[0] else body)
+    messages, codes = _named_messages(values), _codes(values)
     if not messages and gist(lead).empty:
         # No key is known, as in {"email": ["is taken"]}: the complaints speak for themselves.
         messages = [
             f"{key} {v}" for key in values for v in values[key] if gist(v[:_GIST_CHARS]).troubled
-        ]
-    codes = _codes(values)
-    if not messages and not codes:
+        ] or ([] if codes else _other_messages(values))
+    elif not messages and not codes:
         return None
+    return _joined(lead, _best(messages, values)), codes
+
+
+def open_printed(text: str) -> tuple[str, list[str]] | None:
+    """Like `open_body`, for a printed object such as `Result(ok=False, text='quota spent')`."""
+    if not ("=" in text or "(" in text or "{" in text) or not (printed := find_printed(text)):
+        return None
+    before, values = text[: printed.start], printed.values
+    lead, after = _lead(before), text[printed.end :][:_GIST_CHARS].partition("\n")[0]
+    if before.count("\n") > 2 or "{" in before or gist(lead).states_cause or not gist(after).empty:
+        return None  # The object is a value in a sentence.
+    messages, codes = _named_messages(values), _codes(values)
+    if all(gist(message[:_GIST_CHARS]).empty for message in messages):
+        messages += [m for m in _other_messages(values) if m not in codes]
+    message = _best(messages, values)
+    failed = printed.exception or _SHOWS_FAILURE.search(text, printed.start, printed.end)
+    if gist(lead).troubled and not (failed or gist(message[:_GIST_CHARS]).troubled):
+        return None  # As in `could not send: Mail(text='hello')`.
+    return _joined(lead.rstrip("(["), _joined(printed.exception, message)), codes
+
+
+def _lead(before: str) -> str:
+    return " ".join(before[:_GIST_CHARS].split()).rstrip(" -:=")
+
+
+def _joined(lead: str, message: str) -> str:
+    return ("\n" if "\n" in message else ": ").join(filter(None, (lead, message)))
+
+
+def _named_messages(values: dict[str, list[str]]) -> list[str]:
+    found = (value for key in _MESSAGE_KEYS if key in values for value in values[key])
+    return [value for value in found if value not in _LITERALS]
+
+
+def _other_messages(values: dict[str, list[str]]) -> list[str]:
+    """Sentences under any other key, or else single words that tell of trouble or name a state."""
+    found = [v for key in values if not _LABEL_KEY.search(key) for v in values[key]]
+    found = [value for value in found if value not in _LITERALS]
+    if sentences := [value for value in found if _SENTENCE.search(value[:_GIST_CHARS])]:
+        return sentences
+    names = [value.rpartition(".")[2] for value in found if _NAMED_CODE.fullmatch(value)]
+    exits = [f"exit code {v}" for key in ("returncode", "exitcode") for v in values.get(key, ())]
+    return [name for name in names if gist(name).troubled or name.isupper()] + exits
+
+
+def _best(messages: list[str], values: dict[str, list[str]]) -> str:
     message = (max(messages, key=_informativeness) if messages[1:] else "".join(messages)).strip()
     if fields := [found[-1] for key, found in values.items() if key in _FIELD_KEYS and found]:
         message = f"'{fields[0]}': {message}"
-    separator = "\n" if "\n" in message else ": "
-    return separator.join(filter(None, (lead, message))), codes
+    return message
 
 
 def _codes(values: dict[str, list[str]]) -> list[str]:
@@ -103,18 +148,11 @@ def _values_by_key(body: str) -> dict[str, list[str]]:
     current: list[str] = []
     for string, is_key, number in _TOKEN.findall(body):
         if is_key:
-            key, current = string[1:-1].lower(), []
-            key = key if key.isalnum() else _NOT_IN_A_KEY.sub("", key)
+            key, current = plain_key(string[1:-1]), []
             if not values.get(key) or key in _MESSAGE_KEYS:
                 current = values.setdefault(key, current)
         elif string or number:
-            current.append(number or _unescape(string[1:].removesuffix(string[0])))
+            current.append(number or unescape(string[1:].removesuffix(string[0])))
         else:
             current = []
     return values
-
-
-def _unescape(text: str) -> str:
-    return _ESCAPE.sub(
-        lambda e: chr(int(e[1][1:], 16)) if len(e[1]) > 1 else _ESCAPED.get(e[1], e[1]), text
-    )

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from backtrail.projections.clustering.bodies import open_body, without_markup
+from backtrail.projections.clustering.bodies import open_body, open_printed, without_markup
+from backtrail.projections.clustering.programs import without_programs
 from backtrail.projections.clustering.values import split_values
 from backtrail.projections.clustering.vocabulary import VALUE, gist
 
 _READ_AT_EACH_END = 16_000
 """Errors stand at the start or the end of long output, so the middle is never read."""
 LONGEST_LINE = 2_000
-_DEEPEST_BODY = 3
+_DEEPEST_BODY = 4
 
 CLASS_NAME = r"(?:(?:\w+\.)+\w+|[A-Z]\w*)"
 _EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
@@ -31,6 +32,7 @@ _PYTEST_LINE = re.compile(r"E {3,}(.*)")
 _FRAME = re.compile(
     r"at \S.*[\d)]( \{)?$|File (?:\"|\S+:\d+$)|Cell In|Input In|-+> *\d|[\^~ ]+$|\d+ +\|"
 )
+_CARET = re.compile(r"(?:.{0,60}:\d+: )?[\s|.~-]*+\^[\^~-]*+(?: +(\w.*))?")
 _ERROR_LINE = re.compile(
     r"(?:^|[:\])] |\d )(?:fatal error|error|fatal|panic|critical)(?:\[\w+\]| [A-Z]*\d+)?[:\]]"
     r"|^(?-i:E: |FAIL|(?:\S++ ){0,3}\[?(?:ERROR|FATAL)\b)|^npm (?:err!|error) |^\d+:\d+ +error "
@@ -77,16 +79,26 @@ def key_line(message: str) -> Line:
 
 
 def _choose(text: str, depth: int) -> Line:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = _TERMINAL_CODES.sub("", text)
-    text = unicodedata.normalize("NFKC", text)
+    if not (text.isascii() and text.isprintable()):
+        text = _TERMINAL_CODES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = unicodedata.normalize("NFKC", text)
     text = (without_markup(text) if "</" in text else text).strip()
-    line = _choose_among_lines(text) if "\n" in text else Line(text, "it is the whole message")
-    body = open_body(_body_source(text, line)) if depth and "{" in text else None
+    if depth and not ("\n" in text and _TRACEBACK in text) and (body := open_printed(text)):
+        return _inside(body, depth)
+    text = without_programs(text)
+    line, body = Line(text, "it is the whole message"), None
+    if "\n" in text:
+        line = _choose_among_lines(text)
+        body = open_printed(line.text) if depth else None
+        line = line._replace(text=without_programs(line.text))
+    if depth and not body and "{" in text:
+        body = open_body(_body_source(text, line))
     if not body and depth and "\\" in line.text and _STACK_IN_A_REPR.search(line.text):
         return _choose(line.text.replace("\\n", "\n").strip("'\""), depth - 1)
-    if not body:
-        return line
+    return _inside(body, depth) if body else line
+
+
+def _inside(body: tuple[str, list[str]], depth: int) -> Line:
     inner = _choose(body[0], depth - 1)
     codes = (*body[1], *inner.codes)
     return Line(inner.text, "it is the message in the error's body", inner.from_program, codes)
@@ -171,7 +183,7 @@ def names_a_class(text: str) -> bool:
 
 def _first_with_cause(chain: list[str]) -> str:
     """The first exception that is more than a wrapper, such as `RuntimeError: request failed`."""
-    for exception in chain:
+    for exception in chain if chain[1:] else ():
         said = exception[:LONGEST_LINE].partition(": ")[2]
         if not _WRAPS_ANOTHER.search(said) or gist(said).states_cause or split_values(said)[1]:
             return exception
@@ -180,7 +192,7 @@ def _first_with_cause(chain: list[str]) -> str:
 
 def _line_of_output(lines: list[str]) -> Line:
     exit_code, prose = None, []
-    for line in lines:
+    for line in _without_echoes(lines):
         if exited := _EXIT.fullmatch(line):
             exit_code = exit_code or exited
         elif not (_NOISE.match(line) or _FRAME.match(line)):
@@ -193,6 +205,18 @@ def _line_of_output(lines: list[str]) -> Line:
     if exit_code and not 0 < len(said) < 3:
         return Line(f"exit code {exit_code[1]}", "the output shows no error, only an exit code")
     return Line((said or lines)[0], "it is the first line that says anything")
+
+
+def _without_echoes(lines: list[str]) -> list[str]:
+    """The line above a caret repeats the user's program, and words beside the caret explain it."""
+    kept: list[str] = []
+    for line in lines:
+        caret = _CARET.fullmatch(line) if "^" in line else None
+        if caret and kept and (len(kept) > 1 or caret[1]):
+            kept[-1:] = [caret[1]] if caret[1] else []
+        else:
+            kept.append(line)
+    return kept
 
 
 def _candidates(lines: list[str], is_program_output: bool) -> Iterator[tuple[int, str]]:

@@ -1,7 +1,8 @@
 """The later passes of masking: quotations and brackets, then dotted names and dates.
 
 `re` skips ahead quickly only if every branch of a pattern opens with a literal. So these match a
-character first, and then look back at what came before it.
+character first, and then look back at what came before it. Where that cannot be done, a cheaper
+test for a hint comes first.
 """
 
 import re
@@ -45,6 +46,7 @@ _DATE_WORDS = re.compile(
     rf"(?:{_MONTHS})[a-z]{{0,6}} <\*>"
     r"|(?<=<\*> )(?:[AP]M|UTC|GMT)\b"
 )
+_HINT_OF_A_DATE = re.compile(f"{_MONTHS}|AM|PM|UTC|GMT")
 _NAMED_IN_WORDS = re.compile(
     r"\b(?:Dr|Mrs?|Ms|Prof)\.(?: [A-Z]\w+){1,3}"
     r"|(?:(?<=status is )|(?<=state is ))(?!un|in|miss|req)[a-z]+(?=[.,;]|$)"
@@ -56,6 +58,8 @@ _LITERAL = re.compile("True|False|None")
 def mask_enclosed(text: str, keep: tuple[str, ...]) -> str:
     """Mask quotations and brackets, except for those that hold something in `keep`."""
     pieces = _ENCLOSED.split(text)
+    if len(pieces) == 1:
+        return text
     around = gist(" ".join(pieces[::2]))
     pieces[1::2] = [_opened_or_masked(enclosed, around, keep) for enclosed in pieces[1::2]]
     return "".join(pieces)
@@ -91,9 +95,11 @@ def mask_words(text: str, keep: tuple[str, ...]) -> str:
 
     if _COMPOUND.search(text) or "=" in text or _LITERAL.search(text):
         text = _TOKEN.sub(token, text)
-    text = _NAMED_IN_WORDS.sub(VALUE, text)
+    if ". " in text or " is " in text:
+        text = _NAMED_IN_WORDS.sub(VALUE, text)
     if VALUE in text:
-        text = _DATE_WORDS.sub(VALUE, text)
+        if _HINT_OF_A_DATE.search(text):
+            text = _DATE_WORDS.sub(VALUE, text)
         text = _VALUES.sub(VALUE, text)
     return " ".join(text.split())
 

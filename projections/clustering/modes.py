@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from backtrail.projections.clustering.patterns import differ, variants
+from backtrail.projections.clustering.providers import ProviderCause, provider_cause
 from backtrail.projections.clustering.signatures import Signature
 from backtrail.projections.clustering.titles import kind_of, reason_for, title_of, tools_of
 from backtrail.projections.clustering.wording import Wording, wording_of
@@ -60,6 +61,12 @@ def cluster(signatures: Iterable[Signature]) -> list[Cluster]:
     links = _Links()
     for pool in _pools(distinct):
         _link(pool, links)
+    causes: dict[ProviderCause, list[str]] = defaultdict(list)
+    for signature in distinct:
+        if cause := provider_cause(signature):
+            causes[cause].append(signature.id)
+    for same_cause in causes.values():
+        links.join(same_cause)
     modes: dict[str, list[Signature]] = defaultdict(list)
     for signature in distinct:
         modes[links.root(signature.id)].append(signature)
@@ -93,7 +100,8 @@ def _pools(signatures: list[Signature]) -> list[_Pool]:
 
 def _link(pool: _Pool, links: _Links) -> None:
     for same_words in pool.values():
-        links.join(map(_ID, same_words))
+        if len(same_words) > 1:
+            links.join(map(_ID, same_words))
     if len(pool) > 1:
         wordings = {same_words[0].id: wording for wording, same_words in pool.items()}
         for group in variants(wordings, links.joined):

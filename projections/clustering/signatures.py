@@ -9,10 +9,10 @@ from backtrail.projections.clustering.lines import key_line
 from backtrail.projections.clustering.templates import Template, template_of
 from backtrail.projections.clustering.vocabulary import VALUE, gist, words
 
-RULES_VERSION = 2
+RULES_VERSION = 3
 """Notes are stored against signature ids. A change that moves any id needs a new version."""
 
-_ENGINE_KINDS = frozenset({"loop", "limit", "check_failed", "in_doubt"})
+ENGINE_KINDS = frozenset({"loop", "limit", "check_failed", "in_doubt"})
 _SERVICE_KINDS = TRANSIENT_KINDS | {"auth"}
 _CARRIERS = frozenset({"", "Exception", "RuntimeError", "ToolError", "ValueError"})
 """Classes that a tool raises on purpose, to pass a message on."""
@@ -45,8 +45,18 @@ def signature(
 
     `type` is the class of the exception, and `status` an HTTP status or an exit code.
     """
-    template = template_of(key_line(message), type, kind == "bad_output")
+    line = key_line(message)
+    if line.from_program and line.text.startswith("KeyError") and _is_own(tool, message, type):
+        line = line._replace(from_program=False)
+    template = template_of(line, type, kind == "bad_output")
     return _sign(tool, kind, template, type not in _CARRIERS, status)
+
+
+def _is_own(tool: str, traceback: str, type: str) -> bool:
+    """Whether a framework printed the tool's own `KeyError`, and no program that the tool ran."""
+    named = type.endswith("KeyError") or "KeyError" in traceback[:100].partition("\n")[0]
+    in_a_program = "<module>" in traceback or "Cell In" in traceback
+    return (named or f", in {tool}\n" in traceback) and not in_a_program
 
 
 @lru_cache(maxsize=1 << 12)
@@ -54,9 +64,9 @@ def _sign(tool: str, kind: str, template: Template, own_bug: bool, status: int |
     said = gist(template.text)
     codes = dict.fromkeys(filter(None, (str(status or ""), *template.codes)))
     # A guessed kind may be wrong, so it separates only where the words have nothing to say.
-    kind_separates = kind in _ENGINE_KINDS or (said.empty and not (template.exception or codes))
+    kind_separates = kind in ENGINE_KINDS or (said.empty and not (template.exception or codes))
     marks = (template.exception, *sorted(codes), template.reply_field, kind * kind_separates)
-    if kind in _ENGINE_KINDS or own_bug or template.reply_field or not said.subjects:
+    if kind in ENGINE_KINDS or own_bug or template.reply_field or not said.subjects:
         reach = "tool"
     else:
         reach = "service" if kind in _SERVICE_KINDS else "any"

@@ -24,6 +24,8 @@ _NAMED_EXCEPTION = re.compile(
 )
 _NAMED_BY_A_CLOUD_SDK = re.compile(r"error occurred \(([A-Z][A-Za-z]+)\)")
 _CLASS_PREFIX = re.compile(rf"({CLASS_NAME})(?::|$)")
+_QUOTED_KEY = re.compile(r"""\s*('[^' ]*')(?:\)|\.? )""")
+_BARE_KEY = re.compile(r"'[A-Za-z_]\w*'")
 _ANY_EXCEPTION = frozenset({"Error", "Exception", "ToolError", "ToolException", "McpError"})
 _SELF_EXPLAINING = frozenset(
     {"AssertionError", "IndentationError", "IndexError", "KeyError", "RecursionError"}
@@ -65,10 +67,28 @@ def template_of(line: Line, raised: str = "", about_reply: bool = False) -> Temp
     exception, start = _innermost_exception(whole, raised, line.from_program)
     if line.from_program and exception in _SELF_EXPLAINING:
         return Template("", exception)
-    said = without_indexes(whole[start:]) if about_reply else whole[start:]
+    if not exception and whole.endswith("'") and (bare := _bare_key(whole)):
+        exception, start = "KeyError", bare
+    said = whole[start:]
+    if exception == "KeyError" and (key := _QUOTED_KEY.match(said)):
+        said = key[1]  # Frameworks add their own words after it.
+    said = without_indexes(said) if about_reply else said
     text, codes = split_values(said)
     earlier = split_values(whole[:start])[1] if start else ()
     return _template(text, exception, (*earlier, *codes, *line.codes), about_reply)
+
+
+def _bare_key(text: str) -> int:
+    """Where the key starts in `Error: 'sku'`, which is how a `KeyError` reads without its class."""
+    *wrapping, key = CLAUSE_END.split(text)[::2]
+    if not _BARE_KEY.fullmatch(key) or gist(key).troubled:
+        return 0
+    return len(text) - len(key) if all(map(_is_wrapping, wrapping)) else 0
+
+
+def _is_wrapping(clause: str) -> bool:
+    said = gist(clause)
+    return said.empty or (not said.states_cause and bool(_WRAPPER.match(clause)))
 
 
 def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[str, int]:
@@ -107,7 +127,7 @@ def _cause_clauses(text: str, keep: tuple[str, ...]) -> str:
     complaints = 0
     for clause, end in zip(pieces[::2], pieces[1::2], strict=True):
         said = gist(clause)
-        if not kept and (said.empty or (not said.states_cause and _WRAPPER.match(clause))):
+        if not kept and _is_wrapping(clause):
             continue
         if kept.endswith((": ", ":")):
             if previous.complete and not (said.definite or _ANNOUNCES.search(kept)):

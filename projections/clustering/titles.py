@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from backtrail.projections.clustering.providers import provider_cause
 from backtrail.projections.clustering.signatures import Signature
 from backtrail.projections.clustering.vocabulary import VALUE, WORD, Role, roles, words
 
@@ -20,6 +21,8 @@ _HTTP_CLIENT_ERROR = re.compile(  # as httpx and requests word it
 
 def title_of(mode: list[Signature]) -> str:
     """Return the mode's most typical template, with a placeholder for each word that varies."""
+    if cause := _reworded_provider_cause(mode):
+        return cause
     templates = _templates(mode)
     usual = _usual_words(templates)
     plainest = min(templates, key=lambda template: len(usual ^ _words_of(template)))
@@ -41,7 +44,9 @@ def reason_for(mode: list[Signature]) -> str:
         reason = "These failures name one cause in different words"
     elif differing:
         reason += f", apart from words that name no cause ({_short_list(differing)})"
-    if marks := mode[0].marks.split():
+    if cause := _reworded_provider_cause(mode):
+        reason = f"These failures say, in different words or codes, that {cause}"
+    elif marks := mode[0].marks.split():
         reason += f", and all have {' and '.join(marks)}"
     if (tools := len({signature.tool for signature in mode})) > 1:
         reason += f"; {tools} tools report this cause"
@@ -57,6 +62,13 @@ def kind_of(mode: list[Signature]) -> str:
     """Return the kind that most signatures have, preferring any to "unknown"."""
     kinds = Counter(signature.kind for signature in mode)
     return min(kinds, key=lambda kind: (kind == "unknown", -kinds[kind], kind))
+
+
+def _reworded_provider_cause(mode: list[Signature]) -> str:
+    """The provider's cause that joined signatures which no other rule could."""
+    if len({signature.marks for signature in mode}) == 1:
+        return ""
+    return next((cause.description for cause in map(provider_cause, mode) if cause), "")
 
 
 def _is_reworded(differing: list[str]) -> bool:

@@ -160,6 +160,8 @@ def _gist_of_roles(word_roles: str) -> Gist:
 @lru_cache(maxsize=1 << 14)
 def roles(unbroken: str) -> str:
     """Return the role of each word in a text without spaces, which is mostly a single word."""
+    if unbroken.isalpha() and unbroken.isascii() and unbroken.islower():  # the usual case
+        return _ROLES.get(unbroken) or _role_by_ending(unbroken)
     return "".join(
         _ROLES.get(word.lower()) or _role_by_shape(word) or _role_by_ending(word)
         for word in words(unbroken)

@@ -11,7 +11,7 @@ from backtrail.projections.clustering import cluster, guess_kind, signature
 
 _TESTS = Path(__file__).parents[1]
 RECORDED = _TESTS.parents[1] / "shared/data/errors/agent_errors.jsonl"
-WRITTEN_SETS = ("causes", "agent_tools", "services")
+WRITTEN_SETS = ("causes", "agent_tools", "services", "held_out")
 _CHOICES = re.compile(r"\{\{(?!\{)(.*?)\}\}", re.DOTALL)
 
 

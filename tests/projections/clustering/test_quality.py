@@ -23,7 +23,7 @@ def test_b_cubed_of_a_worked_example():
 def test_recorded_errors_fall_into_their_labelled_modes(recorded):
     found = score(recorded)
     assert found.f1 >= 0.91
-    assert found.precision >= 0.92
+    assert found.precision >= 0.97
 
 
 def test_kinds_of_recorded_errors_are_mostly_guessed_right(recorded):
@@ -35,8 +35,14 @@ def test_a_label_before_each_message_changes_little(recorded):
     assert score([row | {"message": f"Error: {row['message']}"} for row in recorded]).f1 >= 0.91
 
 
+def test_the_same_cause_from_different_providers_is_one_mode(recorded):
+    assert score([row for row in recorded if row["source"] == "pydantic_ai_provider"]).f1 >= 0.9
+
+
+# `services` gives each provider's wording of a cause its own label, where the rules join them.
 @pytest.mark.parametrize(
-    ("name", "least"), [("causes", 0.97), ("agent_tools", 0.95), ("services", 0.94)]
+    ("name", "least"),
+    [("causes", 0.97), ("agent_tools", 0.95), ("services", 0.93), ("held_out", 0.95)],
 )
 def test_written_examples_fall_into_their_causes(name, least):
     assert score(written_examples(name)).f1 >= least
