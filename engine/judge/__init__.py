@@ -1,0 +1,1 @@
+"""The judge: a model that is asked where and why a run went wrong."""
