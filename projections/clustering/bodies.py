@@ -81,7 +81,7 @@ def open_body(text: str) -> tuple[str, list[str]] | None:
 
 def open_printed(text: str) -> tuple[str, list[str]] | None:
     """Like `open_body`, for a printed object such as `Result(ok=False, text='quota spent')`."""
-    if not ("=" in text or "(" in text or "{" in text) or not (printed := find_printed(text)):
+    if not (printed := find_printed(text)):
         return None
     before, values = text[: printed.start], printed.values
     lead, after = _lead(before), text[printed.end :][:_GIST_CHARS].partition("\n")[0]

@@ -8,10 +8,13 @@ import re
 from backtrail.projections.clustering.vocabulary import VALUE, gist
 
 _OPENING = re.compile(r"""["'`](?<![^\s(:].)""")
-_NAMES_A_PROGRAM = re.compile(
-    r"\b(?:near|line|query|statement|sql|expression|formula|selector|xpath|pattern|regex|script"
-    r"|snippet|template|filter|condition|pars(?:e|ing)|evaluat(?:e|ing)|compil(?:e|ing)) $",
-    re.IGNORECASE,
+_NAMES_OF_A_PROGRAM = frozenset(
+    {"near", "line", "query", "statement", "sql", "expression", "formula", "selector", "xpath"}
+    | {"pattern", "regex", "script", "snippet", "template", "filter", "condition", "parse"}
+    | {"parsing", "evaluate", "evaluating", "compile", "compiling"}
+)
+_PLAINLY_QUOTED = re.compile(
+    r"""(?:[^"'`]++|(?<=\w)'(?=\w)|'[^']*+(?<![ (\[=,:])'(?!\w)|"[^"]*+(?<![ (\[=,:])"(?!\w))*+"""
 )
 _INTRODUCED_BY_A_WORD = re.compile(r"\w $")
 _JSON = re.compile(r'\[?\{\s*"')
@@ -19,7 +22,7 @@ _UNQUOTED_SQL = re.compile(
     r"(?:SELECT (?=.{1,500}? FROM )|INSERT INTO |DELETE FROM |UPDATE \S+ SET )"
     r".*?(?= - [a-zA-Z]{2}|: | failed\b|$)"
 )
-_HINT = re.compile(r"""["'`]|SELECT |INSERT |DELETE |UPDATE """)
+_UNQUOTED_TOKEN = re.compile(r"""((?:syntax|error)(?: at or)? near )[^\s"'`]+$""", re.MULTILINE)
 _LONGEST_LEAD = 300
 _LONGEST_SQL = 2_000
 
@@ -27,22 +30,31 @@ _LONGEST_SQL = 2_000
 def without_programs(text: str) -> str:
     """Mask each program that the first line quotes, even one that goes on over more lines."""
     head = text[:_LONGEST_LEAD].partition("\n")[0].partition("{")[0]
-    if _HINT.search(head) is None:
-        return text
+    if " near " in head:
+        text = _UNQUOTED_TOKEN.sub(rf"\1{VALUE}", text, count=1)
+    if ("'" in head or '"' in head or "`" in head) and not (
+        _NAMES_OF_A_PROGRAM.isdisjoint(head.lower().split()) and _PLAINLY_QUOTED.fullmatch(head)
+    ):
+        text = _without_quoted(text)
+    if "SELECT " in head or "INSERT " in head or "DELETE " in head or "UPDATE " in head:
+        first = text[:_LONGEST_SQL].partition("\n")[0]
+        if (sql := _UNQUOTED_SQL.search(first)) and not _OPENING.search(first, 0, sql.start()):
+            return f"{text[: sql.start()]}{VALUE}{text[sql.end() :]}"
+    return text
+
+
+def _without_quoted(text: str) -> str:
     position = 0
     while opening := _OPENING.search(text, position, _LONGEST_LEAD):
         before = text[: opening.start()]
         if "\n" in before or "{" in before or text.startswith(opening[0] * 3, opening.start()):
             break
         end, irregular = _end_of_quotation(text, opening.start())
-        if _NAMES_A_PROGRAM.search(before[-12:]) or (
+        if before.lower().removesuffix(" ").rpartition(" ")[2] in _NAMES_OF_A_PROGRAM or (
             irregular and not _JSON.match(text, opening.end()) and _is_a_value(before, text[end:])
         ):
             text, end = f"{before}{VALUE}{text[end:]}", len(before)
         position = end
-    first = text[:_LONGEST_SQL].partition("\n")[0]
-    if (sql := _UNQUOTED_SQL.search(first)) and not _OPENING.search(first, 0, sql.start()):
-        return f"{text[: sql.start()]}{VALUE}{text[sql.end() :]}"
     return text
 
 

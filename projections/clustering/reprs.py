@@ -11,6 +11,7 @@ STRING = "|".join(rf"{q}[^{q}\\]*+(?:\\.[^{q}\\]*+)*+{q}?" for q in "\"'")
 _LONGEST_LEAD = 300
 _CLASS = r"[A-Za-z_][\w.$]{0,80}+(?:::\w{1,80}+){0,5}+"
 _FIRST_FIELD = r"\s{0,20}+\w{1,40}+(?:=(?!=)|:(?![:/]))"
+_HINT = re.compile(r"""[={(](?:(?<==)\S|(?<=\{)\s*+\w|(?<=\w\()["'A-Z])""")
 _START = re.compile(
     r"[\n(:-](?:(?<=[\n(])|(?<=[:-]) )(?P<object>)[\[(]?(?:"
     rf"{_CLASS}(?:\((?=\s{{0,20}}+\w{{1,40}}+=)| ?\{{|\[){_FIRST_FIELD}"  # Result(ok=
@@ -54,7 +55,8 @@ class Printed(NamedTuple):
 
 def find_printed(text: str) -> Printed | None:
     """Return the first printed object that opens a line or a clause near the start of the text."""
-    if not (start := _START.search("\n" + text[:_LONGEST_LEAD])):
+    head = text[:_LONGEST_LEAD]
+    if not (_HINT.search(head) and (start := _START.search(f"\n{head}"))):
         return None
     values: dict[str, list[str]] = defaultdict(list)
     keys, echo_depth = [""], 0  # the current key at each depth

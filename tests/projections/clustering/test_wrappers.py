@@ -88,6 +88,10 @@ def test_a_diagnostic_is_one_signature_whatever_program_it_quotes(diagnostic):
     assert {template(diagnostic % program) for program in PROGRAMS} == {template(diagnostic % "x")}
 
 
+def test_a_token_without_quotes_is_a_value_too():
+    assert template("syntax error at or near print") == template("syntax error at or near ,")
+
+
 def test_a_line_that_a_caret_points_at_is_not_the_error():
     messages = [f"In the rule:\n{p}\n   ^\nA bracket was left open" for p in PROGRAMS[:4]]
     assert len({template(message) for message in messages}) == 1
