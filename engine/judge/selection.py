@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backtrail.engine.judge.question import KnownMode
-from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.analytics.database import rows
 from backtrail.projections.report.build import period_for
 from backtrail.projections.report.period import Scope
@@ -33,11 +32,7 @@ class KnownModes:
             f"""
             SELECT agent, tenant, mode_id, count(*) AS runs, min(run_id) AS run_id,
                 arg_min(message, (time, run_id)) AS example
-            FROM {_PRIMARIES} LEFT JOIN (
-                SELECT run_id, data ->> 'tenant' AS tenant
-                FROM stored.events WHERE type = 'run.started'
-            ) USING (run_id)
-            WHERE NOT {_UNEXPLAINED} GROUP BY agent, tenant, mode_id
+            FROM {_PRIMARIES} WHERE NOT {_UNEXPLAINED} GROUP BY agent, tenant, mode_id
             QUALIFY row_number() OVER (PARTITION BY agent, tenant ORDER BY runs DESC, mode_id)
                 <= {_MOST_MODES}
             ORDER BY runs DESC, mode_id
@@ -69,18 +64,21 @@ def runs_to_judge(
         f"""
         SELECT run_id FROM stored.runs
         LEFT JOIN (SELECT key, origin, guess, mode_id FROM {_PRIMARIES}) USING (key)
-        WHERE started_at >= $start AND started_at < $end AND NOT (fork OR has_gap)
-            AND agent <> $judge AND agent = coalesce($agent, agent)
+        WHERE started_at >= $start AND started_at < $end AND is_counted AND NOT has_gap
+            AND agent = coalesce($agent, agent)
             AND CASE
                 WHEN $mode IS NOT NULL THEN mode_id = $mode
-                WHEN outcome = 'failed' THEN $explained OR coalesce({_UNEXPLAINED}, true)
+                WHEN outcome = 'failed' THEN $explained
+                    OR {_UNEXPLAINED} AND NOT list_contains($ignored::TEXT[], mode_id)
                 ELSE $grade AND outcome = 'unknown'
             END
         ORDER BY outcome <> 'failed', started_at DESC, run_id
         """,
         start=period.start,
         end=period.end,
-        judge=JUDGE_AGENT,
+        ignored=[
+            m.id for m in view.catalog.modes.values() if m.mark and m.mark.status == "ignored"
+        ],
         agent=scope.get("agent"),
         mode=None if mode is None else view.catalog.find(mode).id,
         explained=explained,

@@ -141,6 +141,27 @@ async def test_it_is_shown_its_own_tenants_modes_and_can_join_one(shop, failed_r
     assert (await finding(shop, "r1")).mode.signature.startswith(mode.id[3:])
 
 
+async def test_one_cause_is_one_mode_and_the_judges_runs_are_not_counted(shop, failed_run, answer):
+    review = Review(shop)
+    await failed_run("r1")
+    await judged(shop, saying(answer))
+    [mode] = [each for each in await review.modes() if each.failed_runs]
+    await failed_run("r2")
+    model = saying(answer | {"category": "misread a result", "mode": mode.id})
+    await judged(shop, model)
+
+    report = await review.report(all=True)
+    assert mode.title in model.seen[0].input
+    assert [(each.id, each.failed_runs) for each in report.modes] == [(mode.id, 2)]
+    assert (report.runs.total, [each.agent for each in report.agents]) == (2, ["shop"])
+
+
+async def test_a_fault_in_a_message_blames_no_call(shop, failed_run, answer):
+    await failed_run("r1")
+    await judged(shop, saying(answer | {"call_id": None}))
+    assert (await finding(shop, "r1")).call_id is None
+
+
 async def test_it_never_sees_what_a_person_said_of_the_run(shop, failed_run, answer):
     await failed_run("r1")
     await shop.verdict("r1", False, step=1, cause="Zebra", reason="Zebra")
