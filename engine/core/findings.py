@@ -31,6 +31,8 @@ def _placed(state: RunState, finding: Finding) -> Finding:
             raise ValueError(f"call {action.call_id} is in step {action.step}, not {step}")
     elif step is not None and not 1 <= step <= last + 1:
         raise ValueError(f"expected a step from 1 to {last + 1}, its answer; found {step}")
+    elif finding.source == "judge":
+        return finding  # with no call named, the fault is in what was said before the step's call
     elif step is not None and step <= last and len(state.step(step).actions) == 1:
         [action] = state.step(step).actions
     else:

@@ -5,6 +5,7 @@ from .engine.agents.handoffs import handoff as handoff
 from .engine.engine import Engine as Engine
 from .engine.importers import export_log as export_log
 from .engine.importers import import_files as import_files
+from .engine.judge.judge import Judge as Judge
 from .engine.memory import Memory as Memory
 from .engine.models.protocol import BadReply as BadReply
 from .engine.models.protocol import Provider as Provider

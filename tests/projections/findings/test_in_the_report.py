@@ -92,7 +92,8 @@ async def test_people_outrank_all_and_the_judge_is_marked_and_counted_apart(hist
         await engine.verdict(name, False, step=1, mode=mode.id)
     await engine.verdict("crashed", False, cause="The disk was never cleaned")
     for name in ("judged", "joined", "bad"):
-        await engine.verdict(name, False, source="judge", step=1, category="misread", cause=name)
+        said = {"call_id": "c1", "category": "misread", "cause": name}
+        await engine.verdict(name, False, source="judge", **said)
     await engine.verdict("good", True, source="judge")
     await engine.verdict("unclear", None, source="judge")
 
