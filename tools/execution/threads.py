@@ -8,7 +8,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
@@ -66,7 +66,8 @@ class _Pool:
         with self.lock:
             if not self.idle and self.threads < self.bound:
                 inbox: SimpleQueue[_Job] = SimpleQueue()
-                Thread(target=self.serve, args=[inbox], name=self.name, daemon=True).start()
+                thread = Thread(target=self.serve, args=[inbox], name=self.name, daemon=True)
+                Context().run(thread.start)  # it outlives this job, so it takes nothing from it
                 self.threads += 1
                 self.idle.append(inbox)
             if self.idle:
