@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from difflib import unified_diff
 
 from backtrail.engine.log.encode import encode
-from backtrail.engine.replay.results import Aspect, Divergence
+from backtrail.engine.replay.results import INSTRUCTIONS_CHANGED, Aspect, Divergence
 from backtrail.events import (
     Action,
     Compacted,
@@ -93,7 +93,7 @@ def in_definition(
         for side in (was, now)
     )
     instructions = was.pop("instructions"), now.pop("instructions")
-    yield from changed(1, "prompt", "the instructions changed", *instructions)
+    yield from changed(1, "prompt", INSTRUCTIONS_CHANGED, *instructions)
     for name in old | new:
         how = "is new" if name not in old else "is gone" if name not in new else "changed"
         yield from changed(1, "schema", f"the tool {name} {how}", old.get(name), new.get(name))
@@ -101,6 +101,9 @@ def in_definition(
         yield from changed(1, "schema", "the order of the tools changed", list(old), list(new))
     for limit in "result_chars", "prompt_tokens":  # they matter only where they cut something
         del was[limit]
+    if model := was.pop("model", None):
+        what = "model" if model["name"] != now["model"]["name"] else "model's settings"
+        yield from changed(1, "model", f"the {what} changed", model, now["model"])
     for name in was:
         summary = f"the agent's {name.replace('_', ' ')} changed"
         yield from changed(1, "schema", summary, was[name], now[name])

@@ -1,6 +1,6 @@
 """Builds the first commit of a fork: its start, and the steps that it keeps. Pure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from backtrail.engine.agents.agent import Agent
@@ -50,10 +50,18 @@ class Edits:
 
 
 def opening(
-    parent: Recording, agent: Agent, run_id: str, fork: Fork, edits: Edits, now: float
+    parent: Recording,
+    agent: Agent,
+    run_id: str,
+    fork: Fork,
+    edits: Edits,
+    now: float,
+    history: Sequence[Event] = (),
 ) -> list[Event]:
-    """Return the events that a fork begins with."""
-    history = before(parent, fork.step)
+    """Return the events that a fork begins with. It keeps `history`, or all before its step."""
+    history = history or before(parent, fork.step)
+    if parent.start.imported and (agent.instructions or fork.instructions is not None):
+        history = _without_system_prompt(history)
     start = RunStarted(
         at=now,
         agent=agent.name,
@@ -76,6 +84,13 @@ def opening(
         seen = fold(RunState(run_id, earlier=parent.earlier), events)
         events += _edited(parent.state, fork.step, agent, seen, edits, now)
     return events
+
+
+def _without_system_prompt(history: Sequence[Event]) -> list[Event]:
+    """An import holds its instructions as the system messages before the first reply."""
+    first = next((at for at, e in enumerate(history) if isinstance(e, Thought)), len(history))
+    opening = (e for e in history[:first] if not (isinstance(e, Message) and e.role == "system"))
+    return [*opening, *history[first:]]
 
 
 def _kept(history: Iterable[Event], parent: RunState, now: float) -> Iterator[Event]:

@@ -17,12 +17,13 @@ from backtrail.engine.core.commands import CallModel, Command, Record
 from backtrail.engine.core.decide import decide
 from backtrail.engine.core.outcome_events import observe
 from backtrail.engine.core.reply_events import reply_events
+from backtrail.engine.models.protocol import Provider
 from backtrail.engine.replay import differences
 from backtrail.engine.replay.current_code import CurrentCode, outcome_of
 from backtrail.engine.replay.offline import OffRecord
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replies import replies
-from backtrail.engine.replay.results import Divergence
+from backtrail.engine.replay.results import INSTRUCTIONS_CHANGED, Divergence
 from backtrail.engine.replay.time_travel import as_seen
 from backtrail.engine.runtime.session import instructions_for
 from backtrail.events import (
@@ -97,6 +98,7 @@ class Rerun:
         if len(claims) < 2:
             return set()
         team = [CurrentCode(member).definition for member in self.code.agent.team.values()]
+        team += [each.model_copy(update={"model": None}) for each in team]  # as old logs have them
         alike = {c for c in claims if self.recording.definitions[c[1]] in team}
         ours = {claim for claim in alike if claim[0] == self.code.agent.version} or alike
         return claims - ours if ours else set()
@@ -143,6 +145,7 @@ class Rerun:
         self._expect_model_call(seen, began, recorded)
         if not self._same_prompt:
             self._note_prompt(seen, step)
+            self._note_model(seen, thought, step)
         await self._note_instructions(seen, step)
         if self.code.model:
             try:
@@ -168,7 +171,7 @@ class Rerun:
     async def _note_instructions(self, seen: RunState, step: int) -> None:
         text = await instructions_for(self._agent, seen)
         now = text if isinstance(text, str) else text.message
-        summary = "the instructions changed"
+        summary = INSTRUCTIONS_CHANGED
         for change in differences.changed(step, "prompt", summary, seen.instructions, now):
             self.changes.setdefault(summary, change)
 
@@ -178,6 +181,16 @@ class Rerun:
         for change in (*self.code.changes_since(was, seen), *shortened):
             if change.summary not in self.changes:
                 self.changes[change.summary] = change.model_copy(update={"step": step})
+
+    def _note_model(self, seen: RunState, thought: Thought, step: int) -> None:
+        """An old definition names no model, but the reply of a provider's API does."""
+        if self.recording.definitions[seen.definition].model or ":" not in thought.model:
+            return
+        now = [model.name for model in self._agent.models if isinstance(model, Provider)]
+        if now and not any(thought.model in name.split(" or ") for name in now):
+            summary = "the model changed"
+            for change in differences.changed(step, "model", summary, thought.model, now[0]):
+                self.changes.setdefault(summary, change)
 
     def _expect_model_call(self, seen: RunState, began: float, recorded: list[Event]) -> None:
         """Check that `decide` calls the model, at some time between the last event and the call."""

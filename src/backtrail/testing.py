@@ -1,23 +1,27 @@
 """For tests of your own agents: no server, no model and no waiting."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, Unpack
 
 from backtrail.engine.agents.agent import Agent
-from backtrail.engine.agents.loader import load_agent
+from backtrail.engine.agents.loader import load_agent, load_agents
 from backtrail.engine.engine import Engine
+from backtrail.engine.evals.evals import Evals
+from backtrail.engine.evals.options import Options
+from backtrail.engine.evals.results import Evaluation
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.fixtures import Fixture
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replaying import replay, retest
-from backtrail.engine.replay.results import Replay
+from backtrail.engine.replay.results import INSTRUCTIONS_CHANGED, USE_EVAL, Replay
 from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import InvalidInput
 from backtrail.events import Thought
@@ -25,8 +29,9 @@ from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import Seconds, seconds
 from backtrail.tools.secrets import masking
 
-__all__ = ["Clock", "ScriptedModel", "assert_fixed", "assert_same", "memory_engine"]
+__all__ = ["Clock", "ScriptedModel", "assert_eval", "assert_fixed", "assert_same", "memory_engine"]
 
+_T = TypeVar("_T")
 Turn: TypeAlias = Reply | Call | Sequence[Call] | str | Exception
 
 
@@ -88,16 +93,26 @@ async def memory_engine(clock: Clock | None = None) -> AsyncIterator[Engine]:
 
 
 def assert_same(
-    fixture: str | Path, agent: Agent | str, *, tools: Collection[str] = (), model: bool = False
+    fixture: str | Path,
+    agent: Agent | str,
+    *,
+    tools: Collection[str] = (),
+    model: bool = False,
+    strict: bool = False,
 ) -> None:
     """Fail if today's code does anything else than the pinned run did.
 
+    Reworded instructions alone only warn, unless it is `strict`: it takes an eval to judge them.
     `agent` may be `module:name`, or `file.py:name` with the file's path from the fixture's folder.
     """
     __tracebackhide__ = True
     result = _replayed(replay, Path(fixture), agent, tools, model)
-    if result.divergences:
+    if any(strict or each.summary != INSTRUCTIONS_CHANGED for each in result.divergences):
         raise AssertionError(str(result))
+    if result.divergences:
+        print(result)
+        with suppress(UserWarning):  # where warnings are errors, this is still no failure
+            warnings.warn(f"Run {result.run}: {INSTRUCTIONS_CHANGED}. {USE_EVAL}", stacklevel=2)
 
 
 def assert_fixed(
@@ -118,6 +133,22 @@ def assert_fixed(
     print(result)
 
 
+def assert_eval(
+    folder: str | Path, agent: Agent | Sequence[Agent] | str, **options: Unpack[Options]
+) -> Evaluation:
+    """Run the agent's live model over a saved data set, and fail where `backtrail eval` would.
+
+    The options are those of `Debugger.evaluate`.
+    """
+    __tracebackhide__ = True
+    agents = load_agents(agent) if isinstance(agent, str) else agent
+    options["dataset"] = folder
+    result = _in_own_loop(Evals().run(agents, **options))
+    if not result.ok:
+        raise AssertionError(str(result))
+    return result
+
+
 def _replayed(
     how: Callable[[Recording, CurrentCode], Awaitable[Replay]],
     fixture: Path,
@@ -135,5 +166,9 @@ def _replayed(
     async def work() -> Replay:
         return await how(recording, today)
 
+    return _in_own_loop(work())
+
+
+def _in_own_loop(work: Coroutine[None, None, _T]) -> _T:
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-        return thread.submit(asyncio.run, work()).result()
+        return thread.submit(asyncio.run, work).result()

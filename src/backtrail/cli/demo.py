@@ -47,6 +47,7 @@ def demo(
 
     from backtrail.demo.home import new_home
     from backtrail.demo.story import play
+    from backtrail.engine.evals.formats import counted
     from backtrail.projections.report.formats import format_of
     from backtrail.projections.report.formats.as_text import parts
 
@@ -77,6 +78,7 @@ def demo(
             "undone_run": outcome.undone_run,
             "renamed_mode": outcome.renamed_mode,
             "renamed_run": outcome.renamed_run,
+            "eval": outcome.proof.variants[0].counts,
             "next": [*set_up, *tries.values()],
         }
         print_json({**outcome.report.model_dump(mode="json"), "demo": about})
@@ -85,6 +87,8 @@ def demo(
         lines = [
             f"\nThe shop's ledger holds {outcome.payments} refunds for {outcome.tickets} tickets. "
             f"Orders paid twice: {len(outcome.paid_twice)}.",
+            'An eval of a prompt that adds "Pay first, then answer": '
+            f"{counted(outcome.proof.variants[0].counts)}.",
             f"The report is in {output}\n\nTry next:\n",
             *(f"  {line}" for line in set_up),
             *(f"  # {why}\n  {command}" for why, command in tries.items()),
@@ -130,7 +134,7 @@ def _shell_set_up() -> list[str]:
 
 
 def _things_to_try(outcome: "Outcome", home: Path) -> dict[str, str]:
-    from backtrail.demo.home import AGENT_FILE
+    from backtrail.demo.home import AGENT_FILE, DATASET, PROMPT_FILE
 
     (run, call), broken = outcome.open_approval, outcome.renamed_run
     app = f"{home / AGENT_FILE}:agent"
@@ -147,6 +151,10 @@ def _things_to_try(outcome: "Outcome", home: Path) -> dict[str, str]:
         ),
         "Pin it as a test, which fails until you fix lookup_order": (
             f"backtrail pin {broken} --app {app} -o {home / 'tests'}"
+        ),
+        "Prove that a new prompt pays the refunds that were only promised": (
+            f"backtrail eval --dataset {home / DATASET} --app {app} "
+            f"--instructions-file {home / PROMPT_FILE}"
         ),
         "Browse it all in the console": "backtrail serve",
     }

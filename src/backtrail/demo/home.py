@@ -9,6 +9,7 @@ from backtrail.errors import InvalidInput
 
 NAME = "backtrail-demo"
 AGENT_FILE = "support.py"
+DATASET, PROMPT_FILE = "cases", "prompt.txt"
 
 
 def new_home() -> Path:

@@ -10,15 +10,17 @@ KEEPS_HASH_SIGN = {"1.2"}
 """The versions that take the # in "#1042" for a part of the order number."""
 ONLY_PROMISES = {"1.2", "1.4"}
 """The versions that tell the customer of a late order that it is refunded, and pay nothing."""
+PAY_FIRST = "pay first"
+"""Instructions with these words stop that. They are the only words that the script heeds."""
 
 _ORDER_NUMBER = re.compile(r"#?\b\d{4}\b")
 _PREAMBLE_TOKENS = 900
 _DOLLARS_A_TOKEN_IN, _DOLLARS_A_TOKEN_OUT = 3e-6, 15e-6
 
 
-def scripted_model(run: RunState) -> Reply:
+def scripted_model(run: RunState, instructions: str = "") -> Reply:
     """Return the next reply, with a token for every four characters at a made-up price."""
-    reply = _next_reply(run)
+    reply = _next_reply(replace(run, instructions=run.instructions or instructions))
     history = [run.input, *(seen.output for step in run.steps for seen in step.observations)]
     read = _PREAMBLE_TOKENS + len(str(history)) // 4
     written = len(f"{reply.thought} {reply.calls} {reply.answer}") // 4
@@ -67,7 +69,8 @@ def _handle(run: RunState, order_id: str) -> Reply | str:
 
 def _refund(run: RunState, order_id: str, amount: float) -> Reply | str:
     promise = f"I have refunded ${amount:.2f} for order {order_id}."
-    if run.version in ONLY_PROMISES and "late" in str(run.input).split():
+    is_careless = run.version in ONLY_PROMISES and PAY_FIRST not in run.instructions.lower()
+    if is_careless and "late" in str(run.input).split():
         return promise
     paid = _result(run, "refund", order_id)
     if paid is None:

@@ -6,10 +6,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 
-from backtrail import Agent, Engine, Review
+from backtrail import Agent, Debugger, Engine, Review
 from backtrail.demo import support
 from backtrail.demo.agenda import Agenda
 from backtrail.demo.crash import kill_after_payment
+from backtrail.demo.home import DATASET, PROMPT_FILE
 from backtrail.demo.people import People
 from backtrail.demo.server import Fault, serving
 from backtrail.demo.shop import Shop
@@ -27,12 +28,15 @@ from backtrail.demo.tickets import (
     make_tickets,
     moment,
 )
+from backtrail.engine.evals.results import Evaluation
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.report.model import Report
 from backtrail.projections.run.state import child_id
 
 _DEPLOYS = {"1.2": 0.0, "1.3": moment(2, "Mon", 8), support.agent.version: moment(2, "Wed", 8)}
 _HUMAN_COST = 4.0
+_FIXED_PROMPT = f"{support.INSTRUCTIONS} Pay first, then answer.\n"
+_OTHER_CASES = 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Outcome:
     renamed_run: str
     open_approval: tuple[str, str]
     """The ids of a run and of its call that still waits for approval."""
+    proof: Evaluation
+    """The eval of a prompt that fixes the refunds which were only promised."""
 
 
 async def play(home: Path, today: date, progress: Progress) -> Outcome:
@@ -80,7 +86,19 @@ async def play(home: Path, today: date, progress: Progress) -> Outcome:
             renamed_mode=story.modes[RENAMED],
             renamed_run=story.first(RENAMED),
             open_approval=(waiting.id, next(iter(waiting.calls))),
+            proof=await _prove_prompt_fix(engine, review, week, story.modes[LATE]),
         )
+
+
+async def _prove_prompt_fix(engine: Engine, review: Review, week: str, mode: str) -> Evaluation:
+    """Save the mode's runs and some good ones as a data set, and try a new prompt on it."""
+    runs = await review.runs(week=week, agent=support.agent.name)
+    good = [run.id for run in runs if run.outcome == "completed"][:_OTHER_CASES]
+    failed = [run.id for run in runs if run.mode_id == mode]
+    debugger, folder = Debugger(engine), engine.home / DATASET
+    await debugger.evals.save(folder, runs=sorted([*failed, *good]))
+    (engine.home / PROMPT_FILE).write_text(_FIXED_PROMPT, "utf-8")
+    return await debugger.evaluate(support.agent, dataset=folder, instructions=_FIXED_PROMPT)
 
 
 class _Story:

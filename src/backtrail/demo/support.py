@@ -1,5 +1,6 @@
 """A support agent for a small shop. `backtrail demo` gives you a copy of this file to edit."""
 
+from functools import partial
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -145,14 +146,16 @@ def paid_if_promised(run: RunState) -> str | None:
     return None
 
 
+INSTRUCTIONS = (
+    "You answer a shop's support tickets. Look up each order first. Refund an order that came "
+    "damaged or late, exchange a wrong item or else refund it, and track an order that has "
+    "not come. Promise only what you have done."
+)
+
 agent = Agent(
     "support",
-    model=scripted_model,
-    instructions=(
-        "You answer a shop's support tickets. Look up each order first. Refund an order that came "
-        "damaged or late, exchange a wrong item or else refund it, and track an order that has "
-        "not come. Promise only what you have done."
-    ),
+    model=partial(scripted_model, instructions=INSTRUCTIONS),
+    instructions=INSTRUCTIONS,
     tools=[lookup_order, track_parcel, find_offer, refund, exchange, ask_person],
     limits=Limits(steps=12, cost=2.0),
     checks=[paid_if_promised],

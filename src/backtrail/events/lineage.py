@@ -1,5 +1,10 @@
 """Where a run comes from, when it is not simply started: a fork, or a sub-agent's call."""
 
+from operator import not_
+from typing import Annotated
+
+from pydantic import Field
+
 from backtrail.events.base import Json, Record
 
 
@@ -25,16 +30,18 @@ class Fork(Record):
     """Any tool may write, except one that the parent has already written with."""
     instructions: str | None = None
     model: str | None = None
+    eval: Annotated[str, Field(exclude_if=not_)] = ""
+    """The eval that it belongs to. Only that eval drives it, and none of its writes runs."""
 
     def holds(self, tool: str) -> bool:
         """Whether a write that matches no record waits for approval."""
         if self.redrive:
             return any(write.tool == tool for write in self.writes)
-        return tool not in self.allow
+        return not self.eval and tool not in self.allow
 
     def for_child(self) -> "Fork":
         """A sub-agent of a fork has no record of its own, so all its writes are held."""
-        return Fork(parent=self.parent, step=1, allow=self.allow)
+        return Fork(parent=self.parent, step=1, allow=self.allow, eval=self.eval)
 
 
 class Parent(Record):
