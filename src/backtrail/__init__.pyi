@@ -18,6 +18,7 @@ from .engine.replay.debugger import Debugger as Debugger
 from .engine.retention.retention import Retention as Retention
 from .engine.review.review import Review as Review
 from .engine.runtime.reused_ids import IdTaken as IdTaken
+from .engine.runtime.streaming import Partial as Partial
 from .engine.workers.worker import Worker as Worker
 from .engine.workflows.planning import planning_agent as planning_agent
 from .engine.workflows.steps import Step as Step
@@ -52,9 +53,11 @@ from .events.values import Image as Image
 from .observability.feed.projections import Projection as Projection
 from .observability.feed.projections import projection as projection
 from .observability.feed.recorded import Recorded as Recorded
+from .observability.feed.schedules import Schedule as Schedule
 from .observability.feed.service import Feed as Feed
 from .observability.feed.triggers import Trigger as Trigger
 from .projections.run.state import RunState as RunState
+from .sync import run_sync as run_sync
 from .tools.builtin.utilities import calculator as calculator
 from .tools.builtin.utilities import clock as clock
 from .tools.builtin.waiting import ask_person as ask_person

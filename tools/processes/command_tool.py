@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
+from backtrail.events.reshaping import reshaped
 from backtrail.events.values import as_text
 from backtrail.tools.classify import as_not_started
 from backtrail.tools.context import ToolContext
@@ -52,7 +53,9 @@ def command_tool(
         raise InvalidInput(f"Tool {name}: {model.__name__} has no field {min(missing)!r}.")
 
     def parse(given: dict[str, Json]) -> Arguments:
-        values = model.model_validate(given).model_dump(mode="json", by_alias=True)
+        values = model.model_validate(
+            reshaped(model.__pydantic_core_schema__, given).data
+        ).model_dump(mode="json", by_alias=True)
         _command_line(argv, values)  # refuses a bad value before any intent is recorded
         return values
 

@@ -10,7 +10,7 @@ from starlette.responses import StreamingResponse
 
 from backtrail.engine.runtime.commands import DECISIONS, Decision
 from backtrail.engine.runtime.reused_ids import IdTaken
-from backtrail.engine.runtime.streaming import Progress, Token
+from backtrail.engine.runtime.streaming import Live
 from backtrail.events import Event
 from backtrail.events.commit import AnyEvent
 from backtrail.observability.console import inbox, requests
@@ -102,7 +102,7 @@ async def stream(
 async def _frames(events: AsyncIterator[Event], skip: int) -> AsyncIterator[str]:
     position = 0
     async for event in events:
-        if isinstance(event, Progress | Token):
+        if isinstance(event, Live):
             yield f"data: {event.model_dump_json()}\n\n"
         elif (position := position + 1) > skip:
             yield f"id: {position}\ndata: {event.model_dump_json()}\n\n"

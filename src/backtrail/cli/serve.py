@@ -58,8 +58,11 @@ def serve(
             is_own = engine.backend.server and engine.backend.server.embedded
             if console.agents and (is_own if worker is None else worker):
                 from backtrail.engine.workers.worker import Worker
+                from backtrail.observability.feed.app import load_parts
+                from backtrail.observability.feed.schedules import running_schedules
 
                 await stack.enter_async_context(Worker(engine, console.agents))
+                await stack.enter_async_context(running_schedules(engine, load_parts(str(target))))
             server = Server(create_app(console, token, [host, *(allow_host or ())]))
             loop = asyncio.get_running_loop()
             on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
