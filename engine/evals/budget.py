@@ -19,6 +19,11 @@ class Budget:
         self._running = self._finished = 0
         self._change = asyncio.Condition()
 
+    @property
+    def left(self) -> float | None:
+        """The dollars that are not spent, or None if there is no limit."""
+        return None if self._limit is None else max(self._limit - self._spent, 0.0)
+
     def count(self, reply: Thought) -> None:
         """Add a reply's cost."""
         self.add(reply.cost if reply.usage else reply.cost or 0.0)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.checks import BrokenCheck
 from backtrail.engine.engine import Engine, id_of
 from backtrail.engine.evals import datasets
 from backtrail.engine.evals.cases import Case
+from backtrail.engine.evals.evaluation import Evaluation
 from backtrail.engine.evals.forks import Forks
 from backtrail.engine.evals.history import EvalComparison, History, PastEval
 from backtrail.engine.evals.options import (
@@ -30,7 +31,6 @@ from backtrail.engine.evals.results import (
     VERDICTS,
     CaseResult,
     Estimate,
-    Evaluation,
     TrialResult,
     total,
     variant_result,
@@ -100,7 +100,7 @@ class Evals:
 
     async def save(self, folder: str | Path, **choice: Unpack[Choice]) -> list[str]:
         """Write the chosen runs to a folder as a data set, and return their ids."""
-        validate(Options(**choice))
+        validate(cast(Options, choice))
         selection = await select(self._review(), choice)
         if not selection.cases:
             raise InvalidInput("No ended run matches, so there is no data set to save.")
@@ -176,6 +176,14 @@ class Evals:
 
         async with Forks(plan.engine, plan.id, resumed, plan.live, options.get("budget")) as forks:
             await for_each(work, one, options.get("concurrency") or CONCURRENCY)
+        stopped = forks.budget.stopped if forks.unfinished else ""
+        costs = [trial.cost for trial in done.values() if trial.fork]
+        if (judge := options.get("judge")) and not stopped:
+            from backtrail.engine.evals.judging import ask_judge  # it brings DuckDB with it
+
+            opinions = await ask_judge(plan.engine, judge, done.values(), forks.budget.left)
+            done = {item: opinions.trials.get(t.fork or "", t) for item, t in done.items()}
+            stopped, costs = opinions.stopped, [*costs, opinions.cost]
         graded = [
             [_case_result(case, [done[case, place, n] for n in numbers]) for case in plan.cases]
             for place in range(len(plan.variants))
@@ -187,11 +195,11 @@ class Evals:
         return Evaluation(
             **{verdict: getattr(results[0], verdict) for verdict in VERDICTS},
             id=plan.id,
-            ok=not forks.unfinished and all(result.ok for result in results),
-            stopped=forks.budget.stopped if forks.unfinished else "",
+            ok=not stopped and all(result.ok for result in results),
+            stopped=stopped,
             trials=plan.trials,
             estimate=plan.estimate,
-            cost=total(trial.cost for trial in done.values() if trial.fork),
+            cost=total(costs),
             variants=results,
             modes=plan.modes,
             skipped=plan.skipped,

@@ -24,7 +24,7 @@ from backtrail.errors import RunNotFound
 from backtrail.events import START, CancelRequested, Fork, Json
 from backtrail.projections.run.state import RunState
 
-_NO_OUTCOME = "The original has no outcome. Give it a verdict, a check or expected calls."
+_NO_OUTCOME = "The original has no outcome. Give it a verdict, a check, or `backtrail judge`."
 _ANSWERS: Json = {"stand_in": "stand-in", "acknowledgement": "acknowledged", "tool": "live"}
 
 
@@ -127,6 +127,7 @@ async def _graded(trial: Trial, run: RunState) -> TrialResult:
         reason=grade.reason,
         difference=grading.first_difference(case.original.state, run),
         calls=tuple(_answered(trial, entries)),
+        cut_short=fork.was_cut_short,
         steps=len(run.steps) + 1 - case.first_step,
         cost=run.cost,
     )

@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from backtrail.engine.evals.results import (
     REGRESSIONS,
     CaseResult,
-    Evaluation,
+    EvalResult,
     VariantResult,
     total,
 )
-from backtrail.events.evals import CaseVerdict
+from backtrail.events.evals import CaseVerdict, GradedCase
 from backtrail.projections.report.text import dollars, one_line, plural, visible
+
+_Case = TypeVar("_Case", bound=GradedCase)
 
 _ORDER = "broken", "changed", "still_failing", "inconclusive", "fixed", "still_passing"
 _MOST_CHARS = 60_000
@@ -25,7 +28,12 @@ def counted(counts: Mapping[CaseVerdict, int]) -> str:
     return ", ".join(parts) or "no cases"
 
 
-def as_text(result: Evaluation) -> str:
+def worst_first(cases: Sequence[_Case]) -> list[_Case]:
+    """Return the cases in the order in which they need attention."""
+    return sorted(cases, key=lambda case: _ORDER.index(case.verdict))
+
+
+def as_text(result: EvalResult) -> str:
     """Return the result for a terminal. The summary comes last, where the eye is."""
     lines = []
     for variant in result.variants:
@@ -40,7 +48,7 @@ def as_text(result: Evaluation) -> str:
     return "\n".join([*lines, *_summary(result)])
 
 
-def as_markdown(result: Evaluation) -> str:
+def as_markdown(result: EvalResult) -> str:
     """Return the result for a pull request. Cases that still pass are only counted."""
     from backtrail.projections.report.formats.as_markdown import escape
 
@@ -65,7 +73,7 @@ def as_markdown(result: Evaluation) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_junit(result: Evaluation) -> str:
+def as_junit(result: EvalResult) -> str:
     """Return JUnit XML in which a test fails just where the gate does."""
     suites = Element("testsuites", name=result.id)
     for variant in result.variants:
@@ -93,9 +101,9 @@ def _words(verdict: str) -> str:
     return verdict.replace("_", " ")
 
 
-def _by_mode(result: Evaluation, variant: VariantResult) -> list[tuple[str, list[CaseResult]]]:
+def _by_mode(result: EvalResult, variant: VariantResult) -> list[tuple[str, list[CaseResult]]]:
     groups = defaultdict(list)
-    for case in sorted(variant.cases, key=lambda case: _ORDER.index(case.verdict)):
+    for case in worst_first(variant.cases):
         if case.mode:
             heading = one_line(f"{case.mode} {result.modes.get(case.mode, '')}", 120)
         else:
@@ -135,7 +143,7 @@ def _details(case: CaseResult) -> Iterator[str]:
         yield one_line(f"Results: {', '.join(calls)}")
 
 
-def _summary(result: Evaluation) -> Iterator[str]:
+def _summary(result: EvalResult) -> Iterator[str]:
     for reason, runs in result.skipped.items():
         yield one_line(f"Skipped {plural(len(runs), 'run')}: {reason}.")
     for variant in result.variants:

@@ -2,7 +2,7 @@
 
 from secrets import token_hex
 
-from backtrail.engine.evals.results import Evaluation, between
+from backtrail.engine.evals.results import EvalResult, between
 from backtrail.engine.evals.statistics import PairedTest
 from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Log, append_at_end
@@ -89,7 +89,7 @@ class History:
         """Record that an eval has begun."""
         await append_at_end(self._log, _INDEX, [encode(start)[1]])
 
-    async def end(self, result: Evaluation, now: float) -> None:
+    async def end(self, result: EvalResult, now: float) -> None:
         """Record a finished eval's verdicts, without the text that explains them."""
         fields = set(GradedCase.model_fields)
         cases = tuple(

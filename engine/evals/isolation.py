@@ -9,6 +9,7 @@ from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.coordination.memory import MemoryKeyValue, MemorySignals
 from backtrail.engine.engine import Engine
 from backtrail.engine.evals.trials import Trial
+from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.runtime.services import Services
 from backtrail.events import Event, Observation, Thought
 from backtrail.projections.run.call_lifecycle import OpenCall
@@ -22,8 +23,7 @@ class RecordedWorld:
     def __init__(
         self, engine: Engine, live: Collection[str], on_reply: Callable[[Thought], None]
     ) -> None:
-        private = replace(engine.backend, kv=MemoryKeyValue(), signals=MemorySignals())
-        self.services = Services(private, engine)
+        self.services = Services(private(engine.backend), engine)
         self.services.world = self
         self._live, self._on_reply = live, on_reply
         self._trials: dict[str, Trial] = {}
@@ -67,6 +67,11 @@ class RecordedWorld:
             message.model_copy(update={"at": now, "key": "" if place else turn.key})
             for place, message in enumerate(turn.messages)
         ]
+
+
+def private(backend: Backend) -> Backend:
+    """Return a backend on the same log, with breakers and caches that no live run sees."""
+    return replace(backend, kv=MemoryKeyValue(), signals=MemorySignals())
 
 
 def _isolated(agent: Agent, live: Collection[str], more_steps: int) -> Agent:

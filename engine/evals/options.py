@@ -89,8 +89,10 @@ def validate(options: Options) -> None:
             raise InvalidInput(f"Expected {name} from 1 to {most:,}, but found {value!r}.")
     if (budget := options.get("budget")) is not None and not is_positive(budget):
         raise InvalidInput(f"Expected a budget of more than 0 dollars, but found {budget!r}.")
-    if (name := options.get("id")) is not None and not _ID.fullmatch(name):
-        raise InvalidInput(f"An eval's id is 1 to 64 letters, digits, _, . or -, not {name!r:.80}.")
+    if (id := options.get("id")) is not None and not _ID.fullmatch(id):
+        raise InvalidInput(f"An eval's id is 1 to 64 letters, digits, _, . or -, not {id!r:.80}.")
+    if judge := options.get("judge"):
+        resolve_model(judge)
     if isinstance(options.get("runs"), str):
         raise InvalidInput("`runs` takes a list of ids, as in runs=[run.id].")
 
@@ -132,7 +134,7 @@ def live_reads(agents: Sequence[Agent], live: Collection[str] | bool) -> frozens
 def key_of(agents: Sequence[Agent], changes: Sequence[Variant], options: Options) -> str:
     """Hash what decides an eval's runs, so that only the same eval is ever resumed."""
     ignored = "runs", "model", "live", "judge", "budget", "concurrency", "id", "on_estimate"
-    parts: list[object] = sorted((k, v) for k, v in options.items() if v and k not in ignored)
+    parts: list[object] = [(k, v) for k, v in sorted(options.items()) if v and k not in ignored]
     parts += sorted(live_reads(agents, options.get("live", False)))
     parts += map(id_of, options.get("runs") or ())
     for agent in _members([change.of(each) for change in changes for each in agents]):

@@ -56,6 +56,8 @@ class TrialResult(Result):
     reason: str = ""
     difference: Divergence | None = None
     calls: tuple[AnsweredCall, ...] = ()
+    cut_short: bool = False
+    """It ended where no recorded turn of the user answered it."""
     steps: int | None = None
     cost: float | None = None
 
@@ -104,7 +106,7 @@ class VariantResult(_Verdicts):
         return {verdict: len(getattr(self, verdict)) for verdict in VERDICTS}
 
 
-class Evaluation(_Verdicts):
+class EvalResult(_Verdicts):
     """The result of an eval. Its lists of ids and its `cases` are those of the first variant."""
 
     id: str
@@ -128,15 +130,12 @@ class Evaluation(_Verdicts):
         """The cases of the first variant."""
         return self.variants[0].cases
 
-    def __str__(self) -> str:
-        from backtrail.engine.evals.formats import as_text
-
-        return as_text(self)
-
 
 def verdict_of(trials: Iterable[TrialResult]) -> CaseVerdict:
     """Return what most of the judged trials say. A tie counts against the change."""
-    judged = Counter(trial.verdict for trial in trials if trial.verdict != "inconclusive")
+    judged = Counter[CaseVerdict](
+        trial.verdict for trial in trials if trial.verdict != "inconclusive"
+    )
     passes = sum(judged[verdict] for verdict in PASSES)
     winners = [v for v in judged if (v in PASSES) == (2 * passes > judged.total())]
     return max(winners, key=judged.__getitem__, default="inconclusive")

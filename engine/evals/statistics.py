@@ -77,7 +77,7 @@ def wilson(rate: float, count: int) -> tuple[float, float]:
 
 def _sign_flip(changes: Sequence[Fraction]) -> float:
     """Return how often random signs would give a sum as far from zero."""
-    observed = abs(sum(changes))
+    observed = abs(sum(changes, Fraction()))
     if len(changes) > _EXACT_UP_TO:
         distance = max(observed - min(map(abs, changes)), 0)  # the continuity correction
         return erfc(distance / sqrt(2 * sum(change**2 for change in changes)))

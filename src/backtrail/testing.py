@@ -14,8 +14,8 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.loader import load_agent, load_agents
 from backtrail.engine.engine import Engine
 from backtrail.engine.evals.evals import Evals
+from backtrail.engine.evals.evaluation import Evaluation
 from backtrail.engine.evals.options import Options
-from backtrail.engine.evals.results import Evaluation
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.replay.current_code import CurrentCode
 from backtrail.engine.replay.fixtures import Fixture
@@ -134,14 +134,14 @@ def assert_fixed(
 
 
 def assert_eval(
-    folder: str | Path, agent: Agent | Sequence[Agent] | str, **options: Unpack[Options]
+    folder: str | Path, app: Agent | Sequence[Agent] | str, **options: Unpack[Options]
 ) -> Evaluation:
     """Run the agent's live model over a saved data set, and fail where `backtrail eval` would.
 
     The options are those of `Debugger.evaluate`.
     """
     __tracebackhide__ = True
-    agents = load_agents(agent) if isinstance(agent, str) else agent
+    agents = load_agents(app) if isinstance(app, str) else app
     options["dataset"] = folder
     result = _in_own_loop(Evals().run(agents, **options))
     if not result.ok:

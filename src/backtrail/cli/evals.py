@@ -16,8 +16,9 @@ from backtrail.errors import InvalidInput
 if TYPE_CHECKING:
     from backtrail.engine.agents.agent import Agent
     from backtrail.engine.evals.evals import Evals
+    from backtrail.engine.evals.evaluation import Evaluation
     from backtrail.engine.evals.options import Choice, Options
-    from backtrail.engine.evals.results import Estimate, Evaluation
+    from backtrail.engine.evals.results import Estimate
 
 app = typer.Typer()
 
@@ -62,6 +63,9 @@ def evaluate(
     from_start: Annotated[
         bool, typer.Option("--from-start", help="Keep none of an imported run's steps.")
     ] = False,
+    judge: Annotated[
+        str | None, typer.Option(metavar="API:NAME", help="Let this model grade the runs too.")
+    ] = None,
     budget: Annotated[float | None, typer.Option(metavar="DOLLARS", help="Stop here.")] = None,
     concurrency: Annotated[int, typer.Option(help="Runs at once.")] = 8,
     id: Annotated[str | None, typer.Option("--id", help="The eval's id.")] = None,
@@ -90,7 +94,7 @@ def evaluate(
             raise InvalidInput("--save takes its runs from the log, not from --dataset.")
         _save(save, choice, as_json)
         return
-    for path in filter(None, (junit, markdown)):
+    for path in () if estimate else filter(None, (junit, markdown)):
         _write(path, "")  # a bad path must not cost an eval, nor an old result pass for a new one
     options: Options = {
         **choice,
@@ -100,6 +104,7 @@ def evaluate(
         "trials": trials,
         "live": live_reads or live or (),
         "from_start": from_start,
+        "judge": judge,
         "budget": budget,
         "concurrency": concurrency,
         "id": id,
@@ -203,8 +208,7 @@ def _save(folder: Path, choice: "Choice", as_json: bool) -> None:
 def _report(
     result: "Estimate | Evaluation", junit: Path | None, markdown: Path | None, as_json: bool
 ) -> None:
-    from backtrail.engine.evals.formats import as_junit, as_markdown
-    from backtrail.engine.evals.results import Evaluation
+    from backtrail.engine.evals.evaluation import Evaluation
 
     if as_json:
         print_json(result.to_json())
@@ -213,9 +217,9 @@ def _report(
     if not isinstance(result, Evaluation):
         return
     if junit:
-        _write(junit, as_junit(result))
+        _write(junit, result.to_junit())
     if markdown:
-        _write(markdown, as_markdown(result))
+        _write(markdown, result.to_markdown())
     if not result.ok:
         raise typer.Exit(1)
 

@@ -28,7 +28,7 @@ from backtrail.demo.tickets import (
     make_tickets,
     moment,
 )
-from backtrail.engine.evals.results import Evaluation
+from backtrail.engine.evals.evaluation import Evaluation
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.report.model import Report
 from backtrail.projections.run.state import child_id

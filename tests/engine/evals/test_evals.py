@@ -5,8 +5,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from backtrail import InvalidInput, Reply, Review, ToolError, check, provider
-from backtrail.engine.evals.formats import as_junit, as_markdown
+from backtrail import Call, InvalidInput, Reply, Review, ToolError, check, provider
 from backtrail.engine.evals.results import TrialResult, verdict_of
 from backtrail.engine.evals.statistics import paired_test, wilson
 from backtrail.testing import ScriptedModel, assert_eval, assert_same
@@ -32,9 +31,9 @@ async def test_a_prompt_that_fixes_four_and_changes_four(memory, debugger, agent
     assert (result.estimate.turns, result.estimate.cost) == (32, pytest.approx(0.32))
     assert (await debugger.diff("r00", fixed.fork)).b.writes[0].outcome == "not run"
 
-    suite = fromstring(as_junit(result))[0]
+    suite = fromstring(result.to_junit())[0]
     assert (suite.get("tests"), suite.get("failures")) == ("12", "4")
-    assert as_markdown(result).count("| changed |") == 4
+    assert result.to_markdown().count("| changed |") == 4
 
 
 async def test_variants_are_compared_and_a_proved_fix_is_noted(memory, debugger, agent):
@@ -88,7 +87,7 @@ async def test_a_model_that_is_not_there_proves_nothing(debugger, agent):
     covered = replace(agent, fallback_models=[agent.model])
     result = await debugger.evaluate(covered, model=missing)
     assert (len(result.inconclusive), result.ok) == (12, False)
-    assert fromstring(as_junit(result))[0].get("failures") == "1"
+    assert fromstring(result.to_junit())[0].get("failures") == "1"
 
 
 async def test_a_new_check_judges_both_sides_and_a_broken_one_neither(debugger, agent):
@@ -152,8 +151,8 @@ async def test_recorded_text_stays_text(memory, debugger, agent):
     await memory.run(agent, "plain o99", id="<b>|@all\x1b")
     said = ScriptedModel("</failure>\x00 | [x](http://a.test) \ufffe")
     result = await debugger.evaluate(agent, runs=["<b>|@all\x1b"], model=said)
-    assert fromstring(as_junit(result))[0].get("failures") == "1"
-    assert not any(part in as_markdown(result) for part in ("<b>", "[x](", "\x1b", "|@all"))
+    assert fromstring(result.to_junit())[0].get("failures") == "1"
+    assert not any(part in result.to_markdown() for part in ("<b>", "[x](", "\x1b", "|@all"))
 
 
 def test_most_trials_decide_and_a_tie_counts_against_the_change():
@@ -199,3 +198,27 @@ async def test_a_pinned_test_only_warns_of_a_reworded_prompt(debugger, agent, tm
         assert_same(fixture, reworded, strict=True)
     with pytest.raises(AssertionError, match="the model changed"):
         assert_same(fixture, replace(agent, model="openai:other"))
+
+
+async def test_the_judge_grades_what_nothing_else_can(memory, debugger, agent):
+    asked = []
+
+    async def polite(run):
+        if not run.steps:
+            return Reply(calls=[Call("refund", {"order": run.input.split()[1], "amount": 40})])
+        return Reply(answer="Go away." if "o9" in run.input else "Sorry, it is refunded.")
+
+    async def judge(run):
+        asked.append(run.id)
+        if "Go away." not in run.input:
+            return Reply(answer={"verdict": "passed", "sentence": "It is polite."})
+        about = {"step": 2, "quotation": "Go away.", "category": "broke a rule"}
+        return Reply(answer={"verdict": "failed", "sentence": "It is rude.", **about})
+
+    await memory.verdict("r08", False, reason="rude")
+    original = await memory.events("r08")
+    for _ in range(2):
+        result = await debugger.evaluate(agent, runs=PLAIN, model=polite, judge=judge, id="e")
+        assert (result.fixed, result.broken, len(asked)) == (["r08"], ["r09"], 4)
+    assert result.cases[1].reason == "In the judge's opinion: It is rude."
+    assert await memory.events("r08") == original
