@@ -89,8 +89,8 @@ def validate(options: Options) -> None:
             raise InvalidInput(f"Expected {name} from 1 to {most:,}, but found {value!r}.")
     if (budget := options.get("budget")) is not None and not is_positive(budget):
         raise InvalidInput(f"Expected a budget of more than 0 dollars, but found {budget!r}.")
-    if (id := options.get("id")) is not None and not _ID.fullmatch(id):
-        raise InvalidInput(f"An eval's id is 1 to 64 letters, digits, _, . or -, not {id!r:.80}.")
+    if (own := options.get("id")) is not None and not _ID.fullmatch(own):
+        raise InvalidInput(f"An eval's id is 1 to 64 letters, digits, _, . or -, not {own!r:.80}.")
     if judge := options.get("judge"):
         resolve_model(judge)
     if isinstance(options.get("runs"), str):

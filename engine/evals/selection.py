@@ -13,6 +13,7 @@ from backtrail.engine.log.protocol import digest
 from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.events.base import Record
+from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.report.period import Scope
 from backtrail.projections.run.state import child_id
 
@@ -60,7 +61,7 @@ async def select(review: "Review", choice: Choice) -> Selection:
     if runs is None:
         listed = reversed(await review.runs(mode=mode, **scope))
         ended = (run for run in listed if not run.fork and run.outcome not in ("open", "cancelled"))
-        modes = {run.id: run.mode_id for run in ended}
+        modes = {run.id: run.mode_id for run in ended if run.agent != JUDGE_AGENT}
     else:
         modes = dict.fromkeys(map(id_of, runs))
 

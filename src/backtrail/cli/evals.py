@@ -89,6 +89,8 @@ def evaluate(
     choice: Choice = {"runs": runs or None, "mode": mode, "sample": sample, "seed": seed}
     choice |= {"week": week, "since": since, "until": until, "all": all}
     choice |= {"agent": agent, "tenant": tenant}
+    if tools and (live or live_reads):
+        raise InvalidInput("A read needs its code to go live. Give --app in place of --tools.")
     if save:
         if dataset:
             raise InvalidInput("--save takes its runs from the log, not from --dataset.")

@@ -5,9 +5,11 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from backtrail import Call, InvalidInput, Reply, Review, ToolError, check, provider
+from backtrail import Agent, Call, InvalidInput, Reply, Review, ToolError, check, provider
 from backtrail.engine.evals.results import TrialResult, verdict_of
 from backtrail.engine.evals.statistics import paired_test, wilson
+from backtrail.engine.replay.fixtures import fixture_text
+from backtrail.engine.replay.recording import Recordings
 from backtrail.testing import ScriptedModel, assert_eval, assert_same
 from support.refund_desk import BIG, FIX, LATE, MIXED, PLAIN
 
@@ -222,3 +224,14 @@ async def test_the_judge_grades_what_nothing_else_can(memory, debugger, agent):
         assert (result.fixed, result.broken, len(asked)) == (["r08"], ["r09"], 4)
     assert result.cases[1].reason == "In the judge's opinion: It is rude."
     assert await memory.events("r08") == original
+
+
+async def test_an_old_record_names_its_model_only_in_the_replies(memory, tmp_path):
+    run = await memory.run(Agent("a", ScriptedModel(Reply(answer="Hi", model="openai:a"))), "Hi")
+    recording = await Recordings(memory.services).one(run.id)
+    old = {k: v.model_copy(update={"model": None}) for k, v in recording.definitions.items()}
+    fixture = tmp_path / "old.json"
+    fixture.write_text(fixture_text(replace(recording, definitions=old), []))
+    assert_same(fixture, Agent("a", "openai:a"))
+    with pytest.raises(AssertionError, match="the model changed"):
+        assert_same(fixture, Agent("a", "openai:b"))
