@@ -109,7 +109,7 @@ def variants(options: Options) -> list[Variant]:
     ]
     named_models: list[tuple[str, Model | Provider | None]] = [(_name(m), m) for m in models]
     return [
-        Variant(", ".join(filter(None, (a[0], b[0]))) or "as it is", a[1], b[1])
+        Variant(", ".join(filter(None, (a[0], b[0]))) or "today's agent", a[1], b[1])
         for a, b in product(named_texts or [("", None)], named_models or [("", None)])
     ]
 

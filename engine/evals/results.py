@@ -133,9 +133,7 @@ class EvalResult(_Verdicts):
 
 def verdict_of(trials: Iterable[TrialResult]) -> CaseVerdict:
     """Return what most of the judged trials say. A tie counts against the change."""
-    judged = Counter[CaseVerdict](
-        trial.verdict for trial in trials if trial.verdict != "inconclusive"
-    )
+    judged = Counter[CaseVerdict](t.verdict for t in trials if t.verdict != "inconclusive")
     passes = sum(judged[verdict] for verdict in PASSES)
     winners = [v for v in judged if (v in PASSES) == (2 * passes > judged.total())]
     return max(winners, key=judged.__getitem__, default="inconclusive")

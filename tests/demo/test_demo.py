@@ -90,6 +90,7 @@ def test_without_json_it_prints_the_report_and_the_commands(demo, demo_home, tmp
 
     for shown in demo.about["renamed_mode"], "Orders paid twice: 0", "backtrail serve":
         assert shown in printed
+    assert "8 fixed, 20 still passing." in printed
     assert "This is a demo" in (tmp_path / "week.md").read_text()
 
 

@@ -78,7 +78,7 @@ def demo(
             "undone_run": outcome.undone_run,
             "renamed_mode": outcome.renamed_mode,
             "renamed_run": outcome.renamed_run,
-            "eval": outcome.proof.variants[0].counts,
+            "eval": outcome.eval,
             "next": [*set_up, *tries.values()],
         }
         print_json({**outcome.report.model_dump(mode="json"), "demo": about})
@@ -87,8 +87,7 @@ def demo(
         lines = [
             f"\nThe shop's ledger holds {outcome.payments} refunds for {outcome.tickets} tickets. "
             f"Orders paid twice: {len(outcome.paid_twice)}.",
-            'An eval of a prompt that adds "Pay first, then answer": '
-            f"{counted(outcome.proof.variants[0].counts)}.",
+            f'An eval of a prompt that adds "Pay first, then answer": {counted(outcome.eval)}.',
             f"The report is in {output}\n\nTry next:\n",
             *(f"  {line}" for line in set_up),
             *(f"  # {why}\n  {command}" for why, command in tries.items()),

@@ -28,7 +28,7 @@ from backtrail.demo.tickets import (
     make_tickets,
     moment,
 )
-from backtrail.engine.evals.evaluation import Evaluation
+from backtrail.events.evals import CaseVerdict
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.report.model import Report
 from backtrail.projections.run.state import child_id
@@ -58,8 +58,8 @@ class Outcome:
     renamed_run: str
     open_approval: tuple[str, str]
     """The ids of a run and of its call that still waits for approval."""
-    proof: Evaluation
-    """The eval of a prompt that fixes the refunds which were only promised."""
+    eval: dict[CaseVerdict, int]
+    """The verdicts on a prompt that fixes the refunds which were only promised."""
 
 
 async def play(home: Path, today: date, progress: Progress) -> Outcome:
@@ -86,11 +86,13 @@ async def play(home: Path, today: date, progress: Progress) -> Outcome:
             renamed_mode=story.modes[RENAMED],
             renamed_run=story.first(RENAMED),
             open_approval=(waiting.id, next(iter(waiting.calls))),
-            proof=await _prove_prompt_fix(engine, review, week, story.modes[LATE]),
+            eval=await _prove_prompt_fix(engine, review, week, story.modes[LATE]),
         )
 
 
-async def _prove_prompt_fix(engine: Engine, review: Review, week: str, mode: str) -> Evaluation:
+async def _prove_prompt_fix(
+    engine: Engine, review: Review, week: str, mode: str
+) -> dict[CaseVerdict, int]:
     """Save the mode's runs and some good ones as a data set, and try a new prompt on it."""
     runs = await review.runs(week=week, agent=support.agent.name)
     good = [run.id for run in runs if run.outcome == "completed"][:_OTHER_CASES]
@@ -98,7 +100,8 @@ async def _prove_prompt_fix(engine: Engine, review: Review, week: str, mode: str
     debugger, folder = Debugger(engine), engine.home / DATASET
     await debugger.evals.save(folder, runs=sorted([*failed, *good]))
     (engine.home / PROMPT_FILE).write_text(_FIXED_PROMPT, "utf-8")
-    return await debugger.evaluate(support.agent, dataset=folder, instructions=_FIXED_PROMPT)
+    result = await debugger.evaluate(support.agent, dataset=folder, instructions=_FIXED_PROMPT)
+    return result.variants[0].counts
 
 
 class _Story:
