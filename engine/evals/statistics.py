@@ -79,7 +79,8 @@ def _sign_flip(changes: Sequence[Fraction]) -> float:
     """Return how often random signs would give a sum as far from zero."""
     observed = abs(sum(changes, Fraction()))
     if len(changes) > _EXACT_UP_TO:
-        distance = max(observed - min(map(abs, changes)), 0)  # the continuity correction
+        # The continuity correction keeps the normal curve from claiming too much.
+        distance = max(float(observed - min(abs(change) for change in changes)), 0.0)
         return erfc(distance / sqrt(2 * sum(change**2 for change in changes)))
     sums = Counter([Fraction(0)])
     for change in changes:
