@@ -171,5 +171,7 @@ def _outcome(run: RunState, action: Action, seen: Observation | None) -> str:
         return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
     if seen.write_outcome != "made":
         return "failed"
+    if seen.source in ("stand_in", "acknowledgement"):
+        return "not run"
     kept = run.fork is not None and action.step < run.fork.step
     return "from the record" if kept or seen.source in ("record", "key") else "made"

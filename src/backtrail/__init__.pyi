@@ -3,6 +3,7 @@ from .engine.agents.agent import Limits as Limits
 from .engine.agents.checks import check as check
 from .engine.agents.handoffs import handoff as handoff
 from .engine.engine import Engine as Engine
+from .engine.evals.schemas import tools_from_schemas as tools_from_schemas
 from .engine.importers import export_log as export_log
 from .engine.importers import import_files as import_files
 from .engine.judge.judge import Judge as Judge

@@ -56,6 +56,8 @@ class Incidents:
 
     def _alerts(self, entry: Entry, change: Change, run: RunState) -> Iterator[Alert]:
         match event := change.event:
+            case _ if run.fork and run.fork.eval:
+                pass  # its errors are recorded ones, and its breakers its own
             case Observation() | Thought() if event.error:
                 name = event.tool if isinstance(event, Observation) else event.model
                 if event.error.type == BREAKER_OPEN:

@@ -23,6 +23,8 @@ Source: TypeAlias = Literal[
     "reconcile",
     "late",
     "person",
+    "stand_in",
+    "acknowledgement",
 ]
 """Who gave an Observation its result. `engine`: the tool was not called, or never answered."""
 DEGRADED_SOURCES: frozenset[Source] = frozenset({"fallback", "last_good"})
