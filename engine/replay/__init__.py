@@ -1,1 +1,1 @@
-"""Replay debugging. Start at `debugger.Debugger`."""
+"""Replays, forks, pins and redrives of recorded runs."""

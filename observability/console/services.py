@@ -10,8 +10,8 @@ from fastapi import Depends, Request
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.loader import load_agents
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.engine import Engine
-from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.review.review import Review
 from backtrail.engine.runtime.loading import run_journal

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel
 
 from backtrail.engine.agents.loader import load_agents
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.engine import Engine
 from backtrail.engine.replay.current_code import runnable
-from backtrail.engine.replay.debugger import Debugger
 from backtrail.errors import BacktrailError, InvalidInput
 
 _SECONDS = 300

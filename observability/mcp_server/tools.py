@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 from pydantic_core import to_json
 
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.engine import Engine
-from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.review.review import Review
 from backtrail.errors import InvalidInput
 from backtrail.events import Event

@@ -2,6 +2,7 @@ from .engine.agents.agent import Agent as Agent
 from .engine.agents.agent import Limits as Limits
 from .engine.agents.checks import check as check
 from .engine.agents.handoffs import handoff as handoff
+from .engine.debugging.debugger import Debugger as Debugger
 from .engine.engine import Engine as Engine
 from .engine.evals.schemas import tools_from_schemas as tools_from_schemas
 from .engine.importers import export_log as export_log
@@ -16,7 +17,6 @@ from .engine.models.reply import Call as Call
 from .engine.models.reply import Reply as Reply
 from .engine.models.route import Route as Route
 from .engine.models.settings import Price as Price
-from .engine.replay.debugger import Debugger as Debugger
 from .engine.retention.retention import Retention as Retention
 from .engine.review.review import Review as Review
 from .engine.runtime.reused_ids import IdTaken as IdTaken

@@ -14,8 +14,8 @@ from backtrail.cli.running import RunArgument, print_run, print_timeline, with_e
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from backtrail.engine.debugging.debugger import Debugger
     from backtrail.engine.engine import Engine
-    from backtrail.engine.replay.debugger import Debugger
     from backtrail.engine.replay.redriving import Redrive
     from backtrail.events import RunEvent
     from backtrail.projections.run.state import RunState
@@ -40,7 +40,7 @@ def with_debugger(
     work: Callable[["Debugger", "Engine"], Awaitable[T]], telemetry: bool = False
 ) -> T:
     """Do `work` with a debugger on an open engine, and show its progress."""
-    from backtrail.engine.replay.debugger import Debugger
+    from backtrail.engine.debugging.debugger import Debugger
 
     with progress("Working") as advance:
         return with_engine(
@@ -78,7 +78,7 @@ def replay(
         return result, result.holds
 
     async def many(debugger: "Debugger", engine: "Engine") -> tuple[Any, bool]:
-        from backtrail.engine.replay.parallel import Job, shared
+        from backtrail.engine.debugging.parallel import Job, shared
 
         ids = await debugger.select(
             runs or None, mode, week=week, since=since, until=until, all=all, agent=agent

@@ -10,8 +10,8 @@ from datetime import timedelta
 import pytest
 
 from backtrail import Agent, Call, Engine, Memory, Reply, Review, ToolError, tool
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.memory import erase_memory
-from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import InvalidInput
 from support.agents import Clock, of_type

@@ -69,7 +69,7 @@ async def test_a_replay_shared_among_processes_gives_the_same_result(
     arguments = "replay", *ids, "missing", "--app", "shared_app:agent", "--json"
     alone = command(home, *arguments).stdout
 
-    monkeypatch.setattr("backtrail.engine.replay.parallel.RUNS_A_PROCESS", 5)
+    monkeypatch.setattr("backtrail.engine.debugging.parallel.RUNS_A_PROCESS", 5)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
 
     assert command(home, *arguments).stdout == alone

@@ -16,7 +16,7 @@ from backtrail import (
     register_secret,
     tool,
 )
-from backtrail.engine.replay.debugger import Debugger
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import InvalidInput
 from support.agents import results, scripted

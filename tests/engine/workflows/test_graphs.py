@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail import Agent, Engine, Reply, Step, ToolError, Workflow, failed, first, ref, tool
-from backtrail.engine.replay.debugger import Debugger
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.runtime.backend import Backend
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic_core import to_jsonable_python as as_sent
 
 from backtrail import Engine
-from backtrail.engine.replay.debugger import Debugger
+from backtrail.engine.debugging.debugger import Debugger
 from support.consoles import serving
 from support.nats import wait_until
 

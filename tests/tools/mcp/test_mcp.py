@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mcp_types as types
 import pytest
 
 from backtrail import Agent, Call, Image, Reply
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.tools.context import ToolContext
 from backtrail.tools.invoke import invoke
+from backtrail.tools.mcp.adapter import adapt
 from backtrail.tools.mcp.connect import mcp_http, mcp_stdio
 from support.tool_processes import until_gone
 from support.tool_servers import refusing_url
@@ -127,3 +129,10 @@ def test_failing_to_connect_is_a_clear_error(web):
 def test_a_misspelt_tool_is_refused():
     with pytest.raises(InvalidInput, match=r"no tool 'pdi'\. It has: pid"):
         mcp_stdio(SERVER, options={"pdi": {"approve": True}}).tools()
+
+
+def test_json_text_is_parsed_only_where_the_schema_takes_no_text():
+    fields = {"rows": {"type": "array"}, "note": {"type": "string"}}
+    remote = types.Tool(name="save", input_schema={"type": "object", "properties": fields})
+    save = adapt(remote, None, "", {})
+    assert save.parse({"rows": "[1]", "note": "[2]"}) == {"rows": [1], "note": "[2]"}

@@ -112,6 +112,7 @@ async def test_typed_arguments():
     show = command_tool("show", argv, description="", arguments=Search)
     assert json.loads(await call(show, paths=["a", "b"])) == ["a", "b"]
     assert json.loads(await call(show, paths=[], limit=3)) == ["--limit=3"]
+    assert json.loads(await call(show, paths='["a", "b"]')) == ["a", "b"]
     with pytest.raises(ValueError, match="paths must not"):
         show.parse({"paths": ["a", "-r"]})
 

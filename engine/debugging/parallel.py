@@ -12,9 +12,9 @@ from multiprocessing import get_context
 from typing import TypeAlias
 
 from backtrail.engine.agents.loader import load_agents
+from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.engine import Engine
 from backtrail.engine.replay.bulk import Replays, merged
-from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.replay.recording import by_partition
 
 RUNS_A_PROCESS = 2_000

@@ -1,0 +1,1 @@
+"""The `Debugger`: one face for replays, forks and evals."""
