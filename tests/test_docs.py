@@ -7,6 +7,7 @@ is run by a shell. No other block is run.
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import sysconfig
@@ -80,3 +81,16 @@ def test_a_failing_command_is_reported(tmp_path):
     page = "```sh\nexit 1\n```\n```console\n$ backtrail \\\n  nonsense\noutput\n```\n"
     with pytest.raises(AssertionError, match="No such command 'nonsense'"):
         run_examples(page, tmp_path)
+
+
+def test_the_reference_is_up_to_date():
+    page = runpy.run_path(ROOT / "docs" / "make_reference.py")["page"]()
+    assert page == (ROOT / "docs" / "reference.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files(page):
+    inline = (block.children or () for block in MarkdownIt().parse(page.read_text("utf-8")))
+    links = [token.attrs["href"] for tokens in inline for token in tokens if "href" in token.attrs]
+    paths = [link.partition("#")[0] for link in links if ":" not in link]
+    assert [path for path in paths if not (page.parent / path).exists()] == []

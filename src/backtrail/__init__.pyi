@@ -46,13 +46,13 @@ from .events import Notice as Notice
 from .events import Observation as Observation
 from .events import Rejected as Rejected
 from .events import RunEnded as RunEnded
-from .events import RunEvent as RunEvent
 from .events import RunStarted as RunStarted
 from .events import Suspended as Suspended
 from .events import Thought as Thought
 from .events import Usage as Usage
 from .events import Verdict as Verdict
 from .events import Wait as Wait
+from .events.commit import RunEvent as RunEvent
 from .events.values import Image as Image
 from .observability.feed.projections import Projection as Projection
 from .observability.feed.projections import projection as projection
