@@ -11,11 +11,12 @@ from backtrail.engine.retention.locking import no_progress, whole_log
 from backtrail.errors import DamagedLog
 from backtrail.events import KeyReserved, RunStarted
 from backtrail.events.commit import decode_commit
+from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.analytics.catchup import Progress
 
 Relation: TypeAlias = Literal["sub-agent", "fork", "later turn", "parent"]
 
-_MARKERS = b'"space":"key"', b'"continues":', b'"fork":', b'"parent":'
+_MARKERS = b'"space":"key"', b'"continues":', b'"fork":', b'"parent":', b'"judged_run":'
 
 
 class Relative(NamedTuple):
@@ -78,5 +79,7 @@ class Lineage:
             holds(start.parent.run_id, "parent", run_id)
         elif start.fork:
             holds(run_id, "fork", start.fork.parent)
+        if start.agent == JUDGE_AGENT and start.metadata:  # it goes with the run that it read
+            holds(run_id, "sub-agent", start.metadata.get("judged_run", ""))
         if start.continues is not None:
             holds(run_id, "later turn", start.continues)

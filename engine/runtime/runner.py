@@ -163,7 +163,10 @@ class Runner:
                 failed = BadReply(error.model_copy(update={"layer": "thought"}))
                 writer.add(reply_events(self._agent, writer.state, failed, began, self._now()))
             else:
-                writer.add(await call_model(self._services, self._agent, writer.state))
+                reply = await call_model(self._services, self._agent, writer.state)
+                if world := self._services.world:
+                    reply += await world.respond(writer.state, reply)
+                writer.add(reply)
 
     async def _instruct(self) -> Error | None:
         """Record the instructions that the next model call gets, if they have changed."""

@@ -13,6 +13,7 @@ from backtrail.errors import BacktrailError
 from backtrail.observability.console.access import AccessMiddleware
 from backtrail.observability.console.api import replay, review, runs, traces
 from backtrail.observability.console.errors import DOCUMENTED, HANDLED, refusal
+from backtrail.observability.console.pages import evals as eval_pages
 from backtrail.observability.console.pages import review as review_pages
 from backtrail.observability.console.pages import runs as run_pages
 from backtrail.observability.console.rendering import STATIC, compile_templates
@@ -36,7 +37,7 @@ def create_app(console: ConsoleServices, token: str, hosts: Collection[str] = ()
     )
     app.state.console, app.state.intake = console, Intake(console.engine)
     app.state.monitor, app.state.closing = StatusMonitor(console), asyncio.Event()
-    for module in (runs, replay, review, traces, run_pages, review_pages):
+    for module in (runs, replay, review, traces, run_pages, review_pages, eval_pages):
         app.include_router(module.router)
     for kind in HANDLED:
         app.add_exception_handler(kind, refusal)

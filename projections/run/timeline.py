@@ -27,6 +27,7 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
+from backtrail.events.findings import Finding
 from backtrail.events.values import as_text
 
 Tone = Literal["plain", "action", "error", "person"]
@@ -153,6 +154,10 @@ def _decision(event: Decision) -> Entry:
             what += f" {as_text(event.output)}"
         case DataEdited():
             what = as_text(event.data)
+        case Finding():
+            grade = {True: "passed", False: "", None: "cannot tell"}[event.passed]
+            said = f"step {event.step}" * bool(event.step), what, grade, event.category, event.cause
+            what = " ".join(filter(None, said)) + " [a model's opinion]" * (event.source == "judge")
         case Verdict():
             what = f"{event.name} {'passed' if event.passed else 'failed'}"
     text = _noted(what.strip(), [event.by and f"by {event.by}", event.reason])

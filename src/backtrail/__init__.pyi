@@ -2,9 +2,12 @@ from .engine.agents.agent import Agent as Agent
 from .engine.agents.agent import Limits as Limits
 from .engine.agents.checks import check as check
 from .engine.agents.handoffs import handoff as handoff
+from .engine.debugging.debugger import Debugger as Debugger
 from .engine.engine import Engine as Engine
+from .engine.evals.schemas import tools_from_schemas as tools_from_schemas
 from .engine.importers import export_log as export_log
 from .engine.importers import import_files as import_files
+from .engine.judge.judge import Judge as Judge
 from .engine.memory import Memory as Memory
 from .engine.models.protocol import BadReply as BadReply
 from .engine.models.protocol import Provider as Provider
@@ -14,7 +17,6 @@ from .engine.models.reply import Call as Call
 from .engine.models.reply import Reply as Reply
 from .engine.models.route import Route as Route
 from .engine.models.settings import Price as Price
-from .engine.replay.debugger import Debugger as Debugger
 from .engine.retention.retention import Retention as Retention
 from .engine.review.review import Review as Review
 from .engine.runtime.reused_ids import IdTaken as IdTaken
@@ -44,13 +46,13 @@ from .events import Notice as Notice
 from .events import Observation as Observation
 from .events import Rejected as Rejected
 from .events import RunEnded as RunEnded
-from .events import RunEvent as RunEvent
 from .events import RunStarted as RunStarted
 from .events import Suspended as Suspended
 from .events import Thought as Thought
 from .events import Usage as Usage
 from .events import Verdict as Verdict
 from .events import Wait as Wait
+from .events.commit import RunEvent as RunEvent
 from .events.values import Image as Image
 from .observability.feed.projections import Projection as Projection
 from .observability.feed.projections import projection as projection

@@ -24,6 +24,8 @@ class Definition(Record):
     prompt_tokens: int | None = None
     output_schema: Json = None
     data_schema: Json = None
+    model: Json = None
+    """The first model's name and settings, so that a replay notices a change."""
 
 
 class LogCreated(Event):
