@@ -66,7 +66,8 @@ async def compare(engine: Engine, name: str) -> None:
     async def durably() -> None:
         assert len((await engine.run(wrapped, "Go.")).steps) == STEPS
 
-    await bare(), await durably()
+    await bare()
+    await durably()
     rounds = [(await step_ms(bare), await step_ms(durably)) for _ in range(ROUNDS)]
     alone, ours = map(median, zip(*rounds, strict=True))
     print(f"{name}: {alone:.1f} ms alone, {ours:.1f} ms wrapped, {ours / alone:.2f} times")

@@ -36,17 +36,19 @@ class Flow(Program):
     def __init__(self, body: Body) -> None:
         self.body = body
 
-    def agent(self, name: str, *, limits: Limits | None = None, **options: Any) -> Agent:
+    def agent(
+        self, name: str, tools: Sequence[Tool], *, limits: Limits | None = None, **options: Any
+    ) -> Agent:
         """Return the agent that runs this flow. The options are those of `Agent`."""
         for option in options.keys() & {"instructions", "fallback_models"}:
             raise InvalidInput(f"{name} asks its models itself, so it takes no `{option}`.")
-        # No model would hear a warning about a loop, and code may well repeat a call.
-        limits = replace(limits or Limits(steps=DEFAULT_STEPS), repeats=None)
-        return Agent(name, self, limits=limits, **options)
+        # No model sees the engine's prompt or its warning about a loop, and code may repeat a call.
+        limits = replace(limits or Limits(steps=DEFAULT_STEPS), repeats=None, prompt_tokens=None)
+        return Agent(name, self, tools=[*tools, *WAITS], limits=limits, **options)
 
     def tool_named(self, name: str) -> Tool | None:
-        """Return one of the tools that every flow waits with."""
-        return WAITS.get(name)
+        """Return None, since the agent lists all of a plain flow's tools."""
+        return None
 
     @asynccontextmanager
     async def session(self, run: RunState, deps: Any) -> AsyncIterator[None]:

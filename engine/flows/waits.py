@@ -25,6 +25,4 @@ async def wait_for_time(seconds: float = 0, until: datetime | None = None) -> Sl
     return Sleep(until or seconds)
 
 
-WAITS: dict[str, Tool] = {
-    each.name: each for each in (wait_for_answer, wait_for_approval, wait_for_time)
-}
+WAITS: tuple[Tool, ...] = wait_for_answer, wait_for_approval, wait_for_time

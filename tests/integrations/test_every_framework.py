@@ -132,6 +132,17 @@ async def test_replay_pin_and_fork(engine, build, provider, shop, tmp_path):
         await debugger.fork(good, agent, at=1, instructions="Be rude.")
 
 
+async def test_an_eval_asks_the_model_and_makes_no_write(engine, build, provider, shop):
+    agent, debugger = build(), Debugger(engine)
+    run = await finish(engine, agent, await engine.run(agent, "Refund me."))
+    provider.requests.clear()
+    evaluation = await debugger.evaluate(agent, runs=[run.id])
+    assert evaluation.to_json()["still_passing"] == [run.id]
+    assert (provider.asked, len(shop.payments)) == ([0, 1, 2], 1)
+    with pytest.raises(InvalidInput, match="in its code"):
+        await debugger.evaluate(agent, runs=[run.id], instructions="Be rude.")
+
+
 async def test_messages_and_earlier_runs_reach_the_model(engine, build, provider):
     agent = build()
     provider.turns = [*TURNS, "And more.", "Goodbye."]
@@ -158,3 +169,12 @@ async def test_streamed_text_reaches_those_who_follow_the_run(engine, build, pro
     run = await finish(engine, agent, await engine.run(agent, "Refund me.", id="r"))
     assert (run.output, run.usage.input_tokens) == (ANSWER, 300)
     assert await following == f"Turn 0.Turn 1.{ANSWER}"
+
+
+async def test_a_fork_of_a_failed_run_does_not_pay_again(engine, build, provider, shop):
+    agent, provider.turns = build(), [TURNS[1], TURNS[0], TURNS[2]]
+    shop.faults["lookup"] = KeyError("total")
+    failed = await finish(engine, agent, await engine.run(agent, "Refund me."))
+    shop.faults.clear()
+    fork = await Debugger(engine).fork(failed, agent, at=1)
+    assert (fork.output, len(shop.payments)) == ("Done: paid 40 | order 1 | order 2", 1)

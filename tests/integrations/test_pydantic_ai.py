@@ -128,7 +128,10 @@ async def test_a_deferred_call_is_a_question(engine, agent):
 
 
 async def test_tools_that_appear_during_a_run_are_writes(engine, provider):
+    paid = []
+
     def pay(amount: int):
+        paid.append(amount)
         return ToolReturn("paid", content=[BinaryContent(b"png", media_type="image/png")])
 
     provider.turns = [[("shop_pay", {"amount": 40})], "{results}"]
@@ -136,6 +139,8 @@ async def test_tools_that_appear_during_a_run_are_writes(engine, provider):
     run = await engine.run(durable(agent, "prefixed"), "Go.")
     assert (run.output, run.steps[0].actions[0].effect) == ("paid", "write")
     assert "base64,cG5n" in str(provider.requests[-1])
+    await Debugger(engine).evaluate(durable(agent, "prefixed"), runs=[run.id])
+    assert (provider.asked, paid) == ([0, 1, 0, 1], [40])
 
 
 async def test_a_deploy_that_drops_the_way_to_a_call_keeps_it_open(engine, provider):
@@ -163,6 +168,17 @@ async def test_the_agent_itself_is_left_as_it_was_and_adds_no_spans(engine, prov
     assert [span.name for span in spans.get_finished_spans()] == []
     assert (await agent.run("Go.")).output == "paid"
     assert spans.get_finished_spans()
+
+
+async def test_a_stream_handler_gets_each_event_once(engine, provider):
+    kinds = []
+
+    async def handler(ctx, events):
+        kinds.extend([event.event_kind async for event in events])
+
+    agent = with_pydantic_ai(provider.url, deps=lambda run: Shop(), stream=handler)
+    await finish(engine, agent, await engine.run(agent, "Go."))
+    assert (kinds.count("function_tool_call"), kinds.count("function_tool_result")) == (3, 3)
 
 
 def test_what_cannot_be_durable_is_refused_when_wrapping(agent):

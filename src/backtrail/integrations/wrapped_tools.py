@@ -91,7 +91,7 @@ class WrappedAgent(Flow):
 
     def tool_named(self, name: str) -> Tool:
         """Return a tool that the framework found during a run, which is a write."""
-        if known := super().tool_named(name) or self._found.get(name):
+        if known := self._found.get(name):
             return known
         return self._found.setdefault(name, self._tool(name, Declared(), {}))
 

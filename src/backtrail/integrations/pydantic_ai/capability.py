@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,8 @@ from backtrail.integrations.pydantic_ai.toolset import (
     running,
 )
 
+_unpriced: set[tuple[str | None, ...]] = set()
+
 
 class BacktrailDurability(BaseDurabilityCapability[Any]):
     """The capability that `durable` adds. Outside a Backtrail run it does nothing."""
@@ -62,6 +64,7 @@ class BacktrailDurability(BaseDurabilityCapability[Any]):
         """`stream` is as for `durable`. The options are `name` and `models`."""
         handler = partial(_show, stream if callable(stream) else None) if stream else None
         super().__init__(event_stream_handler=handler, **options)
+        self._has_handler = callable(stream)
         self._backend = _Backend(
             agent_name="",
             config=RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None),
@@ -79,6 +82,12 @@ class BacktrailDurability(BaseDurabilityCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         """Make each tool call an Action."""
         return RecordedToolset(toolset)
+
+    def wrap_run_event_stream(
+        self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
+    ) -> AsyncIterable[AgentStreamEvent]:
+        """Pass the run's events to the user's handler. With none, skip that work."""
+        return super().wrap_run_event_stream(ctx, stream=stream) if self._has_handler else stream
 
     async def durable_sleep(self, seconds: float) -> None:
         """Wait on a timer of the run, as between polls of a provider's background job."""
@@ -149,9 +158,9 @@ class _Backend(JournalCallableOperationBackend[None]):
 
 def _reply(payload: Json) -> Reply:
     response: ModelResponse = JSON_CODEC.load(ModelResponse, payload.get("response", payload))
-    used, cost = response.usage, response.usage.cost
-    with suppress(LookupError, ValueError):
-        cost = response.cost().total_price if cost is None else cost
+    used, cost = response.usage, _cost(response)
+    if cost is not None:  # a price takes long to work out, so the framework gets this one too
+        payload.get("response", payload)["usage"]["cost"] = str(cost)
     return Reply(
         response.text or "",
         answer=payload,
@@ -163,6 +172,18 @@ def _reply(payload: Json) -> Reply:
         ),
         cost=None if cost is None else float(cost),
     )
+
+
+def _cost(response: ModelResponse) -> Decimal | None:
+    model = response.provider_url, response.provider_name, response.model_name
+    if response.usage.cost is None and model not in _unpriced:
+        try:
+            return response.cost().total_price
+        except LookupError:
+            _unpriced.add(model)
+        except ValueError:  # the provider reported no usage
+            pass
+    return response.usage.cost
 
 
 async def _show(
