@@ -1,6 +1,6 @@
 """Runs recorded elsewhere into the log, and the log out to a file.
 
-records -> sources -> chats | streams | traces -> Transcript -> timeline -> writer
+records -> sources -> formats -> Transcript -> timeline -> writer
 """
 
 from backtrail.engine.importers.exports import ExportSummary, export_log

@@ -1,7 +1,6 @@
 """A record that holds a whole conversation: a list of messages, or a request and its response."""
 
-from collections.abc import Iterator
-from itertools import islice
+from typing import NamedTuple
 
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
@@ -15,6 +14,7 @@ from backtrail.engine.importers.fields import (
     number,
     objects_in,
     parsed,
+    small_values,
     stated_moment,
     usage_of,
 )
@@ -37,43 +37,63 @@ _END_KEYS = ("ended_at", "endedAt", "end_time", "endTime", "finished_at", "compl
 _RESPONSE_KEYS = ("response", "response_body", "completion", "output", "outputs")
 _SYSTEM_KEYS = ("system", "system_prompt", "instructions", "systemInstruction")
 _SEARCH_DEPTH = 4
-_METADATA_FIELDS, _METADATA_CHARS = 20, 200
+_NOT_METADATA = ("id", "agent", "version", "success", "messages", *_START_KEYS, *_END_KEYS)
 
 
-def find_messages(record: Fields) -> tuple[Fields, list[Json]] | None:
-    """Return the message list's holder and the list: `messages`, else the nearest and longest."""
-    level = [record]
+class Conversation(NamedTuple):
+    """A list of messages, and where it stands in a record."""
+
+    holder: Fields
+    key: str
+    messages: list[Json]
+    is_in_a_call: bool
+    """It lies within something like `inputs`, as in the record of one call of a model."""
+
+
+def find_messages(record: Fields) -> Conversation | None:
+    """Return the record's list of messages: `messages`, else the nearest and longest."""
+    level = [(record, False)]
     for _ in range(_SEARCH_DEPTH):
-        for holder in level:
+        for holder, in_call in level:
             if _lists_messages(messages := parsed(holder.get("messages"))) or messages == []:
-                return holder, messages
-        members = [(holder, k, parsed(v)) for holder in level for k, v in holder.items()]
-        if lists := [member for member in members if _lists_messages(member[2])]:
-            holder, _key, messages = max(
-                lists, key=lambda member: (member[1] not in _RESPONSE_KEYS, len(member[2]))
-            )
-            return holder, messages
-        level = [value for _holder, _key, value in members if isinstance(value, dict)]
+                return Conversation(holder, "messages", messages, in_call)
+        members = [
+            Conversation(holder, key, parsed(value), in_call)
+            for holder, in_call in level
+            for key, value in holder.items()
+        ]
+        if lists := [member for member in members if _lists_messages(member.messages)]:
+            return max(lists, key=lambda each: (each.key not in _RESPONSE_KEYS, len(each.messages)))
+        level = [
+            (value, in_call or key in ("input", "inputs", *_RESPONSE_KEYS))
+            for _, key, value, in_call in members
+            if isinstance(value, dict)
+        ]
     return None
 
 
-def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcript:
-    """Return the transcript of a record, given the messages that `find_messages` found in it."""
+def described(record: Fields) -> Transcript:
+    """Return a transcript with no turns yet, and what the record's plain fields say of the run."""
     about = as_object(record.get("metadata")) | record
-    transcript = Transcript(
+    expected = parsed(about.get("expected"))
+    return Transcript(
         id=label(about, *RUN_ID_KEYS),
         digest=fingerprint(record),
         agent=label(about, "agent", "agent_name") or label(as_object(about.get("agent")), "name"),
         version=label(about, "agent_version", "version"),
         tenant=label(about, "tenant"),
         task=own_task(about),
+        expected=expected_calls("expected", expected) if lists_calls(expected) else None,
         started_at=stated_moment(about, *_START_KEYS),
         ended_at=moment(first(about, *_END_KEYS)),
         fields=record,
-        metadata=dict(_small_values(about)),
+        metadata=small_values(about, _NOT_METADATA),
     )
-    if lists_calls(expected := about.get("expected")):
-        transcript.expected = expected_calls("expected", expected)
+
+
+def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcript:
+    """Return the transcript of a record, given the messages that `find_messages` found in it."""
+    transcript, about = described(record), as_object(record.get("metadata")) | record
     request = _body(first(record, "request", "request_body"))
     if system := first(holder | request, *_SYSTEM_KEYS):
         content = as_object(system).get("parts", system)
@@ -111,7 +131,14 @@ def is_exchange(record: Fields) -> bool:
 
 
 def _lists_messages(value: Json) -> bool:
-    return isinstance(value, list) and any(map(is_message, value[:20]))
+    """Tell whether it is a list, and at least half of its first items are messages that we read."""
+    if not isinstance(value, list) or not value:
+        return False
+    sample = value[:20]
+    spoken = (
+        item for item in sample if isinstance(item, dict) and ("role" in item or is_message(item))
+    )
+    return any(map(is_message, sample)) and 2 * sum(1 for _ in spoken) >= len(sample)
 
 
 def _body(value: Json) -> Fields:
@@ -159,13 +186,3 @@ def _add_response(transcript: Transcript, response: Fields, last: Reply | None) 
     if last:
         last.model = label(response, "model") or last.model
         last.usage = usage_of(response.get("usage")) or last.usage
-
-
-def _small_values(fields: Fields) -> Iterator[tuple[str, Json]]:
-    small = (
-        (key, value)
-        for key, value in fields.items()
-        if isinstance(value, str | int | float) and len(key) + len(str(value)) <= _METADATA_CHARS
-        if key not in ("id", "agent", "version", "success", *_START_KEYS, *_END_KEYS)
-    )
-    return islice(small, _METADATA_FIELDS)

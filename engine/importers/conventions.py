@@ -1,19 +1,17 @@
 """What a span's attributes mean, under the GenAI, OpenInference and Vercel AI conventions."""
 
+import re
 from typing import Literal, TypeAlias
 
-from backtrail.engine.importers.chats import find_messages
 from backtrail.engine.importers.fields import (
     Fields,
-    as_object,
     first,
     label,
     number,
-    objects_in,
     parsed,
     tokens,
 )
-from backtrail.engine.importers.messages import is_message
+from backtrail.engine.importers.payloads import messages_in
 from backtrail.engine.importers.spans import Span
 from backtrail.events import Json, Usage
 
@@ -69,6 +67,8 @@ _CACHED_TOKENS = (
     "llm.token_count.prompt_details.cache_read",
 )
 _WRAPPERS = {"message", "message_content", "tool_call"}  # OpenInference's, round every item
+_REPR_AND_TRACEBACK = re.compile(r"(\w{1,80})\((.*?)\)\s{0,4}Traceback \(most recent", re.DOTALL)
+"""How LangChain records an exception."""
 _MAX_NAME_PARTS = 12
 
 
@@ -110,7 +110,15 @@ def failure_of(span: Span) -> tuple[str, str]:
     error_type = label(raised, "exception.type") or label(span.attributes, "error.type")
     if message := label(raised, "exception.message"):
         return error_type, f"{error_type}: {message}" if error_type else message
-    return error_type, span.status_message or label(span.attributes, "error.message")
+    message = span.status_message or label(span.attributes, "error.message")
+    if printed := _REPR_AND_TRACEBACK.match(message):
+        error_type = printed[1]
+        line = re.search(
+            rf"^(?:[\w.]+\.)?{error_type}(: .*)?", message[printed.end() :], re.M | re.S
+        )
+        said = (line[1] or "") if line else f": {printed[2]}"
+        return error_type, error_type + said.partition("\nDuring task with name")[0].rstrip()
+    return error_type, message
 
 
 def prompt_of(span: Span) -> list[Fields]:
@@ -129,7 +137,9 @@ def completion_of(span: Span) -> list[Fields]:
     if messages := _messages(span.attributes, _COMPLETION):
         return messages
     output = output_of(span)
-    return [{"role": "assistant", "content": output}] if parsed(output) is output else []
+    if isinstance(body := parsed(output), dict | list):
+        return messages_in(body)
+    return [{"role": "assistant", "content": output}]
 
 
 def usage_in(attributes: Fields) -> Usage | None:
@@ -155,10 +165,8 @@ def _event_value(span: Span, event_name: str, key: str) -> Json:
 def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:
     present = {key: value for key, value in attributes.items() if key.startswith(names)}
     for value in filter(None, (_value(present, name) for name in names if present)):
-        if is_message(single := as_object(as_object(value).get("content"))):
-            return [single]
-        if found := find_messages(value if isinstance(value, dict) else {"list": value}):
-            return objects_in(found[1])
+        if found := messages_in(value):
+            return found
     return []
 
 

@@ -1,12 +1,16 @@
 """Reading single values out of JSON of unknown shape. A value of the wrong type reads as absent."""
 
+import ast
 import hashlib
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
 from typing import TypeAlias
 
 from backtrail.errors import InvalidInput
@@ -16,6 +20,8 @@ Fields: TypeAlias = dict[str, Json]
 
 LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
 _EPOCH = re.compile(r" *[\d.]+ *")
+_METADATA_FIELDS, _METADATA_CHARS = 20, 200
+_LONGEST_LITERAL = 2**22  # Python's parser needs about a hundred times the text's size
 _MAX_TOKENS = 2**31
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _OUTCOME_WORDS = {
@@ -72,6 +78,45 @@ def parsed(value: Json) -> Json:
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
+
+
+def decoded(value: Json) -> Json:
+    """Return the object, list or text that a text holds as JSON, else the value as it is."""
+    if isinstance(value, str) and value.startswith('"'):
+        with suppress(ValueError):
+            return json.loads(value)
+    return parsed(value)
+
+
+def literal(value: Json) -> Json:
+    """Do as `parsed` does, and also read the dicts and lists that Python prints."""
+    value = parsed(value)
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) < _LONGEST_LITERAL:
+        unreadable = ValueError, TypeError, SyntaxError, RecursionError, MemoryError
+        with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(value)))
+    return value
+
+
+def snake_cased(fields: Fields) -> Fields:
+    """Return the object with its own camelCase keys in snake_case, and without its nulls."""
+    return {_snake_case(key): value for key, value in fields.items() if value is not None}
+
+
+@lru_cache(1024)
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def small_values(fields: Fields, leaving_out: tuple[str, ...] = ()) -> Fields:
+    """Return the first few short, plain fields, which suit a run's metadata."""
+    small = (
+        (key, value)
+        for key, value in fields.items()
+        if isinstance(value, str | int | float) and len(key) + len(str(value)) <= _METADATA_CHARS
+        if key not in leaving_out
+    )
+    return dict(islice(small, _METADATA_FIELDS))
 
 
 def values_at(value: Json, path: str) -> Iterator[Json]:
@@ -159,10 +204,22 @@ def tokens(*counts: Json) -> int:
     return total
 
 
+def usage_from(fields: Fields, read: str, written: str, cached: str = "") -> Usage | None:
+    """Return the token counts in the fields of these names, or None if they count none."""
+    counts = [tokens(fields.get(name)) for name in (read, written, cached)]
+    usage = Usage(input_tokens=counts[0], output_tokens=counts[1], cached_tokens=counts[2])
+    return usage if any(counts) else None
+
+
 def usage_of(value: Json) -> Usage | None:
     """Return the token counts in any provider's usage object."""
     if not (usage := as_object(value)):
         return None
+    if "promptTokenCount" in usage or "prompt_token_count" in usage:  # Gemini
+        usage = snake_cased(usage)
+        written = usage.get("candidates_token_count"), usage.get("thoughts_token_count")
+        counts = "prompt_token_count", "written", "cached_content_token_count"
+        return usage_from(usage | {"written": tokens(*written)}, *counts)
     details = as_object(
         first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
     )

@@ -9,15 +9,26 @@ from itertools import chain, islice
 from pathlib import Path
 
 from backtrail.engine.importers.exports import Exported
-from backtrail.engine.importers.fields import brief, label, leaf_paths, moment, outcome, values_at
+from backtrail.engine.importers.fields import (
+    brief,
+    label,
+    leaf_paths,
+    moment,
+    outcome,
+    small_values,
+    values_at,
+)
+from backtrail.engine.importers.formats import transcripts
+from backtrail.engine.importers.history import refuse_while_undoing
 from backtrail.engine.importers.outcomes import Grade, outcome_paths, read_grades
+from backtrail.engine.importers.scores import verdict_of
 from backtrail.engine.importers.sources import Found, Progress, Sources, list_files
 from backtrail.engine.importers.spool import DiskMap, Spool, open_spool
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.tasks import expected_calls, task_name
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.transcript import Said, Transcript
-from backtrail.engine.importers.writer import Names, Writer
+from backtrail.engine.importers.writer import SHARED_ID, Names, Writer
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import InvalidInput
 from backtrail.events.values import valid_text
@@ -36,12 +47,13 @@ async def import_files(
     task: str | None = None,
     expected: str | None = None,
     tenant: str | None = None,
+    dry_run: bool = False,
     progress: Progress = lambda done, total: None,
 ) -> ImportSummary:
     """Add the runs in these files and folders to the log.
 
     A bad record is listed in the summary and costs only itself. A bad option raises
-    `InvalidInput` before any transcript is stored.
+    `InvalidInput` before any transcript is stored. `dry_run` only says what would be added.
     """
     if not paths and outcomes is None:
         raise InvalidInput("Name a file to import, or grades for stored runs with --outcomes.")
@@ -57,8 +69,12 @@ async def import_files(
         tenant,
     )
     files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
+    graders = {file.resolve() for file in grade_files}  # they may lie among the runs
+    files = [file for file in files if file.resolve() not in graders]
+    await refuse_while_undoing(log)
     with open_spool() as spool:
-        return await _Import(log, spool, options).run(files, grade_files, progress)
+        summary = ImportSummary(dry_run=dry_run)
+        return await _Import(log, spool, options, summary).run(files, grade_files, progress)
 
 
 @dataclass(frozen=True)
@@ -75,9 +91,9 @@ class _Options:
 
 
 class _Import:
-    def __init__(self, log: Log, spool: Spool, options: _Options) -> None:
+    def __init__(self, log: Log, spool: Spool, options: _Options, summary: ImportSummary) -> None:
         self._spool, self._options = spool, options
-        self._summary = ImportSummary()
+        self._summary = summary
         self._writer = Writer(log, self._summary)
         self._grades = DiskMap[Grade](spool)
         self._digests = DiskMap[str](spool)
@@ -90,7 +106,8 @@ class _Import:
             for grade in read_grades(file, options.success, options.id_field, summary):
                 run_id = valid_text(options.id_prefix + grade.run_id)
                 self._grades[run_id] = grade._replace(run_id=run_id)
-        runs = Sources(self._spool, summary, progress).read(files)
+        runs: Iterable[Found] = Sources(self._spool, summary, progress).read(files)
+        runs = map(_with_scores, runs)
         for option, name in (
             ("--success", None if grade_files else options.success),
             ("--id-field", options.id_field),
@@ -106,8 +123,14 @@ class _Import:
             await self._writer.drain()
             await self._apply_grades(grade_files)
         finally:
-            await self._writer.abandon()
-        if summary.added > 1 and not summary.tool_calls:
+            await self._writer.close()
+        if not self._writer.history.is_empty:
+            summary.import_id = self._writer.history.import_id
+        if (
+            summary.added > 1
+            and not summary.tool_calls
+            and transcripts.FORMAT.name in summary.formats
+        ):
             note = "runs hold no tool call; calls written as text are recognised only as tags"
             summary.note(note, summary.added)
         return summary
@@ -134,7 +157,13 @@ class _Import:
     async def _store(self, place: str, run: Transcript | Exported) -> None:
         if isinstance(run, Exported):
             return await self._writer.restore(place, run)
-        options = self._options
+        options, formats = self._options, self._summary.formats
+        if run.is_only_scores:
+            run_id = valid_text(options.id_prefix + run.id)
+            if not self._grades.get(run_id):
+                self._grades[run_id] = Grade(run_id, *verdict_of(run.scores), "")
+            return None
+        formats[run.format] = formats.get(run.format, 0) + 1
         names = self._names(run)
         if self._digests.get(names.given):
             self._summary.already_there += 1
@@ -150,7 +179,7 @@ class _Import:
         await self._writer.add_run(place, names, events)
         self._digests[names.given] = run.digest
         if names.own_is_taken:
-            run.notes.append("runs share an id with a different run, and are stored as ID~HASH")
+            run.notes.append(SHARED_ID)
         for note in run.notes:
             self._summary.note(note)
         return None
@@ -161,7 +190,7 @@ class _Import:
             own = label({name: next(values_at(run.fields, name), None)}, name)
         own = valid_text(self._options.id_prefix + (own or run.digest))
         is_taken = self._digests.get(own) not in (None, run.digest)
-        return Names(own, f"{own}~{run.digest[:8]}", is_taken)
+        return Names(own, f"{own}~{run.digest[:8]}", is_taken, run.id_may_repeat, run.is_dated())
 
     def _settle_outcome(self, run_id: str, run: Transcript) -> None:
         name = self._options.success or "success"
@@ -171,8 +200,11 @@ class _Import:
             run.passed = run.passed if grade.passed is None else grade.passed
             if grade.prompt and not run.has_input():
                 run.turns.insert(0, Said("user", grade.prompt))
-        elif run.passed is None and not self._options.success:
-            hints = (path for path in outcome_paths(run.fields) if path != name)
+        if run.passed is None and run.scores and not self._options.success:
+            run.passed, run.verdict = verdict_of(run.scores)
+        if run.passed is None and not (grade or self._options.success):
+            scored = (f"scores.{score.name}" for score in run.scores)
+            hints = (path for path in chain(scored, outcome_paths(run.fields)) if path != name)
             if hint := next(hints, None):
                 run.notes.append(f"runs have no outcome; if {brief(hint)} is it, add --success")
 
@@ -180,18 +212,32 @@ class _Import:
         stated = 0
         for grade in self._grades.values():
             stated += grade.passed is not None
-            await self._writer.grade(grade)
+            if not (self._summary.dry_run and self._digests.get(grade.run_id)):
+                await self._writer.grade(grade)
         await self._writer.drain()
         unmatched, example = self._writer.unmatched_grades, brief(self._writer.an_unmatched_id)
         if stated and unmatched == stated:
             self._summary.refuse(
-                str(grade_files[0]),
+                str(grade_files[0]) if grade_files else "scores",
                 f"none of its ids, such as {example}, is a run's. `backtrail runs` lists them",
             )
         elif unmatched:
             self._summary.note(
                 f"outcomes name a run that the log lacks, such as {example}", unmatched
             )
+
+
+def _with_scores(found: Found) -> Found:
+    """Keep every score in the metadata, and let `--success scores.NAME` name one."""
+    run = found[1]
+    if isinstance(run, Transcript) and run.scores:
+        values = {score.name: score.value for score in run.scores}
+        judged = {score.name: score.passed for score in run.scores if score.passed is not None}
+        run.fields = {
+            f"scores.{name}": value for name, value in (values | judged).items()
+        } | run.fields
+        run.metadata |= small_values({f"scores.{name}": value for name, value in values.items()})
+    return found
 
 
 def _compiled(pattern: str | None) -> re.Pattern[str] | None:

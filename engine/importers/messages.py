@@ -4,6 +4,8 @@ Covers OpenAI Chat and Responses, Anthropic, Gemini, Bedrock, LangChain, the Ver
 and the message attributes of the GenAI conventions.
 """
 
+import re
+
 from backtrail.engine.importers.fields import (
     Fields,
     as_object,
@@ -45,7 +47,19 @@ _UNTYPED_PARTS = (
     *("functionCall", "function_call", "toolUse"),
     *("functionResponse", "function_response", "toolResult"),
 )
-_SERVER_TOOL_ENDINGS = ("_tool_use", "_tool_result", "_call", "_call_response", "_list_tools")
+_SERVER_TOOL_ENDINGS = (
+    "_tool_use",
+    "_tool_result",
+    "_call",
+    "_call_response",
+    "_list_tools",
+    "tool_reference",
+)
+_NAMES_A_CALL = re.compile(
+    r"(?:tool|function|action)[-_]?(?:call|use|res|req|ret|invo|out|exec)|^tool-|tool$|^action$",
+    re.IGNORECASE,
+)
+_UNREAD_CALL_LISTS = frozenset({"toolInvocations", "toolUses", "tool_uses", "function_calls"})
 _ATTACHMENTS = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
 
 
@@ -53,19 +67,19 @@ def is_message(value: Json) -> bool:
     """Tell whether the value is a chat message in any known format."""
     if not isinstance(value, dict):
         return False
-    message = _unwrapped(value)
+    message = unwrapped(value)
     if _is_item(message):
         return True
-    return not message.keys().isdisjoint(_BODY_KEYS) and bool(_role(message))
+    return not message.keys().isdisjoint(_BODY_KEYS) and bool(role_in(message))
 
 
 def add_message(
     transcript: Transcript, message: Fields, reply: Reply | None = None, at: float | None = None
 ) -> Reply | None:
     """Add a message. Return the reply that it began, or `reply` if it continues that."""
-    message = _unwrapped(message)
+    message = unwrapped(message)
     at = moment(first(message, "timestamp", "created_at")) or at
-    role = _role(message)
+    role = role_in(message)
     if _is_item(message):
         return _add_item(transcript, message, at)
     content = first(message, *_CONTENT_KEYS)
@@ -80,12 +94,34 @@ def add_message(
         if text and role != "tool":
             transcript.turns.append(Said("system" if role == "system" else "user", text, at))
     else:
-        name = brief(label(message, "role", "from", "type"))
-        transcript.notes.append(f"messages with the role or type {name} were left out")
+        _leave_out(
+            transcript, "messages with the role or type", label(message, "role", "from", "type")
+        )
     return None
 
 
-def _unwrapped(message: Fields) -> Fields:
+def text_of(content: Json) -> str:
+    """Return the text of a message's content, without any calls, results and thinking."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = content if isinstance(content, list) else [content]
+    said = (part for part in parts if not as_object(part).get("thought"))
+    texts = (_part_text(*_typed(part)) if isinstance(part, dict) else str(part) for part in said)
+    return _joined(*filter(None, texts))
+
+
+def _leave_out(transcript: Transcript, what: str, kind: str) -> None:
+    """Note what is not understood. A run is refused if it would lose calls or results."""
+    if _NAMES_A_CALL.search(kind):
+        raise InvalidInput(
+            f"the format is unknown: it has {what} {brief(kind)}, which may be tool calls or "
+            "results. `backtrail import --help` lists the formats"
+        )
+    transcript.notes.append(f"{what} {brief(kind)} were left out")
+
+
+def unwrapped(message: Fields) -> Fields:
+    """Return a message out of the envelope in which LangChain serialises it."""
     if "role" in message:
         return message
     if "lc" in message and isinstance(path := message.get("id"), list) and path:
@@ -96,8 +132,8 @@ def _unwrapped(message: Fields) -> Fields:
     return message
 
 
-def _role(message: Fields) -> str:
-    """A role that is some agent's own name shows by what the message holds."""
+def role_in(message: Fields) -> str:
+    """Return `system`, `user`, `assistant`, `tool` or "". What it sends may show which."""
     if role := _ROLES.get(label(message, "role", "from", "type").strip().lower()):
         return role
     if "role" not in message:
@@ -148,6 +184,9 @@ def _add_reply(transcript: Transcript, reply: Reply, message: Fields, content: J
     reply.model = label(message, "model") or label(details, "model_name", "model") or reply.model
     reply.usage = usage_of(first(message, "usage", "usage_metadata")) or reply.usage
 
+    for key in _UNREAD_CALL_LISTS.intersection(message):
+        if message[key]:
+            _leave_out(transcript, "messages with the field", key)
     in_content = {call.id for call in reply.calls if call.id}  # LangChain lists those twice
     for call in _listed_calls(message) or _listed_calls(message.get("additional_kwargs")):
         if label(call, "id") not in in_content:
@@ -183,7 +222,7 @@ def _add_parts(transcript: Transcript, content: Json, reply: Reply) -> str:
         elif (text := _part_text(kind, part)) is not None:
             texts.append(text)
         elif not kind.endswith(_SERVER_TOOL_ENDINGS):
-            transcript.notes.append(f"message parts of type {brief(kind)} were left out")
+            _leave_out(transcript, "message parts of type", kind)
     return _joined(*texts)
 
 
@@ -193,7 +232,8 @@ def _typed(part: Fields) -> tuple[str, Fields]:
     for key in _UNTYPED_PARTS:
         if isinstance(part.get(key), dict):
             return key, part[key]
-    return "text" if "text" in part else next(iter(part), ""), part
+    given = (key for key, value in part.items() if value is not None)  # SDKs dump every field
+    return "text" if part.get("text") is not None else next(given, "text"), part
 
 
 def _part_text(kind: str, part: Fields) -> str | None:

@@ -37,6 +37,8 @@ class Record(NamedTuple):
     """The number of the top-level array that holds it, or 0."""
     item: int = 0
     """Its place in that array, from 1."""
+    wrapper: dict[str, Json] | None = None
+    """The earlier fields of the object that holds that array, if it was too large to read whole."""
 
 
 class Broken(NamedTuple):
@@ -135,7 +137,8 @@ class Scanner:
             self._at += 1
             if self._peek() == "[" and not self._is_record(members) and self._lists_records():
                 wraps = True
-                yield from self._items()
+                for item in self._items():
+                    yield item._replace(wrapper=members) if isinstance(item, Record) else item
                 limit = self._position() + MAX_RECORD_SIZE
             else:
                 members[key] = self._value(limit - self._position())

@@ -1,56 +1,49 @@
-"""Tells the formats apart, record by record, and gathers the records of each run."""
+"""Hands each record to its format's reader, and gathers the runs that are spread over records."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from backtrail.engine.importers.chats import (
-    RUN_ID_KEYS,
-    find_messages,
-    is_exchange,
-    keyed_by_id,
-    read_chat,
-)
+from backtrail.engine.importers import eval_archives, records, tables
+from backtrail.engine.importers.chats import RUN_ID_KEYS, keyed_by_id
 from backtrail.engine.importers.exchanges import Exchanges
 from backtrail.engine.importers.exports import Exported, is_commit, read_commits
 from backtrail.engine.importers.fields import Fields, brief, label
+from backtrail.engine.importers.formats import transcripts
+from backtrail.engine.importers.formats.format import Format, NoRun, Origin, Piece
+from backtrail.engine.importers.formats.known import FORMATS, NAMES, format_of
 from backtrail.engine.importers.messages import is_message
-from backtrail.engine.importers.records import STANDARD_INPUT, SUFFIXES, has_json_name, read_records
 from backtrail.engine.importers.scanner import MAX_RECORD_SIZE, Broken, Record
-from backtrail.engine.importers.spans import Span, describes_spans, find_spans, read_span
+from backtrail.engine.importers.spans import describes_spans
 from backtrail.engine.importers.spool import DiskGroups, Spool
-from backtrail.engine.importers.streams import (
-    conversation_id,
-    event_id,
-    is_stream_event,
-    read_stream,
-    without_echo,
-)
 from backtrail.engine.importers.summary import ImportSummary
-from backtrail.engine.importers.traces import read_trace
 from backtrail.engine.importers.transcript import Transcript
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 
-T = TypeVar("T")
 Progress = Callable[[float, float], None]
 Found = tuple[str, Transcript | Exported]
 """A run, and the file and line where it starts."""
 
+_SUFFIXES = (*records.SUFFIXES, *tables.SUFFIXES, eval_archives.SUFFIX, ".traj")
 _WRAPPER_DEPTH = 3
+_UNKNOWN_LISTED = 3
 
 
 def list_files(paths: Iterable[str | Path]) -> list[Path]:
-    """Return the named files, and the JSON files in the named folders."""
+    """Return the named files, and those in the named folders whose names end as ours do."""
     files = []
     for path in map(Path, paths):
         if path.is_dir():
-            named = filter(has_json_name, path.rglob("*"))
+            named = (file for file in path.rglob("*") if _plain_name(file).endswith(_SUFFIXES))
             if not (inside := sorted(filter(Path.is_file, named))):
-                raise InvalidInput(f"The folder {path} holds no {', '.join(SUFFIXES)} file.")
+                raise InvalidInput(f"The folder {path} holds no {', '.join(_SUFFIXES)} file.")
             files += inside
-        elif path == STANDARD_INPUT or path.exists():
+        elif path == records.STANDARD_INPUT or path.exists():
             files.append(path)
         else:
             raise InvalidInput(f"There is no file {path}. Nothing was imported.")
@@ -63,111 +56,162 @@ class Sources:
     def __init__(self, spool: Spool, summary: ImportSummary, progress: Progress) -> None:
         self._summary, self._progress = summary, progress
         self._exchanges = Exchanges(spool, summary)
-        self._streams = DiskGroups[Fields](spool)
-        self._traces = DiskGroups[Span](spool)
+        self._pieces = {each: DiskGroups[Any](spool) for each in FORMATS if each.join}
         self._journals = DiskGroups[Fields](spool)
+        self._unknown = Counter[str]()
+        """For each file, how many records no format claimed."""
+        self._empty: tuple[str, str] | None = None
 
     def read(self, files: Sequence[Path]) -> Iterator[Found]:
-        """Whole runs as they are read, then those that were spread over lines or files."""
+        """Yield whole runs as they are read, then those that were spread over records or files."""
+        is_any = False
+        for found in self._all_runs(files):
+            is_any = True
+            yield found
+        if self._empty and not is_any and not self._summary.refused:
+            self._summary.refuse(*self._empty)
+
+    def _all_runs(self, files: Sequence[Path]) -> Iterator[Found]:
         sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
         done, total = 0, sum(sizes)
         for file, size in zip(files, sizes, strict=True):
             yield from self._read_file(file, done, total)
             done += size
         yield from self._exchanges.conversations()
-        yield from self._gathered(self._streams, read_stream)
-        yield from self._gathered(self._traces, read_trace)
-        yield from self._gathered(self._journals, read_commits, limit=math.inf)
+        for each, pieces in self._pieces.items():
+            yield from self._joined(each, pieces)
+        for place, _, commits in self._journals.groups(math.inf):
+            with self._summary.refusing(place):
+                yield place, read_commits(commits or [])
 
     def _read_file(self, file: Path, done: int, total: int) -> Iterator[Found]:
-        name = str(file)
+        name, origin = str(file), Origin(file)
         record: Record | Broken | None = None
-        for record in read_records(file, _is_record, lambda at: self._progress(done + at, total)):
+        for record in _records_of(file, lambda at: self._progress(done + at, total)):
             place = f"{name}:{record.line}"
             if isinstance(record, Broken):
                 self._summary.refuse(place, record.reason)
             else:
                 place += f" (item {record.item})" if record.item else ""
-                yield from self._dispatch(record.value, place, f"{name}[{record.array}]")
+                origin.batch, origin.wrapper = f"{name}[{record.array}]", record.wrapper or {}
+                yield from self._dispatch(record.value, place, origin)
         if record is None:
             self._summary.refuse(name, "the file holds no records")
 
-    def _dispatch(self, value: Json, place: str, batch: str, depth: int = 0) -> Iterator[Found]:
-        """`batch` names the list or file whose loose messages are one conversation."""
-        with self._summary.refusing(place):
+    def _dispatch(self, value: Json, place: str, origin: Origin, depth: int = 0) -> Iterator[Found]:
+        with self._reading(place):
             if isinstance(value, list):
-                value = {"messages": value} if any(map(is_message, value)) else {"": value}
+                value = {"messages": value} if _lists_messages(value) else {"": value}
             if not isinstance(value, dict):
                 raise InvalidInput(f"expected a JSON object, found {brief(value)}")
             if is_commit(value):
-                self._journals.add(f"{value['space']} {value['name']}", place, value)
-            elif (spans := find_spans(value)) is not None:
-                for raw, resource in spans:
-                    with self._summary.refusing(place):
-                        span = read_span(raw, resource)
-                        self._traces.add(span.trace_id, place, span, f"{span.id} {span.end}")
-            elif is_stream_event(value):
-                group = conversation_id(value) or batch
-                self._streams.add(group, place, without_echo(value), event_id(value))
+                self._journals.add(f"{value['space']} {value['name']}", place, "", value)
             elif runs := keyed_by_id(value):
                 for run_id, run in runs.items():
-                    yield from self._dispatch(
-                        {"id": run_id} | run, f"{place} {run_id}", batch, depth
-                    )
-            elif found := find_messages(value):
-                transcript = read_chat(value, *found)
-                if is_exchange(value):
-                    self._exchanges.add(place, transcript)
-                else:
-                    yield place, transcript
-            elif depth < _WRAPPER_DEPTH and (inner := list(_wrapped(value))):
-                if label(value, *RUN_ID_KEYS):
-                    self._summary.note("records list several conversations, and each is a run")
+                    yield from self._dispatch({"id": run_id} | run, f"{place} {run_id}", origin)
+            elif known := format_of(value, origin):
+                yield from self._read_record(known, value, place, origin)
+            elif depth < _WRAPPER_DEPTH and (inner := list(_wrapped(value, _is_named(value)))):
+                within = replace(origin, batch=f"{origin.batch} {place}", wrapper=value)
                 for path, item in inner:
-                    yield from self._dispatch(
-                        item, f"{place} {path}", f"{batch} {place}", depth + 1
-                    )
+                    yield from self._dispatch(item, f"{place} {path}", within, depth + 1)
             else:
-                raise InvalidInput(_unrecognised(value))
+                self._refuse_unknown(value, place, str(origin.path))
 
-    def _gathered(
-        self,
-        spooled: DiskGroups[T],
-        read: Callable[[list[T]], Transcript | Exported],
-        limit: float = MAX_RECORD_SIZE,
+    def _read_record(
+        self, known: Format, record: Fields, place: str, origin: Origin
     ) -> Iterator[Found]:
-        total = len(spooled)
-        for done, (place, items) in enumerate(spooled.groups(limit)):
+        for read in known.read(record, origin):
+            if isinstance(read, Piece):
+                self._pieces[known].add(read.run, place, str(origin.path), read.value, read.key)
+                continue
+            read.format = known.name
+            if read.is_exchange:
+                self._exchanges.add(place, read)
+            else:
+                yield place, read
+
+    def _refuse_unknown(self, record: Fields, place: str, file: str) -> None:
+        self._unknown[file] += 1
+        if self._unknown[file] > _UNKNOWN_LISTED:
+            self._summary.refused += 1
+        elif "messages" in record:
+            expected = 'a list of messages such as {"role": "user", "content": "Hi"}'
+            raise InvalidInput(f"messages is {brief(record['messages'])}; expected {expected}")
+        else:
+            known = f". Backtrail reads {NAMES}, and its own exports"
+            found = f"the format is unknown: found the keys {brief(list(record))}"
+            raise InvalidInput(found + known * (self._unknown[file] == 1))
+
+    def _joined(self, known: Format, pieces: DiskGroups[Any]) -> Iterator[Found]:
+        assert known.join
+        total = len(pieces)
+        for done, (place, file, items) in enumerate(pieces.groups(MAX_RECORD_SIZE)):
             self._progress(done, total)
-            with self._summary.refusing(place):
+            with self._reading(place):
+                if known.is_generic and self._unknown[file]:
+                    self._summary.note("runs were left out, as their file has unknown records")
+                    continue
                 if items is None:
                     raise InvalidInput(f"the run is over the limit of {MAX_RECORD_SIZE >> 20} MiB")
-                run = read(items)
-                if isinstance(run, Transcript) and not (run.id or run.turns):
-                    self._summary.note("files or lists hold events that belong to no conversation")
-                else:
-                    yield place, run
+                run = known.join(items)
+                run.format = run.format or known.name
+                if known.is_line and run.is_empty():
+                    raise NoRun("files or lists hold events that belong to no conversation")
+                yield place, run
+
+    @contextmanager
+    def _reading(self, place: str) -> Iterator[None]:
+        try:
+            with self._summary.refusing(place):
+                yield
+        except NoRun as empty:
+            self._summary.note(str(empty))
+            self._empty = self._empty or (place, f"{empty}. Backtrail reads {NAMES}")
 
 
-def _is_record(value: Json) -> bool:
+def _plain_name(file: Path) -> str:
+    return file.name.lower().removesuffix(".gz")
+
+
+def _records_of(file: Path, on_progress: Callable[[int], None]) -> Iterator[Record | Broken]:
+    if _plain_name(file).endswith(tables.SUFFIXES):
+        return tables.read_rows(file)
+    if _plain_name(file).endswith(eval_archives.SUFFIX):
+        return eval_archives.read_samples(file)
+    return records.read_records(file, _may_be_run, on_progress)
+
+
+def _lists_messages(value: list[Json]) -> bool:
+    return any(map(is_message, value)) or any(isinstance(v, dict) and "parts" in v for v in value)
+
+
+def _is_named(wrapper: Fields) -> bool:
+    return bool(label(wrapper, *RUN_ID_KEYS))
+
+
+def _may_be_run(value: Json) -> bool:
+    """Tell whether a value, which may be only the start of one, is a record and no wrapper."""
+    return _is_record(value) or (isinstance(value, dict) and describes_spans(value))
+
+
+def _is_record(value: Json, in_named: bool = False) -> bool:
+    """An object with an id may be one run of an unknown format, whose steps quote their prompts."""
     if isinstance(value, list):
-        return any(map(is_message, value))
+        return _lists_messages(value)
     if not isinstance(value, dict) or is_message(value):
         return False
-    return is_commit(value) or describes_spans(value) or bool(find_messages(value))
+    known = format_of(value, Origin())
+    if known is transcripts.FORMAT and in_named:
+        return transcripts.is_named_a_conversation(value)
+    return is_commit(value) or bool(known and not known.is_line)
 
 
-def _wrapped(wrapper: Fields, path: str = "", depth: int = 0) -> Iterator[tuple[str, Json]]:
-    """The records inside an object such as `{"runs": [...]}`."""
+def _wrapped(wrapper: Fields, is_named: bool, path: str = "") -> Iterator[tuple[str, Json]]:
+    """Yield the items of lists such as that in `{"runs": [...]}`, if most are records."""
     for key, value in wrapper.items():
-        if isinstance(value, list) and any(map(_is_record, value)):
-            yield from ((f"{path}{key}[{index}]", item) for index, item in enumerate(value))
-        elif isinstance(value, dict) and depth < _WRAPPER_DEPTH:
-            yield from _wrapped(value, f"{path}{key}.", depth + 1)
-
-
-def _unrecognised(record: Fields) -> str:
-    expected = 'expected a list of messages such as {"role": "user", "content": "Hi"}'
-    if "messages" in record:
-        return f"messages is {brief(record['messages'])}; {expected}"
-    return f"{expected} under some key, or spans; found the keys {brief(list(record))}"
+        if isinstance(value, list):
+            if sum(1 if _is_record(item, is_named) else -1 for item in value[:20]) >= 0:
+                yield from ((f"{path}{key}[{index}]", item) for index, item in enumerate(value))
+        elif isinstance(value, dict) and path.count(".") < _WRAPPER_DEPTH:
+            yield from _wrapped(value, is_named or _is_named(value), f"{path}{key}.")

@@ -12,7 +12,7 @@ from backtrail.errors import BacktrailError
 
 T = TypeVar("T")
 
-_BUFFER = 2**16
+_BUFFER, _CHUNK = 2**16, 2**20
 
 
 class Spool:
@@ -93,38 +93,53 @@ class DiskGroups(Generic[T]):
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._groups = spool.table("name UNIQUE, place")
-        self._items = spool.table("number, key, start, size, UNIQUE (number, key)")
-        self._latest: tuple[str, int] | None = None
+        self._groups = spool.table("name UNIQUE, place, file")
+        self._chunks = spool.table("number, start, size, PRIMARY KEY (number, start)")
+        # A group's items mostly come together, so they are stored and indexed together.
+        self._latest: tuple[str, str, str] | None = None
+        self._chunk: list[tuple[str, bytes]] = []
+        self._chunk_size = 0
 
-    def add(self, group: str, place: str, value: T, key: str = "") -> None:
+    def add(self, group: str, place: str, file: str, value: T, key: str = "") -> None:
         """An item with the key of an earlier one in its group is a repeat, and is dropped."""
-        statement = f"INSERT OR IGNORE INTO {self._items} VALUES (?, ?, ?, ?)"
-        number = self._number(group, place)
-        self._spool.execute(statement, number, _encoded(key) or None, *self._spool.put(value))
+        data = pickle.dumps(value)
+        if not self._latest or self._latest[0] != group or self._chunk_size > _CHUNK:
+            self._store_chunk()
+            self._latest = group, place, file
+        self._chunk.append((key, data))
+        self._chunk_size += len(data)
 
     def __len__(self) -> int:
+        self._store_chunk()
         return int(self._spool.execute(f"SELECT count(*) FROM {self._groups}").fetchone()[0])
 
-    def groups(self, max_bytes: float) -> Iterator[tuple[str, list[T] | None]]:
-        """The place of each group's first item, and its items, or None if they are too large."""
-        run = self._spool.execute
-        of_group = f"FROM {self._items} WHERE number = ?"
-        for number, place in run(f"SELECT rowid, place FROM {self._groups} ORDER BY rowid"):
-            items = None
-            if run(f"SELECT sum(size) {of_group}", number).fetchone()[0] <= max_bytes:
-                rows = sorted(run(f"SELECT start, size {of_group}", number))
-                items = [self._spool.load(*row) for row in rows]
-            yield place.decode(errors="surrogatepass"), items
+    def groups(self, max_bytes: float) -> Iterator[tuple[str, str, list[T] | None]]:
+        """Yield the place and file of each group's start, and its items, or None if too large."""
+        self._store_chunk()
+        query = f"SELECT rowid, place, file FROM {self._groups} ORDER BY rowid"
+        for number, *where in self._spool.execute(query):
+            place, file = (text.decode(errors="surrogatepass") for text in where)
+            yield place, file, self._items(number, max_bytes)
 
-    def _number(self, group: str, place: str) -> int:
-        """Groups are numbered as they come, so the index of items mostly grows at its end."""
-        if not self._latest or self._latest[0] != group:
-            run, name = self._spool.execute, _encoded(group)
-            run(f"INSERT OR IGNORE INTO {self._groups} VALUES (?, ?)", name, _encoded(place))
-            [number] = run(f"SELECT rowid FROM {self._groups} WHERE name = ?", name).fetchone()
-            self._latest = group, number
-        return self._latest[1]
+    def _items(self, number: int, room: float) -> list[T] | None:
+        items, seen = [], set()
+        query = f"SELECT start, size FROM {self._chunks} WHERE number = ? ORDER BY start"
+        for row in self._spool.execute(query, number):
+            for key, data in self._spool.load(*row):
+                if not key or key not in seen:
+                    seen.add(key)
+                    if (room := room - len(data)) < 0:
+                        return None
+                    items.append(data)
+        return list(map(pickle.loads, items))
+
+    def _store_chunk(self) -> None:
+        if self._latest:
+            run, (name, *where) = self._spool.execute, map(_encoded, self._latest)
+            run(f"INSERT OR IGNORE INTO {self._groups} VALUES (?, ?, ?)", name, *where)
+            chunk = f"SELECT rowid, ?, ? FROM {self._groups} WHERE name = ?"
+            run(f"INSERT INTO {self._chunks} {chunk}", *self._spool.put(self._chunk), name)
+        self._latest, self._chunk, self._chunk_size = None, [], 0
 
 
 def _encoded(text: str) -> bytes:

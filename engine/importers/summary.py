@@ -11,6 +11,17 @@ MAX_LISTED = 100
 
 
 @dataclass
+class Example:
+    """A new run in brief, to check that its file was read rightly."""
+
+    id: str
+    agent: str
+    started_at: str
+    tool_calls: int
+    input: str
+
+
+@dataclass
 class ImportSummary:
     """What an import added, skipped and refused."""
 
@@ -23,10 +34,17 @@ class ImportSummary:
     tool_errors: int = 0
     already_there: int = 0
     extended: int = 0
-    """Runs of an export whose beginning was already there."""
+    """Runs whose beginning was already there."""
     graded: int = 0
     """Runs that were already there, and were given an outcome."""
     events: int = 0
+    formats: dict[str, int] = field(default_factory=dict)
+    """How many runs were read in each format."""
+    examples: list[Example] = field(default_factory=list)
+    """The first few new runs."""
+    import_id: str = ""
+    """What takes the new runs back. Empty if there are none, and in a dry run."""
+    dry_run: bool = False
     refused: int = 0
     problems: list[str] = field(default_factory=list)
     """The place and the cause of the first `MAX_LISTED` refusals."""

@@ -20,7 +20,10 @@ _LONGEST_NAME = 200
 
 def task_name(value: Json) -> str:
     """Return a task's name. A long text, or an object with no id, is named by its hash."""
-    name = label({"": value}, "") or label(as_object(value), *_OWN_TASK_KEYS, "id")
+    fields = as_object(value)
+    name = label({"": value}, "") or label(fields, *_OWN_TASK_KEYS, "id")
+    if name and (suite := label(fields, "task_name")):  # each suite counts from the start
+        name = f"{suite}/{name}"
     if value in (None, "") or 0 < len(name) <= _LONGEST_NAME:
         return name
     return fingerprint(value)

@@ -13,10 +13,12 @@ from backtrail.events import (
     RunEnded,
     RunStarted,
     Thought,
+    Verdict,
 )
 from backtrail.events.values import storable
 
 DIGEST_KEY = "source_digest"
+GRADER = "import"
 DEFAULT_AGENT = "imported"
 
 
@@ -26,13 +28,14 @@ def events_of(
     """Return a transcript's events. A turn with no time takes that of the turn before it."""
     turns = transcript.turns
     now = transcript.started_at or next((turn.at for turn in turns if turn.at), undated)
-    opening = next((t for t in turns if isinstance(t, Said) and t.role == "user"), None)
+    said = (turn for turn in turns if isinstance(turn, Said) and turn.role == "user")
+    opening = next((turn for turn in said if transcript.input in (None, turn.text)), None)
     events: list[Event] = [
         RunStarted(
             at=now,
             agent=storable(transcript.agent) or DEFAULT_AGENT,
             version=storable(transcript.version),
-            input=opening and storable(opening.text),
+            input=storable(opening.text if opening else transcript.input),
             imported=True,
             tenant=storable(transcript.tenant) or None,
             task=storable(transcript.task) or None,
@@ -50,10 +53,10 @@ def events_of(
             step += 1
             events.append(_thought(turn, step, now))
             events += _calls(turn.calls, step, now, error_pattern)
-            now = events[-1].at
+            now, answer = events[-1].at, None
         else:
             events.append(_thought(turn, None, now))
-            answer = turn.text or answer
+            answer = None if turn.error else turn.text or answer
     status = _status(transcript)
     ended = RunEnded(
         at=max(transcript.ended_at or now, *(event.at for event in events)),
@@ -61,7 +64,11 @@ def events_of(
         output=storable(answer if transcript.output is None else transcript.output),
         error=transcript.error if status == "failed" else None,
     )
-    return [*events, ended]
+    events.append(ended)
+    if transcript.verdict:
+        passed, reason = bool(transcript.passed), storable(transcript.verdict)
+        events.append(Verdict(at=ended.at, passed=passed, by=GRADER, reason=reason))
+    return events
 
 
 def _status(transcript: Transcript) -> Ending:

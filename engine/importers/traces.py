@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from backtrail.engine.importers import conventions
 from backtrail.engine.importers.conventions import Role
 from backtrail.engine.importers.failures import stated_error
-from backtrail.engine.importers.fields import Fields, fingerprint, label, parsed
+from backtrail.engine.importers.fields import Fields, as_object, fingerprint, label, literal, parsed
 from backtrail.engine.importers.messages import add_message
+from backtrail.engine.importers.payloads import answer_in, asked_last, question_in, result_in
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.importers.transcript import (
     MAX_CALLS_IN_A_REPLY,
@@ -19,6 +21,7 @@ from backtrail.engine.importers.transcript import (
     Said,
     Transcript,
 )
+from backtrail.errors import InvalidInput
 from backtrail.events import Error, Json, Layer
 from backtrail.events.values import as_text, storable
 
@@ -32,8 +35,11 @@ class _Work(NamedTuple):
     """The id of the nearest such span above it."""
 
 
-def read_trace(spans: Iterable[Span]) -> Transcript:
-    """Return the transcript of one trace's spans."""
+def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Transcript:
+    """Return the transcript of one trace's spans.
+
+    With `tools_may_be_untyped`, a trace with no tool span takes its calls from its models' replies.
+    """
     by_id = {span.id: span for span in sorted(spans, key=lambda span: span.end or 0)}
     ordered = sorted(by_id.values(), key=lambda span: (span.start or 0, -(span.end or 0), span.id))
     works = _find_work(ordered, by_id)
@@ -46,7 +52,8 @@ def read_trace(spans: Iterable[Span]) -> Transcript:
         id=ordered[0].trace_id,
         digest=fingerprint(sorted(by_id)),
         agent=label(described, *conventions.AGENT_NAME)
-        or ("" if service.startswith("unknown_service") else service),
+        or ("" if service.startswith("unknown_service") else service)
+        or next((span.name for span in agents if not span.parent_id), ""),
         version=label(resource | described, *conventions.AGENT_VERSION),
         started_at=min((span.start for span in ordered if span.start), default=None),
         ended_at=max((span.end for span in ordered if span.end), default=None),
@@ -54,22 +61,39 @@ def read_trace(spans: Iterable[Span]) -> Transcript:
     )
     if conversation := label(described, *conventions.CONVERSATION):
         transcript.metadata["conversation_id"] = conversation
-    if not works:
-        transcript.notes.append("traces hold no span of an agent, a model or a tool")
-        return transcript
 
-    _add_turns(transcript, _without_wrappers(works))
+    is_untyped = tools_may_be_untyped and not any(work.role == "tool" for work in works)
+    _add_turns(transcript, _without_wrappers(works), ordered if is_untyped else [])
     if not transcript.has_input():
         asked = _first_given(map(conventions.input_of, agents))
-        transcript.turns[:0] = [Said("user", as_text(storable(asked)))] if asked else []
-    if not any(reply.text and not reply.calls for reply in transcript.replies()):
-        transcript.output = _first_given(map(conventions.output_of, agents))
+        question = question_in(asked) or as_text(storable(asked))
+        transcript.turns[:0] = [Said("user", question)] if asked else []
     # An error below these was caught, unless they failed too.
     outermost = [work for work in works if work.within is None and work.role != "tool"]
+    transcript.output = _stated_output(transcript, [w.span for w in outermost if w.role == "agent"])
     roots = [span for span in ordered if not span.parent_id and conventions.role_of(span) != "tool"]
     deciding = [*(work.span for work in outermost[-1:]), *roots]
     transcript.error = next((_error(span, "flow") for span in deciding if span.failed), None)
+    if transcript.error:
+        transcript.error = traced_to_a_tool(transcript.error, transcript.tool_failures())
     return transcript
+
+
+def traced_to_a_tool(error: Error, tool_errors: Iterable[Json]) -> Error:
+    """Put a run's error in the tool's layer if a tool raised it, so that it is one failure."""
+    raised = (text for text in tool_errors if text and isinstance(text, str))
+    is_a_tools = any(text in error.message or error.message in text for text in raised)
+    return error.model_copy(update={"layer": "tool"}) if is_a_tools else error
+
+
+def _stated_output(transcript: Transcript, agents: list[Span]) -> Json:
+    """Return the last agent's output if it is structured, or if no reply gives the answer."""
+    output = _first_given(map(conventions.output_of, reversed(agents)))
+    last = next(reversed(transcript.replies()), Reply())
+    is_structured = any("final_result" in span.attributes for span in agents) or (
+        "structured_response" in as_object(parsed(output))
+    )
+    return answer_in(output) if is_structured or last.calls or not last.text else None
 
 
 def _find_work(ordered: list[Span], by_id: dict[str, Span]) -> list[_Work]:
@@ -104,38 +128,77 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
     return kept
 
 
-def _add_turns(transcript: Transcript, works: list[_Work]) -> None:
+def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) -> None:
+    asked: list[Call] = []
+    unplaced: list[tuple[Reply, Call]] = []
     seen: set[tuple[str, str]] = set()
     calling_reply: Reply | None = None
     traced, busy_until = False, 0.0
     for span, role, _ in works:
         if role == "model":
-            transcript.turns += _newly_said(span, seen)
-            transcript.turns.append(reply := _reply(span))
+            prompt = conventions.prompt_of(span)
+            if not seen:
+                transcript.input = asked_last(prompt) or None
+            transcript.turns += _newly_said(prompt, span.start, seen)
+            reply, asked = _reply(span)
+            transcript.turns.append(reply)
+            if untyped:
+                _place_untyped(transcript, unplaced, prompt)
+                unplaced += ((reply, call) for call in asked)
+                _place_named(transcript, unplaced, untyped)
             calling_reply, traced = (None, False) if reply.error else (reply, True)
         elif role == "tool":
             # With no model span to go by, calls that overlap in time are one step.
             apart = not traced and (span.start or 0) >= busy_until
             if calling_reply is None or apart or len(calling_reply.calls) == MAX_CALLS_IN_A_REPLY:
                 transcript.turns.append(calling_reply := Reply(at=span.start))
-            transcript.ask(calling_reply, _call(span))
+            transcript.ask(calling_reply, _call(span, asked))
             busy_until = max(busy_until, span.end or 0)
 
 
-def _newly_said(span: Span, seen: set[tuple[str, str]]) -> list[Said]:
-    prompt = Transcript()
-    for message in conventions.prompt_of(span):
-        add_message(prompt, message)
+def _place_named(
+    transcript: Transcript, unplaced: list[tuple[Reply, Call]], spans: list[Span]
+) -> None:
+    """Add each call that a later span with its tool's name stands for."""
+    for reply, call in unplaced.copy():
+        later = (s for s in spans if s.name == call.tool and (s.end or 0) >= (reply.at or 0))
+        if span := next(later, None):
+            spans.remove(span)
+            unplaced.remove((reply, call))
+            transcript.ask(reply, _call(span, [call]))
+
+
+def _place_untyped(
+    transcript: Transcript, unplaced: list[tuple[Reply, Call]], prompt: list[Fields]
+) -> None:
+    """Add each call whose result is in this prompt. Others may be a structured answer."""
+    if unplaced:
+        results = {call.id: call.result for call in _conversation(prompt).calls() if call.id}
+        for reply, call in unplaced:
+            if result := results.get(call.id):
+                transcript.ask(reply, replace(call, result=result))
+        unplaced.clear()
+
+
+def _conversation(messages: list[Fields], reply: Reply | None = None) -> Transcript:
+    conversation = Transcript()
+    for message in messages:
+        with suppress(InvalidInput):  # the spans say which calls were made
+            add_message(conversation, message, reply)
+    return conversation
+
+
+def _newly_said(messages: list[Fields], at: float | None, seen: set[tuple[str, str]]) -> list[Said]:
+    prompt = _conversation([m for m in messages if m.get("role") not in ("assistant", "tool")])
     said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in seen]
     seen.update((turn.role, turn.text) for turn in said)
-    return [replace(turn, at=span.start) for turn in said]
+    return [replace(turn, at=at) for turn in said]
 
 
-def _reply(span: Span) -> Reply:
-    written = Reply()
-    for message in conventions.completion_of(span):
-        add_message(Transcript(), message, written)
-    return Reply(
+def _reply(span: Span) -> tuple[Reply, list[Call]]:
+    """Return a model's reply with no calls yet, and the calls that it asked for."""
+    _conversation(conventions.completion_of(span), written := Reply())
+    reply = Reply(
         text=written.text,
         thinking=written.thinking,
         model=label(span.attributes, *conventions.MODEL),
@@ -145,21 +208,36 @@ def _reply(span: Span) -> Reply:
         at=span.end or span.start,
         seconds=_seconds(span),
     )
+    return reply, written.calls
 
 
-def _call(span: Span) -> Call:
-    output, error_type = conventions.output_of(span), ""
+def _call(span: Span, asked: list[Call]) -> Call:
+    output, call_id, is_error = result_in(conventions.output_of(span))
+    tool, error_type = conventions.tool_name(span) or "unknown", ""
+    call_id = label(span.attributes, *conventions.CALL_ID) or call_id
     if span.failed:
         error_type, message = conventions.failure_of(span)
         # What the model was shown says more than a status such as "tool failed".
         output = message if error_type and message else output or message or error_type
     return Call(
-        id=label(span.attributes, *conventions.CALL_ID),
-        tool=conventions.tool_name(span) or "unknown",
-        args=parsed(conventions.input_of(span)),
+        id=call_id,
+        tool=tool,
+        args=_arguments(span, [call for call in asked if call.tool == tool], call_id),
         at=span.start,
-        result=Result(output, span.failed, error_type, span.end, _seconds(span)),
+        result=Result(output, span.failed or is_error, error_type, span.end, _seconds(span)),
     )
+
+
+def _arguments(span: Span, asked: list[Call], call_id: str) -> Json:
+    """Some tracers keep only the value of a lone argument. The model's call has its name too."""
+    given = literal(conventions.input_of(span))
+    if isinstance(given, dict) and given.keys() != {"args", "kwargs"}:
+        return given
+    if isinstance(given, dict) and not given["args"]:
+        return given["kwargs"]
+    same = [call for call in asked if call_id and call.id == call_id]
+    same = same or [call for call in asked if given in map(str, as_object(call.args).values())]
+    return (same or asked)[0].args if same or len(asked) == 1 else given
 
 
 def _error(span: Span, layer: Layer) -> Error:

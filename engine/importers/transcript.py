@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.scores import Score
 from backtrail.errors import InvalidInput
 from backtrail.events import Error, ExpectedCall, Json, Usage
 
@@ -51,6 +52,12 @@ class Reply:
     at: float | None = None
     seconds: float | None = None
 
+    def add_usage(self, more: Usage | None) -> None:
+        if more and self.usage:
+            sums = {name: count + getattr(more, name) for name, count in self.usage}
+            more = Usage(**sums)
+        self.usage = more or self.usage
+
 
 @dataclass
 class Said:
@@ -68,16 +75,28 @@ class Transcript:
     id: str = ""
     digest: str = ""
     """A hash of the source, to tell a run that is imported again from another with the same id."""
+    id_may_repeat: bool = False
+    """The source's ids are not unique, so another run with this one is no cause to refuse it."""
+    format: str = ""
     agent: str = ""
     version: str = ""
     tenant: str = ""
     task: str = ""
     expected: tuple[ExpectedCall, ...] | None = None
     turns: list[Said | Reply] = field(default_factory=list)
+    input: str | None = None
+    """The task, where that is not simply the first user message."""
     output: Json = None
-    """The run's output, if the source states one. Otherwise the last answer is used."""
+    """The run's output, if the source states one. Else its last reply, if that is an answer."""
     error: Error | None = None
     passed: bool | None = None
+    scores: list[Score] = field(default_factory=list)
+    verdict: str = ""
+    """What the scores say, where they decide `passed`."""
+    is_only_scores: bool = False
+    """The run itself is in another record, or already in the log."""
+    is_exchange: bool = False
+    """It is one logged request, which a later one may repeat and continue."""
     started_at: float | None = None
     ended_at: float | None = None
     fields: Fields = field(default_factory=dict)
@@ -91,8 +110,25 @@ class Transcript:
     def replies(self) -> list[Reply]:
         return [turn for turn in self.turns if isinstance(turn, Reply)]
 
+    def calls(self) -> list[Call]:
+        return [call for reply in self.replies() for call in reply.calls]
+
+    def tool_failures(self) -> list[Json]:
+        """Return the outputs of the calls that the source flags as failed."""
+        return [call.result.output for call in self.calls() if call.result and call.result.failed]
+
+    def is_empty(self) -> bool:
+        return not (self.has_input() or self.replies() or self.error or self.output)
+
+    def is_dated(self) -> bool:
+        return bool(self.started_at or any(turn.at for turn in self.turns))
+
+    def has_asked(self, call_id: str) -> bool:
+        return call_id in self._calls_by_id
+
     def has_input(self) -> bool:
-        return any(isinstance(turn, Said) and turn.role == "user" for turn in self.turns)
+        said = (turn.role for turn in self.turns if isinstance(turn, Said))
+        return self.input is not None or "user" in said
 
     def ask(self, reply: Reply, call: Call) -> None:
         if len(reply.calls) >= MAX_CALLS_IN_A_REPLY:
@@ -118,6 +154,14 @@ class Transcript:
             for reply in replies:
                 reply.cost = 0.0
             replies[-1].cost = total
+
+    def set_totals(self, usage: Usage | None, cost: float | None) -> None:
+        """Use the whole run's usage and cost where its replies lack their own."""
+        replies = self.replies()
+        if replies and not any(reply.usage for reply in replies):
+            replies[-1].usage = usage
+        if any(reply.cost is None for reply in replies):
+            self.set_cost(cost)
 
     def _next_in_line(self, call_id: str, tool: str) -> Call | None:
         """Where either side has no id, results follow the last reply's calls in order."""

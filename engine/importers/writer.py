@@ -5,14 +5,17 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
 from backtrail.engine.importers.exports import Exported
 from backtrail.engine.importers.fields import brief
+from backtrail.engine.importers.growth import growth
+from backtrail.engine.importers.history import History
 from backtrail.engine.importers.outcomes import Grade
-from backtrail.engine.importers.summary import ImportSummary
-from backtrail.engine.importers.timeline import DIGEST_KEY
+from backtrail.engine.importers.summary import Example, ImportSummary
+from backtrail.engine.importers.timeline import DIGEST_KEY, GRADER
 from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten
 from backtrail.events import (
@@ -20,19 +23,23 @@ from backtrail.events import (
     Action,
     Event,
     Journal,
+    Json,
     Observation,
+    Position,
     RunEnded,
     RunStarted,
     Verdict,
 )
-from backtrail.events.values import storable
+from backtrail.events.values import as_text, storable
 
 _IN_FLIGHT = 128  # enough to keep every stream's disk busy
 _SENT_TOGETHER = 16
 _YIELDS_TO_SEND = 2  # one for the tasks to start, and one for the client to send their data
 _IN_FLIGHT_BYTES = 16 * 2**20
+_SECONDS_TO_CLOSE = 3
 _LARGE_COMMIT = 2**19
-_GRADER = "import"
+_EXAMPLES, _EXAMPLE_CHARS = 5, 80
+SHARED_ID = "runs share an id with a different run, and are stored as ID~HASH"
 
 
 class Names(NamedTuple):
@@ -41,6 +48,10 @@ class Names(NamedTuple):
     own: str
     variant: str
     own_is_taken: bool
+    may_repeat: bool
+    """It also gets the variant if an earlier import has taken its own."""
+    is_dated: bool
+    """Its start is known, and so tells it from another run of that id."""
 
     @property
     def given(self) -> str:
@@ -55,6 +66,7 @@ class Writer:
         self._tasks: deque[tuple[asyncio.Task[None], int]] = deque()
         self._bytes_in_flight = 0
         self._started = 0
+        self.history = History(log)
         self.unmatched_grades = 0
         self.an_unmatched_id = ""
 
@@ -74,11 +86,14 @@ class Writer:
     async def drain(self) -> None:
         while self._tasks:
             await self._collect()
+        await self.history.record(1)
 
-    async def abandon(self) -> None:
-        for task, _ in self._tasks:
-            task.cancel()
-        await asyncio.gather(*(task for task, _ in self._tasks), return_exceptions=True)
+    async def close(self) -> None:
+        """Let the appends under way end, briefly, and record what was added."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_CLOSE):
+                await asyncio.gather(*(task for task, _ in self._tasks), return_exceptions=True)
+                await self.history.record(1)
 
     async def _start(self, place: str, work: Callable[[], Awaitable[None]], size: int) -> None:
         async def unless_forgotten() -> None:
@@ -100,58 +115,98 @@ class Writer:
         oldest, size = self._tasks.popleft()
         self._bytes_in_flight -= size
         await oldest
+        await self.history.record()
 
     async def _add_run(
         self, place: str, names: Names, events: Sequence[Event], encoded: Sequence[bytes]
     ) -> None:
-        digest, journal = _digest(events), Journal(names.given)
         # Trying first saves a request, but a large commit that loses leaves its blob behind.
         is_likely_new = not names.own_is_taken and sum(map(len, encoded)) < _LARGE_COMMIT
-        if is_likely_new and await self._create(journal, events, encoded):
+        if is_likely_new and await self._create(names.given, events, encoded):
             return None
         for name in (names.own, names.variant):
             stored = (await self._log.read(Journal(name))).events
-            if _digest(stored) == digest:
+            if _digest(stored) == _digest(events) and _is_same_tenant(stored, events):
                 return await self._compare(name, stored, events)
-        if not is_likely_new and await self._create(journal, events, encoded):
+        if not is_likely_new and await self._create(names.given, events, encoded):
             return None
+        if await self._extend(names.given, events, names.is_dated):
+            return None
+        if names.may_repeat and await self._create(names.variant, events, encoded):
+            return self._summary.note(SHARED_ID)
         return self._summary.refuse(
             place,
             f"the log has a run {brief(names.given)} with other content, and keeps it. "
             "To add this one beside it use --id-prefix; to change only its outcome use --outcomes",
         )
 
-    async def _create(
-        self, journal: Journal, events: Sequence[Event], encoded: Sequence[bytes]
-    ) -> bool:
+    async def _append(self, journal: Journal, end: Position, encoded: Sequence[bytes]) -> None:
+        if not self._summary.dry_run:
+            await self._log.append(journal, end, encoded)
+        elif (await self._log.read(journal)).end != end:
+            raise Conflict
+
+    async def _create(self, name: str, events: Sequence[Event], encoded: Sequence[bytes]) -> bool:
         try:
-            await self._log.append(journal, START, encoded)
+            await self._append(Journal(name), START, encoded)
         except Conflict:
             return False
-        self._count(events)
+        self._count(name, events)
         return True
 
-    def _count(self, events: Sequence[Event]) -> None:
-        summary, passed = self._summary, _outcome(events)
+    async def _extend(self, name: str, events: Sequence[Event], is_dated: bool) -> bool:
+        """Add what a session has gained. Return False if the stored run is another one."""
+        while True:
+            stored, end = await self._log.read(Journal(name))
+            if not stored or (added := growth(stored, events, is_dated)) is None:
+                return False
+            if not added:
+                self._summary.already_there += 1
+                await self._regrade(name, stored, events)
+                return True
+            with suppress(Conflict):
+                await self._append(Journal(name), end, [encode(event)[1] for event in added])
+                self._summary.extended += 1
+                self._summary.events += len(added)
+                await self._regrade(name, [*stored, *added], events)
+                return True
+
+    def _count(self, name: str, events: Sequence[Event]) -> None:
+        summary, passed, start = self._summary, _outcome(events), events[0]
+        calls = sum(type(event) is Action for event in events)
         summary.added += 1
         summary.events += len(events)
         summary.completed += passed is True
         summary.failed += passed is False
         summary.unknown += passed is None
-        summary.tool_calls += sum(type(event) is Action for event in events)
+        summary.tool_calls += calls
         summary.tool_errors += len(_failed_calls(events))
+        if not isinstance(start, RunStarted):
+            return
+        if start.imported and not summary.dry_run:  # a run of ours may have written, so it stays
+            self.history.add(name)
+        if len(summary.examples) < _EXAMPLES:
+            began = datetime.fromtimestamp(start.at, UTC).isoformat(timespec="seconds")
+            task = as_text(start.input or "")[:_EXAMPLE_CHARS]
+            summary.examples.append(Example(name, start.agent, began, calls, task))
 
     async def _compare(self, run_id: str, stored: list[Event], events: Sequence[Event]) -> None:
         """The same record may have been imported with other options."""
         self._summary.already_there += 1
-        passed, known = _outcome(events), _outcome(stored)
-        if passed is not None and known is None:
-            await self._grade(Grade(run_id, passed, "", ""))
-        if _failed_calls(stored) != _failed_calls(events) or _agent(stored) != _agent(events):
+        await self._regrade(run_id, stored, events)
+        was_extended = sum(isinstance(event, RunEnded) for event in stored) > 1
+        if not was_extended and _reading(stored) != _reading(events):
             self._summary.note(
-                "runs keep the agent and tool errors of their first import, which had other "
-                "options; to read them anew, import into another home"
+                "runs keep the agent, task, calls and errors of their first import, which read "
+                "them otherwise; to read them anew, take that one back with --undo"
             )
+
+    async def _regrade(self, run_id: str, stored: Sequence[Event], events: Sequence[Event]) -> None:
+        """Give a stored run the outcome that it lacks, or that the source's scores now give."""
+        passed, known = _outcome(events), _outcome(stored)
+        reason = events[-1].reason if isinstance(events[-1], Verdict) else ""
+        if passed not in (None, known) and (known is None or reason):
+            await self._grade(Grade(run_id, passed, reason, ""))
 
     async def _grade(self, grade: Grade) -> None:
         journal = Journal(grade.run_id)
@@ -164,10 +219,10 @@ class Writer:
             if _outcome(stored) == grade.passed:
                 return
             verdict = Verdict(
-                at=time.time(), passed=grade.passed, by=_GRADER, reason=storable(grade.reason)
+                at=time.time(), passed=grade.passed, by=GRADER, reason=storable(grade.reason)
             )
             with suppress(Conflict):
-                await self._log.append(journal, end, [encode(verdict)[1]])
+                await self._append(journal, end, [encode(verdict)[1]])
                 self._summary.graded += 1
                 self._summary.events += 1
                 return
@@ -186,9 +241,9 @@ class Writer:
                 summary.already_there += is_run
                 return None
             with suppress(Conflict):
-                await self._log.append(journal, end, encoded[len(stored) :])
+                await self._append(journal, end, encoded[len(stored) :])
                 if is_run and not stored:
-                    return self._count(events)
+                    return self._count(journal.name, events)
                 summary.extended += is_run
                 summary.events += len(events) - len(stored)
                 return None
@@ -200,8 +255,14 @@ def _digest(events: Sequence[Event]) -> str:
     return str((metadata or {}).get(DIGEST_KEY, ""))
 
 
-def _agent(events: Sequence[Event]) -> str:
-    return events[0].agent if isinstance(events[0], RunStarted) else ""
+def _is_same_tenant(stored: Sequence[Event], events: Sequence[Event]) -> bool:
+    return vars(stored[0]).get("tenant") in (None, vars(events[0]).get("tenant"))
+
+
+def _reading(events: Sequence[Event]) -> Json:
+    """Return what may differ when one record is read with other options, or by another release."""
+    named = [vars(events[0]).get(name) for name in ("agent", "tenant", "task", "expected")]
+    return named, sum(type(event) is Action for event in events), _failed_calls(events)
 
 
 def _failed_calls(events: Sequence[Event]) -> list[str]:
@@ -211,7 +272,7 @@ def _failed_calls(events: Sequence[Event]) -> list[str]:
 def _outcome(events: Sequence[Event]) -> bool | None:
     """Return the outcome by the run's ending and imported grades, ignoring people's verdicts."""
     for event in reversed(events):
-        if isinstance(event, Verdict) and event.by == _GRADER and not event.name:
+        if isinstance(event, Verdict) and event.by == GRADER and not event.name:
             return event.passed
         if isinstance(event, RunEnded):
             return {"completed": True, "failed": False}.get(event.status)

@@ -6,12 +6,13 @@ in before any content goes out, so no id or key is ever free by accident.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from backtrail.engine.engine import Engine
+from backtrail.engine.importers.history import PLAN
 from backtrail.engine.log import catalog
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
 from backtrail.engine.nats import feed_stream, fetch
@@ -20,8 +21,8 @@ from backtrail.engine.nats.erasing import erase_subject, refuse_compressed
 from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
 from backtrail.engine.retention.archiving import finish_archiving
 from backtrail.engine.retention.caches import erase_caches
-from backtrail.engine.retention.lineage import Lineage, Relative
-from backtrail.engine.retention.locking import PLAN, exclusive, no_progress, unfinished_plan
+from backtrail.engine.retention.lineage import Lineage, Relative, Selection
+from backtrail.engine.retention.locking import exclusive, no_progress, unfinished_plan
 from backtrail.engine.runtime import vault
 from backtrail.engine.runtime.business_keys import standing
 from backtrail.engine.runtime.concurrency import for_each
@@ -47,25 +48,43 @@ class ForgetSummary:
     """Business keys whose write will be refused from now on."""
     replicated: bool = False
     """Whether the log has replicas, whose Raft logs may hold the content until NATS compacts it."""
+    freed: int = 0
+    """Ids that can be used again. Only those of an import that is taken back, and not archived."""
 
 
 async def forget(
     engine: Engine,
-    *asked: str,
+    asked: Sequence[str],
+    selection: Selection | None = None,
+    *,
+    tenant: str | None = None,
+    free: bool = False,
     cascade: bool = False,
     dry_run: bool = False,
     progress: Progress = no_progress,
 ) -> ForgetSummary:
-    """Erase these runs and their sub-agents' runs, as `Retention.forget` describes."""
+    """Erase these runs and their sub-agents' runs, as `Retention.forget` describes.
+
+    With `tenant`, no other tenant's run may go. With `free`, the selected runs' ids are freed.
+    """
     run_ids = [run_journal(run_id).name for run_id in dict.fromkeys(asked)]
     async with exclusive(engine.log) as log:
         await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM, feed_stream.STREAM])
-        if not dry_run and (unfinished := await unfinished_plan(log)):
+        if unfinished := None if dry_run else await unfinished_plan(log):
             await _carry_out(engine, log, unfinished)
         await for_each(run_ids, partial(_state, log))  # a mistyped id need not wait for the scan
-        lineage = Lineage(log)
+        lineage = Lineage(log, selection)
         await lineage.catch_up(progress)
+        if not (run_ids := [*run_ids, *lineage.selected]):
+            if tenant and not unfinished:
+                raise InvalidInput(f"No run has the tenant {tenant!r}. Nothing was erased.")
+            return ForgetSummary(list(unfinished.runs) if unfinished else [])
         relatives = lineage.relatives(run_ids)
+        if tenant and (foreign := [r for r in relatives if lineage.tenants.get(r.id) != tenant]):
+            raise InvalidInput(
+                f"Runs that are not {tenant!r}'s hold copies of its runs: {_listed(foreign)}. "
+                "Nothing was erased. Forget those by their ids first."
+            )
         others = [each for each in relatives if each.relation != "sub-agent"]
         if others and not (cascade or dry_run):
             raise InvalidInput(
@@ -73,16 +92,25 @@ async def forget(
                 "Nothing was erased. Use --cascade to forget them too."
             )
         plan = await _plan(log, lineage, [*run_ids, *(each.id for each in relatives)])
+        if free:  # the catalog keeps an archived run's id taken
+            freed = (run_id for run_id in run_ids if not log.catalog.holding(digest(run_id)))
+            plan = plan.model_copy(update={"free_runs": tuple(freed)})
         if not dry_run:
             await _store(log, plan)
             await _carry_out(engine, log, plan)
             await lineage.catch_up()
+            if tenant and len(lineage.selected) > len(run_ids):
+                raise BacktrailError(
+                    f"That is forgotten, but meanwhile {tenant!r} began new runs. Run this again."
+                )
             if latecomers := lineage.relatives(plan.runs):
                 raise BacktrailError(
                     "That is forgotten, but meanwhile other runs began with copies of it: "
                     f"{_listed(latecomers)}. Run this again with --cascade."
                 )
-        return ForgetSummary(list(plan.runs), relatives, len(plan.spent_keys), log.replicas > 1)
+        return ForgetSummary(
+            list(plan.runs), relatives, len(plan.spent_keys), log.replicas > 1, len(plan.free_runs)
+        )
 
 
 async def _state(log: Log, run_id: str) -> RunState | None:
@@ -128,18 +156,18 @@ async def _carry_out(engine: Engine, log: ArchivedLog, plan: Forgetting) -> None
     planned_at = (await log.read(PLAN)).end.seq
     await finish_archiving(log)
     runs = [address(Journal(run_id)) for run_id in plan.runs]
-    spent, free = ([f"key.{key}" for key in keys] for keys in (plan.spent_keys, plan.free_keys))
+    spent, free = ({f"key.{key}" for key in keys} for keys in (plan.spent_keys, plan.free_keys))
+    owners = frozenset(plan.runs)
     tombstones: dict[str, int] = {}
 
     async def mark_forgotten(journal: str) -> None:
-        if seq := await _write_tombstone(log, journal, plan.runs):
+        if seq := await _write_tombstone(log, journal, owners):
             tombstones[journal] = seq
 
-    async def erase(journal: str) -> None:
+    async def erase(journal: str, with_tombstone: bool = False) -> None:
         # A free key loses its tombstone too, so that it can be used again.
-        await erase_subject(
-            log.requester, *locate_address(journal), before=tombstones[journal] + (journal in free)
-        )
+        before = tombstones[journal] + (with_tombstone or journal in free)
+        await erase_subject(log.requester, *locate_address(journal), before=before)
 
     await for_each([*spent, *free, *runs], mark_forgotten)
     await for_each(tombstones, erase)
@@ -148,11 +176,13 @@ async def _carry_out(engine: Engine, log: ArchivedLog, plan: Forgetting) -> None
     await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
     await _erase_archived(log, plan.runs)
     await erase_caches(engine, log, plan.runs)
+    freed = [address(Journal(run_id)) for run_id in plan.free_runs]
+    await for_each(freed, partial(erase, with_tombstone=True))
     await erase_subject(log.requester, *locate(PLAN), before=planned_at + 1)
     await log.blobs.erase_all_of([locate(PLAN)[1]])
 
 
-async def _write_tombstone(log: ArchivedLog, journal: str, run_ids: Sequence[str]) -> int | None:
+async def _write_tombstone(log: ArchivedLog, journal: str, run_ids: Container[str]) -> int | None:
     """Write the journal's tombstone and return its sequence, or None for another run's key."""
     stream, subject = locate_address(journal)
     while True:

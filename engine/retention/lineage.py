@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -29,10 +29,23 @@ class Relative(NamedTuple):
         return f"{self.id!r} ({self.relation} of {self.of!r})"
 
 
+class Selection(NamedTuple):
+    """Chooses runs by their first event."""
+
+    marker: bytes
+    """Text in the first commit of every such run, which spares decoding the others."""
+    includes: Callable[[str, RunStarted], bool]
+
+
 class Lineage:
     """An index of the runs' relatives and of the business keys' owners."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, selection: Selection | None = None) -> None:
+        self.selected: list[str] = []
+        self.tenants: dict[str, str] = {}
+        """The tenant of each run that was read and has one."""
+        self._selection = selection
+        self._markers = (*_MARKERS, selection.marker) if selection else _MARKERS
         self.keys: dict[str, KeyReserved] = {}
         """The owner of each business key, by the key's digest."""
         self._log = log
@@ -60,14 +73,21 @@ class Lineage:
 
     def _read_batch(self, batch: list[Stored]) -> None:
         for _, data in batch:
-            if any(marker in data for marker in _MARKERS):
+            if any(marker in data for marker in self._markers):
                 with suppress(DamagedLog):
                     commit = decode_commit(data)
                     for event in commit.events:
                         if isinstance(event, KeyReserved):
                             self.keys[digest(commit.name)] = event
                         elif isinstance(event, RunStarted):
-                            self._add_relatives(commit.name, event)
+                            self._add_run(commit.name, event)
+
+    def _add_run(self, run_id: str, start: RunStarted) -> None:
+        self._add_relatives(run_id, start)
+        if start.tenant:
+            self.tenants[run_id] = start.tenant
+        if self._selection and self._selection.includes(run_id, start):
+            self.selected.append(run_id)
 
     def _add_relatives(self, run_id: str, start: RunStarted) -> None:
         def holds(holder: str, relation: Relation, source: str) -> None:

@@ -5,14 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from filelock import AsyncFileLock
 
+from backtrail.engine.importers.history import PLAN
 from backtrail.engine.log.protocol import Log, Stored
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.errors import BacktrailError, InvalidInput
-from backtrail.events import Journal
 from backtrail.events.retention import Forgetting
 from backtrail.projections.analytics.catchup import Progress
-
-PLAN = Journal("forgetting", "log")
 
 
 def no_progress(done: float, total: float) -> None:

@@ -7,8 +7,11 @@ from backtrail.engine.retention.ages import Age, cutoff
 from backtrail.engine.retention.archiving import ArchiveSummary, archive
 from backtrail.engine.retention.backup import BackupSummary, backup
 from backtrail.engine.retention.forgetting import ForgetSummary, forget
+from backtrail.engine.retention.lineage import Selection
 from backtrail.engine.retention.locking import no_progress
 from backtrail.engine.retention.restoring import RestoreSummary, restore
+from backtrail.engine.retention.undoing import LAST, undo_import
+from backtrail.errors import InvalidInput
 from backtrail.projections.analytics.catchup import Progress
 from backtrail.projections.run.state import RunState
 
@@ -33,20 +36,39 @@ class Retention:
         )
 
     async def forget(
-        self, run: Run, *others: Run, cascade: bool = False, dry_run: bool = False
+        self,
+        run: Run | None = None,
+        *others: Run,
+        tenant: str | None = None,
+        cascade: bool = False,
+        dry_run: bool = False,
     ) -> ForgetSummary:
         """Erase ended runs and their sub-agents' runs for good. The log is read once for all.
 
         If forks, later turns or a parent hold copies of one, it is refused. `cascade` erases those
         too, and `dry_run` only lists all that `cascade` would erase.
+
+        In place of runs, `tenant` names all of one tenant's, with their keys and cached results.
         """
+        if (run is None) == (not tenant):
+            raise InvalidInput("Name the runs to forget, or a tenant, but not both.")
+        theirs = Selection(b'"tenant":', lambda _, start: start.tenant == tenant)
+        named = () if run is None else (run, *others)
         return await forget(
             self._engine,
-            *(each.id if isinstance(each, RunState) else each for each in (run, *others)),
+            [each.id if isinstance(each, RunState) else each for each in named],
+            theirs if tenant else None,
+            tenant=tenant,
             cascade=cascade,
             dry_run=dry_run,
             progress=self._progress,
         )
+
+    async def undo_import(
+        self, import_id: str = LAST, *, cascade: bool = False, dry_run: bool = False
+    ) -> ForgetSummary:
+        """Erase the runs that an import added, and free their ids. Options are as for `forget`."""
+        return await undo_import(self._engine, import_id, cascade, dry_run, self._progress)
 
     async def backup(self, file: str | Path) -> BackupSummary:
         """Write the whole log, with its archives, to a new file outside the home."""

@@ -12,7 +12,7 @@ from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import outcome
 from backtrail.engine.importers.span_buffer import Arrival
 from backtrail.engine.importers.timeline import events_of
-from backtrail.engine.importers.traces import read_trace
+from backtrail.engine.importers.traces import read_trace, traced_to_a_tool
 from backtrail.engine.importers.transcript import Reply, Said, Transcript
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Event, Message, Observation, RunEnded, RunStarted, Thought
@@ -33,6 +33,7 @@ def news(stored: Sequence[Event], arrivals: Sequence[Arrival]) -> list[Event]:
     ended = next(event for event in reversed(stored) if isinstance(event, RunEnded))
     is_outermost = _take_outcome(transcript, arrivals, stored, ended)
     # The first message of a transcript is its input, which this run has had.
+    transcript.input = None
     transcript.turns = [Said("user", ""), *_new_turns(transcript, stored)]
     _, *added, ending = events_of(transcript, 0)
     assert isinstance(ending, RunEnded)
@@ -62,7 +63,9 @@ def _take_outcome(
     if failed := next((span for span in (*agents, *entries) if span.failed), None):
         error_type, message = conventions.failure_of(failed)
         text = message or error_type or f"{failed.name} failed"
-        transcript.error = stated_error(text, "flow", error_type)
+        raised = [e.error.message for e in stored if isinstance(e, Observation) and e.error]
+        raised += transcript.tool_failures()
+        transcript.error = traced_to_a_tool(stated_error(text, "flow", error_type), raised)
     if transcript.passed is not None:
         return True
     if transcript.error:

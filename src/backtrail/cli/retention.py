@@ -12,6 +12,7 @@ from backtrail.cli.running import with_engine
 
 if TYPE_CHECKING:
     from backtrail.engine.engine import Engine
+    from backtrail.engine.retention.forgetting import ForgetSummary
     from backtrail.engine.retention.retention import Retention
 
 T = TypeVar("T")
@@ -48,7 +49,12 @@ def archive(
 
 @app.command()
 def forget(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs' ids.")
+    ] = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="All of this tenant's runs, in place of ids.")
+    ] = None,
     cascade: Annotated[
         bool,
         typer.Option("--cascade", help="Also its forks, later turns and parent: they hold copies."),
@@ -58,21 +64,37 @@ def forget(
 ) -> None:
     """Erase ended runs, and their sub-agents' runs, for good."""
     done = _with_retention(
-        "Forgetting", lambda it: it.forget(*runs, cascade=cascade, dry_run=dry_run)
+        "Forgetting",
+        lambda it: it.forget(*runs or (), tenant=tenant, cascade=cascade, dry_run=dry_run),
     )
+    named = ", ".join(map(repr, runs or ())) or f"all runs of {tenant!r}: {len(done.runs):,}"
+    _print_erased(f"{'Would forget' if dry_run else 'Forgot'} {named}.", done, cascade, as_json)
+    if not (dry_run or as_json):
+        print("Backups, exports, reports and pinned tests made before now still hold it.")
+        if done.replicated:
+            print("So may the Raft logs of the NATS cluster, until it compacts them.")
+
+
+def undo_import(import_id: str, cascade: bool, dry_run: bool, as_json: bool) -> None:
+    """Take an import back, for `import --undo`."""
+    done = _with_retention(
+        "Erasing", lambda it: it.undo_import(import_id, cascade=cascade, dry_run=dry_run)
+    )
+    counts = f"{len(done.runs):,}. Ids that are free again: {done.freed:,}."
+    heading = f"Runs {'that would be ' * dry_run}taken back: {counts}"
+    _print_erased(heading, done, cascade, as_json)
+
+
+def _print_erased(heading: str, done: "ForgetSummary", cascade: bool, as_json: bool) -> None:
     if as_json:
         print_json(asdict(done) | {"relatives": [each._asdict() for each in done.relatives]})
         return
-    print(f"{'Would forget' if dry_run else 'Forgot'} {', '.join(map(repr, runs))}.")
+    print(heading)
     _print_list("With it:", [str(each) for each in done.relatives])
     if not cascade and any(each.relation != "sub-agent" for each in done.relatives):
         print("That needs --cascade.")
     if done.keys:
         print(f"Business keys that stay taken: {done.keys:,}.")
-    if not dry_run:
-        print("Backups, exports, reports and pinned tests made before now still hold it.")
-        if done.replicated:
-            print("So may the Raft logs of the NATS cluster, until it compacts them.")
 
 
 @app.command()

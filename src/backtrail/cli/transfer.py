@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import JsonOption, print_error, print_json, printable, progress
+from backtrail.cli.retention import DryRunOption, undo_import
 from backtrail.cli.running import with_engine
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ def import_(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FILE...", help="JSON or JSON Lines, gzipped or not; a folder; - for stdin."
+            metavar="FILE...",
+            help="JSON, JSON Lines, CSV, Parquet or .eval; a folder; - for stdin.",
         ),
     ] = None,
     success: Annotated[
@@ -61,10 +63,31 @@ def import_(
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="File the runs under this tenant.")
     ] = None,
+    dry_run: DryRunOption = False,
+    undo: Annotated[
+        str | None,
+        typer.Option(metavar="IMPORT", help="Take back the import with this id, or `last`."),
+    ] = None,
+    cascade: Annotated[
+        bool, typer.Option("--cascade", help="With --undo: also forget forks of its runs.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Add transcripts, traces or an export to the log."""
+    """Add transcripts, traces or an export to the log.
+
+    It reads chat transcripts, OpenTelemetry, Langfuse, LangSmith, Phoenix, MLflow, Inspect, Harbor
+    ATIF, Google ADK, OpenHands, SWE-agent, mini-swe-agent, Claude Code, Codex CLI, Gemini CLI, pi,
+    Pydantic AI and the OpenAI Agents SDK.
+    """
     from backtrail.engine.importers import import_files
+
+    if undo is not None:
+        if files:
+            raise typer.BadParameter(
+                "it takes an import's id or `last`, and no file", param_hint="--undo"
+            )
+        undo_import(undo, cascade, dry_run, as_json)
+        return
 
     async def run(engine: "Engine") -> "ImportSummary":
         with progress("Importing") as advance:
@@ -81,6 +104,7 @@ def import_(
                 task=task,
                 expected=expected,
                 tenant=tenant,
+                dry_run=dry_run,
                 progress=advance,
             )
 
@@ -134,23 +158,34 @@ def export(
 def _print_summary(summary: "ImportSummary") -> None:
     from backtrail.projections.report.text import plural
 
+    would, gained = ("would be ", "would gain") if summary.dry_run else ("", "gained")
     print(
-        f"{plural(summary.added, 'run')} added, {summary.already_there:,} already there, "
+        f"{plural(summary.added, 'run')} {would}added, {summary.already_there:,} already there, "
         f"{summary.refused:,} refused."
     )
+    if summary.formats:
+        print(f"Read as: {', '.join(f'{name} ({n:,})' for name, n in summary.formats.items())}.")
     if summary.added:
         print(
-            f"Added: {summary.completed:,} completed, {summary.failed:,} failed, "
+            f"{'New' if summary.dry_run else 'Added'}: "
+            f"{summary.completed:,} completed, {summary.failed:,} failed, "
             f"{summary.unknown:,} with no outcome; {plural(summary.tool_calls, 'tool call')}, "
             f"{plural(summary.tool_errors, 'tool error')}."
         )
     if summary.extended:
-        print(f"{plural(summary.extended, 'stored run')} gained later events.")
+        print(f"{plural(summary.extended, 'stored run')} {gained} later events.")
     if summary.graded:
-        print(f"{plural(summary.graded, 'stored run')} gained an outcome.")
+        print(f"{plural(summary.graded, 'stored run')} {gained} an outcome.")
     if summary.refused > len(summary.problems):
         print(f"Only the first {len(summary.problems)} refusals are listed.")
     for note, times in summary.notes.items():
         print(f"Note ({plural(times, 'time')}): {printable(note)}.")
-    if summary.added:
+    if summary.dry_run:
+        for run in summary.examples:
+            calls = plural(run.tool_calls, "call")
+            print(printable(f"  {run.id} of {run.agent}, {run.started_at}, {calls}: {run.input!r}"))
+        print("Nothing was stored.")
+    elif summary.added:
+        if summary.import_id:
+            print(f"To take it back: backtrail import --undo {summary.import_id}")
         print("Next: backtrail report --all")

@@ -1,10 +1,21 @@
-"""Events about the log itself: what was archived, forgotten or restored."""
+"""Events about the log itself: what was imported, archived, forgotten or restored."""
 
 from typing import Literal, TypeAlias
 
 from pydantic import Field
 
 from backtrail.events.base import Event
+
+
+class Imported(Event):
+    """An import added these runs. A large one is recorded in several of these."""
+
+    type: Literal["log.imported"] = "log.imported"
+    id: str
+    runs: str = ""
+    """Base64 of the first 8 bytes of each run's digest, so that no id outlives its run."""
+    undone: bool = False
+    """The import has been taken back."""
 
 
 class Archived(Event):
@@ -39,6 +50,8 @@ class Forgetting(Event):
     spent_keys: tuple[str, ...] = ()
     free_keys: tuple[str, ...] = ()
     """Digests of the business keys that the runs own. A free one's write was never made."""
+    free_runs: tuple[str, ...] = ()
+    """Those of the runs whose ids can be used again, because their import is taken back."""
 
 
 class Forgotten(Event):
@@ -60,4 +73,6 @@ class Restoring(Event):
     backup: str
 
 
-RetentionEvent: TypeAlias = Archived | Cleared | Forgetting | Forgotten | Erased | Restoring
+RetentionEvent: TypeAlias = (
+    Imported | Archived | Cleared | Forgetting | Forgotten | Erased | Restoring
+)

@@ -112,7 +112,9 @@ async def test_a_wrapper_may_be_larger_than_a_record(importer, monkeypatch):
 async def test_a_large_record_is_not_mistaken_for_a_wrapper(importer, monkeypatch):
     monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
     call = says([{"type": "tool_use", "id": "a", "name": "t", "input": {}}])
-    [batch] = otlp(*(span(f"s{n}", "", 0, 1, {}) for n in range(9)))["resourceSpans"]
+    [batch] = otlp(*(span(f"s{n}", "", 0, 1, {"gen_ai.tool.name": "t"}) for n in range(9)))[
+        "resourceSpans"
+    ]
     await importer({"traj": [call, user("x" * 2**11)], "id": "r"}, {"batches": [batch]})
     agents = {run.id: run.agent for run in (await importer.runs()).values()}
     assert agents == {"r": "imported", "ab" * 16: "shop"}

@@ -113,7 +113,10 @@ async def test_spans_whose_parents_form_a_loop_still_count(importer):
     assert [len(step.actions) for step in run.steps] == [1, 1]
 
 
-async def test_a_trace_with_no_agent_in_it_is_pointed_out(importer):
-    summary = await importer(otlp(span("health", "", 0, 1, {}, error="500")))
-    assert summary.notes == {"traces hold no span of an agent, a model or a tool": 1}
-    assert summary.unknown == 1
+async def test_a_trace_with_no_agent_in_it_is_no_run(importer):
+    health = otlp(span("health", "", 0, 1, {}, error="500", trace="cd" * 16))
+    alone = await importer(health)
+    assert (alone.added, alone.refused) == (0, 1)
+    assert "no span of an agent, a model or a tool" in alone.problems[0]
+    among_others = await importer(health, otlp(*SPANS))
+    assert (among_others.added, among_others.refused, len(among_others.notes)) == (1, 0, 1)

@@ -1,5 +1,7 @@
 """A conversation that is written an event or a message at a time, as Claude Code writes it."""
 
+from collections.abc import Iterator
+
 from backtrail.engine.importers.chats import find_messages
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
@@ -11,6 +13,8 @@ from backtrail.engine.importers.fields import (
     number,
     usage_of,
 )
+from backtrail.engine.importers.formats import mini_swe_agent
+from backtrail.engine.importers.formats.format import Format, Origin, Piece
 from backtrail.engine.importers.messages import add_message, is_message
 from backtrail.engine.importers.transcript import Reply, Transcript
 from backtrail.engine.importers.written_calls import WrittenCalls
@@ -20,45 +24,66 @@ _CONVERSATION_KEYS = (
     *("thread_id", "run_id"),
 )
 _ECHOES = {"tool_use_result", "toolUseResult"}
+_CLAUDE_CODE = "Claude Code"
+_ITS_OWN_EVENTS = {
+    *("file-history-snapshot", "queue-operation", "rate_limit_event", "permission-mode"),
+    *("last-prompt", "custom-title", "ai-title", "agent-name", "agent-setting"),
+}
 _BOOKKEEPING = {
-    *("system", "rate_limit_event", "stream_event", "progress", "tool_progress", "attachment"),
-    *("summary", "file-history-snapshot", "queue-operation"),
+    *("system", "stream_event", "progress", "tool_progress", "attachment", "summary"),
+    *_ITS_OWN_EVENTS,
 }
 
 
-def conversation_id(event: Fields) -> str:
-    """Return the id of the conversation that the event belongs to, if it has one."""
-    return label(event, *_CONVERSATION_KEYS)
+def _is_claude_code(record: Fields, origin: Origin) -> bool:
+    if not (kind := label(record, "type")) or "messages" in record:
+        return False
+    if origin.opened_by == _CLAUDE_CODE or kind in _ITS_OWN_EVENTS or "leafUuid" in record:
+        return True
+    if "session_id" not in record and "sessionId" not in record:
+        return False
+    if kind in ("user", "assistant"):
+        return is_message(record.get("message"))
+    if kind in ("system", "result"):
+        return "subtype" in record
+    return kind in _BOOKKEEPING
 
 
-def event_id(event: Fields) -> str:
-    """Return the event's own id, if it has one."""
-    return label(event, "uuid")
+def _read_claude_code(record: Fields, origin: Origin) -> Iterator[Piece]:
+    origin.opened_by = _CLAUDE_CODE
+    # It writes a second copy of each tool result.
+    return _read_event({key: value for key, value in record.items() if key not in _ECHOES}, origin)
 
 
-def without_echo(event: Fields) -> Fields:
-    """Drop the second copy that Claude Code writes of each tool result."""
-    return {key: value for key, value in event.items() if key not in _ECHOES}
-
-
-def is_stream_event(record: Fields) -> bool:
-    """Tell whether the record is a single event or message of a conversation."""
+def _is_message(record: Fields, origin: Origin) -> bool:
     if "messages" in record:
         return False
-    kind, conversation = label(record, "type"), conversation_id(record)
+    kind = label(record, "type")
     if is_message(record) or kind in _BOOKKEEPING or (kind == "result" and "subtype" in record):
         return True
-    if _message(record):
-        return bool(kind or conversation) or not find_messages(record | {"message": None})
-    return bool(kind and conversation) and not find_messages(record)
+    if not _message(record):
+        return False
+    is_event = kind or label(record, *_CONVERSATION_KEYS)
+    return bool(is_event) or not find_messages(record | {"message": None})
 
 
-def read_stream(events: list[Fields]) -> Transcript:
-    """Return the transcript of one conversation's events."""
+def _read_event(record: Fields, origin: Origin) -> Iterator[Piece]:
+    yield Piece(label(record, *_CONVERSATION_KEYS) or origin.batch, record, label(record, "uuid"))
+
+
+def _join_messages(events: list[Fields]) -> Transcript:
+    if not mini_swe_agent.is_trajectory(events):
+        return _join(events)
+    transcript = mini_swe_agent.read_trajectory({"messages": events})
+    transcript.digest, transcript.format = fingerprint(events), mini_swe_agent.FORMAT.name
+    return transcript
+
+
+def _join(events: list[Fields]) -> Transcript:
     times = [moment(first(event, "timestamp", "created_at")) for event in events]
     transcript = Transcript(
-        id=conversation_id(events[0]),
-        digest=fingerprint([event_id(event) or event for event in events]),
+        id=label(events[0], *_CONVERSATION_KEYS),
+        digest=fingerprint([label(event, "uuid") or event for event in events]),
         started_at=min(filter(None, times), default=None),
         ended_at=max(filter(None, times), default=None),
     )
@@ -120,3 +145,9 @@ def _add_ending(transcript: Transcript, results: list[Fields]) -> None:
         reply, usage = metered[-1]
         written = usage.output_tokens + max(missing, 0)
         reply.usage = usage.model_copy(update={"output_tokens": written})
+
+
+CLAUDE_CODE = Format(_CLAUDE_CODE, _is_claude_code, _read_claude_code, _join, is_line=True)
+MESSAGES = Format(
+    "a message a line", _is_message, _read_event, _join_messages, is_line=True, is_generic=True
+)

@@ -1,0 +1,117 @@
+"""Codex CLI's rollout files: a header, then items of the Responses API among other events."""
+
+import re
+from collections.abc import Iterator
+
+from backtrail.engine.importers.failures import stated_error
+from backtrail.engine.importers.fields import (
+    Fields,
+    as_object,
+    fingerprint,
+    label,
+    moment,
+    parsed,
+    usage_from,
+)
+from backtrail.engine.importers.formats.format import Format, Origin, Piece
+from backtrail.engine.importers.messages import add_message, is_message, text_of
+from backtrail.engine.importers.transcript import Reply, Result, Said, Transcript
+
+_NAME = "Codex CLI"
+_ADDED_BY_CODEX = re.compile(r"<[a-z_ ]+>|# AGENTS\.md instructions")
+_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.MULTILINE)
+
+
+def _is_header(record: Fields) -> bool:
+    if record.get("type") == "session_meta":
+        return "payload" in record
+    # Early versions wrote the header and the items bare.
+    return "instructions" in record and set(record) - {"git"} == {"id", "timestamp", "instructions"}
+
+
+def _claims(record: Fields, origin: Origin) -> bool:
+    if origin.opened_by == _NAME and ("payload" in record or "record_type" in record):
+        return True
+    return _is_header(record) or (origin.opened_by == _NAME and is_message(record))
+
+
+def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
+    if _is_header(record):
+        header = as_object(record.get("payload")) or record
+        # A fork repeats its parent's header after its own.
+        if not origin.session.endswith(f" {label(header, 'id')}"):
+            session = f"{origin.batch} {label(header, 'id')} {label(header, 'forked_from_id')}"
+            origin.opened_by, origin.session = _NAME, session
+    yield Piece(origin.session, record)
+
+
+def _join(lines: list[Fields]) -> Transcript:
+    header = as_object(lines[0].get("payload")) or lines[0]
+    transcript = Transcript(
+        id=label(header, "id"),
+        digest=fingerprint([header.get("id"), len(lines), lines[-1]]),
+        agent="codex",
+        version=label(header, "cli_version"),
+        started_at=moment(header.get("timestamp")),
+        fields=header,
+    )
+    model, counted, failed = "", None, dict[str, bool]()
+    typed = set[str]()
+    for line in lines[1:]:
+        payload = as_object(line.get("payload", line))
+        kind, at = label(payload, "type"), moment(line.get("timestamp"))
+        if line.get("type") == "turn_context":
+            model = label(payload, "model")
+        elif line.get("type") != "event_msg":
+            if is_message(payload) and (reply := add_message(transcript, payload, at=at)):
+                reply.model, transcript.error = model, None
+        elif kind == "user_message":
+            typed.add(label(payload, "message"))
+        elif kind == "error":
+            transcript.error = stated_error(payload.get("message"), "thought")
+        elif kind == "token_count":
+            info = as_object(payload.get("info"))
+            if info and info.get("total_token_usage") != counted:  # a count is often repeated
+                counted = info.get("total_token_usage")
+                _count(transcript, as_object(info.get("last_token_usage")))
+        elif kind.endswith("_end"):
+            failed[label(payload, "call_id")] = _ended_badly(payload)
+    for turn in transcript.turns:
+        if isinstance(turn, Said) and turn.text not in typed and _ADDED_BY_CODEX.match(turn.text):
+            turn.role = "system"
+    for call in transcript.calls():
+        if call.result:
+            _settle(call.result, failed.get(call.id))
+    return transcript
+
+
+def _count(transcript: Transcript, used: Fields) -> None:
+    if reply := next((t for t in reversed(transcript.turns) if isinstance(t, Reply)), None):
+        usage = usage_from(used, "input_tokens", "output_tokens", "cached_input_tokens")
+        reply.add_usage(usage)
+
+
+def _ended_badly(event: Fields) -> bool:
+    result = as_object(event.get("result"))
+    if "Err" in result or as_object(result.get("Ok")).get("isError"):
+        return True
+    if status := label(event, "status"):
+        return status in ("failed", "declined")
+    return event.get("success") is False or bool(event.get("exit_code"))
+
+
+def _settle(result: Result, failed: bool | None) -> None:
+    """Take a command's output out of its envelope, which holds the exit code."""
+    body, code = as_object(parsed(result.output)), None
+    if "output" in body and "metadata" in body:
+        result.output, code = body["output"], as_object(body["metadata"]).get("exit_code")
+    elif isinstance(result.output, str):
+        head, _, output = result.output.partition("\nOutput:\n")
+        if found := _EXIT_CODE.search(head[:300]):
+            result.output, code = output, int(found[1][:9])
+    result.failed = bool(code) if failed is None and code is not None else failed
+    if result.failed and code:
+        result.output = f"Exit code {code}\n{text_of(result.output)}".strip()
+
+
+FORMAT = Format(_NAME, _claims, _read, _join, is_line=True)

@@ -1,0 +1,51 @@
+"""The interface of a format's reader."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.transcript import Transcript
+
+
+@dataclass
+class Origin:
+    """Where a record stands in its file."""
+
+    path: Path = Path()
+    batch: str = ""
+    """Names the list that holds the record, or else the file."""
+    wrapper: Fields = field(default_factory=dict)
+    """The other fields of the object round that list."""
+    opened_by: str = ""
+    """The format whose header came last. It may claim lines that say little by themselves."""
+    session: str = ""
+    """The id in that header."""
+
+
+class Piece(NamedTuple):
+    """A part of a run that is spread over records."""
+
+    run: str
+    value: Any
+    key: str = ""
+    """A later piece of the run with the same key is a repeat, and is dropped."""
+
+
+class NoRun(Exception):
+    """The pieces are sound, but hold no work of an agent. The message is a note for the summary."""
+
+
+class Format(NamedTuple):
+    """How to recognise a format's records, and make transcripts of them."""
+
+    name: str
+    claims: Callable[[Fields, Origin], bool]
+    read: Callable[[Fields, Origin], Iterable[Transcript | Piece]]
+    join: Callable[[list[Any]], Transcript] | None = None
+    """Makes a run of its pieces, once all files have been read."""
+    is_line: bool = False
+    """A record is one event of a conversation, so a list of them is no list of runs."""
+    is_generic: bool = False
+    """Unknown formats hold such records too, so pieces count only if their whole file is known."""

@@ -1,0 +1,59 @@
+"""The formats that can be imported."""
+
+from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.formats import (
+    adk,
+    atif,
+    codex,
+    gemini,
+    inspect_ai,
+    langfuse,
+    langsmith,
+    mini_swe_agent,
+    mlflow,
+    openai_agents,
+    openhands,
+    opentelemetry,
+    phoenix,
+    pi,
+    pydantic_ai,
+    streams,
+    swe_agent,
+    transcripts,
+)
+from backtrail.engine.importers.formats.format import Format, Origin
+
+FORMATS = (
+    codex.FORMAT,
+    pi.FORMAT,
+    gemini.FORMAT,
+    streams.CLAUDE_CODE,
+    langfuse.FORMAT,
+    langsmith.FORMAT,
+    mlflow.FORMAT,
+    openai_agents.FORMAT,
+    phoenix.FORMAT,
+    inspect_ai.FORMAT,
+    atif.FORMAT,
+    adk.FORMAT,
+    openhands.EVENTS,
+    openhands.RUNS,
+    swe_agent.FORMAT,
+    mini_swe_agent.FORMAT,
+    pydantic_ai.MESSAGES,
+    pydantic_ai.RUNS,
+    opentelemetry.FORMAT,
+    streams.MESSAGES,
+    transcripts.FORMAT,
+)
+"""The first to claim a record reads it, so the most general come last."""
+
+NAMES = ", ".join(dict.fromkeys(each.name for each in reversed(FORMATS)))
+
+
+def format_of(record: Fields, origin: Origin) -> Format | None:
+    """Return the format that recognises the record."""
+    for each in FORMATS:
+        if each.claims(record, origin):
+            return each
+    return None

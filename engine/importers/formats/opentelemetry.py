@@ -1,0 +1,34 @@
+"""Spans in OTLP JSON, Jaeger JSON and the dumps of tracing SDKs."""
+
+from collections.abc import Iterator
+
+from backtrail.engine.importers.conventions import role_of
+from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.formats.format import Format, NoRun, Origin, Piece
+from backtrail.engine.importers.spans import Span, find_spans, read_span
+from backtrail.engine.importers.traces import read_trace
+from backtrail.engine.importers.transcript import Transcript
+
+
+def as_piece(span: Span) -> Piece:
+    """Return the span as a piece of its trace."""
+    return Piece(span.trace_id, span, f"{span.id} {span.end}")
+
+
+def join_spans(spans: list[Span]) -> Transcript:
+    """Return the transcript of a trace, which must hold some work of an agent."""
+    if not any(map(role_of, spans)):
+        raise NoRun(
+            "traces hold no span of an agent, a model or a tool under the GenAI or OpenInference "
+            "conventions, and were left out"
+        )
+    return read_trace(spans)
+
+
+def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
+    return (as_piece(read_span(*found)) for found in find_spans(record) or ())
+
+
+FORMAT = Format(
+    "OpenTelemetry", lambda record, _: find_spans(record) is not None, _read, join_spans
+)
