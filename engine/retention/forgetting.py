@@ -80,9 +80,10 @@ async def forget(
                 raise InvalidInput(f"No run has the tenant {tenant!r}. Nothing was erased.")
             return ForgetSummary(list(unfinished.runs) if unfinished else [])
         relatives = lineage.relatives(run_ids)
-        if tenant and (foreign := [r for r in relatives if lineage.tenants.get(r.id) != tenant]):
+        foreign = [each for each in relatives if lineage.tenants.get(each.id, tenant) != tenant]
+        if tenant and foreign:
             raise InvalidInput(
-                f"Runs that are not {tenant!r}'s hold copies of its runs: {_listed(foreign)}. "
+                f"Other tenants' runs hold copies of {tenant!r}'s: {_listed(foreign)}. "
                 "Nothing was erased. Forget those by their ids first."
             )
         others = [each for each in relatives if each.relation != "sub-agent"]

@@ -1,5 +1,7 @@
 """Small recorded runs in other systems' formats."""
 
+from hypothesis import strategies as st
+
 T0 = 1_798_448_400  # 2026-12-28T09:00:00Z
 
 
@@ -62,3 +64,25 @@ def calls_of(run):
         for action in step.actions
         for seen in [step.result(action.call_id)]
     ]
+
+
+ANY_JSON = st.recursive(
+    st.sampled_from(
+        [None, True, -1, 10**400, 1e308, float("nan"), "", "\ud800", "tool", "[", "{}"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["role", "type", "content", "id"]), inner, max_size=3)
+    ),
+    max_leaves=4,
+)
+
+
+def damaged(draw, value):
+    """A copy of the value with one part replaced by any JSON."""
+    if not value or not isinstance(value, dict | list) or draw(st.integers(0, 7)) == 7:
+        return draw(ANY_JSON)
+    copy = value.copy()
+    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    copy[key] = damaged(draw, value[key])
+    return copy

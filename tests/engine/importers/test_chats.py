@@ -237,3 +237,8 @@ async def test_a_refused_request_is_a_failed_run(importer):
 async def test_values_that_json_cannot_hold_are_stored(importer):
     run = await importer.only(chat("\ud800", {"a": float("nan"), "b": "\udfff\0"}))
     assert (run.id, calls_of(run)[0][2]) == ("\ufffd", {"a": "NaN", "b": "\ufffd\0"})
+
+
+async def test_a_run_that_ends_with_a_call_has_no_output(importer):
+    messages = [user("Hi"), says("Which order?"), user("17"), *MESSAGES[1:3]]
+    assert (await importer.only({"messages": messages})).output is None

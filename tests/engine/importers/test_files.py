@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from backtrail.engine.importers import import_files, records, scanner
 from backtrail.errors import InvalidInput
-from support.transcripts import asks, chat, otlp, says, span, user
+from support.transcripts import asks, chat, damaged, otlp, says, span, user
 
 RUNS = [chat("r1", "Größe 大"), chat("r2", 1.5e3), chat("r3")]
 LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]
@@ -140,25 +140,6 @@ SAMPLES = [
     {"v": 1, "id": "", "space": "run", "name": "r", "prev": 0, "offset": 0}
     | {"events": [{"type": "run.started", "at": 1, "agent": "a"}]},
 ]
-ANY_JSON = st.recursive(
-    st.sampled_from(
-        [None, True, -1, 10**400, 1e308, float("nan"), "", "\ud800", "tool", "[", "{}"]
-    ),
-    lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["role", "type", "content", "id"]), inner, max_size=3)
-    ),
-    max_leaves=4,
-)
-
-
-def damaged(draw, value):
-    if not value or not isinstance(value, dict | list) or draw(st.integers(0, 7)) == 7:
-        return draw(ANY_JSON)
-    copy = value.copy()
-    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
-    copy[key] = damaged(draw, value[key])
-    return copy
 
 
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))

@@ -1,4 +1,6 @@
-from support.transcripts import chat
+from dataclasses import replace
+
+from support.transcripts import T0, chat, says, user
 
 
 async def test_importing_twice_adds_nothing(importer):
@@ -35,3 +37,28 @@ async def test_options_that_come_too_late_are_pointed_out(importer):
 async def test_the_id_and_agent_can_be_named(importer):
     run = await importer.only(chat(task={"n": 7}), id_field="task.n", agent="support")
     assert (run.id, run.agent) == ("7", "support")
+
+
+async def test_a_dry_run_says_what_the_import_then_does(importer):
+    await importer(chat("old"), chat("grown"))
+    grown = chat("grown")
+    grown["messages"] += [user("Thanks"), says("Welcome")]
+    records, ends = (chat("old"), grown, chat("new", "Error: no")), await importer.log.ends()
+    preview = await importer(*records, dry_run=True)
+    assert await importer.log.ends() == ends
+    assert (preview.added, preview.extended, preview.already_there) == (1, 1, 1)
+    assert (preview.examples[0].id, preview.examples[0].input) == ("new", "Where is order 17?")
+    assert replace(await importer(*records), import_id="", dry_run=True) == preview
+
+
+async def test_a_cost_that_moves_to_the_last_reply_counts_once_in_a_grown_run(importer):
+    await importer(first := chat(cost=1))
+    await importer(chat(cost=3, messages=[*first["messages"], user("And 18?"), says("Lost.")]))
+    run = (await importer.runs())["r1"]
+    assert (run.cost, run.output) == (3, "Lost.")
+
+
+async def test_a_longer_run_of_another_day_is_no_growth(importer):
+    await importer(first := chat())
+    later = chat(started_at=T0 + 86_400, messages=[*first["messages"], user("And 18?")])
+    assert (await importer(later)).refused == 1
