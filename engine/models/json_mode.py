@@ -91,22 +91,24 @@ class _AnswerStream:
 
     def __init__(self, final: str, on_text: Callable[[str], None]) -> None:
         self._final, self._on_text = final, on_text
-        self._text, self._parsed, self._sent = "", 0, 0
+        self._text, self._parsed, self._sent = "", 0, ""
 
     def add(self, text: str) -> None:
         self._text += text
         if len(self._text) > self._parsed * 1.01:  # keeps the work linear in the reply's length
-            self.flush()
+            self.flush(is_last=False)
 
-    def flush(self) -> None:
+    def flush(self, is_last: bool = True) -> None:
         self._parsed, answer = len(self._text), None
         with suppress(ValueError, LookupError, TypeError):
             start = self._text.index("{")
             action = from_json(self._text[start:], allow_partial="trailing-strings")
             answer = action["tool_params"]["answer"] if action["tool_name"] == self._final else None
-        if isinstance(answer, str) and len(answer) > self._sent:
-            self._on_text(answer[self._sent :])
-            self._sent = len(answer)
+        if isinstance(answer, dict | list):  # as JSON text, left open where it may yet grow
+            answer = as_text(answer) if is_last else as_text(answer).rstrip('"]}')
+        if isinstance(answer, str) and answer != self._sent and answer.startswith(self._sent):
+            self._on_text(answer[len(self._sent) :])
+            self._sent = answer
 
 
 def _action(thought: str, tool: str, params: Json) -> PromptMessage:

@@ -37,8 +37,15 @@ def start(memory: str) -> Database:
             "temp_directory": "",
         }
     )
-    db.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+    _hide_progress(db)
+    db.execute("SET GLOBAL parquet_metadata_cache = true")
     return db
+
+
+def _hide_progress(db: Database) -> None:
+    # In Jupyter without ipywidgets there is no bar, and DuckDB refuses even to turn it off.
+    with suppress(duckdb.InvalidInputException):
+        db.execute("SET enable_progress_bar = false")
 
 
 @contextmanager
@@ -55,10 +62,8 @@ def connect(spill: Path, memory: str) -> Iterator[Database]:
     is_kept = False
     try:
         with instance.cursor() as db:
-            db.execute(
-                f"SET temp_directory = {quoted(spill)}; SET enable_progress_bar = false;"
-                "ATTACH ':memory:' AS work; USE work"
-            )
+            _hide_progress(db)
+            db.execute(f"SET temp_directory = {quoted(spill)}; ATTACH ':memory:' AS work; USE work")
             yield db
         with suppress(duckdb.NotImplementedException):  # one that has spilled keeps its folder
             instance.execute("DETACH work; SET temp_directory = ''")

@@ -30,6 +30,16 @@ async def test_a_call_and_then_an_answer(server):
     assert not server.requests[-1].get("tools")
 
 
+async def test_a_typed_answer_streams_as_json(chat):
+    answer = {"say": 'a "b"]', "rows": [1, 23, {"c": None}], "ok": True}
+    text = json.dumps(action("final_answer", answer=answer))
+    chat.play(Raw([*(chunk(content=letter) for letter in text), "[DONE]"]))
+    pieces = []
+    await ask(chat.model(mode="json"), on_text=pieces.append)
+    assert len(pieces) > 5
+    assert json.loads("".join(pieces)) == answer
+
+
 async def test_only_the_answer_streams(chat):
     answer = 'Line one,\n"quoted" 😀 é'
     text = json.dumps(action("final_answer", answer=answer))
