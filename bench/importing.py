@@ -18,6 +18,7 @@ import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +30,22 @@ STEPS = 8
 BYTES_PER_EVENT = 4000
 """Caps a file: real traces take 20 to 80 KB an event, since their spans repeat the prompts."""
 LINKING_ID = re.compile(r'("(?:session_id|uuid|trace_?id)": ?")[0-9a-f]{4}', re.IGNORECASE)
+
+EXPORTS = {
+    "langfuse": ("langfuse_trace.json", "7a38edd8123db47a", 14),
+    "langsmith": ("langsmith_runs.jsonl.gz", "96c4-7b0763d22c39", 13),
+    "mlflow": ("mlflow_trace.json.gz", "tr-d6010cdc5e36", 30),
+    "inspect": ("inspect_tools.json.gz", "XSogYfcZrx876", 16),
+    "atif": ("atif_trajectory.json", "NORMALIZED_SESSION_ID", 10),
+    "adk": ("adk_session.json", "f7e81523", 41),
+    "openhands": ("openhands_events.json", "20:29:13.519638", 15),
+    "swe-agent": ("swe_text.traj.gz", "swe_main", 40),
+    "mini-swe": ("mini_swe_tools.traj.json.gz", "sqlfluff-2419", 133),
+    "codex": ("codex_rollout.jsonl", "019dbc00-a3c9", 26),
+    "gemini": ("gemini_session.json", "981c87cb", 60),
+    "pi": ("pi_session.jsonl.gz", "d703a1a9", 1300),
+}
+"""A real file of each tool, some text of its run's id, and about how many events it makes."""
 
 Source = Iterator[tuple[str, float]]
 """Endless records as JSON text, each with about how many events it makes."""
@@ -101,6 +118,16 @@ def repeated(pattern: str, events: int) -> Source:
             yield text, events / len(records)
 
 
+def exported(file: str, marker: str, events: int) -> Source:
+    """Copies of a tool's export that differ in the `marker`, which is part of its run's id."""
+    path = DATA / "exports" / file
+    records = records_of(path)
+    is_list = file in ("openhands_events.json", "mini_swe_text.traj.json")
+    text = f"[{','.join(records)}]" if is_list else "\n".join(records)
+    for copy in count():
+        yield text.replace(marker, f"{marker[:-6]}{copy:06}"), events
+
+
 def records_of(path: Path) -> list[str]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
         if ".jsonl" in path.suffixes:
@@ -117,6 +144,10 @@ FORMATS: dict[str, Callable[[], Source]] = {
     "otlp": lambda: generated(trace),
 }
 if DATA.exists():
+    FORMATS |= {
+        name: partial(exported, file, marker, events)
+        for name, (file, marker, events) in EXPORTS.items()
+    }
     FORMATS |= {
         "tau-bench": lambda: repeated("transcripts/taubench_*.gz", 10_601),
         "mint": lambda: repeated("transcripts/mint/*", 20_281),

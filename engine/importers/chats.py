@@ -58,11 +58,11 @@ def find_messages(record: Fields) -> Conversation | None:
             if _lists_messages(messages := parsed(holder.get("messages"))) or messages == []:
                 return Conversation(holder, "messages", messages, in_call)
         members = [
-            Conversation(holder, key, parsed(value), in_call)
+            (holder, key, parsed(value), in_call)
             for holder, in_call in level
             for key, value in holder.items()
         ]
-        if lists := [member for member in members if _lists_messages(member.messages)]:
+        if lists := [Conversation(*member) for member in members if _lists_messages(member[2])]:
             return max(lists, key=lambda each: (each.key not in _RESPONSE_KEYS, len(each.messages)))
         level = [
             (value, in_call or key in ("input", "inputs", *_RESPONSE_KEYS))
@@ -121,6 +121,8 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
 
 def keyed_by_id(record: Fields) -> Fields:
     """Return the runs in an object such as `{"r1": {"messages": ...}, "r2": ...}`, if it is one."""
+    if type(next(iter(record.values()), None)) is not dict:
+        return {}
     are_runs = all(isinstance(run, dict) and "messages" in run for run in record.values())
     return record if are_runs and len(record) > 1 and not _response(record) else {}
 

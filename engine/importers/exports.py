@@ -58,7 +58,7 @@ async def export_log(
 
 def is_commit(record: Fields) -> bool:
     """Tell whether the record is a line of one of our own exports."""
-    return all(key in record for key in ("v", "space", "name", "offset"))
+    return "offset" in record and record.keys() >= {"v", "space", "name"}
 
 
 def read_commits(records: list[Fields]) -> Exported:

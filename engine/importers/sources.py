@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ Found = tuple[str, Transcript | Exported]
 """A run, and the file and line where it starts."""
 
 _SUFFIXES = (*records.SUFFIXES, *tables.SUFFIXES, eval_archives.SUFFIX, ".traj")
+_REFUSALS = InvalidInput, RecursionError, NoRun
 _WRAPPER_DEPTH = 3
 _UNKNOWN_LISTED = 3
 
@@ -85,7 +85,7 @@ class Sources:
                 yield place, read_commits(commits or [])
 
     def _read_file(self, file: Path, done: int, total: int) -> Iterator[Found]:
-        name, origin = str(file), Origin(file)
+        name, origin = str(file), Origin(file, str(file))
         record: Record | Broken | None = None
         for record in _records_of(file, lambda at: self._progress(done + at, total)):
             place = f"{name}:{record.line}"
@@ -99,7 +99,7 @@ class Sources:
             self._summary.refuse(name, "the file holds no records")
 
     def _dispatch(self, value: Json, place: str, origin: Origin, depth: int = 0) -> Iterator[Found]:
-        with self._reading(place):
+        try:
             if isinstance(value, list):
                 value = {"messages": value} if _lists_messages(value) else {"": value}
             if not isinstance(value, dict):
@@ -116,14 +116,16 @@ class Sources:
                 for path, item in inner:
                     yield from self._dispatch(item, f"{place} {path}", within, depth + 1)
             else:
-                self._refuse_unknown(value, place, str(origin.path))
+                self._refuse_unknown(value, place, origin.file)
+        except _REFUSALS as error:
+            self._report(place, error)
 
     def _read_record(
         self, known: Format, record: Fields, place: str, origin: Origin
     ) -> Iterator[Found]:
         for read in known.read(record, origin):
             if isinstance(read, Piece):
-                self._pieces[known].add(read.run, place, str(origin.path), read.value, read.key)
+                self._pieces[known].add(read.run, place, origin.file, read.value, read.key)
                 continue
             read.format = known.name
             if read.is_exchange:
@@ -148,7 +150,7 @@ class Sources:
         total = len(pieces)
         for done, (place, file, items) in enumerate(pieces.groups(MAX_RECORD_SIZE)):
             self._progress(done, total)
-            with self._reading(place):
+            try:
                 if known.is_generic and self._unknown[file]:
                     self._summary.note("runs were left out, as their file has unknown records")
                     continue
@@ -159,15 +161,16 @@ class Sources:
                 if known.is_line and run.is_empty():
                     raise NoRun("files or lists hold events that belong to no conversation")
                 yield place, run
+            except _REFUSALS as error:
+                self._report(place, error)
 
-    @contextmanager
-    def _reading(self, place: str) -> Iterator[None]:
-        try:
+    def _report(self, place: str, error: Exception) -> None:
+        if isinstance(error, NoRun):
+            self._summary.note(str(error))
+            self._empty = self._empty or (place, f"{error}. Backtrail reads {NAMES}")
+        else:
             with self._summary.refusing(place):
-                yield
-        except NoRun as empty:
-            self._summary.note(str(empty))
-            self._empty = self._empty or (place, f"{empty}. Backtrail reads {NAMES}")
+                raise error
 
 
 def _plain_name(file: Path) -> str:

@@ -9,8 +9,9 @@ from pydantic import computed_field
 from backtrail.engine.replay.differences import changed, diff
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Aspect, Divergence, Result
-from backtrail.events import Action, Json, Observation, Usage
+from backtrail.events import Action, Effect, Intent, Json, Observation, Thought, Usage
 from backtrail.events.values import as_text
+from backtrail.projections.findings.effects import Declared, declared_effect, guessed_effect
 from backtrail.projections.run.blame import failed
 from backtrail.projections.run.call_keys import step_key
 from backtrail.projections.run.state import RunState, Step
@@ -23,6 +24,8 @@ class Write(Result):
     tool: str
     args: Json
     outcome: str
+    guessed: bool = False
+    """Only its name, which is not a read's, says that it writes."""
 
 
 class Side(Result):
@@ -38,9 +41,10 @@ class Side(Result):
     error: str
     steps: int
     writes: list[Write]
-    """Every call that is not known to be a read."""
+    """Every call that is not a read, as declared or, in an imported run, by its name."""
     usage: Usage
     cost: float | None
+    """None where it is unknown."""
 
 
 class Row(Result):
@@ -70,11 +74,15 @@ class Comparison(Result):
         return self.divergence is None
 
 
-def compare(a: Recording, b: Recording) -> Comparison:
-    """Align the steps of two runs, and find their first difference."""
+def compare(a: Recording, b: Recording, declared: Declared | None = None) -> Comparison:
+    """Align the steps of two runs, and find their first difference.
+
+    `declared` is what the user has said of which tools write, which imported runs do not record.
+    """
     rows = [_row(*pair) for pair in _aligned(a.state, b.state)]
-    first = next(_divergences(a, b, rows), None)
-    return Comparison(a=_side(a.state), b=_side(b.state), rows=rows, divergence=first)
+    left, right = (_side(run, declared or {}) for run in (a, b))
+    first = next(_divergences(a, b, rows, (left, right)), None)
+    return Comparison(a=left, b=right, rows=rows, divergence=first)
 
 
 def _aligned(a: RunState, b: RunState) -> Iterator[tuple[Step | None, Step | None]]:
@@ -106,7 +114,9 @@ def _row(a: Step | None, b: Step | None) -> Row:
     )
 
 
-def _divergences(a: Recording, b: Recording, rows: list[Row]) -> Iterator[Divergence]:
+def _divergences(
+    a: Recording, b: Recording, rows: list[Row], sides: tuple[Side, Side]
+) -> Iterator[Divergence]:
     runs = a.state, b.state
     yield from changed(1, "prompt", "the inputs differ", *(run.input for run in runs))
     for row in rows:
@@ -115,7 +125,7 @@ def _divergences(a: Recording, b: Recording, rows: list[Row]) -> Iterator[Diverg
             summary = f"the {what.get(row.differs, row.differs)} differ"
             step = row.a or row.b or 1
             yield Divergence(step=step, aspect=row.differs, summary=summary, diff=row.diff)
-    endings = (_side(run).model_dump(include={"outcome", "output", "error"}) for run in runs)
+    endings = (side.model_dump(include={"outcome", "output", "error"}) for side in sides)
     yield from changed(len(a.state.steps) + 1, "decision", "the outcomes differ", *endings)
 
 
@@ -135,7 +145,10 @@ def _results(step: Step) -> list[Json]:
     ]
 
 
-def _side(run: RunState) -> Side:
+def _side(recording: Recording, declared: Declared) -> Side:
+    run = recording.state
+    begun = {event.call_id for event in recording.events if type(event) is Intent}
+    is_priced = any(type(e) is Thought and e.cost is not None for e in recording.events)
     return Side(
         id=run.id,
         agent=run.agent,
@@ -150,22 +163,34 @@ def _side(run: RunState) -> Side:
                 step=step.number,
                 tool=action.tool,
                 args=action.bound_args,
-                outcome=_outcome(run, action, step.result(action.call_id)),
+                outcome=_outcome(run, action, run.true_result(step, action.call_id), begun),
+                guessed=run.imported and not effect,
             )
             for step in run.steps
             for action in step.actions
-            if action.effect != "read"
+            for effect in [action.effect or _imported_effect(run, action, declared)]
+            if (effect or (run.imported and guessed_effect(action.tool))) != "read"
         ],
         usage=run.usage,
-        cost=run.cost,
+        cost=None if run.imported and not is_priced else run.cost,
     )
 
 
-def _outcome(run: RunState, action: Action, seen: Observation | None) -> str:
+def _imported_effect(run: RunState, action: Action, declared: Declared) -> Effect | None:
+    return declared_effect(declared, run.agent, action.tool) if run.imported else None
+
+
+def _outcome(run: RunState, action: Action, seen: Observation | None, begun: set[str]) -> str:
     if seen is None:
         phase = run.calls[action.call_id].phase
         return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
     if seen.write_outcome != "made":
-        return "failed"
+        return "in doubt" if seen.write_outcome == "in_doubt" else "failed"
+    undos = [undo for undo in run.undo.actions if undo.undoes == action.call_id] if run.undo else []
+    results = [run.step(undo.step).result(undo.call_id) for undo in undos]
+    if any(result and result.write_outcome == "made" for result in results):
+        return "undone"
+    if run.fork and action.step == run.fork.step and action.call_id not in begun:
+        return "edited" if seen.source == "person" else "from the record"
     kept = run.fork is not None and action.step < run.fork.step
     return "from the record" if kept or seen.source in ("record", "key") else "made"

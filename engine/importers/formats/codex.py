@@ -59,10 +59,11 @@ def _join(lines: list[Fields]) -> Transcript:
     typed = set[str]()
     for line in lines[1:]:
         payload = as_object(line.get("payload", line))
-        kind, at = label(payload, "type"), moment(line.get("timestamp"))
+        kind = label(payload, "type")
         if line.get("type") == "turn_context":
             model = label(payload, "model")
         elif line.get("type") != "event_msg":
+            at = moment(line.get("timestamp"))
             if is_message(payload) and (reply := add_message(transcript, payload, at=at)):
                 reply.model, transcript.error = model, None
         elif kind == "user_message":

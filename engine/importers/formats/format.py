@@ -14,6 +14,8 @@ class Origin:
     """Where a record stands in its file."""
 
     path: Path = Path()
+    file: str = ""
+    """The same path as text."""
     batch: str = ""
     """Names the list that holds the record, or else the file."""
     wrapper: Fields = field(default_factory=dict)

@@ -115,7 +115,9 @@ def _span(trace_id: str, row: Fields) -> Span:
         status_message=label(row, "status_message"),
     )
     # Early versions have no type for tools and agents, but keep the span's own attributes.
-    role = _ROLES.get(label(row, "type")) or (role_of(span) if row.get("type") == "SPAN" else None)
+    role = _ROLES.get(label(row, "type")) or (
+        role_of(span) if source and row.get("type") == "SPAN" else None
+    )
     attributes = {name: source[name] for name in _KEPT_ATTRIBUTES if name in source}
     if row.get("type") == "AGENT" and span.parent_id:
         attributes.setdefault("agent.name", span.name)

@@ -4,6 +4,7 @@ from base64 import b64encode
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backtrail import Review
 from backtrail.engine.importers import import_files
 from backtrail.engine.importers.spans import find_spans, read_span
 from backtrail.engine.importers.timeline import events_of
@@ -120,3 +121,41 @@ async def test_a_trace_with_no_agent_in_it_is_no_run(importer):
     assert "no span of an agent, a model or a tool" in alone.problems[0]
     among_others = await importer(health, otlp(*SPANS))
     assert (among_others.added, among_others.refused, len(among_others.notes)) == (1, 0, 1)
+
+
+async def test_a_langgraph_trace_has_its_name_its_results_and_its_structured_answer(importer):
+    shown = {"type": "tool", "data": {"content": "3 left", "tool_call_id": "c1"}}
+    printed = "content='No such\\nparcel' name='find' tool_call_id='c2' status='error'"
+    state = {"messages": [], "structured_response": {"found": False}}
+    asked = "llm.output_messages.0.message."
+    model = {
+        KIND: "LLM",
+        asked + "role": "assistant",
+        asked + "tool_calls.0.tool_call.function.name": "stock",
+        asked + "tool_calls.0.tool_call.function.arguments": '{"sku": "a"}',
+    }
+    stock = {KIND: "TOOL", "input.value": "a", "output.value": json.dumps(shown)}
+    spans = [
+        span("parcels", "", 0, 5, {KIND: "CHAIN", "output.value": json.dumps(state)}),
+        span("model", "parcels", 1, 2, model),
+        span("stock", "parcels", 2, 3, stock),
+        span("find", "parcels", 3, 4, {KIND: "TOOL", "output.value": printed}),
+    ]
+    run = await importer.only(*spans)
+    assert (run.agent, run.output) == ("parcels", {"found": False})
+    assert calls_of(run) == [("stock", {"sku": "a"}, "3 left"), ("find", None, "No such\nparcel")]
+
+
+async def test_a_tools_exception_that_ends_the_run_is_one_mode(engine, importer):
+    raised = "KeyError('71')Traceback (most recent call last):\n  File \"{}\"\nKeyError: '71'"
+    spans = [
+        span(name, parent, 0, 1, {KIND: kind}, error and raised.format(name), trace)
+        for trace, crash in (("a1", "yes"), ("b2", None))
+        for name, parent, kind, error in (
+            ("app", "", "CHAIN", crash),
+            ("find", "app", "TOOL", "yes"),
+        )
+    ]
+    await import_files(engine.log, importer.write("spans.json", otlp(*spans)))
+    [mode] = await Review(engine).modes(all=True)
+    assert mode.tool == "find"
