@@ -19,6 +19,7 @@ from backtrail.events import Json, Usage
 Fields: TypeAlias = dict[str, Json]
 
 LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
+_SPREADSHEET_DAYS = 100_000  # a smaller count in a cell is a spreadsheet's date, not seconds
 _EPOCH = re.compile(r" *[\d.]+ *")
 _METADATA_FIELDS, _METADATA_CHARS = 20, 200
 _LONGEST_LITERAL = 2**22  # Python's parser needs about a hundred times the text's size
@@ -172,7 +173,8 @@ def stated_moment(fields: Fields, *names: str) -> float | None:
     """Return a field's time, and refuse one that cannot be read: it decides the run's week."""
     for name in names:
         if value := fields.get(name):
-            if (seconds := moment(value)) is None:
+            seconds = moment(value)
+            if seconds is None or (isinstance(value, str) and seconds < _SPREADSHEET_DAYS):
                 raise InvalidInput(
                     f"{name} is {brief(value)}; expected an ISO 8601 date, such as "
                     "2026-12-28T09:00:00Z, or seconds since 1970"

@@ -247,16 +247,17 @@ def _part_text(kind: str, part: Fields) -> str | None:
 def _add_call(transcript: Transcript, reply: Reply, call: Fields) -> None:
     named = as_object(first(call, "function", "custom")) or call
     kind = label(call, "type")
-    tool = label(named, "name", "toolName", "function")
+    tool = label(named, "name", "toolName", "tool_name", "function")
     if kind in _BUILT_IN_CALLS:
         tool = kind.removesuffix("_call")
     elif not tool:
+        if "name" not in named:
+            _leave_out(transcript, "nameless parts of type", "tool_call")
         transcript.notes.append("tool calls have no name, and are counted as 'unknown'")
     args = first(named, "arguments", "input", "args", "parameters", "action", "operation")
     call_id = label(call, "call_id", "id", "toolCallId", "toolUseId")
-    transcript.ask(
-        reply, Call(call_id, tool or "unknown", parsed({} if args in (None, "") else args))
-    )
+    made = Call(call_id, tool or "unknown", parsed({} if args in (None, "") else args))
+    transcript.ask(reply, made)
 
 
 def _add_result(transcript: Transcript, kind: str, source: Fields, at: float | None) -> None:

@@ -210,10 +210,16 @@ def _is_record(value: Json, in_named: bool = False) -> bool:
     return is_commit(value) or bool(known and not known.is_line)
 
 
+def _is_transcript(value: Json) -> bool:
+    return isinstance(value, dict) and format_of(value, Origin()) is transcripts.FORMAT
+
+
 def _wrapped(wrapper: Fields, is_named: bool, path: str = "") -> Iterator[tuple[str, Json]]:
     """Yield the items of lists such as that in `{"runs": [...]}`, if most are records."""
     for key, value in wrapper.items():
         if isinstance(value, list):
+            if key in transcripts.STEP_LISTS and any(map(_is_transcript, value[:20])):
+                continue
             if sum(1 if _is_record(item, is_named) else -1 for item in value[:20]) >= 0:
                 yield from ((f"{path}{key}[{index}]", item) for index, item in enumerate(value))
         elif isinstance(value, dict) and path.count(".") < _WRAPPER_DEPTH:

@@ -1,6 +1,7 @@
 """The rows of a CSV or Parquet file, read by DuckDB."""
 
 import glob
+import io
 import json
 from collections.abc import Iterator
 from itertools import count
@@ -14,7 +15,7 @@ SUFFIXES = (".csv", ".tsv", ".parquet")
 
 _ROWS_AT_ONCE = 64
 _LONGEST_ROW = MAX_RECORD_SIZE // 8
-_CSV = f"""read_csv(?, header = true, all_varchar = true, quote = '"', escape = '"',
+_CSV = f"""read_csv(?, header = true, all_varchar = true, quote = '"', escape = '"', comment = '',
     max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW + 1}, sample_size = 2048)"""
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -31,7 +32,7 @@ def read_rows(path: Path) -> Iterator[Record | Broken]:
             yield from _rows("read_parquet(?, hive_partitioning = false)", path)
             return
         with open_text(path) as text, NamedTemporaryFile("w", encoding="utf-8", newline="") as copy:
-            copy.writelines(text)
+            copy.writelines(map(io.IncrementalNewlineDecoder(None, True).decode, text))
             copy.flush()
             yield from _rows(_CSV, Path(copy.name))
     except UnicodeError:
@@ -54,5 +55,5 @@ def _rows(source: str, path: Path) -> Iterator[Record | Broken]:
                     if filled := {k.strip(): v for k, v in cells if v is not None and v != ""}:
                         yield Record(filled, number)
         except duckdb.Error as error:
-            cause = str(error).replace(str(path), "it").partition("\n")[0]
+            cause = str(error).partition("\n")[0]
             yield Broken(f"the table was read no further: {cause}", next(numbers))

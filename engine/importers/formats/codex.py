@@ -18,7 +18,8 @@ from backtrail.engine.importers.messages import add_message, is_message, text_of
 from backtrail.engine.importers.transcript import Reply, Result, Said, Transcript
 
 _NAME = "Codex CLI"
-_ADDED_BY_CODEX = re.compile(r"<[a-z_ ]+>|# AGENTS\.md instructions")
+_ADDED_BY_CODEX = re.compile(r"<[a-z]+[_ ][a-z_ ]+>|<skill>|# AGENTS\.md instructions")
+_AFTER_EDITOR_CONTEXT = "## My request for Codex:"
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.MULTILINE)
 
 
@@ -80,6 +81,10 @@ def _join(lines: list[Fields]) -> Transcript:
     for turn in transcript.turns:
         if isinstance(turn, Said) and turn.text not in typed and _ADDED_BY_CODEX.match(turn.text):
             turn.role = "system"
+    opening = next(
+        (t.text for t in transcript.turns if isinstance(t, Said) and t.role == "user"), ""
+    )
+    transcript.input = opening.partition(_AFTER_EDITOR_CONTEXT)[2].strip() or None
     for call in transcript.calls():
         if call.result:
             _settle(call.result, failed.get(call.id))

@@ -48,12 +48,21 @@ FORMATS = (
 )
 """The first to claim a record reads it, so the most general come last."""
 
+_WITH_MESSAGES = (
+    gemini.FORMAT,
+    inspect_ai.FORMAT,
+    mini_swe_agent.FORMAT,
+    pydantic_ai.RUNS,
+    transcripts.FORMAT,
+)
+"""A record with `messages` is a whole conversation, whatever its other fields are called."""
+
 NAMES = ", ".join(dict.fromkeys(each.name for each in reversed(FORMATS)))
 
 
 def format_of(record: Fields, origin: Origin) -> Format | None:
     """Return the format that recognises the record."""
-    for each in FORMATS:
+    for each in _WITH_MESSAGES if "messages" in record else FORMATS:
         if each.claims(record, origin):
             return each
     return None

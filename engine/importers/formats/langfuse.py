@@ -45,7 +45,7 @@ def _table_of(row: Fields) -> str:
             return "observations"
         if "dataType" in row or "data_type" in row:
             return "scores"
-    if "timestamp" not in row or "id" not in row or "messages" in row:
+    if "timestamp" not in row or "id" not in row:
         return ""
     is_trace = "observations" in row or not _TRACE_MARKS.isdisjoint(row)
     return "traces" if is_trace else ""

@@ -36,7 +36,7 @@ def _is_feedback(record: Fields) -> bool:
 def _claims(record: Fields, origin: Origin) -> bool:
     if "dotted_order" in record or ("operation" in record and "trace_id" in record):
         return "id" in record
-    if "run_type" in record and "messages" not in record:
+    if "run_type" in record:
         return "start_time" in record and ("id" in record or "run_id" in record)
     return _is_feedback(record)
 

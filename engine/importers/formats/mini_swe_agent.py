@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from backtrail.engine.importers.chats import described
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
     Fields,
     as_object,
-    fingerprint,
     first,
     label,
     moment,
@@ -43,14 +43,10 @@ def is_trajectory(messages: list[Fields]) -> bool:
 def read_trajectory(record: Fields) -> Transcript:
     """Return the transcript of a record with `messages`, and perhaps `info`."""
     info = as_object(record.get("info"))
-    transcript = Transcript(
-        digest=fingerprint(record),
-        agent="mini-swe-agent",
-        version=label(info, "mini_version"),
-        task=label(record, "instance_id"),
-        output=info.get("submission") or None,
-        fields=record,
-    )
+    transcript = described(record)
+    transcript.agent = transcript.agent or "mini-swe-agent"
+    transcript.version = label(info, "mini_version") or transcript.version
+    transcript.output = info.get("submission") or None
     messages = objects_in(record.get("messages"))
     is_native = any(message.get("tool_calls") or "output" in message for message in messages)
     model = str(next(values_at(info, "config.model.model_name"), ""))
@@ -117,10 +113,10 @@ def _result(text: str, extra: Fields, at: float | None) -> Result:
 
 
 def _claims(record: Fields, origin: Origin) -> bool:
-    if "messages" not in record or "info" not in record:
+    if "messages" not in record:
         return False
     is_named = label(record, "trajectory_format").startswith("mini-swe-agent")
-    return is_named or is_trajectory(objects_in(record["messages"]))
+    return is_named or is_trajectory(objects_in(record["messages"])[:2])
 
 
 def _read(record: Fields, origin: Origin) -> Iterator[Transcript]:

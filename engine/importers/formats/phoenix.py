@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backtrail.engine.importers.fields import Fields, as_object, label, literal
+from backtrail.engine.importers.fields import Fields, as_object, label, literal, stated_moment
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
 from backtrail.engine.importers.formats.opentelemetry import as_piece, join_spans
 from backtrail.engine.importers.spans import read_span
@@ -20,6 +20,7 @@ def _claims(record: Fields, origin: Origin) -> bool:
 
 def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
     for row in _rows(record):
+        stated_moment(row, "start_time")  # a spreadsheet may have rewritten it
         attributes = as_object(literal(row.get("attributes"))) | {
             name.removeprefix(_COLUMN): value
             for name, value in row.items()

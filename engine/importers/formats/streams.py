@@ -36,7 +36,7 @@ _BOOKKEEPING = {
 
 
 def _is_claude_code(record: Fields, origin: Origin) -> bool:
-    if not (kind := label(record, "type")) or "messages" in record:
+    if not (kind := label(record, "type")):
         return False
     if origin.opened_by == _CLAUDE_CODE or kind in _ITS_OWN_EVENTS or "leafUuid" in record:
         return True
@@ -46,7 +46,7 @@ def _is_claude_code(record: Fields, origin: Origin) -> bool:
         return is_message(record.get("message"))
     if kind in ("system", "result"):
         return "subtype" in record
-    return kind in _BOOKKEEPING
+    return kind in _BOOKKEEPING or record.get("sessionId") == origin.path.stem
 
 
 def _read_claude_code(record: Fields, origin: Origin) -> Iterator[Piece]:
@@ -56,8 +56,6 @@ def _read_claude_code(record: Fields, origin: Origin) -> Iterator[Piece]:
 
 
 def _is_message(record: Fields, origin: Origin) -> bool:
-    if "messages" in record:
-        return False
     kind = label(record, "type")
     if is_message(record) or kind in _BOOKKEEPING or (kind == "result" and "subtype" in record):
         return True

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from backtrail.engine.importers.chats import RUN_ID_KEYS
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
     Fields,
@@ -32,17 +33,18 @@ def issue_in(prompt: str) -> str:
 
 
 def _claims(record: Fields, origin: Origin) -> bool:
-    if "trajectory" not in record or not isinstance(record.get("info"), dict):
+    steps = record.get("trajectory")
+    if not (isinstance(steps, list) and isinstance(record.get("info"), dict)):
         return False
-    steps = record["trajectory"]
-    is_listed = "environment" in record or (steps and len(objects_in(steps)) == len(steps or ()))
-    return bool(is_listed) and all("action" in step for step in objects_in(steps))
+    are_steps = all(as_object(step).keys() >= {"action", "observation"} for step in steps)
+    return are_steps and ("history" in record or "environment" in record)
 
 
 def _read(record: Fields, origin: Origin) -> Iterator[Transcript]:
     info, config = record["info"], as_object(parsed(record.get("replay_config")))
     problem, named = as_object(config.get("problem_statement")), _INSTANCE.match(origin.path.name)
     transcript = Transcript(
+        id=label(record, *RUN_ID_KEYS),
         digest=fingerprint(record),
         agent="swe-agent",
         version=label(info, "swe_agent_version"),

@@ -2,31 +2,42 @@
 
 from collections.abc import Iterator
 
-from backtrail.engine.importers.chats import find_messages, is_exchange, read_chat
-from backtrail.engine.importers.fields import Fields
+from backtrail.engine.importers.chats import Conversation, find_messages, is_exchange, read_chat
+from backtrail.engine.importers.fields import Fields, label, objects_in
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
 from backtrail.engine.importers.transcript import Transcript
+from backtrail.errors import InvalidInput
 
 _OF_A_TRACE = frozenset(
     {
         *("span_id", "spanId", "root_span_id", "span_parents", "span_attributes", "op_name"),
         *("parent_id", "parentId", "parent_span_id", "parentSpanId", "parent_run_id"),
-        *("spans", "observations"),
     }
 )
+STEP_LISTS = frozenset(
+    {"spans", "observations", "steps", "children", "calls", "generations", "events", "nodes"}
+)
+"""What tracers call the parts of one run."""
 _CONVERSATIONS = {"messages", "traj", "trajectory", "history", "conversation", "conversations"}
 
 
 def is_named_a_conversation(record: Fields) -> bool:
     """Tell whether its messages stand under a name for a conversation, and not, say, `input`."""
     found = find_messages(record)
-    return bool(found and found.key in _CONVERSATIONS and not found.is_in_a_call)
+    return bool(found and _is_conversation(found))
+
+
+def _is_conversation(found: Conversation) -> bool:
+    return found.key in _CONVERSATIONS and not found.is_in_a_call
 
 
 def _claims(record: Fields, origin: Origin) -> bool:
     found = find_messages(record)
-    # A step of some tracer's trace may quote a prompt, and is no run.
-    return bool(found) and (_OF_A_TRACE.isdisjoint(record) or is_named_a_conversation(record))
+    if not found or _is_conversation(found):
+        return bool(found)
+    # Some tracer's trace, or a step of one, may quote a prompt. That is not the whole run.
+    steps = (record[key] for key in STEP_LISTS.intersection(record) if key != found.key)
+    return _OF_A_TRACE.isdisjoint(record) and not any(map(objects_in, steps))
 
 
 def _read(record: Fields, origin: Origin) -> Iterator[Transcript | Piece]:
@@ -34,10 +45,20 @@ def _read(record: Fields, origin: Origin) -> Iterator[Transcript | Piece]:
     assert found
     transcript = read_chat(record, found.holder, found.messages)
     transcript.is_exchange = is_exchange(record)
-    if transcript.is_exchange or (found.key in _CONVERSATIONS and not found.is_in_a_call):
+    if transcript.is_exchange or _is_conversation(found):
         yield transcript
     else:
-        yield Piece(f"{origin.batch} {transcript.digest}", transcript)
+        run = label(record, "trace_id", "traceId") or transcript.digest
+        yield Piece(run, transcript, transcript.digest)
 
 
-FORMAT = Format("chat transcripts", _claims, _read, lambda held: held[0], is_generic=True)
+def _join(held: list[Transcript]) -> Transcript:
+    if len(held) > 1:
+        raise InvalidInput(
+            f"the format is unknown: {len(held)} records of one trace each quote some messages. "
+            "`backtrail import --help` lists the formats"
+        )
+    return held[0]
+
+
+FORMAT = Format("chat transcripts", _claims, _read, _join, is_generic=True)

@@ -200,6 +200,10 @@ async def test_a_session_imported_after_every_line_ends_as_if_imported_once(impo
 STEP = {"input": [user("Hi")], "output": says("Hello")}
 UNKNOWN = {
     "a trace whose steps quote prompts": [{"id": "t", "steps": [STEP, STEP | {"n": 2}]}],
+    "or hold them as messages": [{"steps": [{"messages": [user("Hi")]}, chat()]}],
+    "a trace that quotes its prompt": [STEP | {"steps": [{"tool": "ls"}]}],
+    "requests of one trace": [STEP | {"trace_id": "t", "n": n} for n in (1, 2)],
+    "calls with other fields": [{"messages": [says("") | {"tool_calls": [{"op": "ls"}]}]}],
     "such steps, one a line": [STEP | {"id": "a", "parent_id": "t"}],
     "messages among other events": [user("Hi"), {"event": "exec", "tool": "ls"}, says("Done")],
     "calls in unknown parts": [{"messages": [user("Hi"), says([{"type": "tool-lookup"}])]}],
@@ -220,6 +224,12 @@ async def test_the_refusal_names_what_was_found_and_what_is_read_but_only_a_few_
     summary = await importer(b"city,rain\n" + b"Oslo,3\n" * 50, name="weather.csv")
     assert (summary.refused, len(summary.problems)) == (50, 3)
     assert all(word in summary.problems[0] for word in ("['city', 'rain']", "Langfuse", "Codex"))
+
+
+@pytest.mark.parametrize("date", ["46384.375", "01/02/2026"])
+async def test_a_date_that_a_spreadsheet_rewrote_is_refused(importer, date):
+    table = (FIXTURES / "phoenix_frame.csv").read_text().replace("2026-12-28 09:00:00+00:00", date)
+    assert f"start_time is '{date}'" in (await importer(table.encode(), name="a.csv")).problems[0]
 
 
 @pytest.mark.parametrize("name", ["a.eval", "a.parquet", "a.csv"])
