@@ -75,6 +75,8 @@ _MAX_NAME_PARTS = 12
 def role_of(span: Span) -> Role | None:
     """Return whether the span is an agent's, a model's or a tool's, or None."""
     attributes = span.attributes
+    if (role := _ROLES.get(label(attributes, _KIND[0]).lower())) in ("agent", "model"):
+        return role
     kinds = [label(attributes, key).lower() for key in _KIND if key in attributes]
     role = next((_ROLES[kind] for kind in kinds if kind in _ROLES), None)
     if role is None and not any(kind and not kind.startswith("ai.") for kind in kinds):

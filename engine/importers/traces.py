@@ -10,7 +10,7 @@ from backtrail.engine.importers import conventions
 from backtrail.engine.importers.conventions import Role
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import Fields, as_object, fingerprint, label, literal, parsed
-from backtrail.engine.importers.messages import add_message
+from backtrail.engine.importers.messages import add_message, role_in, unwrapped
 from backtrail.engine.importers.payloads import answer_in, asked_last, question_in, result_in
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.importers.transcript import (
@@ -189,7 +189,7 @@ def _conversation(messages: list[Fields], reply: Reply | None = None) -> Transcr
 
 
 def _newly_said(messages: list[Fields], at: float | None, seen: set[tuple[str, str]]) -> list[Said]:
-    prompt = _conversation([m for m in messages if m.get("role") not in ("assistant", "tool")])
+    prompt = _conversation([m for m in messages if role_in(unwrapped(m)) in ("user", "system")])
     said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in seen]
     seen.update((turn.role, turn.text) for turn in said)
     return [replace(turn, at=at) for turn in said]

@@ -10,7 +10,7 @@ import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from backtrail.engine.importers import import_files, scanner
+from backtrail.engine.importers import import_files, scanner, tables
 from backtrail.engine.importers.records import read_records
 from backtrail.engine.importers.scores import Score
 from backtrail.events import Journal
@@ -97,6 +97,14 @@ async def test_a_table_reads_the_same_however_it_is_saved(importer, name, saved,
     with duckdb.connect() as db:
         db.execute(f"COPY (FROM '{FIXTURES / name}') TO '{path}' {options}")
     assert await run_of(importer, path) == await run_of(importer, name)
+
+
+async def test_a_table_read_in_parts_keeps_cells_that_span_lines(importer, monkeypatch):
+    monkeypatch.setattr(tables, "_PART", 10)
+    messages = json.dumps([user("Hi"), says("Hello")], indent=1).replace('"', '""')
+    rows = "".join(f'r{n};false;"{messages}"\n' for n in range(3))
+    summary = await importer(f"id;success;messages\n{rows}".encode(), name="runs.csv")
+    assert (summary.failed, summary.problems) == (3, [])
 
 
 @pytest.mark.parametrize("method", ["deflate", "zstd"])
