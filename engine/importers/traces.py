@@ -63,7 +63,7 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         transcript.metadata["conversation_id"] = conversation
 
     is_untyped = tools_may_be_untyped and not any(work.role == "tool" for work in works)
-    _add_turns(transcript, _without_wrappers(works), ordered if is_untyped else [])
+    _add_turns(transcript, _without_wrappers(works), ordered.copy() if is_untyped else [])
     if not transcript.has_input():
         asked = _first_given(map(conventions.input_of, agents))
         question = question_in(asked) or as_text(storable(asked))

@@ -116,10 +116,8 @@ def _add_action(
     action, args = label(event, "action"), as_object(event.get("args"))
     about = as_object(event.get("tool_call_metadata"))
     if action == "system" or (action == "message" and event.get("source") != "agent"):
-        role = "user" if event.get("source") == "user" else "system"
-        transcript.turns.append(
-            Said("user" if role == "user" else "system", label(args, "content"), at)
-        )
+        is_user = event.get("source") == "user"
+        transcript.turns.append(Said("user" if is_user else "system", label(args, "content"), at))
     elif about or (event.get("source") == "agent" and not is_native and action not in _NO_CALLS):
         response = as_object(about.get("model_response"))
         new = Reply(label(args, "thought"), model=label(response, "model"), at=at)
@@ -143,7 +141,7 @@ def _add_observation(transcript: Transcript, event: Fields, at: float | None) ->
     kind, extras = label(event, "observation"), as_object(event.get("extras"))
     if kind == "agent_state_changed" and extras.get("agent_state") == "error":
         transcript.error = stated_error(extras.get("reason"), "flow")
-    elif kind != "null" and transcript.has_asked(cause := label(event, "cause") or "0"):
+    elif kind != "null" and transcript.has_asked(cause := label(event, "cause")):
         transcript.answer(cause, "", Result(event.get("content"), kind == "error", at=at))
     elif kind == "error":
         transcript.turns.append(Said("system", label(event, "content"), at))
