@@ -171,7 +171,8 @@ class Debugger:
 
     async def diff(self, a: Run, b: Run) -> Comparison:
         """Compare two runs step by step."""
-        return compare(await self._recording(a), await self._recording(b))
+        declared = declared_writes((await self._engine.log.read(REVIEW_JOURNAL)).events)
+        return compare(await self._recording(a), await self._recording(b), declared)
 
     async def pin(
         self,

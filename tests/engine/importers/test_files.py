@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from backtrail.engine.importers import import_files, records, scanner
 from backtrail.errors import InvalidInput
-from support.transcripts import asks, chat, otlp, says, span, user
+from support.transcripts import asks, chat, damaged, otlp, says, span, user
 
 RUNS = [chat("r1", "Größe 大"), chat("r2", 1.5e3), chat("r3")]
 LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]
@@ -112,7 +112,9 @@ async def test_a_wrapper_may_be_larger_than_a_record(importer, monkeypatch):
 async def test_a_large_record_is_not_mistaken_for_a_wrapper(importer, monkeypatch):
     monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
     call = says([{"type": "tool_use", "id": "a", "name": "t", "input": {}}])
-    [batch] = otlp(*(span(f"s{n}", "", 0, 1, {}) for n in range(9)))["resourceSpans"]
+    [batch] = otlp(*(span(f"s{n}", "", 0, 1, {"gen_ai.tool.name": "t"}) for n in range(9)))[
+        "resourceSpans"
+    ]
     await importer({"traj": [call, user("x" * 2**11)], "id": "r"}, {"batches": [batch]})
     agents = {run.id: run.agent for run in (await importer.runs()).values()}
     assert agents == {"r": "imported", "ab" * 16: "shop"}
@@ -138,25 +140,6 @@ SAMPLES = [
     {"v": 1, "id": "", "space": "run", "name": "r", "prev": 0, "offset": 0}
     | {"events": [{"type": "run.started", "at": 1, "agent": "a"}]},
 ]
-ANY_JSON = st.recursive(
-    st.sampled_from(
-        [None, True, -1, 10**400, 1e308, float("nan"), "", "\ud800", "tool", "[", "{}"]
-    ),
-    lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["role", "type", "content", "id"]), inner, max_size=3)
-    ),
-    max_leaves=4,
-)
-
-
-def damaged(draw, value):
-    if not value or not isinstance(value, dict | list) or draw(st.integers(0, 7)) == 7:
-        return draw(ANY_JSON)
-    copy = value.copy()
-    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
-    copy[key] = damaged(draw, value[key])
-    return copy
 
 
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))
