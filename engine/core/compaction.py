@@ -8,9 +8,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from backtrail.events import Compacted, Definition, Error, Json, Message, Summary, Thought
+from backtrail.events import (
+    Compacted,
+    Definition,
+    Error,
+    Json,
+    Message,
+    Observation,
+    Summary,
+    Thought,
+)
 from backtrail.events.errors import make_error
 from backtrail.events.values import as_text
+from backtrail.projections.prompt.inputs import input_messages
 from backtrail.projections.prompt.messages import (
     Block,
     blocks,
@@ -19,6 +29,7 @@ from backtrail.projections.prompt.messages import (
     most_tokens,
     tokens,
 )
+from backtrail.projections.prompt.results import full_text
 from backtrail.projections.run.state import RunState
 
 _LINE_CHARS = 160
@@ -55,8 +66,7 @@ def _summarise(summary: Summary, dropped: list[Block]) -> Summary:
     done, writes, anomalies = list(summary.done), list(summary.writes), list(summary.anomalies)
     calls, values = Counter(summary.calls), dict(summary.key_values)
     for block in dropped:
-        if block.input is not None:
-            task.append(_line(as_text(block.input), 3))
+        task += [_line(message.text, 3) for message in input_messages(block.input)]
         for remark in block.remarks:
             if isinstance(remark, Message):
                 task.append(_line(remark.text, 3))
@@ -76,7 +86,7 @@ def _summarise(summary: Summary, dropped: list[Block]) -> Summary:
                     _line(f"{call} failed, {result.error.kind}: {result.error.message}", 1.5)
                 )
             if not result.error or result.write_outcome == "made":
-                line = _line(f"{call} -> {as_text(result.output)}", 1.5)
+                line = _line(f"{call} -> {_output(result)}", 1.5)
                 (done if action.effect == "read" else writes).append(line)
                 facts += _scalars(action.tool, result.output)
         for name, value in (*facts, *((_line(fact), "") for fact in step.reply.facts)):
@@ -91,6 +101,10 @@ def _summarise(summary: Summary, dropped: list[Block]) -> Summary:
         key_values=values,
         anomalies=tuple(anomalies),
     )
+
+
+def _output(result: Observation) -> str:
+    return as_text(result.output) if result.error else full_text(result)[0]
 
 
 def _scalars(tool: str, output: Json) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """What follows a failed model turn: a retry, a correction, the next model, or the end. Pure."""
 
 from backtrail.engine.agents.agent import Agent
-from backtrail.engine.models.protocol import Provider
+from backtrail.engine.models.protocol import FEATURE_REFUSED, Provider
 from backtrail.engine.models.reply import Model
 from backtrail.events import TRANSIENT_KINDS, Error, Then, Thought
 from backtrail.projections.run.state import RunState
@@ -9,6 +9,7 @@ from backtrail.tools.policy import BREAKER_OPEN, Retry
 
 _RETRY = Retry(backoff=0.5)
 _INVALID_IN_A_ROW = 2
+_MOST_FEATURES = 5
 
 
 def current_model(agent: Agent, state: RunState) -> Model | Provider:
@@ -23,6 +24,11 @@ def after_failure(
 ) -> Then | None:
     """Choose what follows a failed reply. None fails the run."""
     fallbacks, earlier = _failures(state)
+    if (
+        error.type == FEATURE_REFUSED
+        and sum(e.type == error.type for e in earlier) < _MOST_FEATURES
+    ):
+        return Then(do="retry")
     has_next = fallbacks + 1 < len(agent.models)
     if error.kind in TRANSIENT_KINDS and not (has_next and error.type == BREAKER_OPEN):
         retries = sum(e.kind in TRANSIENT_KINDS for e in earlier)

@@ -54,11 +54,18 @@ class Cached(Provider):
 
 
 def _key(request: Request) -> bytes:
-    """Hash all that the model reads, without the ids and times that differ from run to run."""
+    """Hash the tenant and all that the model reads, without the ids and times of the run."""
     prompt = request.prompt
     messages = [
-        (m.role, m.text, m.is_error, m.images, [(call.tool, call.args) for call in m.calls])
+        (
+            m.role,
+            m.text,
+            m.is_error,
+            m.images,
+            m.documents,
+            [(call.tool, call.args) for call in m.calls],
+        )
         for m in prompt.messages
     ]
-    asked = prompt.instructions, prompt.tools, request.output_schema, messages
+    asked = request.run.tenant, prompt.instructions, prompt.tools, request.output_schema, messages
     return sha256(to_json(asked)).digest()

@@ -1,84 +1,145 @@
-"""What the errors of pydantic-ai and the SDKs mean, in the kinds that tools use."""
+"""What a provider's errors mean, in the kinds that tools use."""
 
 import re
+from collections.abc import Mapping
 
-from pydantic_ai import exceptions as known
-
-from backtrail.events import Kind
+from backtrail.events import Json, Kind
 from backtrail.events.values import as_text
-from backtrail.tools.classify import Failure, classify
+from backtrail.tools.classify import ClassifiedError, Failure, classify
 from backtrail.tools.secrets.masking import mask
 
-_MEANINGS: tuple[tuple[type[Exception], Kind, str], ...] = (
-    (known.ModelContextWindowExceededError, "limit", "ContextWindowExceeded"),
-    (known.ModelQuotaExceededError, "limit", "QuotaExceeded"),  # a 429 that no waiting cures
-    (known.ModelRateLimitError, "rate_limit", "RateLimited"),
-    (known.ModelAuthenticationError, "auth", "NotAuthorized"),
-    (known.ModelNotFoundError, "not_found", "UnknownModel"),
-    (known.ModelTimeoutError, "timeout", "Timeout"),
-    (known.ModelConnectionError, "network", "ConnectionFailed"),
-    (known.ModelEmptyResponseError, "network", "ConnectionFailed"),
-    (known.ModelUnavailableError, "unavailable", "Unavailable"),
-    (known.ModelRequestRejectedError, "invalid_input", "RequestRefused"),
-    (known.UserError, "invalid_input", "RequestRefused"),
-)
-_NO_TOOLS = re.compile(
-    r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
+_NAMES: dict[Kind, str] = {
+    "rate_limit": "RateLimited",
+    "auth": "NotAuthorized",
+    "not_found": "UnknownModel",
+    "timeout": "Timeout",
+    "network": "ConnectionFailed",
+    "unavailable": "Unavailable",
+    "invalid_input": "RequestRefused",
+}
+_LIBRARY_ERRORS: dict[str, tuple[Kind, str]] = {
+    "ModelContextWindowExceededError": ("limit", "ContextWindowExceeded"),
+    "ModelQuotaExceededError": ("limit", "QuotaExceeded"),
+    "ModelRateLimitError": ("rate_limit", ""),
+    "ModelAuthenticationError": ("auth", ""),
+    "ModelNotFoundError": ("not_found", ""),
+    "ModelTimeoutError": ("timeout", ""),
+    "ModelConnectionError": ("network", ""),
+    "ModelEmptyResponseError": ("network", ""),
+    "ModelUnavailableError": ("unavailable", ""),
+    "ModelRequestRejectedError": ("invalid_input", ""),
+    "UserError": ("invalid_input", ""),
+    "AgentRunError": ("unavailable", "ProviderError"),
+}
+_PHRASES: dict[str, tuple[Kind, str]] = {
+    r"context_length_exceeded|exceed_context_size|(?:maximum|max) context length"
+    r"|(?:prompt|input) is too long|input token count|exceeds? (?:the )?context (?:window|limit)": (
+        "limit",
+        "ContextWindowExceeded",
+    ),
+    # Some are a 429 that no waiting cures.
+    r"insufficient_(?:quota|balance)|billing_(?:error|hard_limit)|credit balance is too low"
+    r'|"quotaId":"\w*PerDay': ("limit", "QuotaExceeded"),
+    r"API_KEY_INVALID|invalid_api_key": ("auth", ""),
+    r"model_not_found": ("not_found", ""),
+}
+_STATUS_IN_STREAM = {
+    **dict.fromkeys(("invalid_request_error", "invalid_prompt"), 400),
+    **dict.fromkeys(("authentication_error", "permission_error"), 401),
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded"), 429),
+}
+_RETRY_DELAY = re.compile(r'"retryDelay":"(\d+(?:\.\d+)?)s"')
+_REFUSED = {
+    "signatures": r"bound to a different conversation|(?:invalid|corrupted)[^.]{0,20}signature"
+    r"|encrypted.content[^.]{0,80}not be (?:verified|decrypted)",
+    "thinking": r"(?s)^(?!.*(?:missing|must be passed|is required))"
+    r".*\b(?:reasoning(?:_content)?|extra_content)\b",
+    "stream": r"\b(?:stream(?:ing|_options)?|include_usage)\b",
+    "tools": r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
     r"[^.]{0,40}\b(?:tools(?![\w[]|\.\d)|tool.(?:use|call|choice)|function.call)"
     r"|\b(?:tools|tool.(?:use|choice|calling)|function.calling)\b[^.]{0,40}"
     r"(?:not (?:supported|enabled|allowed|permitted|available)|unsupported|requires --)"
     r"|no endpoints found that support tool",
-    re.IGNORECASE,
-)
-_NO_SCHEMA = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
-_NO_STREAM = re.compile(r"\b(?:stream(?:ing|_options)?|include_usage)\b", re.IGNORECASE)
-_REFUSALS = 400, 404, 422, 500, 501
+    "schema": r"response_format|json.schema|grammar",
+}
 _COMPLAINT_CHARS = 2_000
+
+
+class ProviderError(Exception):
+    """An error that a provider sent, as a reply of its own or inside a stream."""
+
+    def __init__(
+        self, body: Json, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__()
+        self.body, self.headers = body, headers
+        self.status_code = status or _status_in_stream(body)
+
+
+def _status_in_stream(error: Json) -> int | None:
+    codes = (error.get("code"), error.get("type")) if isinstance(error, dict) else ()
+    known = (_STATUS_IN_STREAM.get(code) if isinstance(code, str) else code for code in codes)
+    return next((code for code in known if isinstance(code, int) and 400 <= code < 600), None)
 
 
 def failure_of(error: Exception, host: str) -> Failure:
     """Classify an error from a request to the provider at `host`."""
     found = classify(error)
-    kind, name = found.kind, found.type
-    if isinstance(error, known.AgentRunError):
-        kind, name = kind if found.status else "unavailable", "ProviderError"
-    kind, name = next(((k, n) for cls, k, n in _MEANINGS if isinstance(error, cls)), (kind, name))
-    if kind == "bad_output":  # of the server, so there is nothing for the model to put right
-        kind = "invalid_input" if found.status else "unavailable"
+    if isinstance(error, ClassifiedError):
+        return found
+    body = getattr(error, "body", None)
+    text = as_text(body) if isinstance(body, dict | list | str) else ""
+    kind, name = _meaning(error, found, text)
+    complaint = mask(_complaint(body) or text)[:_COMPLAINT_CHARS]
     message = found.message
     if found.status and found.status < 400:
         message = (
             f"HTTP {found.status}: {host} redirects the request. Set the URL that it leads to."
         )
     elif kind == "network":
-        name, message = "ConnectionFailed", f"No whole reply came from {host}: {message}"
-    elif found.status and (complaint := _complaint(getattr(error, "body", None))):
-        message = f"HTTP {found.status}: {mask(complaint)[:_COMPLAINT_CHARS]}"
+        message = f"No whole reply came from {host}: {message}"
+    elif complaint or isinstance(error, ProviderError):
+        source = f"HTTP {found.status}" if found.status else f"{host} gave up on the reply"
+        message = f"{source}: {complaint}"
     retry_after = getattr(error, "retry_after", None) or found.retry_after
-    return Failure(kind, name, message, found.status, retry_after)
+    if not retry_after and (delay := _RETRY_DELAY.search(text)):
+        retry_after = float(delay[1])
+    return Failure(kind, name or _NAMES.get(kind, found.type), message, found.status, retry_after)
+
+
+def _meaning(error: Exception, found: Failure, body: str) -> tuple[Kind, str]:
+    for pattern, meaning in _PHRASES.items():
+        if re.search(pattern, body, re.IGNORECASE):
+            return meaning
+    if found.status == 402:
+        return "limit", "QuotaExceeded"
+    bases = (base for base in type(error).__mro__ if base.__module__.startswith("pydantic_ai"))
+    names = {base.__name__ for base in bases} - ({"AgentRunError"} if found.status else set())
+    for name, meaning in _LIBRARY_ERRORS.items():
+        if name in names:
+            return meaning
+    if found.kind == "bad_output":  # of the server, so there is nothing for the model to put right
+        return "invalid_input" if found.status else "unavailable", ""
+    return "unavailable" if isinstance(
+        error, ProviderError
+    ) and not found.status else found.kind, ""
 
 
 def _complaint(body: object) -> str:
     """The sentence in an error's JSON. The rest holds request ids, which say nothing."""
+    if isinstance(body, list):  # a validator's findings; each one's `input` may be the prompt
+        found = (each for each in body if isinstance(each, dict))
+        return "; ".join(_complaint(e) or f"{as_text(e.get('loc'))}: {e.get('msg')}" for e in found)
     if not isinstance(body, dict):
         return ""
     inner = body.get("message") or body.get("error") or body.get("detail")
-    if isinstance(inner, list):  # a validator's findings; each one's `input` may be the prompt
-        found = (each for each in inner if isinstance(each, dict))
-        return "; ".join(f"{as_text(each.get('loc'))}: {each.get('msg')}" for each in found)
     return inner if isinstance(inner, str) else _complaint(inner)
 
 
-def refuses_tools(failure: Failure) -> bool:
-    """Return whether the server said that it does not support tool calls."""
-    return failure.status in _REFUSALS and bool(_NO_TOOLS.search(failure.message))
-
-
-def refuses_schema(failure: Failure) -> bool:
-    """Return whether the server rejected the JSON Schema for the reply."""
-    return failure.status in _REFUSALS and bool(_NO_SCHEMA.search(failure.message))
-
-
-def refuses_streaming(failure: Failure) -> bool:
-    """Return whether the server rejected streaming. A 500 more likely means a broken stream."""
-    return failure.status in (400, 422, 501) and bool(_NO_STREAM.search(failure.message))
+def refuses(failure: Failure, feature: str) -> bool:
+    """Return whether the server said that it does not take this feature of a request."""
+    # Of a stream, a 500 more likely means that it broke.
+    statuses = (400, 404, 422, 500, 501) if feature in ("tools", "schema") else (400, 422, 501)
+    return failure.status in statuses and bool(
+        re.search(_REFUSED[feature], failure.message, re.IGNORECASE)
+    )

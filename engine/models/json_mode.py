@@ -1,16 +1,18 @@
 """Tool calls for models that have none: each reply is one JSON object that names an action."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
 from pydantic_core import from_json
 
 from backtrail.engine.models import lenient
-from backtrail.engine.models.history import result_as_text
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Json, ToolSchema
 from backtrail.events.values import as_text
-from backtrail.projections.prompt.messages import Prompt, PromptMessage
+from backtrail.projections.prompt.inputs import told_result
+from backtrail.projections.prompt.messages import PromptMessage
 
 _INSTRUCTIONS = """\
 Reply with one JSON object and nothing else:
@@ -19,12 +21,11 @@ The tool's result comes in the next message. The tools, each with the JSON Schem
 
 
 class JsonMode:
-    """Turns one prompt into a request for a JSON action, and reads the reply."""
+    """Turns a prompt into a request for a JSON action, and reads the reply."""
 
-    def __init__(self, prompt: Prompt, output_schema: Json) -> None:
-        self._asked = prompt
+    def __init__(self, tools: Sequence[ToolSchema], output_schema: Json) -> None:
         self._final = "final_answer"
-        while any(tool.name == self._final for tool in prompt.tools):
+        while any(tool.name == self._final for tool in tools):
             self._final += "_"
         answer, definitions = _hoisted(output_schema or {"type": "string"}, "answer.")
         final = ToolSchema(
@@ -33,15 +34,16 @@ class JsonMode:
             parameters=_object(answer=answer) | ({"$defs": definitions} if definitions else {}),
             effect="read",
         )
-        self._actions = (*prompt.tools, final)
+        self._actions = (*tools, final)
 
-    def prompt(self) -> Prompt:
+    def instructions(self, own: str) -> str:
+        """Return the agent's instructions, followed by the protocol and the tools."""
         tools = [f"- {t.name}: {t.description} {as_text(t.parameters)}" for t in self._actions]
-        instructions = "\n".join([f"{self._asked.instructions}\n", _INSTRUCTIONS, *tools]).strip()
-        return Prompt(instructions, (), tuple(self._messages()))
+        return "\n".join([f"{own}\n", _INSTRUCTIONS, *tools]).strip()
 
+    @cached_property
     def schema(self) -> Json:
-        """Return a schema that ties each tool's name to its params, for servers that enforce it."""
+        """A schema that ties each tool's name to its params, for servers that enforce it."""
         choices = []
         definitions: dict[str, Json] = {}
         for index, tool in enumerate(self._actions):
@@ -70,10 +72,10 @@ class JsonMode:
     def answer_stream(self, on_text: Callable[[str], None]) -> "_AnswerStream":
         return _AnswerStream(self._final, on_text)
 
-    def _messages(self) -> Iterator[PromptMessage]:
+    def messages(self, history: Iterable[PromptMessage]) -> Iterator[PromptMessage]:
         """Yield the history as JSON actions, one call at a time, as this mode would make them."""
         thought = ""
-        for message in self._asked.messages:
+        for message in history:
             if message.role == "tool":
                 yield _action(thought, message.calls[0].tool, message.calls[0].args)
                 yield result_as_text(message)
@@ -81,7 +83,8 @@ class JsonMode:
             elif message.calls:
                 thought = message.text
             elif message.role == "assistant" and message.text and not message.is_error:
-                yield _action("", self._final, {"answer": message.text})
+                answer = _action("", self._final, {"answer": message.text})
+                yield answer.attach((*message.images, *message.documents))
             else:
                 yield message
 
@@ -107,6 +110,12 @@ class _AnswerStream:
         if isinstance(answer, str) and len(answer) > self._sent:
             self._on_text(answer[self._sent :])
             self._sent = len(answer)
+
+
+def result_as_text(result: PromptMessage) -> PromptMessage:
+    """Return a tool's result as a user message, for a request that offers no tools."""
+    text = f"{told_result(result.calls[0].tool)}\n{result.text}"
+    return replace(result, role="user", text=text, calls=())
 
 
 def _action(thought: str, tool: str, params: Json) -> PromptMessage:

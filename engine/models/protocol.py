@@ -9,6 +9,9 @@ from backtrail.events import Error, Json, Usage
 from backtrail.projections.prompt.messages import Prompt
 from backtrail.projections.run.state import RunState
 
+FEATURE_REFUSED = "FeatureRefused"
+"""The type of an error after which the provider asks in another way, so it is retried at once."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -21,6 +24,8 @@ class Request:
     timeout: float = 600.0
     on_text: Callable[[str], None] = lambda text: None
     """Takes the reply's text as it streams in."""
+    on_wording: Callable[[str], None] = lambda style: None
+    """Takes the style in which a built-in provider words the prompt, for the log."""
 
 
 @dataclass(frozen=True)

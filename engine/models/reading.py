@@ -1,56 +1,44 @@
 """Read a provider's response as a Reply, or as the reason why it is none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_core import from_json
 
 from backtrail.engine.models import lenient
-from backtrail.engine.models.protocol import BadReply, Request
+from backtrail.engine.models.draft import Draft, Piece
+from backtrail.engine.models.protocol import BadReply
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.models.settings import Price
-from backtrail.events import Json, Kind, Usage
+from backtrail.events import Error, Json, Usage
 from backtrail.events.errors import make_error
 
-_UNFINISHED: dict[str | None, tuple[Kind, str, str]] = {
-    "length": (
-        "bad_output",
-        "Truncated",
-        "The reply was cut off at the limit that max_tokens sets. It must be shorter.",
-    ),
-    "content_filter": ("business_rule", "Refused", "The provider withheld the reply."),
-    "error": ("bad_output", "MalformedReply", "The provider could not make sense of the reply."),
+# The providers' reasons for stopping. Only a reply that stops for a known good one is whole.
+_CALLED = {"tool_calls", "tool_call", "tool_use", "function_call"}
+_ENDED = {"stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"}
+_CUT = {
+    "length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
 }
-_MADE_UP_ID = "pyd_ai_"
+_WITHHELD = {
+    *("content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content"),
+    *("spii", "image_safety", "sensitive"),
+}
+_GARBLED = {"error", "malformed_function_call", "unexpected_tool_call"}
 
 
 def read(
-    response: ModelResponse,
-    request: Request,
-    read_action: Callable[[str], Reply] | None,
-    price: Price | None,
+    draft: Draft, pieces: Sequence[Piece], schema: Json, read_action: Callable[[str], Reply] | None
 ) -> Reply | BadReply:
-    """Return the response as a reply, with its usage and cost. `read_action` parses JSON mode."""
-    counted = response.usage
-    usage = Usage(
-        input_tokens=counted.input_tokens,
-        output_tokens=counted.output_tokens,
-        cached_tokens=counted.cache_read_tokens,
-    )
-    reply = _understood(response, request, read_action)
-    return replace(reply, usage=usage, cost=_cost(response, usage, price))
-
-
-def _understood(
-    response: ModelResponse, request: Request, read_action: Callable[[str], Reply] | None
-) -> Reply | BadReply:
-    text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
-    calls = [_call(part) for part in response.parts if isinstance(part, ToolCallPart)]
-    if unfinished := _UNFINISHED.get(response.finish_reason):
-        refusal = (response.provider_details or {}).get("refusal", "")
-        return BadReply(make_error("thought", *unfinished), text or str(refusal))
+    """Return a finished stream as a reply. `read_action` parses the JSON mode's."""
+    text = "".join(piece.text for piece in pieces if piece.kind == "text")
+    calls = [_call(piece) for piece in pieces if piece.kind == "call"]
+    if error := _unfinished("refusal" if draft.refusal else draft.stop, bool(calls)):
+        return BadReply(error, text or draft.refusal)
     if calls:
         return Reply(text, calls)
     if not text.strip():
@@ -58,12 +46,28 @@ def _understood(
         return BadReply(make_error("thought", "bad_output", "EmptyReply", message))
     try:
         reply = read_action(text) if read_action else Reply(answer=text.lstrip("\n"))
-        if request.output_schema is not None and isinstance(reply.answer, str):
-            reply.answer = _typed(reply.answer, request.output_schema)
-    except ValueError as error:
-        message = f"The reply is not the JSON that was asked for: {error}."
+        if schema is not None and isinstance(reply.answer, str):
+            reply.answer = _typed(reply.answer, schema)
+    except ValueError as cause:
+        message = f"The reply is not the JSON that was asked for: {cause}."
         return BadReply(make_error("thought", "bad_output", "InvalidJson", message), text)
     return reply
+
+
+def _unfinished(stop: str, has_calls: bool) -> Error | None:
+    reason = stop.lower()
+    if reason in _ENDED or (reason in _CALLED and has_calls):
+        return None
+    if reason in _WITHHELD:
+        return make_error("thought", "business_rule", "Refused", "The provider withheld the reply.")
+    if reason in _CUT:
+        message = "The reply was cut off at the limit that max_tokens sets. It must be shorter."
+        return make_error("thought", "bad_output", "Truncated", message)
+    if reason in _GARBLED | _CALLED:
+        message = "The provider could not make sense of the reply."
+        return make_error("thought", "bad_output", "MalformedReply", message)
+    message = f"The reply stopped before its end, for the reason {stop[:60]}."
+    return make_error("thought", "bad_output", "Unfinished", message)
 
 
 def _typed(answer: str, schema: Json) -> Json:
@@ -75,17 +79,22 @@ def _typed(answer: str, schema: Json) -> Json:
     return answer.strip()
 
 
-def _call(part: ToolCallPart) -> Call:
-    given_id = "" if part.tool_call_id.startswith(_MADE_UP_ID) else part.tool_call_id
-    name = part.tool_name.strip().removeprefix("functions.")  # no tool's own name has a dot
-    return Call(name, lenient.arguments(part.args), given_id)
+def _call(piece: Piece) -> Call:
+    name = piece.tool.strip().removeprefix("functions.")  # no tool's own name has a dot
+    return Call(name or "unnamed", piece.arguments, piece.call_id)
 
 
-def _cost(response: ModelResponse, usage: Usage, price: Price | None) -> float | None:
-    if not (usage.input_tokens or usage.output_tokens):
-        return 0.0 if price and not any(price) else None
-    if price:
-        return price.of(usage)
-    with suppress(LookupError, ValueError):
-        return float(response.cost().total_price)
-    return None
+def billed(
+    reply: Reply | BadReply,
+    draft: Draft,
+    price: Price | None,
+    list_price: Callable[[Draft], float | None],
+) -> Reply | BadReply:
+    """Return the reply with its usage, and its cost if that is known."""
+    used, cost = draft.tokens, None
+    usage = Usage(input_tokens=used.input, output_tokens=used.output, cached_tokens=used.cache_read)
+    if used.input or used.output:
+        cost = price.of(usage, used.cache_write) if price else list_price(draft)
+    elif price and not any(price):
+        cost = 0.0
+    return replace(reply, usage=usage, cost=cost)

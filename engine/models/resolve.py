@@ -1,19 +1,20 @@
 """Turns what a user gives as `model=` into a model."""
 
+from typing import TYPE_CHECKING, TypeAlias
+
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.models.reply import Model
-from backtrail.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as LibraryModel
+
+AnyModel: TypeAlias = "Model | Provider | LibraryModel | str"
 
 
-def resolve_model(model: Model | Provider | str) -> Model | Provider:
-    """Return the model, or the provider that a name stands for."""
-    if isinstance(model, str):
-        from backtrail.engine.models.providers import provider
+def resolve_model(model: AnyModel) -> Model | Provider:
+    """Return the model, or the provider for a name or for a Pydantic AI model."""
+    if isinstance(model, Provider) or callable(model):
+        return model
+    from backtrail.engine.models.providers import provider
 
-        return provider(model)
-    if not (callable(model) or isinstance(model, Provider)):
-        raise InvalidInput(
-            "A model is a name such as 'anthropic:claude-sonnet-5-5', "
-            f"or a function from a RunState to a Reply, not {model!r}."
-        )
-    return model
+    return provider(model)

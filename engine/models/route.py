@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import cast
 
-from backtrail.engine.models.protocol import BadReply, Provider, Request
+from backtrail.engine.models.protocol import FEATURE_REFUSED, BadReply, Provider, Request
 from backtrail.engine.models.reply import Model, Reply
-from backtrail.engine.models.resolve import resolve_model
+from backtrail.engine.models.resolve import AnyModel, resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Thought
 from backtrail.projections.run.state import RunState
@@ -17,8 +17,8 @@ class Route(Provider):
 
     def __init__(
         self,
-        small: Model | Provider | str,
-        large: Model | Provider | str,
+        small: AnyModel,
+        large: AnyModel,
         *,
         when: Callable[[RunState], object] = lambda run: False,
     ) -> None:
@@ -41,8 +41,8 @@ class Route(Provider):
 
 
 def _has_just_failed(run: RunState) -> bool:
-    last = next((said for said in reversed(run.said) if isinstance(said, Thought)), None)
-    return bool(last and last.error)
+    errors = (said.error for said in reversed(run.said) if isinstance(said, Thought))
+    return bool(next((e for e in errors if not (e and e.type == FEATURE_REFUSED)), None))
 
 
 def _name(model: Model | Provider) -> str:

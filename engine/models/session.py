@@ -1,193 +1,150 @@
-"""Requests to one model, through pydantic-ai's direct API."""
+"""Requests to one model on one server."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
+from threading import Lock
+from typing import Any
 
-from pydantic_ai import (
-    ModelResponse,
-    ModelSettings,
-    PartDeltaEvent,
-    PartStartEvent,
-    TextPart,
-    TextPartDelta,
-    ToolDefinition,
-)
-from pydantic_ai.direct import model_request, model_request_stream
-from pydantic_ai.messages import InstructionPart
-from pydantic_ai.models import ModelRequestParameters
-
-from backtrail.engine.models.clients import connect
-from backtrail.engine.models.failures import (
-    failure_of,
-    refuses_schema,
-    refuses_streaming,
-    refuses_tools,
-)
-from backtrail.engine.models.history import began_without_thinking, history, mark_stable_prefix
-from backtrail.engine.models.json_mode import JsonMode
-from backtrail.engine.models.protocol import BadReply, Request
-from backtrail.engine.models.reading import read
+from backtrail.engine.models.draft import Draft
+from backtrail.engine.models.failures import failure_of, refuses
+from backtrail.engine.models.protocol import FEATURE_REFUSED, BadReply, Request
+from backtrail.engine.models.reading import billed, read
 from backtrail.engine.models.reply import Reply
-from backtrail.engine.models.settings import Endpoint, Settings
-from backtrail.engine.models.signed import Signer
-from backtrail.engine.models.transport import Bypass, bypass
-from backtrail.events.values import as_text
-from backtrail.projections.prompt.messages import Prompt
+from backtrail.engine.models.settings import Settings
+from backtrail.engine.models.signed import Signer, is_first_release
+from backtrail.engine.models.transcript import Form, Transcript, transcribe
+from backtrail.engine.models.wires.base import Options, Wire
+from backtrail.engine.models.wording import Style, Wording
+from backtrail.per_process import per_process
+from backtrail.projections.prompt.results import READ_RESULT
 from backtrail.tools.classify import ClassifiedError, Failure
 
-_CONTRACT = "Your final answer must be JSON that fits this JSON Schema, with no other text:"
-_THINKING_ROOM = 4
-"""Thinking counts towards `max_tokens`, so it multiplies the default."""
+_MOST_FORMS = 256
+_WITHOUT = {
+    "signatures": "without that thinking",
+    "thinking": "without its earlier thinking",
+    "stream": "for whole replies",
+    "tools": "in the JSON mode",
+    "schema": "without a schema for its reply",
+}
 
 
 class Session:
-    """Sends requests to one endpoint, and remembers which features its server lacks."""
+    """Makes one request for each reply, and remembers which features its server refuses."""
 
-    def __init__(self, name: str, endpoint: Endpoint, settings: Settings) -> None:
-        self._endpoint, self._api, self._settings = endpoint, endpoint.api, settings
-        self._model = connect(endpoint)
-        self._signer = Signer(name, endpoint)
-        self._native = settings.mode != "json"
-        self._sends_schema = endpoint.api.compatible
-        self._streams = True
+    def __init__(
+        self, wire: Wire[Any], signer: Signer, settings: Settings, host: str, advice: str = ""
+    ) -> None:
+        """`advice` is added to the error when the server knows no such path or model."""
+        self._wire, self._signer, self._settings = wire, signer, settings
+        self._host, self._advice = host, advice
+        self._lacks = {"tools"} if settings.mode == "json" else set()
+        self._refused_signatures: set[str] = set()
+        self._blanks: dict[object, tuple[Transcript, object]] = {}
+        self._lock = per_process(Lock)
 
-    async def reply(self, request: Request) -> Reply | BadReply:
-        """Request a reply. A feature that the server rejects is left out from then on."""
-        native, sends_schema, streams = self._native, self._sends_schema, self._streams
+    async def reply(self, request: Request, key: str) -> Reply | BadReply:
+        """Request a reply. A feature that the server refuses is left out from then on."""
+        style, lacks = self._style(request), frozenset(self._lacks)
+        request.on_wording(style)
+        transcript = transcribe(self._blank(request, style), request.prompt.messages)
+        wording = transcript.form.wording
+        mode, has_schema = wording.json, "schema" in self._wire.optional and "schema" not in lacks
+        options = Options(
+            key=key,
+            max_tokens=self._max_tokens(transcript.tokens),
+            timeout=request.timeout,
+            may_think=transcript.opened_with_thinking is not False,
+            streams="stream" not in lacks,
+            response_schema=mode.schema if mode and has_schema else None,
+        )
+        answer = mode and mode.answer_stream(request.on_text)
+        draft = Draft(answer.add if answer else request.on_text, [t.name for t in wording.tools])
         try:
-            return await (self._natively(request) if native else self._in_json(request))
+            await self._wire.exchange(transcript.head, transcript.items, options, draft)
+            if not draft.stop:
+                raise ConnectionError("the stream ended before the reply did")
         except Exception as error:
-            failure = failure_of(error, self._endpoint.host)
-        if streams and self._api.compatible and refuses_streaming(failure):
-            self._streams = False
-            return await self.reply(request)
-        if native and request.prompt.tools and refuses_tools(failure):
-            if self._settings.mode == "auto":
-                self._native = False
-                return await self.reply(request)
-            advice = f'{failure.message} For a model without tool calls, set mode="json".'
-            failure = Failure("invalid_input", "ToolsRefused", advice, failure.status)
-        elif not native and sends_schema and refuses_schema(failure):
-            self._sends_schema = False
-            return await self.reply(request)
-        elif failure.status in (404, 405) and not self._endpoint.is_default:
-            failure = failure._replace(message=f"{failure.message} {self._endpoint.advice}")
-        raise ClassifiedError(failure)
+            failure = failure_of(error, self._host)
+            raise ClassifiedError(self._learn(failure, transcript, options)) from None
+        if answer:
+            answer.flush()
+        pieces = draft.finished()
+        reply = read(draft, pieces, request.output_schema, mode.read if mode else None)
+        if isinstance(reply, Reply) and not mode:
+            reply.provider = self._signer.keep(pieces, transcript.digest)
+        reply = billed(reply, draft, self._settings.price, self._wire.list_price)
+        return replace(reply, model=self._signer.name)
 
-    async def _natively(self, request: Request) -> Reply | BadReply:
-        prompt = request.prompt
-        if request.output_schema is not None:
-            # Not as a response format, which keeps many models from calling tools.
-            contract = f"{_CONTRACT}\n{as_text(request.output_schema)}"
-            prompt = replace(prompt, instructions=f"{prompt.instructions}\n\n{contract}".strip())
-        response = await self._exchange(prompt, self._model_settings(request), request.on_text)
-        reply = read(response, request, None, self._settings.price)
-        if isinstance(reply, Reply):
-            reply.provider = self._signer.keep(response.parts)
-        return reply
+    def _style(self, request: Request) -> Style:
+        if "tools" in self._lacks:
+            return "json"
+        if not self._wire.binds_thinking:
+            return "native"
+        # A conversation that the first release began keeps the tools that its thinking is bound to.
+        replies = (message for message in request.prompt.messages if message.role == "assistant")
+        first = next(replies, None)
+        return "native" if first and is_first_release(first.provider) else "fixed_tools"
 
-    async def _in_json(self, request: Request) -> Reply | BadReply:
-        mode = JsonMode(request.prompt, request.output_schema)
-        settings = self._model_settings(request)
-        if self._sends_schema:
-            schema = {"name": "action", "schema": mode.schema()}
-            _add_to_body(settings, response_format={"type": "json_schema", "json_schema": schema})
-        answer = mode.answer_stream(request.on_text)
-        response = await self._exchange(mode.prompt(), settings, answer.add)
-        answer.flush()
-        return read(response, request, mode.read, self._settings.price)
+    def _blank(self, request: Request, style: Style) -> Transcript:
+        """Return the transcript with only the instructions and tools, converted once."""
+        prompt, schema = request.prompt, request.output_schema
+        is_unchanged = not request.run.data and prompt.withheld in ((), (READ_RESULT,))
+        is_unchanged = is_unchanged and not any(tool is READ_RESULT for tool in prompt.tools)
+        sources = schema, *prompt.tools, None, *prompt.withheld
+        key = style, is_unchanged, prompt.instructions, *map(id, sources)
+        with self._lock():
+            kept = self._blanks.pop(key, None)
+            if kept is None:
+                signer = None if "thinking" in self._lacks else self._signer
+                wording = Wording(prompt, schema, style)
+                form = Form(self._wire, wording, signer, self._refused_signatures, is_unchanged)
+                kept = Transcript(form), sources  # held, so that their ids stay theirs
+            self._blanks[key] = kept
+            if len(self._blanks) > _MOST_FORMS:
+                del self._blanks[next(iter(self._blanks))]
+        return kept[0]
 
-    def _model_settings(self, request: Request) -> ModelSettings:
-        chosen, settings = self._settings, ModelSettings(timeout=request.timeout)
-        room = self._api.max_tokens * (_THINKING_ROOM if chosen.thinking else 1)
-        settings["max_tokens"] = chosen.max_tokens or room
-        if chosen.temperature is not None:
-            settings["temperature"] = chosen.temperature
-        if chosen.thinking is not None:
-            settings["thinking"] = chosen.thinking
-        if not self._streams:
-            from openai import omit
-
-            # A stream without its options has no usage, and limits on cost would count nothing.
-            _add_to_body(settings, stream=False, stream_options=omit)
-        return settings
-
-    def _check_length(self, prompt: Prompt) -> None:
-        context = self._settings.context or self._api.context
-        if context and prompt.tokens > context:
+    def _max_tokens(self, prompt_tokens: int) -> int | None:
+        """Servers such as vLLM refuse a request whose prompt and longest reply do not both fit."""
+        wanted, context = self._settings.max_tokens or self._wire.max_tokens, self._settings.context
+        if context is None:
+            return wanted
+        if (room := context - prompt_tokens) <= 0:
             message = (
-                f"The prompt has about {prompt.tokens:,} tokens, and the context of "
-                f"{self._endpoint.model} is taken to be {context:,}. If the server has more, "
+                f"The prompt has about {prompt_tokens:,} tokens, and the context of "
+                f"{self._wire.model} is taken to be {context:,}. If the server has more, "
                 "say so with provider(..., context=TOKENS)."
             )
             raise ClassifiedError(Failure("limit", "ContextWindowExceeded", message))
+        room -= min(prompt_tokens // 4 + 64, room // 2)  # the prompt's size is only an estimate
+        return min(wanted or context // 4 or 1, room)
 
-    async def _exchange(
-        self, prompt: Prompt, settings: ModelSettings, on_text: Callable[[str], None]
-    ) -> ModelResponse:
-        self._check_length(prompt)
-        model, parameters = self._model, _parameters(prompt)
-        messages = history(prompt, self._signer, model.system)
-        if self._api.name == "anthropic":
-            mark_stable_prefix(messages)
-            # A model that thinks on a budget refuses to start doing so in the middle of a turn.
-            adapts = model.profile.get("anthropic_supports_adaptive_thinking")
-            if not adapts and began_without_thinking(messages):
-                settings.pop("thinking", None)
-        bypass.set(shared := Bypass())
-        try:
-            async with model_request_stream(
-                model,
-                messages,
-                model_settings=settings,
-                model_request_parameters=parameters,
-                instrument=False,
-            ) as stream:
-                async for event in stream:
-                    if text := _new_text(event):
-                        on_text(text)
-        except Exception:
-            if shared.unstreamed is None:
-                raise
-            # This only parses the held reply. Under a large max_tokens an SDK would stream again.
-            response = await model_request(
-                model,
-                messages,
-                model_settings={"max_tokens": 1},
-                model_request_parameters=parameters,
-                instrument=False,
-            )
-            if response.text:
-                on_text(response.text)
-            return response
-        response = stream.get()
-        if not (response.finish_reason or "finish_reason" in (response.provider_details or {})):
-            raise ConnectionError("the stream ended before the reply did")
-        return response
+    def _learn(self, failure: Failure, sent: Transcript, options: Options) -> Failure:
+        """Note a feature that the server has refused, and return the failure to record."""
+        feature = next((f for f in self._features(sent, options) if refuses(failure, f)), None)
+        if feature is None:
+            advice = self._advice if failure.status in (404, 405) else ""
+            return failure._replace(message=f"{failure.message} {advice}".strip())
+        if feature == "tools" and self._settings.mode == "native":
+            advice = f'{failure.message} For a model without tool calls, set mode="json".'
+            return Failure("invalid_input", "ToolsRefused", advice, failure.status)
+        with self._lock():
+            if feature == "signatures":
+                self._refused_signatures.update(sent.signed)
+            else:
+                self._lacks.add(feature)
+            self._blanks.clear()
+        message = f"{failure.message} The model is asked again {_WITHOUT[feature]}."
+        return Failure("invalid_input", FEATURE_REFUSED, message, failure.status)
 
-
-def _add_to_body(settings: ModelSettings, **fields: object) -> None:
-    settings["extra_body"] = cast(dict[str, object], settings.get("extra_body", {})) | fields
-
-
-def _parameters(prompt: Prompt) -> ModelRequestParameters:
-    tools = [
-        ToolDefinition(
-            name=tool.name,
-            description=tool.description,
-            parameters_json_schema=tool.parameters,
-            strict=False,
-        )
-        for tool in prompt.tools
-    ]
-    instructions = [InstructionPart(prompt.instructions)] if prompt.instructions.strip() else []
-    return ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
-
-
-def _new_text(event: object) -> str:
-    if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
-        return event.part.content
-    if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
-        return event.delta.content_delta
-    return ""
+    def _features(self, sent: Transcript, options: Options) -> Iterator[str]:
+        """Yield what a request used that it could do without."""
+        used = {
+            "signatures": sent.signed,
+            "thinking": sent.signed and "thinking" in self._wire.optional,
+            "stream": options.streams and "stream" in self._wire.optional,
+            "tools": sent.form.wording.tools,
+            "schema": options.response_schema,
+        }
+        return (feature for feature, is_used in used.items() if is_used)

@@ -1,6 +1,6 @@
 """What a provider wants back with its own replies: thinking, signatures and item ids.
 
-They are stored in `Thought.provider`, in this schema, so pydantic-ai's types stay out of the log.
+They are stored in `Thought.provider`, in this schema, so no library's types enter the log.
 """
 
 import json
@@ -10,9 +10,8 @@ from hashlib import sha256
 from typing import Literal
 
 from pydantic import ValidationError
-from pydantic_ai import ModelResponsePart, TextPart, ThinkingPart, ToolCallPart
 
-from backtrail.engine.models.settings import Endpoint
+from backtrail.engine.models.draft import Piece
 from backtrail.events.base import Json, Record
 from backtrail.events.values import map_text, storable
 from backtrail.tools.secrets.masking import mask
@@ -30,6 +29,10 @@ class Part(Record):
     provider: str | None = None
     details: dict[str, Json] | None = None
 
+    def detail(self, name: str) -> Json:
+        """Return one of the provider's own fields, or None."""
+        return self.details.get(name) if self.details else None
+
 
 class Signed(Record):
     """The stored parts of one reply, with the model and server that they came from."""
@@ -39,6 +42,8 @@ class Signed(Record):
     parts: tuple[Part, ...]
     digest: str
     """Of the parts as they came, which shows whether masking has changed them since."""
+    prefix: str | None = None
+    """The digest of the prompt that the reply was to. Version 0.1 stored none."""
 
 
 @dataclass(frozen=True)
@@ -46,22 +51,22 @@ class Signer:
     """Stores a reply's signed parts, and gives them back only to the provider that made them."""
 
     name: str
-    endpoint: Endpoint
+    server: str
+    one_vendor: bool
+    """False for a server that may front the models of many providers."""
 
-    @property
-    def _server(self) -> str:
-        return f"{self.endpoint.api.name} {self.endpoint.host}"
-
-    def keep(self, parts: Sequence[ModelResponsePart]) -> Json:
-        kept = [part.model_dump(exclude_defaults=True) for p in parts if (part := _kept(p))]
-        stored = storable(kept)
-        # A digest of text that held a secret would let a reader of the log test guesses at it.
-        if map_text(stored, mask) != stored:
+    def keep(self, pieces: Sequence[Piece], prefix: str) -> Json:
+        """Return what to store of a reply, or None if its events say it all."""
+        if not any(p.kind == "thinking" or p.id or p.signature or p.details for p in pieces):
             return None
-        server = self._server
-        return {"model": self.name, "server": server, "parts": stored, "digest": _digest(stored)}
+        parts = storable([_stored(piece) for piece in pieces])
+        # A digest of text that held a secret would let a reader of the log test guesses at it.
+        if map_text(parts, mask) != parts:
+            return None
+        origin = {"model": self.name, "server": self.server, "prefix": prefix}
+        return origin | {"parts": parts, "digest": _digest(parts)}
 
-    def own_parts(self, stored: Json) -> tuple[Part, ...] | None:
+    def own(self, stored: Json) -> Signed | None:
         """Return the stored parts, or None if they are another provider's or have changed."""
         if stored is None:
             return None
@@ -69,23 +74,26 @@ class Signer:
             signed = Signed.model_validate(stored)
         except ValidationError:
             return None  # a function model's, or an imported run's
-        # One compatible server may front the models of many providers.
-        same_vendor = signed.server == self._server and not self.endpoint.api.compatible
-        is_own = signed.model == self.name or same_vendor
-        return signed.parts if is_own and signed.digest == _digest(stored["parts"]) else None
+        is_own = signed.model == self.name or (self.one_vendor and signed.server == self.server)
+        return signed if is_own and signed.digest == _digest(stored["parts"]) else None
 
 
-def _kept(part: ModelResponsePart) -> Part | None:
-    fields: dict[str, Json]
-    if isinstance(part, ThinkingPart):
-        fields = {"kind": "thinking", "thinking": part.content, "signature": part.signature}
-    elif isinstance(part, TextPart):
-        fields = {"kind": "text", "length": len(part.content)}
-    elif isinstance(part, ToolCallPart):
-        fields = {"kind": "call"}
-    else:
-        return None
-    return Part(id=part.id, provider=part.provider_name, details=part.provider_details, **fields)
+def is_first_release(stored: Json) -> bool:
+    """Return whether a reply's parts were stored before prompts' digests were."""
+    return isinstance(stored, dict) and "digest" in stored and "prefix" not in stored
+
+
+def _stored(piece: Piece) -> dict[str, Json]:
+    fields = {
+        "kind": piece.kind,
+        "thinking": piece.kind == "thinking" and piece.text,
+        "length": piece.kind == "text" and len(piece.text),
+        "id": piece.id,
+        "signature": piece.signature,
+        "provider": piece.provider,
+        "details": piece.details,
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 def _digest(parts: Json) -> str:

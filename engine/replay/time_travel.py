@@ -1,7 +1,9 @@
 """Time travel: a run as it stood when the model was asked for one of its steps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+from backtrail.engine.models.signed import is_first_release
+from backtrail.engine.models.wording import as_sent
 from backtrail.engine.replay.recording import Recording
 from backtrail.errors import InvalidInput
 from backtrail.events import Event, Json, RunEnded, Stopping, Thought
@@ -21,7 +23,12 @@ class Moment:
     def to_json(self) -> Json:
         """Return the state's own JSON, with `at` and `prompt` added."""
         messages = [
-            vars(message) | {"calls": [call.model_dump(mode="json") for call in message.calls]}
+            vars(message)
+            | {
+                "calls": [call.model_dump(mode="json") for call in message.calls],
+                "images": list(map(asdict, message.images)),
+                "documents": list(map(asdict, message.documents)),
+            }
             for message in self.prompt.messages
         ]
         tools = [tool.model_dump(mode="json") for tool in self.prompt.tools]
@@ -32,7 +39,24 @@ class Moment:
 def moment(recording: Recording, step: int) -> Moment:
     """Return the run as it stood when the model was asked for this step."""
     state = fold(recording.blank, before(recording, step))
-    return Moment(step, state, prompt(state, recording.definitions[state.definition]))
+    definition = recording.definitions[state.definition]
+    shown = prompt(state, definition)
+    if style := _wording(recording, step):
+        shown = as_sent(shown, definition.output_schema, style)
+    return Moment(step, state, shown)
+
+
+def _wording(recording: Recording, step: int) -> str:
+    """Return the style in which this step's prompt was worded, or else the one before."""
+    last = None
+    for event in recording.events:
+        if isinstance(event, Thought):
+            last = event
+            if event.step == step:
+                break
+    if last is None:
+        return ""
+    return last.wording or ("native" if is_first_release(last.provider) else "")
 
 
 def before(recording: Recording, step: int) -> list[Event]:

@@ -4,7 +4,7 @@ Every call is followed by its result, whatever the log holds, so the prompt is a
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -18,13 +18,16 @@ from backtrail.events import (
     Summary,
     ToolSchema,
 )
+from backtrail.events.attachments import Attachment, Document, text_and_attachments
 from backtrail.events.values import Image, as_text
 from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.prompt.inputs import input_messages
 from backtrail.projections.prompt.results import READ_RESULT, shorten, shown_result
+from backtrail.projections.prompt.working_data import data_notice, whole_data
 from backtrail.projections.run.state import Remark, RunState, Step
 
 _BYTES_PER_TOKEN = 3  # on the safe side for prose, and about right for JSON and Chinese
-_MESSAGE_TOKENS, _IMAGE_TOKENS = 4, 1600
+_MESSAGE_TOKENS, _IMAGE_TOKENS, _PDF_TOKENS = 4, 1600, 3000
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,24 @@ class PromptMessage:
     provider: Json = None
     images: tuple[Image, ...] = ()
     shortened: bool = False
+    documents: tuple[Document, ...] = ()
+
+    def attach(self, attachments: Sequence[Attachment]) -> "PromptMessage":
+        """Return the message with these pictures and documents."""
+        if not attachments:
+            return self
+        images = tuple(each for each in attachments if isinstance(each, Image))
+        documents = tuple(each for each in attachments if isinstance(each, Document))
+        return replace(self, images=images, documents=documents)
 
     @property
     def tokens(self) -> int:
         calls = self.calls if self.role == "assistant" else ()
         texts = self.text, *(call.tool + as_text(call.args) for call in calls)
-        images = _IMAGE_TOKENS * len(self.images)
-        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + images
+        attached = _IMAGE_TOKENS * len(self.images)
+        for each in self.documents:
+            attached += tokens(each.base64) * 3 // 4 if each.is_text else _PDF_TOKENS
+        return sum(tokens(text) + _MESSAGE_TOKENS for text in texts) + attached
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,8 @@ class Prompt:
     instructions: str
     tools: tuple[ToolSchema, ...]
     messages: tuple[PromptMessage, ...]
+    withheld: tuple[ToolSchema, ...] = ()
+    """Tools that other turns of the run may offer, but this one does not."""
 
     @property
     def tokens(self) -> int:
@@ -77,6 +93,8 @@ class Block:
     input: Json = None
     remarks: tuple[Remark, ...] = ()
     step: Step | None = None
+    data: str = ""
+    """What is told of the working data before the step."""
 
     @property
     def tokens(self) -> int:
@@ -84,7 +102,7 @@ class Block:
 
     @cached_property
     def messages(self) -> list[PromptMessage]:
-        messages = _input(self.input, self.definition)
+        messages = _input(self.input, self.definition) + _told(self.data)
         for remark in self.remarks:
             messages += _remark(remark, _message_chars(self.definition))
         if not (step := self.step):
@@ -96,9 +114,10 @@ class Block:
         results = {seen.call_id: seen for seen in step.observations}
         for action in step.actions:
             result = results.get(action.call_id)
-            text, images, cut = shown_result(action, result, limit, f"{self.run}:{action.call_id}")
+            text, found, cut = shown_result(action, result, limit, f"{self.run}:{action.call_id}")
             failed = result is None or result.error is not None
-            messages.append(PromptMessage("tool", text, (action,), failed, None, images, cut))
+            message = PromptMessage("tool", text, (action,), failed, shortened=cut)
+            messages.append(message.attach(found))
         return messages
 
 
@@ -127,12 +146,11 @@ def prompt(state: RunState, definition: Definition) -> Prompt:
     """Build the prompt for a run's next model call."""
     start = _prefix(state, definition)
     tools = [tool for tool in definition.tools if tool.name not in state.withdrawn]
-    has_more = start.shortened or latest_compaction(state)
-    if has_more and all(tool.name != READ_RESULT.name for tool in tools):
-        tools.append(READ_RESULT)
-    return Prompt(
-        definition.instructions, tuple(tools), start.messages + _suffix(state, definition)
-    )
+    withheld = [tool for tool in definition.tools if tool.name in state.withdrawn]
+    if all(tool.name != READ_RESULT.name for tool in definition.tools):
+        (tools if start.shortened or latest_compaction(state) else withheld).append(READ_RESULT)
+    messages = start.messages + _suffix(state, definition)
+    return Prompt(definition.instructions, tuple(tools), messages, tuple(withheld))
 
 
 def most_tokens(state: RunState, definition: Definition) -> int:
@@ -142,7 +160,7 @@ def most_tokens(state: RunState, definition: Definition) -> int:
 
 def fixed_tokens(state: RunState, definition: Definition) -> int:
     """Estimate the size of the part of the prompt that no compaction can shrink."""
-    messages = (*_input(state.input, definition), *_task_data(state))
+    messages = (*_input(state.input, definition), *_told(whole_data(state.data)))
     return _empty_prefix(definition).plus(messages).tokens + _MESSAGE_TOKENS
 
 
@@ -156,9 +174,30 @@ def blocks(state: RunState, definition: Definition) -> Iterator[Block]:
 def _run_blocks(run: RunState, index: int, skipped: int, definition: Definition) -> Iterator[Block]:
     opening = None if skipped else run.input
     for step in run.steps[skipped:]:
-        yield Block(index, step.number - 1, definition, opening, step.before, step)
+        yield _block(run, index, step, skipped, definition, opening)
         opening = None
-    yield Block(index, len(run.steps), definition, opening, _last_remarks(run))
+    yield _block(run, index, None, skipped, definition, opening)
+
+
+def _block(
+    run: RunState,
+    index: int,
+    step: Step | None,
+    skipped: int,
+    definition: Definition,
+    opening: Json = None,
+) -> Block:
+    """Return a step's block, or with no step the last one. `skipped` steps are summarised."""
+    steps, remarks = (
+        (step.number - 1, step.before) if step else (len(run.steps), _last_remarks(run))
+    )
+    data = data_notice(run, steps, whole=steps == skipped)
+    return Block(index, steps, definition, opening, remarks, step, data)
+
+
+def _own_skipped(state: RunState) -> int:
+    compacted = state.compacted
+    return compacted.steps if compacted and compacted.runs == len(state.earlier) else 0
 
 
 def _prefix(state: RunState, definition: Definition) -> _Prefix:
@@ -177,7 +216,7 @@ def _prefix(state: RunState, definition: Definition) -> _Prefix:
             )
         else:
             done, start = 0, _conversation(state.earlier, compacted, definition).plus(task)
-    new = (Block(own, s.number - 1, definition, None, s.before, s) for s in state.steps[done:])
+    new = (_block(state, own, s, _own_skipped(state), definition) for s in state.steps[done:])
     start = start.plus(message for block in new for message in block.messages)
     _after_steps.keep(state.steps, basis, start)
     return start
@@ -200,10 +239,9 @@ def _conversation(
 
 
 def _suffix(state: RunState, definition: Definition) -> tuple[PromptMessage, ...]:
-    said = (
-        m for remark in _last_remarks(state) for m in _remark(remark, _message_chars(definition))
-    )
-    return *said, *_task_data(state)
+    if not (state.said or state.unread or state.data_history or state.undo):
+        return ()
+    return tuple(_block(state, len(state.earlier), None, _own_skipped(state), definition).messages)
 
 
 def _empty_prefix(definition: Definition) -> _Prefix:
@@ -257,16 +295,16 @@ def _message_chars(definition: Definition) -> int:
 
 
 def _input(value: Json, definition: Definition) -> list[PromptMessage]:
-    return (
-        []
-        if value is None
-        else [PromptMessage("user", shorten(as_text(value), _message_chars(definition)))]
-    )
+    return [
+        PromptMessage(role, shorten(text, _message_chars(definition))).attach(attachments)
+        for role, text, attachments in input_messages(value)
+    ]
 
 
 def _remark(remark: Remark, limit: int) -> Iterator[PromptMessage]:
     if isinstance(remark, Message):
-        yield PromptMessage(remark.role, shorten(remark.text, limit))
+        text, attachments = text_and_attachments(remark.content)
+        yield PromptMessage(remark.role, shorten(text, limit)).attach(attachments)
     elif isinstance(remark, Notice):
         yield PromptMessage("user", f"[System notice] {remark.text}")
     else:
@@ -289,10 +327,5 @@ def _last_remarks(run: RunState) -> tuple[Remark, ...]:
     return *remarks, Notice(at=0, topic="undo", text=text)
 
 
-def _task_data(state: RunState) -> list[PromptMessage]:
-    """Show the working data. It goes last, as it changes and providers cache a prompt's start."""
-    if not state.data:
-        return []
-    return [
-        PromptMessage("user", f"[System notice] The task's working data: {as_text(state.data)}")
-    ]
+def _told(notice: str) -> list[PromptMessage]:
+    return [PromptMessage("user", notice)] if notice else []

@@ -1,7 +1,8 @@
 """How a call's result is worded for the model."""
 
-from backtrail.events import TRANSIENT_KINDS, Action, Error, Json, Observation, ToolSchema
-from backtrail.events.values import Image, as_text
+from backtrail.events import TRANSIENT_KINDS, Action, Error, Observation, ToolSchema
+from backtrail.events.attachments import Attachment, detached
+from backtrail.events.values import as_text
 
 READ_RESULT = ToolSchema.model_construct(
     name="read_result",
@@ -16,7 +17,7 @@ READ_RESULT = ToolSchema.model_construct(
     },
     effect="read",
 )
-"""Offered only once a prompt leaves something out."""
+"""Offered once a prompt leaves something out."""
 
 _PREFACES = {
     "fallback": "[{called} failed. This is from its fallback, {answered}.]\n",
@@ -27,11 +28,11 @@ _PREFACES = {
 
 def shown_result(
     action: Action, result: Observation | None, limit: int, name: str
-) -> tuple[str, tuple[Image, ...], bool]:
-    """Return a result's text and images for the model, and whether the text is shortened."""
+) -> tuple[str, list[Attachment], bool]:
+    """Return a result's text and attachments for the model, and whether the text is shortened."""
     if result is None:
-        return "No result was recorded.", (), False
-    whole, images = full_text(result)
+        return "No result was recorded.", [], False
+    whole, attachments = full_text(result)
     text = shorten(whole, limit, name)
     if (error := result.error) is None:
         preface = _PREFACES.get(result.source, "")
@@ -44,7 +45,7 @@ def shown_result(
         else:
             advice = "Trying the same call again will not help."
         text = f"Error ({error.kind}): {_named(error)}{text}\n{advice}"
-    return text, images, len(whole) > limit
+    return text, attachments, len(whole) > limit
 
 
 def _named(error: Error) -> str:
@@ -53,24 +54,15 @@ def _named(error: Error) -> str:
     return f"{error.type}: " if is_vague and error.lacks_its_class else ""
 
 
-def full_text(result: Observation) -> tuple[str, tuple[Image, ...]]:
-    """Return a result's whole text, with its images taken out and listed beside it."""
+def full_text(result: Observation) -> tuple[str, list[Attachment]]:
+    """Return a result's whole text, with its attachments taken out and listed beside it."""
     if result.error:
-        return result.error.message, ()
-    images: list[Image] = []
+        return result.error.message, []
+    found: list[Attachment] = []
     text = as_text(result.output)
     if not isinstance(result.output, str) and '"media_type":' in text:
-        text = as_text(_without_images(result.output, images))
-    return text, tuple(images)
-
-
-def _without_images(value: Json, images: list[Image]) -> Json:
-    if image := Image.stored_as(value):
-        images.append(image)
-        return f"[image {len(images)}]"
-    if isinstance(value, dict):
-        return {key: _without_images(item, images) for key, item in value.items()}
-    return [_without_images(item, images) for item in value] if isinstance(value, list) else value
+        text = as_text(detached(result.output, found))
+    return text, found
 
 
 def shorten(text: str, limit: int, name: str = "") -> str:

@@ -3,12 +3,18 @@
 import json
 import re
 
-from support.model_servers import ModelServer, halves, is_name, require
+from support.model_servers import ModelServer, is_name, require
 
 
 def chunk(finish=None, **delta):
     choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    return {"id": "r", "object": "chat.completion.chunk", "choices": [choice]}
+    return {
+        "id": "r",
+        "object": "chat.completion.chunk",
+        "model": "gpt-4o",
+        "created": 1,
+        "choices": [choice],
+    }
 
 
 class Calls:
@@ -37,8 +43,13 @@ class Chat(ModelServer):
     model_name = "openai-chat:gpt-4o"
     path = "/v1"
     ending = 3
+    context = None
+    """As in vLLM, the prompt and the longest reply must both fit."""
 
     def check(self, body):
+        asked = len(json.dumps([body["messages"], body.get("tools")])) // 4
+        fits = not self.context or asked + body["max_tokens"] <= self.context
+        require(fits, f"This model's maximum context length is {self.context} tokens.")
         calls, last = Calls(), None
         for message in body["messages"]:
             role, content = message["role"], message.get("content")
@@ -64,14 +75,15 @@ class Chat(ModelServer):
         yield chunk(role="assistant", content="")
         if turn.thinking:
             yield chunk(reasoning_content=turn.thinking)
-        for piece in halves(turn.text):
+        for piece in turn.split(turn.text):
             yield chunk(content=piece)
         for index, (name, arguments) in enumerate(turn.calls):
             head = {"index": index, "id": f"call_{next(self.numbers)}", "type": "function"}
             yield chunk(tool_calls=[head | {"function": {"name": name, "arguments": ""}}])
-            for piece in halves(json.dumps(arguments)):
+            for piece in turn.split(json.dumps(arguments)):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
-        yield chunk("length" if turn.truncated else "tool_calls" if turn.calls else "stop")
+        usual = "length" if turn.truncated else "tool_calls" if turn.calls else "stop"
+        yield chunk(turn.stop or usual)
         usage = {
             "prompt_tokens": turn.fresh + turn.cached,
             "completion_tokens": turn.written,
@@ -87,6 +99,7 @@ class Responses(ModelServer):
     path = "/v1"
 
     def check(self, body):
+        require(not body.keys() & {"seed", "stop"}, "unknown parameter")
         calls = Calls()
         for item in body["input"]:
             kind = item.get("type", "message")
@@ -125,10 +138,10 @@ class Responses(ModelServer):
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": turn.fresh + turn.cached + turn.written,
         }
-        status = "incomplete" if turn.truncated else "completed"
+        status = "incomplete" if turn.truncated or turn.stop else "completed"
         response |= {"status": status, "output": output, "usage": usage}
-        if turn.truncated:
-            response["incomplete_details"] = {"reason": "max_output_tokens"}
+        if status == "incomplete":
+            response["incomplete_details"] = {"reason": turn.stop or "max_output_tokens"}
         yield {"type": status, "response": response}
 
     def _items(self, turn):
@@ -145,21 +158,50 @@ class Responses(ModelServer):
             part = {"type": "output_text", "text": turn.text, "annotations": []}
             item = {"type": "message", "id": f"msg_{next(self.numbers)}", "role": "assistant"}
             delta = {"type": "output_text.delta", "content_index": 0, "logprobs": []}
-            deltas = [delta | {"delta": piece} for piece in halves(turn.text)]
+            deltas = [delta | {"delta": piece} for piece in turn.split(turn.text)]
             yield item | {"content": [part], "status": "completed"}, {"content": []}, deltas
         for name, arguments in turn.calls:
             number, text = next(self.numbers), json.dumps(arguments)
             item = {"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}"}
-            deltas = [{"type": "function_call_arguments.delta", "delta": p} for p in halves(text)]
+            deltas = [
+                {"type": "function_call_arguments.delta", "delta": p} for p in turn.split(text)
+            ]
             yield item | {"name": name, "arguments": text}, {"arguments": ""}, deltas
 
 
 class Anthropic(ModelServer):
     model_name = "anthropic:claude-sonnet-4-5"
     ending = 2
+    BINDING = "anthropic:claude-sonnet-5-5"
+    """It takes its thinking back only after the very prompt that led to it."""
+
+    def __init__(self):
+        super().__init__()
+        self.prefixes = {}
+
+    @staticmethod
+    def prefix(body, messages):
+        said = json.dumps([body.get("system"), body.get("tools"), body["messages"][:messages]])
+        return re.sub(r', "cache_control": \{[^}]*\}', "", said)
+
+    def sign(self, thinking):
+        signature = super().sign(thinking)
+        self.prefixes[signature] = self.prefix(self.requests[-1], None)
+        return signature
+
+    def _check_binding(self, body):
+        for index, message in enumerate(body["messages"]):
+            for block in message["content"]:
+                if block["type"] == "thinking":
+                    same = self.prefixes[block["signature"]] == self.prefix(body, index)
+                    require(same, "The block is bound to a different conversation")
 
     def check(self, body):
-        require(body["max_tokens"] > 0, "max_tokens is required")
+        require(body["max_tokens"] > body.get("thinking", {}).get("budget_tokens", 0), "max_tokens")
+        require(json.dumps(body).count('"cache_control"') <= 4, "too many cache points")
+        require("seed" not in body, "unknown parameter")
+        if self.BINDING.endswith(body["model"]):
+            self._check_binding(body)
         calls, opening = Calls(), None
         for index, message in enumerate(body["messages"]):
             require(message["role"] == ("user", "assistant")[index % 2], "roles must alternate")
@@ -203,20 +245,24 @@ class Anthropic(ModelServer):
             yield {"type": "content_block_stop", "index": index}
         reason = "max_tokens" if turn.truncated else "tool_use" if turn.calls else "end_turn"
         usage = {"output_tokens": turn.written}
-        yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
+        yield {
+            "type": "message_delta",
+            "delta": {"stop_reason": turn.stop or reason},
+            "usage": usage,
+        }
         yield {"type": "message_stop"}
 
     def _blocks(self, turn):
         if turn.thinking:
-            deltas = [{"type": "thinking_delta", "thinking": p} for p in halves(turn.thinking)]
+            deltas = [{"type": "thinking_delta", "thinking": p} for p in turn.split(turn.thinking)]
             deltas.append({"type": "signature_delta", "signature": self.sign(turn.thinking)})
             yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
         if turn.text:
-            deltas = [{"type": "text_delta", "text": piece} for piece in halves(turn.text)]
+            deltas = [{"type": "text_delta", "text": piece} for piece in turn.split(turn.text)]
             yield {"type": "text", "text": ""}, deltas
         for name, arguments in turn.calls:
             block = {"type": "tool_use", "id": f"toolu_{next(self.numbers)}", "name": name}
-            pieces = halves(json.dumps(arguments))
+            pieces = turn.split(json.dumps(arguments))
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
             yield block | {"input": {}}, deltas
 
@@ -227,6 +273,9 @@ class Gemini(ModelServer):
     """Google's stand-in signature, for calls that another model made."""
 
     def check(self, body):
+        for group in body.get("tools", ()):
+            names = [function["name"] for function in group["functionDeclarations"]]
+            require(all(re.match("[A-Za-z_]", name) for name in names), "invalid name")
         asked, last = [], None
         for content in body["contents"]:
             parts, role = content["parts"], content["role"]
@@ -244,7 +293,7 @@ class Gemini(ModelServer):
         require(last == "user", "the user speaks last")
 
     def events(self, turn):
-        parts = [{"text": piece} for piece in halves(turn.text)]
+        parts = [{"text": piece} for piece in turn.split(turn.text)]
         calls = [{"functionCall": {"name": name, "args": args}} for name, args in turn.calls]
         parts += calls
         if turn.thinking:
@@ -257,7 +306,7 @@ class Gemini(ModelServer):
             "cachedContentTokenCount": turn.cached,
             "candidatesTokenCount": turn.written,
         }
-        reason = "MAX_TOKENS" if turn.truncated else "STOP"
+        reason = turn.stop or ("MAX_TOKENS" if turn.truncated else "STOP")
         yield {"candidates": [{"finishReason": reason}], "usageMetadata": usage}
 
 

@@ -30,9 +30,15 @@ def step(*calls, text="", result="ok", provider=None):
     return [PromptMessage("assistant", text, actions, provider=provider), *results]
 
 
-async def ask(model, *messages, tools=(lookup,), **options):
+async def ask(model, *messages, tools=(lookup,), tenant=None, **options):
     prompt = Prompt("Help.", tuple(each.schema for each in tools), messages or (user("Hi"),))
-    return await model.reply(Request(RunState("run"), prompt, **options))
+    return await model.reply(Request(RunState("run", tenant=tenant), prompt, **options))
+
+
+async def ask_again(model, *messages, **options):
+    """Ask as a run does when the server refuses a feature."""
+    assert (await failure(model, *messages, **options)).type == "FeatureRefused"
+    return await ask(model, *messages, **options)
 
 
 async def failure(model, *messages, **options):

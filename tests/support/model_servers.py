@@ -5,7 +5,7 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
+from itertools import count, pairwise
 from threading import Thread
 
 from backtrail import provider
@@ -24,6 +24,13 @@ class Turn:
     fresh: int = 10
     cached: int = 0
     written: int = 5
+    stop: str = ""
+    """A reason for stopping, in place of the usual one."""
+    pieces: int = 2
+
+    def split(self, text):
+        ends = [len(text) * n // self.pieces for n in range(self.pieces + 1)]
+        return [text[start:end] for start, end in pairwise(ends) if start < end]
 
 
 @dataclass
@@ -46,10 +53,6 @@ def require(condition, message):
 
 def is_name(text):
     return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text))
-
-
-def halves(text):
-    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -85,6 +88,10 @@ class ModelServer(ThreadingHTTPServer):
 
     def play(self, *turns):
         self.script.extend(turns)
+
+    def spoken(self, index=-1):
+        """All the text of a request, however deep."""
+        return "\n".join(_strings(self.requests[index]))
 
     def model(self, name=None, **settings):
         settings = {"base_url": self.url, "api_key": "test"} | settings
@@ -147,6 +154,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         else:
             self.wfile.write(b"0\r\n\r\n")
+
+
+def _strings(value):
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def _text(value):

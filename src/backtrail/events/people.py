@@ -1,6 +1,9 @@
 """Events that anyone may append to a run: messages, decisions and verdicts."""
 
+from operator import not_
 from typing import Literal
+
+from pydantic import Field
 
 from backtrail.events.base import Event, Json
 
@@ -22,6 +25,13 @@ class Message(Decision):
     """The question that it answers. Without one it joins the next prompt."""
     key: str = ""
     """The sender's name for it. A run takes one message with each key."""
+    attachments: tuple[Json, ...] = Field(default=(), exclude_if=not_)
+    """Pictures and documents."""
+
+    @property
+    def content(self) -> Json:
+        """The text, or with attachments a list of the text and those."""
+        return [self.text, *self.attachments] if self.attachments else self.text
 
 
 class Approved(Decision):

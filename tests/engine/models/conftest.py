@@ -1,6 +1,7 @@
 import pytest
 
 from backtrail.engine.models.settings import APIS
+from backtrail.testing import memory_engine
 from support.model_protocols import PROTOCOLS, Anthropic, Chat
 
 
@@ -30,3 +31,10 @@ def chat():
 @pytest.fixture
 def anthropic():
     yield from serve(Anthropic)
+
+
+@pytest.fixture
+async def quick():
+    """An engine with no server to start and no backoff to sit out."""
+    async with memory_engine() as engine:
+        yield engine

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from backtrail import Usage
 from backtrail.engine.models import lenient
 from support.model_protocols import chunk
-from support.model_requests import ask, failure, user
+from support.model_requests import ask, ask_again, failure, user
 from support.model_servers import Raw
 
 ONE, TWO = '{"order": 1}', '{"order": 2}'
@@ -146,7 +146,7 @@ async def test_a_server_that_refuses_stream_options_gives_whole_replies(
     )
     model = chat.model(mode=mode)
 
-    for reply in await ask(model), await ask(model):
+    for reply in await ask_again(model), await ask(model):
         assert (reply.answer, reply.usage.input_tokens) == ("Hello", 7)
     assert ["stream_options" in body for body in chat.requests] == [True, False, False]
     assert ("response_format" in chat.requests[-1]) == (mode == "json")

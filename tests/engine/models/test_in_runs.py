@@ -7,7 +7,6 @@ import pytest
 from pydantic import BaseModel
 
 from backtrail import Agent, Debugger, Engine, Image, Limits, Reply, Route, Usage, tool
-from backtrail.testing import memory_engine
 from support.agents import of_type, reasons, results
 from support.model_protocols import Anthropic, Chat, chunk
 from support.model_requests import lookup
@@ -19,13 +18,6 @@ LOOKUP = "lookup", {"order": 7}
 
 class Total(BaseModel):
     amount: float
-
-
-@pytest.fixture
-async def quick():
-    """An engine with no server to start and no backoff to sit out."""
-    async with memory_engine() as engine:
-        yield engine
 
 
 def agent_of(server, *, tools=(lookup,), **options):

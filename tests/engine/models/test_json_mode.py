@@ -6,7 +6,7 @@ from pydantic import BaseModel, create_model
 
 from backtrail import Call, tool
 from support.model_protocols import chunk
-from support.model_requests import ask, failure, step, user
+from support.model_requests import ask, ask_again, failure, step, user
 from support.model_servers import Raw, Turn
 
 
@@ -92,8 +92,8 @@ async def test_a_server_without_tools_gets_the_json_mode(chat, complaint):
     chat.objects_to = lambda body: "tools" in body and complaint
     chat.default = says("lookup", order=7)
     model = chat.model()
-    for _ in range(2):
-        assert (await ask(model)).calls == [Call("lookup", {"order": 7})]
+    for asking in ask_again, ask:
+        assert (await asking(model)).calls == [Call("lookup", {"order": 7})]
     assert len(chat.requests) == 3
     assert 'mode="json"' in (await failure(chat.model(mode="native"))).message
 
@@ -115,4 +115,4 @@ async def test_other_complaints_leave_the_mode_alone(chat, complaint):
 async def test_a_server_without_schemas_is_only_instructed(chat):
     chat.objects_to = lambda body: "response_format" in body and "Unknown response_format"
     chat.default = says("final_answer", answer="Yes.")
-    assert (await ask(chat.model(mode="json"))).answer == "Yes."
+    assert (await ask_again(chat.model(mode="json"))).answer == "Yes."

@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backtrail import Call, Image, Usage
+from backtrail import Call, Usage
 from backtrail.projections.prompt.messages import PromptMessage
 from backtrail.tools.secrets.masking import register_secret
 from support.model_protocols import PROTOCOLS
@@ -62,29 +61,6 @@ def test_no_history_is_refused(protocol):
         check()
         assert server.requests
         assert server.malformed == []
-
-
-@pytest.mark.parametrize("name", [None, "gemini-3-pro-preview"])
-async def test_a_history_is_sent_as_the_sdk_itself_would_send_it(server, monkeypatch, name):
-    name = name and f"{server.model_name.partition(':')[0]}:{name}"
-    server.play(Turn("Look.", [LOOKUP], "Private."))
-    signed = (await ask(server.model(name))).provider
-    picture = (Image.of(b"\xfb\xff\xfe" * 9),)
-    odd = "lookup", {"snake_case": None, "inline_data": [{"mime_type": 1.5}], "é": ""}, ""
-    *results, last = step(odd, odd, result="é\0")
-    history = [
-        PromptMessage("user", "Hi", images=picture),
-        *step((*LOOKUP, "own"), text="Look.", provider=signed),
-        *results,
-        replace(last, images=picture, is_error=True),
-        *step(odd)[:1],
-        replace(step(odd)[1], images=picture),
-        user("Go on."),
-    ]
-    await ask(server.model(name), *history)
-    monkeypatch.setattr("backtrail.engine.models.clients._spare", lambda *_: None)
-    await ask(server.model(name), *history)
-    assert server.requests[-2] == server.requests[-1]
 
 
 def test_a_model_serves_one_loop_after_another(server):
@@ -215,12 +191,6 @@ async def test_anthropic_is_asked_to_cache_the_prefix(anthropic):
     [body] = anthropic.requests
     ends = body["tools"][-1], body["system"][-1], body["messages"][-1]["content"][-1]
     assert all(block["cache_control"]["type"] == "ephemeral" for block in ends)
-
-
-async def test_a_changing_notice_after_the_results_leaves_them_cached(anthropic):
-    await ask(anthropic.model(), user("Hi"), *step((*LOOKUP, "a")), user("The data is now 2."))
-    result, notice = anthropic.requests[0]["messages"][-1]["content"]
-    assert ("cache_control" in result, notice["text"]) == (True, "The data is now 2.")
 
 
 async def test_an_anthropic_server_may_ignore_stream(anthropic):

@@ -6,6 +6,7 @@ import pytest
 
 from backtrail import Usage
 from backtrail.engine.models.providers import provider
+from backtrail.engine.models.settings import APIS
 from backtrail.errors import InvalidInput
 from backtrail.tools.secrets.masking import mask
 from support.model_protocols import Responses
@@ -22,10 +23,13 @@ def python(code):
     [
         ("gpt-4o", {}, "API:NAME"),
         ("openai:", {}, "API:NAME"),
-        ("groq:llama", {}, "openai-chat"),
+        ("grok-ai:llama", {}, "openai-chat"),
         ("ollama:x", {"max_token": 5}, "max_tokens"),
         ("ollama:x", {"mode": "xml"}, "native"),
         ("ollama:x", {"price": (-1, 2)}, "price"),
+        ("ollama:x", {"extra_body": {"messages": []}}, "messages cannot be set"),
+        ("ollama:x", {"headers": {"a": "b\r\nc: d"}}, "headers"),
+        (17, {}, "Pydantic AI model"),
         ("ollama:x", {"cache": -1}, "cache"),
         ("ollama:x", {"base_url": "localhost:1"}, "http://"),
     ],
@@ -44,7 +48,7 @@ def test_naming_a_model_imports_no_sdk():
 
 
 async def test_a_missing_extra_is_named(anthropic, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pydantic_ai.models.anthropic", None)
+    monkeypatch.setitem(sys.modules, "pydantic_ai.providers.anthropic", None)
     found = await failure(anthropic.model())
     assert found.type == "MissingExtra"
     assert '".[anthropic]"' in found.message
@@ -110,3 +114,39 @@ async def test_bad_and_expired_replies_are_asked_for_again(chat):
     await ask(brief)
     await asyncio.sleep(0.002)
     assert (await ask(brief)).cost > 0
+
+
+async def test_settings_pass_through_under_each_apis_names(server):
+    given = {"top_p": 0.5, "seed": 7, "stop": "END", "headers": {"X-Team": "blue"}}
+    extra = {"user": "me", "generationConfig": {"topK": 3}}
+    name = "openai:gpt-4o" if isinstance(server, Responses) else None
+    await ask(server.model(name, extra_body=extra, **given))
+    [body], expected = server.requests, {"top_p": 0.5}
+    expected |= {
+        "Chat": {"seed": 7, "stop": ["END"]},
+        "Anthropic": {"stop_sequences": ["END"]},
+    }.get(type(server).__name__, {})
+    if "contents" in body:
+        config = {"topP": 0.5, "seed": 7, "stopSequences": ["END"], "maxOutputTokens": 16_000}
+        expected = {"generationConfig": config | {"topK": 3}}
+    assert body.items() >= (expected | {"user": "me"}).items()
+    assert server.headers[0]["x-team"] == "blue"
+
+
+async def test_a_key_may_be_a_function_of_the_run_and_is_masked(server, monkeypatch):
+    keys = {"acme": "acme-0wn-key", "zeta": "zeta-0wn-key"}
+    model = server.model(api_key=lambda run: keys.get(run.tenant))
+    for tenant, key in keys.items():
+        await ask(model, tenant=tenant)
+        assert key in str(server.headers[-1])
+        assert mask(key).startswith("[secret:")
+    for api in APIS.values():
+        monkeypatch.setenv(api.key_variables[0], "for-nobody")
+    assert (await failure(model, tenant="other")).type == "MissingKey"
+
+
+async def test_tenants_share_no_cached_reply(chat):
+    chat.play(Turn("For Acme."), Turn("For Zeta."), Turn("For nobody."))
+    model = chat.model(cache=True)
+    answers = [(await ask(model, tenant=t)).answer for t in ("acme", "zeta", None, "acme")]
+    assert answers == ["For Acme.", "For Zeta.", "For nobody.", "For Acme."]

@@ -1,0 +1,1 @@
+"""Each API's way to write a request and to read its reply."""
