@@ -133,7 +133,7 @@ def main() -> None:
         for _, contender in product(range(options.rounds), options.contenders):
             print("Measuring", contender, file=sys.stderr)
             job = json.dumps([contender, urls, options.shapes])
-            command = [sys.executable, "-m", "bench.models", "--here", job]
+            command = [sys.executable, "-W", "ignore", "-m", "bench.models", "--here", job]
             for line in subprocess.check_output(command, text=True).splitlines():
                 if line.startswith('["'):
                     api, label, figure = json.loads(line)

@@ -76,7 +76,6 @@ class Draft:
         self.tokens = Tokens()
         self.tools = tools
         self._on_text = on_text
-        self._unshown: list[str] = []
         self._by_index: dict[object, Piece] = {}
         self._last_call: Piece | None = None
 
@@ -98,13 +97,7 @@ class Draft:
         if not isinstance(text, str):
             raise TypeError("expected text")
         piece.fragments.append(text)
-        if piece.kind == "text":
-            self._unshown.append(text)
-
-    def show(self) -> None:
-        """Pass on the text that has come since the last time, all at once."""
-        if text := "".join(self._unshown):
-            self._unshown.clear()
+        if text and piece.kind == "text":
             self._on_text(text)
 
     def call(self, index: object, call_id: object, name: object, arguments: Json) -> Piece:

@@ -7,6 +7,7 @@ from typing import Any
 
 from backtrail.engine.models.draft import Draft
 from backtrail.engine.models.failures import failure_of, refuses
+from backtrail.engine.models.live_text import LiveText
 from backtrail.engine.models.protocol import FEATURE_REFUSED, BadReply, Request
 from backtrail.engine.models.reading import billed, read
 from backtrail.engine.models.reply import Reply
@@ -58,8 +59,8 @@ class Session:
             streams="stream" not in lacks,
             response_schema=mode.schema if mode and has_schema else None,
         )
-        answer = mode and mode.answer_stream(request.on_text)
-        draft = Draft(answer.add if answer else request.on_text, [t.name for t in wording.tools])
+        live = mode.answer_stream(request.on_text) if mode else LiveText(request.on_text)
+        draft = Draft(live.add, [t.name for t in wording.tools])
         try:
             await self._wire.exchange(transcript.head, transcript.items, options, draft)
             if not draft.stop:
@@ -67,8 +68,8 @@ class Session:
         except Exception as error:
             failure = failure_of(error, self._host)
             raise ClassifiedError(self._learn(failure, transcript, options)) from None
-        if answer:
-            answer.flush()
+        finally:
+            live.flush()
         pieces = draft.finished()
         reply = read(draft, pieces, request.output_schema, mode.read if mode else None)
         if isinstance(reply, Reply) and not mode:

@@ -11,7 +11,7 @@ def chunk(finish=None, **delta):
     return {
         "id": "r",
         "object": "chat.completion.chunk",
-        "model": "gpt-4o",
+        "model": "",
         "created": 1,
         "choices": [choice],
     }

@@ -99,7 +99,11 @@ async def send(request: httpx.Request) -> tuple[httpx.Response, Release]:
     _keep_socket_from_children(response)
 
     async def release() -> None:
-        await response.aclose()
+        try:
+            await response.aclose()
+        except BaseException:  # such as a cancellation, which would leave the socket open
+            await transport.aclose()
+            raise
         if spare := pool.give_back(request.url, transport, generation):
             await spare.aclose()
 

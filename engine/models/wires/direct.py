@@ -6,7 +6,7 @@ from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
 import httpx
 from pydantic_ai.providers import infer_provider_class
@@ -108,7 +108,7 @@ class DirectWire(Wire[bytes]):
             try:
                 if not response.is_success:
                     raise await _refusal(response)
-                await _read(response, self.fold(draft), draft)
+                await _read(response, self.fold(draft))
             finally:
                 await release()
 
@@ -154,16 +154,16 @@ async def _refusal(response: httpx.Response) -> ProviderError:
     return ProviderError(body, response.status_code, response.headers)
 
 
-async def _read(response: httpx.Response, fold: Fold, draft: Draft) -> None:
-    reader, chunks, marked = EventReader(), response.aiter_bytes(), False
+async def _read(response: httpx.Response, fold: Fold) -> None:
+    # httpx's decoding costs something for each chunk, and no compression is asked for.
+    is_plain = "content-encoding" not in response.headers
+    body = cast(httpx.AsyncByteStream, response.stream) if is_plain else response.aiter_bytes()
+    reader, chunks, marked = EventReader(), aiter(body), False
     async for chunk in chunks:
-        marked = _add(reader.feed(chunk), fold)
-        draft.show()
-        if marked:
+        if marked := _add(reader.feed(chunk), fold):
             await _drain(chunks)
             break
     fold.end(marked or _add(reader.end(), fold))
-    draft.show()
 
 
 def _add(events: Iterable[Json], fold: Fold) -> bool:

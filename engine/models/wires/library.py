@@ -127,12 +127,10 @@ class Library(Wire[ModelMessage]):
                 async with model_request_stream(model, items, **asked) as stream:
                     async for event in stream:
                         draft.extend(shown, _new_text(event))
-                        draft.show()
                 response = stream.get()
             else:
                 response = await model_request(model, items, **asked)
                 draft.extend(shown, response.text or "")
-                draft.show()
         _fill(draft, response, self._streams, model)
 
 
