@@ -1,9 +1,9 @@
 """Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
 
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
+from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.core.arguments import (
     arguments,
     broken_rule,
@@ -11,6 +11,7 @@ from backtrail.engine.core.arguments import (
     defaults,
     invalid_arguments,
     needs_approval,
+    rule_context,
 )
 from backtrail.engine.core.model_retries import after_failure
 from backtrail.engine.models.protocol import BadReply
@@ -18,6 +19,7 @@ from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Action, Error, Event, Json, Observation, Thought, Usage
 from backtrail.events.base import GAVE_UP
 from backtrail.events.errors import explain, make_error
+from backtrail.events.round_trip import stored_answer
 from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
@@ -87,23 +89,12 @@ class _MissedContract(ValueError):
 
 
 def _answer(agent: Agent, reply: Reply, ends_well: bool) -> Json:
-    answer = None if reply.answer is None else storable(reply.answer)
     if not (agent.contract and ends_well):
-        return answer
+        return storable(reply.answer)
     try:
-        return storable(_fitted(agent.contract, answer))
+        return stored_answer(agent.contract, reply.answer)
     except Exception as error:  # a validator may raise anything
         raise _MissedContract(explain(error)) from None
-
-
-def _fitted(contract: TypeAdapter[object], answer: Json) -> object:
-    """Like a call's arguments, an object or a list may be given as its JSON text."""
-    try:
-        return contract.validate_json(to_json(answer))
-    except ValidationError:
-        if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
-            return contract.validate_json(answer)
-        raise
 
 
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
@@ -185,9 +176,10 @@ def _action(
         error = make_error("thought", "invalid_input", "SecretInArguments", message)
     elif error is None and (tool.approve or tool.key):
         try:
-            gated, key = needs_approval(tool, parsed), business_key(tool, parsed)
+            ctx = rule_context(agent, seen, call_id)
+            gated, key = needs_approval(tool, parsed, ctx), business_key(tool, parsed, ctx)
         except Exception as cause:
-            error = broken_rule(tool, cause)
+            error = broken_rule(agent, tool, cause)
     matters = error is None and (gated or (tool and tool.effect != "read"))
     wait = agent.limits.wait
     action = Action(
@@ -204,6 +196,7 @@ def _action(
         key=key,
         key_space=tool.key_space if tool else "",
         child=isinstance(tool, AgentTool),
+        handoff=tool.target if isinstance(tool, Handoff) else "",
         undoable=tool is not None and tool.undoable,
     )
     return action, error

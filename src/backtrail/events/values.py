@@ -6,14 +6,20 @@ The result survives a round trip through the log unchanged, so live and resumed 
 import math
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
+from numbers import Integral, Rational, Real
+from typing import Any, TypeVar
 
-from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Json
+from backtrail.events.reshaping import has_one_reading, reshaped
+
+T = TypeVar("T")
 
 MAX_VALUE_SIZE = 64 * 2**20
 """Characters of text, plus `_ITEM_SIZE` for each item."""
@@ -58,6 +64,25 @@ def storable(value: object) -> Json:
         raise UnstorableValue(f"the value cannot be stored as JSON: {error}") from error
 
 
+def restored(adapter: TypeAdapter[T], stored: Json) -> T:
+    """Return stored JSON as a value of the adapter's type, or raise a `ValidationError`.
+
+    It reads what `storable` writes, and also JSON that follows the type's own schema.
+    """
+    if has_one_reading(adapter):
+        with suppress(ValidationError):
+            return adapter.validate_json(to_json(stored))
+    value: T = reshaped(adapter.core_schema, stored).validated(adapter)
+    return value
+
+
+def restored_data(model: type[BaseModel], data: object) -> BaseModel:
+    """Return stored working data. A field's name comes before another's alias of that spelling."""
+    fitted = reshaped(model.__pydantic_core_schema__, data or {}, by_name=True)
+    typed: BaseModel = fitted.validated(model.__pydantic_validator__)
+    return typed
+
+
 def valid_text(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot hold."""
     if text.isascii():
@@ -85,6 +110,26 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
     if isinstance(value, (list, tuple)):
         return [map_text(item, change) for item in value]
     return value
+
+
+def map_leaves(value: object, change: Callable[[Any], object]) -> object:
+    """Apply `change` to all that nested dicts, lists and tuples hold. Iterators become lists."""
+    room = MAX_VALUE_SIZE // _ITEM_SIZE
+
+    def walk(part: Any, depth: int) -> object:
+        nonlocal room
+        if (room := room - 1) < 0:
+            raise UnstorableValue(f"the value is over the limit of {MAX_VALUE_SIZE >> 20} MiB")
+        if depth > MAX_NESTING:
+            raise UnstorableValue(f"the value holds itself, or nests over {MAX_NESTING} levels")
+        if type(part) is dict:
+            return {key: walk(item, depth + 1) for key, item in part.items()}
+        if type(part) in (list, tuple) or isinstance(part, Iterator):
+            items = [walk(item, depth + 1) for item in part]
+            return tuple(items) if type(part) is tuple else items
+        return change(part)
+
+    return walk(value, 0)
 
 
 class _Walk:
@@ -123,15 +168,23 @@ class _Walk:
             return [self.convert(item, depth) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((self.convert(item, depth) for item in value), key=to_json)
-        return self.convert(_simplified(value), depth)
+        try:
+            return self.convert(_simplified(value), depth)
+        except PydanticSerializationError:
+            if not isinstance(value, BaseModel):
+                raise
+            # A field's type may have a serializer for JSON only.
+            return self.convert(value.model_dump(mode="json", by_alias=True), depth)
 
 
-def _simplified(value: object) -> object:
+def _simplified(value: Any) -> object:
     if isinstance(value, bytes | bytearray | memoryview):
         try:
             return str(value, "utf-8")
         except UnicodeDecodeError:
             return {"base64": b64encode(value).decode()}
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, BaseModel):
@@ -141,4 +194,23 @@ def _simplified(value: object) -> object:
     for plain in (str, int, float):
         if isinstance(value, plain):
             return plain(value)
+    return _from_data_library(value)
+
+
+def _from_data_library(value: Any) -> object:
+    """Convert the scalars and arrays of NumPy, pandas, Arrow and the like, importing none."""
+    if type(value).__name__ == "Series" and hasattr(value, "index"):
+        is_labelled = list(value.index) != list(range(len(value)))
+        if is_labelled and not value.index.is_unique:
+            raise UnstorableValue("a Series repeats a label. Use .tolist() or .reset_index()")
+        return value.to_dict() if is_labelled else value.tolist()
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        return value.astype(str).tolist()  # as numbers, times would lose their unit
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real) and not isinstance(value, Rational):
+        return float(value)
+    for method in ("tolist", "to_list", "to_pylist", "as_py"):
+        if hasattr(type(value), method):
+            return getattr(value, method)()
     return to_jsonable_python(value)
