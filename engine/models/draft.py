@@ -164,8 +164,8 @@ def _starts_another(call: Piece, call_id: str, name: str, text: str) -> bool:
         return False
     if call_id and call.call_id and call_id != call.call_id:
         return True
-    is_closing = text.strip() == "{}" and call_id == call.call_id != ""
-    return bool(text) and not is_closing and call.is_whole
+    is_filler = call_id == call.call_id != "" and "{}" in (text.strip(), call.text)
+    return bool(text) and not is_filler and call.is_whole
 
 
 def _repeats(call: Piece, earlier: Piece) -> bool:

@@ -150,18 +150,21 @@ def prompt(state: RunState, definition: Definition) -> Prompt:
     if all(tool.name != READ_RESULT.name for tool in definition.tools):
         (tools if start.shortened or latest_compaction(state) else withheld).append(READ_RESULT)
     messages = start.messages + _suffix(state, definition)
-    return Prompt(definition.instructions, tuple(tools), messages, tuple(withheld))
+    instructions = state.instructions or definition.instructions
+    return Prompt(instructions, tuple(tools), messages, tuple(withheld))
 
 
 def most_tokens(state: RunState, definition: Definition) -> int:
     """Estimate the size of the prompt if every tool is on offer."""
-    return _prefix(state, definition).tokens + sum(m.tokens for m in _suffix(state, definition))
+    suffix = sum(message.tokens for message in _suffix(state, definition))
+    return _prefix(state, definition).tokens + suffix + tokens(state.instructions)
 
 
 def fixed_tokens(state: RunState, definition: Definition) -> int:
     """Estimate the size of the part of the prompt that no compaction can shrink."""
     messages = (*_input(state.input, definition), *_told(whole_data(state.data)))
-    return _empty_prefix(definition).plus(messages).tokens + _MESSAGE_TOKENS
+    start = _empty_prefix(definition).plus(messages)
+    return start.tokens + tokens(state.instructions) + _MESSAGE_TOKENS
 
 
 def blocks(state: RunState, definition: Definition) -> Iterator[Block]:

@@ -79,6 +79,8 @@ def message_fields(content: Json) -> dict[str, Json]:
     parts = content if isinstance(content, list) else [content]
     attachments = tuple(part for part in parts if not isinstance(part, str))
     if not all(map(stored_attachment, attachments)):
-        raise InvalidInput("A message is text, an Image, a Document, or a list of those.")
+        raise InvalidInput(
+            "A message must be a valid string, Image or Document, or a list of them."
+        )
     text = "\n".join(part for part in parts if isinstance(part, str))
     return {"text": text, "attachments": attachments}

@@ -144,7 +144,15 @@ async def test_the_recorded_prompt_is_what_was_sent(quick, server, mode):
         server.play(action("lookup", order=7), action("final_answer", answer={"lines": []}))
     name = Anthropic.BINDING if isinstance(server, Anthropic) else None
     model = server.model(name, mode=mode.replace("refused", "auto"))
-    run = await quick.run(Agent("a", model, instructions="Help.", tools=[lookup], output=Notes))
+    run = await quick.run(
+        Agent(
+            "a",
+            model,
+            instructions=lambda run: f"Help with {len(run.steps)}.",
+            tools=[lookup],
+            output=Notes,
+        )
+    )
     assert run.output == {"lines": []}
     for at in 1, 2:
         shown, sent = (await Debugger(quick).at(run, at)).prompt, server.spoken(at - 3)

@@ -39,6 +39,7 @@ ONCE = {
     "whole twice": deltas(WHOLE, WHOLE),
     "again in a final message": [*in_pieces(), {"choices": [{"message": {"tool_calls": [WHOLE]}}]}],
     "cumulative": deltas(*(part(ONE[:end], "lookup", "a") for end in (3, 7, 99))),
+    "opened with empty arguments": deltas(part("{}", "lookup", "a"), WHOLE),
     "closed with empty arguments": in_pieces() + deltas(part("{}", "lookup", "a")),
     "a new id each time": deltas(
         part("", "lookup", "a"), part(ONE[:4], "", "b"), part(ONE[4:], "", "c")
