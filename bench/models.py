@@ -5,6 +5,7 @@ Run it as `python -m bench.models`. A peer that is not installed is left out.
 
 import argparse
 import asyncio
+import gc
 import json
 import re
 import subprocess
@@ -84,6 +85,7 @@ async def measure(contender: str, api: str, url: str, label: str) -> dict[str, f
             return {}
         await converse(task(2))
         calls.clear()
+        gc.collect()  # or the imports' garbage is charged to the first steps
         began = time.process_time()
         await asyncio.gather(*(converse(task(STEPS)) for _ in range(RUNS)))
         figures = {label: (time.process_time() - began) * 1000 / len(calls)}
