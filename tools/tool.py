@@ -32,6 +32,7 @@ class ToolOptions(TypedDict, total=False):
     key_space: str
     reconcile: Callable[..., object]
     undo: Callable[..., object]
+    stand_in: Callable[..., object]
     check: Callable[[Any], object]
     secrets: Sequence[str]
     fee: float
@@ -74,6 +75,8 @@ class Tool:
     """Asks the outside system about a write in doubt."""
     undo: Callable[..., object] | None = None
     """Takes a completed call back, if its run fails or is cancelled."""
+    stand_in: Callable[..., object] | None = None
+    """Gives a result in an eval, where the record has none. It must change nothing."""
     check: Callable[[Any], object] | None = None
     """Looks at a valid result, and raises ToolError, or returns False or a message, to fail it."""
     secrets: Sequence[str] = ()
@@ -145,7 +148,8 @@ class Tool:
                 raise InvalidInput(f"Tool {self.name}: `{option}` cannot be an async function.")
         arguments = self.parameters.get("properties", ())
         self.rules  # noqa: B018 - raises if one cannot be called
-        for option, names in (("reconcile", arguments), ("undo", [*arguments, "result"])):
+        hooks = {"reconcile": arguments, "stand_in": arguments, "undo": [*arguments, "result"]}
+        for option, names in hooks.items():
             function = getattr(self, option)
             if function and (missing := unfilled(function, names)):
                 raise InvalidInput(

@@ -166,6 +166,9 @@ class Agent(Generic[DepsT, OutputT]):
             prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
             output_schema=self.contract and self.contract.json_schema(),
             data_schema=self.data and self.data.model_json_schema(by_alias=False),
+            model={"name": first.name, **first.settings}
+            if isinstance(first := self.models[0], Provider)
+            else {"name": "a function"},
         )
 
     @cached_property

@@ -27,11 +27,13 @@ class Cached(Provider):
         if not seconds(keep) > 0:
             raise InvalidInput(f"Model {model.name}: cache must be a time above zero.")
         self.name, self._model, self._keep = model.name, model, seconds(keep)
-        self.prompt_tokens = model.prompt_tokens
+        self.prompt_tokens, self.settings = model.prompt_tokens, model.settings
         self._replies: OrderedDict[bytes, tuple[float, Reply]] = OrderedDict()
         self._lock = per_process(Lock)
 
     async def reply(self, request: Request) -> Reply | BadReply:
+        if request.run.fork and request.run.fork.eval:  # each of its trials must ask anew
+            return await self._model.reply(request)
         key = _key(request)
         with self._lock():
             self._evict()

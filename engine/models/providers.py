@@ -124,6 +124,8 @@ class _NamedModel(Provider):
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self._settings = name, settings
         self._prefix, _, self._model = name.partition(":")
+        shaping = {"max_tokens", "temperature", "top_p", "seed", "stop", "thinking", "mode"}
+        self.settings = settings.model_dump(include=shaping, exclude_defaults=True)
         if context := settings.context:
             room = max(context - (settings.max_tokens or 0), context / 2)
             self.prompt_tokens = math.ceil(min(context * _PROMPT_SHARE, room))

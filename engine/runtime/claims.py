@@ -21,6 +21,7 @@ from backtrail.engine.runtime.runner import Runner
 from backtrail.engine.runtime.services import Services
 from backtrail.engine.runtime.shielding import Caller
 from backtrail.engine.runtime.subagent_updates import untold_news
+from backtrail.engine.runtime.world import acting_agent
 from backtrail.events import Claimed, Event, Journal, Position
 from backtrail.projections.run.evolve import evolve, fold
 from backtrail.projections.run.state import RunState
@@ -98,7 +99,8 @@ class Claims:
         if caller is None:
             shielded = partial(self.drive, agent, state, end, patience, first)
             return await self._services.shields.run(shielded)
-        services, agent = self._services, agent.for_run(fold(state, first))
+        services = self._services
+        agent = acting_agent(services.world, agent, fold(state, first))
         await refuse_claim_after_loss(services.log, agent, state.id, end)
         await services.presence.announce(self._process, self._held.__contains__)
         definition = await services.definitions.store(agent, services.clock())

@@ -17,6 +17,7 @@ from backtrail.engine.runtime.definitions import Definitions
 from backtrail.engine.runtime.loading import Conversations
 from backtrail.engine.runtime.shielding import Shields
 from backtrail.engine.runtime.trace_context import call_context, exports
+from backtrail.engine.runtime.world import World
 from backtrail.projections.run.state import RunState
 
 logger = logging.getLogger("backtrail")
@@ -38,6 +39,8 @@ class Services:
     def __init__(self, backend: Backend, owner: object = None) -> None:
         self.owner = owner
         """Handed to tools as `ctx.engine`. Nothing in the runtime looks inside it."""
+        self.world: World | None = None
+        """Set only in the services of an eval."""
         self.shields = Shields()
         self.log, self.signals, self.presence = backend.log, backend.signals, backend.presence
         self.clock = clock = backend.clock

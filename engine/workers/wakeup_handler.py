@@ -69,6 +69,8 @@ class WakeUpHandler:
                 return None
         run_id, (events, end) = found
         state = fold(RunState(run_id), events)
+        if state.fork and state.fork.eval:
+            return None  # only its eval has the recorded world
         if state.ended or not (agent := self._agents.get(state.agent)):
             return None
         if await self._refer(agent.for_run(state), state, wake_up):

@@ -60,7 +60,7 @@ class Totals:
                     self._count_start(run, agent)
                 case Thought():
                     self._count_reply(event, agent)
-                case Observation():
+                case Observation() if not (run.fork and run.fork.eval):
                     self._count_attempt(each.before, event, agent)
                 case Verdict() if not run.fork:
                     self._add(catalog.VERDICTS, 1, agent, str(event.passed).lower())
