@@ -12,6 +12,7 @@ from backtrail import events
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import InvalidInput
 from backtrail.events import ExpectedCall, Json
+from backtrail.events.attachments import message_fields
 from backtrail.events.findings import Finding, FindingSource
 from backtrail.events.values import storable
 from backtrail.projections.run.state import RunState
@@ -102,12 +103,13 @@ class Send(Decision):
     """Answer the run's question, or add a message to its next prompt."""
 
     event_type = events.Message
-    text: str
+    text: str | list[Json] | dict[str, Json]
     call_id: str | None = None
     key: str = Field(default="", description="A second message with the same key is ignored.")
 
     def _converted(self) -> dict[str, Json]:
-        return {"key": self.key and digest(self.key)}  # so that masking cannot change it
+        key = self.key and digest(self.key)  # so that masking cannot change it
+        return {"key": key, **message_fields(self.text)}
 
 
 class Pause(_Reasoned):

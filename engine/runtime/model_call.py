@@ -29,13 +29,17 @@ async def call_model(services: Services, agent: Agent, seen: RunState) -> list[E
         return reply_events(agent, seen, _reply(admission, model.name), began, services.clock())
     schema = agent.definition.output_schema
     stream = ReplyStream(services, seen, agent.name, is_typed=_is_structured(schema))
+    wordings: list[str] = []
 
     async def ask() -> object:
-        return await model.reply(Request(seen, agent.prompt(seen), schema, timeout, stream.add))
+        request = Request(seen, agent.prompt(seen), schema, timeout, stream.add, wordings.append)
+        return await model.reply(request)
 
     async with stream.open():
         reply = _reply(await attempt_hook(ask, timeout), model.name)
     events = reply_events(agent, seen, reply, began, services.clock())
+    if wordings:
+        events[0] = events[0].model_copy(update={"wording": wordings[-1]})
     thought = events[0]
     assert isinstance(thought, Thought)
     gave_up = not (thought.then and thought.then.do == "retry")

@@ -40,6 +40,7 @@ from backtrail.events import (
     Wait,
 )
 from backtrail.projections.run.call_lifecycle import Answer, OpenCall, advance
+from backtrail.projections.run.data_history import with_change
 from backtrail.projections.run.frozen import changed
 from backtrail.projections.run.state import RunState, Step, Streak
 
@@ -65,6 +66,8 @@ def fold(state: RunState, events: Iterable[Event]) -> RunState:
 def _started(state: RunState, event: RunStarted) -> Changes:
     fields = vars(event)
     given = {name: fields[name] for name in fields.keys() & vars(state).keys()}
+    if event.data:
+        given["data_history"] = with_change(state.data_history, 0, event.data, event.data)
     return given | {"started_at": event.at, "recorded": event.fork.writes if event.fork else ()}
 
 
@@ -260,7 +263,9 @@ def _suspended(state: RunState, event: Suspended) -> Changes:
 
 
 def _data(state: RunState, event: Observation | DataEdited) -> Changes:
-    return {"data": changed_data(state.data, event.data or {})}
+    data = changed_data(state.data, fields := event.data or {})
+    history = with_change(state.data_history, len(state.steps), fields, data)
+    return {"data": data, "data_history": history}
 
 
 def changed_data(before: Mapping[str, Any] | None, changes: Changes) -> dict[str, Any]:

@@ -37,6 +37,7 @@ from backtrail.events import (
 )
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.chain import Chain
+from backtrail.projections.run.data_history import DataChange
 
 OutputT = TypeVar("OutputT", covariant=True, default=Any)
 
@@ -112,6 +113,7 @@ class RunState(Generic[OutputT]):
     """By call id, in the order asked."""
     data: Mapping[str, Json] | None = None
     """The task's working data."""
+    data_history: Chain[DataChange] = field(default_factory=Chain, repr=False)
     compacted: Compacted | None = None
     parent: Parent | None = None
     fork: Fork | None = None

@@ -27,6 +27,7 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
+from backtrail.events.attachments import text_and_attachments
 from backtrail.events.findings import Finding
 from backtrail.events.values import as_text
 
@@ -78,7 +79,7 @@ def _entry(event: Event) -> Entry | None:
     at = event.at
     match event:
         case RunStarted() if event.input is not None:
-            return Entry(at, "Input", as_text(event.input), "person")
+            return Entry(at, "Input", text_and_attachments(event.input)[0], "person")
         case Thought(error=Error() as error):
             return Entry(at, "Thought", describe(error), "error")
         case Thought(step=None):

@@ -52,6 +52,7 @@ from .events import Thought as Thought
 from .events import Usage as Usage
 from .events import Verdict as Verdict
 from .events import Wait as Wait
+from .events.attachments import Document as Document
 from .events.commit import RunEvent as RunEvent
 from .events.values import Image as Image
 from .observability.feed.projections import Projection as Projection

@@ -145,6 +145,8 @@ class Thought(Event):
     seconds: float | None = None
     provider: Json = None
     """Opaque fields that go back to the same provider only."""
+    wording: Annotated[str, _IF_SET] = ""
+    """How the provider put the prompt to the model: `native`, `fixed_tools` or `json`."""
 
 
 class Action(Event):

@@ -52,7 +52,7 @@ async def test_working_data_is_typed_recorded_and_editable(engine, cli):
     run = await engine.run(agent, id="r")
 
     assert run.data == {"items": ["milk", "tea", "gated"], "discount": 0.1}
-    assert '"discount":0.1' in agent.prompt(run).messages[-1].text
+    assert '"discount":0.1' in agent.prompt(run).messages[-2].text
     assert (await engine.submit(agent, "more", continues=run)).data == run.data
 
 
