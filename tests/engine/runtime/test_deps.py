@@ -169,7 +169,7 @@ async def test_the_log_holds_the_instructions_that_were_sent(memory):
     run, debugger = await memory.run(agent, "go", tenant="acme"), Debugger(memory)
 
     assert sent == ["Work for acme. [secret:DESK_CODE]"] * 2 + ["Work for acme. Finish."]
-    assert [(await debugger.at(run, step)).state.instructions for step in (1, 2, 3)] == sent
+    assert [(await debugger.at(run, step)).prompt.instructions for step in (1, 2, 3)] == sent
     assert len(await of_type(memory, run, "notice")) == 2
     assert (await debugger.replay(run, agent)).status == "same"
     changed = await debugger.replay(run, replace(agent, instructions=lambda run: "Be brief."))
