@@ -1,15 +1,10 @@
 """Checks each request's host, origin and token, and adds security headers to the reply."""
 
-import hmac
-import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
-from secrets import token_urlsafe
-from tempfile import NamedTemporaryFile
-from urllib.parse import unquote, urlencode
+from urllib.parse import urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -17,12 +12,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from backtrail.errors import InvalidInput
+from backtrail.errors import BacktrailError
 from backtrail.observability.console.api.body_limits import read_body
-from backtrail.observability.console.errors import refusal
+from backtrail.observability.console.callers import Authenticator
+from backtrail.observability.console.errors import is_for_a_program, refusal
 
-TOKEN_VARIABLE = "BACKTRAIL_CONSOLE_TOKEN"
-
+_WRONG_TOKEN = "That token is wrong, or has been revoked."
+_ONLY_TRACES = "That token has the role ingest, which may only send traces."
 _OPEN_PATHS = "/static/", "/healthz"
 _COOKIE_SECONDS = 30 * 86_400
 _HEADERS = {
@@ -38,27 +34,12 @@ _HEADERS = {
 }
 
 
-def home_token(home: Path) -> str:
-    """Return the console's token. A home keeps the same one, since scripts are set up with it."""
-    path = home / "console.token"
-    if not (token := os.environ.get(TOKEN_VARIABLE)) and not path.exists():
-        with NamedTemporaryFile("w", dir=home) as draft, suppress(FileExistsError):
-            print(token_urlsafe(32), file=draft, flush=True)
-            os.link(draft.name, path)
-    source, token = (TOKEN_VARIABLE, token) if token else (path, path.read_text().strip())
-    if not re.fullmatch(r"[!-~]{16,}", token):
-        raise InvalidInput(f"{source} must hold a token of 16 or more ASCII characters, no spaces.")
-    return token
-
-
 class AccessMiddleware:
     """Lets a request through only with a valid host, origin, token and body."""
 
-    def __init__(self, app: ASGIApp, token: str, hosts: Collection[str]) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, authenticator: Authenticator, hosts: Collection[str]) -> None:
+        self._app, self._authenticator = app, authenticator
         self._hosts = {"localhost", *map(str.lower, hosts)}
-        # Cookies ignore ports, so each console on a machine needs a name of its own.
-        self._cookie, self._session = f"backtrail_{self._derived('name')[:8]}", self._derived("key")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -75,11 +56,13 @@ class AccessMiddleware:
         # Routes see the path still encoded, because a run's id may hold a slash.
         scope["path"] = scope["raw_path"].decode("latin-1")
         request, unread = Request(scope, receive), []
+        if request.headers.get("x-forwarded-proto") == "https":
+            scope["scheme"] = "https"
         try:
             if not (signing_in := self._admit(request)):
                 unread.append({"type": "http.request", "body": await read_body(request)})
             app = signing_in or self._app
-        except HTTPException as error:
+        except (HTTPException, BacktrailError) as error:
             app = refusal(request, error)
         except ClientDisconnect:
             return None
@@ -95,22 +78,28 @@ class AccessMiddleware:
             raise HTTPException(403, f"A page at {origin!r} may not use this console.")
         if reads and request.scope["path"].startswith(_OPEN_PATHS):
             return None
-        if reads and _same(request.query_params.get("token", ""), self._token):
-            return self._sign_in(request)
-        # Some exporters leave the %20 of OTEL_EXPORTER_OTLP_HEADERS as it is.
-        scheme, _, bearer = headers.get("authorization", "").replace("%20", " ").partition(" ")
-        if scheme.lower() == "bearer" and any(
-            _same(each, self._token) for each in (bearer, unquote(bearer))
-        ):
-            return None
-        if _same(request.cookies.get(self._cookie, ""), self._session) and (reads or origin):
-            return None
-        raise HTTPException(
-            401,
-            "The token is missing or wrong. Open the link that `backtrail serve` printed, "
-            "or send `Authorization: Bearer TOKEN`.",
-            {"www-authenticate": "Bearer"},
-        )
+        path = request.scope["path"]
+        if (request.method, path) == ("POST", "/sign-out"):
+            response = RedirectResponse("/", 303)
+            response.delete_cookie(self._authenticator.cookie)
+            return response
+        if reads and "token" in request.query_params:
+            return self._sign_in(request, request.query_params["token"].strip())
+        if not (caller := self._authenticator.caller(request)):
+            raise _unknown(self._why_unknown(request))
+        if caller.role == "ingest" and not path.startswith("/v1/"):
+            raise HTTPException(403, _ONLY_TRACES)
+        request.state.caller = caller
+        return None
+
+    def _why_unknown(self, request: Request) -> str:
+        if "authorization" in request.headers:
+            return _WRONG_TOKEN
+        if is_for_a_program(request):
+            return "A token is needed. Send `Authorization: Bearer TOKEN`."
+        if self._authenticator.cookie in request.cookies:
+            return "The token that you signed in with is no longer valid. Enter another."
+        return "Enter your token, or open the link that the console printed when it started."
 
     def _is_ours(self, host: str) -> bool:
         """Guard against DNS rebinding, which works with a name but not with an IP address."""
@@ -119,22 +108,22 @@ class AccessMiddleware:
             return bool(ip_address(name.strip("[]")))
         return name in self._hosts
 
-    def _sign_in(self, request: Request) -> Response:
+    def _sign_in(self, request: Request, token: str) -> Response:
         """Swap the token for a cookie, so that it does not stay in the address bar."""
+        if not (caller := self._authenticator.holder(token)):
+            raise _unknown(_WRONG_TOKEN)
+        if caller.role == "ingest":
+            raise _unknown(_ONLY_TRACES)
         query = urlencode(
             [each for each in request.query_params.multi_items() if each[0] != "token"]
         )
         path = "/" + request.scope["path"].lstrip("/\\")  # two slashes would name another site
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         secure = request.scope["scheme"] == "https"
-        response.set_cookie(
-            self._cookie, self._session, _COOKIE_SECONDS, httponly=True, secure=secure
-        )
+        name, session = self._authenticator.cookie, self._authenticator.session(token)
+        response.set_cookie(name, session, _COOKIE_SECONDS, httponly=True, secure=secure)
         return response
 
-    def _derived(self, purpose: str) -> str:
-        return hmac.new(self._token.encode(), purpose.encode(), "sha256").hexdigest()
 
-
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+def _unknown(message: str) -> HTTPException:
+    return HTTPException(401, message, {"www-authenticate": "Bearer"})

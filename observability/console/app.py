@@ -5,24 +5,32 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import version
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request
 from fastapi.security import HTTPBearer
+from starlette.responses import JSONResponse
 from starlette.staticfiles import StaticFiles
 
 from backtrail.errors import BacktrailError
 from backtrail.observability.console.access import AccessMiddleware
 from backtrail.observability.console.api import replay, review, runs, traces
+from backtrail.observability.console.callers import Authenticator, Proxy
 from backtrail.observability.console.errors import DOCUMENTED, HANDLED, refusal
+from backtrail.observability.console.outages import OutageMiddleware
+from backtrail.observability.console.pages import inbox as inbox_pages
 from backtrail.observability.console.pages import review as review_pages
 from backtrail.observability.console.pages import runs as run_pages
+from backtrail.observability.console.permissions import authorize
 from backtrail.observability.console.rendering import STATIC, compile_templates
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.status import StatusMonitor
+from backtrail.observability.console.tokens import TokenStore
 from backtrail.observability.otlp_intake.intake import Intake
 
 
-def create_app(console: ConsoleServices, token: str, hosts: Collection[str] = ()) -> FastAPI:
-    """Return the app. Every route needs the token, including those added later."""
+def create_app(
+    console: ConsoleServices, token: str, hosts: Collection[str] = (), proxy: Proxy | None = None
+) -> FastAPI:
+    """Return the app. `token` is the owner's. Every route is guarded, also one added later."""
     app = FastAPI(
         title="Backtrail",
         version=version("backtrail"),
@@ -30,20 +38,31 @@ def create_app(console: ConsoleServices, token: str, hosts: Collection[str] = ()
         openapi_url="/api/openapi.json",
         docs_url=None,  # these two pages load their scripts from a CDN
         redoc_url=None,
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the OpenAPI document
+        # The second is only for the OpenAPI document.
+        dependencies=[Depends(authorize), Depends(HTTPBearer(auto_error=False))],
         responses=DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.console, app.state.intake = console, Intake(console.engine)
     app.state.monitor, app.state.closing = StatusMonitor(console), asyncio.Event()
-    for module in (runs, replay, review, traces, run_pages, review_pages):
+    for module in (runs, replay, review, traces, run_pages, inbox_pages, review_pages):
         app.include_router(module.router)
     for kind in HANDLED:
         app.add_exception_handler(kind, refusal)
-    app.add_api_route("/healthz", lambda: "ok", include_in_schema=False)
+    app.add_route("/healthz", _health, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
-    app.add_middleware(AccessMiddleware, token=token, hosts=hosts)
+    app.state.authenticator = Authenticator(
+        token, TokenStore(console.engine.home), proxy or Proxy()
+    )
+    app.add_middleware(OutageMiddleware, log=console.engine.log)
+    app.add_middleware(AccessMiddleware, authenticator=app.state.authenticator, hosts=hosts)
     return app
+
+
+async def _health(request: Request) -> JSONResponse:
+    """Say "ok" once the log has answered."""
+    await request.app.state.console.version()
+    return JSONResponse("ok")
 
 
 @asynccontextmanager

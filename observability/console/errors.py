@@ -1,45 +1,81 @@
 """An error as a response: JSON for a program, and a page for a person."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from backtrail.errors import BacktrailError, InvalidInput, ServerError
-from backtrail.observability.console.rendering import page
+from backtrail.observability.console.rendering import page, without_commands
+from backtrail.observability.console.shared_review import EditConflict
 
 HANDLED = BacktrailError, HTTPException, RequestValidationError
-_STATUSES = (LookupError, 404), (InvalidInput, 400), (ServerError, 503)
+MAYBE_STORED = "This may have been stored, or may yet be. Look again before you decide otherwise."
+_STATUSES = (LookupError, 404), (EditConflict, 409), (InvalidInput, 400), (ServerError, 503)
 
 
 class Refusal(BaseModel):
     """The body of an error reply."""
 
     message: str
+    current: dict[str, str] | None = Field(
+        default=None, description="After a conflict, the notes as someone else has left them."
+    )
 
 
 DOCUMENTED: dict[int | str, dict[str, object]] = {
     "4XX": {"model": Refusal, "description": "Refused. Nothing of the request was stored."},
-    503: {"model": Refusal, "description": "NATS refused, or could not be reached."},
+    503: {"model": Refusal, "description": "NATS is away. Says whether it may be stored."},
 }
+
+
+def is_for_a_program(request: Request) -> bool:
+    """Tell whether the reply is JSON and not a page."""
+    return bool(request.scope["path"].startswith(("/api/", "/v1/", "/healthz")))
+
+
+def status_of(error: Exception) -> int:
+    """Return the HTTP status that fits one of Backtrail's errors."""
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
 
 
 def refusal(request: Request, error: Exception) -> Response:
     """Return the response for an error, with the HTTP status that fits it."""
-    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
-    message, headers = str(error), None
+    status, message, headers = status_of(error), without_commands(str(error)), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-        status, message = 422, "; ".join(problems)
-    if request.scope["path"].startswith(("/api/", "/v1/")):
-        return JSONResponse(Refusal(message=message).model_dump(), status, headers)
+        status, message = 422, " ".join(map(_field_problem, error.errors()[:5]))
+    elif isinstance(error, ServerError) and request.method == "POST":
+        message = f"{message} {MAYBE_STORED}"
+    if is_for_a_program(request):
+        body = Refusal(message=message, current=vars(error).get("current"))
+        return JSONResponse(body.model_dump(exclude_none=True), status, headers)
     title = "Sign in" if status == 401 else HTTPStatus(status).phrase
     response = page(request, "refusal.html", title=title, message=message, status=status)
     response.status_code = status
     response.headers.update(headers or {})
     return response
+
+
+def form_page(
+    request: Request, template: str, problem: Exception | None, /, **values: object
+) -> HTMLResponse:
+    """Render a page that has a form. With a `problem`, the form stays and the page says why."""
+    said = without_commands(str(problem)) if problem else ""
+    response = page(request, template, problem=said, **values)
+    response.status_code = status_of(problem) if problem else 200
+    return response
+
+
+def _field_problem(problem: Mapping[str, Any]) -> str:
+    names = [part for part in problem["loc"][1:] if isinstance(part, str)]
+    field = f"The field “{names[0]}”" if names else "The request"
+    known = {"missing": "is missing", "extra_forbidden": "is not one that this takes"}
+    otherwise = "is refused: " + problem["msg"].replace("Input should", "it should", 1)
+    return f"{field} {known.get(problem['type'], otherwise)}."

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from backtrail.projections.review.catalog import Mode
 from backtrail.projections.review.view import View
 
 T = TypeVar("T")
@@ -30,5 +31,11 @@ def with_facets(read: Callable[[View], T], view: View) -> tuple[T, Facets]:
         latest_first = dict.fromkeys(row[column] for row in pairs.result() if row[column])
         return sorted(list(latest_first)[:_MOST_NAMES])
 
-    titles = {mode.id: mode.title for mode in view.catalog.modes.values()}
+    titles = {mode.id: _title(mode) for mode in view.catalog.modes.values()}
     return found, Facets(names("agent"), names("version"), titles)
+
+
+def _title(mode: Mode) -> str:
+    """Several tools can fail in the same words, and an error can have no words."""
+    tool, title = mode.family.tool, mode.title or mode.family.kind.replace("_", " ")
+    return title if tool in title else f"{tool}: {title}"

@@ -1,10 +1,12 @@
 """Query parameters that the pages and the API share."""
 
-from typing import Annotated, Any
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal
 
 from fastapi import Query
 from pydantic import BaseModel, Field, model_validator
 
+from backtrail.errors import InvalidInput
 from backtrail.projections.report.period import Scope
 
 
@@ -12,7 +14,9 @@ class _Filter(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A form sends its empty fields too."""
+        """A form sends its empty fields too, and a pasted search often has a space around it."""
+        if "search" in given:
+            given = given | {"search": given["search"].strip()}
         return {name: value for name, value in given.items() if value != ""}
 
 
@@ -27,13 +31,17 @@ class Period(_Filter):
     until: str | None = Field(
         default=None, description="Runs that started before this date or time."
     )
+    through: date | None = Field(
+        default=None, lt=date(8999, 1, 1), description="The last day, in place of `until`."
+    )
     all: bool = False
 
     @property
     def scope(self) -> Scope:
-        return Scope(
-            agent=self.agent, week=self.week, since=self.since, until=self.until, all=self.all
-        )
+        if self.through and (self.since or "")[:10] > str(self.through):
+            raise InvalidInput(f"The last day, {self.through}, is before the first, {self.since}.")
+        until = str(self.through + timedelta(days=1)) if self.through else self.until
+        return Scope(agent=self.agent, week=self.week, since=self.since, until=until, all=self.all)
 
 
 class Paging(_Filter):
@@ -53,7 +61,25 @@ class RunFilter(Period, Paging):
     mode: str | None = None
     version: str | None = None
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The filter as `Review.runs` takes it."""
+        return self.model_dump(exclude=set(Period.model_fields)) | dict(self.scope)
+
+
+class InboxFilter(Paging):
+    """Selects one page of the runs that wait for a person."""
+
+    search: str | None = Field(default=None, description="Text in the id, the input or the call.")
+    reason: Literal["approval", "input", "in_doubt"] | None = None
+    agent: str | None = None
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.model_fields_set - Paging.model_fields.keys())
+
 
 PeriodQuery = Annotated[Period, Query()]
 PagingQuery = Annotated[Paging, Query()]
+InboxQuery = Annotated[InboxFilter, Query()]
 RunQuery = Annotated[RunFilter, Query()]

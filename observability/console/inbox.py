@@ -1,20 +1,44 @@
-"""The decisions that wait for a person."""
+"""The decisions that wait for a person, and what became of those that no longer do."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from backtrail.engine.replay.recording import Recording
 from backtrail.errors import DamagedLog, RunNotFound
-from backtrail.events import Action, Observation, Wait
-from backtrail.observability.console.filters import Paging
+from backtrail.events import Action, Intent, Message, Observation, Wait
+from backtrail.observability.console.deciding import in_words
+from backtrail.observability.console.filters import InboxFilter
+from backtrail.observability.console.obstacles import obstacles
 from backtrail.observability.console.responses import OpenDecision
 from backtrail.observability.console.services import ConsoleServices
+from backtrail.projections.analytics.database import rows
 from backtrail.projections.review.view import View
 from backtrail.projections.run.state import RunState, Step, iso
+from backtrail.tools.context import ToolContext
+from backtrail.tools.tool import Tool
 
 _REASONS = "approval", "input", "in_doubt"
 # A sub-agent's wait is repeated in its parent as "c1-1/c2-1". It is listed under its own run.
 _OPEN = f"stored.attention WHERE topic IN {_REASONS} AND call_id NOT LIKE '%/%'"
+_CONDITIONS = {
+    "reason": "topic = $reason",
+    "agent": "agent = $agent",
+    "search": """(contains(lower(concat_ws(' ', run_id, agent, tool, args, detail)), lower($search))
+        OR key IN (SELECT key FROM stored.runs WHERE contains(lower(task), lower($search))))""",
+}
+
+
+class Ticket(NamedTuple):
+    """Names one asking. A call can be asked about again, and that is another decision."""
+
+    call_id: str
+    reason: str
+    attempt: int
+    decided: int
+    """How many decisions the call had had before."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +50,25 @@ class Pending:
     step: Step
     action: Action
     attempts: tuple[Observation, ...]
+    intents: Sequence[Intent]
+    obstacles: list[str]
+    result_is_text: bool
+    """Whether the tool is known to return plain text, so that `17` is not read as a number."""
+
+    @property
+    def ticket(self) -> Ticket:
+        call_id = self.action.call_id
+        decided = sum(each.call_id == call_id for each in self.run.decisions)
+        return Ticket(call_id, self.wait.reason, self.run.calls[call_id].attempt, decided)
 
     @property
     def since(self) -> float:
         return self.attempts[-1].at if self.attempts else self.action.at
+
+    @property
+    def idempotency_key(self) -> str:
+        run, call_id = self.run, self.action.call_id
+        return ToolContext(run.id, call_id, run_started_at=run.started_at).idempotency_key
 
     def reply(self) -> OpenDecision:
         return OpenDecision(
@@ -46,43 +85,109 @@ class Pending:
             args=self.action.bound_args,
             key=self.action.key,
             errors=[seen.error for seen in self.attempts if seen.error],
+            tenant=self.run.tenant,
+            sent_at=iso(self.intents[-1].at) if self.intents else None,
+            idempotency_key=self.idempotency_key,
+            obstacles=self.obstacles,
         )
 
 
-def pending(run: RunState) -> list[Pending]:
+class Page(NamedTuple):
+    """One page of the inbox."""
+
+    pending: list[Pending]
+    more: bool
+    total: int
+    """The decisions that match, on all pages."""
+
+
+async def pending(console: ConsoleServices, recording: Recording) -> list[Pending]:
     """Return the decisions that a run waits for."""
-    return [
-        Pending(run, wait, run.step(call.action.step), call.action, call.observed)
-        for wait in run.waiting
-        if wait.reason in _REASONS and (call := run.calls.get(wait.call_id or ""))
-    ]
-
-
-async def decisions(console: ConsoleServices, paging: Paging) -> tuple[list[Pending], bool]:
-    """Return one page of pending decisions, and whether there is a next page.
-
-    A page counts runs, and those with a write in doubt come first.
-    """
-
-    def waiting_runs(view: View) -> list[str]:
-        found = view.db.execute(
-            f"SELECT run_id FROM {_OPEN} GROUP BY run_id "
-            "ORDER BY bool_or(topic = 'in_doubt') DESC, min(time), run_id LIMIT ? OFFSET ?",
-            [paging.limit + 1, paging.offset],
+    run, now, found = recording.state, console.clock(), []
+    waits = [w for w in run.waiting if w.reason in _REASONS and w.call_id in run.calls]
+    has_worker = bool(waits) and await console.has_worker(run.agent)
+    intents = [event for event in recording.events if type(event) is Intent]
+    for wait in waits:
+        call = run.calls[wait.call_id or ""]
+        is_open = (await console.engine.services.breakers.open_until(call.tool) or 0) > now
+        found.append(
+            Pending(
+                run,
+                wait,
+                run.step(call.action.step),
+                call.action,
+                call.observed,
+                [intent for intent in intents if intent.call_id == wait.call_id],
+                list(obstacles(run, wait, now, has_worker=has_worker, breaker_is_open=is_open)),
+                wait.reason == "in_doubt"
+                and _takes_only_text(console.tool_for(run, call.action.call_id)),
+            )
         )
-        return [run_id for (run_id,) in found.fetchall()]
+    return found
+
+
+def _takes_only_text(tool: Tool | None) -> bool:
+    def takes(value: object) -> bool:
+        with suppress(Exception):  # a user's validator may raise anything
+            return not (tool and tool.validate_result) or tool.validate_result(value) == value
+        return False
+
+    return takes("text") and not any(map(takes, (0, {}, [])))
+
+
+def outcome(recording: Recording, ticket: Ticket) -> str:
+    """Say what became of a decision that was asked for. Empty while it is still open."""
+    run, call = recording.state, recording.state.calls.get(ticket.call_id)
+    if taken := [each for each in run.decisions if each.call_id == ticket.call_id][
+        ticket.decided :
+    ]:
+        return in_words(taken[0])
+    for event in recording.events if ticket.reason == "input" else ():
+        if type(event) is Message and event.call_id == ticket.call_id:
+            return in_words(event)
+    if run.cancel and (ticket.reason != "in_doubt" or not call):
+        return in_words(run.cancel)
+    if call and not call.answer and (call.phase, call.attempt) == (ticket.reason, ticket.attempt):
+        return ""
+    found = run.find(ticket.call_id)
+    seen = found[0].result(ticket.call_id) if found else None
+    if seen and seen.error:
+        return f"Closed with no decision: {seen.error.message}"
+    return "Settled with no decision: it took effect" if seen else "No longer waits for this"
+
+
+async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
+    """Return one page of pending decisions. It counts runs, with writes in doubt first."""
+
+    def waiting_runs(view: View) -> tuple[list[str], int]:
+        matching, given = _matching(wanted)
+        found = rows(
+            view.db,
+            f"SELECT run_id FROM {matching} GROUP BY run_id ORDER BY "
+            "bool_or(topic = 'in_doubt') DESC, min(time), run_id LIMIT $limit OFFSET $offset",
+            limit=wanted.limit + 1,
+            offset=wanted.offset,
+            **given,
+        )
+        return [row["run_id"] for row in found], count_decisions(view, wanted)
 
     async def of(run_id: str) -> list[Pending]:
         with suppress(DamagedLog, RunNotFound):  # such a run can take no decision
-            return pending(await console.engine.load(run_id))
+            return await pending(console, await console.recordings.one(run_id))
         return []
 
-    waiting = await console.review.read(waiting_runs)
-    found = await asyncio.gather(*map(of, waiting[: paging.limit]))
-    return [each for run in found for each in run], len(waiting) > paging.limit
+    waiting, total = await console.review.read(waiting_runs)
+    found = await asyncio.gather(*map(of, waiting[: wanted.limit]))
+    listed = [each for run in found for each in run if wanted.reason in (None, each.wait.reason)]
+    return Page(listed, len(waiting) > wanted.limit, total)
 
 
-def count_decisions(view: View) -> int:
-    """Return the number of pending decisions in all runs."""
-    [(count,)] = view.db.execute(f"SELECT count(*) FROM {_OPEN}").fetchall()
-    return int(count)
+def count_decisions(view: View, wanted: InboxFilter) -> int:
+    """Return the number of pending decisions that match a filter."""
+    matching, given = _matching(wanted)
+    return int(rows(view.db, f"SELECT count(*) AS n FROM {matching}", **given)[0]["n"])
+
+
+def _matching(wanted: InboxFilter) -> tuple[str, dict[str, str]]:
+    given = wanted.model_dump(include=set(_CONDITIONS), exclude_none=True)
+    return " AND ".join([_OPEN, *(_CONDITIONS[name] for name in given)]), given

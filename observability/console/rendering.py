@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import PackageLoader
 from pydantic_core import from_json, to_json
+from rich.cells import cell_len, set_cell_size
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
@@ -22,6 +23,11 @@ STATIC = Path(__file__).parent / "static"
 LITERAL = "="
 """Goes before an id that cannot stand alone in a path. In any other id it is percent-encoded."""
 _SHORT = 90
+_COMMAND_LINE_ADVICE = {
+    " `backtrail runs` lists them.": "",
+    "add --force (`overwrite` in Python and the API)": "tick “Replace” (`overwrite` in the API)",
+    "add --run-model (`model` in Python and the API)": "tick “Also run the model”",
+}
 
 
 def _segment(name: str) -> str:
@@ -37,6 +43,26 @@ def link(path: str, /, **query: object) -> str:
 def run_link(run_id: str, /, **query: object) -> str:
     """Return the address of a run's page."""
     return link(f"/runs/{_segment(run_id)}", **query)
+
+
+def without_commands(message: str) -> str:
+    """Return one of the engine's messages, with its advice put as a page can follow it."""
+    for advice, instead in _COMMAND_LINE_ADVICE.items():
+        message = message.replace(advice, instead)
+    return message
+
+
+def _within(name: str, columns: int) -> str:
+    """Shorten a name in the middle, since long names tend to differ at either end."""
+    name = text.one_line(name, 1000)
+    if cell_len(name) <= columns:
+        return name
+    half = (columns - 1) // 2
+    return f"{set_cell_size(name, half).strip()}…{set_cell_size(name[::-1], half).strip()[::-1]}"
+
+
+def _moment(seconds: float, zone: tzinfo) -> str:
+    return f"{datetime.fromtimestamp(seconds, zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _as_json(value: Json) -> str:
@@ -80,6 +106,9 @@ _templates.filters |= {
     "unpacked": unpacked,
     "in_brief": in_brief,
     "when": _when,
+    "moment": _moment,
+    "within": _within,
+    "without_commands": without_commands,
     "span": _span,
     "describe": describe,
 }
@@ -93,11 +122,12 @@ def compile_templates() -> None:
             pages.get_template(name)
 
 
-def page(request: Request, template: str, **values: object) -> HTMLResponse:
+def page(request: Request, template: str, /, **values: object) -> HTMLResponse:
     """Render a template as a response."""
     shared = {
         "path": request.scope["path"],
         "query": dict(request.query_params),
+        "caller": getattr(request.state, "caller", None),
         "version": getattr(request.state, "version", None),
     }
     return HTMLResponse(_templates.get_template(template).render(shared | values))

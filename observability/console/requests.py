@@ -17,11 +17,19 @@ class Submission(Submit):
 class Signed(Command):
     """Says who makes a change."""
 
-    by: str = ""
+    by: str = Field(default="", description="Used only with the owner's token.")
 
 
-class Reasoned(Signed):
-    """Says who makes a change, and why."""
+class Marking(Signed):
+    """Changes a mode's status."""
+
+    marks: int | None = Field(
+        default=None, description="How many changes of status you saw. A later one is a conflict."
+    )
+
+
+class Ignoring(Marking):
+    """Says why a mode does not matter."""
 
     reason: str = ""
 
@@ -46,6 +54,7 @@ class Forking(Command):
     id: str | None = None
     thought: str | None = None
     args: dict[str, dict[str, Any]] = Field(default={}, description="By call id or tool name.")
+    whole_args: bool = Field(default=False, description="An argument left out is removed.")
     results: dict[str, Any] = Field(default={}, description="By call id or tool name.")
     instructions: str | None = None
     model: str | None = None
@@ -60,9 +69,12 @@ class Note(Signed):
     owner: str | None = None
     test: str | None = None
     title: str | None = None
+    was: dict[str, str] = Field(
+        default={}, description="By field, the text that you saw. Any other is a conflict."
+    )
 
 
-class Fixed(Signed):
+class Fixed(Marking):
     """Names the first version with the fix."""
 
     version: str = ""

@@ -1,6 +1,6 @@
 """The replies that the engine gives as plain JSON, as models for the OpenAPI document."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -63,6 +63,8 @@ class State(BaseModel):
     usage: events.Usage
     cost: float | None
     metadata: Any
+    tenant: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    task: str | None = Field(default=None, exclude_if=lambda value: value is None)
     started_at: Time | None
     ended_at: Time | None
 
@@ -73,8 +75,16 @@ class Run(State):
     outcome: str = Field(description="The status, unless a check or a verdict overrules it.")
 
     @classmethod
-    def of(cls, run: RunState) -> "Run":
+    def of(cls, run: RunState) -> Self:
         return cls(**run.to_json(), outcome=run.outcome)
+
+
+class Decided(Run):
+    """A run after a decision."""
+
+    already: str | None = Field(
+        default=None, description="Set if the same decision stood, so this one was not recorded."
+    )
 
 
 class PromptMessage(BaseModel):
@@ -118,3 +128,7 @@ class OpenDecision(Waiting):
     args: Any
     key: str | None
     errors: list[events.Error]
+    tenant: str | None
+    sent_at: Time | None = Field(description="When the attempt that is in doubt began.")
+    idempotency_key: str
+    obstacles: list[str] = Field(description="Why a decision would not take effect at once.")

@@ -46,6 +46,7 @@ class Server(uvicorn.Server):
             log_level="warning",
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # they would hide the address by which a proxy is trusted
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         super().__init__(config)

@@ -1,6 +1,8 @@
 """What the pages and the API share: the engine, the review, the debugger and the user's agents."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from datetime import tzinfo
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -11,16 +13,21 @@ from fastapi import Depends, Request
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.loader import load_agents
 from backtrail.engine.engine import Engine
+from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.replay.recording import Recording, Recordings
-from backtrail.engine.review.review import Review
 from backtrail.engine.runtime.loading import run_journal
+from backtrail.engine.workers.registry import is_served
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Position
 from backtrail.observability.console.facets import Facets, with_facets
 from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
+from backtrail.observability.console.shared_review import SharedReview
+from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
+from backtrail.projections.run.state import RunState
+from backtrail.tools.tool import Tool
 
 T = TypeVar("T")
 
@@ -35,17 +42,22 @@ class ConsoleServices:
     ) -> None:
         self.engine, self.app, self.pins = engine, app, pins
         self.clock = engine.services.clock
-        self.review, self.debugger = Review(engine, clock=self.clock), Debugger(engine)
+        self.review, self.debugger = SharedReview(engine, clock=self.clock), Debugger(engine)
+        before = set(sys.modules)
         self.agents = load_agents(app) if app else []
+        self._sources = _own_files(sys.modules.keys() - before)
+        self.loaded_at = self.clock()
         self.by_name = {kin.name: kin for agent in self.agents for kin in agent.family}
-        self._recordings = Recordings(engine.services)
+        self.recordings = Recordings(engine.services)
         self.queries = Queries(self.review)
         self._runs: dict[str, tuple[Recording, Position]] = {}
 
     def agent(self, name: str | None) -> Agent:
         """Return the agent of that name, or with no name, the only one."""
         if not self.agents:
-            raise InvalidInput("This needs the agent's code. Start `backtrail serve APP`.")
+            raise InvalidInput(
+                "This needs the agent's code, which only a console begun as `serve APP` has."
+            )
         if name is None and len(self.agents) == 1:
             return self.agents[0]
         if name is None or name not in self.by_name:
@@ -57,13 +69,34 @@ class ConsoleServices:
         name, imported = recording.start.agent, recording.start.imported
         return self.agent(None if imported and name not in self.by_name else name)
 
+    def tool_for(self, run: RunState, call_id: str) -> Tool | None:
+        """Return the tool of an open call, if the console has its code."""
+        agent, call = self.by_name.get(run.agent), run.calls.get(call_id)
+        return agent.tool_for(call) if agent and call else None
+
+    def changed_file(self) -> str:
+        """Return the name of a file of the user's code that has changed since it was loaded."""
+        for path, seen in self._sources.items():
+            if not path.exists() or path.stat().st_mtime_ns != seen:
+                return path.name
+        return ""
+
+    async def has_worker(self, agent: str) -> bool:
+        """Tell whether any worker serves this agent now."""
+        log = self.engine.log
+        return isinstance(log, JetStreamLog) and await is_served(log.requester.client, agent)
+
+    async def zone(self) -> tzinfo:
+        """Return the time zone in which pages show times."""
+        return zone((await self.review.settings()).timezone)
+
     async def recording(self, run_id: str) -> Recording:
         """Return a run's recording. It is cached, so stepping through a run reads it once."""
         log, journal = self.engine.log, run_journal(run_id)
         known, end = self._runs.pop(run_id, (None, START))
         if not known or (await log.read(journal, end)).events:
             events, end = await log.read(journal)
-            known = await self._recordings.one(run_id, events)
+            known = await self.recordings.one(run_id, events)
         self._runs[run_id] = known, end
         if len(self._runs) > _KEPT_RUNS:
             del self._runs[next(iter(self._runs))]
@@ -78,13 +111,25 @@ class ConsoleServices:
         return str(sum(await self.engine.log.ends()))
 
 
+def _own_files(modules: Iterable[str]) -> dict[Path, int]:
+    """Return when each of these modules' files last changed, leaving out installed libraries."""
+    files = (vars(sys.modules[name]).get("__file__") for name in modules)
+    own = (Path(f) for f in files if f and not f.startswith((sys.prefix, sys.base_prefix)))
+    return {path: path.stat().st_mtime_ns for path in own if path.is_file()}
+
+
 async def _console(request: Request) -> ConsoleServices:
     console: ConsoleServices = request.app.state.console
     return console
 
 
+def run_id_of(segment: str) -> str:
+    """Return the run id that a segment of a path stands for."""
+    return unquote(segment.removeprefix(LITERAL))
+
+
 async def _run_id(run: str) -> str:
-    return unquote(run.removeprefix(LITERAL))
+    return run_id_of(run)
 
 
 Console = Annotated[ConsoleServices, Depends(_console)]

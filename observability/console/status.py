@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NoReturn
 
 from fastapi import Depends, Request
 
 from backtrail.engine.models.protocol import Provider
+from backtrail.observability.console.filters import InboxFilter
 from backtrail.observability.console.inbox import count_decisions
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.review.view import View
@@ -80,12 +81,15 @@ class StatusMonitor:
 
 
 def _inbox_and_breaker_names(view: View) -> tuple[int, list[str]]:
-    return count_decisions(view), [name for (name,) in view.db.execute(_BREAKER_NAMES).fetchall()]
+    return count_decisions(view, InboxFilter()), [
+        name for (name,) in view.db.execute(_BREAKER_NAMES).fetchall()
+    ]
 
 
 async def _status(request: Request) -> Status:
     monitor: StatusMonitor = request.app.state.monitor
-    return await monitor.status()
+    found = await monitor.status()
+    return replace(found, inbox=0) if request.state.caller.tenant else found
 
 
 CurrentStatus = Annotated[Status, Depends(_status)]

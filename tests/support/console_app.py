@@ -1,6 +1,8 @@
 """The agents that the console's tests serve."""
 
 import asyncio
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from backtrail import (
@@ -68,6 +70,18 @@ async def wire(amount: int) -> str:
     return "sent"
 
 
+@dataclass
+class Receipt:
+    number: int
+
+
+@tool(timeout=0.05, breaker=None)
+async def charge(amount: int) -> Receipt:
+    """Take money, slowly."""
+    await asyncio.sleep(60)
+    return Receipt(1)
+
+
 @tool(effect="read", breaker=Breaker(failures=1, cooldown=3600), optional=True)
 def stock() -> int:
     """Ask a warehouse that is down."""
@@ -75,7 +89,7 @@ def stock() -> int:
 
 
 @tool(effect="read")
-def echo(value: object) -> object:
+def echo(value: object, note: str = "") -> object:
     """Give the value back."""
     return value
 
@@ -86,6 +100,20 @@ def complain(message: str) -> None:
     raise ToolError(message, kind="business_rule")
 
 
+@tool(atomic=True)
+def post(parcel: str) -> None:
+    """A write that is refused."""
+    raise ToolError(f"the parcel {parcel} is too heavy", kind="business_rule")
+
+
+@tool(effect="read")
+def hold(until: str) -> str:
+    """Wait until a file exists."""
+    while not Path(until).exists():
+        time.sleep(0.05)
+    return until
+
+
 @tool(approve=True)
 def publish(value: object) -> None:
     """Wait for approval."""
@@ -94,16 +122,20 @@ def publish(value: object) -> None:
 def obeying(run):
     """Makes the calls that its input lists, and answers with the last result."""
     if len(run.steps) < len(run.input):
-        name, args = run.input[len(run.steps)]
-        return Reply(" ".join(map(str, args.values())), [Call(name, args)])
-    [seen] = run.steps[-1].observations
+        step = run.input[len(run.steps)]  # a name and its arguments, or several such pairs in a row
+        calls = list(map(Call, step[::2], step[1::2]))
+        return Reply(" ".join(map(str, step[1].values())), calls)
+    seen = run.steps[-1].observations[-1]
     return Reply("No.", gave_up=True) if seen.error else Reply(answer=seen.output or "Done.")
 
 
 clerk = Agent(
     "clerk",
     obeying,
-    tools=[wire, echo, complain, publish, ask_person, support.as_tool("delegate", "Refund.")],
+    tools=[
+        *(wire, charge, echo, complain, post, hold, publish, ask_person),
+        support.as_tool("delegate", "Refund."),
+    ],
     limits=Limits(steps=5000, repeats=None),
 )
 keeper = Agent("keeper", obeying, tools=[stock], lean_mode=LeanMode(min_calls=1))

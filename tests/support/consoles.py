@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
+from backtrail.observability.console.tokens import TokenStore
 from support.nats import wait_until
 
 APP = f"{Path(__file__).with_name('console_app.py')}:agents"
@@ -20,6 +21,7 @@ class Console(httpx.Client):
         about = json.loads(process.stdout.readline())
         self.folder, self.process = folder, process
         self.address, self.link, self.token = about["address"], about["link"], about["token"]
+        self.ingest_token = about["ingest_token"]
         headers = {"authorization": f"Bearer {self.token}"}
         super().__init__(base_url=self.address, headers=headers, timeout=60, trust_env=False)
 
@@ -39,11 +41,15 @@ class Console(httpx.Client):
 
         return wait_until(reached, f"{run_id} to be {statuses}", timeout=30)
 
-    def start(self, agent, input, id):
-        self.post("/api/runs", json={"agent": agent, "input": input, "id": id}).raise_for_status()
+    def add_token(self, name, role, tenant=None):
+        return TokenStore(self.folder / "home").add(name, role, tenant)
 
-    def run(self, agent, input, id):
-        self.start(agent, input, id)
+    def start(self, agent, input, id, **options):
+        body = {"agent": agent, "input": input, "id": id, **options}
+        self.post("/api/runs", json=body).raise_for_status()
+
+    def run(self, agent, input, id, **options):
+        self.start(agent, input, id, **options)
         return self.until(id, "completed", "failed", "waiting")
 
     def paid(self, run_id):
@@ -53,14 +59,14 @@ class Console(httpx.Client):
 
 
 @contextmanager
-def serving(folder, *arguments):
+def serving(folder, *arguments, **variables):
     """With its home in `folder`. The caller ends the embedded server."""
     environment = {k: v for k, v in os.environ.items() if k != "BACKTRAIL_NATS_URL"}
     program = Path(sysconfig.get_path("scripts")) / "backtrail"
     with subprocess.Popen(
         [program, "serve", *arguments, "--port", "0", "--json"],
         cwd=folder,
-        env=environment | {"BACKTRAIL_HOME": str(folder / "home")},
+        env=environment | {"BACKTRAIL_HOME": str(folder / "home")} | variables,
         stdout=subprocess.PIPE,
     ) as process:
         try:

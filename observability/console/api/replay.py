@@ -2,10 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from io import BytesIO
 from secrets import token_hex
 from typing import Annotated
-from zipfile import ZIP_DEFLATED, ZipFile
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
@@ -13,7 +11,9 @@ from backtrail.engine.replay.comparing import Comparison
 from backtrail.engine.replay.pinning import Pinned
 from backtrail.engine.replay.results import Replay
 from backtrail.errors import RunNotFound
-from backtrail.observability.console import requests
+from backtrail.observability.console import pin_download, requests
+from backtrail.observability.console.callers import CurrentCaller
+from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import download
 from backtrail.observability.console.responses import Moment, Run
 from backtrail.observability.console.services import Console, ConsoleServices, RunId
@@ -31,8 +31,9 @@ async def at(console: Console, run_id: RunId, step: int) -> Moment:
 
 
 @router.get("/diff")
-async def diff(console: Console, a: str, b: str) -> Comparison:
+async def diff(console: Console, caller: CurrentCaller, a: str, b: str) -> Comparison:
     """Compare two runs, step by step."""
+    await check_tenant(console, caller, a, b)
     return await console.debugger.diff(a, b)
 
 
@@ -74,22 +75,29 @@ async def _load_if_exists(console: ConsoleServices, run_id: str) -> RunState | N
 
 @router.post("/runs/{run}/pin")
 async def pin(
-    console: Console, run_id: RunId, body: requests.Pinning = requests.DEFAULT_PIN
+    console: Console,
+    caller: CurrentCaller,
+    run_id: RunId,
+    body: requests.Pinning = requests.DEFAULT_PIN,
 ) -> Pinned:
     """Write a test to the server's `--pins` folder, and note it on the mode. Needs `serve APP`."""
     console.agent_of(await console.recording(run_id))  # refuses a server with no APP
-    return await console.debugger.pin(run_id, console.app or "", console.pins, **dict(body))
+    options = dict(caller.signed(body))
+    return await console.debugger.pin(run_id, console.app or "", console.pins, **options)
 
 
 @router.post(
     "/runs/{run}/pin.zip", response_class=Response, responses={200: {"content": {_ZIP: {}}}}
 )
 async def pin_and_download(
-    console: Console, run_id: RunId, body: requests.Pinning = requests.DEFAULT_PIN
+    console: Console,
+    caller: CurrentCaller,
+    run_id: RunId,
+    body: requests.Pinning = requests.DEFAULT_PIN,
 ) -> Response:
     """Like `pin`, and the reply holds the test and its fixture."""
-    pinned, archive = await pin(console, run_id, body), BytesIO()
-    with ZipFile(archive, "w", ZIP_DEFLATED) as files:
-        for path in (pinned.test_file, pinned.fixture):
-            files.write(path, path.name)
-    return download(archive.getvalue(), f"{pinned.test_file.stem}.zip", _ZIP)
+    pinned = await pin(console, caller, run_id, body)
+    content = pin_download.archive(pinned, console.app or "")
+    response = download(content, f"{pinned.test_file.stem}.zip", _ZIP)
+    response.headers["backtrail-verdict"] = pin_download.verdict(pinned)
+    return response

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic_core import to_json
 
 from backtrail.observability.console import requests
+from backtrail.observability.console.callers import CurrentCaller
 from backtrail.observability.console.filters import PeriodQuery
 from backtrail.observability.console.services import Console
 from backtrail.projections.report.listings import ModeDetail
@@ -33,39 +34,52 @@ async def mode(console: Console, mode: str, period: PeriodQuery) -> ModeDetail:
 
 
 @router.post("/modes/{mode}/note")
-async def note(console: Console, mode: str, body: requests.Note) -> ModeDetail:
+async def note(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Note
+) -> ModeDetail:
     """Set notes on a mode. What is not given stays as it was, and empty text clears it."""
-    return await console.review.note(mode, **dict(body))
+    fields = body.model_dump(exclude={"by", "was"})
+    return await console.review.note_over(mode, fields, body.was, caller.signed(body).by)
 
 
 @router.post("/modes/{mode}/resolve")
-async def resolve_mode(console: Console, mode: str, body: requests.Fixed) -> ModeDetail:
+async def resolve_mode(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Fixed
+) -> ModeDetail:
     """Mark a mode as fixed. It has regressed if it fails a later run, on `version` or newer."""
-    return await console.review.resolve(mode, **dict(body))
+    return await console.review.mark_over(mode, "resolved", **dict(caller.signed(body)))
 
 
 @router.post("/modes/{mode}/ignore")
-async def ignore(console: Console, mode: str, body: requests.Reasoned) -> ModeDetail:
+async def ignore(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Ignoring
+) -> ModeDetail:
     """Stop flagging a mode. Its runs still count."""
-    return await console.review.ignore(mode, **dict(body))
+    return await console.review.mark_over(mode, "ignored", **dict(caller.signed(body)))
 
 
 @router.post("/modes/{mode}/reopen")
-async def reopen(console: Console, mode: str, body: requests.Signed) -> ModeDetail:
+async def reopen(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Marking
+) -> ModeDetail:
     """Take back `resolve` or `ignore`."""
-    return await console.review.reopen(mode, by=body.by)
+    return await console.review.mark_over(mode, "open", **dict(caller.signed(body)))
 
 
 @router.post("/modes/{mode}/merge")
-async def merge(console: Console, mode: str, body: requests.Named) -> ModeDetail:
+async def merge(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Named
+) -> ModeDetail:
     """Merge the modes in `ids` into this one."""
-    return await console.review.merge(mode, *body.ids, by=body.by)
+    return await console.review.merge(mode, *body.ids, by=caller.signed(body).by)
 
 
 @router.post("/modes/{mode}/split")
-async def split(console: Console, mode: str, body: requests.Named) -> ModeDetail:
+async def split(
+    console: Console, caller: CurrentCaller, mode: str, body: requests.Named
+) -> ModeDetail:
     """Move the signatures in `ids` to a mode of their own, which is returned."""
-    return await console.review.split(mode, *body.ids, by=body.by)
+    return await console.review.split(mode, *body.ids, by=caller.signed(body).by)
 
 
 @router.post("/sql", response_model=list[dict[str, Any]])

@@ -1,8 +1,8 @@
 """The API for runs: submitting, reading, following and deciding."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -11,12 +11,15 @@ from starlette.responses import StreamingResponse
 from backtrail.engine.runtime.commands import DECISIONS, Decision
 from backtrail.engine.runtime.reused_ids import IdTaken
 from backtrail.engine.runtime.streaming import Progress, Token
+from backtrail.errors import RunNotFound
 from backtrail.events import Event
 from backtrail.events.commit import AnyEvent
-from backtrail.observability.console import inbox, requests
-from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console import deciding, inbox, requests
+from backtrail.observability.console.callers import Caller, CurrentCaller
+from backtrail.observability.console.filters import InboxQuery, RunQuery
+from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import link
-from backtrail.observability.console.responses import OpenDecision, Run
+from backtrail.observability.console.responses import Decided, OpenDecision, Run
 from backtrail.observability.console.services import Console, RunId
 from backtrail.observability.console.status import CurrentStatus, Status
 from backtrail.projections.report.listings import RunSummary
@@ -34,13 +37,12 @@ async def status(found: CurrentStatus) -> Status:
 
 
 @router.get("/inbox", name="inbox")
-async def decisions(
-    response: Response, console: Console, paging: PagingQuery
-) -> list[OpenDecision]:
+async def decisions(response: Response, console: Console, wanted: InboxQuery) -> list[OpenDecision]:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, more = await inbox.decisions(console, paging)
+    found, more, _ = await inbox.decisions(console, wanted)
     if more:
-        address = link("/api/inbox", limit=paging.limit, offset=paging.offset + paging.limit)
+        query = wanted.model_dump(exclude_defaults=True) | {"offset": wanted.offset + wanted.limit}
+        address = link("/api/inbox", **query)
         response.headers["link"] = f'<{address}>; rel="next"'
     return [each.reply() for each in found]
 
@@ -48,18 +50,32 @@ async def decisions(
 @router.get("/runs")
 async def runs(console: Console, wanted: RunQuery) -> list[RunSummary]:
     """List runs, the latest first."""
-    return await console.review.runs(**dict(wanted))
+    return await console.review.runs(**wanted.arguments)
 
 
 @router.post("/runs", status_code=202)
-async def submit(console: Console, body: requests.Submission) -> Run:
+async def submit(console: Console, caller: CurrentCaller, body: requests.Submission) -> Run:
     """Leave a run to workers. Needs `serve APP`."""
     options = dict(body)
     agent = console.agent(options.pop("agent"))
+    if caller.tenant:
+        options["tenant"] = await _own_tenant(console, caller, body)
     try:
         return Run.of(await console.engine.submit(agent, **options))
     except IdTaken as error:
         raise HTTPException(409, str(error)) from None
+
+
+async def _own_tenant(console: Console, caller: Caller, body: requests.Submission) -> str | None:
+    """Refuse a submission that names another tenant or one of its runs, and tell nothing of it."""
+    if body.tenant not in (None, caller.tenant):
+        raise HTTPException(403, f"{caller.name} may start runs only for {caller.tenant}.")
+    if body.continues is not None:
+        await check_tenant(console, caller, body.continues)
+    with suppress(RunNotFound):
+        if body.id is not None and (await console.engine.load(body.id)).tenant != caller.tenant:
+            raise HTTPException(409, f"The id {body.id!r} is taken. Use another.")
+    return caller.tenant
 
 
 @router.get("/runs/{run}")
@@ -94,9 +110,18 @@ async def stream(
     if run.ended and skip >= run.events:
         return StreamingResponse(iter(()), 204)  # which tells a browser not to reconnect
     frames = _frames(console.engine.follow(run_id), skip)
-    return StreamingResponse(
-        _kept_alive(frames, request.app.state.closing), 200, None, _EVENT_STREAM
-    )
+    kept_alive = _kept_alive(frames, request.app.state.closing)
+    return StreamingResponse(_while_admitted(kept_alive, request), 200, None, _EVENT_STREAM)
+
+
+async def _while_admitted(frames: AsyncGenerator[str], request: Request) -> AsyncIterator[str]:
+    """End the stream once its token has been revoked."""
+    async with aclosing(frames):
+        with suppress(HTTPException):
+            async for frame in frames:
+                if request.app.state.authenticator.caller(request) != request.state.caller:
+                    return
+                yield frame
 
 
 async def _frames(events: AsyncIterator[Event], skip: int) -> AsyncIterator[str]:
@@ -108,7 +133,7 @@ async def _frames(events: AsyncIterator[Event], skip: int) -> AsyncIterator[str]
             yield f"id: {position}\ndata: {event.model_dump_json()}\n\n"
 
 
-async def _kept_alive(frames: AsyncIterator[str], closing: asyncio.Event) -> AsyncIterator[str]:
+async def _kept_alive(frames: AsyncIterator[str], closing: asyncio.Event) -> AsyncGenerator[str]:
     """Pass frames on, with heartbeats so that proxies keep the stream, until the server stops."""
     closed = asyncio.ensure_future(closing.wait())
     coming = asyncio.ensure_future(anext(frames))
@@ -133,8 +158,10 @@ def _add_decision_route(name: str, model: type[Decision]) -> None:
     needs_body = any(field.is_required() for field in model.model_fields.values())
     default: Any = ... if needs_body else model()  # to FastAPI, `...` means required
 
-    async def decide(console: Console, run_id: RunId, body: Decision = default) -> Run:
-        return Run.of(await console.engine.apply(run_id, body, remote=True))
+    async def decide(
+        console: Console, caller: CurrentCaller, run_id: RunId, body: Decision = default
+    ) -> Decided:
+        return await deciding.decide(console, run_id, caller.signed(body))
 
     decide.__annotations__["body"] = model
     router.post(f"/runs/{{run}}/{name}", name=name, description=model.__doc__)(decide)

@@ -1,13 +1,17 @@
 """The pages of the review. They only read: their forms post to the API."""
 
 import asyncio
-from datetime import timedelta
+import re
+from datetime import date, timedelta
 
 from fastapi import APIRouter, Request, Response
+from pydantic_core import to_json
 from starlette.responses import HTMLResponse
 
 from backtrail.errors import InvalidInput
+from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import PagingQuery, PeriodQuery
+from backtrail.observability.console.pages.reference import routes
 from backtrail.observability.console.rendering import download, page
 from backtrail.observability.console.services import LIVE, Console
 from backtrail.projections.report import formats
@@ -34,12 +38,18 @@ async def report(request: Request, console: Console, period: PeriodQuery) -> HTM
             scope["week"] = week
         return build_report(view, scope, now), bool(week)
 
-    (found, is_fallback), facets = await console.read(read)
-    start = None if period.since else found.period.since
+    found, is_fallback, problem = None, False, None
+    try:
+        (found, is_fallback), facets = await console.read(read)
+    except InvalidInput as error:
+        problem, (_, facets) = error, await console.read(lambda view: None)
+    start = found.period.since if found and not period.since else None
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
-    return page(
+    return form_page(
         request,
         "review.html",
+        problem,
+        last_day=_last_day(found),
         report=found,
         facets=facets,
         period=period,
@@ -51,8 +61,20 @@ async def report(request: Request, console: Console, period: PeriodQuery) -> HTM
 @router.get("/report.{format}")
 async def report_file(console: Console, format: str, period: PeriodQuery) -> Response:
     """Download the report in a format."""
-    text = formats.render(await console.review.report(**period.scope), format)
-    return download(text, f"report.{format}")
+    found = await console.review.report(**period.scope)
+    days = (
+        f"{found.period.since:%Y-%m-%d} to {last}"
+        if found.period.since and (last := _last_day(found))
+        else ""
+    )
+    covered = days if period.since and days else found.period.label
+    name = re.sub(r"[^A-Za-z0-9]+", "-", f"report {found.agent or ''} {covered}")[:150]
+    return download(formats.render(found, format), f"{name}.{format}")
+
+
+def _last_day(report: Report | None) -> date | None:
+    until = report.period.until if report else None
+    return (until - timedelta(microseconds=1)).date() if until else None
 
 
 @router.get("/modes", dependencies=LIVE)
@@ -85,10 +107,17 @@ async def sql(request: Request, console: Console, q: str = "") -> HTMLResponse:
 async def sql_file(console: Console, q: str) -> Response:
     """Download the result of `q` as CSV."""
     table = await console.queries.run(q, _QUERY_SECONDS)
-    return download(await asyncio.to_thread(sheet, [table.columns, *table.rows]), "query.csv")
+    rows = ([_cell(value) for value in row] for row in (table.columns, *table.rows))
+    return download(await asyncio.to_thread(sheet, rows), "query.csv")
+
+
+def _cell(value: object) -> object:
+    is_nested = isinstance(value, dict | list | tuple)
+    return to_json(value, inf_nan_mode="strings").decode() if is_nested else value
 
 
 @router.get("/reference")
 async def reference(request: Request) -> HTMLResponse:
     """List the API's routes."""
-    return page(request, "reference.html", document=request.app.openapi())
+    found = routes(request.app.openapi(), str(request.base_url).rstrip("/"))
+    return page(request, "reference.html", routes=found)

@@ -1,8 +1,7 @@
 """The pages about runs. They only read: their forms post to the API."""
 
 import asyncio
-from datetime import tzinfo
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import HTMLResponse, RedirectResponse
@@ -14,17 +13,20 @@ from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.replay.time_travel import moment
 from backtrail.engine.workflows.planning import graph_of
-from backtrail.errors import InvalidInput
+from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Observation
 from backtrail.observability.console import inbox, requests
-from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.callers import CurrentCaller
+from backtrail.observability.console.errors import form_page
+from backtrail.observability.console.filters import RunQuery
 from backtrail.observability.console.pages.graphs import draw
 from backtrail.observability.console.pages.outline import Outline
+from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import page
 from backtrail.observability.console.services import LIVE, Console, ConsoleServices, RunId
-from backtrail.projections.report.listings import RUN_STATES, list_runs, primary_mode
-from backtrail.projections.review.settings import zone
+from backtrail.projections.report.listings import RUN_STATES, RunSummary, list_runs, primary_mode
 from backtrail.projections.run.blame import failed
+from backtrail.projections.run.state import RunState
 
 router = APIRouter(include_in_schema=False)
 
@@ -36,11 +38,19 @@ _PEERS = 10
 @router.get("/runs", dependencies=LIVE)
 async def runs(request: Request, console: Console, wanted: RunQuery) -> HTMLResponse:
     """List the runs that match the filters."""
-    one_more: dict[str, Any] = dict(wanted, limit=wanted.limit + 1)  # is there a next page?
-    found, facets = await console.read(lambda view: list_runs(view, console.clock(), **one_more))
-    return page(
+    found: list[RunSummary] = []
+    problem = None
+    try:
+        one_more = wanted.arguments | {"limit": wanted.limit + 1}  # is there a next page?
+        found, facets = await console.read(
+            lambda view: list_runs(view, console.clock(), **one_more)
+        )
+    except InvalidInput as error:
+        problem, (_, facets) = error, await console.read(lambda view: None)
+    return form_page(
         request,
         "runs.html",
+        problem,
         runs=found[: wanted.limit],
         more=len(found) > wanted.limit,
         wanted=wanted,
@@ -70,6 +80,7 @@ async def run(
         agent = console.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
+    shows_progress = (number, tab) == (outline.last, "step") and not state.ended
     graph = graph_of(agent, state) if agent and not pane else None
     return page(
         request,
@@ -81,13 +92,16 @@ async def run(
         full=full,
         moment=moment(recording, max(number, 1)) if tab in ("prompt", "state") else None,
         instructions=recording.definitions[state.definition].instructions,
-        pending=inbox.pending(state),
+        pending=await inbox.pending(console, recording),
         agent=agent,
         no_agent=no_agent,
         **(_replay_choices(recording, agent) if agent and tab == "replay" else {}),
         drawing=draw(graph, state) if graph else None,
         pins=console.pins,
-        zone=await _zone(console),
+        progress=await _progress(console, state) if shows_progress else "",
+        loaded_at=console.loaded_at,
+        changed_file=console.changed_file() if tab in ("fork", "replay") else "",
+        zone=await console.zone(),
         now=console.clock(),
     )
 
@@ -116,17 +130,23 @@ async def replay(
 
 @router.get("/compare", dependencies=LIVE)
 async def side_by_side(
-    request: Request, console: Console, a: str = "", b: str = ""
+    request: Request, console: Console, caller: CurrentCaller, a: str = "", b: str = ""
 ) -> HTMLResponse:
     """Compare two runs."""
-    pair = [await console.recording(run_id) for run_id in (a, b)] if a and b else []
-    peers = []
-    if a and not b:
-        agent = (await console.recording(a)).state.agent
-        peers = await console.review.runs(agent=agent, status="completed", limit=_PEERS)
-    return page(
+    pair, peers, problem = [], [], None
+    try:
+        await check_tenant(console, caller, *filter(None, (a, b)))
+        if a and b:
+            pair = [await console.recording(run_id) for run_id in (a, b)]
+        elif a and not caller.tenant:
+            agent = (await console.recording(a)).state.agent
+            peers = await console.review.runs(agent=agent, status="completed", limit=_PEERS)
+    except RunNotFound as error:
+        problem = error
+    return form_page(
         request,
         "compare.html",
+        problem,
         peers=[peer for peer in peers if peer.id != a],
         **({"version": None} if all(each.state.ended for each in pair) else {}),  # it is final
         comparison=await asyncio.to_thread(compare, *pair) if pair else None,
@@ -134,30 +154,22 @@ async def side_by_side(
     )
 
 
-@router.get("/inbox", dependencies=LIVE)
-async def decisions(request: Request, console: Console, paging: PagingQuery) -> HTMLResponse:
-    """List the pending decisions."""
-    found, more = await inbox.decisions(console, paging)
-    return page(
-        request,
-        "inbox.html",
-        pending=found,
-        more=more,
-        paging=paging,
-        zone=await _zone(console),
-        now=console.clock(),
-    )
-
-
 def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
     used = {event.tool for event in recording.events if type(event) is Observation}
-    reads = [tool for tool in runnable(agent).values() if tool.effect == "read"]
     return {
-        "rerunnable": [tool for tool in reads if tool.name in used],
+        "rerunnable": [tool for tool in runnable(agent).values() if tool.name in used],
         # The test of a failed run runs it anyway.
         "can_run_model": has_function_model(agent) and not failed(recording.state),
     }
 
 
-async def _zone(console: ConsoleServices) -> tzinfo:
-    return zone((await console.review.settings()).timezone)
+async def _progress(console: ConsoleServices, run: RunState) -> str:
+    """Say who has a run that has not ended. The log alone cannot know that a worker has died."""
+    if run.worker and await console.engine.services.presence.holds(run.worker):
+        return "A worker is on it."
+    if run.waiting:
+        return "The run waits."
+    lost = "The worker that had it is gone. " if run.worker else ""
+    if await console.has_worker(run.agent):
+        return f"{lost}The run waits for a worker to take it."
+    return f"{lost}No worker serves {run.agent}, so the run stands still until one does."

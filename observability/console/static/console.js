@@ -1,4 +1,5 @@
 // The entry point, and the keyboard.
+import { handleDrafts } from "./drafts.js";
 import { handleForms } from "./forms.js";
 import { watchStatus } from "./live.js";
 import { move, openRun, toNextError } from "./run.js";
@@ -7,15 +8,18 @@ const isRun = Boolean(document.getElementById("steps"));
 
 function focusRow(by) {
   const rows = [...document.querySelectorAll("[data-row]")];
-  rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
+  const here = document.activeElement.closest("[data-row]");
+  rows[Math.max(rows.indexOf(here) + by, 0)]?.focus();
 }
 
 function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
+  if (target.closest("dialog")) return null;
   if (key === "Escape") {
     return () => {
       const open = target.closest(".menu, .note");
       open?.removeAttribute("open");
       if (open) open.firstElementChild.focus();
+      else if (target.matches("[data-row] *")) target.closest("[data-row]").focus();
       else target.blur();
     };
   }
@@ -29,6 +33,7 @@ function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   const by = { j: 1, k: -1, ...arrows }[key];
   if (by) return () => (isRun ? move(by) : focusRow(by));
   if (key === "e" && isRun) return toNextError;
+  if (key === "Enter" && target.matches(".decision")) return () => target.querySelector("textarea").focus();
   const search = key === "/" && document.querySelector("[type=search]");
   if (search) return () => search.focus();
   const tab = /^[1-9]$/.test(key) && document.querySelectorAll(".tabs a")[key - 1];
@@ -49,6 +54,7 @@ document.addEventListener("click", (event) => {
   note.querySelector("textarea").focus();
 });
 
+handleDrafts();
 handleForms();
 if (isRun) openRun();
 watchStatus();

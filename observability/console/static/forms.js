@@ -1,102 +1,133 @@
-// A form with data-post sends its fields to the API as JSON.
-//   On a field: data-json (its text is JSON), data-changed (sent only if edited),
-//   data-list (one item of a list), data-in (a key of that object).
-//   On the form: data-signed (adds `by`), and for the reply data-opens, data-into or data-download.
-import { element, isEdited, parse, refresh, showStatus } from "./live.js";
+// A form with data-post sends its fields to the API as JSON, which bodies.js makes. On the form:
+//   data-signed  the owner, whose token has no name, adds `by`.
+//   data-opens, data-into, data-download  what to do with the reply. Otherwise the page is refreshed.
+import { bodyOf } from "./bodies.js";
+import { markIfDecided, steadying } from "./cards.js";
+import { TEXT_FIELD, dropDraft, isEdited, keepDraft } from "./drafts.js";
+import { refresh, showStatus } from "./live.js";
+import { byId, element, parse, refusalIn, toast } from "./page.js";
 
-// JSON is put together as text, because a number would lose digits on its way through JavaScript.
-const object = (members) => `{${[...members].map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
+const NO_REPLY = "The console did not answer, so this may or may not have been stored. Look again before you repeat it.";
+let messages = 0;
 
-function jsonOf(field) {
-  if (!("json" in field.dataset)) return JSON.stringify(field.value);
-  try {
-    JSON.parse(field.value);
-    return field.value;
-  } catch (error) {
-    field.focus();
-    throw new Error(`This field takes JSON, where text goes in double quotes. ${error.message}`);
+function say(form, text, tone = "problem") {
+  const message = Object.assign(element("p", tone, text), { id: `message-${++messages}`, role: "alert" });
+  message.dataset.kept = "";
+  steadying(() => form.append(message));
+}
+
+// Returns null if the owner gives no name.
+async function nameToSign(form) {
+  const field = byId("by");
+  if (!field || !("signed" in form.dataset)) return "";
+  if (!field.value.trim()) {
+    const dialog = byId("ask-name");
+    dialog.returnValue = "";
+    dialog.showModal();
+    await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
+    if (dialog.returnValue) localStorage.setItem("by", (field.value = dialog.querySelector("input").value));
+  }
+  return field.value.trim() || null;
+}
+
+// Whatever was typed while the request was under way stays, as a new draft.
+function forgetSent(form, sent) {
+  for (const [field, text] of sent) {
+    if (field.dataset.changed === "checked") field.defaultValue = text;
+    else if (form.closest(".decision") || form.dataset.opens) {
+      dropDraft(field);
+      continue;
+    } else if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
+    keepDraft(field);
   }
 }
 
-function bodyOf(form, button) {
-  const members = new Map();
-  const lists = {};
-  const objects = {};
-  for (const field of form.elements) {
-    const isLeftOut = field.type === "submit" ? field !== button
-      : (field.type === "checkbox" || "changed" in field.dataset) && !isEdited(field);
-    if (!field.name || isLeftOut) continue;
-    if ("list" in field.dataset) (lists[field.name] ??= []).push(field.value);
-    else if (field.dataset.in) (objects[field.dataset.in] ??= []).push([field.name, jsonOf(field)]);
-    else members.set(field.name, jsonOf(field));
+function keepBothTexts(form, current) {
+  for (const [name, theirs] of Object.entries(current)) {
+    const field = form.elements[name];
+    const both = [theirs, field.value].filter(Boolean).join(field.type === "textarea" ? "\n" : ", ");
+    Object.assign(field, { defaultValue: theirs, value: both });
+    keepDraft(field);
   }
-  for (const name in lists) members.set(name, JSON.stringify(lists[name]));
-  for (const name in objects) members.set(name, object(objects[name]));
-  if ("signed" in form.dataset) members.set("by", JSON.stringify(document.getElementById("by").value));
-  return object(members);
 }
 
-async function problemOf(response) {
-  const text = await response.text();
-  const isJson = response.headers.get("content-type")?.includes("json");
-  return isJson ? JSON.parse(text).message : parse(text).getElementById("refusal")?.textContent ?? text;
-}
-
-async function take(form, response) {
+async function take(form, response, sent) {
   const { opens, into, download } = form.dataset;
-  if (opens) {
-    location.href = `/${opens}s/${encodeURIComponent((await response.json()).id)}`;
-  } else if (into) {
-    document.getElementById(into).replaceChildren(...parse(await response.text()).body.children);
-  } else if (download !== undefined) {
+  if (into) return byId(into).replaceChildren(...parse(await response.text()).body.children);
+  if (download !== undefined) {
     const href = URL.createObjectURL(await response.blob());
     const name = response.headers.get("content-disposition").split('"')[1];
     Object.assign(document.createElement("a"), { href, download: name }).click();
-  } else {
-    form.dataset.sent = "";
-    const folded = form.closest("details");
-    folded?.removeAttribute("open");
-    folded?.firstElementChild.focus();
-    await refresh();
-    showStatus();
-    const toast = document.body.appendChild(element("p", "toast", "Recorded."));
-    toast.role = "status";
-    setTimeout(() => toast.remove(), 2000);
+    return say(form, response.headers.get("backtrail-verdict"), "notice");
   }
+  const { id, already } = await response.json();
+  if (already) say(form, `Yours was not recorded, since it had been decided. ${already}`);
+  else forgetSent(form, sent);
+  if (opens && location.pathname !== `/${opens}s/${encodeURIComponent(id)}`) {
+    location.href = `/${opens}s/${encodeURIComponent(id)}`;
+    // The form stays busy, so that a second click while the next page loads does nothing.
+    return new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
+  }
+  if (already) return;
+  if (opens) form.reset();
+  const folded = form.closest("details");
+  if (folded && ![...sent.keys()].some(isEdited)) {
+    const hadFocus = folded.contains(document.activeElement);
+    folded.open = false;
+    if (hadFocus) folded.firstElementChild.focus();
+  }
+  toast("Recorded.");
+}
+
+async function send(form, button) {
+  const fields = [...form.querySelectorAll(TEXT_FIELD)].filter(isEdited);
+  if (!fields.length && form.querySelector("[data-changed=checked]")) return say(form, "You have changed nothing, so nothing was saved.");
+  const by = await nameToSign(form);
+  if (by === null) return;
+  const body = bodyOf(form, button, by);
+  const sent = new Map(fields.map((field) => [field, field.value]));
+  const request = { method: "POST", headers: { "content-type": "application/json" }, body };
+  const response = await fetch(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
+  if (!response) return say(form, NO_REPLY);
+  if (response.ok) await take(form, response, sent);
+  else {
+    const { message, current } = await refusalIn(response);
+    if (current) keepBothTexts(form, current);
+    say(form, current ? `${message} The field now holds both texts: edit it, and save again.` : message);
+    if (response.status >= 500) return showStatus();
+  }
+  const card = form.closest(".decision");
+  if (card) await markIfDecided(card);
+  refresh().then(showStatus);
 }
 
 async function submit(form, button) {
-  form.querySelector(".problem")?.remove();
-  if (form.ariaBusy || (button?.dataset.confirm && !confirm(button.dataset.confirm))) return;
+  const question = button?.dataset.confirm ?? form.querySelector(":checked[data-confirm]")?.dataset.confirm;
+  if (form.ariaBusy || button?.ariaDisabled || (question && !confirm(question))) return;
+  steadying(() => form.querySelector("[role=alert]")?.remove());
   form.ariaBusy = "true";
   try {
-    const response = await fetch(button?.dataset.post ?? form.dataset.post, {
-      method: "POST",
-      headers: { "content-type": "application/json" },
-      body: bodyOf(form, button),
-    });
-    if (!response.ok) throw new Error(await problemOf(response));
-    await take(form, response);
+    await send(form, button);
   } catch (error) {
-    form.appendChild(element("p", "problem", error.message)).role = "alert";
+    say(form, error instanceof TypeError ? NO_REPLY : error.message);
   } finally {
     form.ariaBusy = null;
   }
 }
 
 export function handleForms() {
-  const name = document.getElementById("by");
-  name.value = localStorage.getItem("by") ?? "";
-  name.addEventListener("input", () => localStorage.setItem("by", name.value));
+  const name = byId("by");
+  if (name) name.value = localStorage.getItem("by") ?? "";
+  name?.addEventListener("input", () => localStorage.setItem("by", name.value));
 
   document.addEventListener("submit", (event) => {
     if (!event.target.dataset.post) return;
     event.preventDefault();
     submit(event.target, event.submitter);
   });
-  // The second half of a double click could land on the next decision, which has moved up.
+  // The second half of a double click is never meant as a request of its own.
   document.addEventListener("click", (event) => {
-    if (event.detail > 1 && event.target.closest(".decision button")) event.preventDefault();
+    if (event.detail > 1 && event.target.closest("form[data-post] button")) event.preventDefault();
   });
   document.addEventListener("formdata", ({ formData }) => {
     for (const [field, value] of [...formData]) if (!value) formData.delete(field);

@@ -1,72 +1,70 @@
-// Brings parts of a page up to date. The server renders all markup; recorded text is only ever
-// set here as textContent.
+// Brings a page up to date. The server renders all markup, and Idiomorph changes only the elements
+// that differ, so the focus, the caret, a drag and the scroll stay where they are.
+import { mergeCards, steadying } from "./cards.js";
+import { TEXT_FIELD, isEdited, rescuing, restoreDrafts } from "./drafts.js";
+import { byId, element, load, parse, refusalIn, sleep } from "./page.js";
 
-export function element(tag, className, text) {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
+const READERS_ATTRIBUTES = ["open", "aria-busy", "aria-disabled"];
+const isKept = (node) => node.matches?.("[data-kept]");
+const isInUse = (node) =>
+  node.matches?.(`${TEXT_FIELD}, select, [type=checkbox]`) && (node === document.activeElement || isEdited(node));
+
+const callbacks = {
+  beforeNodeMorphed(old, fresh) {
+    if (old.isEqualNode(fresh) || isKept(old) || isInUse(old)) return false;
+    if (!old.matches?.("[data-cards]")) return true;
+    mergeCards(old, fresh, morph);
+    return false;
+  },
+  beforeNodeRemoved: (node) => !isKept(node),
+  beforeAttributeUpdated: (name) => !READERS_ATTRIBUTES.includes(name),
+};
+
+const morph = (old, fresh) => Idiomorph.morph(old, fresh, { callbacks, restoreFocus: false });
+
+export function update(old, fresh) {
+  const focused = document.activeElement;
+  const top = focused.getBoundingClientRect().top;
+  steadying(() => {
+    morph(old, fresh);
+    restoreDrafts(old);
+    if (!focused.isConnected || !old.contains(focused)) return;
+    focused.focus({ preventScroll: true }); // some browsers drop it when an element is moved
+    if (focused.matches(TEXT_FIELD)) scrollBy(0, focused.getBoundingClientRect().top - top);
+  });
 }
 
-export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+let latest = 0;
 
-export function isEdited(field) {
-  if (field.type === "checkbox") return field.checked !== field.defaultChecked;
-  if (field.options) return field.selectedIndex > 0;
-  return "defaultValue" in field && field.value !== field.defaultValue;
-}
-
-// Keeps what the reader has typed, opened, focused and scrolled to.
-export function swap(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  const focused = old.contains(document.activeElement) && document.activeElement;
-  const marked = [old, ...old.querySelectorAll("[id]")];
-  const scrolls = marked.filter((each) => each.scrollTop).map((each) => [each.id, each.scrollTop]);
-  const inUse = (form) => form.contains(focused || null) || [...form.elements].some(isEdited);
-  const kept = marked.filter((each) => each.matches("form:not([data-sent])") && inUse(each));
-  old.replaceWith(fresh);
-  for (const form of kept) document.getElementById(form.id)?.replaceWith(form);
-  for (const { id } of marked.filter((each) => each.open)) {
-    document.getElementById(id)?.setAttribute("open", "");
-  }
-  for (const [id, top] of scrolls) document.getElementById(id)?.scrollTo({ top });
-  if (focused) twinOf(focused)?.focus({ preventScroll: true });
-}
-
-function twinOf(focused) {
-  if (focused.isConnected) return focused;
-  const link = focused.getAttribute("href");
-  const holder = document.getElementById(focused.closest("[id]").id);
-  if (!holder) return null; // never the next decision's button, where one more Enter would approve
-  if (link && !focused.id) return holder.querySelector(`[href="${CSS.escape(link)}"]`);
-  return focused.id ? holder : holder.querySelector(focused.localName);
-}
-
+// Returns false if the page could not be had, or if a newer request has overtaken this one.
 export async function refresh() {
-  const address = location.href;
-  const response = await fetch(address);
-  const page = parse(await response.text());
-  if (!response.ok || address !== location.href) return false;
-  for (const old of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(old.id);
-    if (fresh) swap(old, fresh);
-  }
+  const [address, number] = [location.href, ++latest];
+  const html = await load(address);
+  if (!html || address !== location.href || number !== latest) return false;
+  const page = parse(html);
   document.title = page.title;
   document.querySelector("main").dataset.version = page.querySelector("main").dataset.version ?? "";
+  rescuing(() => {
+    for (const old of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(old.id);
+      if (fresh) update(old, fresh);
+    }
+  });
   return true;
 }
 
-// Nothing may move under the hand of someone who is about to approve.
-export const isDeciding = () => document.querySelector(".decision form:hover, .decision:focus-within");
-
 const POLL_MS = 2000;
+const CLOCK_MS = 10_000;
 const REST = 4; // times as long as a refresh took, so that an open page never keeps the server busy
-const SIGNED_OUT = "You are signed out, so this page may be out of date. Reload it to sign in.";
-const UNREACHABLE = "The console cannot be reached, so this page may be out of date.";
+const STALE = "This page may be out of date.";
 
 export async function showStatus() {
   const response = await fetch("/api/status").catch(() => null);
-  if (!response?.ok) return announce([response?.status === 401 ? SIGNED_OUT : UNREACHABLE]);
+  if (!response) return announce([`The console cannot be reached. ${STALE}`]);
+  if (response.status === 401) return announce([`You are signed out. ${STALE} Reload it to sign in.`]);
+  if (!response.ok) return announce([`${(await refusalIn(response)).message} ${STALE}`]);
   const status = await response.json();
-  const count = document.getElementById("inbox-count");
-  Object.assign(count, { textContent: status.inbox, hidden: !status.inbox });
+  Object.assign(byId("inbox-count"), { textContent: status.inbox, hidden: !status.inbox });
   const breakers = status.open_breakers.join(", ");
   const failing = status.lean_mode.join(", ");
   announce([
@@ -77,21 +75,21 @@ export async function showStatus() {
 }
 
 function announce(lines) {
-  const banner = document.getElementById("banner");
-  if (banner.textContent !== lines.join("")) {
-    banner.replaceChildren(...lines.map((line) => element("p", "", line)));
-  }
+  if (byId("banner").textContent === lines.join("")) return;
+  steadying(() => byId("banner").replaceChildren(...lines.map((line) => element("p", "", line))));
 }
 
 export async function watchStatus() {
   const { dataset } = document.querySelector("main");
+  let refreshed = Date.now();
   for (;;) {
     const began = Date.now();
-    if (!document.hidden) {
-      const version = await showStatus().catch(() => null);
-      const isBehind = version && dataset.version && version !== dataset.version;
-      if (isBehind && !isDeciding()) await refresh().catch(() => null);
-    }
-    await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MS, REST * (Date.now() - began))));
+    const version = !document.hidden && (await showStatus().catch(() => null));
+    if (version && byId("outage")) return location.reload();
+    // A worker can die and a time can run out with no change to the log.
+    const isOld = began - refreshed > CLOCK_MS && document.querySelector("[data-stream], .decision:not(.decided)");
+    const isBehind = dataset.version && version !== dataset.version;
+    if (version && (isBehind || isOld) && (await refresh())) refreshed = began;
+    await sleep(Math.max(POLL_MS, version ? REST * (Date.now() - began) : 0));
   }
 }

@@ -1,9 +1,10 @@
 // The run page: moving between steps, and following a run that is under way.
-import { isDeciding, parse, refresh, swap } from "./live.js";
+import { refresh, update } from "./live.js";
+import { byId, load, parse, sleep } from "./page.js";
 
 const REFRESH_MS = 400;
+const RETRY_MS = 2000;
 const STREAMED_CHARS = 4000;
-const byId = (id) => document.getElementById(id);
 const slider = () => byId("travel").firstElementChild;
 const current = () => byId("steps").querySelector("[aria-current]");
 
@@ -13,18 +14,25 @@ let loading = false;
 async function loadPane() {
   if (loading) return;
   loading = true;
-  try {
-    let shown;
-    while (shown !== location.search) {
-      shown = location.search;
-      const pane = parse(await (await fetch(`${shown}&pane=1`)).text()).getElementById("pane");
-      if (!pane) return location.reload();
-      byId("detail").scrollTop = 0;
-      swap(byId("pane"), pane);
-    }
-  } finally {
-    loading = false;
+  byId("pane").ariaBusy = "true"; // until then it shows another step than the list does
+  let shown;
+  while (shown !== location.search) {
+    const wanted = location.search;
+    const html = await load(`${wanted}&pane=1`);
+    if (html) update(byId("pane"), parse(html).getElementById("pane"));
+    else await sleep(RETRY_MS);
+    shown = html && wanted;
   }
+  byId("pane").ariaBusy = null;
+  loading = false;
+}
+
+// An address with no step follows the run. That ends once the reader turns to the step shown.
+function stayOnStep() {
+  const query = new URLSearchParams(location.search);
+  if (query.has("step")) return;
+  query.set("step", slider().value);
+  history.replaceState(null, "", `?${query}`);
 }
 
 function show(changes) {
@@ -55,7 +63,8 @@ function follow() {
   let seen = Number(byId("summary").dataset.events);
   const later = () => {
     due ??= setTimeout(async () => {
-      const isDone = !isDeciding() && (await refresh().catch(() => false));
+      const isDone = await refresh();
+      if (document.querySelector(".decision")) stayOnStep();
       due = null;
       if (!isDone) later();
       connect();
@@ -100,5 +109,9 @@ export function openRun() {
     event.preventDefault();
     show(Object.fromEntries(new URLSearchParams(link.getAttribute("href"))));
   });
+  for (const type of ["pointerdown", "focusin", "wheel"]) {
+    for (const id of ["pane", "travel"]) byId(id).addEventListener(type, stayOnStep, { passive: true });
+  }
+  if (document.querySelector(".decision")) stayOnStep();
   follow();
 }

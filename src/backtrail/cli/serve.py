@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 import typer
@@ -30,22 +30,41 @@ def serve(
         typer.Option(help="Drive APP's runs too.  [default: only on the embedded server]"),
     ] = None,
     pins: Annotated[Path, typer.Option(help="Where pinned tests go.")] = Path("tests/pinned"),
+    trusted_proxy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="A proxy that signs people in. Repeatable."),
+    ] = None,
+    proxy_header: Annotated[
+        str, typer.Option(metavar="NAME", help="The header in which it names the user.")
+    ] = "X-Forwarded-Email",
+    proxy_role: Annotated[
+        Literal["viewer", "approver", "admin"] | None,
+        typer.Option(help="For its users who have no token.  [default: they are refused]"),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Open the web console, the JSON API and the OTLP endpoint."""
     import asyncio
     import gc
     from contextlib import AsyncExitStack
+    from ipaddress import ip_network
 
     from backtrail.engine.engine import Engine
-    from backtrail.observability.console.access import home_token
     from backtrail.observability.console.app import create_app
+    from backtrail.observability.console.callers import Proxy
     from backtrail.observability.console.server import Server, address_of, listen
     from backtrail.observability.console.services import ConsoleServices
+    from backtrail.observability.console.tokens import home_token, ingest_token
     from backtrail.observability.telemetry.attach import attach
 
     if worker and not target:
         raise InvalidInput("A worker needs the agent's code. Use `backtrail serve APP --worker`.")
+    if proxy_role and not trusted_proxy:
+        raise InvalidInput("--proxy-role needs the proxy's address. Add --trusted-proxy ADDRESS.")
+    try:
+        proxy = Proxy([ip_network(each) for each in trusted_proxy or ()], proxy_header, proxy_role)
+    except ValueError as error:
+        raise InvalidInput(f"--trusted-proxy takes an IP address or a network: {error}.") from None
 
     async def main() -> None:
         async with AsyncExitStack() as stack:
@@ -60,25 +79,28 @@ def serve(
                 from backtrail.engine.workers.worker import Worker
 
                 await stack.enter_async_context(Worker(engine, console.agents))
-            server = Server(create_app(console, token, [host, *(allow_host or ())]))
+            server = Server(create_app(console, token, [host, *(allow_host or ())], proxy))
             loop = asyncio.get_running_loop()
             on_stop_signal(lambda: loop.call_soon_threadsafe(server.stop))
             # A report makes many small objects, and would set off a search of all for cycles.
             gc.freeze()
             gc.set_threshold(100_000)
-            print(_greeting(address_of(listener), token, as_json), flush=True)
+            print(_greeting(address_of(listener), token, ingest_token(token), as_json), flush=True)
             await server.serve([listener])
 
     asyncio.run(main())
 
 
-def _greeting(address: str, token: str, as_json: bool) -> str:
+def _greeting(address: str, token: str, for_traces: str, as_json: bool) -> str:
     link = f"{address}/?token={quote(token, safe='')}"
     if as_json:
-        return json.dumps({"link": link, "address": address, "token": token})
+        return json.dumps(
+            {"link": link, "address": address, "token": token, "ingest_token": for_traces}
+        )
     return (
-        f"The console is at {link}\n\n"
+        f"The console is at {link}\n"
+        "That link may do everything. For others: backtrail token add NAME --role viewer\n\n"
         "For traces from an agent on another framework:\n"
         f"  export OTEL_EXPORTER_OTLP_ENDPOINT={address}\n"
-        f"  export OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20{quote(token, safe='')}\n"
+        f"  export OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20{for_traces}\n"
     )

@@ -1,55 +1,17 @@
 """The console as a person uses it, in Chromium."""
 
 import re
-import shutil
 import subprocess
 import sys
 from urllib.parse import quote, urlencode
 from zipfile import ZipFile
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from support.browsing import press
 from support.order_desk import order_api
 
-expect.set_options(timeout=20_000)
 TABS = "step", "prompt", "state", "events", "fork", "replay"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture(scope="module")
-def signed_in(browser, console):
-    page = browser.new_context(base_url=console.address).new_page()
-    page.goto(console.link)
-    page.get_by_label("Your name").fill("ana")
-    return page
-
-
-@pytest.fixture
-def page(signed_in):
-    """Fails the test on any script error, and on anything that the security policy blocks."""
-    problems = []
-    listeners = {
-        "pageerror": lambda error: problems.append(error),
-        "console": lambda said: "Security Policy" in said.text and problems.append(said.text),
-    }
-    for event, listener in listeners.items():
-        signed_in.on(event, listener)
-    yield signed_in
-    for event, listener in listeners.items():
-        signed_in.remove_listener(event, listener)
-    assert not problems
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
@@ -81,7 +43,7 @@ def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     decision = page.locator(".decision", has_text=fork)
     expect(decision).to_contain_text("This run is a fork")
     press(decision, "Approve")
-    expect(decision).to_have_count(0)
+    expect(decision).to_contain_text("Approved by ana")
     assert console.until(fork, "completed")["decisions"][0]["by"] == "ana"
     assert console.paid(fork) == [40]
     assert console.state("lost-order")["status"] == "failed"
@@ -146,7 +108,8 @@ def test_replay_and_the_pinned_test(page, console):
     page.get_by_label("Replace an earlier pin").check()
     with page.expect_download() as download:
         press(page, "Download the test")
-    folder = console.folder / "tests" / "downloaded"
+    expect(page.get_by_role("alert")).to_contain_text("The test fails")
+    folder = console.folder / "Downloads"
     with ZipFile(download.value.path()) as archive:
         archive.extractall(folder)
     command = [sys.executable, "-c", "import test_to_pin; test_to_pin.test_to_pin()"]
@@ -184,8 +147,9 @@ def test_the_inbox_takes_answers_and_keeps_what_is_typed(page, console):
     question.get_by_label("Answer").fill("Blue")
     expect(doubt).to_contain_text("timeout")
     doubt.get_by_label("Result").fill("receipt 5")
+    page.once("dialog", lambda dialog: dialog.accept())
     press(doubt, "It happened")
-    expect(doubt).to_have_count(0)
+    expect(doubt).to_contain_text("Resolved as happened by ana")
     press(question, "Answer")
     assert console.until("doubted", "completed")["output"] == "receipt 5"
     assert console.until("asking", "completed")["output"] == "Blue"
@@ -197,8 +161,9 @@ def test_a_second_enter_does_not_reach_the_next_decision(page, console):
     page.goto("/inbox")
     decision = page.locator(".decision", has_text="first-of-two")
     decision.get_by_role("button", name="Approve").press("Enter")
-    expect(decision).to_have_count(0)
-    expect(page.locator(".decision :focus")).to_have_count(0)
+    expect(decision).to_contain_text("Approved by ana")
+    expect(decision).to_be_focused()
+    page.keyboard.press("Enter")
     console.until("first-of-two", "completed")
     assert console.state("second-of-two")["status"] == "waiting"
 

@@ -1,0 +1,79 @@
+"""Records a person's decision about a run, and says so if someone had taken it before."""
+
+import asyncio
+from weakref import WeakValueDictionary
+
+from backtrail import events
+from backtrail.engine.runtime.commands import Decision, Resolve, Send
+from backtrail.engine.runtime.loading import load, run_journal
+from backtrail.errors import InvalidInput
+from backtrail.events.errors import explain
+from backtrail.events.values import storable
+from backtrail.observability.console.responses import Decided
+from backtrail.observability.console.services import ConsoleServices
+from backtrail.projections.run.state import RunState, child_id
+
+_TURNS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_VERBS = {
+    "approved": "Approved",
+    "rejected": "Rejected",
+    "message": "Answered",
+    "paused": "Paused",
+    "cancel_requested": "Cancelled",
+    "verdict": "Judged",
+}
+
+
+async def decide(console: ConsoleServices, run_id: str, decision: Decision) -> Decided:
+    """Apply a decision. The engine takes one that already stands without recording it again."""
+    engine = console.engine
+    if isinstance(decision, Send):  # two messages are never one decision
+        return Decided.of(await engine.apply(run_id, decision, remote=True))
+    path, _, call_id = vars(decision).get("call_id", "").rpartition("/")
+    owner = child_id(run_id, path) if path else run_id
+
+    def alike(found: list[events.Event]) -> list[events.Decision]:
+        return [
+            event
+            for event in found
+            if isinstance(event, decision.event_type) and vars(event).get("call_id", "") == call_id
+        ]
+
+    # In turns, so that two requests under one name can tell whose event was stored.
+    async with _TURNS.setdefault(owner, asyncio.Lock()):
+        before, end = await load(engine.log, owner)
+        if isinstance(decision, Resolve):
+            decision = _with_checked_output(console, before, call_id, decision)
+        reply = Decided.of(await engine.apply(run_id, decision, remote=True))
+        added = alike((await engine.log.read(run_journal(owner), end)).events)
+    if not any(event.by == decision.by for event in added):
+        earlier = alike(await engine.events(owner))
+        reply.already = in_words(earlier[-1]) if earlier else "The run was already stopping"
+    return reply
+
+
+def in_words(decision: events.Decision) -> str:
+    """Say what was decided, by whom and why."""
+    if isinstance(decision, events.Resolved):
+        verb = "Resolved as " + ("happened" if decision.happened else "not happened")
+    else:
+        verb = _VERBS.get(decision.type, "Decided")
+    why = decision.text if isinstance(decision, events.Message) else decision.reason
+    return f"{verb} by {decision.by or 'someone'}" + (f": {why}" if why else "")
+
+
+def _with_checked_output(
+    console: ConsoleServices, run: RunState, call_id: str, decision: Resolve
+) -> Resolve:
+    """Hold a person's result to the tool's return type, as the tool's own would have been."""
+    tool = console.tool_for(run, call_id)
+    if decision.output is None or not (decision.happened and tool and tool.validate_result):
+        return decision
+    try:
+        output = storable(tool.validate_result(decision.output))
+    except Exception as error:  # a user's validator may raise anything
+        raise InvalidInput(
+            f"The result does not fit what {tool.name} returns, so nothing was recorded. "
+            f"{explain(error, skip=1)}"
+        ) from None
+    return decision.model_copy(update={"output": output})

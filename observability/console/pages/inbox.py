@@ -1,0 +1,36 @@
+"""The inbox page, and what it asks about a card that is no longer listed."""
+
+from fastapi import APIRouter, Request
+from starlette.responses import HTMLResponse, PlainTextResponse
+
+from backtrail.observability.console import inbox
+from backtrail.observability.console.filters import InboxQuery
+from backtrail.observability.console.rendering import page
+from backtrail.observability.console.services import LIVE, Console, RunId
+from backtrail.projections.report.text import one_line
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/inbox", dependencies=LIVE)
+async def decisions(request: Request, console: Console, wanted: InboxQuery) -> HTMLResponse:
+    """List the pending decisions."""
+    found = await inbox.decisions(console, wanted)
+    return page(
+        request,
+        "inbox.html",
+        found=found,
+        wanted=wanted,
+        agents=sorted({each.run.agent for each in found.pending} | console.by_name.keys()),
+        zone=await console.zone(),
+        now=console.clock(),
+    )
+
+
+@router.get("/runs/{run}/outcome")
+async def outcome(
+    console: Console, run_id: RunId, call_id: str, reason: str, attempt: int, decided: int
+) -> PlainTextResponse:
+    """Say what became of a card, or nothing while it is open."""
+    ticket = inbox.Ticket(call_id, reason, attempt, decided)
+    return PlainTextResponse(one_line(inbox.outcome(await console.recordings.one(run_id), ticket)))

@@ -1,0 +1,44 @@
+// Makes a request's JSON from a form. On a field:
+//   data-json     its text is JSON. With "if-valid", plain words are sent as a string. With a
+//                 selector, it is JSON while that box is ticked.
+//   data-changed  it is sent only if edited. With "checked", the text before the edit goes in `was`.
+//   data-list     it is one item of a list.
+//   data-in       it is a key of that object.
+import { isEdited } from "./drafts.js";
+
+// JSON is put together as text, because a number would lose digits on its way through JavaScript.
+const object = (members) => `{${[...members].map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
+
+function jsonOf(field) {
+  const { json } = field.dataset;
+  const isJson = json === "" || json === "if-valid" || (json && field.form.querySelector(json).checked);
+  if (!isJson) return JSON.stringify(field.value);
+  try {
+    JSON.parse(field.value);
+    return field.value;
+  } catch (error) {
+    if (json === "if-valid" && !/^\s*[{[]/.test(field.value)) return JSON.stringify(field.value);
+    field.focus();
+    throw new Error(`This field takes JSON, where text goes in double quotes. ${error.message}`);
+  }
+}
+
+export function bodyOf(form, button, by) {
+  const members = new Map();
+  const lists = {};
+  const objects = {};
+  for (const field of form.elements) {
+    const { changed, list, in: within } = field.dataset;
+    const isLeftOut = field.type === "submit" ? field !== button
+      : (field.type === "checkbox" || changed !== undefined) && !isEdited(field);
+    if (!field.name || isLeftOut) continue;
+    if (list !== undefined) (lists[field.name] ??= []).push(field.value);
+    else if (within) (objects[within] ??= []).push([field.name, jsonOf(field)]);
+    else members.set(field.name, jsonOf(field));
+    if (changed === "checked") (objects.was ??= []).push([field.name, JSON.stringify(field.defaultValue)]);
+  }
+  for (const name in lists) members.set(name, JSON.stringify(lists[name]));
+  for (const name in objects) members.set(name, object(objects[name]));
+  if (by) members.set("by", JSON.stringify(by));
+  return object(members);
+}
