@@ -84,6 +84,7 @@ def requests(run: str, other: str, mode: str, minor_mode: str) -> dict[str, tupl
         "compare": f"/compare?a={run}&b={other}",
         "inbox": "/inbox",
         "modes": "/modes",
+        "unexplained": "/unexplained",
         "a mode": f"/modes/{mode}",
         "a query": f"/sql?q={query}",
         "the API's reference": "/reference",

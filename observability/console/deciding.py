@@ -1,16 +1,20 @@
 """Records a person's decision about a run, and says so if someone had taken it before."""
 
 import asyncio
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from backtrail import events
-from backtrail.engine.runtime.commands import Decision, Resolve, Send
+from backtrail.engine.runtime.commands import Approve, Decision, Reject, Resolve, Send
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.errors import InvalidInput
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
+from backtrail.observability.console.callers import Caller
+from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.responses import Decided
 from backtrail.observability.console.services import ConsoleServices
+from backtrail.observability.console.shared_review import EditConflict
 from backtrail.projections.run.state import RunState, child_id
 
 _TURNS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -20,27 +24,37 @@ _VERBS = {
     "message": "Answered",
     "paused": "Paused",
     "cancel_requested": "Cancelled",
-    "verdict": "Judged",
+    "finding": "Explained",
 }
 
 
-async def decide(console: ConsoleServices, run_id: str, decision: Decision) -> Decided:
+async def decide(
+    console: ConsoleServices,
+    caller: Caller,
+    run_id: str,
+    decision: Decision,
+    seen: int | None = None,
+) -> Decided:
     """Apply a decision. The engine takes one that already stands without recording it again."""
-    engine = console.engine
-    if isinstance(decision, Send):  # two messages are never one decision
-        return Decided.of(await engine.apply(run_id, decision, remote=True))
-    path, _, call_id = vars(decision).get("call_id", "").rpartition("/")
+    engine, kind = console.engine, type(decision.event(0))
+    about = decision.call_id if isinstance(decision, Approve | Reject | Resolve) else ""
+    path, _, call_id = about.rpartition("/")
     owner = child_id(run_id, path) if path else run_id
+    await check_tenant(console, caller, owner)
 
-    def alike(found: list[events.Event]) -> list[events.Decision]:
+    def alike(found: Sequence[events.Event]) -> list[events.Decision]:
         return [
             event
             for event in found
-            if isinstance(event, decision.event_type) and vars(event).get("call_id", "") == call_id
+            if isinstance(event, kind) and (not call_id or vars(event)["call_id"] == call_id)
         ]
 
     # In turns, so that two requests under one name can tell whose event was stored.
     async with _TURNS.setdefault(owner, asyncio.Lock()):
+        if seen is not None:
+            _refuse_if_overtaken((await engine.events(run_id))[seen:], decision.by)
+        if isinstance(decision, Send):  # two messages are never one decision
+            return Decided.of(await engine.apply(run_id, decision, remote=True))
         before, end = await load(engine.log, owner)
         if isinstance(decision, Resolve):
             decision = _with_checked_output(console, before, call_id, decision)
@@ -52,13 +66,23 @@ async def decide(console: ConsoleServices, run_id: str, decision: Decision) -> D
     return reply
 
 
+def _refuse_if_overtaken(unseen: Sequence[events.Event], by: str) -> None:
+    if others := [e for e in unseen if isinstance(e, events.Decision) and e.by != by]:
+        raise EditConflict(
+            f"Not saved, since you had not seen this. {in_words(others[-1])}. "
+            "Send yours again to replace it."
+        )
+
+
 def in_words(decision: events.Decision) -> str:
     """Say what was decided, by whom and why."""
     if isinstance(decision, events.Resolved):
         verb = "Resolved as " + ("happened" if decision.happened else "not happened")
+    elif isinstance(decision, events.Verdict):
+        verb = "Judged as " + ("passed" if decision.passed else "failed")
     else:
         verb = _VERBS.get(decision.type, "Decided")
-    why = decision.text if isinstance(decision, events.Message) else decision.reason
+    why = vars(decision).get("text") or vars(decision).get("cause") or decision.reason
     return f"{verb} by {decision.by or 'someone'}" + (f": {why}" if why else "")
 
 

@@ -1,13 +1,13 @@
 """Query parameters that the pages and the API share."""
 
 from datetime import date, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import Query
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from backtrail.errors import InvalidInput
-from backtrail.projections.report.period import Scope
+from backtrail.projections.report.period import Owner, Scope
 
 
 class _Filter(BaseModel):
@@ -20,8 +20,41 @@ class _Filter(BaseModel):
         return {name: value for name, value in given.items() if value != ""}
 
 
-class Period(_Filter):
-    """Selects runs by agent and start time."""
+class Whose(_Filter):
+    """Selects runs by tenant and metadata."""
+
+    tenant: str | None = None
+    metadata: list[str] = Field(default=[], description="KEY=VALUE, once for each key.")
+
+    @field_validator("metadata")
+    @classmethod
+    def _without_blank_pairs(cls, pairs: list[str]) -> list[str]:
+        return [pair.strip() for pair in pairs if pair.strip()]
+
+    @property
+    def owner(self) -> Owner:
+        fields: dict[str, str] = {}
+        for pair in self.metadata:
+            name, equals, value = pair.partition("=")
+            if not (name and equals) or fields.setdefault(name, value) != value:
+                raise InvalidInput(
+                    f"Expected metadata as KEY=VALUE, once for each key; found {pair!r}."
+                )
+        return Owner(tenant=self.tenant, metadata=fields)
+
+    def limited_to(self, tenant: str | None) -> Self:
+        """Return the filter as a caller with this tenant may use it."""
+        return self.model_copy(update={"tenant": tenant}) if tenant else self
+
+
+class SqlFilter(Whose):
+    """A query, and the runs that its tables hold."""
+
+    q: str = ""
+
+
+class Period(Whose):
+    """Selects runs by owner, agent and start time."""
 
     agent: str | None = None
     week: str | None = Field(default=None, description="Such as 2026-W53, `this` or `last`.")
@@ -41,7 +74,9 @@ class Period(_Filter):
         if self.through and (self.since or "")[:10] > str(self.through):
             raise InvalidInput(f"The last day, {self.through}, is before the first, {self.since}.")
         until = str(self.through + timedelta(days=1)) if self.through else self.until
-        return Scope(agent=self.agent, week=self.week, since=self.since, until=until, all=self.all)
+        scope = Scope(agent=self.agent, week=self.week, since=self.since, until=until, all=self.all)
+        scope["tenant"], scope["metadata"] = self.tenant, self.owner["metadata"]
+        return scope
 
 
 class Paging(_Filter):
@@ -51,7 +86,11 @@ class Paging(_Filter):
     offset: int = Field(default=0, ge=0, le=10**9)
 
 
-class RunFilter(Period, Paging):
+class PagedPeriod(Period, Paging):
+    """Selects one page of a period's runs or modes."""
+
+
+class RunFilter(PagedPeriod):
     """Selects one page of the runs that match a search."""
 
     search: str | None = Field(
@@ -67,7 +106,7 @@ class RunFilter(Period, Paging):
         return self.model_dump(exclude=set(Period.model_fields)) | dict(self.scope)
 
 
-class InboxFilter(Paging):
+class InboxFilter(Whose, Paging):
     """Selects one page of the runs that wait for a person."""
 
     search: str | None = Field(default=None, description="Text in the id, the input or the call.")
@@ -76,10 +115,11 @@ class InboxFilter(Paging):
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.model_fields_set - Paging.model_fields.keys())
+        return bool(self.model_dump(exclude_defaults=True, exclude=set(Paging.model_fields)))
 
 
 PeriodQuery = Annotated[Period, Query()]
-PagingQuery = Annotated[Paging, Query()]
+PagedQuery = Annotated[PagedPeriod, Query()]
+SqlQuery = Annotated[SqlFilter, Query()]
 InboxQuery = Annotated[InboxFilter, Query()]
 RunQuery = Annotated[RunFilter, Query()]

@@ -15,6 +15,7 @@ from backtrail.observability.console.obstacles import obstacles
 from backtrail.observability.console.responses import OpenDecision
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.analytics.database import rows
+from backtrail.projections.report.filters import owned
 from backtrail.projections.review.view import View
 from backtrail.projections.run.state import RunState, Step, iso
 from backtrail.tools.context import ToolContext
@@ -109,7 +110,7 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
     intents = [event for event in recording.events if type(event) is Intent]
     for wait in waits:
         call = run.calls[wait.call_id or ""]
-        is_open = (await console.engine.services.breakers.open_until(call.tool) or 0) > now
+        is_open = await console.breaker_is_open(call.tool, run.tenant)
         found.append(
             Pending(
                 run,
@@ -190,4 +191,4 @@ def count_decisions(view: View, wanted: InboxFilter) -> int:
 
 def _matching(wanted: InboxFilter) -> tuple[str, dict[str, str]]:
     given = wanted.model_dump(include=set(_CONDITIONS), exclude_none=True)
-    return " AND ".join([_OPEN, *(_CONDITIONS[name] for name in given)]), given
+    return " AND ".join([_OPEN, owned(wanted.owner), *(_CONDITIONS[name] for name in given)]), given

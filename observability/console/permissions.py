@@ -26,10 +26,11 @@ _ROUTES = {
         *(f"GET {_RUN}{part}" for part in ("", "/events", "/stream", "/at/{step}")),
         *("GET /api/diff", "GET /api/status", "GET /compare", "GET /reference"),
         *("GET /runs/{run}", "GET /runs/{run}/outcome"),
+        *("GET /", "GET /runs", "GET /inbox", "GET /api/runs", "GET /api/inbox"),
     ],
     # Modes are made of all tenants' failures, and so are their titles and notes.
     Rule("viewer", tenants=False): [
-        *("GET /", "GET /runs", "GET /inbox", "GET /api/runs", "GET /api/inbox"),
+        *("GET /unexplained", "GET /api/unexplained", "GET /mode-choices"),
         *("GET /api/report", "GET /api/modes", f"GET {_MODE}", "POST /api/sql"),
         *("GET /report", "GET /report.{format}", "GET /modes", "GET /modes/{mode}"),
         *("GET /runs/{run}/mode", "GET /sql", "GET /sql.csv"),
@@ -70,3 +71,9 @@ async def check_tenant(console: ConsoleServices, caller: Caller, *run_ids: str) 
     for run_id in run_ids if caller.tenant else ():
         if (await console.engine.load(run_id)).tenant != caller.tenant:
             raise RunNotFound(run_id)
+
+
+def check_new_id(caller: Caller, run_id: str | None) -> None:
+    """Keep a tenant from taking an id that another tenant's sub-agent will need."""
+    if caller.tenant and "/" in (run_id or ""):
+        raise HTTPException(403, f"Ids with a slash are for sub-agents; found {run_id!r}.")

@@ -4,6 +4,7 @@ import asyncio
 
 from backtrail.engine.review.review import Review
 from backtrail.projections.analytics.sandbox import Sandbox, Table
+from backtrail.projections.report.period import Owner
 
 _AT_ONCE = 2  # each is a process with up to 1 GB
 
@@ -19,12 +20,12 @@ class Queries:
     def get_ready(self) -> None:
         self._ready = self._ready or Sandbox()
 
-    async def run(self, sql: str, seconds: float) -> Table:
+    async def run(self, sql: str, seconds: float, owner: Owner) -> Table:
         """Run one query. No process runs a second, so none sees what another left behind."""
         async with self._slots:
             sandbox, self._ready = self._ready, None
             try:
-                return await self._review.table(sql, timeout=seconds, sandbox=sandbox)
+                return await self._review.table(sql, timeout=seconds, sandbox=sandbox, **owner)
             finally:
                 self.get_ready()
 

@@ -25,6 +25,7 @@ LITERAL = "="
 _SHORT = 90
 _COMMAND_LINE_ADVICE = {
     " `backtrail runs` lists them.": "",
+    ". `backtrail show` lists them": "",
     "add --force (`overwrite` in Python and the API)": "tick “Replace” (`overwrite` in the API)",
     "add --run-model (`model` in Python and the API)": "tick “Also run the model”",
 }
@@ -36,8 +37,8 @@ def _segment(name: str) -> str:
 
 def link(path: str, /, **query: object) -> str:
     """Return `path` with the query parameters that are not empty."""
-    given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    given = {name: value for name, value in query.items() if value not in (None, "", [])}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
 def run_link(run_id: str, /, **query: object) -> str:
@@ -52,7 +53,7 @@ def without_commands(message: str) -> str:
     return message
 
 
-def _within(name: str, columns: int) -> str:
+def within(name: str, columns: int) -> str:
     """Shorten a name in the middle, since long names tend to differ at either end."""
     name = text.one_line(name, 1000)
     if cell_len(name) <= columns:
@@ -107,7 +108,7 @@ _templates.filters |= {
     "in_brief": in_brief,
     "when": _when,
     "moment": _moment,
-    "within": _within,
+    "within": within,
     "without_commands": without_commands,
     "span": _span,
     "describe": describe,
@@ -124,9 +125,10 @@ def compile_templates() -> None:
 
 def page(request: Request, template: str, /, **values: object) -> HTMLResponse:
     """Render a template as a response."""
+    metadata = request.query_params.getlist("metadata")
     shared = {
         "path": request.scope["path"],
-        "query": dict(request.query_params),
+        "query": dict(request.query_params) | ({"metadata": metadata} if metadata else {}),
         "caller": getattr(request.state, "caller", None),
         "version": getattr(request.state, "version", None),
     }

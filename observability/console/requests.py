@@ -91,6 +91,8 @@ class Sql(Command):
 
     query: str
     timeout: float = Field(default=60, gt=0, le=600)
+    tenant: str | None = None
+    metadata: dict[str, Any] | None = None
 
 
 DEFAULT_REPLAY, DEFAULT_PIN = Replaying(), Pinning()

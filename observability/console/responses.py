@@ -65,6 +65,7 @@ class State(BaseModel):
     metadata: Any
     tenant: str | None = Field(default=None, exclude_if=lambda value: value is None)
     task: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    handed_to: str | None = Field(default=None, exclude_if=lambda value: value is None)
     started_at: Time | None
     ended_at: Time | None
 

@@ -1,7 +1,9 @@
 """What the pages and the API share: the engine, the review, the debugger and the user's agents."""
 
+import asyncio
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
@@ -16,22 +18,27 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.replay.debugger import Debugger
 from backtrail.engine.replay.recording import Recording, Recordings
+from backtrail.engine.resilience.breakers import breaker_names
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.engine.workers.registry import is_served
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Position
+from backtrail.events.findings import Finding, standing
 from backtrail.observability.console.facets import Facets, with_facets
 from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
 from backtrail.observability.console.shared_review import SharedReview
+from backtrail.projections.report.listings import computed_findings
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
+from backtrail.projections.run.blame import failed
 from backtrail.projections.run.state import RunState
 from backtrail.tools.tool import Tool
 
 T = TypeVar("T")
 
 _KEPT_RUNS = 4
+_ASK_SECONDS = 0.2
 
 
 class ConsoleServices:
@@ -71,7 +78,7 @@ class ConsoleServices:
 
     def tool_for(self, run: RunState, call_id: str) -> Tool | None:
         """Return the tool of an open call, if the console has its code."""
-        agent, call = self.by_name.get(run.agent), run.calls.get(call_id)
+        agent, call = self.by_name.get(run.handed_to or run.agent), run.calls.get(call_id)
         return agent.tool_for(call) if agent and call else None
 
     def changed_file(self) -> str:
@@ -84,7 +91,11 @@ class ConsoleServices:
     async def has_worker(self, agent: str) -> bool:
         """Tell whether any worker serves this agent now."""
         log = self.engine.log
-        return isinstance(log, JetStreamLog) and await is_served(log.requester.client, agent)
+        if not isinstance(log, JetStreamLog):
+            return False
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(is_served(log.requester.client, agent), _ASK_SECONDS)
+        return True  # NATS says at once that nobody listens, so silence is a busy worker
 
     async def zone(self) -> tzinfo:
         """Return the time zone in which pages show times."""
@@ -102,9 +113,32 @@ class ConsoleServices:
             del self._runs[next(iter(self._runs))]
         return known
 
-    async def read(self, read: Callable[[View], T]) -> tuple[T, Facets]:
+    async def findings(self, recording: Recording) -> list[Finding]:
+        """Return the run's standing findings, and last the one that the report computes, if any."""
+        run, found = recording.state, list(standing(recording.events).values())
+        if failed(run) and not (run.error or run.fork):  # no comparison outranks how it ended
+            computed = await self.review.read(lambda view: computed_findings(view, [run.id]))
+            found += computed.values()
+        return found
+
+    async def breaker_is_open(self, tool: str, tenant: str | None) -> bool:
+        """Tell whether a tool's breaker refuses calls now, for all or for this tenant."""
+        breakers = self.engine.services.breakers
+        times = [await breakers.open_until(name) for name in breaker_names(tool, tenant)]
+        return any(until and until > self.clock() for until in times)
+
+    async def read(self, read: Callable[[View], T], tenant: str | None = None) -> tuple[T, Facets]:
         """Return the result of `read` and the filters' choices, from one view of the tables."""
-        return await self.review.read(partial(with_facets, read))
+        return await self.review.read(partial(with_facets, read, tenant))
+
+    async def try_read(
+        self, read: Callable[[View], T], tenant: str | None = None
+    ) -> tuple[T | None, Facets, InvalidInput | None]:
+        """Do as `read` does, but return a refusal, so that a page can still show its filters."""
+        try:
+            return *await self.read(read, tenant), None
+        except InvalidInput as error:
+            return *await self.read(lambda view: None, tenant), error
 
     async def version(self) -> str:
         """Return a value that changes whenever the log does."""

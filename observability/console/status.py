@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, NoReturn
 
 from fastapi import Depends, Request
@@ -45,6 +46,7 @@ class StatusMonitor:
     def __init__(self, console: ConsoleServices) -> None:
         self._console, self._version, self._decisions = console, "", 0
         self._breaker_names: Sequence[str] = ()
+        self._by_tenant: dict[str, int] = {}
 
     async def status(self) -> Status:
         if await self._console.version() != self._version:
@@ -60,6 +62,14 @@ class StatusMonitor:
             [name for name in names if (await services.breakers.open_until(name) or 0) > now],
             [name for name in names if await services.lean_mode.failing(name)],
         )
+
+    async def decisions_of(self, tenant: str) -> int:
+        """Return the size of one tenant's inbox."""
+        counts = self._by_tenant
+        if tenant not in counts:
+            count = partial(count_decisions, wanted=InboxFilter(tenant=tenant))
+            counts[tenant] = await self._console.review.read(count)
+        return counts[tenant]
 
     async def keep_up(self) -> NoReturn:
         """Update the tables whenever they fall behind, so that no page waits long for that."""
@@ -77,7 +87,7 @@ class StatusMonitor:
         self._decisions, self._breaker_names = await self._console.review.read(
             _inbox_and_breaker_names
         )
-        self._version = version
+        self._version, self._by_tenant = version, {}
 
 
 def _inbox_and_breaker_names(view: View) -> tuple[int, list[str]]:
@@ -89,7 +99,9 @@ def _inbox_and_breaker_names(view: View) -> tuple[int, list[str]]:
 async def _status(request: Request) -> Status:
     monitor: StatusMonitor = request.app.state.monitor
     found = await monitor.status()
-    return replace(found, inbox=0) if request.state.caller.tenant else found
+    if tenant := request.state.caller.tenant:
+        return replace(found, inbox=await monitor.decisions_of(tenant))
+    return found
 
 
 CurrentStatus = Annotated[Status, Depends(_status)]

@@ -13,7 +13,7 @@ from backtrail.engine.replay.results import Replay
 from backtrail.errors import RunNotFound
 from backtrail.observability.console import pin_download, requests
 from backtrail.observability.console.callers import CurrentCaller
-from backtrail.observability.console.permissions import check_tenant
+from backtrail.observability.console.permissions import check_new_id, check_tenant
 from backtrail.observability.console.rendering import download
 from backtrail.observability.console.responses import Moment, Run
 from backtrail.observability.console.services import Console, ConsoleServices, RunId
@@ -49,12 +49,14 @@ async def replay(
 @router.post("/runs/{run}/fork", status_code=201)
 async def fork(
     console: Console,
+    caller: CurrentCaller,
     run_id: RunId,
     body: requests.Forking,
     wait: Annotated[bool, Query(description="Answer once the fork ends or waits.")] = True,
 ) -> Run:
     """A new run that keeps the steps before `at`. Needs `serve APP`."""
     agent = console.agent_of(await console.recording(run_id))
+    check_new_id(caller, body.id)
     fork_id = f"{run_id}.fork-{token_hex(3)}" if body.id is None else body.id
     if await _load_if_exists(console, fork_id):
         raise HTTPException(409, f"There is already a run {fork_id!r}. Use another id.")

@@ -7,10 +7,12 @@ from pydantic_core import to_json
 
 from backtrail.observability.console import requests
 from backtrail.observability.console.callers import CurrentCaller
-from backtrail.observability.console.filters import PeriodQuery
+from backtrail.observability.console.filters import PagedQuery, PeriodQuery
 from backtrail.observability.console.services import Console
 from backtrail.projections.report.listings import ModeDetail
 from backtrail.projections.report.model import ModeReport, Report
+from backtrail.projections.report.period import Owner
+from backtrail.projections.report.unexplained import UnexplainedRun
 
 router = APIRouter(prefix="/api", tags=["review"])
 
@@ -19,6 +21,14 @@ router = APIRouter(prefix="/api", tags=["review"])
 async def report(console: Console, period: PeriodQuery) -> Report:
     """Return the report, by default for the current week."""
     return await console.review.report(**period.scope)
+
+
+@router.get("/unexplained")
+async def unexplained(console: Console, wanted: PagedQuery) -> list[UnexplainedRun]:
+    """List the failed runs with no known cause, the most representative first."""
+    return await console.review.unexplained(
+        limit=wanted.limit, offset=wanted.offset, **wanted.scope
+    )
 
 
 @router.get("/modes")
@@ -85,5 +95,6 @@ async def split(
 @router.post("/sql", response_model=list[dict[str, Any]])
 async def sql(console: Console, body: requests.Sql) -> Response:
     """One SELECT, in a locked-down process. The reply is a list of row objects."""
-    table = await console.queries.run(body.query, body.timeout)
+    owner = Owner(tenant=body.tenant, metadata=body.metadata)
+    table = await console.queries.run(body.query, body.timeout, owner)
     return Response(to_json(table.records(), inf_nan_mode="strings"), media_type="application/json")

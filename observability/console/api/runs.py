@@ -17,7 +17,7 @@ from backtrail.events.commit import AnyEvent
 from backtrail.observability.console import deciding, inbox, requests
 from backtrail.observability.console.callers import Caller, CurrentCaller
 from backtrail.observability.console.filters import InboxQuery, RunQuery
-from backtrail.observability.console.permissions import check_tenant
+from backtrail.observability.console.permissions import check_new_id, check_tenant
 from backtrail.observability.console.rendering import link
 from backtrail.observability.console.responses import Decided, OpenDecision, Run
 from backtrail.observability.console.services import Console, RunId
@@ -28,6 +28,10 @@ router = APIRouter(prefix="/api", tags=["runs"])
 
 _HEARTBEAT_SECONDS = 15
 _EVENT_STREAM = "text/event-stream"
+_Seen = Annotated[
+    int | None,
+    Query(ge=0, description="How many events you saw. Another's decision since is a conflict."),
+]
 
 
 @router.get("/status")
@@ -37,9 +41,11 @@ async def status(found: CurrentStatus) -> Status:
 
 
 @router.get("/inbox", name="inbox")
-async def decisions(response: Response, console: Console, wanted: InboxQuery) -> list[OpenDecision]:
+async def decisions(
+    response: Response, console: Console, caller: CurrentCaller, wanted: InboxQuery
+) -> list[OpenDecision]:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, more, _ = await inbox.decisions(console, wanted)
+    found, more, _ = await inbox.decisions(console, wanted.limited_to(caller.tenant))
     if more:
         query = wanted.model_dump(exclude_defaults=True) | {"offset": wanted.offset + wanted.limit}
         address = link("/api/inbox", **query)
@@ -48,9 +54,9 @@ async def decisions(response: Response, console: Console, wanted: InboxQuery) ->
 
 
 @router.get("/runs")
-async def runs(console: Console, wanted: RunQuery) -> list[RunSummary]:
+async def runs(console: Console, caller: CurrentCaller, wanted: RunQuery) -> list[RunSummary]:
     """List runs, the latest first."""
-    return await console.review.runs(**wanted.arguments)
+    return await console.review.runs(**wanted.limited_to(caller.tenant).arguments)
 
 
 @router.post("/runs", status_code=202)
@@ -70,6 +76,7 @@ async def _own_tenant(console: Console, caller: Caller, body: requests.Submissio
     """Refuse a submission that names another tenant or one of its runs, and tell nothing of it."""
     if body.tenant not in (None, caller.tenant):
         raise HTTPException(403, f"{caller.name} may start runs only for {caller.tenant}.")
+    check_new_id(caller, body.id)
     if body.continues is not None:
         await check_tenant(console, caller, body.continues)
     with suppress(RunNotFound):
@@ -159,9 +166,13 @@ def _add_decision_route(name: str, model: type[Decision]) -> None:
     default: Any = ... if needs_body else model()  # to FastAPI, `...` means required
 
     async def decide(
-        console: Console, caller: CurrentCaller, run_id: RunId, body: Decision = default
+        console: Console,
+        caller: CurrentCaller,
+        run_id: RunId,
+        body: Decision = default,
+        seen: _Seen = None,
     ) -> Decided:
-        return await deciding.decide(console, run_id, caller.signed(body))
+        return await deciding.decide(console, caller, run_id, caller.signed(body), seen)
 
     decide.__annotations__["body"] = model
     router.post(f"/runs/{{run}}/{name}", name=name, description=model.__doc__)(decide)

@@ -3,9 +3,11 @@
 from fastapi import APIRouter, Request
 from starlette.responses import HTMLResponse, PlainTextResponse
 
+from backtrail.errors import InvalidInput
 from backtrail.observability.console import inbox
+from backtrail.observability.console.callers import CurrentCaller
+from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import InboxQuery
-from backtrail.observability.console.rendering import page
 from backtrail.observability.console.services import LIVE, Console, RunId
 from backtrail.projections.report.text import one_line
 
@@ -13,12 +15,19 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/inbox", dependencies=LIVE)
-async def decisions(request: Request, console: Console, wanted: InboxQuery) -> HTMLResponse:
+async def decisions(
+    request: Request, console: Console, caller: CurrentCaller, wanted: InboxQuery
+) -> HTMLResponse:
     """List the pending decisions."""
-    found = await inbox.decisions(console, wanted)
-    return page(
+    found, problem = inbox.Page([], more=False, total=0), None
+    try:
+        found = await inbox.decisions(console, wanted.limited_to(caller.tenant))
+    except InvalidInput as error:
+        problem = error
+    return form_page(
         request,
         "inbox.html",
+        problem,
         found=found,
         wanted=wanted,
         agents=sorted({each.run.agent for each in found.pending} | console.by_name.keys()),

@@ -1,7 +1,7 @@
 """A run as a list of parts: its input, each step, and its end. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +21,8 @@ from backtrail.events import (
     Thought,
     Verdict,
 )
+from backtrail.events.findings import Finding
+from backtrail.projections.run.blame import fault_of
 from backtrail.projections.run.state import Step
 from backtrail.projections.run.timeline import Entry, timeline
 
@@ -72,9 +74,10 @@ class Part:
 class Outline:
     """A run's events, grouped into the parts that its page lists."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, findings: Sequence[Finding] = ()) -> None:
         self.run = run = recording.state
-        self.outcome, self.fault = run.outcome, recording.fault
+        self.outcome = run.outcome
+        self.fault = fault_of(run, [*recording.events, *findings]) if findings else recording.fault
         self.parts = [Part(0), *(Part(step.number, step) for step in run.steps)]
         self.parts.append(end := Part(len(self.parts), run.undo))
         self.last = end.number
@@ -109,13 +112,13 @@ class Outline:
                 )
             elif call_id := vars(event).get("call_id"):
                 part = of_call.get(call_id, current)
-            elif kind in (RunEnded, Verdict, Stopping):
+            elif kind in (RunEnded, Verdict, Finding, Stopping):
                 part, leads = end, kind is Stopping
             elif leads := kind in (Thought, Message, Notice, Compacted):
                 part = parts[current.number + 1]
             else:
                 part = current
             part.events.append(event)
-            if leads or kind not in (Thought, Action, Intent, Observation):
+            if leads or kind not in (Thought, Action, Intent, Observation, Finding):
                 self._entries = part.before if leads or kind is RunStarted else part.after
                 yield event

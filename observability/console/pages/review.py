@@ -9,17 +9,19 @@ from pydantic_core import to_json
 from starlette.responses import HTMLResponse
 
 from backtrail.errors import InvalidInput
+from backtrail.events.review import ModesMerged
 from backtrail.observability.console.errors import form_page
-from backtrail.observability.console.filters import PagingQuery, PeriodQuery
+from backtrail.observability.console.filters import PagedQuery, PeriodQuery, SqlQuery
 from backtrail.observability.console.pages.reference import routes
 from backtrail.observability.console.rendering import download, page
 from backtrail.observability.console.services import LIVE, Console
 from backtrail.projections.report import formats
 from backtrail.projections.report.build import build_report, stand_in_week
 from backtrail.projections.report.formats.as_csv import sheet
-from backtrail.projections.report.listings import mode_detail
+from backtrail.projections.report.listings import ModeDetail, mode_detail
 from backtrail.projections.report.model import Report
 from backtrail.projections.report.period import week_label
+from backtrail.projections.report.unexplained import UnexplainedRun, unexplained
 from backtrail.projections.review.view import View
 
 router = APIRouter(include_in_schema=False)
@@ -38,11 +40,8 @@ async def report(request: Request, console: Console, period: PeriodQuery) -> HTM
             scope["week"] = week
         return build_report(view, scope, now), bool(week)
 
-    found, is_fallback, problem = None, False, None
-    try:
-        (found, is_fallback), facets = await console.read(read)
-    except InvalidInput as error:
-        problem, (_, facets) = error, await console.read(lambda view: None)
+    both, facets, problem = await console.try_read(read)
+    found, is_fallback = both or (None, False)
     start = found.period.since if found and not period.since else None
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
     return form_page(
@@ -68,7 +67,9 @@ async def report_file(console: Console, format: str, period: PeriodQuery) -> Res
         else ""
     )
     covered = days if period.since and days else found.period.label
-    name = re.sub(r"[^A-Za-z0-9]+", "-", f"report {found.agent or ''} {covered}")[:150]
+    name = re.sub(
+        r"[^A-Za-z0-9]+", "-", f"report {found.tenant or ''} {found.agent or ''} {covered}"
+    )[:150]
     return download(formats.render(found, format), f"{name}.{format}")
 
 
@@ -78,35 +79,69 @@ def _last_day(report: Report | None) -> date | None:
 
 
 @router.get("/modes", dependencies=LIVE)
-async def modes(request: Request, console: Console, paging: PagingQuery) -> HTMLResponse:
+async def modes(request: Request, console: Console, wanted: PagedQuery) -> HTMLResponse:
     """List the failure modes."""
-    return page(request, "modes.html", modes=await console.review.modes(), paging=paging)
+    found = await console.review.modes(**wanted.scope)
+    return page(request, "modes.html", modes=found, wanted=wanted)
+
+
+@router.get("/mode-choices")
+async def mode_choices(request: Request, console: Console) -> HTMLResponse:
+    """List the modes that a finding can name, as options."""
+    _, facets = await console.read(lambda view: None)
+    return page(request, "mode_choices.html", facets=facets)
 
 
 @router.get("/modes/{mode}", dependencies=LIVE)
 async def mode(request: Request, console: Console, mode: str, period: PeriodQuery) -> HTMLResponse:
     """Show one failure mode."""
-    found, facets = await console.read(
-        lambda view: mode_detail(view, mode, period.scope, console.clock())
-    )
-    return page(request, "mode.html", mode=found, facets=facets, period=period)
+
+    def read(view: View) -> tuple[ModeDetail, dict[str, str]]:
+        return mode_detail(view, mode, period.scope, console.clock()), _merged_in(view, mode)
+
+    (found, merged), facets = await console.read(read)
+    return page(request, "mode.html", mode=found, merged=merged, facets=facets, period=period)
+
+
+def _merged_in(view: View, name: str) -> dict[str, str]:
+    """Return the titles of the modes that are merged into this one, by the id that splits each."""
+    catalog, mode = view.catalog, view.catalog.find(name)
+    merges = (event for event in mode.history if isinstance(event, ModesMerged))
+    return {
+        f"FM-{other.signature}": catalog.family_of(other.signature).title
+        for event in merges
+        for other in event.others
+        if other.signature in mode.members
+    }
+
+
+@router.get("/unexplained", dependencies=LIVE)
+async def queue(request: Request, console: Console, wanted: PagedQuery) -> HTMLResponse:
+    """List the failed runs with no known cause."""
+
+    def read(view: View) -> list[UnexplainedRun]:
+        return unexplained(view, wanted.scope, console.clock(), wanted.limit, wanted.offset)
+
+    found, facets, problem = await console.try_read(read)
+    return form_page(request, "unexplained.html", problem, runs=found, facets=facets, wanted=wanted)
 
 
 @router.get("/sql")
-async def sql(request: Request, console: Console, q: str = "") -> HTMLResponse:
+async def sql(request: Request, console: Console, wanted: SqlQuery) -> HTMLResponse:
     """Show the query form, and the result of `q`."""
     table, problem = None, ""
     try:
-        table = await console.queries.run(q, _QUERY_SECONDS) if q.strip() else None
+        if wanted.q.strip():
+            table = await console.queries.run(wanted.q, _QUERY_SECONDS, wanted.owner)
     except InvalidInput as error:
         problem = str(error)
-    return page(request, "sql.html", q=q, table=table, problem=problem)
+    return page(request, "sql.html", q=wanted.q, wanted=wanted, table=table, problem=problem)
 
 
 @router.get("/sql.csv")
-async def sql_file(console: Console, q: str) -> Response:
+async def sql_file(console: Console, wanted: SqlQuery) -> Response:
     """Download the result of `q` as CSV."""
-    table = await console.queries.run(q, _QUERY_SECONDS)
+    table = await console.queries.run(wanted.q, _QUERY_SECONDS, wanted.owner)
     rows = ([_cell(value) for value in row] for row in (table.columns, *table.rows))
     return download(await asyncio.to_thread(sheet, rows), "query.csv")
 

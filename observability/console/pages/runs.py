@@ -25,6 +25,7 @@ from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import page
 from backtrail.observability.console.services import LIVE, Console, ConsoleServices, RunId
 from backtrail.projections.report.listings import RUN_STATES, RunSummary, list_runs, primary_mode
+from backtrail.projections.review.view import View
 from backtrail.projections.run.blame import failed
 from backtrail.projections.run.state import RunState
 
@@ -36,17 +37,19 @@ _PEERS = 10
 
 @router.get("/", dependencies=LIVE)
 @router.get("/runs", dependencies=LIVE)
-async def runs(request: Request, console: Console, wanted: RunQuery) -> HTMLResponse:
+async def runs(
+    request: Request, console: Console, caller: CurrentCaller, wanted: RunQuery
+) -> HTMLResponse:
     """List the runs that match the filters."""
-    found: list[RunSummary] = []
-    problem = None
-    try:
-        one_more = wanted.arguments | {"limit": wanted.limit + 1}  # is there a next page?
-        found, facets = await console.read(
-            lambda view: list_runs(view, console.clock(), **one_more)
-        )
-    except InvalidInput as error:
-        problem, (_, facets) = error, await console.read(lambda view: None)
+
+    def read(view: View) -> list[RunSummary]:
+        # One more than is shown tells whether there is a next page.
+        one_more = wanted.limited_to(caller.tenant).arguments
+        one_more["limit"] += 1
+        return list_runs(view, console.clock(), **one_more)
+
+    listed, facets, problem = await console.try_read(read, caller.tenant)
+    found = listed or []
     return form_page(
         request,
         "runs.html",
@@ -72,7 +75,8 @@ async def run(
 ) -> HTMLResponse:
     """Show a run. `pane` leaves out the list of steps, and `full` shortens nothing."""
     recording = await console.recording(run_id)
-    outline, state = Outline(recording), recording.state
+    findings = await console.findings(recording)
+    outline, state = Outline(recording, findings), recording.state
     if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
         raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
     agent, no_agent = None, ""
@@ -87,6 +91,7 @@ async def run(
         "pane.html" if pane else "run.html",
         run=state,
         outline=outline,
+        findings=findings,
         part=outline.parts[number],
         tab=tab,
         full=full,
@@ -138,9 +143,11 @@ async def side_by_side(
         await check_tenant(console, caller, *filter(None, (a, b)))
         if a and b:
             pair = [await console.recording(run_id) for run_id in (a, b)]
-        elif a and not caller.tenant:
+        elif a:
             agent = (await console.recording(a)).state.agent
-            peers = await console.review.runs(agent=agent, status="completed", limit=_PEERS)
+            peers = await console.review.runs(
+                agent=agent, status="completed", tenant=caller.tenant, limit=_PEERS
+            )
     except RunNotFound as error:
         problem = error
     return form_page(
@@ -155,9 +162,12 @@ async def side_by_side(
 
 
 def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
-    used = {event.tool for event in recording.events if type(event) is Observation}
+    seen = [event for event in recording.events if type(event) is Observation]
+    used, erred = {each.tool for each in seen}, {each.tool for each in seen if each.error}
+    tools = runnable(agent).values()
     return {
-        "rerunnable": [tool for tool in runnable(agent).values() if tool.name in used],
+        # A write may act again, so it is offered only where there is a fault to look into.
+        "rerunnable": [t for t in tools if t.name in (used if t.effect == "read" else erred)],
         # The test of a failed run runs it anyway.
         "can_run_model": has_function_model(agent) and not failed(recording.state),
     }

@@ -2,7 +2,9 @@
 import { handleDrafts } from "./drafts.js";
 import { handleForms } from "./forms.js";
 import { watchStatus } from "./live.js";
-import { move, openRun, toNextError } from "./run.js";
+import { sleep } from "./page.js";
+import { handleQueue, isQueued, nextInQueue } from "./queue.js";
+import { isPaneLoading, move, openRun, toNextError } from "./run.js";
 
 const isRun = Boolean(document.getElementById("steps"));
 
@@ -12,8 +14,29 @@ function focusRow(by) {
   rows[Math.max(rows.indexOf(here) + by, 0)]?.focus();
 }
 
+function openNote(note) {
+  note.open = true;
+  note.querySelector("textarea").focus();
+}
+
+// The pane may still show another step. Keys typed until it is there are kept for the cause.
+let early = null;
+
+async function openMark() {
+  if (isPaneLoading()) {
+    early = "";
+    while (isPaneLoading()) await sleep(20);
+  }
+  const [mark, typed] = [document.querySelector(".mark"), early];
+  early = null;
+  if (!mark) return;
+  openNote(mark);
+  if (typed) mark.querySelector("textarea").value += typed;
+}
+
 function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   if (target.closest("dialog")) return null;
+  if (early !== null && key.length === 1 && !ctrlKey && !metaKey) return () => (early += key);
   if (key === "Escape") {
     return () => {
       const open = target.closest(".menu, .note");
@@ -34,6 +57,8 @@ function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   if (by) return () => (isRun ? move(by) : focusRow(by));
   if (key === "e" && isRun) return toNextError;
   if (key === "Enter" && target.matches(".decision")) return () => target.querySelector("textarea").focus();
+  if (key === "m" && isRun) return openMark;
+  if (key === "n" && isQueued()) return () => location.assign(nextInQueue());
   const search = key === "/" && document.querySelector("[type=search]");
   if (search) return () => search.focus();
   const tab = /^[1-9]$/.test(key) && document.querySelectorAll(".tabs a")[key - 1];
@@ -50,11 +75,11 @@ document.addEventListener("click", (event) => {
   const note = event.target.closest(".note:not([open])");
   if (!note) return;
   event.preventDefault(); // opened here, so that its field has the focus before the first key
-  note.open = true;
-  note.querySelector("textarea").focus();
+  openNote(note);
 });
 
 handleDrafts();
 handleForms();
+handleQueue();
 if (isRun) openRun();
 watchStatus();

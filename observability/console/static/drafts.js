@@ -12,7 +12,7 @@ export function isEdited(field) {
 }
 
 const keyOf = ({ form, name, dataset }) =>
-  PREFIX + JSON.stringify([form.dataset.post, form.getAttribute("id"), dataset.in, name]);
+  PREFIX + JSON.stringify([form.dataset.post.split("?")[0], form.getAttribute("id"), dataset.in, name]);
 const fieldsIn = (root) => [...root.querySelectorAll(`form[data-post] :is(${TEXT_FIELD})`)];
 
 export function keepDraft(field) {
@@ -40,7 +40,7 @@ export function restoreDrafts(root) {
 // to say move to a box.
 export function rescuing(change) {
   const [box, focused] = [byId("rescued"), document.activeElement];
-  const inUse = fieldsIn(document).filter((field) => field === focused || isEdited(field));
+  const inUse = fieldsIn(document).filter(isEdited);
   const messages = [...document.querySelectorAll("form [role=alert]")];
   change();
   for (const message of messages.filter((each) => !each.isConnected)) {

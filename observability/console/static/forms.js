@@ -1,13 +1,16 @@
 // A form with data-post sends its fields to the API as JSON, which bodies.js makes. On the form:
 //   data-signed  the owner, whose token has no name, adds `by`.
+//   data-explains  in the queue of unexplained failures, the next one opens.
 //   data-opens, data-into, data-download  what to do with the reply. Otherwise the page is refreshed.
 import { bodyOf } from "./bodies.js";
 import { markIfDecided, steadying } from "./cards.js";
 import { TEXT_FIELD, dropDraft, isEdited, keepDraft } from "./drafts.js";
 import { refresh, showStatus } from "./live.js";
 import { byId, element, parse, refusalIn, toast } from "./page.js";
+import { isQueued, nextInQueue } from "./queue.js";
 
 const NO_REPLY = "The console did not answer, so this may or may not have been stored. Look again before you repeat it.";
+const SIGNED_OUT = "You are signed out, so nothing was stored. Reload the page to sign in: your text is kept.";
 let messages = 0;
 
 function say(form, text, tone = "problem") {
@@ -63,8 +66,10 @@ async function take(form, response, sent) {
   const { id, already } = await response.json();
   if (already) say(form, `Yours was not recorded, since it had been decided. ${already}`);
   else forgetSent(form, sent);
-  if (opens && location.pathname !== `/${opens}s/${encodeURIComponent(id)}`) {
-    location.href = `/${opens}s/${encodeURIComponent(id)}`;
+  const isExplained = "explains" in form.dataset && isQueued();
+  const next = isExplained ? nextInQueue() : opens && `/${opens}s/${encodeURIComponent(id)}`;
+  if (next && next !== location.pathname) {
+    location.href = next;
     // The form stays busy, so that a second click while the next page loads does nothing.
     return new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
   }
@@ -89,6 +94,7 @@ async function send(form, button) {
   const request = { method: "POST", headers: { "content-type": "application/json" }, body };
   const response = await fetch(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
   if (!response) return say(form, NO_REPLY);
+  if (response.status === 401) return say(form, SIGNED_OUT);
   if (response.ok) await take(form, response, sent);
   else {
     const { message, current } = await refusalIn(response);

@@ -9,6 +9,7 @@ const slider = () => byId("travel").firstElementChild;
 const current = () => byId("steps").querySelector("[aria-current]");
 
 let loading = false;
+export const isPaneLoading = () => loading;
 
 // One request at a time, so that dragging the slider asks only for where it is now.
 async function loadPane() {
@@ -87,6 +88,7 @@ function follow() {
   const connect = () => {
     const { stream, events } = byId("summary").dataset;
     if (Number(events) < seen) later();
+    if (source?.readyState === EventSource.CLOSED) source = null; // it was refused, as in an outage
     if (document.hidden || !stream) {
       source?.close();
       source = null;

@@ -1,16 +1,21 @@
 """A page holds everything that the log did when it was asked for."""
 
 import asyncio
+import os
 import re
 import shutil
 
 import httpx
 import pytest
+from rich.cells import cell_len
 
-from backtrail import Agent, Call, Reply, tool
+from backtrail import Agent, Breaker, Call, Limits, Reply, tool
 from backtrail.engine.retention.forgetting import forget
-from backtrail.observability.console import status
+from backtrail.events import Observation
+from backtrail.events.errors import make_error
+from backtrail.observability.console import rendering, status
 from backtrail.observability.console.app import create_app
+from backtrail.observability.console.obstacles import obstacles
 from backtrail.observability.console.services import ConsoleServices
 from support.console_app import clerk, support
 from support.waiting import eventually
@@ -79,3 +84,65 @@ async def test_a_write_in_doubt_shows_its_error_as_recorded(engine, client):
 
     await engine.run(Agent("payer", lambda run: Reply(calls=[Call("pay", {})]), tools=[pay]), "go")
     assert "no reply to `pay --now`" in (await client.get("/inbox")).text
+
+
+async def test_a_card_tells_of_its_tenants_breaker_and_of_expiry(engine, client):
+    @tool(approve=True, breaker=Breaker(failures=1, cooldown=3600))
+    def pay() -> None:
+        """Send money."""
+
+    def payer(**limits):
+        reply = Reply(calls=[Call("pay", {})])
+        return Agent("payer", lambda run: reply, tools=[pay], limits=Limits(**limits))
+
+    for tenant in ("busy", "calm"):
+        await engine.run(payer(), "go", id=tenant, tenant=tenant)
+    await engine.run(payer(wait=3600), "go", id="late")
+    error = make_error("tool", "rate_limit", "TooMany", "Slow down.")
+    refused = Observation(at=engine.services.clock(), call_id="c", tool="pay", error=error)
+    await engine.services.breakers.report(pay, refused, True, (), "busy")
+
+    said = {c["run_id"]: " ".join(c["obstacles"]) for c in (await client.get("/api/inbox")).json()}
+    assert [run_id for run_id in said if "breaker" in said[run_id]] == ["busy"]
+    late = await engine.load("late")
+    found = obstacles(
+        late, late.waiting[0], late.started_at + 7200, has_worker=True, breaker_is_open=False
+    )
+    assert "has run out" in next(found)
+
+
+@pytest.mark.sweep
+async def test_a_decision_cut_off_by_an_outage_says_so_and_is_not_sent_later(
+    engine, client, monkeypatch
+):
+    await engine.run(support, "18", id="cut-off")
+    back, append = asyncio.Event(), engine.log.append
+
+    async def going_away(*arguments):
+        monkeypatch.setattr(engine.log, "ends", back.wait)
+        await back.wait()
+        return await append(*arguments)
+
+    monkeypatch.setattr(engine.log, "append", going_away)
+    reply = await client.post("/api/runs/cut-off/approve", json={"call_id": "c2-1"})
+    assert (reply.status_code, "may have been stored" in reply.text) == (503, True)
+    back.set()
+    await asyncio.sleep(0.2)
+    assert (await engine.load("cut-off")).decisions == ()
+
+
+@pytest.mark.parametrize(
+    "stem", ["look_up_the_order_in_the_warehouse_at_", "在仓库里查询这位客户的全部订单和退款记录"]
+)
+def test_long_names_stay_distinct(stem):
+    names = [rendering.within(stem + end, 16) for end in ("north", "south")]
+    assert names[0] != names[1]
+    assert all(cell_len(name) <= 16 for name in names)
+
+
+async def test_replay_says_when_the_code_has_changed(engine, tmp_path):
+    (app := tmp_path / "changing_app.py").write_text("from support.console_app import support")
+    services = ConsoleServices(engine, f"{app}:support")
+    assert services.changed_file() == ""
+    os.utime(app, (0, 0))
+    assert services.changed_file() == "changing_app.py"

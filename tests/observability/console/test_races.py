@@ -105,3 +105,44 @@ def test_resolving_against_ignoring(page, other, console, mode):
         expect(page.get_by_label("Text that was not sent")).to_have_value("rare")
         expect(page.get_by_role("alert")).to_contain_text("bo marked this mode as resolved")
     assert console.read(f"/api/modes/{mode}")["status"] == "resolved"
+
+
+def test_two_verdicts(race, console):
+    def judging(button):
+        def act(page):
+            page.get_by_text("Judge", exact=True).click()
+            doing("Did it do its job?", "checked", button)(page)
+
+        return act
+
+    console.run("support", "17", "race-verdict")
+    alert = race("/runs/race-verdict", judging("It did not"), judging("It did"))
+    expect(alert).to_contain_text("Judged as failed by bo: checked")
+    assert console.state("race-verdict")["outcome"] == "failed"
+
+
+def test_two_findings(race, page, console):
+    def marking(cause):
+        def act(page):
+            page.keyboard.press("m")
+            doing("Cause", cause, "Mark it")(page)
+
+        return act
+
+    console.run("support", "17", "race-finding")
+    alert = race("/runs/race-finding?step=2", marking("Paid early"), marking("Paid late"))
+    expect(alert).to_contain_text("Explained by bo: Paid early")
+    expect(page.locator(".finding")).to_contain_text("Paid early")
+    press(page, "Mark it")
+    expect(page.locator(".finding")).to_contain_text("Paid late")
+
+
+def test_two_merges(race, console, mode):
+    console.run("clerk", [["complain", {"message": "a crate went missing"}]], "race-crate")
+    joining = console.read("/api/runs", search="race-crate")[0]["mode_id"]
+
+    def merging(page):
+        page.get_by_label("Mode to merge in").select_option(joining)
+        press(page, "Merge in")
+
+    expect(race(f"/modes/{mode}", merging, merging)).to_contain_text("these are one already")

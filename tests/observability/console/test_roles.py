@@ -78,10 +78,19 @@ def test_a_tenants_token_reaches_nothing_of_another(console, routes):
                     assert reply.status_code in (403, 404), path
                 else:
                     assert "zeta-" not in reply.text, path
+        assert [each["run_id"] for each in acme.get("/api/inbox").json()] == ["acme-1"]
+        assert acme.get("/api/status").json()["inbox"] == 1
+        assert "acme-1" in acme.get("/").text
+        assert "zeta" not in acme.get("/").text + acme.get("/compare?a=acme-1").text
         start = {"agent": "support", "input": "17"}
-        refused = {"tenant": "zeta"}, {"continues": "zeta-2"}, {"id": "zeta-hidden"}
+        refused = (
+            {"tenant": "zeta"},
+            {"continues": "zeta-2"},
+            {"id": "zeta-hidden"},
+            {"id": "zeta-2/c9-1"},
+        )
         statuses = [acme.post("/api/runs", json=start | each).status_code for each in refused]
-        assert statuses == [403, 404, 409]
+        assert statuses == [403, 404, 409, 403]
         assert acme.post("/api/runs", json=start).json()["tenant"] == "acme"
         acme.post("/api/runs/acme-1/approve", json={"call_id": "c2-1"}).raise_for_status()
     assert console.state("zeta-hidden") == before

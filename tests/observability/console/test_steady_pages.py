@@ -115,6 +115,18 @@ def test_typing_during_a_save_and_drafts_of_notes(page, console):
 
 
 @sweep
+def test_undoing_a_merge_gives_each_mode_its_notes_back(page, console):
+    mode, merged = mode_of(console, "the van has no fuel"), mode_of(console, "labels peel off")
+    console.post(f"/api/modes/{merged}/note", json={"cause": "Glue", "owner": "bo"})
+    before = [console.read(f"/api/modes/{each}") | {"history": []} for each in (mode, merged)]
+    console.post(f"/api/modes/{mode}/merge", json={"ids": [merged]})
+    page.goto(f"/modes/{mode}")
+    press(page, "Undo the merge")
+    page.wait_for_url(f"**/{merged}")
+    assert [console.read(f"/api/modes/{e}") | {"history": []} for e in (mode, merged)] == before
+
+
+@sweep
 def test_text_whose_field_is_gone_is_kept(page, console):
     mode, larger = mode_of(console, "a pallet fell over"), mode_of(console, "wrong dock again")
     page.goto("/modes?limit=1000")

@@ -163,3 +163,12 @@ def test_the_api_page_has_types_and_examples(console):
     text = console.get("/reference").text
     assert "boolean, required" in text
     assert f"{console.address}/api/runs/RUN/approve -d" in text
+
+
+def test_search_finds_the_kinds_and_checks_that_the_list_shows(console):
+    console.run("clerk", [["echo", {"wrong": 1}]], "sought-1")
+    console.run("support", "17", "sought-2")
+    console.post("/api/runs/sought-2/verdict", json={"passed": False, "name": "polite_tone"})
+    error = console.state("sought-1")["steps"][0]["observations"][0]["error"]
+    for text, run_id in ((error["type"], 1), (error["kind"], 1), (" polite_tone ", 2)):
+        assert f"sought-{run_id}" in [run["id"] for run in console.read("/api/runs", search=text)]
