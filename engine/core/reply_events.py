@@ -1,6 +1,5 @@
 """Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
 
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
@@ -20,6 +19,7 @@ from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Action, Error, Event, Json, Observation, Thought, Usage
 from backtrail.events.base import GAVE_UP
 from backtrail.events.errors import explain, make_error
+from backtrail.events.round_trip import stored_answer
 from backtrail.events.values import as_text, map_text, storable
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import seconds
@@ -89,23 +89,12 @@ class _MissedContract(ValueError):
 
 
 def _answer(agent: Agent, reply: Reply, ends_well: bool) -> Json:
-    answer = None if reply.answer is None else storable(reply.answer)
     if not (agent.contract and ends_well):
-        return answer
+        return storable(reply.answer)
     try:
-        return storable(_fitted(agent.contract, answer))
+        return stored_answer(agent.contract, reply.answer)
     except Exception as error:  # a validator may raise anything
         raise _MissedContract(explain(error)) from None
-
-
-def _fitted(contract: TypeAdapter[object], answer: Json) -> object:
-    """Like a call's arguments, an object or a list may be given as its JSON text."""
-    try:
-        return contract.validate_json(to_json(answer))
-    except ValidationError:
-        if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
-            return contract.validate_json(answer)
-        raise
 
 
 def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float) -> list[Event]:
