@@ -71,14 +71,14 @@ function follow() {
       connect();
     }, REFRESH_MS);
   };
-  const receive = ({ data }) => {
+  const receive = ({ data, lastEventId }) => {
     const event = JSON.parse(data);
     const box = byId("streaming");
-    if (event.type === "token") box.textContent = (box.textContent + event.text).slice(-STREAMED_CHARS);
+    if (event.type === "token") box.textContent = ((event.offset ? box.textContent : "") + event.text).slice(-STREAMED_CHARS);
     else if (event.type === "progress") box.textContent = `${event.call_id}: ${event.text}`;
-    else {
+    else if (Number(lastEventId) > seen) { // an event that is not stored has no id of its own
       if (["thought", "observation", "run.ended"].includes(event.type)) box.textContent = "";
-      seen += 1;
+      seen = Number(lastEventId);
       later();
     }
     box.hidden = !box.textContent;

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
+from backtrail.projections.report.lifecycle import has_fix
 from support.browsing import card, press, visiting
 from support.consoles import APP, serving
 from support.nats import NatsServer, wait_until
@@ -172,3 +173,18 @@ def test_search_finds_the_kinds_and_checks_that_the_list_shows(console):
     error = console.state("sought-1")["steps"][0]["observations"][0]["error"]
     for text, run_id in ((error["type"], 1), (error["kind"], 1), (" polite_tone ", 2)):
         assert f"sought-{run_id}" in [run["id"] for run in console.read("/api/runs", search=text)]
+
+
+def test_only_a_version_with_the_fix_can_regress_it():
+    seen = dict.fromkeys(("1.4.1-hotfix", "1.5.0-rc1", "", "1.5.0", "v1.10", "1.5.1-hotfix"), 9)
+    assert [v for v in seen if has_fix(v, "1.5", 1, seen)] == ["1.5.0", "v1.10", "1.5.1-hotfix"]
+
+
+def test_taking_back_ignore_leaves_a_mode_regressed(console):
+    failure = [["complain", {"message": "the ferry has been cancelled"}]]
+    console.run("clerk", failure, "ferry-1")
+    mode = f"/api/modes/{console.read('/api/runs', search='ferry-1')[0]['mode_id']}"
+    console.post(f"{mode}/resolve", json={})
+    console.run("clerk", failure, "ferry-2")
+    statuses = [console.post(f"{mode}/{e}", json={}).json()["status"] for e in ("ignore", "reopen")]
+    assert statuses == ["ignored", "regressed"]
