@@ -58,6 +58,7 @@ class ConsoleServices:
         self.recordings = Recordings(engine.services)
         self.queries = Queries(self.review)
         self._runs: dict[str, tuple[Recording, Position]] = {}
+        self._computed: dict[str, list[Finding]] = {}
 
     def agent(self, name: str | None) -> Agent:
         """Return the agent of that name, or with no name, the only one."""
@@ -113,13 +114,19 @@ class ConsoleServices:
             del self._runs[next(iter(self._runs))]
         return known
 
-    async def findings(self, recording: Recording) -> list[Finding]:
-        """Return the run's standing findings, and last the one that the report computes, if any."""
+    async def findings(self, recording: Recording, *, fresh: bool) -> list[Finding]:
+        """Return the run's standing findings, and last the one that the report computes, if any.
+
+        Unless `fresh`, that is the one last read, so that stepping never waits for the tables.
+        """
         run, found = recording.state, list(standing(recording.events).values())
-        if failed(run) and not (run.error or run.fork):  # no comparison outranks how it ended
+        if not failed(run) or run.error or run.fork:  # no comparison outranks how it ended
+            return found
+        if fresh or run.id not in self._computed:
             computed = await self.review.read(lambda view: computed_findings(view, [run.id]))
-            found += computed.values()
-        return found
+            self._computed = {id: each for id, each in self._computed.items() if id in self._runs}
+            self._computed[run.id] = list(computed.values())
+        return found + self._computed[run.id]
 
     async def breaker_is_open(self, tool: str, tenant: str | None) -> bool:
         """Tell whether a tool's breaker refuses calls now, for all or for this tenant."""

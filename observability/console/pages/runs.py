@@ -75,7 +75,7 @@ async def run(
 ) -> HTMLResponse:
     """Show a run. `pane` leaves out the list of steps, and `full` shortens nothing."""
     recording = await console.recording(run_id)
-    findings = await console.findings(recording)
+    findings = await console.findings(recording, fresh=not pane)
     outline, state = Outline(recording, findings), recording.state
     if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
         raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
