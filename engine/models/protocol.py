@@ -1,7 +1,7 @@
 """What the runner asks of a model that needs more than the run's state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from backtrail.engine.models.reply import Model, Reply
@@ -43,6 +43,8 @@ class Provider(ABC):
     """Such as `anthropic:claude-sonnet-5-5`. It names the model in the log and its breaker."""
     fallbacks: Sequence["Model | Provider"] = ()
     """Tried in order, before the agent's own fallback models, once this one has failed."""
+    settings: Mapping[str, Json] = {}
+    """Those that shape its replies, such as `temperature`. They are recorded with the agent."""
     prompt_tokens: int = 100_000
     """The agent's budget for a prompt, unless its limits give one."""
 

@@ -54,6 +54,8 @@ def provider(name: str, **settings: object) -> Provider:
 class _ApiModel(Provider):
     def __init__(self, name: str, api: Api, model: str, settings: Settings) -> None:
         self.name, self._api, self._model, self._settings = name, api, model, settings
+        shaping = {"max_tokens", "temperature", "thinking", "mode"}
+        self.settings = settings.model_dump(include=shaping, exclude_defaults=True)
         self._sessions: dict[Endpoint, Session] = {}
         if context := settings.context or api.context:
             self.prompt_tokens = math.ceil(context * _PROMPT_SHARE)

@@ -37,6 +37,9 @@ from backtrail.projections.run.state import RunState
 from backtrail.tools.secrets.masking import refuse_in_name
 
 if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does without
+    from backtrail.engine.evals.evals import Evals
+    from backtrail.engine.evals.evaluation import Evaluation
+    from backtrail.engine.evals.options import Options
     from backtrail.engine.review.review import Review
     from backtrail.projections.analytics.catchup import Progress
     from backtrail.projections.report.period import Scope
@@ -52,7 +55,7 @@ _MODEL_NOT_RUN = (
 class Debugger:
     """Inspects, replays, compares, forks, pins and redrives recorded runs.
 
-    Only `fork` and `redrive` call a provider or reach outside, and none changes a run.
+    Only `fork`, `evaluate` and `redrive` call a provider or reach outside, and none changes a run.
     """
 
     def __init__(self, engine: Engine, *, progress: "Progress | None" = None) -> None:
@@ -152,6 +155,19 @@ class Debugger:
         except Conflict:
             raise InvalidInput(f"There is already a run {run_id!r}. Use another id.") from None
         return await self._engine.run(agent, id=run_id)
+
+    async def evaluate(
+        self, agents: Agent | Sequence[Agent], **options: "Unpack[Options]"
+    ) -> "Evaluation":
+        """Run the agents' live models over recorded runs, and grade them. No write runs."""
+        return await self.evals.run(agents, **options)
+
+    @property
+    def evals(self) -> "Evals":
+        """Estimates, lists and compares evals, and saves data sets."""
+        from backtrail.engine.evals.evals import Evals
+
+        return Evals(self._engine, self.progress)
 
     async def diff(self, a: Run, b: Run) -> Comparison:
         """Compare two runs step by step."""

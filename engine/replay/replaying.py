@@ -166,7 +166,7 @@ def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     seen = _failed_attempt(rerun.recording, fault)
     by_the_tool = seen is not None and seen.seconds is not None
     if rerun.changes and not (rerun.code.model or by_the_tool):
-        return "unverified", "The recorded replies answer the old prompt. A fork gets new ones."
+        return "unverified", "The recorded replies are those of the old prompt and model."
     return _present_or_untested(rerun, fault, "")
 
 

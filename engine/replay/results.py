@@ -9,10 +9,14 @@ from backtrail.events.base import Record
 from backtrail.projections.run.blame import Fault
 
 Aspect: TypeAlias = Literal[
-    "prompt", "schema", "decision", "arguments", "result", "check", "offline"
+    "prompt", "model", "schema", "decision", "arguments", "result", "check", "offline"
 ]
 """`offline`: the current code needed something that the record does not hold."""
 Finding: TypeAlias = Literal["present", "untested", "unverified", "step_fixed", "fixed"]
+
+INSTRUCTIONS_CHANGED = "the instructions changed"
+USE_EVAL = "Only a live model can tell what that does: try it with `backtrail eval`."
+_FOR_THE_MODEL = "prompt", "model", "schema"
 
 FINDINGS: dict[Finding, str] = {
     "present": "the fault is still there",
@@ -87,7 +91,7 @@ class Replay(Result):
     def holds(self) -> bool:
         """Whether nothing has changed, other than a fault being cured."""
         if self.cured:
-            return not any(each.aspect in ("prompt", "schema") for each in self.divergences)
+            return not any(each.aspect in _FOR_THE_MODEL for each in self.divergences)
         return not self.divergences
 
     def __str__(self) -> str:
@@ -95,4 +99,5 @@ class Replay(Result):
         if self.fault and self.finding:
             lines.append(f"It had failed at step {self.fault.step}: {self.fault.message}")
             lines.append(f"Now: {FINDINGS[self.finding]}. {self.reason}".rstrip())
+        lines += [USE_EVAL] * any(each.aspect in _FOR_THE_MODEL for each in self.divergences)
         return "\n".join([*lines, *self.notes])

@@ -46,6 +46,8 @@ class Forks:
 
 def own_writes(fork: Recording, agent: Agent) -> Writes:
     """Return the writes allowed or approved in a fork, without those it took from a record."""
+    if fork.start.fork and fork.start.fork.eval:
+        return Writes([], [], [], [])
     run, found = fork.state, writes_of(fork.state, agent)
     begun = {event.call_id for event in fork.events if isinstance(event, Intent)}
     # Whoever resumes the fork makes these, without being asked again.

@@ -31,6 +31,8 @@ async def answer_without_tool(
         answer = await guarded(permit, seconds(tool.timeout))
         if answer is not True:
             return refused(call, _denial(call, answer), services.clock())
+    if services.world and (seen := await services.world.answer(agent, state, call, tool, args)):
+        return seen
     if tool.cache and (
         cached := await services.result_cache.get(agent, state, tool, action.args, tool.cache)
     ):

@@ -16,6 +16,7 @@ from backtrail.observability.console.api import replay, review, runs, traces
 from backtrail.observability.console.callers import Authenticator, Proxy
 from backtrail.observability.console.errors import DOCUMENTED, HANDLED, refusal
 from backtrail.observability.console.outages import OutageMiddleware
+from backtrail.observability.console.pages import evals as eval_pages
 from backtrail.observability.console.pages import inbox as inbox_pages
 from backtrail.observability.console.pages import review as review_pages
 from backtrail.observability.console.pages import runs as run_pages
@@ -45,7 +46,7 @@ def create_app(
     )
     app.state.console, app.state.intake = console, Intake(console.engine)
     app.state.monitor, app.state.closing = StatusMonitor(console), asyncio.Event()
-    for module in (runs, replay, review, traces, run_pages, inbox_pages, review_pages):
+    for module in (runs, replay, review, traces, run_pages, inbox_pages, review_pages, eval_pages):
         app.include_router(module.router)
     for kind in HANDLED:
         app.add_exception_handler(kind, refusal)

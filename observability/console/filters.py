@@ -119,6 +119,7 @@ class InboxFilter(Whose, Paging):
 
 
 PeriodQuery = Annotated[Period, Query()]
+PagingQuery = Annotated[Paging, Query()]
 PagedQuery = Annotated[PagedPeriod, Query()]
 SqlQuery = Annotated[SqlFilter, Query()]
 InboxQuery = Annotated[InboxFilter, Query()]

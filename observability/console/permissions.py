@@ -34,6 +34,7 @@ _ROUTES = {
         *("GET /api/report", "GET /api/modes", f"GET {_MODE}", "POST /api/sql"),
         *("GET /report", "GET /report.{format}", "GET /modes", "GET /modes/{mode}"),
         *("GET /runs/{run}/mode", "GET /sql", "GET /sql.csv"),
+        *("GET /evals", "GET /evals/cases"),
     ],
     Rule("approver", tenants=True): [f"POST {_RUN}/{name}" for name in _DECISIONS],
     Rule("approver", tenants=False): [f"POST {_MODE}/{name}" for name in _MODE_EDITS],

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from backtrail.errors import InvalidInput
-from backtrail.observability.console.pages import inbox, review, runs
+from backtrail.observability.console.pages import evals, inbox, review, runs
 from backtrail.observability.console.tokens import TokenStore
 
 DECISIONS = "approve|reject|resolve|send|pause|resume|cancel|verdict"
@@ -28,7 +28,7 @@ def client(console, token=None, source="127.0.0.1", **headers):
 def routes(console):
     api = console.read("/api/openapi.json")["paths"]
     found = [(method.upper(), path) for path, methods in api.items() for method in methods]
-    pages = [route for module in (inbox, review, runs) for route in module.router.routes]
+    pages = [route for module in (evals, inbox, review, runs) for route in module.router.routes]
     return found + [(min(route.methods), route.path) for route in pages] + [("POST", "/v1/logs")]
 
 
