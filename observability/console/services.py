@@ -124,7 +124,7 @@ class ConsoleServices:
             return found
         if fresh or run.id not in self._computed:
             computed = await self.review.read(lambda view: computed_findings(view, [run.id]))
-            self._computed = {id: each for id, each in self._computed.items() if id in self._runs}
+            self._computed = {k: v for k, v in self._computed.items() if k in self._runs}
             self._computed[run.id] = list(computed.values())
         return found + self._computed[run.id]
 

@@ -27,6 +27,8 @@ def test_a_card_keeps_its_place_when_one_above_is_decided(page, console):
     first, second, _ = tickets(console, "place")
     page.goto("/inbox?search=place-")
     approve = card(page, second).get_by_role("button", name="Approve")
+    expect(page.locator("#inbox-count")).to_be_visible()  # and so is any banner
+    approve.hover()
     place = approve.bounding_box()
     console.run("clerk", [["wire", {"amount": 1}]], "place-doubt")  # which is listed first
     console.post(f"/api/runs/{first}/reject", json={"call_id": "c2-1", "by": "bo", "reason": "no"})
