@@ -128,6 +128,7 @@ class Debugger:
         id: str | None = None,
         thought: str | None = None,
         args: Mapping[str, Mapping[str, object]] | None = None,
+        whole_args: bool = False,
         results: Mapping[str, object] | None = None,
         instructions: str | None = None,
         model: str | None = None,
@@ -136,6 +137,7 @@ class Debugger:
         """Start a run that keeps the steps before `at`, and goes on live until it ends or waits.
 
         `thought`, `args` and `results` edit step `at`; their keys are call ids or tool names.
+        `args` are merged into the recorded ones, or with `whole_args` take their place.
         A write is answered from the record, or held for approval unless its tool is in `allow`.
         """
         parent = await self._recording(run)
@@ -150,8 +152,9 @@ class Debugger:
         )
         agent.in_fork(fork)  # refuses an unknown model before anything is stored
         run_id = f"{parent.id}.fork-{token_hex(3)}" if id is None else id
+        edits = Edits(thought, args or {}, results or {}, whole_args)
         try:
-            await self._open(parent, agent, run_id, fork, Edits(thought, args or {}, results or {}))
+            await self._open(parent, agent, run_id, fork, edits)
         except Conflict:
             raise InvalidInput(f"There is already a run {run_id!r}. Use another id.") from None
         return await self._engine.run(agent, id=run_id)

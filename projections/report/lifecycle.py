@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
 
 from backtrail.projections.report.stats import chance_of_excess
 
@@ -12,7 +15,6 @@ _FALSE_ALARMS = 0.02
 _NEW_BY_CHANCE = 0.01
 _GROWTH = 1.5
 _GROWTH_ON_LAST = 1.2
-_NUMBERED = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)")
 
 
 class Series(NamedTuple):
@@ -58,12 +60,13 @@ def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[st
     ours, theirs = _number(version), _number(fixed_in)
     if ours and theirs:
         return ours >= theirs
-    return first_seen[version] > first_seen.get(fixed_in, fixed_at)
+    return bool(version) and first_seen[version] > first_seen.get(fixed_in, fixed_at)
 
 
-def _number(version: str) -> tuple[int, ...]:
-    match = _NUMBERED.fullmatch(version)
-    parts = [int(part) for part in match[1].split(".")] if match else []
-    while len(parts) > 1 and not parts[-1]:
-        parts.pop()
-    return tuple(parts)
+def _number(version: str) -> Version | None:
+    """A suffix that is no pre-release, such as `-hotfix`, leaves the number as it is."""
+    number = re.split("[-+ ]", version)[0]
+    for text in (version, number) if "." in number or number.lstrip("vV").isdecimal() else ():
+        with suppress(InvalidVersion):
+            return Version(text)
+    return None

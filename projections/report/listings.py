@@ -27,10 +27,12 @@ RUN_STATES = ("completed", "failed", "unknown", "cancelled", "open", "running", 
 _PRIMARIES = "stored.signals JOIN stored.membership USING (signature) WHERE is_primary"
 _MENTIONS = """key IN (
     SELECT key FROM stored.runs
-    WHERE contains(lower(concat_ws(' ', run_id, task, error_message)), lower($search))
+    WHERE contains(lower(concat_ws(' ', run_id, task, agent, version, error_kind,
+        error_message)), lower($search))
     UNION ALL SELECT key FROM stored.calls
     WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
-    UNION ALL SELECT key FROM stored.signals WHERE contains(lower(message), lower($search))
+    UNION ALL SELECT key FROM stored.signals
+    WHERE contains(lower(concat_ws(' ', tool, kind, error_type, message, reason)), lower($search))
 )"""
 
 
@@ -102,7 +104,7 @@ def list_runs(
             f"key IN (SELECT key FROM {_PRIMARIES} AND mode_id = $mode)",
             None if mode is None else view.catalog.find(mode).id,
         ),
-        "search": (_MENTIONS, search or None),
+        "search": (_MENTIONS, (search or "").strip() or None),
     }
     given = {name: value for name, (_, value) in filters.items() if value is not None}
     found = rows(

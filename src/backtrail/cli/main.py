@@ -25,6 +25,7 @@ from backtrail.cli import (
     setup,
     tables,
     telemetry,
+    tokens,
     transfer,
     worker,
 )
@@ -52,6 +53,7 @@ for commands in (
     evals,
     tables,
     serve,
+    tokens,
     setup,
     transfer,
     retention,
