@@ -175,7 +175,8 @@ class Debugger:
     async def diff(self, a: Run, b: Run) -> Comparison:
         """Compare two runs step by step."""
         declared = declared_writes((await self._engine.log.read(REVIEW_JOURNAL)).events)
-        return compare(await self._recording(a), await self._recording(b), declared)
+        left, right = await self._recording(a), await self._recording(b)
+        return await asyncio.to_thread(compare, left, right, declared)
 
     async def pin(
         self,
