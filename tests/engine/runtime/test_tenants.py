@@ -21,6 +21,7 @@ from backtrail import (
     ToolError,
     tool,
 )
+from backtrail.engine.models.cache import Cached
 from backtrail.testing import memory_engine
 from support.agents import results, scripted
 
@@ -66,6 +67,15 @@ class Shop:
             tool(pay, key=lambda args: "order 17"),
             Memory(model=Words(), min_similarity=-1).tool,
         ]
+        shop = self
+
+        class Oracle(Provider):
+            name = "oracle"
+
+            async def reply(self, request):
+                return Reply(answer=f"<{shop.asking}>")
+
+        tools.append(Agent("oracle", Cached(Oracle(), 3600)).as_tool())
         child = Agent("child", self.model, tools=tools)
         self.agent = Agent("shop", self.model, tools=[*tools, child.as_tool()])
 
@@ -73,8 +83,8 @@ class Shop:
         if run.steps:
             return Reply(answer=run.steps[0].observations[0].output)
         name, _, rest = run.input.partition(" ")
-        args = {"child": {"task": rest}, "recall": {"situation": "pay"}}.get(name, {})
-        return Reply(calls=[Call(name, args)])
+        args = {"child": {"task": rest}, "oracle": {"task": "?"}, "recall": {"situation": "pay"}}
+        return Reply(calls=[Call(name, args.get(name, {}))])
 
 
 @settings(max_examples=25)
@@ -82,7 +92,7 @@ class Shop:
     st.lists(
         st.tuples(
             st.sampled_from(TENANTS),
-            st.sampled_from(["cached", "stale", "pay", "recall"]),
+            st.sampled_from(["cached", "stale", "pay", "recall", "oracle"]),
             st.sampled_from(["itself", "sub-agent", "later turn", "fork", "outage"]),
         ),
         min_size=6,
