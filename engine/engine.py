@@ -265,7 +265,7 @@ class Engine:
         )
 
     async def send(
-        self, run: Run, text: str, *, call_id: str | None = None, by: str = "", key: str = ""
+        self, run: Run, text: object, *, call_id: str | None = None, by: str = "", key: str = ""
     ) -> RunState:
         """Answer the run's question if it has one. Otherwise the text joins the next prompt.
 

@@ -18,7 +18,7 @@ from backtrail.engine.agents.read_result import read_result_tool
 from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.models.reply import Model
-from backtrail.engine.models.resolve import resolve_model
+from backtrail.engine.models.resolve import AnyModel, resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Definition, Fork, Json
 from backtrail.events.values import restored, storable
@@ -93,7 +93,7 @@ class Agent(Generic[DepsT, OutputT]):
     """
 
     name: str
-    model: Model | Provider | str
+    model: AnyModel
     _: KW_ONLY
     instructions: str | Callable[[RunState], str | Awaitable[str]] = ""
     """A function is asked before each model call."""
@@ -102,7 +102,7 @@ class Agent(Generic[DepsT, OutputT]):
     tools: Sequence[Tool] = ()
     limits: Limits = Limits()
     version: str = ""
-    fallback_models: Sequence[Model | Provider | str] = ()
+    fallback_models: Sequence[AnyModel] = ()
     output: TypeForm[OutputT] | UnionType | None = None
     """A type, such as a pydantic model, that the answer must fit for the run to complete."""
     data: type[BaseModel] | None = None
@@ -305,8 +305,7 @@ class Agent(Generic[DepsT, OutputT]):
 
     def prompt(self, run: RunState) -> Prompt:
         """Return what a model should be shown for the next step of `run`."""
-        shown = prompt(run, self.definition)
-        return replace(shown, instructions=run.instructions) if run.instructions else shown
+        return prompt(run, self.definition)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

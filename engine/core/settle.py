@@ -148,7 +148,7 @@ def _answered(call: OpenCall, answer: Answer, now: float) -> Observation:
     if isinstance(answer, Message):
         asked = call.observed[-1]
         happened = bool(asked.happened) if asked.error else None  # so that it is not undone
-        return about(output=answer.text, source="person", happened=happened)
+        return about(output=answer.content, source="person", happened=happened)
     who, why = answer.by or "a person", f": {answer.reason}" if answer.reason else "."
     if isinstance(answer, Rejected):
         error = make_error("flow", "business_rule", "Rejected", f"Rejected by {who}{why}")

@@ -44,6 +44,7 @@ class Edits:
     thought: str | None = None
     args: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     results: Mapping[str, object] = field(default_factory=dict)
+    whole_args: bool = False
 
     def __bool__(self) -> bool:
         return self.thought is not None or bool(self.args or self.results)
@@ -134,7 +135,10 @@ def _edited(
     step = parent.steps[number - 1]
     args = {_named(step, name).call_id: storable(value) for name, value in edits.args.items()}
     results = {_named(step, name).call_id: storable(value) for name, value in edits.results.items()}
-    calls = [Call(a.tool, _merged(a, args.get(a.call_id)), a.provider_id) for a in step.actions]
+    calls = [
+        Call(a.tool, _merged(a, args.get(a.call_id), edits.whole_args), a.provider_id)
+        for a in step.actions
+    ]
     text = step.thought if edits.thought is None else edits.thought
     reply = Reply(text, calls, model=step.reply.model, provider=step.reply.provider)
     thought, *rest = reply_events(agent, seen, reply, now, now)
@@ -159,13 +163,15 @@ def _edited(
     return [thought, *actions, *observations]
 
 
-def _merged(action: Action, changes: Mapping[str, object] | None) -> Mapping[str, object] | str:
+def _merged(
+    action: Action, changes: Mapping[str, object] | None, whole: bool
+) -> Mapping[str, object] | str:
     if changes is not None and not isinstance(changes, Mapping):
         raise InvalidInput(f"The new arguments of {action.tool} must be a JSON object.")
     recorded: Mapping[str, object] | str = action.args
     if changes is None:
         return recorded
-    return {**recorded, **changes} if isinstance(recorded, Mapping) else changes
+    return {**recorded, **changes} if isinstance(recorded, Mapping) and not whole else changes
 
 
 def _named(step: Step, name: str) -> Action:

@@ -41,9 +41,9 @@ def _key(name: str) -> str:
     return f"breaker.{digest(name)}"
 
 
-def _names(tool: Guarded, tenant: str | None) -> tuple[str, ...]:
+def breaker_names(tool: str, tenant: str | None) -> tuple[str, ...]:
     """Name the breakers that a call passes. The tenant's own comes first."""
-    return (tool.name,) if tenant is None else (f"{tool.name}\n{tenant}", tool.name)
+    return (tool,) if tenant is None else (f"{tool}\n{tenant}", tool)
 
 
 class Breakers:
@@ -61,7 +61,7 @@ class Breakers:
     async def admit(self, tool: Guarded, tenant: str | None = None) -> Outcome | tuple[str, ...]:
         """Return the refusal, or else the breakers for which this attempt is the probe."""
         probes: tuple[str, ...] = ()
-        for name in _names(tool, tenant):
+        for name in breaker_names(tool.name, tenant):
             if isinstance(found := await self._admit(tool, name), Outcome):
                 return found
             probes += (name,) * found
@@ -76,7 +76,7 @@ class Breakers:
         tenant: str | None = None,
     ) -> None:
         """Count an attempt. With `gave_up`, its call has no further attempt coming."""
-        kind, names = attempt.error and attempt.error.kind, _names(tool, tenant)
+        kind, names = attempt.error and attempt.error.kind, breaker_names(tool.name, tenant)
         blamed = names[0 if kind == "rate_limit" else -1] if kind in TRANSIENT_KINDS else None
         for name in names:
             await self._count(tool.breaker, name, attempt, name == blamed, gave_up, name in probe)

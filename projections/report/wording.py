@@ -129,7 +129,7 @@ def fix_result(mode: ModeReport) -> str:
     elif result.runs_since:
         verdict = f"has held for {plural(result.runs_since, 'run')}"
     elif result.runs_since is None:
-        verdict = "has held"
+        verdict = "has not been seen to fail"
     else:
         verdict = "is untested: no run has had it yet"
     return f"{fix} {verdict}"

@@ -56,8 +56,16 @@ class Mode:
     @property
     def mark(self) -> ModeMarked | None:
         """The standing decision that it is resolved or ignored."""
-        latest = next((e for e in reversed(self.history) if isinstance(e, ModeMarked)), None)
-        return latest if latest and latest.status != "open" else None
+        standing: list[ModeMarked] = []
+        for event in self.history:
+            if not isinstance(event, ModeMarked):
+                continue
+            if event.status == "open":
+                del standing[-1:]  # taking back `ignored` brings back a resolution before it
+            else:
+                below = [e for e in standing if (e.status, event.status) == ("resolved", "ignored")]
+                standing = [*below, event]
+        return standing[-1] if standing else None
 
     @property
     def is_bucket(self) -> bool:
@@ -122,7 +130,7 @@ class Catalog:
             if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
                 self._adopt(mode, other.members.values())
                 mode.history[:0] = other.history  # its notes only fill in what is missing
-        if mode.mark is not own_mark:
+        while mode.mark and mode.mark is not own_mark:
             mode.history.append(ModeMarked(at=event.at, mode=event.mode, status="open"))
 
     def _split(self, mode: Mode, event: ModeSplit) -> None:

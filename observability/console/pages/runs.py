@@ -1,30 +1,31 @@
 """The pages about runs. They only read: their forms post to the API."""
 
-import asyncio
-from datetime import tzinfo
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import HTMLResponse, RedirectResponse
 
 from backtrail.engine.agents.agent import Agent
-from backtrail.engine.replay.comparing import compare
 from backtrail.engine.replay.current_code import has_function_model, runnable
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.replay.time_travel import moment
 from backtrail.engine.workflows.planning import graph_of
-from backtrail.errors import InvalidInput
+from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Observation
 from backtrail.observability.console import inbox, requests
-from backtrail.observability.console.filters import PagingQuery, RunQuery
+from backtrail.observability.console.callers import CurrentCaller
+from backtrail.observability.console.errors import form_page
+from backtrail.observability.console.filters import RunQuery
 from backtrail.observability.console.pages.graphs import draw
 from backtrail.observability.console.pages.outline import Outline
+from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import page
 from backtrail.observability.console.services import LIVE, Console, ConsoleServices, RunId
-from backtrail.projections.report.listings import RUN_STATES, list_runs, primary_mode
-from backtrail.projections.review.settings import zone
+from backtrail.projections.report.listings import RUN_STATES, RunSummary, list_runs, primary_mode
+from backtrail.projections.review.view import View
 from backtrail.projections.run.blame import failed
+from backtrail.projections.run.state import RunState
 
 router = APIRouter(include_in_schema=False)
 
@@ -34,13 +35,23 @@ _PEERS = 10
 
 @router.get("/", dependencies=LIVE)
 @router.get("/runs", dependencies=LIVE)
-async def runs(request: Request, console: Console, wanted: RunQuery) -> HTMLResponse:
+async def runs(
+    request: Request, console: Console, caller: CurrentCaller, wanted: RunQuery
+) -> HTMLResponse:
     """List the runs that match the filters."""
-    one_more: dict[str, Any] = dict(wanted, limit=wanted.limit + 1)  # is there a next page?
-    found, facets = await console.read(lambda view: list_runs(view, console.clock(), **one_more))
-    return page(
+
+    def read(view: View) -> list[RunSummary]:
+        # One more than is shown tells whether there is a next page.
+        one_more = wanted.limited_to(caller.tenant).arguments
+        one_more["limit"] += 1
+        return list_runs(view, console.clock(), **one_more)
+
+    listed, facets, problem = await console.try_read(read, caller.tenant)
+    found = listed or []
+    return form_page(
         request,
         "runs.html",
+        problem,
         runs=found[: wanted.limit],
         more=len(found) > wanted.limit,
         wanted=wanted,
@@ -62,7 +73,8 @@ async def run(
 ) -> HTMLResponse:
     """Show a run. `pane` leaves out the list of steps, and `full` shortens nothing."""
     recording = await console.recording(run_id)
-    outline, state = Outline(recording), recording.state
+    findings = await console.findings(recording, fresh=not pane)
+    outline, state = Outline(recording, findings), recording.state
     if not 0 <= (number := outline.focus if step is None else step) <= outline.last:
         raise InvalidInput(f"Run {run_id!r} has no step {step}. Choose from 0 to {outline.last}.")
     agent, no_agent = None, ""
@@ -70,24 +82,29 @@ async def run(
         agent = console.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
+    shows_progress = (number, tab) == (outline.last, "step") and not state.ended
     graph = graph_of(agent, state) if agent and not pane else None
     return page(
         request,
         "pane.html" if pane else "run.html",
         run=state,
         outline=outline,
+        findings=findings,
         part=outline.parts[number],
         tab=tab,
         full=full,
         moment=moment(recording, max(number, 1)) if tab in ("prompt", "state") else None,
         instructions=recording.definitions[state.definition].instructions,
-        pending=inbox.pending(state),
+        pending=await inbox.pending(console, recording),
         agent=agent,
         no_agent=no_agent,
         **(_replay_choices(recording, agent) if agent and tab == "replay" else {}),
         drawing=draw(graph, state) if graph else None,
         pins=console.pins,
-        zone=await _zone(console),
+        progress=await _progress(console, state) if shows_progress else "",
+        loaded_at=console.loaded_at,
+        changed_file=console.changed_file() if tab in ("fork", "replay") else "",
+        zone=await console.zone(),
         now=console.clock(),
     )
 
@@ -116,48 +133,51 @@ async def replay(
 
 @router.get("/compare", dependencies=LIVE)
 async def side_by_side(
-    request: Request, console: Console, a: str = "", b: str = ""
+    request: Request, console: Console, caller: CurrentCaller, a: str = "", b: str = ""
 ) -> HTMLResponse:
     """Compare two runs."""
-    pair = [await console.recording(run_id) for run_id in (a, b)] if a and b else []
-    peers = []
-    if a and not b:
-        agent = (await console.recording(a)).state.agent
-        peers = await console.review.runs(agent=agent, status="completed", limit=_PEERS)
-    return page(
+    pair, peers, problem = [], [], None
+    try:
+        await check_tenant(console, caller, *filter(None, (a, b)))
+        if a and b:
+            pair = [await console.recording(run_id) for run_id in (a, b)]
+        elif a:
+            agent = (await console.recording(a)).state.agent
+            peers = await console.review.runs(
+                agent=agent, status="completed", tenant=caller.tenant, limit=_PEERS
+            )
+    except RunNotFound as error:
+        problem = error
+    return form_page(
         request,
         "compare.html",
+        problem,
         peers=[peer for peer in peers if peer.id != a],
         **({"version": None} if all(each.state.ended for each in pair) else {}),  # it is final
-        comparison=await asyncio.to_thread(compare, *pair) if pair else None,
+        comparison=await console.debugger.diff(a, b) if pair else None,
         runs=[each.state for each in pair],
     )
 
 
-@router.get("/inbox", dependencies=LIVE)
-async def decisions(request: Request, console: Console, paging: PagingQuery) -> HTMLResponse:
-    """List the pending decisions."""
-    found, more = await inbox.decisions(console, paging)
-    return page(
-        request,
-        "inbox.html",
-        pending=found,
-        more=more,
-        paging=paging,
-        zone=await _zone(console),
-        now=console.clock(),
-    )
-
-
 def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
-    used = {event.tool for event in recording.events if type(event) is Observation}
-    reads = [tool for tool in runnable(agent).values() if tool.effect == "read"]
+    seen = [event for event in recording.events if type(event) is Observation]
+    used, erred = {each.tool for each in seen}, {each.tool for each in seen if each.error}
+    tools = runnable(agent).values()
     return {
-        "rerunnable": [tool for tool in reads if tool.name in used],
+        # A write may act again, so it is offered only where there is a fault to look into.
+        "rerunnable": [t for t in tools if t.name in (used if t.effect == "read" else erred)],
         # The test of a failed run runs it anyway.
         "can_run_model": has_function_model(agent) and not failed(recording.state),
     }
 
 
-async def _zone(console: ConsoleServices) -> tzinfo:
-    return zone((await console.review.settings()).timezone)
+async def _progress(console: ConsoleServices, run: RunState) -> str:
+    """Say who has a run that has not ended. The log alone cannot know that a worker has died."""
+    if run.worker and await console.engine.services.presence.holds(run.worker):
+        return "A worker is on it."
+    if run.waiting:
+        return "The run waits."
+    lost = "The worker that had it is gone. " if run.worker else ""
+    if await console.has_worker(run.agent):
+        return f"{lost}The run waits for a worker to take it."
+    return f"{lost}No worker serves {run.agent}, so the run stands still until one does."

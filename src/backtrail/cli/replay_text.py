@@ -132,8 +132,8 @@ def _side(letter: str, side: "Side") -> list[str]:
     if side.error or side.output is not None:
         lines.append(f"   {_short(side.error or as_text(side.output))}")
     writes = (
-        f"   write at step {w.step}: {w.tool} {_short(as_text(w.args))} ({w.outcome})"
-        + " (a write by a guess from its name)" * w.guessed
+        f"   write{' (a guess)' * w.guessed} at step {w.step}: "
+        f"{w.tool} {_short(as_text(w.args))} ({w.outcome})"
         for w in side.writes
     )
     return [*lines, *writes]
