@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import GenericAlias, NoneType, SimpleNamespace, UnionType
@@ -46,6 +47,9 @@ _ARGUMENTS = ConfigDict(allow_inf_nan=False)
 _RESULTS = ConfigDict(arbitrary_types_allowed=True)
 _CONTEXT_TEXT = re.compile(r"""['"]?(None *\| *|[\w.]*Optional\[)?(\w+\.)*ToolContext\b""")
 
+in_flow: ContextVar[Callable[..., object] | None] = ContextVar("in_flow", default=None)
+"""Set in a flow's own code, where a tool that ran unrecorded would run again at each resume."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FunctionTool(Tool, Generic[P, R]):
@@ -80,7 +84,9 @@ class FunctionTool(Tool, Generic[P, R]):
         return self.function
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the plain function, as a unit test would."""
+        """Call the plain function, as a unit test would. In a flow, await it as a call."""
+        if as_action := in_flow.get():
+            return cast(R, as_action(self, *args, **kwargs))
         return self.function(*args, **kwargs)
 
 

@@ -16,7 +16,7 @@ from backtrail.engine.agents.checks import Check, Rule, check
 from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.agents.read_result import read_result_tool
 from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
-from backtrail.engine.models.protocol import Provider
+from backtrail.engine.models.protocol import Program, Provider
 from backtrail.engine.models.reply import Model
 from backtrail.engine.models.resolve import AnyModel, resolve_model
 from backtrail.errors import InvalidInput
@@ -245,6 +245,8 @@ class Agent(Generic[DepsT, OutputT]):
 
     def offered(self, name: str) -> Tool | None:
         """Return the tool of this name, if the model may call it."""
+        if isinstance(self.model, Program):
+            return self.by_name.get(name) or self.model.tool_named(name)
         return self.by_name.get(name) or (self._read_result if name == READ_RESULT.name else None)
 
     def called(self, action: Action) -> Tool | None:
@@ -268,10 +270,19 @@ class Agent(Generic[DepsT, OutputT]):
         tools = (each for called in offered for each in (called, *called.fallbacks.values()))
         return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
 
+    def refuse_if_program(self) -> None:
+        """Raise if no fork or eval can replace the agent's instructions or model."""
+        if isinstance(self.model, Program):
+            raise InvalidInput(
+                f"The instructions and model of {self.name} are in its code. "
+                "Change them there, and try that code."
+            )
+
     def in_fork(self, fork: Fork | None) -> "Agent":
         """Return this agent with the fork's edits to its instructions and model."""
         if fork is None or (fork.instructions is None and fork.model is None):
             return self
+        self.refuse_if_program()
         instructions = self.instructions if fork.instructions is None else fork.instructions
         return replace(self, instructions=instructions, model=fork.model or self.model)
 

@@ -74,7 +74,7 @@ def _between_steps(agent: Agent, state: RunState, now: float, error: Error | Non
     if isinstance(reply, Thought):
         if reply.error and not reply.then:
             return _end(agent, state, now, "failed", reply.answer, reply.error)
-        if not (reply.error or state.unread):
+        if not (reply.error or reply.then or state.unread):
             return _end(agent, state, now, "completed", reply.answer)
         if reply.then and (at := reply.then.at) and at > now and not error:
             wait = Wait(reason="timer", until=at, detail="The model will be asked again.")

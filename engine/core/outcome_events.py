@@ -36,7 +36,7 @@ def observe(
         then, final = _choose(
             agent, state, call, outcome, outcome.error, now, last_good is not None
         )
-    if then and then.do == "ask" and then.at is None and agent.limits.wait:
+    if then and then.do in ("ask", "approve") and then.at is None and agent.limits.wait:
         then = then.model_copy(update={"at": now + seconds(agent.limits.wait)})
     seen = Observation(
         at=now,

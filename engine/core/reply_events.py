@@ -111,8 +111,9 @@ def _events(agent: Agent, seen: RunState, reply: Reply, began: float, now: float
         at=now,
         step=step,
         text=storable(reply.thought or ""),
-        answer=_answer(agent, reply, ends_well=not (reply.calls or error)),
+        answer=_answer(agent, reply, ends_well=not (reply.calls or error or reply.then)),
         error=error,
+        then=reply.then if error is reply.error else None,
         goal=reply.goal,
         facts=tuple(reply.facts),
         next_intent=reply.next_intent,
@@ -141,7 +142,8 @@ def _refusal(agent: Agent, seen: RunState, reply: Reply) -> Error | None:
     if len(reply.calls) > MAX_CALLS:
         message = f"The model made {len(reply.calls)} calls in one turn; the limit is {MAX_CALLS}."
         return make_error("flow", "limit", "CallLimit", message)
-    if reply.calls and len(seen.steps) >= agent.limits.steps:
+    taken = len(seen.steps) if reply.calls else len(seen.said) if reply.then else 0
+    if taken >= agent.limits.steps:
         message = f"The run reached its limit of {agent.limits.steps} steps without an answer."
         return make_error("flow", "limit", "StepLimit", message)
     return None
@@ -180,6 +182,7 @@ def _action(
             gated, key = needs_approval(tool, parsed, ctx), business_key(tool, parsed, ctx)
         except Exception as cause:
             error = broken_rule(agent, tool, cause)
+    gated |= call.approve and error is None and not (seen.fork and seen.fork.eval)
     matters = error is None and (gated or (tool and tool.effect != "read"))
     wait = agent.limits.wait
     action = Action(

@@ -65,6 +65,8 @@ class Variant:
         """Return the agent with this change."""
         if agent not in self._agents:
             changed = agent
+            if self.model is not None or self.instructions is not None:
+                agent.refuse_if_program()
             if self.model is not None:  # a fallback would answer in its place, and be graded
                 changed = replace(changed, model=self.model, fallback_models=())
             if self.instructions is not None:

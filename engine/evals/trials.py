@@ -52,7 +52,8 @@ class Trial:
         """Return a call's result. None lets a sub-agent, a handoff or a live read run."""
         action, entries = call.action, await self.calls(run)
         is_retry = call.attempt > 0 and tool.effect == "read"
-        if is_retry or isinstance(tool, Handoff) or action.tool not in agent.by_name:
+        is_own = action.tool not in agent.by_name and tool.effect == "read"
+        if is_retry or isinstance(tool, Handoff) or is_own:
             return None  # the last is the engine's own tool, which reads the run's history
         if call.has_child:
             return None
@@ -72,7 +73,7 @@ class Trial:
     async def user_turn(self, run: RunState, reply: list[Event]) -> UserTurn | None:
         """Return the recorded turn that answers this reply, if there is one."""
         thought, left = reply[0], self.case.turns_left(run)
-        if not left or not isinstance(thought, Thought) or thought.error:
+        if not left or not isinstance(thought, Thought) or thought.error or thought.then:
             return None
         if thought.step:
             return left[0] if left[0].after is None and left[0].step <= thought.step else None

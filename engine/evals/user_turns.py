@@ -62,7 +62,7 @@ def _after_each_reply(recording: Recording, entries: Sequence[Entry]) -> Iterato
     step, turn = 0, None
     writes = with_writes(frozenset(), (entry for entry in entries if not entry.step))
     for position, event in enumerate(recording.events):
-        if isinstance(event, Thought) and not event.error:
+        if isinstance(event, Thought) and not (event.error or event.then):
             if event.step:
                 step = event.step
                 writes = with_writes(writes, (entry for entry in entries if entry.step == step))

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from backtrail.engine.models.reply import Model, Reply
 from backtrail.events import Error, Json, Usage
 from backtrail.projections.prompt.messages import Prompt
 from backtrail.projections.run.state import RunState
+from backtrail.tools.tool import Tool
 
 FEATURE_REFUSED = "FeatureRefused"
 """The type of an error after which the provider asks in another way, so it is retried at once."""
@@ -39,6 +41,23 @@ class BadReply:
     usage: Usage | None = None
     cost: float | None = None
     retry_after: float | None = None
+
+
+class Program(ABC):
+    """The base class of a model that is the agent's own code and records its own requests."""
+
+    @abstractmethod
+    async def __call__(
+        self,
+        run: RunState,
+        clock: Callable[[], float] = ...,
+        stream: Callable[[], Any] | None = None,
+    ) -> Reply:
+        """Take one turn. `stream` makes a `ReplyStream`, for a model's text as it comes in."""
+
+    @abstractmethod
+    def tool_named(self, name: str) -> Tool | None:
+        """Return a tool that it may call although the agent does not list it."""
 
 
 class Provider(ABC):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
-from backtrail.events import Error, Usage
+from backtrail.events import Error, Then, Usage
 from backtrail.projections.run.state import RunState
 
 
@@ -17,6 +17,8 @@ class Call:
     """An object, or the JSON text of one."""
     id: str = ""
     """The provider's own id for the call."""
+    approve: bool = False
+    """A person must approve it, whatever the tool's own rule says."""
 
 
 @dataclass(slots=True)
@@ -31,6 +33,8 @@ class Reply:
     """The answer is an apology: the run counts as failed."""
     error: Error | None = None
     """The run fails with this error."""
+    then: Then | None = None
+    """What follows a reply without calls, in place of the run's end: `continue` or `pause`."""
     goal: str = ""
     facts: Sequence[str] = ()
     next_intent: str = ""

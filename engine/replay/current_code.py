@@ -1,12 +1,13 @@
 """Runs parts of the agent's current code offline, for a replay."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import NoReturn
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.core.arguments import arguments, invalid_arguments, recorded_args
+from backtrail.engine.flows.model import Flow, offline_turn
 from backtrail.engine.log.encode import encode
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.replay.differences import in_definition
@@ -36,10 +37,10 @@ class CurrentCode:
     def __init__(self, agent: Agent, tools: Collection[str] = (), model: bool = False) -> None:
         """`tools` are the names of those that run. With `model`, the model function runs too.
 
-        A workflow always does: it is the agent's code, and stands for no model's judgement.
+        A workflow or a flow always does: it is the agent's code, and no model's judgement.
         """
         self.agent, self.tools = agent, frozenset(tools)
-        self.model = model or all(isinstance(each, Workflow) for each in agent.models)
+        self.model = model or all(isinstance(each, Workflow | Flow) for each in agent.models)
         self._changes: dict[tuple[str, tuple[str, ...]], list[Divergence]] = {}
         if unknown := sorted(self.tools - runnable(agent).keys()):
             raise InvalidInput(
@@ -79,10 +80,12 @@ class CurrentCode:
             else CurrentCode(agent, self.tools, self.model and has_function_model(agent))
         )
 
-    async def call_model(self, seen: RunState, now: float) -> list[Event]:
+    async def call_model(
+        self, seen: RunState, now: float, recorded: Sequence[Event] = ()
+    ) -> list[Event]:
         """Run one turn of a model function. Raises `OffRecord` if it reaches outside."""
         services = Services(Backend(clock=lambda: now))
-        with offline() as ban:
+        with offline() as ban, offline_turn(recorded, ban.refuse):
             events = await call_model(
                 services, self.agent, replace(seen, version=self.agent.version)
             )

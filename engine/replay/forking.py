@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.core.reply_events import not_run, reply_events
+from backtrail.engine.models.protocol import Program
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.time_travel import before
@@ -135,8 +136,14 @@ def _edited(
     step = parent.steps[number - 1]
     args = {_named(step, name).call_id: storable(value) for name, value in edits.args.items()}
     results = {_named(step, name).call_id: storable(value) for name, value in edits.results.items()}
+    own_gates = isinstance(agent.model, Program)  # the tool's rule does not know of them
     calls = [
-        Call(a.tool, _merged(a, args.get(a.call_id), edits.whole_args), a.provider_id)
+        Call(
+            a.tool,
+            _merged(a, args.get(a.call_id), edits.whole_args),
+            a.provider_id,
+            approve=own_gates and a.needs_approval,
+        )
         for a in step.actions
     ]
     text = step.thought if edits.thought is None else edits.thought

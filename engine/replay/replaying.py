@@ -9,6 +9,7 @@ from collections.abc import Container
 from backtrail.engine.replay.continuation import continue_past_divergence
 from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.findings import avoids_mistake, repeats_mistake
+from backtrail.engine.replay.flows import flow_session
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
@@ -33,9 +34,10 @@ async def replay(recording: Recording, code: CurrentCode, calls: Container[str] 
         raise InvalidInput(f"Run {recording.id!r} cannot be replayed: {reason}.")
     code = code.in_fork(recording.start.fork)
     with offline() as ban:  # checks, rules and validators are the user's code too
-        rerun = await Rerun(recording, code, calls).go()
-        fault = recording.fault
-        finding, reason = await _finding(rerun, fault) if fault else (None, "")
+        async with flow_session(code.agent, recording):
+            rerun = await Rerun(recording, code, calls).go()
+            fault = recording.fault
+            finding, reason = await _finding(rerun, fault) if fault else (None, "")
     last = [rerun.departure.divergence] if rerun.departure else []
     notes = [
         f"What version {version!r} of the agent did was taken from the record, not compared."

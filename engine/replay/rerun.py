@@ -20,6 +20,7 @@ from backtrail.engine.core.reply_events import reply_events
 from backtrail.engine.models.protocol import Provider
 from backtrail.engine.replay import differences
 from backtrail.engine.replay.current_code import CurrentCode, outcome_of
+from backtrail.engine.replay.flows import is_from_outside
 from backtrail.engine.replay.offline import OffRecord
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.replies import replies
@@ -147,9 +148,10 @@ class Rerun:
             self._note_prompt(seen, step)
             self._note_model(seen, thought, step)
         await self._note_instructions(seen, step)
-        if self.code.model:
+        if self.code.model and not is_from_outside(self._agent, thought):
             try:
-                self._compare_turn(step, recorded, await self.code.call_model(seen, thought.at))
+                current = await self.code.call_model(seen, thought.at, recorded)
+                self._compare_turn(step, recorded, current)
             except OffRecord as error:
                 raise _off_record(step, error) from None
         elif turns := [

@@ -5,7 +5,7 @@ from functools import partial
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.core.model_retries import current_model
 from backtrail.engine.core.reply_events import reply_events
-from backtrail.engine.models.protocol import BadReply, Provider, Request
+from backtrail.engine.models.protocol import BadReply, Program, Provider, Request
 from backtrail.engine.runtime.services import Services
 from backtrail.engine.runtime.streaming import ReplyStream
 from backtrail.events import Error, Event, Json, Thought
@@ -20,7 +20,11 @@ async def call_model(services: Services, agent: Agent, seen: RunState) -> list[E
     model, began = current_model(agent, seen), services.clock()
     timeout = seconds(agent.limits.model_timeout)
     if not isinstance(model, Provider):
-        outcome = await attempt_hook(partial(agent.model_functions[id(model)], seen), timeout)
+        turn = partial(agent.model_functions[id(model)], seen)
+        if isinstance(model, Program):
+            live = partial(ReplyStream, services, seen, agent.name, is_typed=False)
+            turn = partial(model, seen, services.clock, live)
+        outcome = await attempt_hook(turn, timeout)
         return reply_events(agent, seen, _reply(outcome, ""), began, services.clock())
 
     circuit = _Circuit(model.name)

@@ -43,7 +43,7 @@ _AFTER_AN_ATTEMPT: dict[Trigger, Phase] = {
 TRANSITIONS: dict[Phase, dict[Trigger, Phase]] = {
     "approval": {"approved": "ready", "result": "closed", "doubt": "in_doubt"},
     "ready": {"intent": "started", "gate": "approval", **_AFTER_AN_ATTEMPT},
-    "started": _AFTER_AN_ATTEMPT,
+    "started": {"gate": "approval", **_AFTER_AN_ATTEMPT},
     "in_doubt": {"result": "closed", "again": "ready", "doubt": "in_doubt"},
     "input": {"result": "closed", "doubt": "in_doubt"},
     "sleeping": {"result": "closed", "doubt": "in_doubt"},

@@ -82,7 +82,7 @@ def _entry(event: Event) -> Entry | None:
             return Entry(at, "Input", text_and_attachments(event.input)[0], "person")
         case Thought(error=Error() as error):
             return Entry(at, "Thought", describe(error), "error")
-        case Thought(step=None):
+        case Thought(step=None, then=None):
             said = [event.text, "" if event.answer is None else as_text(event.answer)]
             return Entry(at, "Answer", "\n".join(dict.fromkeys(filter(None, said))))
         case Thought():

@@ -5,6 +5,9 @@ from .engine.agents.handoffs import handoff as handoff
 from .engine.debugging.debugger import Debugger as Debugger
 from .engine.engine import Engine as Engine
 from .engine.evals.schemas import tools_from_schemas as tools_from_schemas
+from .engine.flows.context import FlowContext as FlowContext
+from .engine.flows.failures import CallFailed as CallFailed
+from .engine.flows.function import flow as flow
 from .engine.importers import export_log as export_log
 from .engine.importers import import_files as import_files
 from .engine.judge.judge import Judge as Judge

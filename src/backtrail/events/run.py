@@ -63,10 +63,11 @@ class Then(Record):
         "sleep",
         "queue",
         "approve",
+        "continue",
     ]
     """`wait` is a retry after a durable timer. `settle`: the write is in doubt. `queue`: another
     call holds the business key, or a sub-agent's run waits. `approve`: a person must approve the
-    next attempt."""
+    next attempt. `continue`: a reply without calls is no answer, and another turn follows."""
     at: float | None = None
     """When to retry or wake, or when a question expires, or `reconcile` is asked again."""
     tool: str = ""
@@ -132,7 +133,7 @@ class Thought(Event):
     error: Error | None = None
     """Set when the model failed, or its reply was refused. It is then no answer."""
     then: Then | None = None
-    """What follows an error. With none, the run fails."""
+    """What follows an error, or a reply that is no answer. After an error, none fails the run."""
     goal: str = ""
     facts: tuple[str, ...] = ()
     next_intent: str = ""

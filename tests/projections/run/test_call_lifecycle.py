@@ -21,7 +21,7 @@ EVENTS = [("approved", Approved(**ABOUT)), ("intent", Intent(**ABOUT, tool="pay"
 
 
 def test_every_choice_of_a_policy_has_a_trigger():
-    assert set(TRIGGERS) == set(get_args(Then.model_fields["do"].annotation))
+    assert {*TRIGGERS, "continue"} == set(get_args(Then.model_fields["do"].annotation))
 
 
 def test_a_call_moves_by_the_table_and_in_no_other_way():
