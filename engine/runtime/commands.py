@@ -17,6 +17,8 @@ from backtrail.events.findings import Finding, FindingSource
 from backtrail.events.values import storable
 from backtrail.projections.run.state import RunState
 
+_OF_A_FINDING = {"step", "call_id", "cause", "category", "quotation", "mode", "source"}
+
 
 class Command(BaseModel):
     """A request about one run. Each interface has its own way to name the run."""
@@ -170,7 +172,7 @@ class GiveVerdict(_Reasoned):
 
     def event(self, at: float) -> events.Decision:
         """Return a `Finding` if this says why the run failed or is the judge's, else a verdict."""
-        said = self.model_dump(exclude={"passed", "name", "by", "reason"}, exclude_defaults=True)
+        said = self.model_dump(include=_OF_A_FINDING, exclude_defaults=True)
         if self.passed is None and self.source == "person":
             raise InvalidInput("Expected `passed` to be true or false; found none.")
         if not said:

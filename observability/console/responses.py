@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from backtrail import events
 from backtrail.events.run import WaitReason
+from backtrail.events.attachments import Document
 from backtrail.events.values import Image
 from backtrail.projections.run.state import RunState, Status
 
@@ -98,6 +99,7 @@ class PromptMessage(BaseModel):
     provider: Any
     images: list[Image]
     shortened: bool
+    documents: list[Document]
 
 
 class Prompt(BaseModel):

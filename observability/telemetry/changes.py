@@ -88,8 +88,10 @@ class RunTracker:
             )
             last, earlier = replace(steps[-1], observations=results), len(steps) - 1
             steps = Chain([_TRIMMED_STEP] * earlier, earlier, (last,))
-        self.state = replace(self.state, input=_clipped(self.state.input), steps=steps)
-        left = vars(self.state) | {"steps": steps[-1:], "suspended": self.suspended}
+        clipped = _clipped(self.state.input)
+        self.state = replace(self.state, input=clipped, steps=steps, data_history=Chain())
+        left = vars(self.state) | {"steps": steps[-1:], "data_history": None}
+        left["suspended"] = self.suspended
         self._left_at_trim = len(to_json(left)) + _BYTES_PER_TRIMMED_STEP * len(steps)
 
 

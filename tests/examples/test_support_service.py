@@ -153,7 +153,7 @@ def test_a_later_turn_streams_and_knows_the_first(model, worker, shops):
 async def test_the_digest_that_was_missed_is_made(engine, env, keys, model, request):
     await asyncio.to_thread(subprocess.check_call, [sys.executable, "-c", DAYS_AGO], env=env)
     digest = {"refunded_cents": 0, "summary": "A quiet day."}
-    model.play(Turn(calls=[("list_refunds", {})]), Turn(calls=[("final_answer", digest)]))
+    model.play(Turn(calls=[("list_refunds", {})]), Turn(json.dumps(digest)))
     request.getfixturevalue("worker")
     (row,) = await eventually(Review(engine).runs)
     run = await ended(engine, row.id)

@@ -47,7 +47,7 @@ async def test_a_run_is_shown_once_it_is_stored_and_until_it_is_forgotten(engine
     assert await linked_runs(client, path) == {"early"}
     await engine.run(clerk, [["complain", {"message": "the parcel is frozen"}]], id="late")
     assert await linked_runs(client, path) == {"early", "late"}
-    await forget(engine, "early")
+    await forget(engine, ["early"])
     assert await linked_runs(client, path) == {"late"}
 
 
