@@ -248,7 +248,14 @@ class Rerun:
         others = self.state.calls.keys() - {seen.call_id}
         current = _recorded_by(decide(self._agent, self.state, seen.at, others))
         from_guard = seen.source == "engine" and seen.error and not seen.error.is_stop
-        if not (from_guard and (not current or self.state.cancel or self.state.fatal)):
+        # A guard takes time, so the run may have been stopped, or run out of time, meanwhile.
+        stops = any(
+            type(each) is Observation and each.error and each.error.is_stop for each in current
+        )
+        is_late = stops and not _recorded_by(
+            decide(self._agent, self.state, call.action.at, others)
+        )
+        if not (from_guard and (not current or is_late or self.state.cancel or self.state.fatal)):
             self._compare(self._step_of(call), [seen], current)
 
     def _step_of(self, call: OpenCall) -> int:
