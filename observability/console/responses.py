@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, Field
 
 from backtrail import events
-from backtrail.events.run import WaitReason
 from backtrail.events.attachments import Document
+from backtrail.events.run import WaitReason
 from backtrail.events.values import Image
 from backtrail.projections.run.state import RunState, Status
 
