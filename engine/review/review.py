@@ -67,15 +67,26 @@ class Review:
         search: str | None = None,
         limit: int | None = None,
         offset: int = 0,
+        search_modes: bool = True,
         **scope: Unpack[Scope],
     ) -> list[RunSummary]:
         """List runs, the latest first, by default of all time.
 
-        With `mode`, only the failed runs whose primary mode it is.
+        With `mode`, only the failed runs whose primary mode it is. `search` also finds the title
+        of that mode, unless `search_modes` is false.
         """
         return await self.read(
             lambda view: listings.list_runs(
-                view, self._clock(), status, mode, version, search, limit, offset, **scope
+                view,
+                self._clock(),
+                status,
+                mode,
+                version,
+                search,
+                limit,
+                offset,
+                search_modes,
+                **scope,
             )
         )
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from backtrail.projections.report.filters import owned
-from backtrail.projections.review.catalog import Mode
 from backtrail.projections.review.view import View
 
 T = TypeVar("T")
@@ -44,13 +43,7 @@ def with_facets(read: Callable[[View], T], tenant: str | None, view: View) -> tu
         return sorted(list(latest_first)[:_MOST_NAMES])
 
     failed = {row["mode_id"]: row["failed"] for row in in_use.result()} if in_use else {}
-    titles = {mode_id: _title(view.catalog.modes[mode_id]) for mode_id in failed}
+    titles = {mode_id: view.catalog.modes[mode_id].label for mode_id in failed}
     failing = {mode_id: title for mode_id, title in titles.items() if failed[mode_id]}
     tenants = [] if tenant else names("tenant")
     return found, Facets(names("agent"), names("version"), tenants, titles, failing)
-
-
-def _title(mode: Mode) -> str:
-    """Several tools can fail in the same words, and an error can have no words."""
-    tool, title = mode.family.tool, mode.title or mode.family.kind.replace("_", " ")
-    return title if tool in title else f"{tool}: {title}"

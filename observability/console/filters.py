@@ -25,6 +25,7 @@ class Whose(_Filter):
 
     tenant: str | None = None
     metadata: list[str] = Field(default=[], description="KEY=VALUE, once for each key.")
+    _sees_modes: bool = True  # modes span tenants, so their titles are not a tenant's to see
 
     @field_validator("metadata")
     @classmethod
@@ -44,7 +45,11 @@ class Whose(_Filter):
 
     def limited_to(self, tenant: str | None) -> Self:
         """Return the filter as a caller with this tenant may use it."""
-        return self.model_copy(update={"tenant": tenant}) if tenant else self
+        if not tenant:
+            return self
+        limited = self.model_copy(update={"tenant": tenant})
+        limited._sees_modes = False
+        return limited
 
 
 class SqlFilter(Whose):
@@ -94,7 +99,7 @@ class RunFilter(PagedPeriod):
     """Selects one page of the runs that match a search."""
 
     search: str | None = Field(
-        default=None, description="Text in the id, the input, a call or an error."
+        default=None, description="Text in the id, the input, a call, an error or a mode's title."
     )
     status: str | None = None
     mode: str | None = None
@@ -103,7 +108,8 @@ class RunFilter(PagedPeriod):
     @property
     def arguments(self) -> dict[str, Any]:
         """The filter as `Review.runs` takes it."""
-        return self.model_dump(exclude=set(Period.model_fields)) | dict(self.scope)
+        own = self.model_dump(exclude=set(Period.model_fields))
+        return own | dict(self.scope) | {"search_modes": self._sees_modes}
 
 
 class InboxFilter(Whose, Paging):

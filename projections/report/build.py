@@ -84,7 +84,7 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
         agent=agents[0].agent if len(agents) == 1 else scope.get("agent"),
         runs=runs,
         completion_rate=runs.completion_rate,
-        previous_completion_rate=counts(tally.previous).completion_rate,
+        previous_completion_rate=tally.comparable_rate(),
         target=agents[0].target if len(agents) == 1 else view.settings.default.target,
         failed_without_error=sum(mode.runs_without_error for mode in modes),
         explained=runs.failed - unexplained,

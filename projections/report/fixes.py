@@ -29,22 +29,18 @@ _RUNS_SINCE = """
 
 
 def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
-    """Return, by mode id, how the fix of each resolved mode has held."""
+    """Return, by mode id, how each fix that stood at the period's end had held by then."""
     db, period = tally.db, tally.period
     marks = {
         mode_id: mark
         for mode_id, mode in catalog.modes.items()
-        if (mark := mode.mark) and mark.status == "resolved"
+        if (mark := mode.mark_before(period.end)) and mark.status == "resolved"
     }
     if not marks:
         return {}
     seen = {mode_id for (mode_id,) in db.execute("SELECT DISTINCT mode_id FROM hits").fetchall()}
     since = min(period.start, period.edges[-3])
-    recent = {
-        mode_id
-        for mode_id, mark in marks.items()
-        if mode_id in seen and since <= mark.at < period.end
-    }
+    recent = {mode_id for mode_id, mark in marks.items() if mode_id in seen and since <= mark.at}
     columns = {"mode_id": "TEXT", "fixed_at": "DOUBLE", "recent": "BOOLEAN"}
     load(
         db,

@@ -23,6 +23,10 @@ class Series(NamedTuple):
     hits: Sequence[int]
     runs: Sequence[int]
 
+    @property
+    def rates(self) -> list[float | None]:
+        return [hits / runs if runs else None for hits, runs in zip(*self, strict=True)]
+
 
 def stands_out_as_new(series: Series) -> bool:
     """Return whether a mode is too frequent to have been missed before by chance (p < 0.01)."""
@@ -33,7 +37,7 @@ def stands_out_as_new(series: Series) -> bool:
 
 
 def escalation(series: Series, tests: int) -> tuple[float, float] | None:
-    """Return the earlier rate and the present one, if the rise is more than chance explains."""
+    """Return the last rate and the present one, if the rise is more than chance explains."""
     *earlier, (hits, runs) = zip(*series, strict=True)
     earlier = [slot for slot in earlier[-_BASELINE_SLOTS:] if slot[1]]
     if not earlier or not runs:
@@ -47,7 +51,7 @@ def escalation(series: Series, tests: int) -> tuple[float, float] | None:
         return None
     if chance_of_excess(hits, runs, old_hits, old_runs) * tests >= _FALSE_ALARMS:
         return None
-    return old_rate, rate
+    return last_rate, rate
 
 
 def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[str, float]) -> bool:

@@ -17,7 +17,7 @@ from backtrail.projections.report.evidence import Comparisons
 from backtrail.projections.report.filters import owned
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
-from backtrail.projections.report.period import Scope, or_all
+from backtrail.projections.report.period import FOREVER, Scope, or_all
 from backtrail.projections.report.tally import Tally
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
@@ -33,6 +33,7 @@ _MENTIONS = """key IN (
     WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
     UNION ALL SELECT key FROM stored.signals
     WHERE contains(lower(concat_ws(' ', tool, kind, error_type, message, reason)), lower($search))
+    UNION ALL SELECT key FROM {titled}
 )"""
 
 
@@ -76,6 +77,8 @@ class ModeDetail(ModeReport):
     explanation: list[str]
     """How the rules got from one of its failures to its signature."""
     history: list[dict[str, object]]
+    marked_since: str | None = None
+    """`resolved`, `ignored` or `open`, if someone has made it so since the period ended."""
 
 
 def list_runs(
@@ -87,15 +90,19 @@ def list_runs(
     search: str | None,
     limit: int | None,
     offset: int,
+    search_modes: bool = True,
     **scope: Unpack[Scope],
 ) -> list[RunSummary]:
     """Return the runs that match every filter, the latest first.
 
-    `search` looks in the id, the start of the input, calls and errors, ignoring case.
+    `search` looks in the id, the start of the input, calls and errors, ignoring case. With
+    `search_modes` it also looks in the title and id of the mode that failed a run.
     """
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
     period = period_for(view, or_all(scope), now)
+    search = (search or "").strip()
+    titled = _titled(view, search) if search and search_modes else "(SELECT 0 AS key LIMIT 0)"
     filters = {
         "agent": ("agent = $agent", scope.get("agent")),
         "version": ("version = $version", version),
@@ -104,7 +111,7 @@ def list_runs(
             f"key IN (SELECT key FROM {_PRIMARIES} AND mode_id = $mode)",
             None if mode is None else view.catalog.find(mode).id,
         ),
-        "search": (_MENTIONS, (search or "").strip() or None),
+        "search": (_MENTIONS.format(titled=titled), search or None),
     }
     given = {name: value for name, (_, value) in filters.items() if value is not None}
     found = rows(
@@ -128,6 +135,18 @@ def list_runs(
         **given,
     )
     return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]
+
+
+def _titled(view: View, search: str) -> str:
+    """Return SQL for the primary failures whose mode has this text in its title, or this id."""
+    words = " ".join(search.lower().split())
+    found = (
+        (mode.id,)
+        for mode in view.catalog.modes.values()
+        if words in " ".join(mode.label.lower().split()) or words == mode.id.lower()
+    )
+    load(view.db, "titled", {"mode_id": "TEXT"}, found)
+    return f"{_PRIMARIES} AND mode_id IN (FROM titled)"
 
 
 def primary_mode(view: View, run_id: str) -> str | None:
@@ -181,11 +200,13 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
         SignatureReport(**member._asdict(), occurrences=seen.get(signature, 0))
         for signature, member in mode.members.items()
     ]
+    then, today = mode.mark_before(tally.period.end), mode.mark_before(FOREVER)
     return ModeDetail(
         **dict(report),
         signatures=sorted(signatures, key=lambda s: (-s.occurrences, s.id)),
         explanation=[line for row in latest.result() for line in explain(**row)],
         history=_history(mode.history, view.settings.timezone),
+        marked_since=None if today is then else today.status if today else "open",
     )
 
 

@@ -130,6 +130,8 @@ class ModeReport(Record):
     last_seen: datetime | None
     rates: list[float | None]
     """The share of runs in which it occurred, for each entry of the report's `history`."""
+    rates_of: str = "runs"
+    """What `rates` and `trend` count. It is narrower where only that part escalated."""
     evidence: list[Evidence]
     reasons: list[Reason] = Field(default=[])
     """The commonest few."""
@@ -290,6 +292,7 @@ class Report(Record):
     runs: Counts
     completion_rate: float | None
     previous_completion_rate: float | None
+    """Of the same agents. None where the two rates cannot be compared."""
     target: float
     failed_without_error: int
     explained: int = 0
@@ -313,5 +316,6 @@ class Report(Record):
     agents: list[AgentReport]
     days: list[Bar]
     history: list[Bar]
+    """Of the agents that `completion_rate` counts."""
     weeks_with_runs: list[str]
     """The latest few, given only when the period has no runs."""

@@ -1,7 +1,8 @@
 """Each mode's figures, status and examples."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from backtrail.projections.analytics.database import Row, rows
 from backtrail.projections.report import lifecycle
@@ -60,6 +61,16 @@ _SAMPLES = f"""
 """
 
 
+class _Trend(NamedTuple):
+    """A mode's status, in words and as the rates that those words are about."""
+
+    status: Status
+    flagged: bool
+    trend: str
+    rates: list[float | None]
+    rates_of: str = "runs"
+
+
 class ModeFigures:
     """Queries the figures of all modes at once, and builds each mode's report from them."""
 
@@ -89,12 +100,7 @@ class ModeFigures:
         moment = self._tally.period.moment
         groups = self._groups.get(mode.id, [])
         inside = [group for group in groups if group["inside"]]
-        affected = self._series(groups, "ended")
-        hits = [sum(series.hits[slot] for series in affected) for slot in range(SLOTS)]
-        runs = [sum(series.runs[slot] for series in affected) for slot in range(SLOTS)]
-        rates = [hit / size if size else None for hit, size in zip(hits, runs, strict=True)]
         resolution = self._resolutions.get(mode.id)
-        status, flagged, trend = self._judge(mode, groups, affected, resolution)
         samples = [
             Sample(
                 run_id=row["run_id"],
@@ -112,9 +118,7 @@ class ModeFigures:
             kind=mode.family.kind,
             tool=mode.family.tool,
             title=_title(mode, reasons, total(inside, "runs")),
-            status=status,
-            flagged=flagged,
-            trend=trend or _rate_change(rates),
+            **self._judge(mode, groups, resolution)._asdict(),
             failed_runs=failed,
             guessed_runs=total(inside, "guessed"),
             recovered_runs=total(inside, "recovered"),
@@ -130,7 +134,6 @@ class ModeFigures:
             agents=sorted({group["agent"] for group in inside or groups}),
             first_seen=moment(min(group["first"] for group in groups)) if groups else None,
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
-            rates=rates,
             evidence=[],
             reasons=reasons,
             examples=[sample.run_id for sample in samples],
@@ -146,31 +149,48 @@ class ModeFigures:
         ours, alike = total(inside, "failed"), self._alike.get(mode.id, 0)
         return chance_of_excess(ours, runs.failed, alike, runs.completed) < _BY_CHANCE
 
-    def _judge(
-        self, mode: Mode, groups: list[Row], affected: list[Series], resolution: Resolution | None
-    ) -> tuple[Status, bool, str]:
+    def _judge(self, mode: Mode, groups: list[Row], resolution: Resolution | None) -> _Trend:
+        affected = self._series(groups, "ended").values()
+        rates = _pooled(affected).rates
         if resolution and resolution.regressions:
             where = f" in version {resolution.regressed_in}" if resolution.regressed_in else ""
-            return "regressed", any(s.hits[-1] for s in affected), f"regressed{where}"
+            occurs = any(series.hits[-1] for series in affected)
+            return _Trend("regressed", occurs, f"regressed{where}", rates)
         if resolution:
             where = f" in version {resolution.version}" if resolution.version else ""
-            return "resolved", False, f"resolved{where}"
-        if mode.mark:
-            return "ignored", False, "ignored"
+            return _Trend("resolved", False, f"resolved{where}", rates)
+        if mode.mark_before(self._tally.period.end):
+            return _Trend("ignored", False, "ignored", rates)
         if groups and all(group["slot"] == SLOTS - 1 for group in groups):
-            return "new", any(map(lifecycle.stands_out_as_new, affected)), "new"
-        for series in self._series(groups, "failed") + affected:
-            if rise := lifecycle.escalation(series, max(self._tests, 1)):
-                return "escalating", True, f"{percent(rise[0])} to {percent(rise[1])}"
-        return "ongoing", False, ""
+            return _Trend("new", any(map(lifecycle.stands_out_as_new, affected)), "new", rates)
+        return self._escalation(groups) or _Trend("ongoing", False, _rate_change(rates), rates)
 
-    def _series(self, groups: list[Row], column: str) -> list[Series]:
+    def _escalation(self, groups: list[Row]) -> _Trend | None:
+        """Return the series that rose, which may be one agent's, or count only failed runs."""
+        for column, which in (("ended", ""), ("failed", " failed by it")):
+            by_agent = self._series(groups, column)
+            for agent, series in by_agent.items():
+                if rise := lifecycle.escalation(series, max(self._tests, 1)):
+                    rates_of = f"{agent}'s " * (len(by_agent) > 1) + f"runs{which}"
+                    text = f"{percent(rise[0])} to {percent(rise[1])}"
+                    text += f" of {rates_of}" * (rates_of != "runs")
+                    return _Trend("escalating", True, text, series.rates, rates_of)
+        return None
+
+    def _series(self, groups: list[Row], column: str) -> dict[str, Series]:
         """Return a series for each agent, so that a shift of traffic between them is no trend."""
         hits: dict[str, list[int]] = defaultdict(lambda: [0] * SLOTS)
         for group in groups:
             if group["slot"] >= 0:
                 hits[group["agent"]][group["slot"]] += group[column]
-        return [Series(hits[agent], self._tally.ended[agent]) for agent in sorted(hits)]
+        return {agent: Series(hits[agent], self._tally.ended[agent]) for agent in sorted(hits)}
+
+
+def _pooled(parts: Collection[Series]) -> Series:
+    return Series(
+        [sum(series.hits[slot] for series in parts) for slot in range(SLOTS)],
+        [sum(series.runs[slot] for series in parts) for slot in range(SLOTS)],
+    )
 
 
 def by_weight(modes: Iterable[ModeReport]) -> list[ModeReport]:

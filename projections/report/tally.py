@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from fractions import Fraction
 
 from backtrail.projections.analytics.database import Database, Row, rows
 from backtrail.projections.report.model import Bar, Counts
@@ -53,11 +54,26 @@ class Tally:
             if group["slot"] >= 0 and group["outcome"] != "open":
                 self.ended[group["agent"]][group["slot"]] += group["total"]
 
+    def comparable_rate(self) -> float | None:
+        """Return the completion rate of the period before, for the agents that this one counts.
+
+        It is None if one of them is new, or if a shift of traffic hides which way they went.
+        """
+        now, before = _rates(self.inside), _rates(self.previous)
+        if not now or now.keys() - before.keys():
+            return None
+        runs, old = counts(self.inside), counts(g for g in self.previous if g["agent"] in now)
+        change = Fraction(runs.completed, runs.judged) - Fraction(old.completed, old.judged)
+        own = sum(judged * (rate - before[agent][0]) for agent, (rate, judged) in now.items())
+        return old.completion_rate if (change > 0, change < 0) == (own > 0, own < 0) else None
+
     def history(self) -> list[Bar]:
+        agents = _rates(self.inside)
+        alike = [group for group in self.groups if not agents or group["agent"] in agents]
         return [
             Bar(
                 label=self.period.slot_label(slot),
-                runs=counts(group for group in self.groups if group["slot"] == slot),
+                runs=counts(group for group in alike if group["slot"] == slot),
             )
             for slot in range(SLOTS)
         ]
@@ -108,6 +124,18 @@ def counts(groups: Iterable[Row]) -> Counts:
     return Counts(
         **totals, unrated=sum(n for agent, n in crashed.items() if graded_lead[agent] <= 0)
     )
+
+
+def _rates(groups: Iterable[Row]) -> dict[str, tuple[Fraction, int]]:
+    """Return the completion rate and the judged runs of each agent that has any."""
+    by_agent = defaultdict(list)
+    for group in groups:
+        by_agent[group["agent"]].append(group)
+    return {
+        agent: (Fraction(runs.completed, runs.judged), runs.judged)
+        for agent, own in by_agent.items()
+        if (runs := counts(own)).judged
+    }
 
 
 def total(groups: Iterable[Row], column: str) -> int:

@@ -1,6 +1,8 @@
 """Formats numbers and recorded text for display."""
 
 MISSING = "–"
+NOTES_CHARS = 50_000
+"""Room for all the notes of a mode on one line."""
 
 
 def plural(count: int, noun: str) -> str:

@@ -110,7 +110,9 @@ def changes(report: Report) -> list[str]:
 
 
 def _status_change(mode: ModeReport) -> str:
-    text = f"up from {mode.trend} of runs" if mode.status == "escalating" else mode.trend
+    text = mode.trend
+    if mode.status == "escalating":
+        text = f"up from {text}" + " of runs" * (mode.rates_of == "runs")
     return text[0].upper() + text[1:]
 
 

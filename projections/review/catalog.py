@@ -43,6 +43,8 @@ class Mode:
     namesake: str = ""  # the signature that its id comes from
     history: list[ModeEvent] = field(default_factory=list)
     id: str = ""
+    marks: list[ModeMarked] = field(default_factory=list)  # not those of modes that were merged in
+    whole: Family | None = None  # what `family` was before a split narrowed it
 
     @cached_property
     def notes(self) -> Notes:
@@ -53,12 +55,11 @@ class Mode:
                 notes = notes.model_copy(update=changes)
         return notes
 
-    @property
-    def mark(self) -> ModeMarked | None:
-        """The standing decision that it is resolved or ignored."""
+    def mark_before(self, end: float) -> ModeMarked | None:
+        """Return the decision that it is resolved or ignored, as it stood at a time."""
         standing: list[ModeMarked] = []
-        for event in self.history:
-            if not isinstance(event, ModeMarked):
+        for event in self.marks:
+            if event.at >= end:
                 continue
             if event.status == "open":
                 del standing[-1:]  # taking back `ignored` brings back a resolution before it
@@ -75,6 +76,12 @@ class Mode:
     @property
     def title(self) -> str:
         return self.notes.title or self.family.title
+
+    @property
+    def label(self) -> str:
+        """Its name in a list. Several tools can fail in the same words, or in none."""
+        tool, title = self.family.tool, self.title or self.family.kind.replace("_", " ")
+        return title if tool in title else f"{tool}: {title}"
 
 
 class Catalog:
@@ -95,6 +102,29 @@ class Catalog:
 
     def family_of(self, signature: str) -> Family:
         return self._family_of[signature]
+
+    def merged_in(self, mode: Mode) -> dict[str, Family]:
+        """Return the families that were merged into a mode, by an id that splits each off again."""
+        found: dict[str, Family] = {}
+        own = self._family_of[mode.namesake]
+        for event in mode.history:
+            for other in event.others if isinstance(event, ModesMerged) else ():
+                family = self._family_of.get(other.signature, own)
+                if other.signature in mode.members and family not in (own, *found.values()):
+                    found[f"FM-{other.signature}"] = family
+        return found
+
+    def splits(self, mode: Mode) -> list[tuple[Mode, Mode]]:
+        """Return the two sides of each split of or from a mode that one merge would take back."""
+        sides = (
+            (rest, part)
+            for rest in self.modes.values()
+            for event in rest.history
+            if isinstance(event, ModeSplit) and not event.unmerge
+            if (part := self._mode_of.get(event.parts[0].signature, rest)) is not rest
+            if part.members.keys() == {anchor.signature for anchor in event.parts}
+        )
+        return [pair for pair in dict.fromkeys(sides) if mode in pair]
 
     def find(self, name: str) -> Mode:
         """Find a mode by its id, an id that it once had, an archive id, or a signature."""
@@ -120,18 +150,19 @@ class Catalog:
             self._merge(mode, event)
         elif isinstance(event, ModeSplit):
             self._split(mode, event)
+        elif isinstance(event, ModeMarked):
+            mode.marks.append(event)
         elif isinstance(event, ModeNoted) and event.archive_id:
             self._archive[event.archive_id] = event.mode.signature
         mode.history.append(event)
 
     def _merge(self, mode: Mode, event: ModesMerged) -> None:
-        own_mark = mode.mark
         for anchor in event.others:
             if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
                 self._adopt(mode, other.members.values())
                 mode.history[:0] = other.history  # its notes only fill in what is missing
-        while mode.mark and mode.mark is not own_mark:
-            mode.history.append(ModeMarked(at=event.at, mode=event.mode, status="open"))
+                if other.whole:
+                    _widen(mode)
 
     def _split(self, mode: Mode, event: ModeSplit) -> None:
         named = [part.signature for part in event.parts if part.signature in mode.members]
@@ -147,14 +178,25 @@ class Catalog:
         if event.unmerge:
             part.history = [e for e in mode.history if e.mode.signature in leaving]
             mode.history = [e for e in mode.history if e.mode.signature not in leaving]
+            part.marks = [e for e in part.history if isinstance(e, ModeMarked)]
+            mode.marks = [e for e in mode.marks if e.mode.signature not in leaving]
         else:
             for side in (part, mode):
+                side.whole = side.whole or side.family
                 side.family = _narrowed(side)
 
     def _adopt(self, mode: Mode, members: Iterable[Member]) -> None:
         for member in members:
             mode.members[member.id] = member
             self._mode_of[member.id] = mode
+
+
+def _widen(mode: Mode) -> None:
+    """Give a mode the title that it had before the split which a merge has taken back."""
+    if mode.whole and all(member.id in mode.members for member in mode.whole.members):
+        mode.family, mode.whole = mode.whole, None
+    elif mode.whole:
+        mode.family = _narrowed(mode)
 
 
 def _narrowed(mode: Mode) -> Family:

@@ -66,6 +66,11 @@ def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> Mo
     catalog = view.catalog
     mode = catalog.find(name)
     leaving = list(dict.fromkeys(map(catalog.signature, parts)))
+    if gone := [signature for signature in leaving if signature not in mode.members]:
+        raise InvalidInput(
+            f"Nothing was split: {gone[0]} is not in {mode.id}, but in {catalog.find(gone[0]).id}. "
+            "Someone may have split it off already."
+        )
     if not leaving or not set(leaving) < set(mode.members):
         raise InvalidInput(
             f"Expected some of the {len(mode.members)} signatures of {mode.id}, and not all. "

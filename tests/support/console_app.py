@@ -106,6 +106,16 @@ def post(parcel: str) -> None:
     raise ToolError(f"the parcel {parcel} is too heavy", kind="business_rule")
 
 
+@tool
+def release(item: str) -> None:
+    """Put an item back."""
+
+
+@tool(undo=release)
+def reserve(item: str) -> None:
+    """Set an item aside."""
+
+
 @tool(effect="read")
 def hold(until: str) -> str:
     """Wait until a file exists."""
@@ -133,7 +143,7 @@ clerk = Agent(
     "clerk",
     obeying,
     tools=[
-        *(wire, charge, echo, complain, post, hold, publish, ask_person),
+        *(wire, charge, echo, complain, post, reserve, hold, publish, ask_person),
         support.as_tool("delegate", "Refund."),
     ],
     limits=Limits(steps=5000, repeats=None),

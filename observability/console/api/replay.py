@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from secrets import token_hex
 from typing import Annotated
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
@@ -22,6 +24,7 @@ from backtrail.projections.run.state import RunState
 router = APIRouter(prefix="/api", tags=["debugging"])
 
 _ZIP = "application/zip"
+_PIN_TURNS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
 @router.get("/runs/{run}/at/{step}")
@@ -85,7 +88,9 @@ async def pin(
     """Write a test to the server's `--pins` folder, and note it on the mode. Needs `serve APP`."""
     console.agent_of(await console.recording(run_id))  # refuses a server with no APP
     options = dict(caller.signed(body))
-    return await console.debugger.pin(run_id, console.app or "", console.pins, **options)
+    # In turns, since each pin adds its test to the list that it read from the mode's notes.
+    async with _PIN_TURNS.setdefault(Path(console.pins), asyncio.Lock()):
+        return await console.debugger.pin(run_id, console.app or "", console.pins, **options)
 
 
 @router.post(

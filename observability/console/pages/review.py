@@ -9,7 +9,6 @@ from pydantic_core import to_json
 from starlette.responses import HTMLResponse
 
 from backtrail.errors import InvalidInput
-from backtrail.events.review import ModesMerged
 from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import PagedQuery, PeriodQuery, SqlQuery
 from backtrail.observability.console.pages.reference import routes
@@ -18,7 +17,7 @@ from backtrail.observability.console.services import LIVE, Console
 from backtrail.projections.report import formats
 from backtrail.projections.report.build import build_report, stand_in_week
 from backtrail.projections.report.formats.as_csv import sheet
-from backtrail.projections.report.listings import ModeDetail, mode_detail
+from backtrail.projections.report.listings import mode_detail
 from backtrail.projections.report.model import Report
 from backtrail.projections.report.period import week_label
 from backtrail.projections.report.unexplained import UnexplainedRun, unexplained
@@ -96,23 +95,16 @@ async def mode_choices(request: Request, console: Console) -> HTMLResponse:
 async def mode(request: Request, console: Console, mode: str, period: PeriodQuery) -> HTMLResponse:
     """Show one failure mode."""
 
-    def read(view: View) -> tuple[ModeDetail, dict[str, str]]:
-        return mode_detail(view, mode, period.scope, console.clock()), _merged_in(view, mode)
+    def read(view: View) -> dict[str, object]:
+        found = view.catalog.find(mode)
+        return {
+            "mode": mode_detail(view, mode, period.scope, console.clock()),
+            "merged": view.catalog.merged_in(found),
+            "splits": view.catalog.splits(found),
+        }
 
-    (found, merged), facets = await console.read(read)
-    return page(request, "mode.html", mode=found, merged=merged, facets=facets, period=period)
-
-
-def _merged_in(view: View, name: str) -> dict[str, str]:
-    """Return the titles of the modes that are merged into this one, by the id that splits each."""
-    catalog, mode = view.catalog, view.catalog.find(name)
-    merges = (event for event in mode.history if isinstance(event, ModesMerged))
-    return {
-        f"FM-{other.signature}": catalog.family_of(other.signature).title
-        for event in merges
-        for other in event.others
-        if other.signature in mode.members
-    }
+    values, facets = await console.read(read)
+    return page(request, "mode.html", facets=facets, period=period, **values)
 
 
 @router.get("/unexplained", dependencies=LIVE)

@@ -23,6 +23,22 @@ function jsonOf(field) {
   }
 }
 
+// Adds the member that data-once names. The same request keeps its value until `forgetRequest`,
+// so the server can tell a repeat from a second request.
+const unanswered = new WeakMap();
+export const forgetRequest = (form) => unanswered.delete(form);
+
+export function identified(form, body) {
+  const { once, prefix = "" } = form.dataset;
+  if (!once) return { body };
+  if (unanswered.get(form)?.body !== body) {
+    const digits = [...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0"));
+    unanswered.set(form, { body, id: prefix + digits.join("") });
+  }
+  const { id } = unanswered.get(form);
+  return { id, body: `${body.slice(0, -1)},"${once}":${JSON.stringify(id)}}` };
+}
+
 export function bodyOf(form, button, by) {
   const members = new Map();
   const lists = {};

@@ -1,8 +1,9 @@
 // A form with data-post sends its fields to the API as JSON, which bodies.js makes. On the form:
 //   data-signed  the owner, whose token has no name, adds `by`.
+//   data-once    the member that takes a random id, after data-prefix, so that a repeat does nothing.
 //   data-explains  in the queue of unexplained failures, the next one opens.
 //   data-opens, data-into, data-download  what to do with the reply. Otherwise the page is refreshed.
-import { bodyOf } from "./bodies.js";
+import { bodyOf, forgetRequest, identified } from "./bodies.js";
 import { markIfDecided, steadying } from "./cards.js";
 import { TEXT_FIELD, dropDraft, isEdited, keepDraft } from "./drafts.js";
 import { refresh, showStatus } from "./live.js";
@@ -89,14 +90,20 @@ async function send(form, button) {
   if (!fields.length && form.querySelector("[data-changed=checked]")) return say(form, "You have changed nothing, so nothing was saved.");
   const by = await nameToSign(form);
   if (by === null) return;
-  const body = bodyOf(form, button, by);
+  const { body, id } = identified(form, bodyOf(form, button, by));
   const sent = new Map(fields.map((field) => [field, field.value]));
   const request = { method: "POST", headers: { "content-type": "application/json" }, body };
-  const response = await fetch(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
+  let response = await fetch(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
+  if (response?.status === 409 && id && form.dataset.opens === "run") {
+    const earlier = await fetch(`/api/runs/${encodeURIComponent(id)}`); // made by a try that got no reply
+    if (earlier.ok) response = earlier;
+  }
   if (!response) return say(form, NO_REPLY);
   if (response.status === 401) return say(form, SIGNED_OUT);
-  if (response.ok) await take(form, response, sent);
-  else {
+  if (response.ok) {
+    forgetRequest(form);
+    await take(form, response, sent);
+  } else {
     const { message, current } = await refusalIn(response);
     if (current) keepBothTexts(form, current);
     say(form, current ? `${message} The field now holds both texts: edit it, and save again.` : message);

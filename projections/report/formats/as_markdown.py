@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from backtrail.projections.report import wording
 from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import Report
-from backtrail.projections.report.text import one_line
+from backtrail.projections.report.text import NOTES_CHARS, one_line
 
 # An underscore inside a word is no markup. The last three would make links or mentions.
 _MARKUP = re.compile(
@@ -51,7 +51,8 @@ def render(report: Report) -> str:
 
 def escape(text: str) -> str:
     """Return text as one line in which Markdown finds no markup, mention or link."""
-    return _MARKUP.sub(lambda found: _SPELLED.get(found[0], "\\" + found[0]), one_line(text, 2000))
+    line = one_line(text, NOTES_CHARS)
+    return _MARKUP.sub(lambda found: _SPELLED.get(found[0], "\\" + found[0]), line)
 
 
 def _modes(group: tables.ModeGroup) -> tables.Table:

@@ -14,7 +14,7 @@ from rich.text import Text
 from backtrail.projections.report import wording
 from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import ModeReport, Report
-from backtrail.projections.report.text import one_line
+from backtrail.projections.report.text import NOTES_CHARS, one_line
 
 _FILE_WIDTH, _PADDED_TO, _CELL_CHARS = 120, 60, 1000
 _EXAMPLE_CHARS = 160
@@ -66,9 +66,9 @@ def section(title: str, items: Sequence[str]) -> Iterator[Text]:
         yield from (line(f"- {item}") for item in items)
 
 
-def line(text: str, style: str = "") -> Text:
+def line(text: str, style: str = "", limit: int = _CELL_CHARS) -> Text:
     """Return text as one styled line, which Rich never reads as markup."""
-    return Text(one_line(text, _CELL_CHARS), style)
+    return Text(one_line(text, limit), style)
 
 
 def grid(table: tables.Table) -> Grid:
@@ -124,5 +124,5 @@ def _description(mode: ModeReport) -> Group:
     # An error's title already says what its example would.
     shown = one_line(wording.example(sample), _EXAMPLE_CHARS) if mode.silent else sample.run_id
     details += filter(None, (f"example: {shown}", wording.source(sample)))
-    indented = (Padding.indent(line(each, "dim"), 2) for each in details)
-    return Group(line(wording.name(mode)), *indented)
+    indented = (Padding.indent(line(each, "dim", NOTES_CHARS), 2) for each in details)
+    return Group(line(wording.name(mode), limit=NOTES_CHARS), *indented)

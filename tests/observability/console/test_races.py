@@ -1,9 +1,11 @@
 """Two people use one form. The second has not seen what the first did."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from support.browsing import not_updating, press
+from support.browsing import held_back, not_updating, press, visiting
 
 pytestmark = pytest.mark.sweep
 
@@ -146,3 +148,119 @@ def test_two_merges(race, console, mode):
         press(page, "Merge in")
 
     expect(race(f"/modes/{mode}", merging, merging)).to_contain_text("these are one already")
+
+
+def test_two_reopenings_take_back_one_mark(race, console, mode):
+    for action in ("resolve", "ignore"):
+        console.post(f"/api/modes/{mode}/{action}", json={}).raise_for_status()
+    act = doing(None, None, "Reopen")
+    expect(race(f"/modes/{mode}", act, act)).to_contain_text("bo marked this mode as open")
+    assert console.read(f"/api/modes/{mode}")["status"] == "resolved"
+
+
+def test_two_splits_make_one_mode_and_it_is_undone(race, page, console):
+    for run_id, word in (("race-split-1", "kettle"), ("race-split-2", "the lantern is unlit")):
+        console.run("clerk", [["complain", {"message": word}]], run_id)
+    mode, joining = (run["mode_id"] for run in console.read("/api/runs", search="race-split"))
+    before = console.post(f"/api/modes/{mode}/merge", json={"ids": [joining]}).json()
+    [leaving] = [each["id"] for each in before["signatures"] if each["template"] == "kettle"]
+
+    def splitting(page):
+        page.locator(f"#signature-{leaving}").check()
+        press(page, "Split the ticked ones off")
+
+    expect(race(f"/modes/{mode}", splitting, splitting)).to_contain_text("Nothing was split")
+    assert len({run["mode_id"] for run in console.read("/api/runs", search="race-split")}) == 2
+    page.goto(f"/modes/{joining}")
+    press(page, "Undo the split")
+    page.wait_for_url(f"**/modes/{mode}")
+    expect(page.get_by_role("button", name="Undo the merge")).to_have_count(1)
+    expect(page.get_by_role("button", name="Undo the split")).to_have_count(0)
+    assert console.read(f"/api/modes/{mode}") | {"history": []} == before | {"history": []}
+
+
+@pytest.fixture
+def admins(page, browser, console, team):
+    with visiting(browser, console, team["ana"]) as second:
+        yield page, second
+
+
+def sent_by_both(pages, address, fill, button):
+    """Both send the same form. The first gets no reply, and sends it again."""
+    first, second = pages
+    for each in pages:
+        each.goto(address)
+        fill(each)
+
+    def lose_reply(route):
+        if route.request.method != "POST":
+            route.continue_()
+            return
+        route.fetch()
+        route.abort()
+
+    first.route("**/api/runs**", lose_reply)
+    first.route("**/api/runs/**", lose_reply)
+    press(first, button)
+    expect(first.get_by_role("alert")).to_contain_text("The console did not answer")
+    first.unroute_all()
+    for each in (second, first):
+        each.get_by_role("button", name=button, exact=True).dblclick()
+
+
+def test_each_person_s_message_arrives_once(admins, console):
+    console.run("support", "18", "race-message")
+    sent_by_both(
+        admins, "/runs/race-message", lambda p: p.get_by_label("Message").fill("Hi"), "Send"
+    )
+    for each in admins:
+        expect(each.get_by_label("Message")).to_have_value("")
+    console.post("/api/runs/race-message/cancel").raise_for_status()
+    events = console.read("/api/runs/race-message/events")
+    assert [event["text"] for event in events if event["type"] == "message"] == ["Hi", "Hi"]
+
+
+def opened(pages, address):
+    for each in pages:
+        each.wait_for_url(re.compile(address))
+    return {each.url.split("/")[-1] for each in pages}
+
+
+def test_each_person_starts_one_run(admins, console):
+    def fill(page):
+        page.get_by_text("New run").click()
+        page.locator("#new-run").get_by_label("Input").fill("started by two")
+
+    sent_by_both(admins, "/runs", fill, "Start")
+    ids = opened(admins, "/runs/.")
+    assert len(ids) == 2
+    assert {run["id"] for run in console.read("/api/runs", search="started by two")} == ids
+
+
+def test_each_person_makes_one_fork(admins, console):
+    console.run("support", "17", "race-two")
+    sent_by_both(admins, "/runs/race-two?step=2&tab=fork", lambda page: None, "Fork from step 2")
+    ids = opened(admins, "fork-")
+    assert len(ids) == 2
+    assert {run["id"] for run in console.read("/api/runs", search="race-two.fork")} == ids
+
+
+def test_pins_at_once_are_all_noted(admins, console, mode, request):
+    failure = console.state(request.node.name)["input"]
+    console.run("clerk", failure, "race-pin")
+    for each, run_id in zip(admins, (request.node.name, "race-pin"), strict=True):
+        each.goto(f"/runs/{run_id}?tab=replay")
+    with held_back(admins[0], "**/pin.zip"), held_back(admins[1], "**/pin.zip"):
+        for each in admins:
+            press(each, "Download the test")
+    for each in admins:
+        expect(each.get_by_role("alert")).to_contain_text("Pinned.")
+    tests = console.read(f"/api/modes/{mode}")["test"]
+    assert len(tests.split(", ")) == 2
+
+    first = admins[0]
+    first.goto("/runs/race-pin?tab=replay")
+    first.locator("#pin").get_by_label("complain").check()
+    press(first, "Download the test")
+    expect(first.get_by_role("alert")).to_contain_text("tick “Replace”")
+    assert console.read(f"/api/modes/{mode}")["test"] == tests

@@ -188,3 +188,44 @@ def test_taking_back_ignore_leaves_a_mode_regressed(console):
     console.run("clerk", failure, "ferry-2")
     statuses = [console.post(f"{mode}/{e}", json={}).json()["status"] for e in ("ignore", "reopen")]
     assert statuses == ["ignored", "regressed"]
+
+
+def test_compare_tags_an_undone_write(page, console):
+    reserve = ["reserve", {"item": "lamp"}]
+    console.run("clerk", [reserve], "lamp-kept")
+    console.run("clerk", [reserve, ["complain", {"message": "no courier goes there"}]], "lamp-back")
+    page.goto("/compare?a=lamp-kept&b=lamp-back")
+    writes = page.locator(".facts div", has_text="reserve")
+    expect(writes.locator(".tag")).to_have_text(["made", "undone"])
+
+
+def test_a_card_says_that_its_run_is_cancelled(page, console):
+    console.run("clerk", [["wire", {"amount": 3}]], "called-off")
+    console.post("/api/runs/called-off/cancel").raise_for_status()
+    page.goto("/inbox?search=called-off")
+    expect(card(page, "called-off").locator(".obstacle")).to_have_text(
+        "The run is being stopped. It ends once this is settled, "
+        "and the write will not be tried again."
+    )
+
+
+def test_a_title_is_found_only_by_those_who_see_it(page, console):
+    console.run("clerk", [["complain", {"message": "the tram left"}]], "tram", tenant="acme")
+    mode = console.read("/api/runs", search="the tram left")[0]["mode_id"]
+    console.post(f"/api/modes/{mode}/note", json={"title": "Missed connections"})
+    page.goto("/runs?search=missed+connections")
+    expect(page.locator("#run-tram")).to_contain_text("Missed connections")
+    headers = {"authorization": f"Bearer {console.add_token('tram', 'viewer', 'acme')}"}
+    for text, count in (("tram", 1), ("missed", 0)):
+        assert len(console.get(f"/api/runs?search={text}", headers=headers).json()) == count
+
+
+def test_a_downloaded_report_fits_a_phone(page, console):
+    console.run("clerk", [["complain", {"message": "the barge sank"}]], "barge")
+    mode = console.read("/api/runs", search="barge")[0]["mode_id"]
+    console.post(f"/api/modes/{mode}/note", json={"cause": "It leaked. " * 300, "owner": "docks"})
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.set_content(console.get("/report.html?all=1").text)
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert max(page.locator(".modes td, .card, .figure").evaluate_all(edges)) <= 375
+    assert page.locator(".note", has_text="It leaked.").bounding_box()["width"] > 300
