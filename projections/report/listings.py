@@ -17,7 +17,7 @@ from backtrail.projections.report.evidence import Comparisons
 from backtrail.projections.report.filters import owned
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
-from backtrail.projections.report.period import FOREVER, Scope, or_all
+from backtrail.projections.report.period import Scope, or_all
 from backtrail.projections.report.tally import Tally
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
@@ -200,7 +200,7 @@ def mode_detail(view: View, name: str, scope: Scope, now: float) -> ModeDetail:
         SignatureReport(**member._asdict(), occurrences=seen.get(signature, 0))
         for signature, member in mode.members.items()
     ]
-    then, today = mode.mark_before(tally.period.end), mode.mark_before(FOREVER)
+    then, today = mode.mark_before(tally.period.end), mode.mark
     return ModeDetail(
         **dict(report),
         signatures=sorted(signatures, key=lambda s: (-s.occurrences, s.id)),

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
@@ -55,8 +56,13 @@ class Mode:
                 notes = notes.model_copy(update=changes)
         return notes
 
+    @property
+    def mark(self) -> ModeMarked | None:
+        """The standing decision that it is resolved or ignored."""
+        return self.mark_before(inf)
+
     def mark_before(self, end: float) -> ModeMarked | None:
-        """Return the decision that it is resolved or ignored, as it stood at a time."""
+        """Return `mark` as it stood at a time."""
         standing: list[ModeMarked] = []
         for event in self.marks:
             if event.at >= end:

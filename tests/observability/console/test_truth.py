@@ -229,3 +229,4 @@ def test_a_downloaded_report_fits_a_phone(page, console):
     edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
     assert max(page.locator(".modes td, .card, .figure").evaluate_all(edges)) <= 375
     assert page.locator(".note", has_text="It leaked.").bounding_box()["width"] > 300
+    assert page.locator(".what").first.bounding_box()["width"] > 250
