@@ -89,8 +89,12 @@ def test_the_reference_is_up_to_date():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_to_files(page):
+def test_links_lead_somewhere(page):
     inline = (block.children or () for block in MarkdownIt().parse(page.read_text("utf-8")))
     links = [token.attrs["href"] for tokens in inline for token in tokens if "href" in token.attrs]
-    paths = [link.partition("#")[0] for link in links if ":" not in link]
-    assert [path for path in paths if not (page.parent / path).exists()] == []
+    for path, _, anchor in (link.partition("#") for link in links if ":" not in link):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

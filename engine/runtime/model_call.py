@@ -1,5 +1,6 @@
 """One call to the model, and the events that it leads to."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from backtrail.engine.agents.agent import Agent
@@ -20,7 +21,7 @@ async def call_model(services: Services, agent: Agent, seen: RunState) -> list[E
     model, began = current_model(agent, seen), services.clock()
     timeout = seconds(agent.limits.model_timeout)
     if not isinstance(model, Provider):
-        turn = partial(agent.model_functions[id(model)], seen)
+        turn: Callable[[], Awaitable[object]] = partial(agent.model_functions[id(model)], seen)
         if isinstance(model, Program):
             live = partial(ReplyStream, services, seen, agent.name, is_typed=False)
             turn = partial(model, seen, services.clock, live)
