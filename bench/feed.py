@@ -23,6 +23,7 @@ from backtrail.engine.nats.feed_stream import erase_run
 from backtrail.engine.runtime.concurrency import for_each
 from support.agents import scripted
 from support.feed import command, published
+from support.names import NAMES
 from support.nats import NatsServer
 from support.waiting import eventually
 from support.workers import COMMAND
@@ -66,7 +67,7 @@ async def all_taken(engine):
     [stream] = (await requester.api("STREAM.NAMES", {"subject": trigger.subject}))["streams"]
 
     async def is_idle():
-        info = await requester.api(f"CONSUMER.INFO.{stream}.{trigger.consumer}")
+        info = await requester.api(f"CONSUMER.INFO.{stream}.{trigger.consumer(NAMES)}")
         return not (info["num_pending"] or info["num_ack_pending"])
 
     await eventually(is_idle)

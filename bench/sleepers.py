@@ -20,10 +20,10 @@ import psutil
 from backtrail import Agent, Call, Engine, Reply, Sleep, tool
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.nats.streams import consumer_info
-from backtrail.engine.nats.wakeups import READY, TIMERS
 from backtrail.events import START, Journal
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.names import READY, TIMERS
 from support.nats import NatsServer
 from support.waiting import ended, eventually, queued
 from support.workers import WorkerProcess

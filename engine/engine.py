@@ -75,6 +75,7 @@ class Engine:
         home: str | Path | None = None,
         url: str | None = None,
         *,
+        namespace: str | None = None,
         clock: Callable[[], float] | None = None,
         backend: Backend | None = None,
         telemetry: bool = True,
@@ -82,10 +83,11 @@ class Engine:
     ) -> None:
         """Choose the log to open: the one in `home`, or the one on the NATS server at `url`.
 
+        A `namespace` is a log of its own on that server. It beats `BACKTRAIL_NAMESPACE`.
         With `telemetry`, the exporters and alerts that the environment sets up run here.
         Without `create`, a home that has no log yet is refused instead of made.
         """
-        self._create = create
+        self._create, self._namespace = create, namespace
         self._telemetry = telemetry and backend is None
         self._home, self._url, self._given, self._clock = home, url, backend, clock
         self._open: tuple[Backend, Services, AsyncExitStack] | None = None
@@ -96,7 +98,7 @@ class Engine:
         self._process = this_process()
         async with AsyncExitStack() as stack:
             backend = self._given or await stack.enter_async_context(
-                open_nats(self._home, self._url, self._create)
+                open_nats(self._home, self._url, self._create, self._namespace)
             )
             backend = replace(backend, clock=self._clock or backend.clock)
             services, self._claims = Services(backend, self), None
@@ -156,9 +158,9 @@ class Engine:
 
     @property
     def home(self) -> Path:
-        """The folder that holds the analytics tables and the embedded server's data."""
+        """The folder that holds this log's tables and archives: the home, or a namespace's part."""
         if server := self.backend.server:
-            return server.home
+            return server.folder
         if self._home is None:
             raise InvalidInput("An engine in memory has no folder for tables. Give it a `home`.")
         return Path(self._home)

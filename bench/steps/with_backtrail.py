@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from backtrail import Agent, Call, Engine, Limits, Reply, RunState, tool
-from backtrail.engine.nats.streams import LOG_STREAMS
+from backtrail.engine.nats.names import Names
 from bench.steps import scenarios, workload
 
 
@@ -60,7 +60,9 @@ async def measure(variant: str, folder: Path) -> scenarios.Figures:
             return results(await other.load(run_id))
 
     async def stored(what: str) -> int:
-        infos = [await engine.log.requester.api(f"STREAM.INFO.{name}") for name in LOG_STREAMS]
+        infos = [
+            await engine.log.requester.api(f"STREAM.INFO.{name}") for name in Names().log_streams
+        ]
         return sum(info["state"][what] for info in infos)
 
     async with Engine(home=folder) as engine:

@@ -22,9 +22,9 @@ from backtrail.engine.log.gaps import join
 from backtrail.engine.log.protocol import Conflict, Stored, Tail, Wake, WasForgotten, digest
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.erasing import erase
+from backtrail.engine.nats.names import address
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import address, locate
 from backtrail.engine.server import Server
 from backtrail.engine.server.home import MARKS
 from backtrail.errors import DamagedLog, ServerError
@@ -53,9 +53,12 @@ class ArchivedLog(JetStreamLog):
     @classmethod
     async def on(cls, server: Server, client: Client) -> Self:
         addresses = " ".join(sorted(server.endpoint.access["servers"]))
-        marks = server.home / MARKS / ("embedded" if server.embedded else digest(addresses))
-        log = await cls.open(client, server.replicas, marks)
-        log.folder, log._server = server.home / _FOLDER, server
+        store = "embedded" if server.embedded else digest(addresses)
+        # Another namespace or domain has other streams, where these marks would look like a loss.
+        store += f"-{server.namespace}" if server.namespace else ""
+        store += f"@{server.domain}" if server.domain else ""
+        log = await cls.open(client, server.replicas, server.home / MARKS / store, server)
+        log.folder, log._server = server.folder / _FOLDER, server
         return log
 
     @asynccontextmanager
@@ -63,7 +66,7 @@ class ArchivedLog(JetStreamLog):
         """Open a second connection for slow API calls, which would hold up the others."""
         client = await self._server.connect()
         try:
-            await (requester := Requester(client)).open()
+            await (requester := Requester(client, self._server)).open()
             yield requester
         finally:
             await client.close()
@@ -92,7 +95,7 @@ class ArchivedLog(JetStreamLog):
                 if expected == tried:
                     raise
         if not expected and await self._is_stray(journal, end.seq, after.seq):
-            await erase(self.requester, locate(journal)[0], end.seq)
+            await erase(self.requester, self.names.locate(journal)[0], end.seq)
             raise Conflict
         return end
 
@@ -167,7 +170,7 @@ class ArchivedLog(JetStreamLog):
             return after.seq
         if not after.seq:
             raise Conflict  # known without the files
-        stream, subject = locate(journal)
+        stream, subject = self.names.locate(journal)
         stored = await self.archived(journal)
         archived = stored[-1][0] if stored else 0
         while archived and (stray := await self._first_stray(journal, archived)):
@@ -178,7 +181,7 @@ class ArchivedLog(JetStreamLog):
         return live
 
     async def _first_stray(self, journal: Journal, archived: int) -> int | None:
-        stream, subject = locate(journal)
+        stream, subject = self.names.locate(journal)
         if found := await fetch.get(self.requester, stream, seq=archived + 1, next_by_subj=subject):
             head = decode_header(found[1])
             if head.space == "forgotten":

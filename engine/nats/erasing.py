@@ -32,7 +32,9 @@ async def erase(requester: Requester, stream: str, *seqs: int) -> None:
 
 async def erase_announced(requester: Requester, stream: str, seq: int) -> None:
     """Overwrite one message, for which `announce_erasure` has been called."""
-    reply = await requester.request(f"$JS.API.STREAM.MSG.DELETE.{stream}", to_json({"seq": seq}))
+    reply = await requester.request(
+        f"{requester.api_prefix}.STREAM.MSG.DELETE.{stream}", to_json({"seq": seq})
+    )
     # It may be gone already: to another process, or to a try whose answer was lost.
     if error_code(reply) and await fetch.get(requester, stream, seq=seq):
         raise refusal(reply, f"to erase message {seq} of {stream}")

@@ -87,7 +87,7 @@ async def pull(requester: Requester, stream: str, consumer: str, wanted: int) ->
         async with requester.batch_limit:
             inbox = await client.subscribe(client.new_inbox(), cb=receive)
             try:
-                subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+                subject = f"{requester.api_prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
                 await client.publish(subject, request, inbox.subject)
                 async with asyncio.timeout(ANSWER_WITHIN):
                     await done.wait()
@@ -140,5 +140,5 @@ class _Consumer:
     async def delete(self) -> None:
         with suppress(NatsError):  # it expires by itself otherwise
             client = self._requester.client
-            subject = f"$JS.API.CONSUMER.DELETE.{self._stream}.{self._name}"
+            subject = f"{self._requester.api_prefix}.CONSUMER.DELETE.{self._stream}.{self._name}"
             await client.publish(subject, b"", client.new_inbox())

@@ -20,6 +20,8 @@ class NatsKeyValue:
 
     def __init__(self, requester: Requester, bucket: str) -> None:
         self._requester, self._stream, self._prefix = requester, f"KV_{bucket}", f"$KV.{bucket}."
+        # A leaf node passes on `$KV` subjects only under the prefix of a domain.
+        self._route = f"{requester.api_prefix}." if requester.domain else ""
 
     @classmethod
     async def open(
@@ -47,7 +49,7 @@ class NatsKeyValue:
         if not self._requester.fits(body):
             return None
         headers = None if revision is None else {EXPECTED_HEADER: str(revision)}
-        reply = await self._requester.request(self._prefix + key, body, headers)
+        reply = await self._requester.request(self._route + self._prefix + key, body, headers)
         if error_code(reply) in WRONG_SEQUENCE:
             return None
         if "error" in reply:

@@ -15,7 +15,6 @@ from backtrail.engine.nats import fetch
 from backtrail.engine.nats.compare_and_set import append_once
 from backtrail.engine.nats.erasing import erase_subject, list_subjects
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import BLOB_BUCKET, BLOB_STREAM
 from backtrail.errors import DamagedLog, ServerError
 
 _WHAT = "the store of large values"
@@ -26,6 +25,7 @@ class Blobs:
 
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
+        self._bucket, self._stream = requester.names.blob_bucket, requester.names.blob_stream
 
     async def put(self, name: str, data: bytes) -> None:
         requester, nuid = self._requester, _nuid(name)
@@ -33,7 +33,7 @@ class Blobs:
         starts, seq = range(0, len(data), size), 0
         description = {
             "name": name,
-            "bucket": BLOB_BUCKET,
+            "bucket": self._bucket,
             "nuid": nuid,
             "size": len(data),
             "chunks": len(starts),
@@ -42,40 +42,46 @@ class Blobs:
         try:
             for start in starts:
                 chunk = data[start : start + size]
-                seq = await append_once(requester, BLOB_STREAM, _chunks(nuid), seq, chunk, _WHAT)
-            await append_once(requester, BLOB_STREAM, _meta(name), 0, to_json(description), _WHAT)
+                seq = await append_once(
+                    requester, self._stream, self._chunks(nuid), seq, chunk, _WHAT
+                )
+            await append_once(
+                requester, self._stream, self._meta(name), 0, to_json(description), _WHAT
+            )
         except ServerError:
             # No commit will name them, and the disk may be full.
-            await erase_subject(requester, BLOB_STREAM, _chunks(nuid))
+            await erase_subject(requester, self._stream, self._chunks(nuid))
             raise
 
     async def get(self, name: str) -> bytes:
         if (data := await fetch.insisting(self._requester, lambda: self._read(name))) is None:
             raise DamagedLog(
                 f"The log names the object {name}, which is missing or damaged. "
-                f"Restore the stream {BLOB_STREAM} from a backup."
+                f"Restore the stream {self._stream} from a backup."
             )
         return data
 
     async def _read(self, name: str) -> bytes | None:
-        if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
+        if found := await fetch.get(self._requester, self._stream, last_by_subj=self._meta(name)):
             end, description = found[0], from_json(found[1])
-            chunks = _chunks(description["nuid"])
-            batches = fetch.between(self._requester, BLOB_STREAM, chunks, 0, end)
+            chunks = self._chunks(description["nuid"])
+            batches = fetch.between(self._requester, self._stream, chunks, 0, end)
             data = b"".join([chunk async for batch in batches for _, chunk in batch])
             if _checksum(data) == description.get("digest"):
                 return data
         return None
 
     async def names(self) -> list[str]:
-        subjects = await list_subjects(self._requester, BLOB_STREAM, f"$O.{BLOB_BUCKET}.M.>")
+        subjects = await list_subjects(self._requester, self._stream, f"$O.{self._bucket}.M.>")
         return [urlsafe_b64decode(subject.rpartition(".")[2]).decode() for subject in subjects]
 
     async def erase(self, name: str) -> None:
         """Erase an object. Its description goes last, since a second try finds the chunks by it."""
-        if found := await fetch.get(self._requester, BLOB_STREAM, last_by_subj=_meta(name)):
-            await erase_subject(self._requester, BLOB_STREAM, _chunks(from_json(found[1])["nuid"]))
-            await erase_subject(self._requester, BLOB_STREAM, _meta(name))
+        if found := await fetch.get(self._requester, self._stream, last_by_subj=self._meta(name)):
+            await erase_subject(
+                self._requester, self._stream, self._chunks(from_json(found[1])["nuid"])
+            )
+            await erase_subject(self._requester, self._stream, self._meta(name))
 
     async def erase_all_of(self, subjects: Iterable[str]) -> None:
         """Erase these journals' objects, even those of a failed commit or a killed writer."""
@@ -83,10 +89,16 @@ class Blobs:
         for name in await self.names():
             if owner_of(name) in owners:
                 await self.erase(name)
-        prefixes = tuple(_chunks(digest(owner)) for owner in owners)
-        for chunks in await list_subjects(self._requester, BLOB_STREAM, _chunks(">")):
+        prefixes = tuple(self._chunks(digest(owner)) for owner in owners)
+        for chunks in await list_subjects(self._requester, self._stream, self._chunks(">")):
             if chunks.startswith(prefixes):
-                await erase_subject(self._requester, BLOB_STREAM, chunks)
+                await erase_subject(self._requester, self._stream, chunks)
+
+    def _chunks(self, nuid: str) -> str:
+        return f"$O.{self._bucket}.C.{nuid}"
+
+    def _meta(self, name: str) -> str:
+        return f"$O.{self._bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
 
 
 def blob_name(subject: str, commit_id: str) -> str:
@@ -101,14 +113,6 @@ def owner_of(name: str) -> str:
 
 def _nuid(name: str) -> str:
     return digest(owner_of(name)) + digest(name)
-
-
-def _chunks(nuid: str) -> str:
-    return f"$O.{BLOB_BUCKET}.C.{nuid}"
-
-
-def _meta(name: str) -> str:
-    return f"$O.{BLOB_BUCKET}.M.{urlsafe_b64encode(name.encode()).decode()}"
 
 
 def _checksum(data: bytes) -> str:

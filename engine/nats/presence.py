@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, NoRespondersError
 from nats.errors import Error as NatsError
 
+from backtrail.engine.nats.names import Names
 from backtrail.errors import ServerError
 from backtrail.tools.execution.threads import require_threads
 
@@ -31,8 +32,10 @@ _REMEMBER_GONE = 10.0
 class NatsPresence:
     """Answers for this process's claims, and asks other processes about theirs."""
 
-    def __init__(self, client: Client, connect: Callable[[], Awaitable[Client]]) -> None:
-        self._client, self._connect = client, connect
+    def __init__(
+        self, client: Client, names: Names, connect: Callable[[], Awaitable[Client]]
+    ) -> None:
+        self._client, self._names, self._connect = client, names, connect
         self._ready: dict[str, Future[None]] = {}
         self._stop: Future[None] = Future()
         self._threads: list[Thread] = []
@@ -61,7 +64,7 @@ class NatsPresence:
             was_gone = self._gone_until.get(process, 0) > time.monotonic()
             timeout = _ANSWER_WITHIN / 10 if was_gone else _ANSWER_WITHIN
             try:
-                reply = await self._client.request(_subject(process), claim.encode(), timeout)
+                reply = await self._client.request(self._subject(process), claim.encode(), timeout)
             except NoRespondersError:
                 if was_gone:
                     return False
@@ -95,7 +98,7 @@ class NatsPresence:
         """Tell whether our own server answers. If not, a holder's silence proves nothing."""
         with suppress(NatsError):
             try:
-                await self._client.request(_subject("nobody"), b"", _ANSWER_WITHIN)
+                await self._client.request(self._subject("nobody"), b"", _ANSWER_WITHIN)
             except NoRespondersError:
                 return True
         return False
@@ -106,7 +109,7 @@ class NatsPresence:
 
         async def answer() -> None:
             async with await self._connect() as client:
-                await client.subscribe(_subject(process), cb=reply)
+                await client.subscribe(self._subject(process), cb=reply)
                 for _ in range(2):  # nats-py sends a flush's ping ahead of what it has buffered
                     await client.flush()
                 ready.set_result(None)
@@ -119,6 +122,5 @@ class NatsPresence:
                 raise
             ready.set_exception(error)
 
-
-def _subject(process: str) -> str:
-    return f"backtrail.alive.{process}"
+    def _subject(self, process: str) -> str:
+        return f"{self._names.root}.alive.{process}"

@@ -11,6 +11,8 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, OutboundBufferLimitError
 from pydantic_core import from_json, to_json
 
+from backtrail.engine.nats.names import STREAMS_NEEDED, Names
+from backtrail.engine.server import Server
 from backtrail.engine.server.client import denial, server_info
 from backtrail.errors import ServerError
 
@@ -39,12 +41,35 @@ _NO_SPACE = (
     "Nothing is lost, and work is paused until you free some space."
 )
 
+_ADVICE = {
+    _NO_PEERS: "Each replica needs a node with room: start more, or lower BACKTRAIL_REPLICAS.",
+    10026: (
+        "Backtrail needs a consumer on each work queue for each agent, and on each log stream one "
+        "for the workers and one for each read under way. Raise the account's `max_consumers`."
+    ),
+    10027: (
+        f"Backtrail needs {STREAMS_NEEDED} streams for each namespace, one more for the feed, and "
+        "one for each trigger that makes its own. Raise the account's `max_streams`."
+    ),
+    10113: (
+        "Set BACKTRAIL_NATS_MAX_BYTES to the size of each stream, such as 1GiB. "
+        f"The account must have room for {STREAMS_NEEDED} of them, and one more for the feed."
+    ),
+    10122: "Set BACKTRAIL_NATS_MAX_BYTES to no more than the account allows for one stream.",
+}
+
 
 class Requester:
     """Sends requests to JetStream on one connection, and retries them until it answers."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, server: Server | None = None) -> None:
+        """`server` gives the namespace, the domain and the size of streams, if there are any."""
         self.client = client
+        self.names = Names(server.namespace if server else "")
+        self.domain = server.domain if server else None
+        self.max_bytes = server.max_bytes if server else None
+        self.api_prefix = api_prefix(self.domain)
+        self._gets = f"{self.api_prefix}.STREAM.MSG.GET."
         self._inbox = client.new_inbox() + "."
         self._tokens = count()
         self._loop = asyncio.get_running_loop()
@@ -75,7 +100,7 @@ class Requester:
     async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
         """Send a request until it is answered. The caller makes sure that a repeat does no harm."""
         delay, began = 0.02, self._loop.time()
-        send = self._send_limited if subject.startswith("$JS.API.STREAM.MSG.GET.") else self._send
+        send = self._send_limited if subject.startswith(self._gets) else self._send
         while True:
             trouble = _NO_ANSWER
             if answer := await send(subject, body, headers):
@@ -99,7 +124,9 @@ class Requester:
 
     async def api(self, operation: str, body: object = None, missing: int = 0) -> Reply:
         """Call the JetStream API. The error code `missing` gives an empty reply."""
-        reply = await self.request(f"$JS.API.{operation}", b"" if body is None else to_json(body))
+        reply = await self.request(
+            f"{self.api_prefix}.{operation}", b"" if body is None else to_json(body)
+        )
         if "error" not in reply:
             return reply
         if error_code(reply) == missing:
@@ -148,6 +175,11 @@ class Requester:
             answer.set_result(data)
 
 
+def api_prefix(domain: str | None) -> str:
+    """Return how the subjects of a domain's JetStream API begin."""
+    return f"$JS.{domain}.API" if domain else "$JS.API"
+
+
 def error_code(reply: Reply) -> int | None:
     """Return the JetStream error code of a reply, or None if it succeeded."""
     return reply["error"].get("err_code", -1) if "error" in reply else None
@@ -156,11 +188,18 @@ def error_code(reply: Reply) -> int | None:
 def refusal(reply: Reply, what: str) -> ServerError:
     """Return the error to raise for a refused request, with advice where the cause is known."""
     message = f"NATS refused {what}: {reply['error'].get('description')}."
-    if error_code(reply) in _OUT_OF_SPACE:
+    if "maximum bytes exceeded" in message:
+        message += (
+            " The stream is at its `max_bytes`. Nothing acknowledged is lost: raise the limit with "
+            "`nats stream edit STREAM --max-bytes`. `backtrail doctor` names the stream."
+        )
+    elif (code := error_code(reply)) in _OUT_OF_SPACE:
         message += (
             " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
             "free some space, and run again."
         )
-    elif error_code(reply) == _NO_PEERS:
-        message += " Each replica needs a node with room: start more, or lower BACKTRAIL_REPLICAS."
+        if what.startswith("STREAM.CREATE."):
+            message += f" Each of {STREAMS_NEEDED} streams reserves any BACKTRAIL_NATS_MAX_BYTES."
+    elif code in _ADVICE:
+        message += f" {_ADVICE[code]}"
     return ServerError(message)

@@ -9,19 +9,21 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from backtrail.engine.nats.names import Names
+
 
 class NatsSignals:
     """Sends and receives signals, which are not stored and may be lost."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, names: Names) -> None:
+        self._client, self._prefix = client, f"{names.root}.signal."
         self._loop, self._thread = asyncio.get_running_loop(), get_ident()
         self._sending: set[asyncio.Task[None]] = set()
 
     def send(self, topic: str, data: bytes) -> None:
         async def publish() -> None:
             with suppress(NatsError):
-                await self._client.publish(f"backtrail.signal.{topic}", data)
+                await self._client.publish(self._prefix + topic, data)
 
         def start() -> None:
             task = self._loop.create_task(publish())
@@ -39,7 +41,7 @@ class NatsSignals:
         async def deliver(message: Msg) -> None:
             receive(message.data)
 
-        subscription = await self._client.subscribe(f"backtrail.signal.{topic}", cb=deliver)
+        subscription = await self._client.subscribe(self._prefix + topic, cb=deliver)
         try:
             yield
         finally:

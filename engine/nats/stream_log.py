@@ -18,16 +18,12 @@ from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.audit import EVERYTHING, Audit
 from backtrail.engine.nats.audit.watermarks import Marks
 from backtrail.engine.nats.compare_and_set import append_once
+from backtrail.engine.nats.domain import join_domain
 from backtrail.engine.nats.object_store import Blobs, blob_name
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import (
-    LOG_CONFIGS,
-    LOG_STREAMS,
-    ensure_stream,
-    locate,
-    locate_digest,
-)
-from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, WAKE_HEADER, WakeUp, flag
+from backtrail.engine.nats.streams import ensure_stream, log_configs, queue_configs
+from backtrail.engine.nats.wakeups import WAKE_HEADER, WakeUp, flag
+from backtrail.engine.server import Server
 from backtrail.errors import DamagedLog, ServerError
 from backtrail.events import START, Commit, Event, Journal, Position
 from backtrail.events.commit import decode_commit, encode_commit, encode_event
@@ -40,7 +36,7 @@ class JetStreamLog:
     """A `Log` whose commits are all in JetStream. `ArchivedLog` adds the archive files."""
 
     def __init__(self, requester: Requester, replicas: int, marks: Path | None = None) -> None:
-        self.requester = requester
+        self.requester, self.names = requester, requester.names
         self.replicas = replicas
         self.blobs = Blobs(requester)
         self.audit = Audit(requester, replicas, Marks.at(marks), self._is_whole)
@@ -48,15 +44,24 @@ class JetStreamLog:
 
     @classmethod
     async def open(
-        cls, client: Client, replicas: int | None = None, marks: Path | None = None
+        cls,
+        client: Client,
+        replicas: int | None = None,
+        marks: Path | None = None,
+        server: Server | None = None,
     ) -> Self:
         """Open the log, creating its streams. `marks` is the file that notes the newest commits."""
-        requester = Requester(client)
-        if not requester.has_jetstream:
-            raise ServerError("This NATS server runs without JetStream. Start it with `-js`.")
+        requester = Requester(client, server)
+        await requester.open()
+        if requester.domain:
+            replicas = await join_domain(requester, replicas)
+        elif not requester.has_jetstream:
+            raise ServerError(
+                "This NATS server runs without JetStream. Start it with `-js`. If it is a leaf "
+                "node, set BACKTRAIL_NATS_DOMAIN to the JetStream domain of its hub."
+            )
         log = cls(requester, replicas or (3 if requester.is_clustered else 1), marks)
-        await log.requester.open()
-        configs = *LOG_CONFIGS, *QUEUE_CONFIGS
+        configs = *log_configs(log.names), *queue_configs(log.names)
         await asyncio.gather(*(ensure_stream(log.requester, c, log.replicas) for c in configs))
         with suppress(ServerError):  # a full store can still be read, and an append checks again
             await log.audit.ensure_checked()
@@ -64,7 +69,7 @@ class JetStreamLog:
 
     async def refuse_after_loss(self, starting: Journal | None = None) -> None:
         if starting:  # NATS lets a subject start again if it cannot read the last commit on it
-            stream, subject = locate(starting)
+            stream, subject = self.names.locate(starting)
             await self.audit.ensure_checked()
             listed = await self.audit.listed(stream, subject)
             is_gone = listed and not await fetch.get(self.requester, stream, last_by_subj=subject)
@@ -87,7 +92,7 @@ class JetStreamLog:
         wake: Wake | None = None,
     ) -> Position:
         """Append where the subject's last message, `expected`, may differ from `after`."""
-        stream, subject = locate(journal)
+        stream, subject = self.names.locate(journal)
         commit_id = f"{self._writer}{next(self._commits):x}"
         body = encode_commit(commit_id, journal, after, events)
         if not self.requester.fits(body):
@@ -104,7 +109,7 @@ class JetStreamLog:
         return Position(seq, after.events + len(events))
 
     async def read(self, journal: Journal, after: Position = START) -> Tail:
-        stream, subject = locate(journal)
+        stream, subject = self.names.locate(journal)
         get = fetch.get(self.requester, stream, last_by_subj=subject)
         if not after.seq and journal.space in ("run", "key"):
             listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
@@ -124,7 +129,7 @@ class JetStreamLog:
 
     async def find_run(self, id_digest: str) -> tuple[str, Tail] | None:
         """Return the id and the events of the run that a wake-up names."""
-        stream, subject = locate_digest(id_digest)
+        stream, subject = self.names.locate_digest(id_digest)
         await self.audit.ensure_checked()
         get = fetch.get(self.requester, stream, last_by_subj=subject)
         listed, last = await asyncio.gather(self.audit.listed(stream, subject), get)
@@ -133,13 +138,15 @@ class JetStreamLog:
         return None
 
     async def _require_all_listed(self, journal: Journal, listed: int, found: int) -> None:
-        if found < listed and await self.audit.has_lost(*locate(journal)):
+        if found < listed and await self.audit.has_lost(*self.names.locate(journal)):
             raise lost_end(journal)
 
     async def _read_past_gaps(self, journal: Journal, after: Position) -> Tail:
         """Read what is left of the catalog or the review, whose events each stand alone."""
         events: list[Event] = []
-        async for batch in fetch.between(self.requester, *locate(journal), after.seq, EVERYTHING):
+        async for batch in fetch.between(
+            self.requester, *self.names.locate(journal), after.seq, EVERYTHING
+        ):
             for seq, data in batch:
                 commit = await self._whole(data)
                 events += commit.events
@@ -149,7 +156,7 @@ class JetStreamLog:
     async def _read_back(
         self, journal: Journal, after: Position, last: Stored, listed: int
     ) -> Tail:
-        stream, subject = locate(journal)
+        stream, subject = self.names.locate(journal)
         commits = [(last[0], await self._whole(last[1]))]
         if commits[0][1].space == "forgotten" != journal.space:
             raise WasForgotten(journal)
@@ -183,7 +190,9 @@ class JetStreamLog:
         return await self.identity()
 
     async def ends(self) -> list[int]:
-        infos = await asyncio.gather(*(self.requester.api(f"STREAM.INFO.{s}") for s in LOG_STREAMS))
+        infos = await asyncio.gather(
+            *(self.requester.api(f"STREAM.INFO.{s}") for s in self.names.log_streams)
+        )
         return [info["state"]["last_seq"] for info in infos]
 
     def scan(self, partition: int, after: int, until: int) -> AsyncIterator[list[Stored]]:
@@ -192,7 +201,7 @@ class JetStreamLog:
     async def scan_nats(
         self, partition: int, after: int, until: int
     ) -> AsyncIterator[list[Stored]]:
-        stream = LOG_STREAMS[partition]
+        stream = self.names.log_streams[partition]
         async for batch in fetch.between(self.requester, stream, ">", after, until):
             start = 0
             for index, (seq, data) in enumerate(batch):

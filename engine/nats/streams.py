@@ -1,27 +1,9 @@
-"""The names and settings of what Backtrail keeps in NATS."""
+"""The settings of Backtrail's streams and consumers, and creating them."""
 
-import re
-from functools import lru_cache
 from typing import Any
 
-from backtrail.engine.log.protocol import PARTITIONS, digest, partition_of
+from backtrail.engine.nats.names import Names
 from backtrail.engine.nats.requests import Reply, Requester
-from backtrail.events import Journal
-
-LOG_STREAMS = [f"BACKTRAIL_LOG_{partition}" for partition in range(PARTITIONS)]
-BLOB_BUCKET = "backtrail"
-BLOB_STREAM = f"OBJ_{BLOB_BUCKET}"
-AUDIT_STREAM, AUDIT_PREFIX = "BACKTRAIL_AUDIT", "backtrail.audit"
-AUDIT_CONFIG = {"name": AUDIT_STREAM, "subjects": [f"{AUDIT_PREFIX}.>"], "max_msgs_per_subject": 1}
-# Never compressed: erasing one message of a compressed block destroys its neighbours.
-LOG_CONFIGS: list[dict[str, Any]] = [
-    *({"name": name, "subjects": [f"backtrail.log.{n}.>"]} for n, name in enumerate(LOG_STREAMS)),
-    {
-        "name": BLOB_STREAM,
-        "subjects": [f"$O.{BLOB_BUCKET}.C.>", f"$O.{BLOB_BUCKET}.M.>"],
-        "allow_rollup_hdrs": True,
-    },
-]
 
 EXPECTED_HEADER = "Nats-Expected-Last-Subject-Sequence"
 WRONG_SEQUENCE = {10071, 10164}
@@ -29,40 +11,50 @@ WRONG_SEQUENCE = {10071, 10164}
 NANOSECONDS = 10**9
 STREAM_NOT_FOUND = 10059
 _CONSUMER_NOT_FOUND = 10014
-_ERASABLE = re.compile(r"(run|key)\.[0-9a-f]{32}")
 
 
-@lru_cache(maxsize=1024)
-def locate(journal: Journal) -> tuple[str, str]:
-    """Return a journal's stream and subject."""
-    return locate_address(address(journal))
+def log_configs(names: Names) -> list[dict[str, Any]]:
+    """Return the settings of the streams that hold commits and large values."""
+    # Never compressed: erasing one message of a compressed block destroys its neighbours.
+    partitions = (
+        {"name": name, "subjects": [f"{names.root}.log.{partition}.>"]}
+        for partition, name in enumerate(names.log_streams)
+    )
+    blobs = {
+        "name": names.blob_stream,
+        "subjects": [f"$O.{names.blob_bucket}.C.>", f"$O.{names.blob_bucket}.M.>"],
+        "allow_rollup_hdrs": True,
+    }
+    return [*partitions, blobs]
 
 
-def address(journal: Journal) -> str:
-    """Return `<space>.<digest>`. A tombstone has the address of the journal that it replaces."""
-    if journal.space == "forgotten" and _ERASABLE.fullmatch(journal.name):
-        return journal.name
-    return f"{journal.space}.{digest(journal.name)}"
+def audit_config(names: Names) -> dict[str, Any]:
+    """Return the settings of the stream that records erasures and losses."""
+    return {"name": names.audit_stream, "subjects": [f"{names.audit}.>"], "max_msgs_per_subject": 1}
 
 
-def locate_address(address: str) -> tuple[str, str]:
-    """Return the stream and subject of the journal with this address."""
-    space, _, name = address.partition(".")
-    return locate_digest(name, space)
+def queue_configs(names: Names) -> list[dict[str, Any]]:
+    """Return the settings of the streams that hold wake-ups."""
+    return [
+        {"name": queue.stream, "subjects": [queue.subject("*")], "retention": "workqueue"}
+        for queue in names.queues
+    ]
 
 
-def locate_digest(name: str, space: str = "run") -> tuple[str, str]:
-    """Return the stream and subject of the journal whose name has this digest."""
-    partition = partition_of(name)
-    return LOG_STREAMS[partition], f"backtrail.log.{partition}.{space}.{name}"
+async def ensure_stream(
+    requester: Requester, config: dict[str, Any], replicas: int, missing: int = 0
+) -> Reply:
+    """Create a stream, but leave an operator's changes to an existing one alone.
 
-
-async def ensure_stream(requester: Requester, config: dict[str, Any], replicas: int) -> None:
-    """Create a stream, but leave an operator's changes to an existing one alone."""
-    if not await requester.api(f"STREAM.INFO.{config['name']}", missing=STREAM_NOT_FOUND):
-        # At a limit, refuse new messages: the default would drop the oldest.
-        defaults = {"storage": "file", "discard": "new", "num_replicas": replicas}
-        await requester.api(f"STREAM.CREATE.{config['name']}", defaults | config)
+    Returns the stream's state, or an empty reply if creating it failed with the code `missing`.
+    """
+    if info := await requester.api(f"STREAM.INFO.{config['name']}", missing=STREAM_NOT_FOUND):
+        return info
+    # At a limit, refuse new messages: the default would drop the oldest.
+    settings = {"storage": "file", "discard": "new", "num_replicas": replicas} | config
+    if most := requester.max_bytes:
+        settings["max_bytes"] = min(most, config.get("max_bytes", most))
+    return await requester.api(f"STREAM.CREATE.{config['name']}", settings, missing)
 
 
 async def consumer_info(requester: Requester, stream: str, name: str) -> Reply:

@@ -16,30 +16,11 @@ from typing import NamedTuple, Self
 from nats.errors import Error as NatsError
 
 from backtrail.engine.log.protocol import Wake, digest
+from backtrail.engine.nats.names import Names
 from backtrail.engine.nats.requests import ANSWER_WITHIN, Requester, refusal
 
 WAKE_HEADER = "Backtrail-Wake"
 """On a flagged commit: the digest of the agent's name, and then the time if it is for later."""
-
-
-class Queue(NamedTuple):
-    """A work queue: its stream, and the prefix of its subjects."""
-
-    stream: str
-    prefix: str
-
-    def subject(self, agent: str, run: str = "*") -> str:
-        return f"{self.prefix}.{agent}.{run}"
-
-
-# Two queues, so that timers never delay runs that can start now.
-READY = Queue("BACKTRAIL_READY", "backtrail.ready")
-TIMERS = Queue("BACKTRAIL_TIMERS", "backtrail.timer")
-QUEUES = READY, TIMERS
-QUEUE_CONFIGS = [
-    {"name": queue.stream, "subjects": [queue.subject("*")], "retention": "workqueue"}
-    for queue in QUEUES
-]
 
 _DIGEST = re.compile("[0-9a-f]{32}")
 
@@ -74,22 +55,25 @@ class WakeUp(NamedTuple):
 
     async def send_ahead(self, requester: Requester) -> None:
         with suppress(NatsError):
-            await requester.client.publish(self._subject, self._body, headers=self._id)
+            await requester.client.publish(
+                self._subject(requester.names), self._body, headers=self._id
+            )
 
     async def send(self, requester: Requester) -> None:
         """Queue the wake-up, and return once the server has confirmed it."""
         try:
             async with asyncio.timeout(ANSWER_WITHIN):
-                reply = await requester.request(self._subject, self._body, self._id)
+                reply = await requester.request(
+                    self._subject(requester.names), self._body, self._id
+                )
         except TimeoutError:
             # A cluster that lost the first copy in an election may ignore its id for minutes.
-            reply = await requester.request(self._subject, self._body)
+            reply = await requester.request(self._subject(requester.names), self._body)
         if "error" in reply:
             raise refusal(reply, "a wake-up")
 
-    @property
-    def _subject(self) -> str:
-        return (TIMERS if self.at else READY).subject(self.agent, self.run)
+    def _subject(self, names: Names) -> str:
+        return (names.timers if self.at else names.ready).subject(self.agent, self.run)
 
     @property
     def _body(self) -> bytes:

@@ -13,8 +13,7 @@ from backtrail.engine.nats.audit.audit import HOW_TO_GO_ON
 from backtrail.engine.nats.audit.sequences import when
 from backtrail.engine.nats.requests import Reply
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, NANOSECONDS, consumer_info
-from backtrail.engine.nats.wakeups import QUEUES
+from backtrail.engine.nats.streams import NANOSECONDS, consumer_info
 from backtrail.engine.retention.locking import unfinished_plan
 from backtrail.engine.server import Server
 from backtrail.engine.workers.relay import RELAY
@@ -26,7 +25,6 @@ from backtrail.projections.analytics.store import Store
 
 ANSWER_SECONDS = 30.0
 """A server with a large store takes a while to start."""
-_STREAMS = [*LOG_STREAMS, BLOB_STREAM, *(queue.stream for queue in QUEUES)]
 _RUNS_NAMED = 5
 _NEARLY_FULL = 0.9
 
@@ -72,9 +70,14 @@ def _on_nats(engine: Engine) -> tuple[JetStreamLog, Server]:
 async def examine(engine: Engine) -> list[Finding]:
     """Run every check on an open engine, and return the findings."""
     log, server = _on_nats(engine)
-    infos = await asyncio.gather(*(log.requester.api(f"STREAM.INFO.{name}") for name in _STREAMS))
+    names = log.names
+    lasting = [*names.log_streams, names.blob_stream]
+    streams = [*lasting, *(queue.stream for queue in names.queues)]
+    infos = await asyncio.gather(*(log.requester.api(f"STREAM.INFO.{name}") for name in streams))
     found = log.requester.client.connected_server_version
     where = "embedded" if server.embedded else f"at {server.endpoint.address}"
+    where += f", JetStream domain {server.domain}" if server.domain else ""
+    namespace = f"{names.namespace or 'The default'}, with subjects under {names.root}.>"
     version = f"nats-server {found.major}.{found.minor}.{found.patch}, {where}."
     out_of_reach = [problem async for problem in _archives(log)]
     stored = f"{sum(info['state']['bytes'] for info in infos) / 2**20:,.1f} MiB stored."
@@ -82,11 +85,12 @@ async def examine(engine: Engine) -> list[Finding]:
     copies = "One copy of each stream." if fewest == 1 else f"{fewest} copies of each stream."
     findings = [
         Finding(check="server", status="ok", detail=version),
+        Finding(check="namespace", status="ok", detail=namespace),
         await _loss(log),
         _sync(server),
         *_or_ok("compression", "No stream is compressed.", _compression(infos)),
         *_or_ok("replicas", copies, _replicas(infos, log.replicas)),
-        *_or_ok("retention", "No setting drops events.", _retention(infos)),
+        *_or_ok("retention", "No setting drops events.", _retention(infos, lasting)),
         *_or_ok("space", stored, _space(infos, await log.requester.api("INFO"))),
         *_or_ok("archives", "All is in reach.", out_of_reach),
         await _relay(log),
@@ -108,7 +112,7 @@ async def _loss(log: JetStreamLog) -> Finding:
         return Finding(check="loss", status="ok", detail=detail)
     runs: list[str] = []
     with suppress(BacktrailError):  # the archives may be out of reach
-        runs = await affected_runs(log, list(log.audit.absences.pending.values()))
+        runs = await affected_runs(log, log.names, list(log.audit.absences.pending.values()))
     detail = " ".join(losses)
     if runs:
         detail += f" Runs that may be affected: {_named(runs)}."
@@ -196,10 +200,10 @@ def _replicas(infos: list[Reply], wanted: int) -> Iterator[tuple[str, str]]:
         )
 
 
-def _retention(infos: list[Reply]) -> Iterator[tuple[str, str]]:
+def _retention(infos: list[Reply], lasting_streams: list[str]) -> Iterator[tuple[str, str]]:
     edit = "Run `nats stream edit STREAM %s`."
     remake = "Back it up, and restore it with %s."
-    lasting = [info for info in infos if info["config"]["name"] in (*LOG_STREAMS, BLOB_STREAM)]
+    lasting = [info for info in infos if info["config"]["name"] in lasting_streams]
     limited = [info for info in infos if _used(info)]
     for names, harm, fix in (
         (_having(infos, "max_age", 0), "`max_age` drops old messages", edit % "--max-age 0"),
@@ -248,7 +252,7 @@ def _space(infos: list[Reply], account: Reply) -> Iterator[tuple[str, str]]:
 
 async def _relay(log: JetStreamLog) -> Finding:
     infos = await asyncio.gather(
-        *(consumer_info(log.requester, name, RELAY) for name in LOG_STREAMS)
+        *(consumer_info(log.requester, name, RELAY) for name in log.names.log_streams)
     )
     behind = sum(info.get("num_pending", 0) for info in infos)
     detail = f"The workers' relay has {behind:,} commits to read."

@@ -20,8 +20,8 @@ from backtrail.engine.log.protocol import PARTITIONS, Conflict, Log, append_at_e
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.engine.nats.audit.absences import announce_erasure
 from backtrail.engine.nats.erasing import erase_announced, refuse_compressed
+from backtrail.engine.nats.names import address
 from backtrail.engine.nats.object_store import blob_name, owner_of
-from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate_address
 from backtrail.engine.retention.locking import exclusive, no_progress, refuse_while_forgetting
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.errors import BacktrailError, DamagedLog
@@ -65,7 +65,7 @@ async def archive(
     """Move the ended runs that are due to archive files, and finish any interrupted archiving."""
     summary = ArchiveSummary()
     async with exclusive(log) as log:
-        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM])
+        await refuse_compressed(log.requester, [*log.names.log_streams, log.names.blob_stream])
         await refuse_while_forgetting(log)
         for known in log.catalog.archives:  # else no machine would have them all
             await asyncio.to_thread(log.file(known.file).about)
@@ -97,7 +97,7 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
     total = sum(catalog.count(each.runs) for each in uncleared)
 
     async def clear(archived: Archived) -> None:
-        file, stream = log.file(archived.file), LOG_STREAMS[archived.partition]
+        file, stream = log.file(archived.file), log.names.log_streams[archived.partition]
         await asyncio.to_thread(file.verify, archived.checksum)
         journals = await asyncio.to_thread(file.journals)
         await announce_erasure(log.requester, stream, list(chain(*journals.values())))
@@ -111,7 +111,7 @@ async def finish_archiving(log: ArchivedLog, progress: Progress = no_progress) -
         async with log.another_link() as requester:
             # In the stream's order, so that the server has to load each of its blocks only once.
             await for_each(sorted(journals.values()), erase_commits, _ERASURES_PER_FILE)
-        await for_each(await asyncio.to_thread(_blobs_in, file, blobs), log.blobs.erase)
+        await for_each(await asyncio.to_thread(_blobs_in, log, file, blobs), log.blobs.erase)
         cleared = Cleared(at=time.time(), file=archived.file)
         await append_at_end(log, catalog.JOURNAL, [encode_event(cleared)])
 
@@ -211,10 +211,10 @@ def _delete_unlisted(log: ArchivedLog, identity: str) -> None:
         mark.unlink()
 
 
-def _blobs_in(file: CommitFile, blobs: list[str]) -> set[str]:
+def _blobs_in(log: ArchivedLog, file: CommitFile, blobs: list[str]) -> set[str]:
     """Return the blobs that belong to the file's commits."""
     owners = set(map(owner_of, blobs))
-    subjects = ((journal, locate_address(journal)[1]) for journal in file.journals())
+    subjects = ((journal, log.names.locate_address(journal)[1]) for journal in file.journals())
     names = (
         blob_name(subject, decode_header(data).id)
         for journal, subject in subjects

@@ -11,7 +11,7 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.importers.span_buffer import SpanBuffer
 from backtrail.engine.log.commit_file import CommitFile, Row, sync
 from backtrail.engine.log.protocol import PARTITIONS, Stored
-from backtrail.engine.nats.streams import address
+from backtrail.engine.nats.names import address
 from backtrail.engine.retention.locking import exclusive, refuse_while_forgetting, whole_log
 from backtrail.engine.runtime.fingerprints import FINGERPRINTS
 from backtrail.errors import BacktrailError, DamagedLog, InvalidInput
@@ -36,7 +36,8 @@ async def backup(engine: Engine, path: str | Path, progress: Progress) -> Backup
     # First, so that a span which moves to the log meanwhile is in both, rather than neither.
     extras = {"spans": await asyncio.to_thread(_buffered_spans, engine.home)}
     async with exclusive(engine.log) as log:
-        summary = BackupSummary(_destination(Path(path), engine.home))
+        home = server.home if (server := engine.backend.server) else engine.home
+        summary = BackupSummary(_destination(Path(path), home))
         await refuse_while_forgetting(log)
         losses = await log.audit.unacknowledged()
         edition, now, ends = await log.edition(), time.time(), await log.ends()

@@ -15,7 +15,6 @@ from backtrail.engine.nats import feed_stream
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.engine.nats.erasing import list_subjects
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.runtime.backend import KV_BUCKET
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.errors import BacktrailError
 from backtrail.events import Json
@@ -45,7 +44,8 @@ async def _erase_results(kv: KeyValue, requester: Requester, forgotten: set[str]
 
     A value that was only replaced would stay in NATS's files.
     """
-    stream, prefix = f"KV_{KV_BUCKET}", f"$KV.{KV_BUCKET}."
+    bucket = requester.names.board_bucket
+    stream, prefix = f"KV_{bucket}", f"$KV.{bucket}."
     kept: dict[str, Json] = {}
     bytes_left = _RESULT_BYTES_KEPT
 

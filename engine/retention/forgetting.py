@@ -15,10 +15,10 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.importers.history import PLAN
 from backtrail.engine.log import catalog
 from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
-from backtrail.engine.nats import feed_stream, fetch
+from backtrail.engine.nats import fetch
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.engine.nats.erasing import erase_subject, refuse_compressed
-from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, address, locate, locate_address
+from backtrail.engine.nats.names import address
 from backtrail.engine.retention.archiving import finish_archiving
 from backtrail.engine.retention.caches import erase_caches
 from backtrail.engine.retention.lineage import Lineage, Relative, Selection
@@ -69,7 +69,9 @@ async def forget(
     """
     run_ids = [run_journal(run_id).name for run_id in dict.fromkeys(asked)]
     async with exclusive(engine.log) as log:
-        await refuse_compressed(log.requester, [*LOG_STREAMS, BLOB_STREAM, feed_stream.STREAM])
+        await refuse_compressed(
+            log.requester, [*log.names.log_streams, log.names.blob_stream, log.names.feed_stream]
+        )
         if unfinished := None if dry_run else await unfinished_plan(log):
             await _carry_out(engine, log, unfinished)
         await for_each(run_ids, partial(_state, log))  # a mistyped id need not wait for the scan
@@ -168,24 +170,28 @@ async def _carry_out(engine: Engine, log: ArchivedLog, plan: Forgetting) -> None
     async def erase(journal: str, with_tombstone: bool = False) -> None:
         # A free key loses its tombstone too, so that it can be used again.
         before = tombstones[journal] + (with_tombstone or journal in free)
-        await erase_subject(log.requester, *locate_address(journal), before=before)
+        await erase_subject(log.requester, *log.names.locate_address(journal), before=before)
 
     await for_each([*spent, *free, *runs], mark_forgotten)
     await for_each(tombstones, erase)
     vaults = [address(vault.journal_of(run_id)) for run_id in plan.runs]
-    await for_each(vaults, lambda journal: erase_subject(log.requester, *locate_address(journal)))
-    await log.blobs.erase_all_of(locate_address(journal)[1] for journal in (*tombstones, *vaults))
+    await for_each(
+        vaults, lambda journal: erase_subject(log.requester, *log.names.locate_address(journal))
+    )
+    await log.blobs.erase_all_of(
+        log.names.locate_address(journal)[1] for journal in (*tombstones, *vaults)
+    )
     await _erase_archived(log, plan.runs)
     await erase_caches(engine, log, plan.runs)
     freed = [address(Journal(run_id)) for run_id in plan.free_runs]
     await for_each(freed, partial(erase, with_tombstone=True))
-    await erase_subject(log.requester, *locate(PLAN), before=planned_at + 1)
-    await log.blobs.erase_all_of([locate(PLAN)[1]])
+    await erase_subject(log.requester, *log.names.locate(PLAN), before=planned_at + 1)
+    await log.blobs.erase_all_of([log.names.locate(PLAN)[1]])
 
 
 async def _write_tombstone(log: ArchivedLog, journal: str, run_ids: Container[str]) -> int | None:
     """Write the journal's tombstone and return its sequence, or None for another run's key."""
-    stream, subject = locate_address(journal)
+    stream, subject = log.names.locate_address(journal)
     while True:
         seq, data = await fetch.get(log.requester, stream, last_by_subj=subject) or (0, b"")
         last = None

@@ -17,7 +17,7 @@ from backtrail.engine.log import catalog
 from backtrail.engine.log.commit_file import CommitFile
 from backtrail.engine.log.protocol import Conflict, Log, Stored, Wake, WasForgotten, digest
 from backtrail.engine.nats.archived_log import ArchivedLog
-from backtrail.engine.nats.streams import address
+from backtrail.engine.nats.names import address
 from backtrail.engine.retention.archiving import archive
 from backtrail.engine.retention.locking import exclusive, no_progress, whole_log
 from backtrail.engine.runtime.concurrency import for_each

@@ -15,8 +15,6 @@ from backtrail.engine.log.protocol import Log
 if TYPE_CHECKING:
     from backtrail.engine.server import Server
 
-KV_BUCKET = "backtrail_board"
-
 
 @dataclass(frozen=True)
 class Backend:
@@ -36,7 +34,7 @@ class Backend:
 
 @asynccontextmanager
 async def open_nats(
-    home: str | Path | None, url: str | None, create: bool = True
+    home: str | Path | None, url: str | None, create: bool = True, namespace: str | None = None
 ) -> AsyncIterator[Backend]:
     """Open a backend on the embedded server of a home, or on the server at `url`."""
     from backtrail.engine.nats.archived_log import ArchivedLog
@@ -46,14 +44,17 @@ async def open_nats(
     from backtrail.engine.server import open_server
 
     async with AsyncExitStack() as stack:
-        server = await stack.enter_async_context(open_server(home, url, create=create))
+        server = await stack.enter_async_context(
+            open_server(home, url, create=create, namespace=namespace)
+        )
         client = await server.connect()
         stack.push_async_callback(client.close)
         log = await ArchivedLog.on(server, client)
         stack.push_async_callback(log.audit.share_marks)
-        kv = await NatsKeyValue.open(log.requester, log.replicas, KV_BUCKET, days_kept=30)
-        cursors = await NatsKeyValue.open(log.requester, log.replicas, "backtrail_cursors")
-        signals, presence = NatsSignals(client), NatsPresence(client, server.connect)
+        names = log.names
+        kv = await NatsKeyValue.open(log.requester, log.replicas, names.board_bucket, days_kept=30)
+        cursors = await NatsKeyValue.open(log.requester, log.replicas, names.cursors_bucket)
+        signals, presence = NatsSignals(client, names), NatsPresence(client, names, server.connect)
         stack.push_async_callback(signals.close)
         stack.push_async_callback(presence.close)
         yield Backend(log, signals, presence, kv, server=server, cursors=cursors)

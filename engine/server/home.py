@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from pkgutil import resolve_name
 
-from backtrail.errors import ServerError
+from backtrail.errors import InvalidInput, ServerError
 
 logger = logging.getLogger("backtrail.server")
 
@@ -65,6 +66,23 @@ def open_home(given: str | Path | None, *, embedded: bool, create: bool) -> Path
         holding = "with an empty log" if embedded else "for caches and archives"
         logger.log(level, "Made a new home in %s, %s.", home, holding)
     return home
+
+
+def chosen_namespace(given: str | None = None) -> str:
+    """Return the namespace that is given, or else `BACKTRAIL_NAMESPACE`. The default is ""."""
+    name = os.environ.get("BACKTRAIL_NAMESPACE", "") if given is None else given
+    # Lower case only: it names folders, here and on the server, and some disks ignore case.
+    if not (isinstance(name, str) and re.fullmatch(r"([a-z0-9][a-z0-9_-]{0,31})?", name)):
+        raise InvalidInput(
+            "A namespace (BACKTRAIL_NAMESPACE) is up to 32 of a-z, 0-9, - and _, and begins with "
+            f"a letter or digit, such as 'staging'. Found {name!r:.80}."
+        )
+    return name
+
+
+def namespace_folder(home: Path, namespace: str) -> Path:
+    """Return the folder for a namespace's caches, archives and tokens, and make it if need be."""
+    return prepare_home(home / "namespaces" / namespace) if namespace else home
 
 
 def prepare_home(path: str | Path) -> Path:

@@ -3,11 +3,11 @@
 import re
 import ssl
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import RawCredentials
-from pydantic import SecretStr, ValidationError
+from pydantic import ByteSize, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from backtrail.engine.server.client import Endpoint
@@ -21,7 +21,9 @@ ADVICE = (
 )
 
 
-class _Settings(BaseSettings):
+class Settings(BaseSettings):
+    """What the environment says about a server of the user's own."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
 
     user: str | None = None
@@ -33,15 +35,21 @@ class _Settings(BaseSettings):
     cert: Path | None = None
     key: Path | None = None
     tls_first: bool = False
+    domain: Annotated[str | None, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = None
+    max_bytes: Annotated[ByteSize | None, Field(ge=2**20, lt=2**63)] = None
 
 
-def remote_endpoint(urls: str) -> Endpoint:
-    """Return the endpoint for comma-separated URLs, with the environment's credentials and TLS."""
+def read_settings() -> Settings:
+    """Return the environment's settings, or raise `InvalidInput` with the name of a bad one."""
     try:
-        settings = _Settings()
+        return Settings()
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidInput(f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+
+
+def remote_endpoint(urls: str, settings: Settings) -> Endpoint:
+    """Return the endpoint for comma-separated URLs, with the settings' credentials and TLS."""
     parsed = [_split_url(url.strip()) for url in urls.strip(", \t\r\n").split(",")]
     in_urls = [login for _, login in parsed if login]
     if any(login != in_urls[0] for login in in_urls):
@@ -72,7 +80,7 @@ def _split_url(url: str) -> tuple[str, dict[str, str]]:
     return address, {"token": unquote(parts.username)} if parts.username else {}
 
 
-def _login_options(settings: _Settings) -> dict[str, Any]:
+def _login_options(settings: Settings) -> dict[str, Any]:
     ways = [name for name in ("user", "token", "creds", "nkey") if getattr(settings, name)]
     if len(ways) > 1:
         names = " and ".join(PREFIX + name.upper() for name in ways)
@@ -107,7 +115,7 @@ def _find_in_file(name: str, path: Path, pattern: str, expected: str) -> str:
     return match[0]
 
 
-def _tls_options(settings: _Settings) -> dict[str, Any]:
+def _tls_options(settings: Settings) -> dict[str, Any]:
     ca, cert, key = (
         path.expanduser() if path else None for path in (settings.ca, settings.cert, settings.key)
     )

@@ -4,13 +4,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nats.aio.client import Client
 
 from backtrail.engine.server.client import Endpoint, Reconnection, connect
-from backtrail.engine.server.home import open_home
+from backtrail.engine.server.home import chosen_namespace, namespace_folder, open_home
 from backtrail.errors import InvalidInput, ServerError
 from backtrail.tools.execution.threads import require_threads
 
@@ -26,6 +27,16 @@ class Server:
     embedded: bool
     replicas: int | None
     endpoint: Endpoint
+    namespace: str = ""
+    domain: str | None = None
+    """The JetStream domain that holds the streams, if it is not the connected server's own."""
+    max_bytes: int | None = None
+    """The size limit that each new stream gets."""
+
+    @cached_property
+    def folder(self) -> Path:
+        """The part of the home that belongs to the namespace."""
+        return namespace_folder(self.home, self.namespace)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -40,12 +51,18 @@ class Server:
         """Return a FastStream broker, not yet connected. `options` go to `NatsBroker`."""
         from backtrail.engine.server.broker import make_broker
 
+        if self.domain:
+            options.setdefault("js_options", {"domain": self.domain})
         return make_broker(self.endpoint, **options)
 
 
 @asynccontextmanager
 async def open_server(
-    home: str | Path | None = None, url: str | None = None, *, create: bool = True
+    home: str | Path | None = None,
+    url: str | None = None,
+    *,
+    create: bool = True,
+    namespace: str | None = None,
 ) -> AsyncIterator[Server]:
     """Use the server at `url`, or else the embedded server of `home`.
 
@@ -55,20 +72,31 @@ async def open_server(
     require_threads(real=False)
     if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-    replicas = _configured_replicas()
+    replicas, namespace = _configured_replicas(), chosen_namespace(namespace)
     # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:
-        from backtrail.engine.server.remote import remote_endpoint
+        from backtrail.engine.server.remote import read_settings, remote_endpoint
 
-        endpoint = remote_endpoint(url)
+        settings = read_settings()
+        endpoint = remote_endpoint(url, settings)
         home = open_home(home, embedded=False, create=create)
-        yield Server(home, embedded=False, replicas=replicas, endpoint=endpoint)
+        yield Server(
+            home,
+            embedded=False,
+            replicas=replicas,
+            endpoint=endpoint,
+            namespace=namespace,
+            domain=settings.domain,
+            max_bytes=settings.max_bytes,
+        )
     elif os.name == "posix":
         from backtrail.engine.server.embedded import open_embedded
 
         home = open_home(home, embedded=True, create=create)
         async with open_embedded(home) as endpoint:
-            yield Server(home, embedded=True, replicas=replicas, endpoint=endpoint)
+            yield Server(
+                home, embedded=True, replicas=replicas, endpoint=endpoint, namespace=namespace
+            )
     else:
         raise ServerError(
             "The embedded server needs Linux, macOS or WSL. "

@@ -16,7 +16,8 @@ from faststream.nats import JStream, NatsBroker, PullSub
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from backtrail.engine.nats.wakeups import Queue, WakeUp
+from backtrail.engine.nats.names import Queue
+from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.workers.slots import Slots
 
 logger = logging.getLogger("backtrail.worker")

@@ -4,19 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 from faststream.nats import NatsBroker
-from nats.aio.client import Client
 from nats.errors import Error as NatsError
 from nats.errors import NoRespondersError
 from pydantic_core import to_json
 
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.names import Names
+from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.wakeups import WakeUp
 
 _ANY = "any"
 
 
 def register(
-    broker: NatsBroker, agent: str, definition: str, on_referral: Callable[[WakeUp], None]
+    broker: NatsBroker,
+    names: Names,
+    agent: str,
+    definition: str,
+    on_referral: Callable[[WakeUp], None],
 ) -> None:
     """Subscribe a worker, so that others can find it and refer runs to it."""
 
@@ -27,27 +32,29 @@ def register(
         on_referral(WakeUp(**fields))
         return b"here"
 
-    broker.subscriber(_subject(agent, _ANY), queue="workers")(present)
-    broker.subscriber(_subject(agent, definition), queue="workers")(referred)
+    broker.subscriber(_subject(names, agent, _ANY), queue="workers")(present)
+    broker.subscriber(_subject(names, agent, definition), queue="workers")(referred)
 
 
-async def is_served(client: Client, agent: str) -> bool:
+async def is_served(requester: Requester, agent: str) -> bool:
     """Tell whether any worker serves this agent now."""
-    return await _ask(client, _subject(agent, _ANY), b"")
+    return await _ask(requester, _subject(requester.names, agent, _ANY), b"")
 
 
-async def refer(client: Client, agent: str, definition: str, wake_up: WakeUp) -> bool:
+async def refer(requester: Requester, agent: str, definition: str, wake_up: WakeUp) -> bool:
     """Ask a worker with this definition to take a run. Return False if there is none."""
-    return await _ask(client, _subject(agent, definition), to_json(wake_up._asdict()))
+    return await _ask(
+        requester, _subject(requester.names, agent, definition), to_json(wake_up._asdict())
+    )
 
 
-async def _ask(client: Client, subject: str, body: bytes) -> bool:
+async def _ask(requester: Requester, subject: str, body: bytes) -> bool:
     try:
-        await client.request(subject, body, timeout=1)
+        await requester.client.request(subject, body, timeout=1)
     except NatsError as error:
         return not isinstance(error, NoRespondersError)  # a busy worker is slow, but there
     return True
 
 
-def _subject(agent: str, definition: str) -> str:
-    return f"backtrail.worker.{digest(agent)}.{digest(definition)}"
+def _subject(names: Names, agent: str, definition: str) -> str:
+    return f"{names.root}.worker.{digest(agent)}.{digest(definition)}"

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.nats import fetch
+from backtrail.engine.nats.names import Queue
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.wakeups import READY, TIMERS, Queue, WakeUp
+from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.runtime.concurrency import for_each
 from backtrail.engine.runtime.loading import load, refresh
 from backtrail.engine.runtime.services import Services
@@ -49,7 +50,7 @@ async def find_stuck(services: Services, log: JetStreamLog, snapshot: Snapshot) 
 
     found = await asyncio.to_thread(candidates)
     agents = {agent for _, agent, _ in found}
-    served = {agent for agent in agents if await is_served(log.requester.client, agent)}
+    served = {agent for agent in agents if await is_served(log.requester, agent)}
     causes: dict[str, Cause | None] = {}
 
     async def look(candidate: tuple[str, str, bool]) -> None:
@@ -74,14 +75,17 @@ async def _cause(services: Services, log: JetStreamLog, run_id: str, served: boo
         found = await fetch.get(log.requester, queue.stream, last_by_subj=subject)
         if found is None:
             return False
-        return queue is READY or (WakeUp.from_queue(subject, found[1]).at or 0) <= services.clock()
+        return (
+            queue is log.names.ready
+            or (WakeUp.from_queue(subject, found[1]).at or 0) <= services.clock()
+        )
 
     is_due = state.wake_at is not None and state.wake_at <= services.clock()
     if not (state.status == "running" or is_due):
         return None
     if state.worker and await services.presence.holds(state.worker):
         return None
-    queued = await is_queued(READY) or await is_queued(TIMERS)
+    queued = await is_queued(log.names.ready) or await is_queued(log.names.timers)
     if (queued and served) or (await refresh(log, state, end))[1] != end:
         return None
     return "unserved" if queued else "stranded"

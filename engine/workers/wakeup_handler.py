@@ -115,7 +115,7 @@ class WakeUpHandler:
         mine = await self._services.definitions.store(agent, self._services.clock())
         if state.definition == mine:
             return False
-        return await refer(self._log.requester.client, state.agent, state.definition, wake_up)
+        return await refer(self._log.requester, state.agent, state.definition, wake_up)
 
     async def _release_after_step(self, state: RunState, end: Position, share: Share) -> None:
         """Give back the extra slots once the run is past the step on which workers died."""

@@ -18,8 +18,8 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.nats.requests import WAIT_FOR_SPACE
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import LOG_STREAMS, ensure_consumer, ensure_stream, locate_digest
-from backtrail.engine.nats.wakeups import QUEUE_CONFIGS, QUEUES, WakeUp
+from backtrail.engine.nats.streams import ensure_consumer, ensure_stream, queue_configs
+from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.runtime.interventions import NUDGE
 from backtrail.engine.server.client import cancel_all
 from backtrail.engine.workers import queue_consumer, registry
@@ -55,7 +55,9 @@ class Worker:
         self._services, self._log, self._server = engine.services, log, server
         self._slots = Slots(concurrency)
         self._wakeups = WakeUpHandler(self._services, log, self.agents, concurrency)
-        self._queues = [(queue, digest(agent.name)) for agent in self.agents for queue in QUEUES]
+        self._queues = [
+            (queue, digest(agent.name)) for agent in self.agents for queue in log.names.queues
+        ]
         self._taken: dict[asyncio.Task[None], Msg | None] = {}
         self._ready, self._draining = asyncio.Event(), asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
@@ -100,7 +102,7 @@ class Worker:
                 self._report_progress(),
                 self._repair(),
                 _fail_when_closed(client, self._log.requester.client),
-                *(relay(self._log.requester, stream) for stream in LOG_STREAMS),
+                *(relay(self._log.requester, stream) for stream in self._log.names.log_streams),
             )
             tasks = [asyncio.create_task(each) for each in work]
             stack.push_async_callback(lambda: cancel_all([*tasks, *self._taken]))
@@ -116,7 +118,7 @@ class Worker:
             consumer.subscribe(broker)
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
-            registry.register(broker, agent.name, definition, self._on_referral)
+            registry.register(broker, self._log.names, agent.name, definition, self._on_referral)
         try:
             while not self._ready.is_set():
                 try:
@@ -138,11 +140,12 @@ class Worker:
 
     async def _declare(self) -> None:
         requester, replicas = self._log.requester, self._log.replicas
-        await asyncio.gather(*(ensure_stream(requester, c, replicas) for c in QUEUE_CONFIGS))
+        configs = queue_configs(requester.names)
+        await asyncio.gather(*(ensure_stream(requester, c, replicas) for c in configs))
         ensure, ack_wait = partial(ensure_consumer, requester), queue_consumer.ACK_WAIT
         await asyncio.gather(
             *(ensure(q.stream, a, ack_wait, filter_subject=q.subject(a)) for q, a in self._queues),
-            *(ensure_relay(requester, stream) for stream in LOG_STREAMS),
+            *(ensure_relay(requester, stream) for stream in self._log.names.log_streams),
         )
 
     async def _repair(self) -> None:
@@ -187,7 +190,7 @@ class Worker:
             again = min(2.0 ** min(tries, 10), _LONGEST_RETRY)
             logger.error(
                 "The run on %s cannot go on, and is tried again in %g s. %s",
-                locate_digest(wake_up.run)[1],
+                self._log.names.locate_digest(wake_up.run)[1],
                 again,
                 error,
                 exc_info=not isinstance(error, BacktrailError),

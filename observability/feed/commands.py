@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.names import Names
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.runtime.commands import Decision, Submit
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
@@ -20,7 +21,7 @@ from backtrail.events.errors import explain
 from backtrail.observability.feed import contract
 from backtrail.observability.feed.contract import Code, Piece, Refused, RunSummary
 from backtrail.observability.feed.messages import fitted, senders_trace, undecoded
-from backtrail.observability.feed.subjects import COMMANDS, run_subject
+from backtrail.observability.feed.subjects import run_subject
 from backtrail.projections.run.state import RunState
 from backtrail.tools.secrets.masking import mask
 
@@ -37,6 +38,7 @@ class Commands:
 
     def __init__(self, engine: Engine, requester: Requester, agents: Sequence[Agent]) -> None:
         self._engine, self._requester = engine, requester
+        self._names = requester.names
         self._agents = {agent.name: agent for agent in agents}
         self._being_read: dict[tuple[str, str, int], str] = {}
         """Large events that are being read in pieces, so that no piece loads the run again."""
@@ -46,11 +48,13 @@ class Commands:
             reply = await self._answer(message)
             return NatsResponse(reply, headers={"content-type": "application/json"})
 
-        for subject in (f"{COMMANDS}.>", *map(_start_subject, self._agents)):
+        starts = (_start_subject(self._names, agent) for agent in self._agents)
+        for subject in (f"{self._names.commands}.>", *starts):
             broker.subscriber(subject, "backtrail", max_workers=_AT_ONCE, decoder=undecoded)(handle)
 
     async def _answer(self, message: Msg) -> bytes:
-        name = message.subject.split(".", 2)[2] if message.subject.startswith(COMMANDS) else "start"
+        is_command = message.subject.startswith(self._names.commands)
+        name = message.subject.split(".", 2)[2] if is_command else "start"
         if not (kind := contract.BY_NAME.get(name)):
             known = ", ".join(contract.BY_NAME)
             return _refusal(message, "invalid", f"There is no command {name!r}. Use: {known}.")
@@ -80,13 +84,16 @@ class Commands:
                 run = await self._engine.apply(command.run_id, command, remote=True)
             case _:
                 run = await self._engine.load(command.run_id)
-        return fitted(self._requester, {"ok": True, "run": _summary(run)}, "run")
+        return fitted(self._requester, {"ok": True, "run": _summary(self._names, run)}, "run")
 
     async def _forward(self, agent: str, message: Msg) -> bytes:
         """Forward a start to a process that has the agent's code, and return its reply."""
         try:
             reply = await self._requester.client.request(
-                _start_subject(agent), message.data, _FORWARD_SECONDS, headers=message.headers
+                _start_subject(self._names, agent),
+                message.data,
+                _FORWARD_SECONDS,
+                headers=message.headers,
             )
         except NoRespondersError:
             return _refusal(
@@ -120,11 +127,11 @@ class Commands:
         return events[command.position - 1].model_dump_json()
 
 
-def _start_subject(agent: str) -> str:
-    return f"backtrail.starter.{digest(agent)}"
+def _start_subject(names: Names, agent: str) -> str:
+    return f"{names.root}.starter.{digest(agent)}"
 
 
-def _summary(run: RunState) -> RunSummary:
+def _summary(names: Names, run: RunState) -> RunSummary:
     return RunSummary(
         id=run.id,
         agent=run.agent,
@@ -132,7 +139,7 @@ def _summary(run: RunState) -> RunSummary:
         output=run.output,
         error=run.error,
         waiting=run.waiting,
-        subject=run_subject(run.agent, run.id),
+        subject=run_subject(names, run.agent, run.id),
     )
 
 

@@ -21,7 +21,6 @@ from backtrail.observability.feed.triggers import Trigger, start_run
 
 logger = logging.getLogger("backtrail.feed")
 
-OWN_PREFIX = "BACKTRAIL_TRIGGER_"
 ACK_WAIT = 10.0
 _BATCH = 32
 _LONGEST_RETRY = 60.0
@@ -33,10 +32,11 @@ class Mailbox:
     def __init__(self, engine: Engine, log: JetStreamLog, trigger: Trigger) -> None:
         self._engine, self._log, self._trigger = engine, log, trigger
         self.stream, self._held = trigger.stream, [trigger.subject]
+        self._consumer = trigger.consumer(log.names)
 
     @property
     def is_ours(self) -> bool:
-        return self.stream.startswith(OWN_PREFIX)
+        return self.stream.startswith(self._log.names.trigger_streams)
 
     async def declare(self) -> None:
         requester, trigger = self._log.requester, self._trigger
@@ -50,7 +50,7 @@ class Mailbox:
         await ensure_consumer(
             requester,
             self.stream,
-            trigger.consumer,
+            self._consumer,
             ACK_WAIT,
             filter_subject=trigger.subject,
             deliver_policy="all" if take_all else "new",
@@ -62,7 +62,7 @@ class Mailbox:
 
         broker.subscriber(
             self._trigger.subject,
-            durable=self._trigger.consumer,
+            durable=self._consumer,
             stream=JStream(self.stream, declare=False),
             pull_sub=PullSub(batch_size=min(_BATCH, self._log.requester.batch_messages), timeout=1),
             ack_policy=AckPolicy.MANUAL,
@@ -90,7 +90,7 @@ class Mailbox:
         subject = self._trigger.subject
         found = (await self._log.requester.api("STREAM.LIST", {"subject": subject}))["streams"]
         if not found and self._trigger.create_stream:
-            return OWN_PREFIX + digest(subject)
+            return self._log.names.trigger_streams + digest(subject)
         if not found:
             raise InvalidInput(
                 f"A trigger reads a stream, and none holds {subject}. Make one, or pass "

@@ -37,6 +37,8 @@ def _leaves(
     record: BaseModel, plain: dict[str, Json], prefix: str
 ) -> Iterator[tuple[str, dict[str, Json], str]]:
     for name, value in record:
+        if name not in plain:  # some fields are left out unless they are set
+            continue
         if isinstance(value, BaseModel):
             yield from _leaves(value, plain[name], f"{prefix}{name}.")
         elif isinstance(value, str | list | tuple | dict):

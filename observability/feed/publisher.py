@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from backtrail.engine.nats.feed_stream import CONFIG, erase_digest
+from backtrail.engine.nats.feed_stream import erase_digest, feed_config
 from backtrail.engine.nats.requests import refusal
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.nats.streams import ensure_stream
@@ -49,7 +49,7 @@ class Publisher:
         self._source = f"/backtrail/{identity}"
 
     async def declare(self) -> None:
-        await ensure_stream(self._log.requester, CONFIG, self._log.replicas)
+        await ensure_stream(self._log.requester, feed_config(self._log.names), self._log.replicas)
 
     async def publish(self, batch: list[Entry]) -> None:
         commits = [entry.commit() for entry in batch]
@@ -64,7 +64,8 @@ class Publisher:
 
     async def _publish_run(self, events: list[Recorded]) -> None:
         """Publish one event at a time, so that none can overtake one that was lost."""
-        requester, prefix = self._log.requester, run_subject(events[0].agent, events[0].run_id, "")
+        requester = self._log.requester
+        prefix = run_subject(requester.names, events[0].agent, events[0].run_id, "")
         for recorded in events:
             message = _cloud_event(recorded, self._source)
             headers = {"content-type": CONTENT_TYPE, "Nats-Msg-Id": message["id"]}

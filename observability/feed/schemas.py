@@ -8,13 +8,12 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
-from backtrail.engine.nats.feed_stream import EVENTS, STREAM
+from backtrail.engine.nats.names import Names
 from backtrail.events import Event, Json, people, run
 from backtrail.events.commit import AnyEvent
 from backtrail.observability.feed import contract
 from backtrail.observability.feed.publisher import CONTENT_TYPE, TYPE_PREFIX
 from backtrail.observability.feed.recorded import Origin
-from backtrail.observability.feed.subjects import COMMANDS
 
 
 class _CloudEvent(BaseModel):
@@ -65,8 +64,9 @@ def json_schemas() -> dict[str, Json]:
     }
 
 
-def asyncapi() -> dict[str, Json]:
+def asyncapi(namespace: str = "") -> dict[str, Json]:
     """Return the AsyncAPI document. FastStream's own has no replies or subject parameters."""
+    names = Names(namespace)
     payloads, shared = TypeAdapter.json_schemas(
         [(name, mode, TypeAdapter(kind)) for name, (mode, kind) in _messages().items()],
         ref_template="#/components/schemas/{model}",
@@ -77,9 +77,9 @@ def asyncapi() -> dict[str, Json]:
     }
     messages["event"]["contentType"] = CONTENT_TYPE
     channels = {
-        "events": _channel(f"{EVENTS}.{{agent}}.{{run}}.{{type}}", "event")
+        "events": _channel(f"{names.events}.{{agent}}.{{run}}.{{type}}", "event")
         | {
-            "description": f"Kept in the JetStream stream {STREAM}.",
+            "description": f"Kept in the JetStream stream {names.feed_stream}.",
             "parameters": {
                 "agent": {"description": "The agent's name, percent-encoded but for words and -."},
                 "run": {"description": "The first 32 hex digits of the SHA-256 of the run's id."},
@@ -87,7 +87,7 @@ def asyncapi() -> dict[str, Json]:
             },
         },
         "replies": _channel(None, "reply", "read-reply"),
-        **{name: _channel(f"{COMMANDS}.{name}", name) for name in contract.BY_NAME},
+        **{name: _channel(f"{names.commands}.{name}", name) for name in contract.BY_NAME},
     }
     operations = {
         "events": {

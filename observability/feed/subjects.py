@@ -3,9 +3,7 @@
 import re
 
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats.feed_stream import EVENTS
-
-COMMANDS = "backtrail.commands"
+from backtrail.engine.nats.names import Names
 
 _NOT_PLAIN = re.compile(r"[^\w-]")
 _NAME_CHARS = 200  # escaped, this still fits the server's limit on a protocol line
@@ -17,9 +15,9 @@ def token(name: str) -> str:
     return escaped or "%"
 
 
-def run_subject(agent: str, run_id: str, event_type: str = ">") -> str:
+def run_subject(names: Names, agent: str, run_id: str, event_type: str = ">") -> str:
     """Return the subject of a run's events. The type comes last, since it may be two tokens."""
-    return f"{EVENTS}.{token(agent)}.{digest(run_id)}.{event_type}"
+    return f"{names.events}.{token(agent)}.{digest(run_id)}.{event_type}"
 
 
 def covers(wide: str, narrow: str) -> bool:

@@ -17,6 +17,7 @@ from pydantic_core import from_json
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
+from backtrail.engine.nats.names import Names, is_root
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.engine.runtime.reused_ids import IdTaken
 from backtrail.errors import InvalidInput, RunNotFound
@@ -75,7 +76,7 @@ class Trigger:
                     f"A trigger's when, input and id are sync functions, not {function!r:.80}."
                 )
         first = self.subject.partition(".")[0]
-        if first in ("backtrail", "_INBOX", "*") or first.startswith("$"):
+        if is_root(first) or first in ("_INBOX", "*") or first.startswith("$"):
             raise InvalidInput(
                 f"The subject {self.subject!r} takes in messages of Backtrail or NATS itself. "
                 "Begin it with a word of your own."
@@ -85,9 +86,9 @@ class Trigger:
     def needs(self) -> tuple[Agent, ...]:
         return (self.agent,)
 
-    @property
-    def consumer(self) -> str:
-        return f"backtrail_{digest(repr((self.subject, self.agent.name)))}"
+    def consumer(self, names: Names) -> str:
+        """Return the name of its durable consumer. Each namespace has its own."""
+        return f"{names.root}_{digest(repr((self.subject, self.agent.name)))}"
 
 
 def _is_subject(subject: object) -> bool:

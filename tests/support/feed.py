@@ -4,8 +4,8 @@ import asyncio
 import json
 
 from backtrail.engine.nats import fetch
-from backtrail.engine.nats.feed_stream import STREAM
 from backtrail.engine.runtime.cursors import stored_position
+from support.names import FEED_STREAM
 
 
 async def command(engine, name, body=None, headers=None, **fields):
@@ -22,8 +22,8 @@ async def published(engine, subject=">"):
     async with asyncio.timeout(60):
         while any(map(int.__lt__, await stored_position(engine.backend, "feed"), ends)):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-    last = (await requester.api(f"STREAM.INFO.{STREAM}"))["state"]["last_seq"]
-    batches = fetch.between(requester, STREAM, subject, 0, last)
+    last = (await requester.api(f"STREAM.INFO.{FEED_STREAM}"))["state"]["last_seq"]
+    batches = fetch.between(requester, FEED_STREAM, subject, 0, last)
     return [json.loads(data) async for batch in batches for _, data in batch]
 
 

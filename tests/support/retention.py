@@ -12,7 +12,7 @@ from backtrail.engine.importers.span_buffer import Arrival, SpanBuffer
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.nats.erasing import list_subjects
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import LOG_STREAMS
+from support.names import LOG_STREAMS
 
 MARKER = "Quetzalcoatlus"
 NOW = 1_900_000_000.0

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 
-from backtrail.engine.nats.wakeups import READY
+from support.names import READY
 
 
 async def eventually(probe, what="a condition", timeout=60):

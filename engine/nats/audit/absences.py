@@ -15,7 +15,6 @@ from backtrail.engine.log.protocol import Stored, digest
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.sequences import as_set, pack, span, unpack
 from backtrail.engine.nats.requests import Requester, refusal
-from backtrail.engine.nats.streams import AUDIT_PREFIX, AUDIT_STREAM, LOG_STREAMS
 from backtrail.events import Event
 from backtrail.events.commit import encode_event
 
@@ -76,15 +75,14 @@ class Absences:
         self.acknowledged: Acknowledged | None = None
 
     async def refresh(self) -> None:
-        requester, entries = self._requester, f"{AUDIT_PREFIX}.entry.*"
+        requester = self._requester
+        stream, entries = requester.names.audit_stream, f"{requester.names.audit}.entry.*"
         for _ in range(_FEW_ENTRIES):
-            found = await fetch.get(
-                requester, AUDIT_STREAM, seq=self._position + 1, next_by_subj=entries
-            )
+            found = await fetch.get(requester, stream, seq=self._position + 1, next_by_subj=entries)
             if not found:
                 return
             self._apply_batch([found])
-        async for batch in fetch.between(requester, AUDIT_STREAM, entries, self._position, 2**63):
+        async for batch in fetch.between(requester, stream, entries, self._position, 2**63):
             self._apply_batch(batch)
 
     async def record(self, entry: _Entry) -> None:
@@ -118,12 +116,12 @@ class Absences:
 async def _store(requester: Requester, entry: _Entry) -> None:
     data = encode_event(entry)
     # A subject keeps one message, so an entry that is sent twice is stored once.
-    reply = await requester.request(f"{AUDIT_PREFIX}.entry.{digest(data.decode())}", data)
+    reply = await requester.request(f"{requester.names.audit}.entry.{digest(data.decode())}", data)
     if "error" in reply:
-        raise refusal(reply, f"a write to {AUDIT_STREAM}")
+        raise refusal(reply, f"a write to {requester.names.audit_stream}")
 
 
 async def announce_erasure(requester: Requester, stream: str, seqs: Collection[int]) -> None:
     """Record that commits are about to be erased. Otherwise they would count as lost."""
-    if seqs and stream in LOG_STREAMS:
+    if seqs and stream in requester.names.log_streams:
         await _store(requester, Erasing(at=time.time(), stream=stream, seqs=pack(as_set(seqs))))

@@ -6,17 +6,17 @@ from contextlib import suppress
 from backtrail.engine.log.protocol import Log
 from backtrail.engine.nats.audit.absences import Lost
 from backtrail.engine.nats.audit.sequences import unpack
-from backtrail.engine.nats.streams import LOG_STREAMS
+from backtrail.engine.nats.names import Names
 from backtrail.errors import DamagedLog
 from backtrail.events import KeyReserved
 from backtrail.events.commit import decode_commit, decode_header
 
 
-async def affected_runs(log: Log, losses: Collection[Lost]) -> list[str]:
+async def affected_runs(log: Log, names: Names, losses: Collection[Lost]) -> list[str]:
     """List runs with a gap, runs that only a key still names, and runs whose end may be missing."""
     found, owners, present = set[str](), set[str](), set[str]()
     for partition, end in enumerate(await log.ends()):
-        lost = (unpack(loss.seqs) for loss in losses if loss.stream == LOG_STREAMS[partition])
+        lost = (unpack(loss.seqs) for loss in losses if loss.stream == names.log_streams[partition])
         last_lost = max((seqs.bit_length() - 1 for seqs in lost), default=0)
         newest, ended = dict[str, int](), set[str]()
         async for batch in log.scan(partition, 0, end):

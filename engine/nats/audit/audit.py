@@ -27,15 +27,7 @@ from backtrail.engine.nats.audit.absences import Absences, Acknowledged, Began, 
 from backtrail.engine.nats.audit.sequences import as_set, describe, pack, span
 from backtrail.engine.nats.audit.watermarks import Mark, Marks
 from backtrail.engine.nats.requests import Reply, Requester
-from backtrail.engine.nats.streams import (
-    AUDIT_CONFIG,
-    AUDIT_PREFIX,
-    AUDIT_STREAM,
-    LOG_CONFIGS,
-    LOG_STREAMS,
-    ensure_stream,
-    locate,
-)
+from backtrail.engine.nats.streams import audit_config, ensure_stream, log_configs
 from backtrail.errors import LostCommits
 from backtrail.events import Journal
 
@@ -51,7 +43,6 @@ HOW_TO_GO_ON = (
     "that your tools change what was done in that time, since a lost run or business key can be "
     "done again. Then run `backtrail acknowledge-loss --reason TEXT`."
 )
-_SHARED_MARKS = f"{AUDIT_PREFIX}.marks"
 _TRACES_OF_ERASURE = catalog.JOURNAL, Journal("forgetting", "log")
 
 
@@ -67,10 +58,11 @@ class Audit:
     ) -> None:
         """`is_whole` says whether a commit's large value, if it has one, can be read."""
         self._requester, self._replicas = requester, replicas
+        self._names, self._shared_marks = requester.names, f"{requester.names.audit}.marks"
         self._marks, self._is_whole = marks, is_whole
         self.absences = Absences(requester)
         self._lock = asyncio.Lock()
-        self._seen = dict.fromkeys(LOG_STREAMS, 0)
+        self._seen = dict.fromkeys(self._names.log_streams, 0)
         self._checked: tuple[int, int] = -1, 0
         """The reconnect count when the last check began, and the greatest depth read since."""
         self._suspicions = self._suspicions_checked = 0
@@ -154,7 +146,7 @@ class Audit:
         if self._has_unshared_marks and self._is_checked():
             self._has_unshared_marks = False
             with suppress(NatsError):
-                await self._requester.client.publish(_SHARED_MARKS, bytes(self._marks))
+                await self._requester.client.publish(self._shared_marks, bytes(self._marks))
 
     def _is_checked(self, depth: int = 0) -> bool:
         connection, deepest = self._checked
@@ -162,7 +154,7 @@ class Audit:
         return is_current and deepest >= depth and self._suspicions == self._suspicions_checked
 
     def _mark(self, stream: str, seq: int, body: bytes) -> None:
-        partition, lost_at = LOG_STREAMS.index(stream), self.absences.last_loss[stream]
+        partition, lost_at = self._names.log_streams.index(stream), self.absences.last_loss[stream]
         self._seen[stream] = max(seq, self._seen[stream])
         old = self._marks.get(partition)
         if seq > old.seq or old.at <= lost_at:  # a recorded loss outdates earlier marks
@@ -174,7 +166,7 @@ class Audit:
         """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
         requester, suspicions, began = self._requester, self._suspicions, time.monotonic()
         connection, deepest = requester.client.stats["reconnects"], self._checked[1]
-        configs = *LOG_CONFIGS, AUDIT_CONFIG
+        configs = *log_configs(self._names), audit_config(self._names)
         await asyncio.gather(*(ensure_stream(requester, c, self._replicas) for c in configs))
         if connection != self._checked[0]:  # it may be another store
             deepest = deepest if requester.is_clustered else 0  # a cluster is still one store
@@ -183,9 +175,11 @@ class Audit:
             self.absences = absences
         if not self.absences.has_begun:
             await self._begin()
-        _, copy = await fetch.get(requester, AUDIT_STREAM, last_by_subj=_SHARED_MARKS) or (0, b"")
+        _, copy = await fetch.get(
+            requester, self._names.audit_stream, last_by_subj=self._shared_marks
+        ) or (0, b"")
         sources = self._marks, Marks(BytesIO(copy))
-        checks = (self._check_stream(stream, sources, depth) for stream in LOG_STREAMS)
+        checks = (self._check_stream(stream, sources, depth) for stream in self._names.log_streams)
         for outcome in await asyncio.gather(*checks, return_exceptions=True):
             if outcome:
                 raise outcome
@@ -196,15 +190,16 @@ class Audit:
         """Start the record. Gaps left by an earlier release's erasures are not losses."""
         requester = self._requester
         traces = (
-            fetch.get(requester, s, last_by_subj=j) for s, j in map(locate, _TRACES_OF_ERASURE)
+            fetch.get(requester, s, last_by_subj=j)
+            for s, j in map(self._names.locate, _TRACES_OF_ERASURE)
         )
-        for stream in LOG_STREAMS if any(await asyncio.gather(*traces)) else ():
+        for stream in self._names.log_streams if any(await asyncio.gather(*traces)) else ():
             holes = pack(await self._deleted(stream))
             await self.absences.record(Erasing(at=time.time(), stream=stream, seqs=holes))
         await self.absences.record(Began(at=time.time()))
 
     async def _check_stream(self, stream: str, sources: tuple[Marks, ...], depth: int) -> None:
-        marks = {source.get(LOG_STREAMS.index(stream)) for source in sources} - {Mark()}
+        marks = {source.get(self._names.log_streams.index(stream)) for source in sources} - {Mark()}
         loss, last = None, None
 
         async def is_intact() -> bool | None:

@@ -4,7 +4,6 @@ import asyncio
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.wakeups import READY, TIMERS
 from backtrail.engine.runtime.cursors import Cursor, Entry, stored_position
 from backtrail.observability.telemetry.changes import Changes
 from backtrail.observability.telemetry.metrics import catalog
@@ -45,7 +44,7 @@ class Meter:
     async def _queues(self) -> Series:
         depths: Series = {}
         if isinstance(log := self._engine.log, JetStreamLog):
-            for name, queue in ("ready", READY), ("timers", TIMERS):
+            for name, queue in ("ready", log.names.ready), ("timers", log.names.timers):
                 info = await log.requester.api(f"STREAM.INFO.{queue.stream}")
                 depths[name,] = [info["state"]["messages"]]
         return depths

@@ -27,7 +27,7 @@ _INTRODUCTION = (
     "A support agent works two simulated weeks of tickets against a local shop that misbehaves.\n"
     "Its model is scripted, at a made-up price. Every figure is counted from the runs' log."
 )
-_OTHER_SERVER = "BACKTRAIL_NATS_URL", "BACKTRAIL_REPLICAS"
+_OTHER_SERVER = "BACKTRAIL_NATS_URL", "BACKTRAIL_REPLICAS", "BACKTRAIL_NAMESPACE"
 
 
 @commands.callback(invoke_without_command=True)

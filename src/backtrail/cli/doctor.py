@@ -12,8 +12,18 @@ app = typer.Typer()
 
 
 @app.command()
-def doctor(as_json: JsonOption = False) -> None:
+def doctor(
+    permissions: Annotated[
+        bool, typer.Option("--permissions", help="Instead, print what NATS users must be allowed.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Check the server, its streams, the runs and the cache. Exits with 1 on a problem."""
+    if permissions:
+        from backtrail.engine.ops.permissions import least_permissions
+
+        print_json(least_permissions())
+        return
     import asyncio
 
     from backtrail.engine.ops.doctor import diagnose

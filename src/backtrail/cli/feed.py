@@ -36,10 +36,8 @@ def feed(
     import threading
 
     from backtrail.cli.resident import log_to_stderr, on_stop_signal
-    from backtrail.engine.nats.feed_stream import EVENTS
     from backtrail.engine.nats.stream_log import JetStreamLog
     from backtrail.observability.feed.app import load_parts, serve_app
-    from backtrail.observability.feed.subjects import COMMANDS
 
     if unpaired := [each for each in metadata or () if "=" not in each]:
         raise InvalidInput(f"--metadata takes KEY=VALUE, not {unpaired[0]!r}.")
@@ -55,7 +53,8 @@ def feed(
         async with serve_app(
             engine, target, feed=True, backlog=backlog, tenant=tenant, metadata=wanted
         ):
-            logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", EVENTS, COMMANDS)
+            subjects = engine.log.names.events, engine.log.names.commands
+            logging.getLogger("backtrail.feed").info("Serving %s.> and %s.>", *subjects)
             while not stopped.is_set():
                 if client.is_closed:  # it outlasts an outage, but not a server that turns it away
                     raise ServerError(f"NATS closed the feed's connection: {client.last_error}.")
@@ -113,10 +112,11 @@ def asyncapi(
     """Print the AsyncAPI document of the feed and the commands, which is JSON."""
     from pydantic_core import to_json
 
+    from backtrail.engine.server.home import chosen_namespace
     from backtrail.observability.feed import schemas as generated
 
     if schemas is None:
-        print_json(generated.asyncapi())
+        print_json(generated.asyncapi(chosen_namespace()))
         return
     files = {schemas / f"{name}.json": each for name, each in generated.json_schemas().items()}
     try:

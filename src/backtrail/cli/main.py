@@ -83,11 +83,13 @@ def _options(
 
 
 def _log_in_use() -> str:
+    namespace = os.environ.get("BACKTRAIL_NAMESPACE")
+    log = f"The log of the namespace {namespace!r}" if namespace else "The log"
     if os.environ.get("BACKTRAIL_NATS_URL"):
-        return "The log is the one at BACKTRAIL_NATS_URL."
+        return f"{log} is the one at BACKTRAIL_NATS_URL."
     from backtrail.engine.server.home import default_home
 
-    return f"The log is the one in {default_home().resolve()}; BACKTRAIL_HOME chooses another."
+    return f"{log} is the one in {default_home().resolve()}; BACKTRAIL_HOME chooses another."
 
 
 def main() -> None:

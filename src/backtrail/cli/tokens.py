@@ -61,7 +61,8 @@ def revoke(name: Name, as_json: JsonOption = False) -> None:
 
 
 def _store() -> "TokenStore":
-    from backtrail.engine.server.home import open_home
+    from backtrail.engine.server.home import chosen_namespace, namespace_folder, open_home
     from backtrail.observability.console.tokens import TokenStore
 
-    return TokenStore(open_home(None, embedded=False, create=True))
+    home = open_home(None, embedded=False, create=True)
+    return TokenStore(namespace_folder(home, chosen_namespace()))

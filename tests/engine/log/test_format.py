@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backtrail import Review, import_files
-from backtrail.engine.nats.streams import locate
 from backtrail.errors import DamagedLog
 from backtrail.events import Journal
 from backtrail.events.commit import decode_commit, encode_event
 from support.agents import reasons, results
+from support.names import locate
 
 FIXTURE = Path(__file__).with_name("format_1") / "log.jsonl"
 COMMITS = FIXTURE.read_bytes().splitlines()

@@ -7,11 +7,11 @@ import pytest
 
 from backtrail.engine.log.memory import MemoryLog
 from backtrail.engine.log.protocol import PARTITIONS, Conflict, Wake, digest, partition_of
-from backtrail.engine.nats.streams import locate
 from backtrail.errors import DamagedLog
 from backtrail.events import START, Journal, Position
 from backtrail.events.commit import decode_commit
 from support.log_notes import fill, notes, texts
+from support.names import locate
 
 
 @pytest.fixture(params=["memory", "jetstream"])

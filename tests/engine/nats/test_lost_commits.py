@@ -15,12 +15,12 @@ from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit import audit
 from backtrail.engine.nats.audit.sequences import as_set, describe, pack, span, unpack
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import AUDIT_STREAM, BLOB_STREAM, LOG_STREAMS, locate
 from backtrail.engine.ops.doctor import acknowledge_loss, examine
 from backtrail.engine.runtime.reused_ids import IdTaken
 from backtrail.engine.workers import queue_consumer
 from backtrail.errors import DamagedLog, LostCommits
 from backtrail.events import Journal
+from support.names import AUDIT_STREAM, BLOB_STREAM, LOG_STREAMS, locate
 from support.nats import NatsServer, free_ports, stop_embedded
 from support.retention import Shop, report, survives
 from support.waiting import eventually

@@ -3,11 +3,10 @@ import json
 
 from backtrail import Agent, Call, Engine, Reply, Worker, sleep, tool
 from backtrail.engine.nats import fetch
-from backtrail.engine.nats.streams import LOG_STREAMS, locate
-from backtrail.engine.nats.wakeups import TIMERS
 from backtrail.engine.ops import doctor
 from backtrail.engine.ops.doctor import acknowledge_loss, diagnose, examine
 from backtrail.events import Journal
+from support.names import LOG_STREAMS, TIMERS, locate
 from support.nats import NatsCluster, NatsServer, free_ports
 from support.waiting import eventually, queued
 

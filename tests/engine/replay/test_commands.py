@@ -3,10 +3,10 @@ from functools import partial
 
 from backtrail import Debugger
 from backtrail.engine.agents.loader import load_agent
-from backtrail.engine.nats.streams import locate
 from backtrail.events import Journal
 from support.agents import scripted
 from support.in_process import command
+from support.names import locate
 
 APP = """
 from support.order_desk import desk

@@ -9,11 +9,11 @@ from backtrail.engine.log import catalog
 from backtrail.engine.log.commit_file import CommitFile, UnusableFile
 from backtrail.engine.log.protocol import digest, partition_of
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import BLOB_STREAM
 from backtrail.engine.ops.doctor import examine
 from backtrail.errors import InvalidInput
 from backtrail.events import START, Journal, RunStarted
 from backtrail.events.commit import encode_event
+from support.names import BLOB_STREAM
 from support.nats import stop_embedded
 from support.retention import report, runs_in_nats, survives
 

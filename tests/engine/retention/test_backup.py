@@ -9,11 +9,11 @@ from backtrail.engine.log.commit_file import UnusableFile
 from backtrail.engine.log.protocol import WasForgotten
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.erasing import erase
-from backtrail.engine.nats.streams import locate
 from backtrail.errors import DamagedLog, InvalidInput
 from backtrail.events import START, Journal
 from backtrail.tools.builtin.waiting import sleep
 from support.agents import reasons, results, scripted
+from support.names import locate
 from support.retention import add_waiting_span, report, runs_in_nats, survives
 from support.waiting import eventually
 

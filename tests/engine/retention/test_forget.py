@@ -18,12 +18,12 @@ from backtrail import (
     tool,
 )
 from backtrail.engine.log.protocol import Conflict, WasForgotten
-from backtrail.engine.nats.streams import LOG_STREAMS
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound, ServerError
 from backtrail.events import START, Journal, Message
 from backtrail.events.commit import encode_event
 from backtrail.tools.policy import TellModel
 from support.agents import results, scripted
+from support.names import LOG_STREAMS
 from support.nats import stop_embedded
 from support.retention import (
     MARKER,

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from pydantic_core import from_json, to_json
 
 from backtrail import Agent, Call, Engine, Limits, Reply, tool
-from backtrail.engine.nats.streams import BLOB_STREAM, LOG_STREAMS, locate
 from backtrail.errors import DamagedLog, InvalidInput
 from backtrail.events import Journal
 from backtrail.events.values import UnstorableValue, storable
 from support.agents import results, scripted
+from support.names import BLOB_STREAM, LOG_STREAMS, locate
 
 MIB = 2**20
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, tool
-from backtrail.engine.nats.streams import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
 from backtrail.engine.ops.doctor import examine
 from backtrail.errors import RunNotFound, ServerError
+from support.names import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
 from support.nats import (
     NatsCluster,
     NatsServer,

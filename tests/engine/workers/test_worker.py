@@ -8,12 +8,13 @@ import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, sleep, tool
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats.streams import consumer_info, locate
-from backtrail.engine.nats.wakeups import READY, TIMERS, WakeUp
+from backtrail.engine.nats.streams import consumer_info
+from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.workers import relay, worker
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal
+from support.names import READY, TIMERS, locate
 from support.waiting import ended, eventually, queued, waiting
 
 

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from backtrail import Agent, Call, Debugger, Engine, Reply, import_files, register_secret, tool
-from backtrail.engine.nats.feed_stream import CONFIG, STREAM, erase_run
-from backtrail.engine.nats.streams import locate
+from backtrail.engine.nats.feed_stream import erase_run, feed_config
 from backtrail.engine.retention.retention import Retention
 from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.runtime.cursors import Cursor
@@ -23,6 +22,7 @@ from backtrail.observability.feed.service import Feed
 from backtrail.observability.feed.subjects import token
 from support.agents import scripted
 from support.feed import command, files_holding, published
+from support.names import FEED_STREAM, NAMES, locate
 
 
 @tool(effect="read")
@@ -93,7 +93,7 @@ async def test_odd_agent_names_keep_to_their_own_subjects(engine):
 async def test_a_new_process_goes_on_mid_run_and_a_repeat_is_dropped(engine):
     async with Feed(engine):
         await engine.submit(echoing, "x", id="r")
-    assert (await engine.log.requester.api(f"STREAM.INFO.{STREAM}"))["state"]["messages"] == 1
+    assert (await engine.log.requester.api(f"STREAM.INFO.{FEED_STREAM}"))["state"]["messages"] == 1
     await engine.run(echoing, id="r")
     async with Feed(engine):
         events = await published(engine)
@@ -130,7 +130,7 @@ async def test_the_backlog_can_be_left_out_and_a_deleted_stream_comes_back(engin
     await engine.run(echoing, "x", id="old")
     async with Feed(engine, backlog=False):
         assert await published(engine) == []
-        await engine.log.requester.api(f"STREAM.DELETE.{STREAM}")
+        await engine.log.requester.api(f"STREAM.DELETE.{FEED_STREAM}")
         await engine.run(echoing, "x", id="new")
         await assert_mirrored(engine, await published(engine), "new")
 
@@ -217,10 +217,10 @@ async def test_erasing_overwrites_one_run_and_leaves_the_others(engine, home):
         for run_id, text in ("a", "kept-marker"), ("gone", "planted-marker"), ("b", "x"):
             await engine.run(scripted(Call("echo", {"text": text}), tools=[echo]), text, id=run_id)
         before = await published(engine)
-        assert files_holding(folder / STREAM, "planted-marker")
+        assert files_holding(folder / FEED_STREAM, "planted-marker")
         assert await erase_run(engine.log, "gone") == len(of_run(before, "gone"))
         assert await published(engine) == [e for e in before if e["subject"] != "gone"]
-    assert files_holding(folder / STREAM, "planted-marker") == []
+    assert files_holding(folder / FEED_STREAM, "planted-marker") == []
 
 
 async def test_the_feed_erases_what_forget_has_missed(engine, home, monkeypatch):
@@ -234,7 +234,9 @@ async def test_the_feed_erases_what_forget_has_missed(engine, home, monkeypatch)
 
 
 async def test_erasing_refuses_a_compressed_stream(engine):
-    await engine.log.requester.api(f"STREAM.CREATE.{STREAM}", CONFIG | {"compression": "s2"})
+    await engine.log.requester.api(
+        f"STREAM.CREATE.{FEED_STREAM}", feed_config(NAMES) | {"compression": "s2"}
+    )
     await engine.run(echoing, "x", id="r")
     async with Feed(engine):
         await published(engine)

@@ -2,9 +2,9 @@ import json
 
 from backtrail import Feed, projection
 from backtrail.engine.nats import fetch
-from backtrail.engine.nats.feed_stream import STREAM
 from support.agents import scripted
 from support.feed import published
+from support.names import FEED_STREAM
 
 clerk = scripted(name="clerk")
 RUNS = {"a1": ("acme", {"seats": 7}), "a2": ("acme", None), "b": ("bolt", {"seats": 7})}
@@ -29,7 +29,7 @@ async def test_a_feed_publishes_only_the_chosen_runs_and_hides_none_from_another
     await run_all(engine)
     async with Feed(engine, commands=False, tenant="acme", metadata={"seats": "7"}):
         pass
-    batches = fetch.between(engine.log.requester, STREAM, ">", 0, 1000)
+    batches = fetch.between(engine.log.requester, FEED_STREAM, ">", 0, 1000)
     assert {json.loads(data)["subject"] async for batch in batches for _, data in batch} == {"a1"}
     async with Feed(engine, commands=False):
         assert {event["subject"] for event in await published(engine)} == RUNS.keys()

@@ -15,6 +15,7 @@ from backtrail.observability.feed.subjects import covers
 from backtrail.observability.feed.triggers import Trigger
 from support.agents import scripted
 from support.feed import files_holding
+from support.names import NAMES
 from support.waiting import eventually
 
 clerk, auditor = scripted(name="clerk"), scripted(name="auditor")
@@ -43,7 +44,7 @@ async def runs_once_done(engine, *triggers):
             [stream] = (await requester.api("STREAM.NAMES", {"subject": trigger.subject}))[
                 "streams"
             ]
-            info = await requester.api(f"CONSUMER.INFO.{stream}.{trigger.consumer}")
+            info = await requester.api(f"CONSUMER.INFO.{stream}.{trigger.consumer(NAMES)}")
             if info["num_pending"] or info["num_ack_pending"]:
                 return False
         return True
@@ -137,7 +138,7 @@ async def test_a_trigger_outlives_its_stream(engine, monkeypatch):
         [name] = await streams()
         await requester.api(f"STREAM.DELETE.{name}")
         await eventually(streams)
-        await eventually(lambda: consumer_info(requester, name, trigger.consumer))
+        await eventually(lambda: consumer_info(requester, name, trigger.consumer(NAMES)))
         await publish(engine, "orders", b"after")
         assert [run.input for run in await runs_once_done(engine, trigger)] == ["after"]
 

@@ -9,11 +9,11 @@ import sys
 import pytest
 
 from backtrail.engine.log.protocol import PARTITIONS
-from backtrail.engine.nats.streams import locate
 from backtrail.events import Journal
 from backtrail.projections.analytics import catchup, merging, segments
 from backtrail.projections.analytics.catchup import caught_up
 from support.history import History, Run, append, broken, healthy, memory_engine
+from support.names import locate
 
 KILLED_CATCH_UP = """
 import asyncio, os, signal, sys

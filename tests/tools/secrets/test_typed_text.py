@@ -9,7 +9,6 @@ from backtrail import Call, Engine, Limits, Retention, Review, register_secret, 
 from backtrail.engine.importers.exports import export_log
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.erasing import erase
-from backtrail.engine.nats.streams import locate
 from backtrail.engine.runtime.fingerprints import FINGERPRINTS
 from backtrail.errors import BacktrailError
 from backtrail.events import Journal
@@ -20,6 +19,7 @@ from support.consoles import serving
 from support.feed import command as nats_command
 from support.feed import files_holding
 from support.in_process import command
+from support.names import locate
 
 SECRET = "tr0ub4dor&3"
 JOURNAL = Journal(FINGERPRINTS, "log")
