@@ -95,7 +95,7 @@ class ConsoleServices:
         if not isinstance(log, JetStreamLog):
             return False
         with suppress(TimeoutError):
-            return await asyncio.wait_for(is_served(log.requester.client, agent), _ASK_SECONDS)
+            return await asyncio.wait_for(is_served(log.requester, agent), _ASK_SECONDS)
         return True  # NATS says at once that nobody listens, so silence is a busy worker
 
     async def zone(self) -> tzinfo:
