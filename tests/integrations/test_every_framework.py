@@ -5,11 +5,12 @@ from functools import partial
 
 import pytest
 
-from backtrail import Debugger, Engine, Image, ToolError
+from backtrail import Debugger, Engine, Feed, Image, ToolError, Trigger, Worker
 from backtrail.errors import InvalidInput
 from backtrail.testing import assert_fixed, assert_same
 from support.agents import of_type, reasons, results
 from support.flows import finish, fixture_of, resumed_after_each_event
+from support.waiting import ended
 from support.wrapped_agents import FRAMEWORKS, TOOLS, TURNS, Shop
 
 ANSWER = "Done: order 1 | order 2 | paid 40"
@@ -178,3 +179,14 @@ async def test_a_fork_of_a_failed_run_does_not_pay_again(engine, build, provider
     shop.faults.clear()
     fork = await Debugger(engine).fork(failed, agent, at=1)
     assert (fork.output, len(shop.payments)) == ("Done: paid 40 | order 1 | order 2", 1)
+
+
+async def test_a_trigger_starts_it_and_a_worker_drives_it_through_an_approval(home, build, shop):
+    agent = build()
+    trigger = Trigger("shop.returns", agent, id=lambda _: "r1", create_stream=True)
+    async with Engine(home=home) as engine, Worker(engine, agent), Feed(engine, [trigger]):
+        await engine.log.requester.request("shop.returns", b'"Refund me."')
+        async for _ in engine.follow("r1", until="waiting"):
+            pass
+        await engine.approve("r1", "c2-1")
+        assert ((await ended(engine, "r1")).output, shop.payments) == (ANSWER, [("1", 40)])
