@@ -6,6 +6,7 @@ is made again only when that has changed.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,13 +78,13 @@ class _Run(NamedTuple):
         return [Write(c.tool, c.args, c.call_id, c.defaults) for c in self.calls if c.took_effect]
 
 
-def write(db: Database, declared: Declared, earlier: Path | None, path: Path) -> bool:
+def write(db: Database, source: str, declared: Declared, earlier: Path | None, path: Path) -> bool:
     """Store the findings in a file, reusing the `earlier` one's. False if no run can have any."""
     run_script(db, "twins")
     agents = [agent for (agent,) in db.execute("SELECT DISTINCT agent FROM comparable").fetchall()]
     if not agents:
         return False
-    comparer = _Comparer(db, declared)
+    comparer = _Comparer(db, declared, f"{path.parent} {source}")
     load(db, "rules", {"agent": "TEXT", "rules": "TEXT"}, ((a, comparer.rules(a)) for a in agents))
     db.execute(f"{_PENDING}; {_EMPTY}")
     if earlier:
@@ -99,26 +100,41 @@ def write(db: Database, declared: Declared, earlier: Path | None, path: Path) ->
     return True
 
 
+@lru_cache(maxsize=64)
+def _learned(*basis: object) -> list[frozenset[Variation]]:
+    """Return the place for what one sample teaches. New runs seldom change a sample."""
+    return []
+
+
 class _Comparer:
     """Learns from an agent's successful runs what matters, and compares its failed ones."""
 
-    def __init__(self, db: Database, declared: Declared) -> None:
+    def __init__(self, db: Database, declared: Declared, source: str) -> None:
         self._db, self._declared = db, declared
         self._recorded: dict[str, dict[str, Effect]] = defaultdict(dict)
         effects = "SELECT agent, tool, max(effect) FROM stored.calls WHERE effect NOT NULL"
         for agent, tool, effect in db.execute(f"{effects} GROUP BY ALL ORDER BY ALL").fetchall():
             self._recorded[agent][tool] = effect
-        lessons = db.execute("FROM lessons").fetchall()
-        runs = self._load({key for _, *keys in lessons for key in keys if key is not None})
-        pairs = defaultdict(list)
-        for agent, key, other in lessons:
+        lessons = defaultdict(list)
+        for agent, key, other in db.execute("FROM lessons ORDER BY ALL").fetchall():
+            lessons[agent].append((key, other))
+        self._harmless: dict[str, frozenset[Variation]] = defaultdict(frozenset)
+        for agent, sample in lessons.items():
+            learned = _learned(source, to_json(self._recorded[agent]), tuple(sample))
+            if not learned:
+                learned.append(self._learn(sample))
+            self._harmless[agent] = learned[0]
+
+    def _learn(self, sample: list[tuple[int, int | None]]) -> frozenset[Variation]:
+        runs = self._load({key for keys in sample for key in keys if key is not None})
+        pairs = []
+        for key, other in sample:
             made = runs[key].writes
             if other is None:
-                pairs[agent].append((made, runs[key].expected or []))
+                pairs.append((made, runs[key].expected or []))
             else:
-                pairs[agent] += [(made, runs[other].writes), (runs[other].writes, made)]
-        self._harmless: dict[str, frozenset[Variation]] = defaultdict(frozenset)
-        self._harmless |= {agent: harmless_variations(each) for agent, each in pairs.items()}
+                pairs += [(made, runs[other].writes), (runs[other].writes, made)]
+        return harmless_variations(pairs)
 
     def rules(self, agent: str) -> str:
         """Return all that an agent's findings depend on, apart from the runs compared."""

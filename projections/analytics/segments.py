@@ -72,7 +72,7 @@ class SegmentWriter:
         earlier = data / manifest.findings if manifest.findings else None
         without = manifest.model_copy(update={"findings": None, "findings_are_due": False})
         with Snapshot(self._store, without, self._scratch).open() as db:
-            found = findings.write(db, self._declared, earlier, data / name)
+            found = findings.write(db, manifest.source, self._declared, earlier, data / name)
         return without.model_copy(update={"findings": name}) if found else without
 
     def cluster(self, manifest: Manifest) -> Manifest:

@@ -163,7 +163,10 @@ async def test_the_digest_that_was_missed_is_made(engine, env, keys, model, requ
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     "checker",
-    [("mypy", "--strict", "--cache-dir=/dev/null"), ("pyright", "--pythonpath", sys.executable)],
+    [
+        ("mypy", "--strict", f"--cache-dir={SERVICE.parents[1] / '.mypy_cache'}"),
+        ("pyright", "--pythonpath", sys.executable),
+    ],
 )
 def test_it_is_typed_with_no_cast(checker):
     files = sorted(SERVICE.glob("*.py"))
