@@ -16,7 +16,7 @@ from backtrail.tools.tool import Tool
 
 def types_taken(tools: Iterable[Tool]) -> Iterator[TypeAdapter[Any]]:
     """Yield the types of the tools' parameters that hold models, also in sub-agents."""
-    for each in tools:
+    for each in (one for called in tools for one in (called, *called.fallbacks.values())):
         if isinstance(each, FunctionTool):
             yield from each.model_parameters.values()
         elif isinstance(each, AgentTool):

@@ -1,14 +1,13 @@
 """The commands for decisions. Each only appends; a worker, or the next `run`, goes on from it."""
 
 import getpass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from backtrail.cli.output import JsonOption, print_json
 from backtrail.cli.running import RunArgument, print_run, with_engine
 from backtrail.errors import InvalidInput
-from backtrail.events.findings import FindingFields, FindingSource
 
 app = typer.Typer()
 
@@ -145,13 +144,15 @@ def verdict(
     category: Annotated[str, typer.Option(help="The kind of mistake.")] = "",
     quotation: Annotated[str, typer.Option(help="Words from the run that show it.")] = "",
     source: Annotated[
-        FindingSource, typer.Option(help="`judge` marks it as a model's opinion.")
+        Literal["person", "judge"], typer.Option(help="`judge` marks it as a model's opinion.")
     ] = "person",
     by: By = "",
     reason: Reason = "",
     as_json: JsonOption = False,
 ) -> None:
     """Judge an ended run, and say where and why it failed. The report counts it accordingly."""
+    from backtrail.events.findings import FindingFields
+
     _one_of(passed, failed, "--passed and --failed")
     finding = FindingFields(step=step, call_id=call, cause=cause, mode=mode, source=source)
     finding |= {"category": category, "quotation": quotation}
