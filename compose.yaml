@@ -1,4 +1,4 @@
-# See docs/deploying.md. Every port is published on loopback only.
+# See docs/operate/deploying.md. Every port is published on loopback only.
 name: backtrail
 
 x-environment: &environment

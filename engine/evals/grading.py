@@ -1,4 +1,4 @@
-"""Gives an ended fork its verdict. Pure. docs/evals.md, "Verdicts", has the rules."""
+"""Gives an ended fork its verdict. Pure. docs/fix/evals.md, "Verdicts", has the rules."""
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest

@@ -37,7 +37,7 @@ class Choice(Scope, total=False):
 
 
 class Options(Choice, total=False):
-    """The keywords of `Debugger.evaluate`. docs/evals.md describes them."""
+    """The keywords of `Debugger.evaluate`. docs/fix/evals.md describes them."""
 
     dataset: str | Path | None
     instructions: str | Sequence[str] | None

@@ -1,4 +1,4 @@
-"""Picks the one failure that failed a run. docs/report.md, "The primary mode", lists the ranks.
+"""Picks the one failure that failed a run. docs/review/report.md lists the ranks.
 
 The report repeats this rule for speed in `analytics/sql/candidates.sql`, with the constants below.
 tests/simulation/test_sql_agrees.py holds the two together.

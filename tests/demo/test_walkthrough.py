@@ -1,4 +1,4 @@
-"""Runs the commands of docs/walkthrough.md in one shell, and looks for the output that it shows."""
+"""Runs the commands of docs/fix/walkthrough.md in one shell, and looks for their output."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from string import Template
 import pytest
 from markdown_it import MarkdownIt
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "walkthrough.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "fix" / "walkthrough.md"
 NEXT = "--- next command ---"
 
 

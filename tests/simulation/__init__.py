@@ -1,1 +1,1 @@
-"""A seeded simulator that drives the real engine through faults. See docs/simulator.md."""
+"""A seeded simulator that drives the engine through faults. See docs/internals/simulator.md."""

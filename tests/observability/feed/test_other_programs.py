@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from support.nats import wait_until
 from support.workers import COMMAND, WorkerProcess
 
-PAGE = Path(__file__).parents[3] / "docs/feed.md"
+PAGE = Path(__file__).parents[3] / "docs/integrate/feed.md"
 PACKAGES = "@nats-io/transport-node", "@nats-io/jetstream"
 VERSION = "3.4.0"
 

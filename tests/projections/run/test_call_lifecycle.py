@@ -44,5 +44,5 @@ def test_the_diagram_in_the_docs_is_drawn_from_the_table():
     for phase, row in TRANSITIONS.items():
         lines += [f"{phase} --> {after}: {trigger}" for trigger, after in row.items()]
     diagram = "```mermaid\n" + "\n    ".join(lines) + "\n```"
-    page = Path(__file__).parents[3] / "docs/architecture.md"
+    page = Path(__file__).parents[3] / "docs/internals/architecture.md"
     assert diagram in page.read_text("utf-8"), f"Put this in {page}:\n{diagram}"
