@@ -320,10 +320,18 @@ class Engine:
         said = {"passed": passed, "name": name, "by": by, "reason": reason}
         return await self._decide(run, "verdict", **said, **finding)
 
-    async def apply(self, run: Run, decision: Decision, *, remote: bool = False) -> RunState:
+    async def apply(
+        self,
+        run: Run,
+        decision: Decision,
+        *,
+        remote: bool = False,
+        guard: interventions.Guard | None = None,
+    ) -> RunState:
         """Record a decision, given as its command model, and return the run after it.
 
         A `remote` client may send it again after a timeout, which must not retry a write twice.
+        `guard` is awaited with the very state that the decision would follow, and may raise.
         """
         event = decision.event(self.services.clock())
         if isinstance(event, DataEdited):
@@ -334,7 +342,7 @@ class Engine:
             event = await with_known_mode(self.log, self.home, event)
         elif remote and isinstance(decision, Resolve):
             decision.refuse_if_ambiguous(await self.load(run))
-        state = await interventions.append(self.services, id_of(run), event)
+        state = await interventions.append(self.services, id_of(run), event, guard)
         return await self.services.conversations.joined(state)
 
     def _on_nudge(self, run_id: bytes) -> None:

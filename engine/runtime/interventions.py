@@ -1,7 +1,9 @@
 """Appending to a run from outside, under the same compare-and-set as its worker."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeAlias
 
 from backtrail.engine.core.admission import admit
 from backtrail.engine.log.encode import encode
@@ -18,9 +20,13 @@ from backtrail.tools.secrets.masking import mask
 
 NUDGE = "nudge"
 """The signal that tells a run's worker to read the log. Without it, its next commit finds out."""
+Guard: TypeAlias = Callable[[RunState], Awaitable[None]]
+"""Awaited before each try to append, with the state that the event would follow."""
 
 
-async def append(services: Services, run_id: str, event: Event) -> RunState:
+async def append(
+    services: Services, run_id: str, event: Event, guard: Guard | None = None
+) -> RunState:
     """Append an event to a run. A decision for a sub-agent, or a cancellation, is passed down."""
     state, end = await load(services.log, run_id)
     is_typed = isinstance(event, Decision)
@@ -30,10 +36,12 @@ async def append(services: Services, run_id: str, event: Event) -> RunState:
             await services.definitions.fingerprints.recognise([event], services.clock())
         if isinstance(event, Verdict) and (name := mask(event.name)) != event.name:
             raise InvalidInput(f"The check's name {name!r:.200} holds a secret. Choose another.")
-        return await _append(services, state, end, event)
+        return await _append(services, state, end, event, guard)
 
 
-async def _append(services: Services, state: RunState, end: Position, event: Event) -> RunState:
+async def _append(
+    services: Services, state: RunState, end: Position, event: Event, guard: Guard | None
+) -> RunState:
     if isinstance(event, Message) and event.key and await _has_had(services, state, event.key):
         return state
     call, nested, inner = (_call_meant(state, event) or "").partition("/")
@@ -41,10 +49,10 @@ async def _append(services: Services, state: RunState, end: Position, event: Eve
         passed = {"call_id": inner}
         if isinstance(event, Message) and event.key:
             passed["key"] = _key_in_child(event.key)
-        await append(services, child_id(state.id, call), event.model_copy(update=passed))
+        await append(services, child_id(state.id, call), event.model_copy(update=passed), guard)
         return (await refresh(services.log, state, end))[0]
 
-    after = await _commit(services, state, end, event)
+    after = await _commit(services, state, end, event, guard)
     if isinstance(event, CancelRequested):
         await stop_children(services, after)
     if after is not state and not state.ended:
@@ -95,9 +103,15 @@ def _call_meant(state: RunState, event: Event) -> str | None:
     return getattr(event, "call_id", None)
 
 
-async def _commit(services: Services, state: RunState, end: Position, event: Event) -> RunState:
+async def _commit(
+    services: Services, state: RunState, end: Position, event: Event, guard: Guard | None = None
+) -> RunState:
     log = services.log
-    while encoded := [encode(each) for each in admit(state, event)]:
+    while True:
+        if guard:
+            await guard(state)
+        if not (encoded := [encode(each) for each in admit(state, event)]):
+            return state
         after = fold(state, (each for each, _ in encoded))
         wake = None if after.ended else Wake(state.agent)
         try:
@@ -111,4 +125,3 @@ async def _commit(services: Services, state: RunState, end: Position, event: Eve
             await asyncio.sleep(0)
             after, _ = await refresh(log, after, end)
         return after
-    return state
