@@ -13,7 +13,7 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import chain
 
-from backtrail.engine.log.protocol import Tail, partition_of
+from backtrail.engine.log.protocol import PARTITIONS, Tail, partition_of
 from backtrail.events import START, Event, Journal, Position
 from backtrail.events.retention import Archived, Cleared, Erased
 
@@ -44,7 +44,10 @@ def listed_in(packed: Iterable[str]) -> Callable[[str], bool]:
 class Catalog:
     """This process's copy of the catalog."""
 
-    def __init__(self, read: Callable[[Journal, Position], Awaitable[Tail]]) -> None:
+    def __init__(
+        self, read: Callable[[Journal, Position], Awaitable[Tail]], partitions: int = PARTITIONS
+    ) -> None:
+        self._partitions = partitions
         self.end = START
         self.archives: list[Archived] = []
         self._cleared: set[str] = set()
@@ -78,7 +81,7 @@ class Catalog:
         """The archives that hold commits of this run, oldest first."""
         if not self.archives:
             return []
-        partition = partition_of(run_digest)
+        partition = partition_of(run_digest, self._partitions)
         [prefix] = array("Q", bytes.fromhex(run_digest[:_PREFIX_DIGITS]))
         if partition not in self._of_partition:
             members = map(self._members_of, self.of_partition(partition))

@@ -11,7 +11,7 @@ from backtrail.events import START, Event, Journal, Position
 Stored = tuple[int, bytes]
 """A commit as a stream holds it: its sequence and its bytes."""
 PARTITIONS = 8
-"""Part of the stored format: a journal's partition follows from its name."""
+"""The most partitions that a log has, and the default. A new log on NATS may choose fewer."""
 
 
 class Conflict(Exception):
@@ -82,9 +82,9 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def partition_of(name_digest: str) -> int:
+def partition_of(name_digest: str, partitions: int = PARTITIONS) -> int:
     """Return the partition of the journal whose name has this digest."""
-    return int(name_digest[:2], 16) % PARTITIONS
+    return int(name_digest[:2], 16) % partitions
 
 
 async def append_at_end(log: Log, journal: Journal, events: Sequence[bytes]) -> None:
