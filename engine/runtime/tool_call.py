@@ -155,6 +155,7 @@ class ToolCalls:
             "tool" if tool.name == call.action.tool else "fallback",
             seconds=round(self._now() - began, 6),
             fee=tool.fee,
+            spent=ctx.spent,
             data=data,
             exchanges=tuple(ctx.exchanges),
         )
