@@ -18,12 +18,12 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
-from bench.features import history, one_run, shapes, traffic
+from bench.features import history, long_runs, one_run, shapes, traffic
 from bench.features.feature import Table
 from bench.features.interfaces import INTERFACES
 from bench.features.measuring import measure
 
-TABLES = [*one_run.TABLES, *shapes.TABLES, *history.TABLES, *traffic.TABLES]
+TABLES = [*one_run.TABLES, *shapes.TABLES, *long_runs.TABLES, *history.TABLES, *traffic.TABLES]
 HEADING = """\
 | Via    | Feature              | Size      |      ms | ms, 10x | Ratio | CPU ms | CPU, 10x |
 |--------|----------------------|-----------|--------:|--------:|------:|-------:|---------:|"""

@@ -123,13 +123,6 @@ async def define_and_run(c: Case) -> RunState:
     return await c.engine.run(with_tools(c.size), "Go.")
 
 
-async def converse(c: Case) -> int:
-    agent, run = calling(look_up), None
-    for turn in range(c.size):
-        run = await c.engine.run(agent, prose(turn, 20), continues=run)
-    return len(run.earlier) + 1
-
-
 STEPS = [
     shape("sync reads", lambda n: calling(sync_read, n)),
     shape("sync writes", lambda n: calling(sync_write, n)),
@@ -155,12 +148,10 @@ KILOBYTES = [
     shape("a long text", lambda kb: returning(prose(kb, 115 * kb)), calls=1),
     shape("many records", lambda kb: returning([order(n) for n in range(kb * 3 // 2)]), calls=1),
 ]
-CONVERSATION = Feature("a conversation", None, lambda c, turns: turns == c.size, python=converse)
 
 TABLES = [
     Table(20, "steps", STEPS),
     Table(20, "calls", CALLS_AT_ONCE),
     Table(30, "tools", TOOLS),
     Table(500, "KB", KILOBYTES),
-    Table(10, "turns", [CONVERSATION]),
 ]
