@@ -187,7 +187,7 @@ class Engine:
                 )
                 if state.status != "running":
                     return state
-        state, end = await load(self.log, run_id)
+        state, end = await self.services.open_runs.load(run_id)
         refuse_if_different(state, agent.name, asked, _continued(options), options.get("tenant"))
         state = await self.claims.drive_until_idle(agent, state, end, PATIENCE)
         return agent.typed(await self.services.conversations.joined(state))

@@ -33,17 +33,18 @@ def by_position(
 ) -> tuple[list[Any], dict[str, Any]]:
     """Split arguments into those that can only be passed by position, and the rest."""
     parameters = list(signature.parameters.values())
-    unnamed = [
-        at
-        for at, each in enumerate(parameters, 1)
-        if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) and each.name in args
-    ]
+    unnamed = [at for at, p in enumerate(parameters, 1) if is_positional(p) and p.name in args]
     placed: list[Any] = []
     named = dict(args)
     for each in parameters[: max(unnamed, default=0)]:
         value = named.pop(each.name, each.default)
         placed += value if each.kind is each.VAR_POSITIONAL else [value]
     return placed, named
+
+
+def is_positional(parameter: inspect.Parameter) -> bool:
+    """Whether a parameter can only be passed by position."""
+    return parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL)
 
 
 def unfilled(function: Callable[..., object], names: Container[str]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from backtrail.events import Exchange, Spent
+from backtrail.events import Exchange
 from backtrail.tools.secrets.masking import keep
 
 if TYPE_CHECKING:
@@ -52,8 +52,6 @@ class ToolContext(Generic[DepsT, DataT]):
     engine: Any = field(default=None, repr=False)
     on_progress: Callable[[str, float | None], None] | None = field(default=None, repr=False)
     exchanges: list[Exchange] = field(default_factory=list, repr=False)
-    spent: Spent | None = field(default=None, repr=False)
-    """What the tool's own model requests used. It counts against the run's budget."""
     transport: "MockTransport | None" = field(default=None, repr=False)
     """Answers the requests of `http` in place of the network."""
     deps: DepsT = field(

@@ -32,7 +32,7 @@ from backtrail.errors import InvalidInput
 from backtrail.events.reshaping import classes_in
 from backtrail.events.round_trip import Readers
 from backtrail.events.values import map_leaves, restored
-from backtrail.tools.callbacks import by_position
+from backtrail.tools.callbacks import by_position, is_positional
 from backtrail.tools.context import ToolContext
 from backtrail.tools.docstrings import split_docstring
 from backtrail.tools.execution.awaitable import awaitable
@@ -132,9 +132,11 @@ def tool(
     if process and context:
         raise InvalidInput(f"Tool {name} runs in another process, so it cannot take a ToolContext.")
     call = awaitable(function, pool=name)
+    has_positional = any(map(is_positional, signature.parameters.values()))
 
     def run(ctx: ToolContext, args: Arguments) -> Awaitable[object]:
-        placed, named = by_position(signature, args | {context: ctx} if context else args)
+        named = args | {context: ctx} if context else args
+        placed, named = by_position(signature, named) if has_positional else ([], named)
         if process:
             from backtrail.tools.processes.pool import run_in_process
 

@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 from backtrail.tools.context import ToolContext
 
-BoundRule: TypeAlias = Callable[[dict[str, Any], ToolContext], object]
+BoundRule: TypeAlias = Callable[[dict[str, Any], Callable[[], ToolContext]], object]
+"""Takes the arguments, and what makes the context if the rule asks for one."""
 
 
 def bind_rule(rule: Callable[..., object], names: Container[str]) -> BoundRule:
-    """Return the rule as a function of the arguments and the context, or raise `TypeError`.
+    """Return the rule as a function of the call, or raise `TypeError`.
 
     A rule may name `ctx` and any of the tool's arguments. One other parameter gets them all.
     """
@@ -28,8 +29,9 @@ def bind_rule(rule: Callable[..., object], names: Container[str]) -> BoundRule:
         raise TypeError(f"it takes `{required[-1].name}`")
     whole = next(iter(required or ([] if wanted or contexts else rest)), None)
 
-    def call(args: dict[str, Any], ctx: ToolContext) -> object:
-        given = {name: args[name] for name in wanted if name in args} | dict.fromkeys(contexts, ctx)
+    def call(args: dict[str, Any], context: Callable[[], ToolContext]) -> object:
+        given = {name: args[name] for name in wanted if name in args}
+        given |= {name: context() for name in contexts}
         if whole is None:
             return rule(**given)
         if whole in by_name:

@@ -1,5 +1,6 @@
 """A call's arguments: checked, completed with defaults, and shown to the tool's rules. Pure."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic_core import to_json
@@ -45,10 +46,18 @@ def defaults(tool: Tool, given: dict[str, Json], parsed: Arguments) -> dict[str,
         with suppress(Exception):  # converting and validating run the user's code
             whole = _completed(given[name], storable(value)) if name in given else storable(value)
             is_new = name not in given or to_json(whole) != to_json(given[name])
-            is_clean = is_new and map_text(whole, mask) == whole
-            if is_clean and arguments(tool, given | {name: whole})[name] == value:
+            if is_new and map_text(whole, mask) == whole:
                 found[name] = whole
+    if found and not _come_back(tool, given, found, parsed):
+        found = {k: v for k, v in found.items() if _come_back(tool, given, {k: v}, parsed)}
     return found or None
+
+
+def _come_back(tool: Tool, given: dict[str, Json], added: dict[str, Json], was: Arguments) -> bool:
+    with suppress(Exception):
+        now = arguments(tool, given | added)
+        return all(now[name] == was[name] for name in added)
+    return False
 
 
 def _completed(given: Json, whole: Json) -> Json:
@@ -59,7 +68,7 @@ def _completed(given: Json, whole: Json) -> Json:
     return given
 
 
-def needs_approval(tool: Tool, args: Arguments, ctx: ToolContext) -> bool:
+def needs_approval(tool: Tool, args: Arguments, ctx: Callable[[], ToolContext]) -> bool:
     """Ask the tool's `approve` rule."""
     if "approve" not in tool.rules:
         return bool(tool.approve)
@@ -69,7 +78,7 @@ def needs_approval(tool: Tool, args: Arguments, ctx: ToolContext) -> bool:
     return bool(gated)
 
 
-def business_key(tool: Tool, args: Arguments, ctx: ToolContext) -> str | None:
+def business_key(tool: Tool, args: Arguments, ctx: Callable[[], ToolContext]) -> str | None:
     """Ask the tool's `key` rule."""
     key = tool.rules["key"](args, ctx) if tool.key else None
     refuse_in_name("business key", str(key), tool.secrets)

@@ -88,20 +88,25 @@ def _between_steps(agent: Agent, state: RunState, now: float, error: Error | Non
 def _go_on_with_calls(
     agent: Agent, state: RunState, now: float, busy: Container[str], halting: bool
 ) -> list[Command]:
-    step = state.undo or state.steps[-1]
-    results = {seen.call_id: seen for seen in step.observations}
+    step, first = state.undo or state.steps[-1], next(iter(state.calls.values()))
+    actions, observations = step.actions, step.observations
+    if state.undo and first.phase == "ready" and not (first.observed or state.held):
+        actions, observations = (first.action,), ()  # there may be thousands, and all wait for it
+    results = {seen.call_id: seen for seen in observations}
     failed_writes: list[Action] = []
     open_writes: list[Action] = []
     settled = []
     starts: list[Command] = []
-    for action in step.actions:
+    for action in actions:
         writes = action.effect in ("write", "idempotent")
         if result := results.get(action.call_id):
             if writes and _did_not_succeed(result):
                 failed_writes.append(action)
             continue
         call = state.calls[action.call_id]
-        if action.call_id in busy:
+        is_untried = call.phase == "ready" and not (call.observed or call.answer)
+        is_queued = is_untried and open_writes and not (halting or failed_writes or state.held)
+        if action.call_id in busy or (is_queued and _in_the_way(open_writes, action)):
             pass
         elif seen := settle(agent, call, now, halting, _in_the_way(failed_writes, action)):
             settled.append(seen)
@@ -138,7 +143,10 @@ def _in_the_way(earlier_writes: list[Action], action: Action) -> Action | None:
     """Nothing is in the way of a read, and sub-agents are not in each other's."""
     if action.effect == "read":
         return None
-    return next((write for write in earlier_writes if not (write.child and action.child)), None)
+    for write in earlier_writes:
+        if not (write.child and action.child):
+            return write
+    return None
 
 
 def _is_due(call: OpenCall, now: float) -> bool:
@@ -153,8 +161,9 @@ def _can_reconcile(agent: Agent, call: OpenCall, now: float) -> bool:
 
 
 def _idle(agent: Agent, state: RunState, now: float, halting: bool) -> Idle:
-    waits = [wait for call in state.calls.values() for wait in _waits(call, now)]
-    ends = [each.until for each in waits] + [call.until for call in state.calls.values()]
+    calls = [call for call in state.calls.values() if call.then or call.phase != "ready"]
+    waits = [wait for call in calls for wait in _waits(call, now)]
+    ends = [each.until for each in waits] + [call.until for call in calls]
     deadline = None if halting else limits.deadline(agent, state)
 
     def soonest(*times: float | None) -> float | None:
@@ -163,7 +172,7 @@ def _idle(agent: Agent, state: RunState, now: float, halting: bool) -> Idle:
     wake_at = soonest(deadline, *ends)
     if state.paused and not halting:
         return Idle((*waits, Wait(reason="paused")), wake_at)
-    backoffs = (call.until for call in state.calls.values() if call.is_backing_off)
+    backoffs = (call.until for call in calls if call.is_backing_off)
     return Idle(tuple(waits), wake_at, soonest(*backoffs))
 
 

@@ -1,5 +1,7 @@
 """Turn a model's reply into events. Pure: nothing is run, and nothing is trusted."""
 
+from functools import partial
+
 from pydantic_core import from_json, to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
@@ -178,7 +180,7 @@ def _action(
         error = make_error("thought", "invalid_input", "SecretInArguments", message)
     elif error is None and (tool.approve or tool.key):
         try:
-            ctx = rule_context(agent, seen, call_id)
+            ctx = partial(rule_context, agent, seen, call_id)
             gated, key = needs_approval(tool, parsed, ctx), business_key(tool, parsed, ctx)
         except Exception as cause:
             error = broken_rule(agent, tool, cause)

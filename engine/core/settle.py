@@ -82,7 +82,7 @@ def newly_gated(agent: Agent, state: RunState, call: OpenCall, now: float) -> Ob
     except Exception:
         return None  # the attempt refuses them
     try:
-        gated = needs_approval(tool, args, rule_context(agent, state, action.call_id))
+        gated = needs_approval(tool, args, partial(rule_context, agent, state, action.call_id))
     except Exception as cause:
         error = broken_rule(agent, tool, cause)
         return None if error.type == NO_DEPS else refused(call, error, now)  # the attempt fails too

@@ -128,6 +128,7 @@ class Claims:
             self._held.remove(claim)
             if runner:
                 del self._runners[runner]
+        services.open_runs.keep(state, end)
         if state.parent and state.parent.run_id not in self._runners.values():
             await tell_parent(services, state)
         return state, end

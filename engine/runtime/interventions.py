@@ -28,7 +28,7 @@ async def append(
     services: Services, run_id: str, event: Event, guard: Guard | None = None
 ) -> RunState:
     """Append an event to a run. A decision for a sub-agent, or a cancellation, is passed down."""
-    state, end = await load(services.log, run_id)
+    state, end = await services.open_runs.load(run_id)
     is_typed = isinstance(event, Decision)
     async with vault.holding(services.log, state, search=is_typed):
         await vault.save(services.log, services.clock())  # a late result may refer to one
@@ -74,7 +74,7 @@ async def tell_parent(services: Services, child: RunState) -> None:
     if not child.parent or child.worker:
         return
     with suppress(RunNotFound):  # it has been erased
-        parent, end = await load(services.log, child.parent.run_id)
+        parent, end = await services.open_runs.load(child.parent.run_id)
         if (call := parent.calls.get(child.parent.call_id)) and has_moved(call, child):
             told = await _commit(services, parent, end, news(call, services.clock()))
             await tell_parent(services, told)
@@ -119,6 +119,7 @@ async def _commit(
         except Conflict:
             state, end = await refresh(log, state, end)
             continue
+        services.open_runs.keep(after, end)
         if state.worker:
             services.signals.send(NUDGE, state.id.encode())
             # Sent after the signal, this round trip keeps the caller from getting ahead of it.

@@ -1,7 +1,5 @@
 """Loads a run's state from the log."""
 
-from dataclasses import replace
-
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Journal, Position
@@ -34,39 +32,3 @@ async def refresh(log: Log, state: RunState, end: Position) -> tuple[RunState, P
     """Bring a state up to the end of its journal."""
     events, end = await log.read(Journal(state.id), end)
     return fold(state, events), end
-
-
-class Conversations:
-    """Joins a run to those that it continues. They have ended, so they are cached."""
-
-    _REMEMBERED = 128
-
-    def __init__(self, log: Log) -> None:
-        self._log, self._edition = log, ""
-        self._recent: dict[str, tuple[RunState, ...]] = {}
-
-    async def joined(self, state: RunState) -> RunState:
-        if state.continues is None or state.earlier:
-            return state
-        return replace(state, earlier=await self.up_to(state.continues))
-
-    async def up_to(self, last: str) -> tuple[RunState, ...]:
-        if (edition := await self._log.edition()) != self._edition:
-            self._edition, self._recent = edition, {}
-        recent = self._recent
-        newest_first: list[RunState] = []
-        run_id: str | None = last
-        while run_id is not None and run_id not in recent:
-            run, _ = await load(self._log, run_id)
-            if not run.ended:
-                raise InvalidInput(
-                    f"Run {run_id!r} is {run.status}, and only an ended run can be continued. "
-                    "Use `send` to give it a message."
-                )
-            newest_first.append(run)
-            run_id = run.continues
-        known = () if run_id is None else recent[run_id]
-        history = recent[last] = (*known, *reversed(newest_first))
-        if len(recent) > self._REMEMBERED:
-            del recent[next(iter(recent))]
-        return history

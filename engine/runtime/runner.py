@@ -20,6 +20,7 @@ from backtrail.engine.runtime.tool_call import ToolCalls
 from backtrail.engine.runtime.writer import Writer
 from backtrail.errors import LostCommits
 from backtrail.events import Error, Json, Notice, Position, Suspended
+from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.cancel_scopes import CancelGroup, CancelScope, cut_all
 
@@ -65,8 +66,8 @@ class Runner:
         try:
             while self.writer.state.worker and not self.writer.fenced:
                 await self._step()
+            await asyncio.gather(*self._busy.values())  # after its result, a call tells its breaker
             if self.writer.fenced:
-                await asyncio.gather(*self._busy.values())
                 await self._tool_calls.hand_over_results()
         except asyncio.CancelledError:  # the event loop itself is shutting down
             self._cancel_calls()
@@ -109,7 +110,8 @@ class Runner:
         for call_id, task in list(self._busy.items()):
             if task.done():
                 self._busy.pop(call_id).result()
-        for command in decide(self._agent, writer.state, self._now(), self._busy):
+        commands = decide(self._agent, writer.state, self._now(), self._busy)
+        for command in commands:
             if isinstance(command, Record):
                 await writer.commit(command.events)
             elif isinstance(command, Idle):
@@ -119,12 +121,18 @@ class Runner:
                 break
             elif isinstance(command, CallModel):
                 await self._call_model()
-            elif len(writer.state.calls) == 1 and not (self._busy or command.call.action.child):
+            elif len(commands) == 1 and self._is_alone(command.call):
                 await self._perform(command)  # no task, so a whole step can share one commit
             else:
                 task = asyncio.create_task(self._perform(command, writer.rebases))
                 task.add_done_callback(lambda _: self._news.set())
                 self._busy[command.call.action.call_id] = task
+
+    def _is_alone(self, call: OpenCall) -> bool:
+        """Whether nothing else can go on during this call. Undos are made one at a time."""
+        state = self.writer.state
+        is_only = len(state.calls) == 1 or (state.undo is not None and call.phase == "ready")
+        return is_only and not (self._busy or call.action.child)
 
     async def _perform(self, command: Attempt | Reconcile, decided_at: int | None = None) -> None:
         if decided_at not in (None, self.writer.rebases) or self._caller.done():

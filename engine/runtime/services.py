@@ -14,7 +14,7 @@ from backtrail.engine.resilience.rate_limits import RateLimiter
 from backtrail.engine.resilience.result_cache import ResultCache
 from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.runtime.definitions import Definitions
-from backtrail.engine.runtime.loading import Conversations
+from backtrail.engine.runtime.recent_runs import Conversations, OpenRuns
 from backtrail.engine.runtime.shielding import Shields
 from backtrail.engine.runtime.trace_context import call_context, exports
 from backtrail.engine.runtime.world import World
@@ -46,7 +46,7 @@ class Services:
         self.clock = clock = backend.clock
         self.skip_to = backend.skip_to
         self.definitions = Definitions(self.log)
-        self.conversations = Conversations(self.log)
+        self.conversations, self.open_runs = Conversations(self.log), OpenRuns(self.log)
         self.kv_cache = KvCache(backend.kv, self.signals, clock, self.spawn)
         self.breakers = Breakers(self.kv_cache, clock)
         self.lean_mode = LoadShedder(self.kv_cache, clock, self.spawn)

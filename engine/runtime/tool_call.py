@@ -9,6 +9,7 @@ from backtrail.engine.core.reconcile import reconciled
 from backtrail.engine.core.settle import SETTLE
 from backtrail.engine.runtime import vault
 from backtrail.engine.runtime.call_gates import answer_without_tool, renew_credentials
+from backtrail.engine.runtime.data_copies import SetAside
 from backtrail.engine.runtime.late_results import append_late, wait_for_thread
 from backtrail.engine.runtime.services import Services
 from backtrail.engine.runtime.session import Session
@@ -43,6 +44,7 @@ class ToolCalls:
         self._services, self._agent, self._session = services, agent, session
         self._writer, self._interruptible = writer, interruptible
         self._now, self._drive_child = services.clock, drive_child
+        self._data_aside: SetAside = {}
         self._writes: set[str] = set()
         """Writes begun here. The id of a read that was never stored can be another's write."""
 
@@ -146,7 +148,7 @@ class ToolCalls:
         ctx, began = self._context(call, tool, call.attempt + 1), self._now()
         with self._services.traced(ctx.run, ctx.call_id, ctx.attempt) as ctx.traceparent:
             outcome, data = await invoke_with_data(
-                self._agent.data, tool, ctx, args, lambda: self._writer.state
+                self._agent.data, tool, ctx, args, lambda: self._writer.state, self._data_aside
             )
         await vault.save(self._services.log, self._now())
         seen = await self._record(
@@ -155,7 +157,6 @@ class ToolCalls:
             "tool" if tool.name == call.action.tool else "fallback",
             seconds=round(self._now() - began, 6),
             fee=tool.fee,
-            spent=ctx.spent,
             data=data,
             exchanges=tuple(ctx.exchanges),
         )

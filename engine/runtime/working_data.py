@@ -1,11 +1,18 @@
 """A run's typed working data. It is stored as JSON, and changed field by field."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from backtrail.engine.runtime.data_copies import (
+    SetAside,
+    are_equal,
+    compares_every_field,
+    read,
+    set_aside,
+)
 from backtrail.errors import InvalidInput
 from backtrail.events import ADDED, Json
 from backtrail.events.errors import explain, make_error
@@ -32,9 +39,11 @@ def stored(model: type[BaseModel], data: object) -> Json:
 def _checked(model: type[BaseModel], data: object) -> dict[str, Json]:
     """Validated in full: assigning to a model's field checks nothing by default."""
     typed = restored_data(model, storable(_fields(data)))
-    refuse_changes(data, typed, set(classes_in(model.__pydantic_core_schema__)), assigned=True)
     as_json = _as_json(typed)
-    refuse_changes(typed, restored_data(model, as_json))
+    back = restored_data(model, as_json)
+    if not (compares_every_field(model) and are_equal(data, typed) and are_equal(typed, back)):
+        refuse_changes(data, typed, set(classes_in(model.__pydantic_core_schema__)), assigned=True)
+        refuse_changes(typed, back)
     return as_json
 
 
@@ -48,12 +57,6 @@ def _as_json(data: BaseModel) -> dict[str, Json]:
 
 def _fields(data: object) -> object:
     return data.model_dump(by_alias=False, warnings=False) if isinstance(data, BaseModel) else data
-
-
-def _copy(data: BaseModel) -> BaseModel | None:
-    with suppress(Exception):  # such as a lock in a private attribute
-        return data.model_copy(deep=True)
-    return None
 
 
 @contextmanager
@@ -87,25 +90,34 @@ async def invoke_with_data(
     ctx: ToolContext,
     args: Arguments,
     latest: Callable[[], RunState] | None = None,
+    aside: SetAside | None = None,
 ) -> tuple[Outcome, Json]:
     """Make an attempt. Return its outcome, and how it changed the working data.
 
     `latest` gives the run as parallel calls have left it, which the change must fit too.
+    `aside` passes from each call of a run to the next.
     """
     if model is None:
         return await invoke(tool, ctx, args), None
-    outcome = None
+    outcome, aside = None, {} if aside is None else aside
     try:
         with _fitting(model):
-            ctx.data = restored_data(model, ctx.run.data)
-            before, untouched = _as_json(ctx.data), _copy(ctx.data)
+            copies = read(model, ctx.run.data or {}, aside)
+        ctx.data = copies.given
         outcome = await invoke(tool, ctx, args)
         if outcome.error:
             return outcome, None
         with _fitting(model):
-            if ctx.data == untouched:
+            in_log, given, pristine = set_aside(model, copies._replace(given=ctx.data), aside)
+            before = _as_json(pristine)
+            if are_equal(given, pristine) and _as_json(given) == before:
                 return outcome, None
-            changes = storable(_changes(ctx.run.data or {}, before, _checked(model, ctx.data)))
+            try:
+                after = _checked(model, given)
+            except ValueError:
+                _checked(model, ctx.data)  # so that the error counts items from the true start
+                raise
+            changes = storable(_changes(in_log, before, after))
             if latest and (meanwhile := latest().data) is not ctx.run.data:
                 restored_data(model, changed_data(meanwhile, changes))
             return outcome, changes or None

@@ -127,7 +127,8 @@ class Writer:
 
     async def _drain(self) -> None:
         try:
-            await self.flush()
+            if not self._lock.locked():  # else whoever holds it sends the buffer
+                await self.flush()
         except Exception:
             self._on_news()  # `check` raises it in the runner
 

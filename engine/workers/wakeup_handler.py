@@ -60,15 +60,14 @@ class WakeUpHandler:
 
     async def handle(self, wake_up: WakeUp, share: Share, tries: int) -> float | None:
         """Drive the run if it can go on. Return the seconds until the next try, if any."""
-        found = await self._log.find_run(wake_up.run)
-        if found is None or found[1].end.seq < wake_up.seq:
+        found = await self._services.open_runs.take(wake_up.run) or await self._find(wake_up.run)
+        if found is None or found[1].seq < wake_up.seq:
             # A former leader may have answered. If it stays so, the run was erased or rolled back.
             if tries < _TRIES_TO_FIND:
                 return queue_consumer.ACK_WAIT
             if found is None:
                 return None
-        run_id, (events, end) = found
-        state = fold(RunState(run_id), events)
+        state, end = found
         if state.fork and state.fork.eval:
             return None  # only its eval has the recorded world
         if state.ended or not (agent := self._agents.get(state.agent)):
@@ -81,7 +80,7 @@ class WakeUpHandler:
             if state.worker and await self._services.presence.holds(state.worker):
                 return queue_consumer.ACK_WAIT
             logger.warning(
-                "Run %r keeps losing workers, so fewer runs may share its worker.", run_id
+                "Run %r keeps losing workers, so fewer runs may share its worker.", state.id
             )
             await share.grow(needed)
             state, end = await refresh(self._log, state, end)
@@ -96,6 +95,12 @@ class WakeUpHandler:
             if watch:
                 watch.cancel()
         return self._redeliver_after(wake_up, state)
+
+    async def _find(self, id_digest: str) -> tuple[RunState, Position] | None:
+        if found := await self._log.find_run(id_digest):
+            run_id, (events, end) = found
+            return fold(RunState(run_id), events), end
+        return None
 
     def _redeliver_after(self, wake_up: WakeUp, state: RunState) -> float | None:
         if state.ended:

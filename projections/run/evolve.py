@@ -305,9 +305,10 @@ def _verdict(state: RunState, event: Verdict) -> Changes:
 
 
 def _with_result(state: RunState, step: Step, result: Observation) -> Changes:
-    ordered: tuple[Observation, ...] = (result,)
-    if step.observations:
-        results = {seen.call_id: seen for seen in (*step.observations, result)}
+    ordered, count = (*step.observations, result), len(step.observations)
+    last_two = [action.call_id for action in step.actions[count - 1 : count + 1]] if count else []
+    if count and last_two != [seen.call_id for seen in ordered[-2:]]:  # it came out of order
+        results = {seen.call_id: seen for seen in ordered}
         ordered = tuple([results[a.call_id] for a in step.actions if a.call_id in results])
     return _with_step(state, changed(step, {"observations": ordered}))
 

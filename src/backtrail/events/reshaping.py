@@ -12,7 +12,7 @@ from copy import deepcopy
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import SchemaValidator, core_schema, from_json, to_json
 
 from backtrail.events.base import Json
@@ -62,11 +62,12 @@ def reshaped(schema: Schema, data: Json, *, by_name: bool = False) -> Reshaped:
 
 
 @lru_cache(maxsize=4096)
-def has_one_reading(adapter: TypeAdapter[Any]) -> bool:
+def has_one_reading(kind: TypeAdapter[Any] | type[BaseModel]) -> bool:
     """Whether reshaping leaves alone all that this type accepts, so that it may be tried first."""
+    schema = kind.core_schema if isinstance(kind, TypeAdapter) else kind.__pydantic_core_schema__
     return not any(
         part.get("type") in _AMBIGUOUS or part.keys() & _RENAMING or part.get("init") is False
-        for part in _dicts_in(adapter.core_schema)
+        for part in dicts_in(schema)
         if isinstance(part.get("type"), str)
     )
 
@@ -74,15 +75,16 @@ def has_one_reading(adapter: TypeAdapter[Any]) -> bool:
 def classes_in(schema: object) -> Iterator[type]:
     """Yield the models and dataclasses that a core schema mentions."""
     kinds = "model", "dataclass"
-    return (part["cls"] for part in _dicts_in(schema) if part.get("type") in kinds)
+    return (part["cls"] for part in dicts_in(schema) if part.get("type") in kinds)
 
 
-def _dicts_in(schema: object) -> Iterator[dict[str, Any]]:
+def dicts_in(schema: object) -> Iterator[dict[str, Any]]:
+    """Yield every dict in a core schema, at any depth."""
     if isinstance(schema, dict):
         yield schema
         schema = list(schema.values())
     for part in schema if isinstance(schema, list | tuple) else ():
-        yield from _dicts_in(part)
+        yield from dicts_in(part)
 
 
 class _Reshaper:

@@ -78,6 +78,9 @@ def restored(adapter: TypeAdapter[T], stored: Json) -> T:
 
 def restored_data(model: type[BaseModel], data: object) -> BaseModel:
     """Return stored working data. A field's name comes before another's alias of that spelling."""
+    if has_one_reading(model):
+        with suppress(ValidationError):
+            return model.model_validate_json(to_json(data or {}))
     fitted = reshaped(model.__pydantic_core_schema__, data or {}, by_name=True)
     typed: BaseModel = fitted.validated(model.__pydantic_validator__)
     return typed

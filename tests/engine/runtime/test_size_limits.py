@@ -3,6 +3,9 @@
 import subprocess
 import sys
 
+from backtrail import Call, tool
+from support.agents import scripted
+
 SCRIPT = """
 import asyncio, itertools, resource
 from backtrail import Agent, Call, Engine, Reply, tool
@@ -55,3 +58,17 @@ def test_oversized_values_are_refused_under_a_memory_cap():
     assert all("over the limit of 64 MiB" in line for line in (huge, endless))
     assert all("over 100 levels" in line or "64 MiB" in line for line in (doubling, deep))
     assert "recursion limit" in arguments
+
+
+async def test_messages_of_errors_are_cut_where_the_docs_say(engine):
+    @tool(effect="read", check=lambda result: result)
+    def fail(raises: bool) -> str:
+        if raises:
+            raise ValueError("x" * 80_000)
+        return "y" * 200_000
+
+    calls = Call("fail", {"raises": True}), Call("fail", {"raises": False})
+    run = await engine.run(scripted(*calls, tools=[fail]), "go")
+    raised, checked = (len(step.observations[0].error.message) for step in run.steps)
+    assert 7_000 < raised <= 8_000
+    assert checked == 100_000
