@@ -1,6 +1,7 @@
 """How fast the feed, commands, triggers and projections go, and whether kills lose anything.
 
 The rates are taken in one process, against the embedded server, which syncs every write.
+BACKTRAIL_NATS_SERVER chooses its release, on which the feed's speed depends.
 """
 
 import argparse
@@ -20,17 +21,19 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from backtrail import Call, Engine, Feed, Trigger, projection, tool
 from backtrail.engine.nats.feed_stream import erase_run
+from backtrail.engine.nats.streams import stream_info
 from backtrail.engine.runtime.concurrency import for_each
+from backtrail.engine.runtime.cursors import stored_position
 from support.agents import scripted
 from support.feed import command, published
-from support.names import NAMES
+from support.names import FEED_STREAM, NAMES
 from support.nats import NatsServer
 from support.waiting import eventually
 from support.workers import COMMAND
 
 
 @tool(effect="read")
-async def lookup() -> str:
+async def lookup(page: int = 0) -> str:
     """Look something up."""
     return "x" * 300
 
@@ -52,7 +55,7 @@ async def timed(work):
 
 
 async def server_alone(requester, messages):
-    """Messages a second that one stream takes, with nothing read or encoded."""
+    """Messages a second that one stream takes one by one, with nothing read or encoded."""
     await requester.api("STREAM.CREATE.BARE", {"name": "BARE", "subjects": ["bare.>"]})
 
     def send(number):
@@ -79,9 +82,8 @@ async def rates(engine, runs):
     events, projected = await timed(starts.catch_up(engine))
     print(f"For scale, the runs record {events / seconds:,.0f} events/s")
     print(f"A projection takes {events / projected:,.0f} events/s")
-    print(
-        f"One stream stores {await server_alone(engine.log.requester, events):,.0f} bare messages/s"
-    )
+    bare = await server_alone(engine.log.requester, events)
+    print(f"One stream stores {bare:,.0f} bare messages/s, one by one")
 
     async with Feed(engine, trigger):
         cpu = time.process_time()
@@ -120,6 +122,29 @@ async def rates(engine, runs):
     async with Feed(engine, trigger, events=False):
         _, seconds = await timed(all_taken(engine))
         print(f"A trigger starts {runs / seconds:,.0f} runs/s")
+
+
+async def race(engine, runs):
+    """`backtrail feed`, in a process of its own, follows an engine that runs at full speed."""
+    env = {k: v for k, v in os.environ.items() if k != "BACKTRAIL_NATS_URL"}
+    env["BACKTRAIL_HOME"] = str(engine.home)
+    long = scripted(*[Call("lookup", {"page": n}) for n in range(10)], tools=[lookup])
+    nothing = "backtrail.events.none.>"
+    with subprocess.Popen([COMMAND, "feed"], env=env, stdout=subprocess.DEVNULL) as feed:  # noqa: ASYNC220
+        try:
+            await eventually(lambda: stream_info(engine.log.requester, FEED_STREAM))
+            await eventually(lambda: stored_position(engine.backend, "feed"))
+            ids = [f"race{n}" for n in range(runs)]
+            _, seconds = await timed(for_each(ids, lambda i: engine.run(long, "x", id=i), 64))
+            _, lag = await timed(published(engine, nothing))
+        finally:
+            feed.terminate()
+    events = (await stream_info(engine.log.requester, FEED_STREAM))["state"]["last_seq"]
+    assert events == runs * (await engine.load(ids[0])).events
+    print(
+        f"An engine records {events / seconds:,.0f} events/s for {seconds:.1f} s, "
+        f"and the feed beside it has them all {lag:.2f} s later"
+    )
 
 
 async def kills(engine, server, folder, rounds):
@@ -176,6 +201,7 @@ async def kills(engine, server, folder, rounds):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--race", type=int, default=2000, help="runs of 10 steps")
     parser.add_argument("--kills", type=int, default=9)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as name:
@@ -183,6 +209,9 @@ async def main():
         if options.runs:
             async with Engine(home=folder / "rates") as engine:
                 await rates(engine, options.runs)
+        if options.race:
+            async with Engine(home=folder / "race") as engine:
+                await race(engine, options.race)
         if options.kills:
             with NatsServer(folder / "server") as server:
                 async with Engine(home=folder / "kills", url=server.url) as engine:

@@ -19,7 +19,7 @@ import psutil
 
 from backtrail import Agent, Call, Engine, Reply, Sleep, tool
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats.streams import consumer_info
+from backtrail.engine.nats.consumers import consumer_info
 from backtrail.events import START, Journal
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -48,7 +48,7 @@ class ArchivedLog(JetStreamLog):
 
     def __init__(self, requester: Requester, replicas: int, marks: Path | None = None) -> None:
         super().__init__(requester, replicas, marks)
-        self.catalog = Catalog(super().read)
+        self.catalog = Catalog(super().read, self.names.partitions)
 
     @classmethod
     async def on(cls, server: Server, client: Client) -> Self:
@@ -66,7 +66,9 @@ class ArchivedLog(JetStreamLog):
         """Open a second connection for slow API calls, which would hold up the others."""
         client = await self._server.connect()
         try:
-            await (requester := Requester(client, self._server)).open()
+            requester = Requester(client, self._server)
+            requester.names = self.names
+            await requester.open()
             yield requester
         finally:
             await client.close()

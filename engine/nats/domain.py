@@ -2,7 +2,7 @@
 
 import asyncio
 
-from backtrail.engine.nats.requests import Requester
+from backtrail.engine.nats.requests import Reply, Requester
 from backtrail.engine.nats.streams import ensure_stream, log_configs
 from backtrail.errors import ServerError
 
@@ -10,11 +10,8 @@ ANSWER_SECONDS = 10.0
 _NOT_CLUSTERED = 10074
 
 
-async def join_domain(requester: Requester, replicas: int | None) -> int:
-    """Check that the domain answers, note whether it is a cluster, and return the replicas to use.
-
-    What a leaf node says of itself tells nothing of the domain, so the log's first stream is asked.
-    """
+async def require_domain(requester: Requester) -> None:
+    """Raise unless the domain answers."""
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             await requester.api("INFO")
@@ -23,8 +20,16 @@ async def join_domain(requester: Requester, replicas: int | None) -> int:
             f"The JetStream domain {requester.domain!r} did not answer within {ANSWER_SECONDS:g} "
             "s. Check BACKTRAIL_NATS_DOMAIN, and that the leaf node is connected to its hub."
         ) from None
-    first = log_configs(requester.names)[0]
-    info = await ensure_stream(requester, first, replicas or 3, 0 if replicas else _NOT_CLUSTERED)
+
+
+async def join_domain(requester: Requester, replicas: int | None, info: Reply) -> int:
+    """Note whether the domain is a cluster, and return the replicas to use.
+
+    What a leaf node says of itself tells nothing of the domain, so a stream of the log is asked.
+    `info` is its state. If that is empty, the first stream is made.
+    """
+    first, tolerated = log_configs(requester.names)[0], 0 if replicas else _NOT_CLUSTERED
+    info = info or await ensure_stream(requester, first, replicas or 3, tolerated)
     info = info or await ensure_stream(requester, first, 1)
     requester.is_clustered = bool(info.get("cluster", {}).get("name"))
     return replicas or int(info["config"]["num_replicas"])

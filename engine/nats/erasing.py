@@ -7,14 +7,14 @@ from pydantic_core import to_json
 from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.absences import announce_erasure
 from backtrail.engine.nats.requests import Requester, error_code, refusal
-from backtrail.engine.nats.streams import STREAM_NOT_FOUND
+from backtrail.engine.nats.streams import stream_info
 from backtrail.errors import ServerError
 
 
 async def refuse_compressed(requester: Requester, streams: Iterable[str]) -> None:
     """Raise if a stream is compressed, since `erase` would then destroy a whole block."""
     for stream in streams:
-        info = await requester.api(f"STREAM.INFO.{stream}", missing=STREAM_NOT_FOUND)
+        info = await stream_info(requester, stream)
         if info and info["config"].get("compression", "none") != "none":
             raise ServerError(
                 f"The stream {stream} is compressed, so erasing one message would destroy its "

@@ -12,12 +12,14 @@ from nats.errors import Error as NatsError
 from pydantic_core import to_json
 
 from backtrail.engine.log.protocol import Stored
-from backtrail.engine.nats.requests import ANSWER_WITHIN, Reply, Requester
+from backtrail.engine.nats.requests import ANSWER_WITHIN, TOO_MANY_CONSUMERS, Reply, Requester
 from backtrail.engine.nats.streams import NANOSECONDS
 
 T = TypeVar("T")
 
 _NO_MESSAGE = 10037
+_GETS_AT_THE_CAP = 200
+"""A stream that may have no more consumers is read by single gets, this many between tries."""
 _PAUSES_FOR_A_NEW_LEADER = 0.1, 0.5, 2.0, 8.0
 
 
@@ -46,7 +48,7 @@ async def between(
     requester: Requester, stream: str, subject: str, after: int, until: int, bodies: bool = True
 ) -> AsyncIterator[list[Stored]]:
     """Yield every message on `subject` with `after < sequence <= until`, in order."""
-    seconds = ANSWER_WITHIN
+    seconds, gets_left = ANSWER_WITHIN, 0
     while after < until:
         # Only the leader can say that nothing is left; a consumer may be lost or behind.
         first = await get(requester, stream, seq=after + 1, next_by_subj=subject)
@@ -56,11 +58,15 @@ async def between(
         after = first[0]
         if after == until:
             return
+        if gets_left:
+            gets_left -= 1
+            continue
         consumer = _Consumer(requester, stream)
         try:
             # A cluster may place it on a node that has just died. A new name gets a new place.
             async with asyncio.timeout(seconds if requester.is_clustered else None):
-                await consumer.create(subject, after + 1, bodies)
+                if not await consumer.create(subject, after + 1, bodies):
+                    gets_left = _GETS_AT_THE_CAP
             while after < until and (batch := await consumer.pull()):
                 after = batch[-1][0]
                 yield batch if after <= until else [item for item in batch if item[0] <= until]
@@ -81,18 +87,20 @@ async def pull(requester: Requester, stream: str, consumer: str, wanted: int) ->
         if not message.reply or len(messages) == wanted:  # no reply subject: a status
             done.set()
 
-    client = requester.client
+    client, began = requester.client, asyncio.get_running_loop().time()
+    subject = f"{requester.api_prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
     request = to_json({"batch": wanted, "max_bytes": requester.batch_bytes, "no_wait": True})
     with suppress(TimeoutError, NatsError):
         async with requester.batch_limit:
             inbox = await client.subscribe(client.new_inbox(), cb=receive)
             try:
-                subject = f"{requester.api_prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
                 await client.publish(subject, request, inbox.subject)
                 async with asyncio.timeout(ANSWER_WITHIN):
                     await done.wait()
             finally:
                 await inbox.unsubscribe()
+    if not done.is_set():
+        requester.refuse_if_denied(subject, began)
     return messages
 
 
@@ -101,7 +109,8 @@ class _Consumer:
         self._requester, self._stream, self._name = requester, stream, uuid4().hex
         self._delivered = self._left = 0
 
-    async def create(self, subject: str, start: int, bodies: bool) -> None:
+    async def create(self, subject: str, start: int, bodies: bool) -> bool:
+        """Return False if the stream has all the consumers that it may have."""
         config = {
             "name": self._name,
             "deliver_policy": "by_start_sequence",
@@ -116,9 +125,12 @@ class _Consumer:
         created = await self._requester.api(
             f"CONSUMER.CREATE.{self._stream}.{self._name}",
             {"stream_name": self._stream, "config": config},
+            missing=TOO_MANY_CONSUMERS,
         )
-        self._requester.heed_limits(created)
-        self._left = created["num_pending"]
+        if created:
+            self._requester.heed_limits(created)
+            self._left = created["num_pending"]
+        return bool(created)
 
     async def pull(self) -> list[Stored]:
         """Return the next messages with none skipped, or nothing if this consumer is used up."""

@@ -11,9 +11,6 @@ from typing import NamedTuple
 from backtrail.engine.log.protocol import PARTITIONS, digest, partition_of
 from backtrail.events import Journal
 
-STREAMS_NEEDED = PARTITIONS + 6
-"""Beside the log's: large values, the audit, two work queues and two key-value buckets."""
-
 _ERASABLE = re.compile(r"(run|key)\.[0-9a-f]{32}")
 
 
@@ -30,13 +27,13 @@ class Queue(NamedTuple):
 class Names:
     """What everything in NATS is called in one namespace. The default namespace is ""."""
 
-    def __init__(self, namespace: str = "") -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: str = "", partitions: int = PARTITIONS) -> None:
+        self.namespace, self.partitions = namespace, partitions
         suffix = f"-{namespace}" if namespace else ""
         self.root = root = f"backtrail{suffix}"
         """The first token of every subject."""
         streams = f"BACKTRAIL{suffix}"
-        self.log_streams = tuple(f"{streams}_LOG_{n}" for n in range(PARTITIONS))
+        self.log_streams = tuple(f"{streams}_LOG_{n}" for n in range(partitions))
         self.blob_bucket, self.blob_stream = root, f"OBJ_{root}"
         self.audit_stream, self.audit = f"{streams}_AUDIT", f"{root}.audit"
         self.board_bucket, self.cursors_bucket = f"{root}_board", f"{root}_cursors"
@@ -48,6 +45,17 @@ class Names:
         self.commands = f"{root}.commands"
         self.trigger_streams = f"{streams}_TRIGGER_"
         """How the name of a stream that was made for a trigger begins."""
+        self.board_stream, self.cursors_stream = f"KV_{root}_board", f"KV_{root}_cursors"
+        self.streams = (
+            *self.log_streams,
+            *(self.blob_stream, self.audit_stream, self.ready.stream, self.timers.stream),
+            *(self.board_stream, self.cursors_stream),
+        )
+        """All that an engine needs. The feed and triggers add their own."""
+
+    def log_subjects(self, partition: int) -> list[str]:
+        """Return a log stream's subjects. A log shares the same eight among its streams."""
+        return [f"{self.root}.log.{n}.>" for n in range(partition, PARTITIONS, self.partitions)]
 
     def locate(self, journal: Journal) -> tuple[str, str]:
         """Return a journal's stream and subject."""
@@ -60,8 +68,9 @@ class Names:
 
     def locate_digest(self, name: str, space: str = "run") -> tuple[str, str]:
         """Return the stream and subject of the journal whose name has this digest."""
-        partition = partition_of(name)
-        return self.log_streams[partition], f"{self.root}.log.{partition}.{space}.{name}"
+        eighth = partition_of(name)
+        stream = self.log_streams[eighth % self.partitions]
+        return stream, f"{self.root}.log.{eighth}.{space}.{name}"
 
 
 def is_root(token: str) -> bool:

@@ -11,9 +11,9 @@ from nats.aio.msg import Msg
 from nats.errors import ConnectionClosedError, OutboundBufferLimitError
 from pydantic_core import from_json, to_json
 
-from backtrail.engine.nats.names import STREAMS_NEEDED, Names
+from backtrail.engine.nats.names import Names
 from backtrail.engine.server import Server
-from backtrail.engine.server.client import denial, server_info
+from backtrail.engine.server.client import denied_subjects, server_info
 from backtrail.errors import ServerError
 
 logger = logging.getLogger("backtrail")
@@ -25,36 +25,34 @@ WAIT_FOR_SPACE = ContextVar("wait_for_space", default=False)
 """Whether this task waits while the store is full, as in an outage, instead of getting an error."""
 
 ANSWER_WITHIN = 2.0
+HEADER_ROOM = 512
 _SECONDS_BETWEEN_WARNINGS = 10
 _FORMING_SECONDS = 70  # a leader may have to wait for a node's next report of its capacity
-_HEADER_ROOM = 512
-_NO_LEADER = {10008, 10009, 10118}
-_SLOW_DOWN = 10167
+TOO_MANY_CONSUMERS = 10026
+_TRY_AGAIN = {
+    *(10008, 10009, 10118),  # there is no leader
+    10158,  # a cluster is still storing a message with this id
+    10167,  # the stream's queue is full, so slow down
+}
 _NO_PEERS = 10005
-_OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
+OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
 _NO_ANSWER = (
     "JetStream is not answering, so work is paused until it does. "
-    "The server may be down, without a quorum, or out of disk space."
+    "The server may be down, overloaded, without a quorum, or out of disk space."
 )
 _NO_SPACE = (
     "NATS refuses writes: %s. Its disk or storage quota is probably full. "
     "Nothing is lost, and work is paused until you free some space."
 )
 
+_STREAMS_NEEDED = (
+    "A namespace needs 6 streams and one for each partition, so 14 by default, one more for the "
+    "feed, and one for each trigger that makes its own."
+)
 _ADVICE = {
     _NO_PEERS: "Each replica needs a node with room: start more, or lower BACKTRAIL_REPLICAS.",
-    10026: (
-        "Backtrail needs a consumer on each work queue for each agent, and on each log stream one "
-        "for the workers and one for each read under way. Raise the account's `max_consumers`."
-    ),
-    10027: (
-        f"Backtrail needs {STREAMS_NEEDED} streams for each namespace, one more for the feed, and "
-        "one for each trigger that makes its own. Raise the account's `max_streams`."
-    ),
-    10113: (
-        "Set BACKTRAIL_NATS_MAX_BYTES to the size of each stream, such as 1GiB. "
-        f"The account must have room for {STREAMS_NEEDED} of them, and one more for the feed."
-    ),
+    10027: f"{_STREAMS_NEEDED} Raise the account's `max_streams`.",
+    10113: f"Set BACKTRAIL_NATS_MAX_BYTES to each stream's size, such as 1GiB. {_STREAMS_NEEDED}",
     10122: "Set BACKTRAIL_NATS_MAX_BYTES to no more than the account allows for one stream.",
 }
 
@@ -65,7 +63,8 @@ class Requester:
     def __init__(self, client: Client, server: Server | None = None) -> None:
         """`server` gives the namespace, the domain and the size of streams, if there are any."""
         self.client = client
-        self.names = Names(server.namespace if server else "")
+        self.names = Names(server.namespace, server.partitions) if server else Names()
+        """Opening a log that exists replaces these with its own."""
         self.domain = server.domain if server else None
         self.max_bytes = server.max_bytes if server else None
         self.api_prefix = api_prefix(self.domain)
@@ -93,9 +92,14 @@ class Requester:
         most = consumer["config"].get("max_batch") or self.batch_messages
         self.batch_messages = min(self.batch_messages, most)
 
+    @property
+    def largest_body(self) -> int:
+        """The bytes that a message may hold beside its headers. More would close the connection."""
+        return self.client.max_payload - HEADER_ROOM
+
     def fits(self, body: bytes) -> bool:
-        """Tell whether a body fits, with headers. A message too large closes the connection."""
-        return len(body) + _HEADER_ROOM <= self.client.max_payload
+        """Tell whether a body fits in one message."""
+        return len(body) <= self.largest_body
 
     async def request(self, subject: str, body: bytes, headers: Headers = None) -> Reply:
         """Send a request until it is answered. The caller makes sure that a repeat does no harm."""
@@ -106,14 +110,14 @@ class Requester:
             if answer := await send(subject, body, headers):
                 reply: Reply = from_json(answer)
                 code = error_code(reply)
-                if code in _OUT_OF_SPACE and WAIT_FOR_SPACE.get():
+                if code in OUT_OF_SPACE and WAIT_FOR_SPACE.get():
                     trouble = _NO_SPACE % reply["error"].get("description")
                 elif code == _NO_PEERS and self._loop.time() - began < _FORMING_SECONDS:
                     pass  # the nodes of a new cluster count as offline until they have reported
-                elif code not in _NO_LEADER and code != _SLOW_DOWN:
+                elif code not in _TRY_AGAIN:
                     return reply
             else:
-                self._refuse_if_denied(subject, began)
+                self.refuse_if_denied(subject, began)
             now = self._loop.time()
             is_brief = trouble is _NO_ANSWER and now - began < _SECONDS_BETWEEN_WARNINGS
             if not is_brief and now >= self._quiet_until:
@@ -122,25 +126,25 @@ class Requester:
             await asyncio.sleep(delay)
             delay = min(2 * delay, 0.5)
 
-    async def api(self, operation: str, body: object = None, missing: int = 0) -> Reply:
-        """Call the JetStream API. The error code `missing` gives an empty reply."""
+    async def api(
+        self, operation: str, body: object = None, missing: int | tuple[int, ...] = ()
+    ) -> Reply:
+        """Call the JetStream API. An error code in `missing` gives an empty reply."""
         reply = await self.request(
             f"{self.api_prefix}.{operation}", b"" if body is None else to_json(body)
         )
         if "error" not in reply:
             return reply
-        if error_code(reply) == missing:
+        if error_code(reply) in (missing if isinstance(missing, tuple) else (missing,)):
             return {}
         raise refusal(reply, operation)
 
-    def _refuse_if_denied(self, subject: str, since: float) -> None:
-        """A server never answers what it does not permit. It only sends an error beside."""
-        for needed, what, at in (subject, "publish", since), (self._inbox + "*", "subscribe", 0):
-            if denial(self.client, needed, at):
-                raise ServerError(
-                    f"NATS does not permit this user to {what} to {needed}. "
-                    "Add it to the user's permissions."
-                )
+    def refuse_if_denied(self, subject: str, since: float) -> None:
+        """Raise if a request went unanswered because the server does not permit it."""
+        if subject.lower() in denied_subjects(self.client, since):
+            raise not_permitted(f"publish to {subject}")
+        if (inbox := self._inbox + "*").lower() in denied_subjects(self.client, 0, "subscription"):
+            raise not_permitted(f"subscribe to {inbox}")
 
     async def _send_limited(self, subject: str, body: bytes, headers: Headers) -> bytes:
         """Try once, within the limit on gets. Retries let go of it, so other streams go on."""
@@ -185,6 +189,14 @@ def error_code(reply: Reply) -> int | None:
     return reply["error"].get("err_code", -1) if "error" in reply else None
 
 
+def not_permitted(action: str) -> ServerError:
+    """Return the error to raise when the user's permissions lack something."""
+    return ServerError(
+        f"NATS does not permit this user to {action}. Add it to the user's permissions. "
+        "`backtrail doctor --permissions` prints all that are needed."
+    )
+
+
 def refusal(reply: Reply, what: str) -> ServerError:
     """Return the error to raise for a refused request, with advice where the cause is known."""
     message = f"NATS refused {what}: {reply['error'].get('description')}."
@@ -193,13 +205,13 @@ def refusal(reply: Reply, what: str) -> ServerError:
             " The stream is at its `max_bytes`. Nothing acknowledged is lost: raise the limit with "
             "`nats stream edit STREAM --max-bytes`. `backtrail doctor` names the stream."
         )
-    elif (code := error_code(reply)) in _OUT_OF_SPACE:
+    elif (code := error_code(reply)) in OUT_OF_SPACE:
         message += (
             " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
             "free some space, and run again."
         )
         if what.startswith("STREAM.CREATE."):
-            message += f" Each of {STREAMS_NEEDED} streams reserves any BACKTRAIL_NATS_MAX_BYTES."
+            message += f" Each stream reserves any BACKTRAIL_NATS_MAX_BYTES. {_STREAMS_NEEDED}"
     elif code in _ADVICE:
         message += f" {_ADVICE[code]}"
     return ServerError(message)

@@ -18,8 +18,9 @@ from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.audit import EVERYTHING, Audit
 from backtrail.engine.nats.audit.watermarks import Marks
 from backtrail.engine.nats.compare_and_set import append_once
-from backtrail.engine.nats.domain import join_domain
+from backtrail.engine.nats.domain import join_domain, require_domain
 from backtrail.engine.nats.object_store import Blobs, blob_name
+from backtrail.engine.nats.partitions import adopt_partitions, ensure_log_streams, find_partitions
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.streams import ensure_stream, log_configs, queue_configs
 from backtrail.engine.nats.wakeups import WAKE_HEADER, WakeUp, flag
@@ -54,15 +55,22 @@ class JetStreamLog:
         requester = Requester(client, server)
         await requester.open()
         if requester.domain:
-            replicas = await join_domain(requester, replicas)
+            await require_domain(requester)
         elif not requester.has_jetstream:
             raise ServerError(
                 "This NATS server runs without JetStream. Start it with `-js`. If it is a leaf "
                 "node, set BACKTRAIL_NATS_DOMAIN to the JetStream domain of its hub."
             )
-        log = cls(requester, replicas or (3 if requester.is_clustered else 1), marks)
-        configs = *log_configs(log.names), *queue_configs(log.names)
-        await asyncio.gather(*(ensure_stream(log.requester, c, log.replicas) for c in configs))
+        copies = replicas or (3 if requester.is_clustered else 1)
+        found = await find_partitions(requester, copies)
+        if requester.domain:
+            copies = await join_domain(requester, replicas, found)
+        if not found:  # of the processes that start a log together, the first to make this decides
+            first = log_configs(requester.names)[0]
+            adopt_partitions(requester, await ensure_stream(requester, first, copies))
+        queues = (ensure_stream(requester, c, copies) for c in queue_configs(requester.names))
+        await asyncio.gather(ensure_log_streams(requester, copies), *queues)
+        log = cls(requester, copies, marks)
         with suppress(ServerError):  # a full store can still be read, and an append checks again
             await log.audit.ensure_checked()
         return log

@@ -1,4 +1,4 @@
-"""The settings of Backtrail's streams and consumers, and creating them."""
+"""The settings of Backtrail's streams, and creating them."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ WRONG_SEQUENCE = {10071, 10164}
 
 NANOSECONDS = 10**9
 STREAM_NOT_FOUND = 10059
-_CONSUMER_NOT_FOUND = 10014
+_NAME_IN_USE = 10058
 
 
 def log_configs(names: Names) -> list[dict[str, Any]]:
     """Return the settings of the streams that hold commits and large values."""
     # Never compressed: erasing one message of a compressed block destroys its neighbours.
     partitions = (
-        {"name": name, "subjects": [f"{names.root}.log.{partition}.>"]}
+        {"name": name, "subjects": names.log_subjects(partition)}
         for partition, name in enumerate(names.log_streams)
     )
     blobs = {
@@ -41,6 +41,11 @@ def queue_configs(names: Names) -> list[dict[str, Any]]:
     ]
 
 
+async def stream_info(requester: Requester, stream: str) -> Reply:
+    """Return a stream's settings and state, or an empty reply if there is no such stream."""
+    return await requester.api(f"STREAM.INFO.{stream}", missing=STREAM_NOT_FOUND)
+
+
 async def ensure_stream(
     requester: Requester, config: dict[str, Any], replicas: int, missing: int = 0
 ) -> Reply:
@@ -48,33 +53,12 @@ async def ensure_stream(
 
     Returns the stream's state, or an empty reply if creating it failed with the code `missing`.
     """
-    if info := await requester.api(f"STREAM.INFO.{config['name']}", missing=STREAM_NOT_FOUND):
+    if info := await stream_info(requester, name := config["name"]):
         return info
     # At a limit, refuse new messages: the default would drop the oldest.
     settings = {"storage": "file", "discard": "new", "num_replicas": replicas} | config
     if most := requester.max_bytes:
         settings["max_bytes"] = min(most, config.get("max_bytes", most))
-    return await requester.api(f"STREAM.CREATE.{config['name']}", settings, missing)
-
-
-async def consumer_info(requester: Requester, stream: str, name: str) -> Reply:
-    """Return a consumer's state, or an empty reply if there is no such consumer."""
-    return await requester.api(f"CONSUMER.INFO.{stream}.{name}", missing=_CONSUMER_NOT_FOUND)
-
-
-async def ensure_consumer(
-    requester: Requester, stream: str, name: str, ack_wait: float, **settings: object
-) -> None:
-    """Create a durable pull consumer, which redelivers each message until it is acknowledged."""
-    if not (consumer := await consumer_info(requester, stream, name)):
-        config = {
-            "durable_name": name,
-            "ack_policy": "explicit",
-            "ack_wait": int(ack_wait * NANOSECONDS),
-            # A delayed message counts as pending, so any limit would starve the rest.
-            "max_ack_pending": -1,
-            "max_waiting": 100_000,
-        }
-        request = {"stream_name": stream, "config": config | settings}
-        consumer = await requester.api(f"CONSUMER.CREATE.{stream}.{name}", request)
-    requester.heed_limits(consumer)
+    created = await requester.api(f"STREAM.CREATE.{name}", settings, (_NAME_IN_USE, missing))
+    # Another process may have just made it, with other settings.
+    return created or await stream_info(requester, name)

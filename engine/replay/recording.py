@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from backtrail.engine.log.gaps import join
-from backtrail.engine.log.protocol import digest, partition_of
+from backtrail.engine.log.protocol import PARTITIONS, digest, partition_of
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.engine.runtime.services import Services
 from backtrail.errors import BacktrailError, DamagedLog, RunNotFound
@@ -50,11 +50,11 @@ class Recording:
         return fault_of(self.state, self.events)
 
 
-def by_partition(run_ids: Sequence[str]) -> dict[int, list[str]]:
-    """Group run ids by the partition of the log that holds them."""
+def by_partition(run_ids: Sequence[str], count: int = PARTITIONS) -> dict[int, list[str]]:
+    """Group run ids by the partition that holds them, in a log with `count` partitions."""
     partitions: dict[int, list[str]] = defaultdict(list)
     for run_id in dict.fromkeys(run_ids):
-        partitions[partition_of(digest(run_journal(run_id).name))].append(run_id)
+        partitions[partition_of(digest(run_journal(run_id).name), count)].append(run_id)
     return partitions
 
 
@@ -84,7 +84,7 @@ class Recordings:
     ) -> AsyncIterator[tuple[str, Recording | BacktrailError]]:
         """Yield each run in any order: its recording, or the error that reading it met."""
         ends = await self._services.log.ends()
-        for partition, ids in by_partition(run_ids).items():
+        for partition, ids in by_partition(run_ids, len(ends)).items():
             worth_a_scan = len(ids) * _COMMITS_PER_READ >= ends[partition]
             scanned = await self._scan(partition, ends[partition], ids) if worth_a_scan else {}
             for run_id, commits in scanned.items():

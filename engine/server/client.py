@@ -6,6 +6,7 @@ caps its version. Before raising the cap, run tests/engine/server.
 
 import asyncio
 import logging
+import re
 import ssl
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -33,6 +34,9 @@ TIMING = {
 }
 PAUSE_AFTER_FAILED_REVIVAL = 1.0
 CLOSE_SECONDS = 3.0
+_DENIED = re.compile(
+    r'permissions violation for (\w+) to "(.*?)"'
+)  # nats-py gives it in lower case
 INHERITED = (
     "It was opened before fork(), and belongs to the parent process. Open a new Engine in this one."
 )
@@ -70,8 +74,8 @@ class ResilientClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._process = this_process()
-        self.denials: deque[tuple[float, str]] = deque(maxlen=256)
-        """When the server said that a subject is not permitted, and its words in lower case."""
+        self.denials: deque[tuple[float, str, str]] = deque(maxlen=1024)
+        """For each denial: its time, `publish` or `subscription`, and the subject."""
 
     def on_closing(self) -> None:
         """Act before the client counts as closed. nats-py's own callbacks come only after that."""
@@ -133,6 +137,11 @@ class ResilientClient(Client):
         self._max_payload = info.get("max_payload", self._max_payload)
         await super()._process_info(info, initial_connection)
 
+    async def _process_err(self, err_msg: str) -> None:
+        if denied := _DENIED.search(err_msg):
+            self.denials.append((asyncio.get_running_loop().time(), denied[1], denied[2]))
+        await super()._process_err(err_msg)
+
     def _drop_socket(self) -> None:
         if isinstance(self._transport, TcpTransport) and self._transport._io_writer:
             self._transport._io_writer.transport.abort()
@@ -143,11 +152,16 @@ def server_info(client: Client) -> dict[str, Any]:
     return client._server_info
 
 
-def denial(client: Client, subject: str, since: float) -> str | None:
-    """Return how the server has denied a subject since a time of the loop's clock, if it has."""
-    denials = client.denials if isinstance(client, ResilientClient) else ()
-    quoted = f'"{subject.lower()}"'
-    return next((words for at, words in denials if at >= since and quoted in words), None)
+def denied_subjects(client: Client, since: float, action: str = "publish") -> list[str]:
+    """Return the subjects, in lower case, that were denied since a time of the loop's clock."""
+    noted = client.denials if isinstance(client, ResilientClient) else ()
+    return [subject for at, what, subject in noted if at >= since and what == action]
+
+
+async def flush(client: Client) -> None:
+    """Return once the server has all that was sent. nats-py's first ping may overtake some."""
+    await client.flush()
+    await client.flush()
 
 
 class Reconnection:
@@ -198,8 +212,6 @@ async def connect(endpoint: Endpoint) -> Client:
         if client.is_closed:
             return
         if has_connected:
-            if "permissions violation" in (words := _describe(error).lower()):
-                client.denials.append((asyncio.get_running_loop().time(), words))
             await reconnection.on_error(error)
             return
         # nats-py has one retry limit for first and later connects, so only raising here stops it.

@@ -1,7 +1,7 @@
 """Choosing the server that a program works with."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nats.aio.client import Client
 
+from backtrail.engine.log.protocol import PARTITIONS
 from backtrail.engine.server.client import Endpoint, Reconnection, connect
 from backtrail.engine.server.home import chosen_namespace, namespace_folder, open_home
 from backtrail.errors import InvalidInput, ServerError
@@ -17,6 +18,9 @@ from backtrail.tools.execution.threads import require_threads
 
 if TYPE_CHECKING:
     from faststream.nats import NatsBroker
+
+
+PARTITION_CHOICES = 1, 2, 4, 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Server:
     """The JetStream domain that holds the streams, if it is not the connected server's own."""
     max_bytes: int | None = None
     """The size limit that each new stream gets."""
+    partitions: int = PARTITIONS
+    """How many a new log gets. One that exists keeps its own."""
 
     @cached_property
     def folder(self) -> Path:
@@ -72,7 +78,8 @@ async def open_server(
     require_threads(real=False)
     if not home:
         url = url or os.environ.get("BACKTRAIL_NATS_URL")
-    replicas, namespace = _configured_replicas(), chosen_namespace(namespace)
+    replicas, namespace = _number("BACKTRAIL_REPLICAS", range(1, 6)), chosen_namespace(namespace)
+    partitions = _number("BACKTRAIL_PARTITIONS", PARTITION_CHOICES) or PARTITIONS
     # Imported here: pydantic-settings is slow to load, and fcntl is missing on Windows.
     if url:
         from backtrail.engine.server.remote import read_settings, remote_endpoint
@@ -88,6 +95,7 @@ async def open_server(
             namespace=namespace,
             domain=settings.domain,
             max_bytes=settings.max_bytes,
+            partitions=partitions,
         )
     elif os.name == "posix":
         from backtrail.engine.server.embedded import open_embedded
@@ -95,7 +103,12 @@ async def open_server(
         home = open_home(home, embedded=True, create=create)
         async with open_embedded(home) as endpoint:
             yield Server(
-                home, embedded=True, replicas=replicas, endpoint=endpoint, namespace=namespace
+                home,
+                embedded=True,
+                replicas=replicas,
+                endpoint=endpoint,
+                namespace=namespace,
+                partitions=partitions,
             )
     else:
         raise ServerError(
@@ -104,8 +117,8 @@ async def open_server(
         )
 
 
-def _configured_replicas() -> int | None:
-    text = os.environ.get("BACKTRAIL_REPLICAS", "").strip()
-    if text not in ("", *"12345"):
-        raise InvalidInput(f"BACKTRAIL_REPLICAS must be a number from 1 to 5, not {text!r}.")
+def _number(variable: str, choices: Sequence[int]) -> int | None:
+    *others, last = allowed = list(map(str, choices))
+    if (text := os.environ.get(variable, "").strip()) not in ("", *allowed):
+        raise InvalidInput(f"{variable} must be {', '.join(others)} or {last}, not {text!r}.")
     return int(text) if text else None

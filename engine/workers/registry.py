@@ -16,6 +16,20 @@ from backtrail.engine.nats.wakeups import WakeUp
 _ANY = "any"
 
 
+async def _present() -> bytes:
+    return b"here"
+
+
+def announce(broker: NatsBroker, names: Names) -> None:
+    """Subscribe a worker, so that others can tell that there is one."""
+    broker.subscriber(f"{names.root}.worker.{_ANY}", queue="workers")(_present)
+
+
+async def has_worker(requester: Requester) -> bool:
+    """Tell whether any worker is connected now."""
+    return await _ask(requester, f"{requester.names.root}.worker.{_ANY}", b"")
+
+
 def register(
     broker: NatsBroker,
     names: Names,
@@ -25,14 +39,11 @@ def register(
 ) -> None:
     """Subscribe a worker, so that others can find it and refer runs to it."""
 
-    async def present() -> bytes:
-        return b"here"
-
     async def referred(fields: dict[str, Any]) -> bytes:
         on_referral(WakeUp(**fields))
         return b"here"
 
-    broker.subscriber(_subject(names, agent, _ANY), queue="workers")(present)
+    broker.subscriber(_subject(names, agent, _ANY), queue="workers")(_present)
     broker.subscriber(_subject(names, agent, definition), queue="workers")(referred)
 
 

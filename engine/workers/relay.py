@@ -8,8 +8,8 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
 from backtrail.engine.nats import fetch
+from backtrail.engine.nats.consumers import ensure_consumers
 from backtrail.engine.nats.requests import Requester
-from backtrail.engine.nats.streams import ensure_consumer
 from backtrail.engine.nats.wakeups import WAKE_HEADER, WakeUp
 from backtrail.errors import ServerError
 
@@ -24,7 +24,7 @@ _BATCH = 256
 
 async def ensure_relay(requester: Requester, stream: str) -> None:
     """Create the consumer that all workers share to read a log stream."""
-    await ensure_consumer(requester, stream, RELAY, ACK_WAIT, headers_only=True)
+    await ensure_consumers(requester, stream, ACK_WAIT, {RELAY: {"headers_only": True}})
 
 
 async def relay(requester: Requester, stream: str) -> None:

@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from typing import Self
 
 from faststream.nats import NatsBroker
@@ -16,12 +15,13 @@ from nats.errors import Error as NatsError
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats.requests import WAIT_FOR_SPACE
+from backtrail.engine.nats.consumers import ensure_consumers
+from backtrail.engine.nats.requests import WAIT_FOR_SPACE, not_permitted
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import ensure_consumer, ensure_stream, queue_configs
+from backtrail.engine.nats.streams import ensure_stream, queue_configs
 from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.runtime.interventions import NUDGE
-from backtrail.engine.server.client import cancel_all
+from backtrail.engine.server.client import cancel_all, denied_subjects
 from backtrail.engine.workers import queue_consumer, registry
 from backtrail.engine.workers.queue_consumer import QueueConsumer, finish, put_off
 from backtrail.engine.workers.relay import ensure_relay, relay
@@ -101,7 +101,7 @@ class Worker:
                 self._serve(broker),
                 self._report_progress(),
                 self._repair(),
-                _fail_when_closed(client, self._log.requester.client),
+                _fail_when_refused(client, self._log.requester.client),
                 *(relay(self._log.requester, stream) for stream in self._log.names.log_streams),
             )
             tasks = [asyncio.create_task(each) for each in work]
@@ -116,6 +116,7 @@ class Worker:
         for queue, name in self._queues * consumers:
             consumer = QueueConsumer(queue, name, self._slots, self._services.clock, self._start)
             consumer.subscribe(broker)
+        registry.announce(broker, self._log.names)
         for agent in self.agents:
             definition = await self._services.definitions.store(agent, self._services.clock())
             registry.register(broker, self._log.names, agent.name, definition, self._on_referral)
@@ -142,11 +143,11 @@ class Worker:
         requester, replicas = self._log.requester, self._log.replicas
         configs = queue_configs(requester.names)
         await asyncio.gather(*(ensure_stream(requester, c, replicas) for c in configs))
-        ensure, ack_wait = partial(ensure_consumer, requester), queue_consumer.ACK_WAIT
-        await asyncio.gather(
-            *(ensure(q.stream, a, ack_wait, filter_subject=q.subject(a)) for q, a in self._queues),
-            *(ensure_relay(requester, stream) for stream in self._log.names.log_streams),
-        )
+        agents = [digest(agent.name) for agent in self.agents]
+        for queue in requester.names.queues:
+            wanted = {agent: {"filter_subject": queue.subject(agent)} for agent in agents}
+            await ensure_consumers(requester, queue.stream, queue_consumer.ACK_WAIT, wanted)
+        await asyncio.gather(*(ensure_relay(requester, s) for s in requester.names.log_streams))
 
     async def _repair(self) -> None:
         """Recreate queues and consumers that were deleted, or that a restored backup lacks."""
@@ -211,10 +212,14 @@ def _checked(given: Agent | Sequence[Agent]) -> list[Agent]:
     return agents
 
 
-async def _fail_when_closed(*clients: Client) -> None:
-    """Raise once a client is closed. It outlasts an outage, but not a server that refuses it."""
+async def _fail_when_refused(*clients: Client) -> None:
+    """Raise once a client is closed, or may not pull or acknowledge. An outage is waited out."""
+    began = asyncio.get_running_loop().time()
     while True:
         await asyncio.sleep(queue_consumer.ACK_WAIT / 3)
         for client in clients:
             if client.is_closed:
                 raise ServerError(f"NATS closed the worker's connection: {client.last_error}.")
+            for subject in denied_subjects(client, began):
+                if subject.startswith("$js.ack.") or ".consumer.msg.next." in subject:
+                    raise not_permitted(f"publish to {subject} (shown in lower case)")

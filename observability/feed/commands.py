@@ -84,7 +84,8 @@ class Commands:
                 run = await self._engine.apply(command.run_id, command, remote=True)
             case _:
                 run = await self._engine.load(command.run_id)
-        return fitted(self._requester, {"ok": True, "run": _summary(self._names, run)}, "run")
+        reply = {"ok": True, "run": _summary(self._names, run)}
+        return fitted(reply, "run", self._requester.largest_body)
 
     async def _forward(self, agent: str, message: Msg) -> bytes:
         """Forward a start to a process that has the agent's code, and return its reply."""

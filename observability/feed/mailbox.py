@@ -8,11 +8,11 @@ from nats.aio.msg import Msg
 
 from backtrail.engine.engine import Engine
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats import fetch
+from backtrail.engine.nats.consumers import ensure_consumers, oldest_needed
 from backtrail.engine.nats.erasing import erase, refuse_compressed
 from backtrail.engine.nats.requests import Requester
 from backtrail.engine.nats.stream_log import JetStreamLog
-from backtrail.engine.nats.streams import ensure_consumer, ensure_stream
+from backtrail.engine.nats.streams import ensure_stream
 from backtrail.engine.workers.queue_consumer import finish, put_off
 from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.observability.feed.messages import undecoded
@@ -47,14 +47,11 @@ class Mailbox:
         config = (await requester.api(f"STREAM.INFO.{self.stream}"))["config"]
         # All that a work queue holds is still to do. Any other stream may hold years of history.
         take_all = trigger.backlog or self.is_ours or config["retention"] == "workqueue"
-        await ensure_consumer(
-            requester,
-            self.stream,
-            self._consumer,
-            ACK_WAIT,
-            filter_subject=trigger.subject,
-            deliver_policy="all" if take_all else "new",
-        )
+        settings = {
+            "filter_subject": trigger.subject,
+            "deliver_policy": "all" if take_all else "new",
+        }
+        await ensure_consumers(requester, self.stream, ACK_WAIT, {self._consumer: settings})
 
     def subscribe(self, broker: NatsBroker) -> None:
         async def handle(message: Msg) -> None:
@@ -113,19 +110,9 @@ async def sweep(requester: Requester, stream: str) -> None:
     info = await requester.api(f"STREAM.INFO.{stream}")
     if not info["state"]["messages"]:
         return
-    listed = await requester.api(f"CONSUMER.LIST.{stream}")
-    consumers = listed["consumers"]
-    if not consumers or listed.get("missing") or listed["total"] > len(consumers):
+    end, consumer = await oldest_needed(requester, info)
+    if not consumer:  # they wait for a trigger
         return
-    end = info["state"]["last_seq"] + 1
-    for consumer in consumers:
-        # The stream is asked, because a consumer's count of what it has pending may lag.
-        seq, subject = (
-            consumer["ack_floor"]["stream_seq"] + 1,
-            consumer["config"].get("filter_subject"),
-        )
-        if needed := await fetch.get(requester, stream, seq=seq, next_by_subj=subject or ">"):
-            end = min(end, needed[0])
     await refuse_compressed(requester, [stream])
     for seq in range(info["state"]["first_seq"], end):
         await erase(requester, stream, seq)

@@ -9,18 +9,17 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from backtrail.engine.nats.requests import Requester
 from backtrail.events import Json
 
 TENANT_HEADER = "Backtrail-Tenant"
 
 
-def fitted(requester: Requester, message: dict[str, Json], field: str) -> bytes:
+def fitted(message: dict[str, Json], field: str, most_bytes: int) -> bytes:
     """Empty the largest values of the record in `field` until the message fits, and name them.
 
     Each keeps its type, so the message still matches its schema.
     """
-    if requester.fits(body := to_json(message)):
+    if len(body := to_json(message)) <= most_bytes:
         return body
     record: BaseModel = message[field]
     plain, omitted = record.model_dump(), []
@@ -28,7 +27,8 @@ def fitted(requester: Requester, message: dict[str, Json], field: str) -> bytes:
     for path, holder, name in leaves:
         holder[name] = type(holder[name])()
         omitted.append(path)
-        if requester.fits(body := to_json(message | {field: plain, "omitted": ",".join(omitted)})):
+        body = to_json(message | {field: plain, "omitted": ",".join(omitted)})
+        if len(body) <= most_bytes:
             break
     return body
 

@@ -15,7 +15,7 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.engine import Engine
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.runtime.cursors import Cursor
-from backtrail.engine.server.client import cancel_all
+from backtrail.engine.server.client import cancel_all, flush
 from backtrail.errors import InvalidInput, ServerError
 from backtrail.observability.feed.background import LAST_PASS_SECONDS, keeping_up
 from backtrail.observability.feed.commands import Commands
@@ -87,7 +87,7 @@ class Feed:
             if publisher:
                 await stack.enter_async_context(keeping_up(self._cursor, publisher.publish))
             await broker.start()
-            await _flush(client)
+            await flush(client)
             await stack.enter_async_context(running_schedules(self._engine, self._parts))
             self._stack = stack.pop_all()
         return self
@@ -99,7 +99,7 @@ class Feed:
         await asyncio.gather(*(each.stop() for each in broker.subscribers), return_exceptions=True)
         with suppress(TimeoutError, ServerError, NatsError):
             async with asyncio.timeout(LAST_PASS_SECONDS):
-                await _flush(client)
+                await flush(client)
                 await self._sweep()
 
     async def _declare(self, publisher: Publisher | None) -> None:
@@ -124,12 +124,6 @@ class Feed:
     async def _sweep(self) -> None:
         for stream in {mailbox.stream for mailbox in self._mailboxes if mailbox.is_ours}:
             await sweep(self._log.requester, stream)
-
-
-async def _flush(client: Client) -> None:
-    """Return once the server has all that was sent. nats-py's first ping may overtake some."""
-    await client.flush()
-    await client.flush()
 
 
 def _agents_and_triggers(parts: Sequence[Part]) -> tuple[list[Agent], list[Trigger]]:

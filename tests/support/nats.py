@@ -17,6 +17,9 @@ import psutil
 
 from backtrail.engine.server.binary import find_binary
 
+NO_SYNC = {"store_dir": "store"}
+"""The `jetstream` settings of a quick server."""
+
 
 def wait_until(condition, what, timeout=60):
     deadline = time.monotonic() + timeout
@@ -34,9 +37,13 @@ def free_ports(count):
 
 
 class NatsServer:
-    """One server that syncs every write. Keyword arguments go into its configuration."""
+    """One server that syncs every write. Keyword arguments go into its configuration.
 
-    def __init__(self, folder, *, port=None, **config):
+    `text` is a configuration in NATS's own syntax, used in place of all but the address.
+    """
+
+    def __init__(self, folder, *, port=None, text=None, **config):
+        self.text = text
         self.folder = Path(folder)
         self.port = port or free_ports(1)[0]
         self.url = f"nats://127.0.0.1:{self.port}"
@@ -59,7 +66,8 @@ class NatsServer:
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "server.json").write_text(json.dumps(self.config, indent=2))
+        own = self.text and f"listen: {self.config['listen']}\n{self.text}"
+        (self.folder / "server.json").write_text(own or json.dumps(self.config, indent=2))
         with (self.folder / "server.log").open("wb") as log:
             command = [find_binary().path, "--config", "server.json"]
             self.process = subprocess.Popen(command, cwd=self.folder, stderr=log)
@@ -91,6 +99,12 @@ class NatsServer:
         """Kill the server if it runs, and start it on the same address and store."""
         self.kill()
         self.start()
+
+
+def server_with(folder, **limits):
+    """A server whose clients all get one account, with these JetStream limits."""
+    accounts = {"A": {"jetstream": limits or "enabled", "users": [{"user": "u", "password": "p"}]}}
+    return NatsServer(folder / "nats", jetstream=NO_SYNC, accounts=accounts, no_auth_user="u")
 
 
 class NatsCluster:

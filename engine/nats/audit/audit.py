@@ -26,8 +26,9 @@ from backtrail.engine.nats import fetch
 from backtrail.engine.nats.audit.absences import Absences, Acknowledged, Began, Erasing, Lost
 from backtrail.engine.nats.audit.sequences import as_set, describe, pack, span
 from backtrail.engine.nats.audit.watermarks import Mark, Marks
+from backtrail.engine.nats.partitions import ensure_log_streams
 from backtrail.engine.nats.requests import Reply, Requester
-from backtrail.engine.nats.streams import audit_config, ensure_stream, log_configs
+from backtrail.engine.nats.streams import audit_config, ensure_stream
 from backtrail.errors import LostCommits
 from backtrail.events import Journal
 
@@ -166,8 +167,10 @@ class Audit:
         """Record any loss. Besides counting, read the newest `depth` commits of each stream."""
         requester, suspicions, began = self._requester, self._suspicions, time.monotonic()
         connection, deepest = requester.client.stats["reconnects"], self._checked[1]
-        configs = *log_configs(self._names), audit_config(self._names)
-        await asyncio.gather(*(ensure_stream(requester, c, self._replicas) for c in configs))
+        await asyncio.gather(
+            ensure_log_streams(requester, self._replicas),
+            ensure_stream(requester, audit_config(self._names), self._replicas),
+        )
         if connection != self._checked[0]:  # it may be another store
             deepest = deepest if requester.is_clustered else 0  # a cluster is still one store
             absences = Absences(requester)

@@ -1,6 +1,7 @@
 """Accounts that require or cap things, leaf nodes, and users with the least permissions."""
 
 import json
+import re
 
 import nats
 import pytest
@@ -20,7 +21,8 @@ from backtrail import (
 )
 from backtrail.cli import doctor
 from backtrail.engine.nats import domain
-from backtrail.engine.nats.names import STREAMS_NEEDED
+from backtrail.engine.nats.names import Names
+from backtrail.engine.nats.streams import stream_info
 from backtrail.engine.ops.doctor import examine
 from backtrail.engine.retention.retention import Retention
 from backtrail.engine.workers.registry import is_served
@@ -28,16 +30,11 @@ from backtrail.events import START, Journal
 from backtrail.projections.analytics.catchup import caught_up
 from support.agents import scripted
 from support.feed import published
-from support.nats import NatsCluster, NatsServer, free_ports
+from support.log_notes import fill, texts
+from support.nats import NO_SYNC, NatsCluster, NatsServer, free_ports, server_with
 from support.waiting import ended, eventually, queued, waiting
 
 echo = Agent("echo", lambda run: Reply(answer=run.input))
-NO_SYNC = {"store_dir": "store"}
-
-
-def server_with(folder, **limits):
-    accounts = {"A": {"jetstream": limits, "users": [{"user": "u", "password": "p"}]}}
-    return NatsServer(folder / "nats", jetstream=NO_SYNC, accounts=accounts, no_auth_user="u")
 
 
 async def test_a_required_max_bytes_is_named_and_then_given(tmp_path, home, monkeypatch):
@@ -49,7 +46,8 @@ async def test_a_required_max_bytes_is_named_and_then_given(tmp_path, home, monk
         async with Engine(home, server.url) as engine:
             async with Feed(engine, trigger):
                 streams = (await engine.log.requester.api("STREAM.LIST"))["streams"]
-            assert [s["config"]["max_bytes"] for s in streams] == [2**20] * (STREAMS_NEEDED + 2)
+            limits = [(s["config"]["max_bytes"], s["config"]["discard"]) for s in streams]
+            assert limits == [(2**20, "new")] * 16
             journal, event = Journal("fills"), b'"%s"' % (b"x" * 600_000)
             end = await engine.log.append(journal, START, [event])
             with pytest.raises(ServerError, match="at its `max_bytes`"):
@@ -78,13 +76,49 @@ async def test_a_bad_setting_is_named(home, monkeypatch, name, value):
         await Engine(home, "nats://127.0.0.1:1").__aenter__()
 
 
-async def test_a_cap_says_what_is_needed(tmp_path, home):
-    with server_with(tmp_path, max_streams=STREAMS_NEEDED, max_consumers=1) as server:
+@pytest.mark.sweep
+@pytest.mark.parametrize("stream", Names(partitions=1).streams)
+async def test_no_full_stream_or_bucket_discards(tmp_path, home, monkeypatch, stream):
+    monkeypatch.setenv("BACKTRAIL_NATS_MAX_BYTES", "1MiB")
+    with server_with(tmp_path) as server:
         async with Engine(home, server.url) as engine:
-            with pytest.raises(ServerError, match=r"for each agent.*max_consumers"):
-                await Worker(engine, [echo, Agent("other", echo.model)]).__aenter__()
-        with pytest.raises(ServerError, match=r"needs 14 streams.*max_streams"):
-            await Engine(home, server.url, namespace="second").__aenter__()
+            requester = engine.log.requester
+            before = await stream_info(requester, stream)
+            subject = re.sub("[*>]", "x{0}", before["config"]["subjects"][0])
+            replies = [await requester.request(subject.format(n), bytes(10**5)) for n in range(12)]
+            assert ["error" in reply for reply in replies] == [False] * 10 + [True] * 2
+            after = await stream_info(requester, stream)
+            assert after["state"]["messages"] == before["state"]["messages"] + 10
+
+
+async def test_a_full_cache_holds_up_no_run(tmp_path, home, monkeypatch, caplog):
+    monkeypatch.setenv("BACKTRAIL_NATS_MAX_BYTES", "1MiB")
+    fetch = tool(lambda page: "x" * 400_000, name="fetch", effect="read", cache=60)
+    with server_with(tmp_path) as server:
+        async with Engine(home, server.url) as engine:
+            for number in range(2):
+                await engine.backend.kv.put(f"result.{number}", "x" * 400_000)
+            agent = scripted([Call("fetch", {"page": 1})], tools=[fetch])
+            async with Worker(engine, agent):
+                run = await ended(engine, await engine.submit(agent, "go"))
+            assert run.status == "completed"
+            assert "Results are not cached" in caplog.text
+            assert (await engine.backend.kv.get("result.0"))[1]
+
+
+@pytest.mark.sweep
+async def test_at_a_cap_on_consumers_reads_go_on_and_a_worker_says_how_many(tmp_path, home):
+    others = [Agent(name, echo.model) for name in "ab"]
+    with server_with(tmp_path, max_consumers=1, max_mem=0, max_ack_pending=1000) as server:
+        async with Engine(home, server.url) as engine:
+            async with Worker(engine, echo):
+                await fill(engine.log, journal := Journal("long", "log"), 250)
+                assert await texts(engine.log, journal) == [str(n) for n in range(250)]
+                assert (await ended(engine, await engine.submit(echo, "go"))).output == "go"
+                [problem] = [each for each in await examine(engine) if each.status == "problem"]
+                assert (problem.check, "to 3 or more" in problem.fix) == ("limits", True)
+            with pytest.raises(ServerError, match="READY needs 3 consumers, and NATS allows it 1"):
+                await Worker(engine, [echo, *others]).__aenter__()
 
 
 async def test_a_leaf_node_reaches_its_hub_s_domain(tmp_path, home, monkeypatch):
@@ -133,7 +167,7 @@ async def test_the_printed_permissions_are_enough(tmp_path, home, monkeypatch):
     monkeypatch.setenv("BACKTRAIL_NAMESPACE", "staging")
     printed = json.loads(CliRunner().invoke(doctor.app, ["doctor", "--permissions"]).output)
     users = [{"user": name, "password": "p", "permissions": p} for name, p in printed.items()]
-    accounts = {"A": {"jetstream": "enabled", "users": [*users, {"user": "all", "password": "p"}]}}
+    accounts = {"A": {"jetstream": "enabled", "users": users}}
     pay = tool(lambda: "x" * 2**21, name="pay", effect="write", approve=True)
     agent = scripted([Call("pay")], tools=[pay])
     with NatsServer(tmp_path / "nats", jetstream=NO_SYNC, accounts=accounts) as server:
@@ -142,7 +176,7 @@ async def test_the_printed_permissions_are_enough(tmp_path, home, monkeypatch):
             Engine(home, url("worker")) as working,
             Worker(working, agent),
             Engine(home, url("console")) as console,
-            Engine(home, url("all")) as feeding,
+            Engine(home, url("feed")) as feeding,
             Feed(feeding, agent),
             await nats.connect(url("feed_client")) as client,
         ):
@@ -165,6 +199,14 @@ async def test_the_printed_permissions_are_enough(tmp_path, home, monkeypatch):
             [event] = await events.fetch(1, 30)
             await event.ack_sync()
             assert "Violation" not in server.log
+            for engine, role, relay in (
+                (working, "a worker or", "ok"),
+                (console, "cannot", "unknown"),
+            ):
+                findings = {finding.check: finding for finding in await examine(engine)}
+                assert role in findings["permissions"].detail
+                assert findings["relay"].status == relay
+                assert not [each for each in findings.values() if each.status == "problem"]
             monkeypatch.setattr("backtrail.engine.nats.requests.ANSWER_WITHIN", 0.2)
             with pytest.raises(ServerError, match="does not permit"):
                 await working.log.requester.api(f"STREAM.DELETE.{names.log_streams[0]}")

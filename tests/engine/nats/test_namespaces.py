@@ -1,21 +1,21 @@
 """Several namespaces on one account, opened from one process and one home."""
 
 import json
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 import pytest
 
 from backtrail import Agent, Call, Engine, Feed, InvalidInput, Reply, Trigger, Worker, tool
 from backtrail.engine.nats import fetch
-from backtrail.engine.nats.names import STREAMS_NEEDED, Names
+from backtrail.engine.nats.names import Names
 from backtrail.engine.ops.doctor import examine
 from backtrail.engine.retention.retention import Retention
 from backtrail.engine.workers.registry import is_served
 from backtrail.events import Journal
-from support.nats import NatsServer
+from support.consoles import serving
+from support.nats import server_with
 from support.waiting import ended, eventually
 
-NO_SYNC = {"jetstream": {"store_dir": "store"}}
 echo = Agent("echo", lambda run: Reply(answer=run.input))
 
 
@@ -43,7 +43,7 @@ async def answers_in_feed(engine):
 
 async def test_namespaces_on_one_account_never_meet(tmp_path, home):
     paid, engines = [], {}
-    with NatsServer(tmp_path / "nats", **NO_SYNC) as server:
+    with server_with(tmp_path) as server:
         async with AsyncExitStack() as stack:
             for name in "", "log", "events":
                 engine = await stack.enter_async_context(Engine(home, server.url, namespace=name))
@@ -70,21 +70,22 @@ async def test_namespaces_on_one_account_never_meet(tmp_path, home):
 
                 await eventually(triggered)
             streams = (await engine.log.requester.api("STREAM.NAMES"))["streams"]
-            assert len(streams) == len(engines) * (STREAMS_NEEDED + 1) + 1
+            assert len(streams) == len(engines) * (len(Names().streams) + 1) + 1
 
 
 async def test_a_home_keeps_namespaces_apart(tmp_path, home, monkeypatch):
     large = "x" * 2**21
     monkeypatch.setenv("BACKTRAIL_NAMESPACE", "staging")
-    with NatsServer(tmp_path / "nats", **NO_SYNC) as server:
+    with server_with(tmp_path) as server:
         async with Engine(home, server.url, namespace="") as default:
             for n in range(16):
                 await default.run(echo, "default", id=f"run-{n}")
+            await default.run(echo, "y" * 2**21, id="large")
             async with Engine(home, server.url) as staging:
                 assert staging.home == default.home / "namespaces" / "staging"
                 await staging.run(echo, large, id="run-0")
-                await staging.run(echo, "secret", id="run-1")
-                await Retention(staging).forget("run-1")
+                await staging.run(echo, "z" * 2**21, id="large")
+                await Retention(staging).forget("large")
                 assert (await Retention(staging).archive(0)).runs == 1
                 assert (await staging.load("run-0")).output == large
                 assert not (default.home / "archive").exists()
@@ -95,10 +96,33 @@ async def test_a_home_keeps_namespaces_apart(tmp_path, home, monkeypatch):
                     findings = {finding.check: finding for finding in await examine(engine)}
                     assert findings["namespace"].detail.startswith(shown)
                     assert not [each for each in findings.values() if each.status == "problem"]
-            assert (await default.load("run-1")).output == "default"
+            assert (await default.load("run-0")).output == "default"
+            assert (await default.load("large")).output == "y" * 2**21
         async with Engine(home, server.url, namespace="moved") as moved:
             await Retention(moved).restore(tmp_path / "backup")
             assert (await moved.load("run-0")).output == large
+            assert not (await moved.log.read(Journal("run-1"))).events
+
+
+@pytest.mark.sweep
+async def test_consoles_on_one_account_and_one_home_show_only_their_own(tmp_path, home):
+    names = "staging", "production"
+    with server_with(tmp_path) as server, ExitStack() as stack:
+        consoles = {}
+        for name in names:
+            async with Engine(home, server.url, namespace=name) as engine:
+                await engine.run(echo, name, id="same")
+                await engine.run(echo, name, id=f"only-{name}")
+            variables = {"BACKTRAIL_NATS_URL": server.url, "BACKTRAIL_NAMESPACE": name}
+            consoles[name] = stack.enter_context(serving(tmp_path, **variables))
+        for name, other in names, names[::-1]:
+            console = consoles[name]
+            assert console.state("same")["output"] == name
+            assert console.get(f"/api/runs/only-{other}").status_code == 404
+            listed = json.dumps(console.sql("SELECT run_id FROM runs"))
+            assert (f"only-{name}" in listed, f"only-{other}" in listed) == (True, False)
+            stranger = {"authorization": f"Bearer {consoles[other].token}"}
+            assert console.get("/api/runs/same", headers=stranger).status_code == 401
 
 
 @pytest.mark.parametrize("name", ["a.b", "A", "*", ">", "a b", "-a", "../a", "a\n", "a" * 33, 7])

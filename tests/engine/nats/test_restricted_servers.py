@@ -1,12 +1,13 @@
 """Servers that somebody else has set up, with limits and permissions."""
 
-import json
+import asyncio
 
 import nats
 import pytest
 
 from backtrail import Agent, Call, Engine, Feed, Reply, ServerError, Trigger, Worker, tool
 from backtrail.engine.nats import requests
+from backtrail.engine.server.binary import find_binary
 from support.agents import scripted
 from support.nats import NatsServer
 from support.waiting import ended, eventually
@@ -72,15 +73,28 @@ async def test_a_small_max_request_batch_stops_nothing(tmp_path, home):
             await eventually(relayed)
 
 
-async def test_a_request_to_slow_down_is_waited_out(tmp_path):
-    replies = [{"seq": 1}, *[{"error": {"code": 429, "err_code": 10167}}] * 2]
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "denied",
+    ["$JS.ACK.>", "$JS.API.CONSUMER.MSG.NEXT.BACKTRAIL_READY.*", "$JS.API.*.*.NEXT.*.relay"],
+)
+async def test_a_worker_that_may_not_pull_or_acknowledge_says_so(tmp_path, home, denied):
+    with NatsServer(tmp_path, **account(permissions={"publish": {"deny": [denied]}})) as server:
+        async with engine_on(server, home) as engine:
+            await engine.submit(echo, "go")
+            with pytest.raises(ServerError, match=r"(?i)does not permit.*(ack|next)\.backtrail_"):
+                await Worker(engine, echo).run()
 
-    async def answer(message):
-        await message.respond(json.dumps(replies.pop()).encode())
 
-    with NatsServer(tmp_path) as server:
-        async with await nats.connect(server.url) as client:
-            await client.subscribe("busy", cb=answer)
-            requester = requests.Requester(client)
-            await requester.open()
-            assert await requester.request("busy", b"") == {"seq": 1}
+async def test_a_request_to_slow_down_is_waited_out(tmp_path, home):
+    jetstream = {"store_dir": "store", "sync_interval": "always", "max_buffered_msgs": 2}
+    if tuple(map(int, find_binary().version.split(".")[:2])) < (2, 11):
+        pytest.skip("nats-server asks publishers to slow down from 2.11.")
+    with NatsServer(tmp_path, jetstream=jetstream) as server:
+        async with Engine(home, server.url) as engine, await nats.connect(server.url) as other:
+            replies = await other.subscribe("_INBOX.>")
+            ids = [str(number) for number in range(200)]
+            await asyncio.gather(*(engine.submit(echo, each, id=each) for each in ids))
+            assert [(await engine.load(each)).input for each in ids] == ids
+            async with asyncio.timeout(10):
+                await anext(reply async for reply in replies.messages if b":10167," in reply.data)

@@ -1,14 +1,17 @@
 import asyncio
 import json
 
+import pytest
+
 from backtrail import Agent, Call, Engine, Reply, Worker, sleep, tool
 from backtrail.engine.nats import fetch
-from backtrail.engine.ops import doctor
+from backtrail.engine.ops import doctor, relay_check
 from backtrail.engine.ops.doctor import acknowledge_loss, diagnose, examine
+from backtrail.engine.ops.relay_check import check_relay
 from backtrail.events import Journal
-from support.names import LOG_STREAMS, TIMERS, locate
-from support.nats import NatsCluster, NatsServer, free_ports
-from support.waiting import eventually, queued
+from support.names import LOG_STREAMS, READY, TIMERS, locate
+from support.nats import NO_SYNC, NatsCluster, NatsServer, free_ports, server_with
+from support.waiting import ended, eventually, queued
 
 
 async def problems(engine):
@@ -85,6 +88,68 @@ async def test_only_runs_that_nobody_will_drive_are_reported(engine):
         ("overdue", "submitted"),
     ]
     assert "backtrail worker" in found[2].fix
+
+
+@pytest.mark.parametrize(
+    ("permissions", "named"),
+    [
+        ({"publish": {"deny": ["$JS.ACK.>"]}}, "a worker needs to: publish to $JS.ACK.BACKTRAIL_"),
+        ({"publish": {"deny": ["$O.>"]}}, "every engine needs to: publish to $O.backtrail.>."),
+        ({"subscribe": {"deny": ["backtrail.alive.*"]}}, "subscribe to backtrail.alive.*."),
+    ],
+)
+async def test_a_missing_permission_is_named_and_trying_stores_nothing(
+    home, tmp_path, permissions, named
+):
+    users = [{"user": "u", "password": "p", "permissions": permissions}]
+    accounts = {"A": {"jetstream": "enabled", "users": users}}
+    with NatsServer(tmp_path, jetstream=NO_SYNC, accounts=accounts, no_auth_user="u") as server:
+        async with Engine(home, server.url) as engine:
+
+            async def contents():
+                streams = (await engine.log.requester.api("STREAM.LIST"))["streams"]
+                return [(s["state"]["last_seq"], s["state"]["consumer_count"]) for s in streams]
+
+            before = await contents()
+            [problem] = await problems(engine)
+            assert named in problem.detail
+            assert await contents() == before
+
+
+async def test_the_account_s_limits_are_told(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("BACKTRAIL_NATS_MAX_BYTES", "1MiB")
+    with server_with(tmp_path, max_streams=14, max_bytes_required=True) as server:
+        async with Engine(home, server.url) as engine:
+            [limits] = [each for each in await examine(engine) if each.check == "limits"]
+            assert limits.detail.startswith("Streams: 14 of 14. No new feed")
+        monkeypatch.delenv("BACKTRAIL_NATS_MAX_BYTES")
+        async with Engine(home, server.url) as engine:
+            [problem] = await problems(engine)
+            assert "BACKTRAIL_NATS_MAX_BYTES" in problem.fix
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("cause", ["a full queue", "a deleted consumer"])
+async def test_a_stopped_relay_is_never_ok(engine, monkeypatch, cause):
+    requester, agent = engine.log.requester, Agent("a", lambda run: Reply())
+    async with Worker(engine, agent):
+        await ended(engine, await engine.submit(agent))
+        assert (await check_relay(requester)).status == "ok"
+        stream, _ = locate(Journal("held up"))
+        if cause == "a full queue":
+            config = (await requester.api(f"STREAM.INFO.{READY.stream}"))["config"]
+            await requester.api(f"STREAM.UPDATE.{READY.stream}", config | {"max_bytes": 1})
+        else:
+            await requester.api(f"CONSUMER.DELETE.{stream}.relay")
+        await engine.submit(agent, id="held up")
+        monkeypatch.setattr(relay_check, "WATCH_SECONDS", 0.7)
+        found = await check_relay(requester)
+        assert (found.status, stream in found.detail) == ("problem", True)
+
+    async def is_told():
+        return "No worker is connected" in (found := await check_relay(requester)).detail and found
+
+    assert (await eventually(is_told)).status == "unknown"
 
 
 async def test_the_lag_of_the_cache_is_told(no_secrets, engine):

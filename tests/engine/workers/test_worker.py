@@ -8,7 +8,7 @@ import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, sleep, tool
 from backtrail.engine.log.protocol import digest
-from backtrail.engine.nats.streams import consumer_info
+from backtrail.engine.nats.consumers import consumer_info
 from backtrail.engine.nats.wakeups import WakeUp
 from backtrail.engine.runtime.backend import Backend
 from backtrail.engine.workers import relay, worker

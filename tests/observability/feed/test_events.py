@@ -108,16 +108,16 @@ async def test_a_new_process_goes_on_mid_run_and_a_repeat_is_dropped(engine):
 async def test_a_failed_publish_loses_and_reorders_nothing(engine, monkeypatch):
     for run_id in "abc":
         await engine.run(echoing, "x", id=run_id)
-    publish_run, failures = Publisher._publish_run, [ServerError("gone")]
+    store, failures = Publisher._store, [ServerError("gone")]
 
     async def failing_midway(self, events):
         if failures:
             error = failures.pop()
-            await publish_run(self, events[:2])
+            await store(self, events[:2])
             raise error
-        await publish_run(self, events)
+        await store(self, events)
 
-    monkeypatch.setattr(Publisher, "_publish_run", failing_midway)
+    monkeypatch.setattr(Publisher, "_store", failing_midway)
     async with Feed(engine):
         events = await published(engine)
     assert not failures

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from backtrail import register_secret
-from backtrail.engine.nats.streams import consumer_info
+from backtrail.engine.nats.consumers import consumer_info
 from backtrail.engine.retention.retention import Retention
 from backtrail.engine.runtime.cursors import Cursor
 from backtrail.errors import InvalidInput, ServerError
