@@ -20,7 +20,7 @@ from backtrail.errors import ServerError
 
 
 @dataclass(frozen=True)
-class _Archive:
+class Archive:
     """A distribution's release with nats-server 2.10. It needs only libc, so runs on others too."""
 
     keyring: Path
@@ -30,8 +30,8 @@ class _Archive:
 
 KEYRINGS = Path("/usr/share/keyrings")
 ARCHIVES = {
-    "debian": _Archive(KEYRINGS / "debian-archive-keyring.gpg", ("trixie",), "main"),
-    "ubuntu": _Archive(
+    "debian": Archive(KEYRINGS / "debian-archive-keyring.gpg", ("trixie",), "main"),
+    "ubuntu": Archive(
         KEYRINGS / "ubuntu-archive-keyring.gpg", ("noble", "noble-updates"), "universe"
     ),
 }
@@ -70,10 +70,15 @@ def ensure_binary(announce: Callable[[str], object] = lambda message: None) -> B
             f"PATH or name it in {binary.OVERRIDE}."
         )
     announce("Downloading the signed nats-server package from this system's apt mirror...")
+    return download(archive, binary.cached_path())
+
+
+def download(archive: Archive, target: Path) -> Binary:
+    """Put the archive's nats-server at `target`, from the first apt mirror that has it."""
     problems = []
-    for mirror in _system_mirrors(release):
+    for mirror in _system_mirrors(os_release()):
         try:
-            return _install(archive, mirror)
+            return _install(archive, mirror, target)
         except (ServerError, OSError) as error:
             problems.append(str(error))
     found = "\n".join(problems) or "apt has no mirror for this system."
@@ -105,8 +110,7 @@ def _system_mirrors(release: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(mirrors))
 
 
-def _install(archive: _Archive, mirror: str) -> Binary:
-    target = binary.cached_path()
+def _install(archive: Archive, mirror: str, target: Path) -> Binary:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, so that it appears whole or not at all, and only once it has run.
     with TemporaryDirectory(dir=target.parent) as scratch:
@@ -116,7 +120,7 @@ def _install(archive: _Archive, mirror: str) -> Binary:
     return Binary(target, version)
 
 
-def _download(archive: _Archive, mirror: str, state: Path) -> Path:
+def _download(archive: Archive, mirror: str, state: Path) -> Path:
     architecture = _run("dpkg", "--print-architecture").strip()
     source = f"deb [arch={architecture} target=Packages signed-by={archive.keyring}] {mirror}"
     (state / "sources.list").write_text(

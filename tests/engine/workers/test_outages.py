@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, tool
 from backtrail.engine.ops.doctor import examine
+from backtrail.engine.server.binary import find_binary
 from backtrail.errors import RunNotFound, ServerError
 from support.names import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
 from support.nats import (
@@ -154,6 +156,32 @@ async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
         assert all([(await engine.load(run_id)).input for run_id in stored])
         with pytest.raises(RunNotFound):
             await engine.load(f"{len(stored)}")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "source",
+    ["observability/deploy/nats.conf", "docs/operate/server.md", "docs/operate/workers.md"],
+)
+async def test_our_server_settings_restart_on_a_half_full_disk(small_disk, home, source):
+    text = (Path(__file__).parents[3] / source).read_text("utf-8")
+    [settings] = re.findall(r"^jetstream \{.*?\}", text, re.DOTALL | re.MULTILINE)
+    settings = re.sub(r"store_dir: [\w/]+", "store_dir: store", settings)
+
+    async def submit(size):
+        async with Engine(home, server.url) as engine:
+            return (await engine.load(await engine.submit(IDLE, "x" * size))).input
+
+    with NatsServer(small_disk / "nats", text=settings) as server:
+        await submit(shutil.disk_usage(small_disk).total // 2)
+        server.restart()
+        assert await submit(1) == "x"
+
+        if find_binary().version.startswith("2.10."):  # which is why the setting is there
+            server.text = re.sub(r"max_file_store: \w+,?", "", settings)
+            server.restart()
+            with pytest.raises(ServerError, match="insufficient"):
+                await submit(1)
 
 
 @pytest.mark.sweep
