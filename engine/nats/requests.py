@@ -38,7 +38,8 @@ _NO_PEERS = 10005
 OUT_OF_SPACE = {10002, 10023, 10028, 10047, 10077}
 _NO_ANSWER = (
     "JetStream is not answering, so work is paused until it does. "
-    "The server may be down, overloaded, without a quorum, or out of disk space."
+    "The server may be down, overloaded, without a quorum, or out of disk space. "
+    "After its disk has been full, it may need a restart."
 )
 _NO_SPACE = (
     "NATS refuses writes: %s. Its disk or storage quota is probably full. "

@@ -35,6 +35,7 @@ LINGER_SECONDS = 3.0
 STOP_SECONDS = 30.0
 WATCH_SECONDS = 0.1
 WAIT_SECONDS = 0.002
+FULL_BYTES, ROOM_BYTES = 2 * 2**20, 4 * 2**20  # a message has up to 1 MiB
 
 
 def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
@@ -109,9 +110,18 @@ def _record_port() -> None:
 
 
 def _wait_for_end(gate: int, users: int) -> None:
-    """Return when the server is dead, its home is deleted, or it is idle and we hold the gate."""
-    last_joined, last_used = 0, time.monotonic()
+    """Return when the server is dead, its home is deleted, or it is idle and we hold the gate.
+
+    Also return when a disk that was full has room again, so that the users start a new server:
+    on 2.15, a stream that has failed a write takes no more until then.
+    """
+    last_joined, last_used, was_full = 0, time.monotonic(), False
     while is_held(Path(STORE)) and is_still_at(os.fstat(users), Path(USERS)):
+        disk = os.fstatvfs(users)
+        free = disk.f_bavail * disk.f_frsize
+        if was_full and free > ROOM_BYTES:
+            return
+        was_full |= free < FULL_BYTES
         if try_lock(gate):
             # Joining touches the file, so a use between two checks counts too.
             joined = os.fstat(users).st_mtime_ns

@@ -13,6 +13,7 @@ import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, tool
 from backtrail.engine.ops.doctor import examine
+from backtrail.engine.server import keeper
 from backtrail.engine.server.binary import find_binary
 from backtrail.errors import RunNotFound, ServerError
 from support.names import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
@@ -140,6 +141,8 @@ def small_disk(tmp_path, home):
 
 
 async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
+    if not find_binary().version.startswith("2.10."):
+        pytest.skip("A later server does not say that its disk is full.")
     shop, ballast = Shop(), small_disk / "ballast"
     ballast.write_bytes(bytes(6_000_000))
     async with Engine(small_disk / "home") as engine, Worker(engine, shop.agent):
@@ -156,6 +159,19 @@ async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
         assert all([(await engine.load(run_id)).input for run_id in stored])
         with pytest.raises(RunNotFound):
             await engine.load(f"{len(stored)}")
+
+
+@pytest.mark.sweep
+async def test_the_embedded_server_goes_on_once_a_full_disk_has_room(small_disk):
+    shop, ballast = Shop(), small_disk / "ballast"
+    async with Engine(small_disk / "home") as engine, Worker(engine, shop.agent):
+        await shop.start_paying(engine)
+        ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - len(RESULT) // 2))
+        shop.gate.set()
+        await asyncio.sleep(20 * keeper.WATCH_SECONDS)  # for the result's write to fail
+        ballast.unlink()
+        await shop.check(engine)
+        assert not await engine.log.audit.unacknowledged()
 
 
 @pytest.mark.sweep
