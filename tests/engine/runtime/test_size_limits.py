@@ -70,5 +70,5 @@ async def test_messages_of_errors_are_cut_where_the_docs_say(engine):
     calls = Call("fail", {"raises": True}), Call("fail", {"raises": False})
     run = await engine.run(scripted(*calls, tools=[fail]), "go")
     raised, checked = (len(step.observations[0].error.message) for step in run.steps)
-    assert 7_000 < raised <= 8_000
+    assert 8_000 < raised < 8_100  # with the note on what was left out
     assert checked == 100_000
