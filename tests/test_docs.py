@@ -1,8 +1,8 @@
 """Every example in the README and in docs/ runs, each page in an empty folder.
 
 A python block whose first line is `# NAME.py` is saved as that file. The page's other python blocks
-are one script, run where the first of them stands. In console blocks, each `$ backtrail ...` line
-is run by a shell. No other block is run.
+are one script, run where the first of them stands. In console blocks, each `$ ` line is run by a shell.
+No other block is run. A loopback server answers for Anthropic's models.
 """
 
 import os
@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+
+from support.docs_model import SupportModel
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -30,7 +32,7 @@ def read_examples(text):
         language = block.info.partition(" ")[0]
         if language == "console":
             lines = block.content.replace("\\\n", "").splitlines()
-            commands += [line[2:] for line in lines if line.startswith("$ backtrail ")]
+            commands += [line[2:] for line in lines if line.startswith("$ ")]
         elif language == "python" and (name := re.match(r"# ([\w/-]+\.py)\n", block.content)):
             files[name[1]] = block.content
         elif language == "python":
@@ -48,23 +50,26 @@ def run_examples(text, folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, "utf-8")
     path = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent), os.environ["PATH"]]
-    for command in commands:
-        result = subprocess.run(
-            command,
-            shell=True,
-            cwd=folder,
-            env=os.environ | {"PATH": os.pathsep.join(path)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        assert result.returncode == 0, f"$ {command}\n{result.stdout}{result.stderr}"
+    result = subprocess.run(
+        ["sh", "-exc", "\n".join(commands)],
+        cwd=folder,
+        env=os.environ | {"PATH": os.pathsep.join(path)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.usefixtures("home")  # Clears BACKTRAIL_*, and stops the page's servers.
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_examples(page, tmp_path):
-    run_examples(page.read_text("utf-8"), tmp_path)
+def test_examples(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    with SupportModel() as model:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "test")
+        run_examples(page.read_text("utf-8"), tmp_path)
 
 
 def test_a_failing_example_is_reported_by_its_line(tmp_path):
