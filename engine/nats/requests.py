@@ -211,6 +211,8 @@ def refusal(reply: Reply, what: str) -> ServerError:
             " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
             "free some space, and run again."
         )
+        if "insufficient" in message:
+            message += " If the disk has room, set or raise the server's `max_file_store`."
         if what.startswith("STREAM.CREATE."):
             message += f" Each stream reserves any BACKTRAIL_NATS_MAX_BYTES. {_STREAMS_NEEDED}"
     elif code in _ADVICE:

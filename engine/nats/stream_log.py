@@ -62,7 +62,8 @@ class JetStreamLog:
                 "node, set BACKTRAIL_NATS_DOMAIN to the JetStream domain of its hub."
             )
         copies = replicas or (3 if requester.is_clustered else 1)
-        found = await find_partitions(requester, copies)
+        # A domain's replicas are not known yet. It is tried with three first.
+        found = await find_partitions(requester, replicas or (3 if requester.domain else copies))
         if requester.domain:
             copies = await join_domain(requester, replicas, found)
         if not found:  # of the processes that start a log together, the first to make this decides

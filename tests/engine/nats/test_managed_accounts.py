@@ -30,6 +30,7 @@ from backtrail.events import START, Journal
 from backtrail.projections.analytics.catchup import caught_up
 from support.agents import scripted
 from support.feed import published
+from support.jwts import operator_mode
 from support.log_notes import fill, texts
 from support.nats import NO_SYNC, NatsCluster, NatsServer, free_ports, server_with
 from support.waiting import ended, eventually, queued, waiting
@@ -91,6 +92,7 @@ async def test_no_full_stream_or_bucket_discards(tmp_path, home, monkeypatch, st
             assert after["state"]["messages"] == before["state"]["messages"] + 10
 
 
+@pytest.mark.sweep
 async def test_a_full_cache_holds_up_no_run(tmp_path, home, monkeypatch, caplog):
     monkeypatch.setenv("BACKTRAIL_NATS_MAX_BYTES", "1MiB")
     fetch = tool(lambda page: "x" * 400_000, name="fetch", effect="read", cache=60)
@@ -121,6 +123,26 @@ async def test_at_a_cap_on_consumers_reads_go_on_and_a_worker_says_how_many(tmp_
                 await Worker(engine, [echo, *others]).__aenter__()
 
 
+@pytest.mark.sweep
+async def test_an_account_with_limits_for_each_number_of_replicas(tmp_path, home, monkeypatch):
+    tier = {"disk_storage": 2**30, "streams": 10, "consumer": 10, "max_bytes_required": True}
+    config, creds = operator_mode(tiered_limits={"R1": tier})
+    (tmp_path / "creds").write_text(creds)
+    monkeypatch.setenv("BACKTRAIL_NATS_CREDS", str(tmp_path / "creds"))
+    monkeypatch.setenv("BACKTRAIL_NATS_MAX_BYTES", "64MiB")
+    with NatsServer(tmp_path / "nats", jetstream=NO_SYNC, **config) as server:
+        with pytest.raises(ServerError, match=r"room for 10.*BACKTRAIL_PARTITIONS=2"):
+            await Engine(home, server.url).__aenter__()
+        monkeypatch.setenv("BACKTRAIL_PARTITIONS", "2")
+        async with Engine(home, server.url) as engine, Worker(engine, echo), Feed(engine):
+            assert (await ended(engine, await engine.submit(echo, "go"))).output == "go"
+            assert await published(engine)
+            findings = {finding.check: finding for finding in await examine(engine)}
+            assert findings["limits"].detail.startswith("Streams: 9 of 10.")
+            assert not [each for each in findings.values() if each.status == "problem"]
+
+
+@pytest.mark.sweep
 async def test_a_leaf_node_reaches_its_hub_s_domain(tmp_path, home, monkeypatch):
     address = f"127.0.0.1:{free_ports(1)[0]}"
     listening = {"jetstream": NO_SYNC | {"domain": "hub"}, "leafnodes": {"listen": address}}

@@ -3,13 +3,13 @@ import json
 
 import pytest
 
-from backtrail import Agent, Call, Engine, Reply, Worker, sleep, tool
+from backtrail import Agent, Call, Engine, Feed, Reply, Trigger, Worker, sleep, tool
 from backtrail.engine.nats import fetch
 from backtrail.engine.ops import doctor, relay_check
 from backtrail.engine.ops.doctor import acknowledge_loss, diagnose, examine
 from backtrail.engine.ops.relay_check import check_relay
 from backtrail.events import Journal
-from support.names import LOG_STREAMS, READY, TIMERS, locate
+from support.names import FEED_STREAM, LOG_STREAMS, READY, TIMERS, locate
 from support.nats import NO_SYNC, NatsCluster, NatsServer, free_ports, server_with
 from support.waiting import ended, eventually, queued
 
@@ -47,6 +47,27 @@ async def test_settings_that_would_lose_events_are_named(home, tmp_path):
     for finding, stream, (_, fix) in zip(found, LOG_STREAMS, changes, strict=False):
         assert finding.detail.endswith(f": {stream}.")
         assert fix in finding.fix
+
+
+@pytest.mark.sweep
+async def test_buckets_triggers_and_the_feed_are_checked_too(home, tmp_path):
+    trigger = Trigger("shop.orders", Agent("a", lambda run: Reply()), create_stream=True)
+    with server_with(tmp_path) as server:
+        async with Engine(home, server.url) as engine:
+            async with Feed(engine, trigger):
+                api, names = engine.log.requester.api, engine.log.names
+            [mailbox] = (await api("STREAM.NAMES", {"subject": trigger.subject}))["streams"]
+            streams = names.audit_stream, names.cursors_stream, FEED_STREAM, mailbox
+            for stream in streams:
+                config = (await api(f"STREAM.INFO.{stream}"))["config"]
+                await api(
+                    f"STREAM.UPDATE.{stream}", config | {"max_bytes": 10**7, "discard": "old"}
+                )
+            [problem] = await problems(engine)
+            assert FEED_STREAM not in problem.detail  # no consumer could miss anything
+            await engine.log.requester.client.jetstream().add_consumer(FEED_STREAM, name="mine")
+            [problem] = await problems(engine)
+            assert problem.detail.endswith(f": {', '.join(streams)}.")
 
 
 async def test_only_runs_that_nobody_will_drive_are_reported(engine):

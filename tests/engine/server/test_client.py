@@ -36,6 +36,7 @@ def test_only_one_file_uses_private_parts_of_the_client():
         "_err",
         "_max_payload",
         "_process_connect_init",
+        "_process_err",
         "_process_info",
         "_reconnection_task",
         "_server_info",

@@ -1,6 +1,4 @@
 import asyncio
-import base64
-import json
 import logging
 import os
 import socket
@@ -14,6 +12,7 @@ from nats.errors import OutboundBufferLimitError
 from backtrail.engine.server import open_server
 from backtrail.engine.server.client import TIMING
 from backtrail.errors import InvalidInput, ServerError
+from support.jwts import new_key, operator_mode
 from support.nats import NatsCluster, NatsServer, free_ports
 from support.waiting import eventually
 
@@ -47,24 +46,6 @@ async def assert_refused(cause, kind=ServerError):
     with pytest.raises(kind, match=cause) as refusal:
         await assert_works()
     assert SECRET not in str(refusal.value)
-
-
-def new_key(prefix):
-    return nkeys.from_seed(nkeys.encode_seed(os.urandom(32), prefix))
-
-
-def issue_jwt(issuer, subject, **claims):
-    def encode(data):
-        return base64.urlsafe_b64encode(data).rstrip(b"=")
-
-    header = {"typ": "JWT", "alg": "ed25519-nkey"}
-    body = {
-        "iss": issuer.public_key.decode(),
-        "sub": subject.public_key.decode(),
-        "nats": {"version": 2, **claims},
-    }
-    signed = b".".join(encode(json.dumps(part).encode()) for part in (header, body))
-    return (signed + b"." + encode(issuer.sign(signed))).decode()
 
 
 async def test_arguments_beat_the_environment(configure, home, tmp_path, monkeypatch):
@@ -120,24 +101,9 @@ async def test_nkey(configure, tmp_path):
 
 
 async def test_creds_file_with_windows_line_ends(configure, tmp_path):
-    operator = new_key(nkeys.PREFIX_BYTE_OPERATOR)
-    account, user = new_key(nkeys.PREFIX_BYTE_ACCOUNT), new_key(nkeys.PREFIX_BYTE_USER)
-    limits = {"subs": -1, "data": -1, "payload": -1}
-    account_jwt = issue_jwt(operator, account, type="account", limits=limits | {"conn": -1})
-    creds = tmp_path / "user.creds"
-    creds.write_text(
-        f"-----BEGIN NATS USER JWT-----\n{issue_jwt(account, user, type='user', **limits)}\n"
-        "------END NATS USER JWT------\n\n"
-        f"-----BEGIN USER NKEY SEED-----\n{user.seed.decode()}\n------END USER NKEY SEED------\n",
-        newline="\r\n",
-    )
-    with NatsServer(
-        tmp_path,
-        jetstream=False,
-        operator=issue_jwt(operator, operator, type="operator"),
-        resolver="MEMORY",
-        resolver_preload={account.public_key.decode(): account_jwt},
-    ) as nats:
+    config, text = operator_mode()
+    (creds := tmp_path / "user.creds").write_text(text, newline="\r\n")
+    with NatsServer(tmp_path, jetstream=False, **config) as nats:
         configure(url=nats.url)
         await assert_refused("Authorization Violation")
         configure(creds=creds)

@@ -196,7 +196,7 @@ async def test_our_server_settings_restart_on_a_half_full_disk(small_disk, home,
         if find_binary().version.startswith("2.10."):  # which is why the setting is there
             server.text = re.sub(r"max_file_store: \w+,?", "", settings)
             server.restart()
-            with pytest.raises(ServerError, match="insufficient"):
+            with pytest.raises(ServerError, match="`max_file_store`"):
                 await submit(1)
 
 
