@@ -1,15 +1,18 @@
 """A reply as it streams in. Every API's stream is folded into one of these, once."""
 
 import json
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
-from backtrail.engine.models import lenient
+from backtrail.engine.models import lenient, stop_reasons
 from backtrail.events import Json
 
 _OPENINGS = "{", '"{', "```"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_RANDOM_ID_CHARS = 20
 
 
 @dataclass(eq=False)
@@ -30,7 +33,11 @@ class Piece:
 
     @property
     def text(self) -> str:
-        return "".join(self.fragments)
+        text = "".join(self.fragments)
+        if text.isascii() or not _SURROGATE.search(text):
+            return text
+        # A server that counts in UTF-16 may cut a character in two.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     @property
     def is_whole(self) -> bool:
@@ -42,16 +49,16 @@ class Piece:
     def arguments(self) -> dict[str, Json] | str:
         """A call's arguments, or their text if it has no single reading."""
         found = lenient.arguments(self.text)
-        if isinstance(found, dict) or len(self.fragments) < 2:
+        if isinstance(found, dict):
             return found
-        *earlier, last = self.fragments
-        before, final = lenient.arguments("".join(earlier)), lenient.arguments(last)
-        if isinstance(before, dict) and final in (before, {}):  # sent again, or closed with {}
-            return before
+        if (repeated := lenient.repeated_object(self.text)) is not None:
+            return repeated
         if all(later.startswith(each) for each, later in pairwise(self.fragments)):
-            return final  # each fragment held all the text so far
-        halves = self.text[: len(self.text) // 2]
-        return lenient.arguments(halves) if halves * 2 == self.text else found
+            return lenient.arguments(self.fragments[-1])  # each held all the text so far
+        *earlier, last = self.fragments
+        before = lenient.arguments("".join(earlier))
+        is_sent_again = isinstance(before, dict) and lenient.arguments(last) in (before, {})
+        return before if is_sent_again else found
 
 
 @dataclass
@@ -78,6 +85,11 @@ class Draft:
         self._on_text = on_text
         self._by_index: dict[object, Piece] = {}
         self._last_call: Piece | None = None
+
+    def stop_for(self, reason: object) -> None:
+        """Note a reason for stopping, if there is one. A stream may give several."""
+        if reason:
+            self.stop = max(self.stop, str(reason), key=stop_reasons.weight)
 
     def open(self, piece: Piece) -> Piece:
         """Add a new piece at the end."""
@@ -171,17 +183,15 @@ def _starts_another(call: Piece, call_id: str, name: str, text: str) -> bool:
 def _repeats(call: Piece, earlier: Piece) -> bool:
     """Whether a call is an earlier one, sent again.
 
-    With one index and id, equal calls are the same. Where only the index or only the id is there
-    to go by, a server that streams its calls gives a repeat away by sending it whole.
+    With one index and id, equal calls are the same. So they are with one random id, where a short
+    one may be a constant. Otherwise a server that streams its calls gives a repeat away by sending
+    it whole.
     """
     if call.call_id and earlier.call_id and call.call_id != earlier.call_id:
         return False
     same_index, same_id = call.index == earlier.index, call.call_id == earlier.call_id != ""
+    is_random = len(call.call_id.replace(call.tool, "")) >= _RANDOM_ID_CHARS
     came_whole = len(call.fragments) == 1 < len(earlier.fragments)
-    if not ((same_index and same_id) or (came_whole and (same_index or same_id))):
+    if not ((same_id and (same_index or is_random)) or (came_whole and (same_index or same_id))):
         return False
-    return _canonical(call) == _canonical(earlier)
-
-
-def _canonical(call: Piece) -> str:
-    return json.dumps(call.arguments, sort_keys=True)  # in Python, 1 equals true
+    return lenient.canonical(call.arguments) == lenient.canonical(earlier.arguments)

@@ -41,7 +41,9 @@ _PHRASES: dict[str, tuple[Kind, str]] = {
     r"insufficient_(?:quota|balance)|billing_(?:error|hard_limit)|credit balance is too low"
     r'|"quotaId":"\w*PerDay': ("limit", "QuotaExceeded"),
     r"API_KEY_INVALID|invalid_api_key": ("auth", ""),
-    r"model_not_found": ("not_found", ""),
+    r"model_not_found|model identifier is invalid": ("not_found", ""),
+    # Groq checks the model's calls itself.
+    r"tool_use_failed|output_parse_failed": ("bad_output", "MalformedReply"),
 }
 _STATUS_IN_STREAM = {
     **dict.fromkeys(("invalid_request_error", "invalid_prompt"), 400),
@@ -51,7 +53,8 @@ _STATUS_IN_STREAM = {
 _RETRY_DELAY = re.compile(r'"retryDelay":"(\d+(?:\.\d+)?)s"')
 _REFUSED = {
     "signatures": r"bound to a different conversation|(?:invalid|corrupted)[^.]{0,20}signature"
-    r"|encrypted.content[^.]{0,80}not be (?:verified|decrypted)",
+    r"|encrypted.content[^.]{0,80}not be (?:verified|decrypted)"
+    r"|provided without its required",
     "thinking": r"(?s)^(?!.*(?:missing|must be passed|is required))"
     r".*\b(?:reasoning(?:_content)?|extra_content)\b",
     "stream": r"\b(?:stream(?:ing|_options)?|include_usage)\b",
@@ -132,7 +135,8 @@ def _complaint(body: object) -> str:
         return "; ".join(_complaint(e) or f"{as_text(e.get('loc'))}: {e.get('msg')}" for e in found)
     if not isinstance(body, dict):
         return ""
-    inner = body.get("message") or body.get("error") or body.get("detail")
+    upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
+    inner = upstream or body.get("message") or body.get("error") or body.get("detail")
     return inner if isinstance(inner, str) else _complaint(inner)
 
 
@@ -140,6 +144,6 @@ def refuses(failure: Failure, feature: str) -> bool:
     """Return whether the server said that it does not take this feature of a request."""
     # Of a stream, a 500 more likely means that it broke.
     statuses = (400, 404, 422, 500, 501) if feature in ("tools", "schema") else (400, 422, 501)
-    return failure.status in statuses and bool(
-        re.search(_REFUSED[feature], failure.message, re.IGNORECASE)
-    )
+    if failure.status not in statuses or failure.kind == "bad_output":
+        return False
+    return bool(re.search(_REFUSED[feature], failure.message, re.IGNORECASE))

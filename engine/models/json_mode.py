@@ -1,6 +1,6 @@
 """Tool calls for models that have none: each reply is one JSON object that names an action."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +23,11 @@ The tool's result comes in the next message. The tools, each with the JSON Schem
 class JsonMode:
     """Turns a prompt into a request for a JSON action, and reads the reply."""
 
-    def __init__(self, tools: Sequence[ToolSchema], output_schema: Json) -> None:
+    def __init__(
+        self, tools: Sequence[ToolSchema], output_schema: Json, withheld: Container[str]
+    ) -> None:
+        """`withheld` tools are described like the others, but left out of the schema."""
+        self._withheld = withheld
         self._final = "final_answer"
         while any(tool.name == self._final for tool in tools):
             self._final += "_"
@@ -46,7 +50,7 @@ class JsonMode:
         """A schema that ties each tool's name to its params, for servers that enforce it."""
         choices = []
         definitions: dict[str, Json] = {}
-        for index, tool in enumerate(self._actions):
+        for index, tool in enumerate(t for t in self._actions if t.name not in self._withheld):
             params, used = _hoisted(tool.parameters, f"tool{index}.")
             definitions |= used
             name = {"type": "string", "enum": [tool.name]}

@@ -7,6 +7,7 @@ from backtrail.events import Json
 
 _DECODER = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
 _OPENING = re.compile(r"[{\[]")
+_NOT_BLANK = re.compile(r"\S")
 _MORE_JSON = re.compile(r'[{}]|"\s?:')
 
 
@@ -34,6 +35,25 @@ def _parse_once(text: str) -> Json:
     if _MORE_JSON.search(text, 0, opening.start()) or _MORE_JSON.search(text, end):
         raise ValueError("expected one JSON value, but found parts of another beside it")
     return value
+
+
+def repeated_object(text: str) -> dict[str, Json] | None:
+    """Return the object that `text` holds several times over. Any `{}` beside it is filler."""
+    found, at = {}, 0
+    try:
+        while (start := _NOT_BLANK.search(text, at)) and len(found) < 2:
+            value, at = _DECODER.raw_decode(text, start.start())
+            if value != {}:
+                found[canonical(value)] = value
+    except (ValueError, RecursionError):
+        return None
+    value, *others = found.values() or [{}]
+    return value if isinstance(value, dict) and not others else None
+
+
+def canonical(value: Json) -> str:
+    """Return text that is the same for equal values. In Python itself, 1 equals true."""
+    return json.dumps(value, sort_keys=True)
 
 
 def arguments(given: Json) -> dict[str, Json] | str:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -45,37 +46,49 @@ def provider(name: "str | LibraryModel", **settings: object) -> Provider:
     Settings: `base_url`, `api_key`, `headers`, `max_tokens`, `context`, `temperature`, `top_p`,
     `seed`, `stop`, `thinking`, `extra_body`, `price`, `mode` and `cache`.
     """
-    label = name.strip() if isinstance(name, str) else _name_of(name)
+    if not isinstance(name, str):
+        return _library_chain(name, settings)
+    label = name.strip()
     prefix, _, model = label.partition(":")
-    api = APIS.get(prefix) if isinstance(name, str) else None
-    if isinstance(name, str) and not (model and (api or _is_library_provider(prefix))):
+    api = APIS.get(prefix)
+    if not (model and (api or _is_library_provider(prefix))):
         raise InvalidInput(
             f"The model {name!r} must be written API:NAME, such as anthropic:claude-sonnet-5-5. "
             f"The APIs are {', '.join(APIS)}, and with Pydantic AI installed, its providers. "
             "For any OpenAI-compatible server, use openai-chat."
         )
     checked = _checked(label, ({"context": api.context} if api else {}), settings)
-    made: Provider
-    if api:
-        made = _DirectModel(label, checked, api)
-    elif isinstance(name, str):
-        made = _LibraryModel(label, checked, None)
-    elif checked.base_url or checked.api_key:
-        raise InvalidInput(f"Model {label}: give the URL and key to its Pydantic AI provider.")
-    else:
-        made = _LibraryModel(label, checked, name)
-    keep = _HOUR if checked.cache is True else checked.cache
-    return Cached(made, keep) if keep else made
+    made = _DirectModel(label, checked, api) if api else _LibraryModel(label, checked, None)
+    return _cached(made, checked)
 
 
-def _name_of(model: object) -> str:
+def _cached(model: Provider, settings: Settings) -> Provider:
+    keep = _HOUR if settings.cache is True else settings.cache
+    return Cached(model, keep) if keep else model
+
+
+def _library_chain(model: "LibraryModel", settings: dict[str, object]) -> Provider:
+    """A `FallbackModel` is taken apart, so that the engine tries each of its models on record."""
     library = sys.modules.get("pydantic_ai.models")
     if not (library and isinstance(model, library.Model)):
         raise InvalidInput(
             "A model is a name such as 'anthropic:claude-sonnet-5-5', a Pydantic AI model, "
             f"or a function from a RunState to a Reply, not {model!r}."
         )
-    return f"{model.system}:{model.model_name}"
+    from backtrail.engine.models.wires.library_clients import members
+
+    chain, names = [], Counter[str]()
+    for member in members(model):
+        name = f"{member.system}:{member.model_name}"
+        names[name] += 1
+        if names[name] > 1:  # such as one model in two regions, which need a breaker each
+            name += f"#{names[name]}"
+        checked = _checked(name, {}, settings)
+        if checked.base_url or checked.api_key:
+            raise InvalidInput(f"Model {name}: give the URL and key to its Pydantic AI provider.")
+        chain.append(_cached(_LibraryModel(name, checked, member), checked))
+    chain[0].fallbacks = chain[1:]
+    return chain[0]
 
 
 def _is_library_provider(prefix: str) -> bool:

@@ -1,5 +1,6 @@
 """Read a provider's response as a Reply, or as the reason why it is none."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,24 +12,16 @@ from backtrail.engine.models.draft import Draft, Piece
 from backtrail.engine.models.protocol import BadReply
 from backtrail.engine.models.reply import Call, Reply
 from backtrail.engine.models.settings import Price
-from backtrail.events import Error, Json, Usage
+from backtrail.engine.models.stop_reasons import unfinished
+from backtrail.events import Json, Usage
 from backtrail.events.errors import make_error
 
-# The providers' reasons for stopping. Only a reply that stops for a known good one is whole.
-_CALLED = {"tool_calls", "tool_call", "tool_use", "function_call"}
-_ENDED = {"stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"}
-_CUT = {
-    "length",
-    "max_tokens",
-    "max_output_tokens",
-    "model_length",
-    "model_context_window_exceeded",
-}
-_WITHHELD = {
-    *("content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content"),
-    *("spii", "image_safety", "sensitive"),
-}
-_GARBLED = {"error", "malformed_function_call", "unexpected_tool_call"}
+_CALL_AS_TEXT = re.compile(
+    r"^(?:<tool_call>|\[TOOL_CALLS]|<\|python_tag\|>|<function=)[\s\[{]*"
+    r'(?:"name":\s*"|<function=)?([\w-]+)',
+    re.MULTILINE,
+)
+"""How open models write a call. It is left in the text when the server fails to parse it."""
 
 
 def read(
@@ -37,13 +30,16 @@ def read(
     """Return a finished stream as a reply. `read_action` parses the JSON mode's."""
     text = "".join(piece.text for piece in pieces if piece.kind == "text")
     calls = [_call(piece) for piece in pieces if piece.kind == "call"]
-    if error := _unfinished("refusal" if draft.refusal else draft.stop, bool(calls)):
+    if error := unfinished("refusal" if draft.refusal else draft.stop, bool(calls)):
         return BadReply(error, text or draft.refusal)
     if calls:
         return Reply(text, calls)
     if not text.strip():
         message = "The reply was empty. Call a tool, or give the answer."
         return BadReply(make_error("thought", "bad_output", "EmptyReply", message))
+    if (leaked := _CALL_AS_TEXT.search(text)) and leaked[1] in draft.tools and "```" not in text:
+        message = f"The call of {leaked[1]} came as text, so it was not made."
+        return BadReply(make_error("thought", "bad_output", "MalformedReply", message), text)
     try:
         reply = read_action(text) if read_action else Reply(answer=text.lstrip("\n"))
         if schema is not None and isinstance(reply.answer, str):
@@ -52,22 +48,6 @@ def read(
         message = f"The reply is not the JSON that was asked for: {cause}."
         return BadReply(make_error("thought", "bad_output", "InvalidJson", message), text)
     return reply
-
-
-def _unfinished(stop: str, has_calls: bool) -> Error | None:
-    reason = stop.lower()
-    if reason in _ENDED or (reason in _CALLED and has_calls):
-        return None
-    if reason in _WITHHELD:
-        return make_error("thought", "business_rule", "Refused", "The provider withheld the reply.")
-    if reason in _CUT:
-        message = "The reply was cut off at the limit that max_tokens sets. It must be shorter."
-        return make_error("thought", "bad_output", "Truncated", message)
-    if reason in _GARBLED | _CALLED:
-        message = "The provider could not make sense of the reply."
-        return make_error("thought", "bad_output", "MalformedReply", message)
-    message = f"The reply stopped before its end, for the reason {stop[:60]}."
-    return make_error("thought", "bad_output", "Unfinished", message)
 
 
 def _typed(answer: str, schema: Json) -> Json:

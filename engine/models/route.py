@@ -1,6 +1,7 @@
 """Choose between a small and a large model, turn by turn."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import cast
 
 from backtrail.engine.models.protocol import FEATURE_REFUSED, BadReply, Provider, Request
@@ -26,7 +27,8 @@ class Route(Provider):
             raise InvalidInput(f"Route: when must be a function of the run, not {when!r}.")
         self._small, self._large, self._when = resolve_model(small), resolve_model(large), when
         self.name = f"{_name(self._small)} or {_name(self._large)}"
-        self.fallbacks = (self._large,)
+        spares = (getattr(each, "fallbacks", ()) for each in (self._large, self._small))
+        self.fallbacks = (self._large, *chain(*spares))
         if isinstance(self._large, Provider):
             self.prompt_tokens = self._large.prompt_tokens
 

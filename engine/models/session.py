@@ -81,7 +81,7 @@ class Session:
         if "tools" in self._lacks:
             return "json"
         if not self._wire.binds_thinking:
-            return "native"
+            return "fixed_tools"
         # A conversation that the first release began keeps the tools that its thinking is bound to.
         replies = (message for message in request.prompt.messages if message.role == "assistant")
         first = next(replies, None)

@@ -64,13 +64,10 @@ class Transcript:
         """Write the next stretch of the history."""
         wire, said = self.form.wire, self.form.wording.messages(messages, not self.items, is_last)
         self.tokens += sum(message.tokens for message in said)
-        groups = [list(group) for _, group in groupby(said, lambda m: m.role == "assistant")]
-        for group in groups:
-            if group[0].role == "assistant":
-                stored = self._own_parts(group[0])
-                parts = list(reply_parts(group[0], stored, self._ids))
-                for message in group[1:]:
-                    parts += reply_parts(message, self._own_parts(message, True), self._ids)
+        for is_reply, group in groupby(said, lambda message: message.role == "assistant"):
+            if is_reply:
+                [reply] = group
+                parts = list(reply_parts(reply, self._own_parts(reply), self._ids))
                 if self.opened_with_thinking is None:
                     self.opened_with_thinking = parts[0].stored.kind == "thinking"
                 self.items += wire.reply(parts)
@@ -79,17 +76,17 @@ class Transcript:
                 turn = user_turn(group, self._ids, wire.media_types)
                 if not turn.results:
                     self.opened_with_thinking = None
-                self.items += wire.user(turn, is_last and group is groups[-1])
+                self.items += wire.user(turn)
                 self._hash.update(to_json(turn))
 
-    def _own_parts(self, message: PromptMessage, is_joined: bool = False) -> Sequence[Part]:
+    def _own_parts(self, message: PromptMessage) -> Sequence[Part]:
         form = self.form
         signed = form.signer and form.signer.own(message.provider)
         if not signed or signed.digest in form.refused:
             return ()
         if form.wire.binds_thinking:
             fits = signed.prefix == self.digest if signed.prefix else form.trusts_first_release
-            if is_joined or not fits:
+            if not fits:
                 return ()
         self.signed.append(signed.digest)
         return signed.parts

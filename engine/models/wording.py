@@ -1,6 +1,6 @@
 """All that a model is told, worked out from a prompt. Pure: requests and `show --at` both use it.
 
-In the result no message is blank, and the user has the first word and the last.
+In the result no message is blank, and the user speaks first, last and between any two replies.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +15,10 @@ from backtrail.projections.prompt.messages import Prompt, PromptMessage
 from backtrail.projections.prompt.results import READ_RESULT
 
 Style: TypeAlias = Literal["native", "fixed_tools", "json"]
-"""`fixed_tools` is native, with every tool of the run on offer at every turn."""
+"""`fixed_tools` and `json` list every tool of the run at every turn, since a change to the list
+would void the provider's cache and the model's thinking. `native` lists those now on offer."""
 
+_CONTINUE = PromptMessage("user", "Continue.")
 _CONTRACT = "Your final answer must be JSON that fits this JSON Schema, with no other text:"
 
 
@@ -25,16 +27,17 @@ class Wording:
 
     def __init__(self, prompt: Prompt, output_schema: Json, style: str) -> None:
         self.instructions, self.tools = prompt.instructions, prompt.tools
-        self.json = JsonMode(prompt.tools, output_schema) if style == "json" else None
+        if style != "native" and (prompt.tools or len(prompt.withheld) > 1):
+            every = *prompt.tools, *prompt.withheld
+            self.tools = tuple(sorted(every, key=lambda t: (t.name == READ_RESULT.name, t.name)))
+        withheld = {tool.name for tool in prompt.withheld}
+        self.json = JsonMode(self.tools, output_schema, withheld) if style == "json" else None
         if self.json:
             self.instructions, self.tools = self.json.instructions(prompt.instructions), ()
         elif output_schema is not None:
             # Not as a response format, which keeps many models from calling tools.
             contract = f"{_CONTRACT}\n{as_text(output_schema)}"
             self.instructions = f"{prompt.instructions}\n\n{contract}".strip()
-        if style == "fixed_tools" and (prompt.tools or len(prompt.withheld) > 1):
-            every = *prompt.tools, *prompt.withheld
-            self.tools = tuple(sorted(every, key=lambda t: (t.name == READ_RESULT.name, t.name)))
 
     def messages(
         self, messages: Sequence[PromptMessage], is_first: bool = True, is_last: bool = True
@@ -45,11 +48,15 @@ class Wording:
             worded = self.json.messages(messages)
         elif not self.tools:  # some servers then refuse calls in the history
             worded = map(_narrated, messages)
-        said = list(_plain(worded))
+        said: list[PromptMessage] = []
+        for message in _plain(worded):
+            if said and said[-1].role == message.role == "assistant":
+                said.append(_CONTINUE)  # as the model was told before its second reply
+            said.append(message)
         if is_first and (not said or said[0].role == "assistant"):
             said.insert(0, PromptMessage("user", "Begin."))
         if is_last and said and said[-1].role == "assistant":
-            said.append(PromptMessage("user", "Continue."))
+            said.append(_CONTINUE)
         return said
 
 

@@ -35,11 +35,13 @@ class Turn:
 
 @dataclass
 class Raw:
-    """Events to stream, or a body to send whole."""
+    """Events to stream, of which bytes go as they are, or a body to send whole."""
 
     body: object
     status: int = 200
     headers: dict = field(default_factory=dict)
+    cut: str = ""
+    """`abruptly` drops the connection after the body, and `never` leaves the body unfinished."""
 
 
 class Refusal(Exception):
@@ -61,6 +63,7 @@ class ModelServer(ThreadingHTTPServer):
     model_name: str
     path = ""
     ending = 1
+    stream_type = "text/event-stream"
     request_queue_size = 256
 
     def __init__(self):
@@ -88,6 +91,10 @@ class ModelServer(ThreadingHTTPServer):
 
     def play(self, *turns):
         self.script.extend(turns)
+
+    def frame(self, data):
+        name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
+        return f"{name}data: {_text(data)}\n\n".encode()
 
     def spoken(self, index=-1):
         """All the text of a request, however deep."""
@@ -136,23 +143,23 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.requests.append(body)
         server.headers.append(self.headers)
-        reply, cut = server.answer(body), ""
-        if isinstance(reply, Turn):
-            events, cut = list(server.events(reply)), reply.cut
-            reply = Raw(events[: -server.ending] if cut else events)
+        server.last_path = self.path
+        if isinstance(reply := server.answer(body), Turn):
+            events = list(server.events(reply))
+            reply = Raw(events[: -server.ending] if reply.cut else events, cut=reply.cut)
         streams = isinstance(reply.body, list)
         self.send_response(reply.status)
-        kind = "text/event-stream" if streams else "application/json"
+        kind = server.stream_type if streams else "application/json"
         for name, value in ({"content-type": kind} | reply.headers).items():
             self.send_header(name.replace("_", "-"), value)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for piece in map(_event, reply.body) if streams else [_text(reply.body)]:
-            data = piece.encode()
+        for piece in reply.body if streams else [_text(reply.body).encode()]:
+            data = piece if isinstance(piece, bytes) else server.frame(piece)
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-        if cut == "abruptly":
+        if reply.cut == "abruptly":
             self.close_connection = True
-        else:
+        elif reply.cut != "never":
             self.wfile.write(b"0\r\n\r\n")
 
 
@@ -166,8 +173,3 @@ def _strings(value):
 
 def _text(value):
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _event(data):
-    name = f"event: {data['type']}\n" if isinstance(data, dict) and "type" in data else ""
-    return f"{name}data: {_text(data)}\n\n"

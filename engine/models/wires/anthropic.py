@@ -11,6 +11,7 @@ from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn
 from backtrail.engine.models.wires.base import Options
 from backtrail.engine.models.wires.direct import (
+    RESTARTED,
     DirectWire,
     Head,
     count,
@@ -23,6 +24,7 @@ from backtrail.events.attachments import Attachment
 from backtrail.events.values import Image
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_END, _CACHED_END = b"}]}", b',"cache_control":{"type":"ephemeral"}}]}'
 _VERSION, _VERSION_WITH_SAMPLING = "2026-10-21", "2023-06-01"
 _REDACTED = "redacted_thinking"
 _LEAST_BUDGET = 1024
@@ -96,14 +98,14 @@ class Anthropic(DirectWire):
         system = [_block(instructions)] if instructions.strip() else []
         return head_of({"system": _cached(system), "tools": _cached(offered)})
 
-    def user(self, turn: UserTurn, is_last: bool) -> list[bytes]:
+    def user(self, turn: UserTurn) -> list[bytes]:
         content = [
             {"type": "tool_result", "tool_use_id": result.id, "is_error": result.is_error}
             | {"content": [_block(result.text), *map(_block, result.attachments)]}
             for result in turn.results
         ]
         content += map(_block, turn.said())
-        return encoded([{"role": "user", "content": _cached(content) if is_last else content}])
+        return encoded([{"role": "user", "content": content}])
 
     def reply(self, parts: list[ReplyPart]) -> list[bytes]:
         content: list[Json] = []
@@ -121,6 +123,16 @@ class Anthropic(DirectWire):
                     {"type": "thinking", "thinking": text, "signature": stored.signature}
                 )
         return encoded([{"role": "assistant", "content": content}])
+
+    async def exchange(
+        self, head: Head, items: list[bytes], options: Options, draft: Draft
+    ) -> None:
+        # The cache is searched only 20 blocks back from a mark, and one step may add more. So the
+        # turn that ended the previous request is marked too.
+        marked = items.copy()
+        for at in range(len(items))[-1:-4:-2]:
+            marked[at] = items[at].removesuffix(_END) + _CACHED_END
+        await super().exchange(head, marked, options, draft)
 
     def fold(self, draft: Draft) -> "_Fold":
         return _Fold(draft)
@@ -148,21 +160,26 @@ class _Fold:
         self._blocks: dict[object, Piece | None] = {}
         """By index. None is a block that the server deals with itself."""
         self._usage: dict[str, Json] = {}
+        self._id: object = None
 
-    def add(self, event: Json) -> None:
+    def add(self, event: Json) -> bool:
         kind = event.get("type")
         if kind == "content_block_delta":
             self._add_delta(event.get("index"), event["delta"])
         elif kind == "content_block_start":
             self._start(event.get("index"), event["content_block"])
         elif kind == "message_delta":
-            self._note(event["delta"], event.get("usage"))
+            self._note(event.get("delta") or {}, event.get("usage"))
         elif kind == "message_start" or "content" in event:
             message = event.get("message", event)
+            if self._blocks and self._id != message.get("id"):
+                raise ConnectionError(RESTARTED)
+            self._id = message.get("id")
             self._draft.model = message.get("model") or ""
             for index, block in enumerate(message.get("content") or ()):
                 self._start(index, block)
             self._note(message, message.get("usage"))
+        return kind == "message_stop" and bool(self._draft.stop)
 
     def _start(self, index: object, block: Json) -> None:
         draft, kind, piece = self._draft, block["type"], None
@@ -179,17 +196,17 @@ class _Fold:
         draft, kind, piece = self._draft, delta["type"], self._blocks.get(index)
         if kind == "input_json_delta":
             if piece or index not in self._blocks:
-                draft.call(index, "", "", delta["partial_json"])
-        elif kind == "signature_delta" and piece:
-            piece.signature = (piece.signature or "") + delta["signature"]
+                draft.call(index, "", "", delta.get("partial_json"))
+        elif kind == "signature_delta" and piece and piece.signature != delta.get("signature"):
+            piece.signature = (piece.signature or "") + (delta.get("signature") or "")
         elif kind in ("text_delta", "thinking_delta"):
             name = kind.removesuffix("_delta")
             if piece is None or piece.kind != name:  # a gateway that opens no block for it
                 piece = self._blocks[index] = draft.open(Piece(name))
-            draft.extend(piece, delta[name])
+            draft.extend(piece, delta.get(name) or "")
 
     def _note(self, message: Json, usage: Json) -> None:
-        self._draft.stop = message.get("stop_reason") or self._draft.stop
+        self._draft.stop_for(message.get("stop_reason"))
         self._usage |= {name: value for name, value in (usage or {}).items() if value}
 
     def end(self, marked: bool) -> None:

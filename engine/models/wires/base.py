@@ -56,7 +56,7 @@ class Wire(ABC, Generic[Item]):
         """Convert the part of a request that stays the same from turn to turn."""
 
     @abstractmethod
-    def user(self, turn: UserTurn, is_last: bool) -> list[Item]:
+    def user(self, turn: UserTurn) -> list[Item]:
         """Convert the user's turn."""
 
     @abstractmethod

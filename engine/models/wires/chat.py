@@ -1,15 +1,17 @@
 """Chat Completions, which servers of every make speak in their own way."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import ClassVar
 
-from backtrail.engine.models.draft import Draft, Tokens
+from backtrail.engine.models.draft import Draft, Piece, Tokens
 from backtrail.engine.models.failures import ProviderError
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn, document_text
 from backtrail.engine.models.wires import openai_shared as openai
 from backtrail.engine.models.wires.base import PICTURES, Options
 from backtrail.engine.models.wires.direct import (
+    RESTARTED,
     DirectWire,
     Head,
     count,
@@ -22,6 +24,8 @@ from backtrail.events.attachments import Attachment
 from backtrail.events.values import Image, as_text
 
 _THINKING_FIELDS = "reasoning_content", "reasoning"
+_DETAILS = "reasoning_details"
+"""Where OpenRouter keeps the signed thinking that Claude and Gemini want back."""
 _CACHE_READ_FIELDS = "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"
 _OPEN, _CLOSE = "<think>", "</think>"
 
@@ -68,7 +72,7 @@ class Chat(DirectWire):
         system = [{"role": "system", "content": instructions}] if instructions.strip() else []
         return head_of({"tools": [{"type": "function", "function": f} for f in functions]}, system)
 
-    def user(self, turn: UserTurn, is_last: bool) -> list[bytes]:
+    def user(self, turn: UserTurn) -> list[bytes]:
         messages: list[Json] = [
             {"role": "tool", "tool_call_id": result.id, "content": result.text}
             for result in turn.results
@@ -91,6 +95,8 @@ class Chat(DirectWire):
                 message.setdefault("tool_calls", []).append(call | extra)
             elif stored.kind == "text":
                 texts.append(part.text)
+            elif stored.id == _DETAILS:
+                message[_DETAILS] = stored.detail(_DETAILS)
             elif stored.id and stored.id in _THINKING_FIELDS:
                 message[stored.id] = message.get(stored.id, "") + part.text
             else:
@@ -98,7 +104,7 @@ class Chat(DirectWire):
         return encoded([message | {"content": "\n\n".join(texts) or None}])
 
     def fold(self, draft: Draft) -> "_Fold":
-        return _Fold(draft)
+        return _Fold(draft, has_alternatives=self.settings.extra_body.get("n", 1) != 1)
 
 
 def _content(said: str | Attachment) -> dict[str, Json]:
@@ -110,8 +116,12 @@ def _content(said: str | Attachment) -> dict[str, Json]:
 
 
 class _Fold:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, draft: Draft, has_alternatives: bool) -> None:
+        """Unless alternatives were asked for, a server's several choices are parts of one reply."""
+        self._draft, self._has_alternatives = draft, has_alternatives
+        self._previous_id: object = None
+        """Of the chunk before, unless that named its role."""
+        self._details: list[Json] = []
         self._held: str | None = ""
         """Text that may open or close a `<think>` tag. None once the answer has begun."""
         self._in_tag = self._has_text = False
@@ -119,31 +129,45 @@ class _Fold:
     def add(self, chunk: Json) -> None:
         draft = self._draft
         draft.model = chunk.get("model") or draft.model
-        if usage := chunk.get("usage"):  # a repeat is a running total
-            draft.tokens = _tokens(usage)
-        if not (choices := chunk.get("choices")) or (choice := choices[0]).get("index"):
-            return
-        delta, reason = choice.get("delta"), choice.get("finish_reason")
-        if reason == "error":
-            raise ProviderError(choice.get("error") or "no reason was given")
-        if not delta and (whole := choice.get("message")):
-            self._add_whole(whole)
-            reason = reason or "stop"
-        elif delta:
-            self._add_texts(delta)
-            for fragment in _calls(delta):
-                self._add_call(fragment.get("index"), fragment)
-        if reason and (not draft.stop or reason != "stop"):  # a closing "stop" undoes no "length"
-            draft.stop = str(reason)
-
-    def _add_whole(self, message: Json) -> None:
-        """Some servers end a stream with all of the message once more."""
-        if not self._has_text:
-            self._add_texts(message)
-        if calls := _calls(message):
-            self._draft.forget_calls()
-            for index, call in enumerate(calls):
+        if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
+            self._add_usage(usage)
+        listed: list[Json] = []
+        for choice in chunk.get("choices") or ():
+            if self._has_alternatives and choice.get("index"):
+                continue
+            delta, reason = choice.get("delta"), choice.get("finish_reason")
+            if reason == "error" or choice.get("error"):
+                raise ProviderError(choice.get("error") or "no reason was given")
+            if (whole := choice.get("message")) and not (delta and _says_something(delta)):
+                # A server that ignores `stream`, or that ends one with all of the message.
+                if not self._has_text:
+                    self._add_texts(whole)
+                listed += _calls(whole)
+                reason = reason or (None if delta else "stop")
+            elif delta:
+                self._add_delta(delta, None if reason or usage else chunk.get("id"))
+            draft.stop_for(reason)
+            if "usage" in choice:
+                self._add_usage(choice["usage"])
+        if listed:
+            draft.forget_calls()
+            for index, call in enumerate(listed):
                 self._add_call(index, call)
+
+    def _add_usage(self, usage: Json) -> None:
+        if (tokens := _tokens(usage)) != Tokens():  # a repeat is a running total
+            self._draft.tokens = tokens
+
+    def _add_delta(self, delta: Json, reply_id: object) -> None:
+        calls, opens = _calls(delta), delta.get("role")
+        # Some servers change the id, or name the role, in every chunk. So it takes both.
+        is_new = opens and reply_id and self._previous_id not in (None, reply_id)
+        if is_new and not calls and any(p.kind != "thinking" for p in self._draft.pieces):
+            raise ConnectionError(RESTARTED)
+        self._previous_id = None if opens else reply_id
+        self._add_texts(delta)
+        for fragment in calls:
+            self._add_call(fragment.get("index"), fragment)
 
     def _add_call(self, index: object, fragment: Json) -> None:
         function = fragment.get("function") or fragment
@@ -159,12 +183,15 @@ class _Fold:
             if thinking := delta.get(name):
                 self._draft.write("thinking", as_text(thinking), name)
                 break
+        if details := delta.get(_DETAILS):
+            self._details += (each for each in details if isinstance(each, dict))
         if isinstance(content := delta.get("content"), list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         if content:
             self._has_text = True
             self._add_content(content)
-        self._draft.refusal += delta.get("refusal") or ""
+        if refusal := delta.get("refusal"):
+            self._draft.refusal += refusal
 
     def _add_content(self, text: str) -> None:
         """Text that opens with a `<think>` tag is thinking, up to the tag's end."""
@@ -192,13 +219,34 @@ class _Fold:
     def end(self, marked: bool) -> None:
         if self._held and not self._in_tag:
             self._draft.write("text", self._held)
+        if self._details:
+            details = {_DETAILS: _joined(self._details)}
+            self._draft.pieces.insert(0, Piece("thinking", id=_DETAILS, details=details))
         if marked:
             self._draft.stop = self._draft.stop or "stop"
 
 
+def _says_something(delta: Json) -> bool:
+    return any(value for name, value in delta.items() if name != "role")
+
+
+def _joined(fragments: list[Json]) -> list[Json]:
+    """Put together the reasoning details that were streamed in pieces."""
+    whole = []
+    for _, alike in groupby(fragments, lambda f: (f.get("type"), f.get("index"), f.get("data"))):
+        group = list(alike)
+        detail = {
+            name: value for each in group for name, value in each.items() if value not in ("", None)
+        }
+        for name in {"text", "summary"} & {name for each in group for name in each}:
+            detail[name] = "".join(each.get(name) or "" for each in group)
+        whole.append(detail)
+    return whole
+
+
 def _calls(message: Json) -> Sequence[Json]:
     if calls := message.get("tool_calls"):
-        return calls if isinstance(calls, list) else [calls]
+        return list(filter(None, calls)) if isinstance(calls, list) else [calls]
     return [old] if (old := message.get("function_call")) and any(old.values()) else ()
 
 

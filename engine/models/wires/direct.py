@@ -6,8 +6,9 @@ from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Protocol, cast
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+import aiohttp
 import httpx
 from pydantic_ai.providers import infer_provider_class
 from pydantic_core import to_json
@@ -16,16 +17,23 @@ from backtrail.engine.models.draft import Draft
 from backtrail.engine.models.failures import ProviderError
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.wires.base import Options, Wire
-from backtrail.engine.models.wires.event_stream import DONE, EventReader, parsed
+from backtrail.engine.models.wires.event_stream import DONE, EventReader, error_body
+from backtrail.engine.models.wires.transport import Response, Transport
 from backtrail.events import Json, ToolSchema
 from backtrail.events.values import as_text
-from backtrail.tools.http.connections import send
 
 _THINKING_ROOM = 4
 """Thinking counts towards `max_tokens`, so it multiplies the default."""
 _SAMPLING = "temperature", "top_p", "seed", "stop"
 _LINGER_SECONDS = 0.1
 _ERROR_BYTES = 2**20
+_HEADERS = {
+    "content-type": "application/json",
+    "user-agent": "backtrail",
+    "accept-encoding": "identity",  # a proxy that compresses a stream holds it back
+}
+RESTARTED = "another reply began in the middle of this one"
+"""A gateway that loses its provider may ask again, and join the streams. Both may hold a call."""
 
 logger = logging.getLogger("backtrail")
 
@@ -33,9 +41,11 @@ logger = logging.getLogger("backtrail")
 class Fold(Protocol):
     """Adds one API's events to a draft."""
 
-    def add(self, event: Json) -> None: ...
+    def add(self, event: Json) -> bool | None:
+        """Take the next event. Return True if it is known to be the last."""
+
     def end(self, marked: bool) -> None:
-        """The body is over. `marked` says that the server sent `[DONE]`."""
+        """The body is over. `marked` says that the server marked its end, as with `[DONE]`."""
 
 
 class Head(NamedTuple):
@@ -61,7 +71,7 @@ class DirectWire(Wire[bytes]):
         self.profile = infer_provider_class(self.vendor).model_profile(self.model) or {}
         self.max_tokens = api.max_tokens * (_THINKING_ROOM if settings.thinking else 1)
         url = httpx.URL(endpoint.url + path)
-        self._url = url.copy_with(userinfo=b"")
+        self._transport = Transport(url.copy_with(userinfo=b""))
         self._headers = {name.lower(): value for name, value in settings.headers.items()}
         if url.userinfo:
             login = b64encode(f"{url.username}:{url.password}".encode()).decode()
@@ -100,17 +110,14 @@ class DirectWire(Wire[bytes]):
         history = [*head.items, *items]
         history[0] = opening + history[0]
         history[-1] += b"]}"
-        headers = {"content-type": "application/json", "user-agent": "backtrail"}
-        headers |= self.headers(options.key) | self._headers
-        request = httpx.Request("POST", self._url, headers=headers, content=b",".join(history))
-        async with asyncio.timeout(options.timeout):
-            response, release = await send(request)
-            try:
-                if not response.is_success:
-                    raise await _refusal(response)
-                await _read(response, self.fold(draft))
-            finally:
-                await release()
+        headers = _HEADERS | self.headers(options.key) | self._headers
+        async with (
+            asyncio.timeout(options.timeout),
+            self._transport.post(headers, b",".join(history)) as response,
+        ):
+            if response.status >= 300:
+                raise await _refusal(response)
+            await _read(response.chunks, self.fold(draft))
 
 
 def head_of(fields: dict[str, Json], items: Iterable[Json] = ()) -> Head:
@@ -142,23 +149,17 @@ def _merged(own: Json, extra: Json) -> Json:
     return own | {name: _merged(own.get(name), value) for name, value in extra.items()}
 
 
-async def _refusal(response: httpx.Response) -> ProviderError:
+async def _refusal(response: Response) -> ProviderError:
     data = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.chunks:
         data += chunk
         if len(data) > _ERROR_BYTES:
             break
-    body: Json = data.decode(errors="replace")
-    with suppress(httpx.RemoteProtocolError):
-        body = parsed(bytes(data))
-    return ProviderError(body, response.status_code, response.headers)
+    return ProviderError(error_body(bytes(data)), response.status, httpx.Headers(response.headers))
 
 
-async def _read(response: httpx.Response, fold: Fold) -> None:
-    # httpx's decoding costs something for each chunk, and no compression is asked for.
-    is_plain = "content-encoding" not in response.headers
-    body = cast(httpx.AsyncByteStream, response.stream) if is_plain else response.aiter_bytes()
-    reader, chunks, marked = EventReader(), aiter(body), False
+async def _read(chunks: AsyncIterator[bytes], fold: Fold) -> None:
+    reader, marked = EventReader(), False
     async for chunk in chunks:
         if marked := _add(reader.feed(chunk), fold):
             await _drain(chunks)
@@ -171,10 +172,15 @@ def _add(events: Iterable[Json], fold: Fold) -> bool:
     for event in events:
         if event is DONE:
             return True
+        if not event:
+            continue
         try:
             if error := event.get("error"):
                 raise ProviderError(error)
-            fold.add(event)
+            if event.get("type") == "error" or event.get("object") == "error":
+                raise ProviderError(event)
+            if fold.add(event):
+                return True
         except (AttributeError, TypeError, LookupError, ValueError) as cause:
             start = as_text(event)[:60]
             raise httpx.RemoteProtocolError(f"expected a reply, but found {start!r}") from cause
@@ -183,7 +189,7 @@ def _add(events: Iterable[Json], fold: Fold) -> bool:
 
 async def _drain(chunks: AsyncIterator[bytes]) -> None:
     """Read the reply to its end, or its connection could not be used again."""
-    with suppress(TimeoutError, httpx.TransportError):
+    with suppress(OSError, aiohttp.ClientError, httpx.TransportError):
         async with asyncio.timeout(_LINGER_SECONDS):
             async for _ in chunks:
                 pass

@@ -1,14 +1,23 @@
 """Google's Gemini API."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 from urllib.parse import quote
 
+from backtrail.engine.models import lenient
 from backtrail.engine.models.draft import Draft, Tokens
+from backtrail.engine.models.failures import ProviderError
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn
 from backtrail.engine.models.wires.base import PDF, PICTURES, Options
-from backtrail.engine.models.wires.direct import DirectWire, Head, count, encoded, head_of
+from backtrail.engine.models.wires.direct import (
+    RESTARTED,
+    DirectWire,
+    Head,
+    count,
+    encoded,
+    head_of,
+)
 from backtrail.events import Json, ToolSchema
 from backtrail.events.attachments import Attachment, Document
 
@@ -76,7 +85,7 @@ class Gemini(DirectWire):
             }
         )
 
-    def user(self, turn: UserTurn, is_last: bool) -> list[bytes]:
+    def user(self, turn: UserTurn) -> list[bytes]:
         results = []
         for call_id, tool, text, is_error, _ in turn.results:
             response = {"error" if is_error else "return_value": text}
@@ -121,31 +130,48 @@ def _part(said: str | Attachment) -> Json:
 class _Fold:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._usage: Json = None
+        self._usage: dict[str, Json] = {}
+        self._ids: list[object] = []
+        self._calls: set[str] = set()
+        self._has_ended = False
 
     def add(self, chunk: Json) -> None:
         draft = self._draft
         draft.model = chunk.get("modelVersion") or draft.model
-        self._usage = chunk.get("usageMetadata") or self._usage
+        self._usage |= {name: n for name, n in (chunk.get("usageMetadata") or {}).items() if n}
+        if reply_id := chunk.get("responseId"):
+            # Some gateways give each chunk an id of its own.
+            if len(self._ids) == 2 and self._ids[0] == self._ids[1] != reply_id and not draft.stop:
+                raise ConnectionError(RESTARTED)
+            self._ids = [*self._ids[-1:], reply_id]
         if (chunk.get("promptFeedback") or {}).get("blockReason"):
-            draft.stop = "content_filter"
+            draft.stop_for("content_filter")
         for candidate in (chunk.get("candidates") or ())[:1]:
-            draft.stop = candidate.get("finishReason") or draft.stop
+            draft.stop_for(candidate.get("finishReason"))
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._add_part(part)
+        self._has_ended = bool(draft.stop)
 
     def _add_part(self, part: Json) -> None:
-        draft = self._draft
+        draft, signature = self._draft, part.get("thoughtSignature")
         if call := part.get("functionCall"):
+            if call.get("willContinue") or call.get("partialArgs"):
+                raise ProviderError("streamFunctionCallArguments must be off", 400)
+            # Equal calls with no id may be two, unless they share a signature or one comes late.
+            seen = lenient.canonical([call, signature])
+            if seen in self._calls and (self._has_ended or signature not in (None, _UNSIGNED)):
+                return
+            self._calls.add(seen)
             name = call.get("name")
             if name not in draft.tools:
                 name = next((tool for tool in draft.tools if _name(tool) == name), name)
             piece = draft.call(call.get("id") or object(), call.get("id"), name, call.get("args"))
-        elif "text" in part:
-            piece = draft.write("thinking" if part.get("thought") else "text", part["text"])
+        elif part.get("text") or signature:
+            kind: Literal["thinking", "text"] = "thinking" if part.get("thought") else "text"
+            piece = draft.write(kind, part.get("text") or "")
         else:
             return
-        if signature := part.get("thoughtSignature"):
+        if signature:
             piece.details = {"thought_signature": signature}
 
     def end(self, marked: bool) -> None:

@@ -27,11 +27,13 @@ from pydantic_ai import (
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.wrapper import WrapperModel
 
 from backtrail.engine.models.draft import Draft, Piece, Tokens
 from backtrail.engine.models.settings import Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn, document_text
 from backtrail.engine.models.wires.base import Options, Wire
+from backtrail.engine.models.wires.single_request import single_request
 from backtrail.events import Json, ToolSchema
 from backtrail.events.attachments import Attachment, Document
 
@@ -47,7 +49,7 @@ class Library(Wire[ModelMessage]):
         """`for_key` gives the same model, with a client for this key and event loop."""
         self.model, self.vendor, self.url = model.model_name, model.system, model.base_url or ""
         self._for_key, self._streams = for_key, _can_stream(model)
-        self.profile = getattr(model, "profile", {}) if not hasattr(model, "models") else {}
+        self.profile = model.profile
         self.optional = ("thinking",)
         chosen = {
             "temperature": settings.temperature,
@@ -57,7 +59,8 @@ class Library(Wire[ModelMessage]):
             "thinking": settings.thinking,
             "extra_headers": settings.headers or None,
             "extra_body": settings.extra_body or None,
-            "max_retries": None if model.system == "bedrock" else 0,
+            "max_retries": None if "max_retries" in _unwrapped(model).unsupported_settings else 0,
+            "cache": (model.settings or {}).get("cache", True),  # Claude caches nothing unasked
         }
         self._settings = {name: value for name, value in chosen.items() if value is not None}
         self.max_tokens = (model.settings or {}).get("max_tokens")
@@ -75,7 +78,7 @@ class Library(Wire[ModelMessage]):
         told = [InstructionPart(instructions)] if instructions.strip() else []
         return ModelRequestParameters(function_tools=definitions, instruction_parts=told)
 
-    def user(self, turn: UserTurn, is_last: bool) -> list[ModelMessage]:
+    def user(self, turn: UserTurn) -> list[ModelMessage]:
         parts: list[ModelRequestPart] = [
             ToolReturnPart(tool, text, call_id, outcome="failed" if is_error else "success")
             for call_id, tool, text, is_error, _ in turn.results
@@ -121,22 +124,31 @@ class Library(Wire[ModelMessage]):
             "model_request_parameters": head,
             "instrument": False,
         }
-        shown = Piece("text")
+        shown, inner = Piece("text"), _unwrapped(model)
         async with asyncio.timeout(options.timeout):
-            if self._streams:
-                async with model_request_stream(model, items, **asked) as stream:
-                    async for event in stream:
-                        draft.extend(shown, _new_text(event))
-                response = stream.get()
-            else:
-                response = await model_request(model, items, **asked)
-                draft.extend(shown, response.text or "")
-        _fill(draft, response, self._streams, model)
+            with single_request(getattr(inner, "client", None)):
+                if self._streams:
+                    async with model_request_stream(model, items, **asked) as stream:
+                        async for event in stream:
+                            draft.extend(shown, _new_text(event))
+                    response = stream.get()
+                else:
+                    response = await model_request(model, items, **asked)
+                    draft.extend(shown, response.text or "")
+        _fill(draft, response, self._streams, inner)
 
 
-def _can_stream(model: Any) -> bool:
-    if inner := getattr(model, "models", None) or getattr(model, "wrapped", None):
-        return all(map(_can_stream, inner if isinstance(inner, list) else [inner]))
+def _unwrapped(model: Model) -> Model:
+    return _unwrapped(model.wrapped) if isinstance(model, WrapperModel) else model
+
+
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        # A wrapper that changes only `request` would be passed by if the reply were streamed.
+        kind = type(model)
+        changes_request = kind.request is not WrapperModel.request
+        changes_stream = kind.request_stream is not WrapperModel.request_stream
+        return (changes_stream or not changes_request) and _can_stream(model.wrapped)
     overrides = type(model).request_stream is not Model.request_stream
     return overrides and getattr(model, "stream_function", True) is not None
 

@@ -3,10 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator
+from copy import copy
 from typing import Any, cast
 
 from pydantic_ai import UserError
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from backtrail.per_process import per_process
@@ -61,10 +64,21 @@ def _build(name: str, base_url: str | None, key: str) -> Model:
         return kind(**arguments)
 
     try:
-        model = infer_model(name, make_provider)
+        return infer_model(name, make_provider)
     except UserError as error:
         raise ClassifiedError(Failure("auth", "MissingKey", f"{name}: {error}")) from None
-    if name.startswith("bedrock:"):  # boto3 would retry out of the log's sight
-        events = cast(Any, model).client.meta.events
-        events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
-    return model
+
+
+def members(model: Model) -> list[Model]:
+    """Return the models that a `FallbackModel` would try, each inside the wrappers around it."""
+    if isinstance(model, FallbackModel):
+        return [member for each in model.models for member in members(each)]
+    if not isinstance(model, WrapperModel):
+        return [model]
+    inner = members(model.wrapped)
+    if inner[0] is model.wrapped:
+        return [model]
+    wrappers = [copy(model) for _ in inner]  # they share what the wrapper holds, such as a limiter
+    for wrapper, member in zip(wrappers, inner, strict=True):
+        wrapper.wrapped = member
+    return [*wrappers]

@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import ClassVar
 
@@ -11,6 +12,7 @@ from backtrail.engine.models.turns import ReplyPart, UserTurn, document_text
 from backtrail.engine.models.wires import openai_shared as openai
 from backtrail.engine.models.wires.base import Options
 from backtrail.engine.models.wires.direct import (
+    RESTARTED,
     DirectWire,
     Head,
     count,
@@ -22,7 +24,13 @@ from backtrail.events import Json, ToolSchema
 from backtrail.events.attachments import Attachment
 from backtrail.events.values import Image, as_text
 
-_ENDINGS = "response.completed", "response.incomplete", "response.failed"
+_ENDINGS = {
+    "response.completed": "completed",
+    "response.done": "completed",
+    "response.incomplete": "incomplete",
+    "response.failed": "failed",
+    "response.cancelled": "cancelled",
+}
 
 
 class Responses(DirectWire):
@@ -56,7 +64,7 @@ class Responses(DirectWire):
         ]
         return head_of({"instructions": instructions, "tools": functions})
 
-    def user(self, turn: UserTurn, is_last: bool) -> list[bytes]:
+    def user(self, turn: UserTurn) -> list[bytes]:
         items: list[Json] = [
             {"type": "function_call_output", "call_id": result.id}
             | {"output": _content([result.text, *result.attachments])}
@@ -120,41 +128,82 @@ def _item(part: ReplyPart, item_id: str | None) -> Json:
     return without_none(message)
 
 
+@dataclass
+class _Streamed:
+    """An item of the output, and the deltas of its text or its arguments."""
+
+    item: Json
+    deltas: list[str] = field(default_factory=list)
+
+
 class _Fold:
     """An item comes in deltas, then whole, then in the final response. Any may be missing."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._items: dict[object, Json] = {}
-        self._deltas: dict[object, list[str]] = {}
+        self._output: list[_Streamed] = []
+        self._by_id: dict[object, _Streamed] = {}
+        self._by_index: dict[object, _Streamed] = {}
         self._shown = Piece("text")
+        self._id: object = None
 
-    def add(self, event: Json) -> None:
-        kind, index = event.get("type"), event.get("output_index")
-        if kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
-            self._deltas.setdefault(index, []).append(event["delta"])
-            if kind == "response.output_text.delta":
-                self._draft.extend(self._shown, event["delta"])
-        elif kind == "response.function_call_arguments.done":
-            self._deltas[index] = [event["arguments"]]
+    def add(self, event: Json) -> bool:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            self._owner(event, "message").deltas.append(text := event.get("delta") or "")
+            self._draft.extend(self._shown, text)
+        elif kind == "response.function_call_arguments.delta":
+            self._owner(event, "function_call").deltas.append(event.get("delta") or "")
+        elif kind == "response.output_text.done" and event.get("text"):
+            owner = self._owner(event, "message")
+            owner.deltas = owner.deltas or [event["text"]]
+        elif kind == "response.function_call_arguments.done" and event.get("arguments"):
+            self._owner(event, "function_call").deltas = [event["arguments"]]
+        elif kind == "response.refusal.delta":
+            self._draft.refusal += event.get("delta") or ""
         elif kind in ("response.output_item.added", "response.output_item.done"):
-            item, earlier = event["item"], self._items.get(index)
-            if earlier and earlier.get("call_id") != item.get("call_id"):  # the index is used again
-                moved = object()
-                self._items[moved] = self._items.pop(index)
-                self._deltas[moved] = self._deltas.pop(index, [])
-            self._items[index] = item
-        elif kind == "error":
-            raise ProviderError(event)
-        elif kind in _ENDINGS or "output" in event:
-            self._finish(event.get("response", event))
+            self._place(event["item"], event.get("output_index"), kind.endswith("added"))
+        elif kind == "response.created":
+            earlier, self._id = self._id, event.get("response", event).get("id")
+            if self._output and earlier != self._id:
+                raise ConnectionError(RESTARTED)
+        elif kind in _ENDINGS or (kind in (None, "response") and "output" in event):
+            self._finish(event.get("response", event), _ENDINGS.get(kind, "completed"))
+            return True
+        return False
 
-    def _finish(self, response: Json) -> None:
+    def _owner(self, event: Json, kind: str) -> _Streamed:
+        """Return the item of a delta. Servers leave out, reuse or change its id or its index."""
+        named = self._by_id.get(event.get("item_id") or event.get("call_id"))
+        index = event.get("output_index")
+        for found in named, self._by_index.get(index), *self._output[-1:]:
+            if found and found.item.get("type") == kind:
+                return found
+        return self._place({"type": kind, "id": event.get("item_id")}, index, is_new=True)
+
+    def _place(self, item: Json, index: object, is_new: bool) -> _Streamed:
+        """Note an item as it starts or ends, and return what is known of it."""
+        ids = list(filter(None, (item.get("id"), item.get("call_id"))))
+        known = (self._by_index.get(index), *map(self._by_id.get, ids))
+        same = (k for k in known if k and _is_same(k.item, item))
+        found = next(same, None)
+        is_repeat = ids and self._by_index.get(index) is self._by_id.get(ids[0])
+        if is_new and found and item.get("type") != "function_call" and is_repeat:
+            found.deltas.clear()
+        elif is_new or not found:
+            self._output.append(found := _Streamed({}))
+        found.item = found.item | {name: value for name, value in item.items() if value}
+        self._by_index[index] = found
+        self._by_id |= dict.fromkeys(ids, found)
+        return found
+
+    def _finish(self, response: Json, ending: str) -> None:
         draft, usage = self._draft, response.get("usage")
-        if response.get("error") or response.get("status") == "failed":
+        if response.get("error") or "failed" in (ending, response.get("status")):
             raise ProviderError(response.get("error") or "no reason was given")
         why = (response.get("incomplete_details") or {}).get("reason")
-        draft.stop = why or response.get("status") or "completed"
+        for reason in why, response.get("status"), ending:
+            draft.stop_for(reason)
         draft.model = response.get("model") or ""
         read = count(usage, "input_tokens")
         draft.tokens = Tokens(
@@ -163,25 +212,37 @@ class _Fold:
             count(usage, "input_tokens_details", "cached_tokens"),
             count(usage, "input_tokens_details", "cache_write_tokens"),
         )
-        draft.forget_calls()
-        draft.pieces.clear()
-        if len(output := response.get("output") or ()) >= max(len(self._items), 1):
-            self._items, self._deltas = dict(enumerate(output)), {}
-        for index, item in self._items.items():
-            self._add_item(item, "".join(self._deltas.get(index, ())))
+        for each in self._whole_output(response.get("output") or ()):
+            self._add_item(each.item, each.deltas)
         if not any(piece.kind == "text" for piece in draft.pieces):
             draft.pieces.insert(0, self._shown)
 
-    def _add_item(self, item: Json, streamed: str) -> None:
+    def _whole_output(self, listed: Sequence[Json]) -> list[_Streamed]:
+        """Return the final list, with what only the stream told. A shorter list is not trusted."""
+        if len(listed) < len(self._output):
+            return self._output
+        whole = list(map(_Streamed, listed))
+        for index, each in enumerate(whole):
+            known = self._by_id.get(each.item.get("id")), self._by_index.get(index)
+            if earlier := next((k for k in known if k and _is_same(k.item, each.item)), None):
+                each.item = earlier.item | {name: v for name, v in each.item.items() if v}
+                each.deltas = earlier.deltas
+        return whole
+
+    def _add_item(self, item: Json, deltas: list[str]) -> None:
         draft, kind, content = self._draft, item.get("type"), item.get("content") or ()
+        streamed = "".join(deltas)
+        if item.get("status") == "incomplete":
+            draft.stop_for("incomplete")
         if kind == "function_call":
-            arguments = item.get("arguments") or streamed
+            given = item.get("arguments")
+            arguments = streamed if streamed and given in (None, "", "{}") else given
             call = draft.call(
-                item.get("id") or object(), item.get("call_id"), item["name"], arguments
+                item.get("id") or object(), item.get("call_id"), item.get("name"), arguments
             )
             call.id = item.get("id")
         elif kind == "message":
-            draft.refusal += "".join(part.get("refusal") or "" for part in content)
+            draft.refusal = draft.refusal or "".join(part.get("refusal") or "" for part in content)
             text = "".join(part.get("text") or "" for part in content) or streamed
             details = without_none({"phase": item.get("phase")})
             draft.open(Piece("text", [text], item.get("id"), details=details))
@@ -195,3 +256,9 @@ class _Fold:
 
     def end(self, marked: bool) -> None:
         pass
+
+
+def _is_same(earlier: Json, item: Json) -> bool:
+    """Whether two items under one id or index are one. Only a call's own id is seen to last."""
+    call_ids = {earlier.get("call_id"), item.get("call_id")} - {None, ""}
+    return earlier.get("type") == item.get("type") and len(call_ids) < 2

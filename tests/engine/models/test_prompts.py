@@ -1,7 +1,9 @@
 """What is sent: it only grows, it fits, and the log shows all of it."""
 
 import json
+import re
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from pydantic import BaseModel
@@ -22,6 +24,7 @@ from backtrail import (
 from backtrail.engine.models import transcript
 from backtrail.errors import InvalidInput
 from backtrail.events import Notice
+from backtrail.projections.prompt.messages import PromptMessage
 from backtrail.projections.run.evolve import evolve
 from support.agents import of_type
 from support.model_protocols import Anthropic, Gemini
@@ -86,6 +89,51 @@ async def test_a_shortened_result_and_lean_mode_leave_the_prefix_alone(quick, an
     lean = evolve(run, Notice(at=0, topic="lean_mode", text="No page.", tools=("page",)))
     await agent.models[0].reply(Request(lean, agent.prompt(lean)))
     assert thinking_sent(anthropic) == 3
+
+
+def cached_part(body):
+    """A request's fixed fields and its history, without the marks that say what to cache."""
+    fields = json.loads(re.sub(r', "cache_control": \{[^}]*\}', "", json.dumps(body)))
+    history = next(fields.pop(name) for name in ("messages", "input", "contents") if name in fields)
+    fields.pop("response_format", None)  # it steers the reply, and is no part of the prompt
+    return fields, history
+
+
+@pytest.mark.parametrize("mode", ["native", "json"])
+async def test_each_request_begins_with_the_one_before_until_a_compaction(quick, server, mode):
+    def turn(name, **params):
+        action = json.dumps({"tool_name": name, "tool_params": params})
+        return Turn(action) if mode == "json" else Turn("", [(name, params)], "Hmm.")
+
+    server.play(turn("note", size=1), turn("page", size=900), turn("note", size=700))
+    server.play(turn("read_result", result="0:c2-1"), Turn("Half", truncated=True))
+    server.play(*(turn("page", size=size) for size in range(480, 492)))
+    server.default = Turn('{"tool_name": "final_answer", "tool_params": {"answer": "done"}}')
+    limits = Limits(result_chars=500, prompt_tokens=3000)
+    agent = Agent("a", server.model(mode=mode), tools=[page, note], data=Notes, limits=limits)
+    run = await quick.run(agent, "Go")
+    lean = evolve(run, Notice(at=0, topic="lean_mode", text="No page.", tools=("page",)))
+    await agent.models[0].reply(Request(lean, agent.prompt(lean)))
+
+    heads, histories = zip(*map(cached_part, server.requests), strict=True)
+    assert all(head == heads[0] for head in heads)
+    rewritten = sum(later[: len(each)] != each for each, later in pairwise(histories))
+    assert rewritten == len(await of_type(quick, run, "compacted")) > 0
+
+
+async def test_anthropic_finds_its_cache_after_a_step_of_many_calls(anthropic):
+    calls = [(*LOOKUP, f"c{n}") for n in range(30)]
+    await ask(anthropic.model(), user("Hi"), *step((*LOOKUP, "a")), *step(*calls))
+    marked = ["cache_control" in m["content"][-1] for m in anthropic.requests[0]["messages"]]
+    assert marked == [False, False, True, False, True]
+
+
+async def test_a_reply_that_follows_a_reply_leaves_the_prefix_alone(server):
+    model, said = server.model(), PromptMessage("assistant", "One.")
+    await ask(model, user("Hi"), said)
+    await ask(model, user("Hi"), said, replace(said, text="Two."))
+    (_, first), (_, second) = map(cached_part, server.requests)
+    assert second[: len(first)] == first
 
 
 async def test_thinking_from_before_new_instructions_is_not_sent(quick, anthropic):

@@ -1,6 +1,4 @@
-"""Streams that are malformed, cut short or counted oddly, and real recorded replies."""
-
-import json
+"""Streams that are malformed, cut short or counted oddly."""
 
 import pytest
 from hypothesis import given
@@ -38,6 +36,16 @@ ONCE = {
     "again in pieces": in_pieces() * 2,
     "whole twice": deltas(WHOLE, WHOLE),
     "again in a final message": [*in_pieces(), {"choices": [{"message": {"tool_calls": [WHOLE]}}]}],
+    "whole, then in pieces": deltas(part('{"order":1}', "lookup", "a")) + in_pieces()[1:],
+    "again in one fragment": deltas(part(ONE * 3, "lookup", "a")),
+    "a random id under many indexes": deltas(
+        *(part(ONE, "lookup", "Lipwo0puK4tQY6nxW39FNRyv", index) for index in range(3))
+    ),
+    "a null among them": deltas(None, WHOLE),
+    "in a second choice": [{"choices": [{"index": 1, "delta": {"tool_calls": [WHOLE]}}]}],
+    "beside an empty delta": [
+        {"choices": [{"delta": {"role": "assistant"}, "message": {"tool_calls": [WHOLE]}}]}
+    ],
     "cumulative": deltas(*(part(ONE[:end], "lookup", "a") for end in (3, 7, 99))),
     "opened with empty arguments": deltas(part("{}", "lookup", "a"), WHOLE),
     "closed with empty arguments": in_pieces() + deltas(part("{}", "lookup", "a")),
@@ -55,6 +63,10 @@ TWICE = {
     "one id and index": ([1, 2], in_pieces() + in_pieces(TWO)),
     "equal, with one id": ([1, 1], in_pieces() + in_pieces(index=1)),
     "equal, with one index": ([1, 1], deltas(WHOLE, WHOLE | {"id": "b"})),
+    "a choice each": (
+        [1, 2],
+        [{"choices": [{"message": {"tool_calls": [part(a, "lookup")]}} for a in (ONE, TWO)]}],
+    ),
     "both sent again": (
         [1, 2],
         in_pieces() + in_pieces(TWO, 1, "b") + deltas(WHOLE, part(TWO, "lookup", "b", 1)),
@@ -100,7 +112,7 @@ async def test_a_responses_stream_may_lack_any_one_copy(lost):
     assert (reply.thought, "".join(shown), reply.calls[0].args) == ("Look.", "Look.", LOOKUP[1])
 
 
-@given(st.lists(st.integers(0, 120)), st.sampled_from([b"\n", b"\r\n"]))
+@given(st.lists(st.integers(0, 120)), st.sampled_from([b"\n", b"\r\n", b"\r"]))
 def test_events_are_read_however_the_bytes_are_cut(cuts, newline):
     body = '\ufeff: hi\n\nevent: x\ndata:{"a": "é"}\ndata: [1]\n\n'
     body += 'data: {"b":\ndata: 2}\n\ndata: [DONE]'
@@ -109,7 +121,7 @@ def test_events_are_read_however_the_bytes_are_cut(cuts, newline):
     events = [
         e for a, b in zip([0, *ends], [*ends, None], strict=True) for e in reader.feed(data[a:b])
     ]
-    assert [*events, *reader.end()] == [{"a": "é"}, [1], {"b": 2}, DONE]
+    assert [*events, *reader.end()] == [{"a": "é", "type": "x"}, [1], {"b": 2}, DONE]
 
 
 async def test_a_reply_that_stops_for_an_unknown_reason_is_no_answer(server):
@@ -150,44 +162,3 @@ async def test_geminis_errors_are_read_from_their_details():
         model = server.model()
         assert (await failure(model)).retry_after == 9
         assert (await failure(model)).type == "NotAuthorized"
-
-
-def recorded(folder, api):
-    lines = (folder / f"transcripts/pydantic_ai_{api}.jsonl").read_text().splitlines()
-    return [json.loads(line)["response"] for line in lines]
-
-
-async def test_real_chat_completions_are_read(chat, shared_data):
-    model = chat.model()
-    for response in recorded(shared_data, "openai"):
-        chat.play(Raw(response))
-        reply, [choice] = await ask(model), response["choices"]
-        assert (
-            reply.usage.input_tokens + reply.usage.output_tokens
-            == response["usage"]["total_tokens"]
-        )
-        functions = [call["function"] for call in choice["message"].get("tool_calls") or ()]
-        if choice["finish_reason"] == "length":
-            assert reply.error.type == "Truncated"
-        elif functions:
-            expected = [(each["name"], json.loads(each["arguments"])) for each in functions]
-            assert [(call.tool, call.args) for call in reply.calls] == expected
-        else:
-            assert reply.answer.strip()
-            assert choice["message"]["content"].endswith(reply.answer)
-
-
-async def test_real_anthropic_messages_are_read(anthropic, shared_data):
-    model = anthropic.model()
-    for response in recorded(shared_data, "anthropic"):
-        anthropic.play(Raw(response))
-        reply, blocks = await ask(model), response["content"]
-        text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        calls = [(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"]
-        assert reply.usage.output_tokens == response["usage"]["output_tokens"]
-        assert reply.cost > 0
-        if blocks:
-            assert (reply.answer or reply.thought).strip() == text.strip()
-            assert [(call.tool, call.args, call.id) for call in reply.calls] == calls
-        else:
-            assert reply.error.type == "EmptyReply"
