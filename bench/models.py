@@ -1,6 +1,7 @@
 """CPU for a step behind a streaming provider, beside the peers. docs/performance.md has the method.
 
-Run it as `python -m bench.models`. A peer that is not installed is left out.
+Run it as `python -m bench.models`. The first round measures every peer, and later rounds only
+the cheapest for each row. A peer that is not installed is left out.
 """
 
 import argparse
@@ -23,6 +24,10 @@ from bench.steps.behind_providers import CONTENDERS, MODELS, point_at
 STEPS, RUNS, LONG_RUN = 20, 4, 210
 RESULT = "RESULT " + "result " * 145
 GOALS = {"Chat": 1 / 3, "Responses": 1 / 2, "Anthropic": 1 / 2, "Gemini": 1 / 2}
+OURS = {"backtrail", "floor"}
+
+Row = tuple[str, str]
+"""An API and a shape."""
 
 
 class Shape(NamedTuple):
@@ -98,24 +103,40 @@ async def measure(contender: str, api: str, url: str, label: str) -> dict[str, f
         return figures
 
 
-async def measure_here(contender: str, urls: dict[str, str], shapes: list[str]) -> None:
-    for (api, url), label in product(urls.items(), shapes):
+async def measure_here(contender: str, urls: dict[str, str], rows: list[Row]) -> None:
+    for api, label in rows:
         try:
-            for name, figure in (await measure(contender, api, url, label)).items():
+            for name, figure in (await measure(contender, api, urls[api], label)).items():
                 print(json.dumps([api, name, figure]), flush=True)
         except Exception as error:
             print(f"Left out {contender}, {api}, {label}: {error!r:.200}", file=sys.stderr)
 
 
-def print_table(results: dict[tuple[str, str], dict[str, list[float]]]) -> None:
-    print("| API | Shape |", " | ".join(CONTENDERS), "| Against the best peer | Goal |")
-    for (api, label), samples in results.items():
-        figures = {name: median(taken) for name, taken in samples.items()}
-        peers = [ms for name, ms in figures.items() if name not in ("backtrail", "floor")]
-        cells = [f"{figures[name]:.1f}" if name in figures else "" for name in CONTENDERS]
-        if peers and "backtrail" in figures:
-            cells += [f"{figures['backtrail'] / min(peers):.2f}", f"{GOALS[api]:.2f}"]
-        print(f"| {api} | {label} |", " | ".join(cells), "|")
+def best_peer(samples: dict[str, list[float]]) -> str:
+    """Return the cheapest peer of the first round, in which all were measured."""
+    return min(samples.keys() - OURS, key=lambda name: samples[name][0], default="")
+
+
+def print_tables(results: dict[Row, dict[str, list[float]]], rows: list[Row]) -> None:
+    def cell(samples, name):
+        return f"{median(samples[name]):.1f}" if name in samples else ""
+
+    print("| API | Shape | Backtrail, ms | Best peer | Floor | Ratio | Goal | Other peers |")
+    print("|---|---|--:|---|--:|--:|--:|---|")
+    for api, label in rows:
+        samples, ratio = results[api, label], ""
+        if (best := best_peer(samples)) and "backtrail" in samples:
+            ratio = f"{median(samples['backtrail']) / median(samples[best]):.2f}"
+        others = ", ".join(f"{n} {cell(samples, n)}" for n in samples if n not in {*OURS, best})
+        ours, floor = cell(samples, "backtrail"), cell(samples, "floor")
+        peer = f"{best} {cell(samples, best)}"
+        cells = api, label, ours, peer, floor, ratio, f"{GOALS[api]:.2f}", others
+        print("|", " | ".join(cells), "|")
+    print("\n| API | Step 20, ms | Step 200 | Ratio |\n|---|--:|--:|--:|")
+    for api in MODELS:
+        if (api, "step 20") in results:
+            early, late = (median(results[api, f"step {n}"]["backtrail"]) for n in (20, 200))
+            print(f"| {api} | {early:.1f} | {late:.1f} | {late / early:.2f} |")
 
 
 def main() -> None:
@@ -123,24 +144,29 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--apis", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--rounds", type=int, default=1, help="medians are shown")
+    parser.add_argument("--rounds", type=int, default=3, help="medians are shown")
     parser.add_argument("--here", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
         asyncio.run(measure_here(*json.loads(options.here)))
         return
+    rows = list(product(options.apis, options.shapes))
     results = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        urls = {api: url for api, url in serve(stack).items() if api in options.apis}
-        for _, contender in product(range(options.rounds), options.contenders):
-            print("Measuring", contender, file=sys.stderr)
-            job = json.dumps([contender, urls, options.shapes])
+        urls = serve(stack)
+        for again, contender in product(range(options.rounds), options.contenders):
+            is_wanted = not again or contender in OURS
+            due = [row for row in rows if is_wanted or best_peer(results[row]) == contender]
+            if not due:
+                continue
+            print(f"Round {again + 1}: {contender}", file=sys.stderr)
+            job = json.dumps([contender, urls, due])
             command = [sys.executable, "-W", "ignore", "-m", "bench.models", "--here", job]
             for line in subprocess.check_output(command, text=True).splitlines():
                 if line.startswith('["'):
                     api, label, figure = json.loads(line)
                     results[api, label][contender].append(figure)
-    print_table(results)
+    print_tables(results, rows)
 
 
 if __name__ == "__main__":

@@ -76,21 +76,22 @@ async def langgraph(api, url, functions, stack):
 
 
 async def floor(api, url, functions, stack):
-    """No engine, no tool schemas and nothing stored: httpx, and `json` for each event."""
-    import httpx
+    """No engine, no tool schemas and nothing stored: aiohttp, and `json` for each event."""
+    import aiohttp
 
     async def converse(task):
         history = [INSTRUCTIONS, task]
         while True:
             body = {"model": "m", "messages": history}
-            async with client.stream("POST", url, json=body) as reply:
-                lines = [line async for line in reply.aiter_lines() if line.startswith("data: {")]
+            async with client.post(url, json=body) as reply:
+                text = b"".join([chunk async for chunk in reply.content.iter_any()]).decode()
+            lines = [line for line in text.splitlines() if line.startswith("data: {")]
             events = [json.loads(line[6:]) for line in lines]
             if not any('"name": "tool' in line for line in lines):
                 return events
             history += ["word " * 70, await functions[0]("17", "")]
 
-    client = await stack.enter_async_context(httpx.AsyncClient(trust_env=False))
+    client = await stack.enter_async_context(aiohttp.ClientSession())
     return converse
 
 
