@@ -13,6 +13,8 @@ from backtrail.events import Json
 _OPENINGS = "{", '"{', "```"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _RANDOM_ID_CHARS = 20
+_ECHO_CHARS = 20
+"""Shorter text may repeat itself by chance, as `666` does."""
 
 
 @dataclass(eq=False)
@@ -154,7 +156,7 @@ class Draft:
         self._by_index, self._last_call = {}, None
 
     def finished(self) -> list[Piece]:
-        """Return the pieces, without the calls that are empty or were only sent again."""
+        """Return the pieces, without empty calls, and without what was only sent again."""
         kept: list[Piece] = []
         calls: dict[str, list[Piece]] = {}
         for piece in self.pieces:
@@ -163,8 +165,18 @@ class Draft:
                 if not (piece.tool or piece.fragments) or any(_repeats(piece, c) for c in alike):
                     continue
                 alike.append(piece)
+            elif piece.kind == "text":
+                piece.fragments = _without_echo(list(filter(None, piece.fragments)))
             kept.append(piece)
         return kept
+
+
+def _without_echo(fragments: list[str]) -> list[str]:
+    """Some servers end with all of the text again, and some send all so far in each chunk."""
+    if len(fragments) < 3 or len(last := fragments[-1]) < _ECHO_CHARS:
+        return fragments
+    grows = len(fragments[0]) < len(last) and all(b.startswith(a) for a, b in pairwise(fragments))
+    return [last] if grows or last == "".join(fragments[:-1]) else fragments
 
 
 def _starts_another(call: Piece, call_id: str, name: str, text: str) -> bool:

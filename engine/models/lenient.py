@@ -39,7 +39,8 @@ def _parse_once(text: str) -> Json:
 
 def repeated_object(text: str) -> dict[str, Json] | None:
     """Return the object that `text` holds several times over. Any `{}` beside it is filler."""
-    found, at = {}, 0
+    found: dict[str, Json] = {}
+    at = 0
     try:
         while (start := _NOT_BLANK.search(text, at)) and len(found) < 2:
             value, at = _DECODER.raw_decode(text, start.start())

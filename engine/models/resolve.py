@@ -1,5 +1,6 @@
-"""Turns what a user gives as `model=` into a model."""
+"""Turns what a user gives as `model=` into a model, and closes what models leave open."""
 
+import sys
 from typing import TYPE_CHECKING, TypeAlias
 
 from backtrail.engine.models.protocol import Provider
@@ -18,3 +19,9 @@ def resolve_model(model: AnyModel) -> Model | Provider:
     from backtrail.engine.models.providers import provider
 
     return provider(model)
+
+
+async def close_model_connections() -> None:
+    """Close idle connections to providers. Requests in flight go on."""
+    if transport := sys.modules.get("backtrail.engine.models.wires.transport"):  # spares the import
+        await transport.close_idle()

@@ -1,11 +1,12 @@
 """Requests to one model on one server."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from threading import Lock
 from typing import Any
 
-from backtrail.engine.models.draft import Draft
+from backtrail.engine.models.draft import Draft, Piece
 from backtrail.engine.models.failures import failure_of, refuses
 from backtrail.engine.models.live_text import LiveText
 from backtrail.engine.models.protocol import FEATURE_REFUSED, BadReply, Request
@@ -28,6 +29,10 @@ _WITHOUT = {
     "tools": "in the JSON mode",
     "schema": "without a schema for its reply",
 }
+
+
+def _ends_in_call(pieces: list[Piece]) -> bool:
+    return bool(pieces) and pieces[-1].kind == "call" and not pieces[-1].is_whole
 
 
 class Session:
@@ -71,6 +76,8 @@ class Session:
         finally:
             live.flush()
         pieces = draft.finished()
+        if draft.tokens.output >= (options.max_tokens or math.inf) and _ends_in_call(pieces):
+            draft.stop_for("length")  # vLLM says `tool_calls` even so
         reply = read(draft, pieces, request.output_schema, mode.read if mode else None)
         if isinstance(reply, Reply) and not mode:
             reply.provider = self._signer.keep(pieces, transcript.digest)

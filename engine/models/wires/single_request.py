@@ -112,22 +112,30 @@ async def _on_request(request: Any) -> None:
         return
     turn.send(str(request.url))
     turn.status, turn.response = 0, None
-    earlier, sends = request.extensions.get("trace"), 0
+    earlier = request.extensions.get("trace")
+    if isinstance(earlier, _Trace):  # a redirect keeps the extensions
+        earlier = earlier.users_own
+    request.extensions = {**request.extensions, "trace": _Trace(turn, earlier)}
 
-    async def trace(event: str, info: dict[str, Any]) -> None:
-        """httpcore reports each attempt, also those of a transport that retries."""
-        nonlocal sends
+
+@dataclass
+class _Trace:
+    """Hears of each attempt at one request from httpcore, also below a transport that retries."""
+
+    turn: _Turn
+    users_own: Any
+    is_sent: bool = False
+
+    async def __call__(self, event: str, info: dict[str, Any]) -> None:
         if event.endswith("send_request_headers.started") and info["request"].method == b"POST":
-            if sends:
-                turn.stop()
-            sends += 1
-        elif event.endswith("receive_response_headers.complete") and sends:
-            *fields, turn.headers = info["return_value"]
-            turn.status = next(each for each in fields if isinstance(each, int))
-        if earlier:
-            await earlier(event, info)
-
-    request.extensions = {**request.extensions, "trace": trace}
+            if self.is_sent:
+                self.turn.stop()
+            self.is_sent = True
+        elif event.endswith("receive_response_headers.complete") and self.is_sent:
+            *fields, self.turn.headers = info["return_value"]
+            self.turn.status = next(each for each in fields if isinstance(each, int))
+        if self.users_own:
+            await self.users_own(event, info)
 
 
 async def _on_response(response: Any) -> None:

@@ -23,10 +23,6 @@ from backtrail.tools.http.connections import send
 _LARGE_BODY = 2**20
 """aiohttp wants more bytes than this as a file."""
 
-_sessions = per_process(
-    dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]]
-)
-
 
 class Response(NamedTuple):
     """A reply whose body is still to be read."""
@@ -51,11 +47,14 @@ class Transport:
 
     @asynccontextmanager
     async def _direct(self, headers: dict[str, str], body: bytes) -> AsyncIterator[Response]:
-        session, data = await _session(), body if len(body) < _LARGE_BODY else BytesIO(body)
+        data = body if len(body) < _LARGE_BODY else BytesIO(body)
         try:
-            async with session.post(
-                self._url, headers=headers, data=data, ssl=self._tls, allow_redirects=False
-            ) as reply:
+            async with (
+                _session() as session,
+                session.post(
+                    self._url, headers=headers, data=data, ssl=self._tls, allow_redirects=False
+                ) as reply,
+            ):
                 yield Response(reply.status, reply.headers, reply.content.iter_any())
             return
         except aiohttp.ClientResponseError as error:
@@ -72,29 +71,53 @@ class Transport:
             await release()
 
 
-async def _session() -> aiohttp.ClientSession:
-    loop, sessions = asyncio.get_running_loop(), _sessions()
-    if loop not in sessions:
-        session = aiohttp.ClientSession(
+class _Pool:
+    """The connections of one event loop. It closes with the last of those who hold it."""
+
+    def __init__(self) -> None:
+        self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
         )
-        sessions[loop] = session, (keeper := _keep_until_loop_ends(session, loop))
-        await anext(keeper)
-    return sessions[loop][0]
+        self.holders = 1
+        self.keeper = self._keep_until_loop_ends()
+
+    async def release(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            await self.session.close()
+
+    async def _keep_until_loop_ends(self) -> AsyncGenerator[None, None]:
+        """Closing open generators is a loop's only exit hook."""
+        loop, pools = asyncio.get_running_loop(), _pools()
+        try:
+            yield
+        finally:
+            del pools[loop]
+            await self.release()
 
 
-async def _keep_until_loop_ends(
-    session: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop
-) -> AsyncGenerator[None, None]:
-    """Closing open generators is a loop's only exit hook."""
-    sessions = _sessions()
+_pools = per_process(dict[asyncio.AbstractEventLoop, _Pool])
+
+
+@asynccontextmanager
+async def _session() -> AsyncIterator[aiohttp.ClientSession]:
+    loop, pools = asyncio.get_running_loop(), _pools()
+    if (pool := pools.get(loop)) is None:
+        pool = pools[loop] = _Pool()
+        await anext(pool.keeper)
+    pool.holders += 1
     try:
-        yield
+        yield pool.session
     finally:
-        del sessions[loop]
-        await session.close()
+        await pool.release()
+
+
+async def close_idle() -> None:
+    """Close this event loop's connections, once the requests in flight have ended."""
+    if pool := _pools().get(asyncio.get_running_loop()):
+        await pool.keeper.aclose()
 
 
 def _socket(address: tuple[Any, ...]) -> socket.socket:

@@ -148,6 +148,32 @@ async def test_a_call_left_in_the_text_is_no_answer(server, text):
     assert text in (await ask(model)).answer
 
 
+@pytest.mark.parametrize("protocol", [Chat, Anthropic, Gemini])
+async def test_text_that_is_sent_again_counts_once(protocol):
+    said = "Your refund is on its way."
+    cases = {
+        (said[:4], said[4:], said): said,
+        (said[:4], said[:9], said, said): said,
+        ("6", "6", "66"): "6666",
+        (said, said, said): said * 3,
+    }
+    with protocol() as server:
+        model = server.model()
+        for pieces, answer in cases.items():
+            turn = Turn("cut as given")
+            turn.split = lambda text, pieces=pieces: pieces
+            server.play(turn)
+            assert (await ask(model)).answer == answer
+
+
+async def test_a_call_cut_after_its_name_is_not_made_whatever_the_server_says(chat):
+    named = {"index": 0, "id": "a", "function": {"name": "lookup", "arguments": ""}}
+    used = {"usage": {"completion_tokens": 50}}
+    chat.default = Raw([chunk(tool_calls=[named]), chunk("tool_calls") | used])
+    assert (await ask(chat.model(max_tokens=50))).error.type == "Truncated"
+    assert (await ask(chat.model(max_tokens=51))).calls[0].args == {}
+
+
 def emptied_at_the_end(events):
     return [*events[:-1], *setting("", "arguments")(events[-1:])]
 

@@ -122,6 +122,13 @@ async def test_a_client_still_retries_for_its_other_users(anthropic):
     assert (reply.text, len(anthropic.requests)) == ("done", 3)
 
 
+async def test_a_client_may_follow_a_redirect(anthropic):
+    anthropic.play(anthropic.error(307, "Moved.", location=f"{anthropic.url}/elsewhere"))
+    model = claude(anthropic, http_client=httpx2.AsyncClient(follow_redirects=True))
+    async with model.client:
+        assert (await ask(provider(model))).answer == "done"
+
+
 async def test_a_wrapper_gets_no_second_reply_in_one_turn(anthropic):
     async with Insisting(claude(anthropic)) as model:
         model.wants = 2

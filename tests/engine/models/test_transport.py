@@ -7,6 +7,7 @@ import ssl
 import pytest
 import trustme
 
+from backtrail.engine.models.resolve import close_model_connections
 from backtrail.engine.models.wires import transport
 from support.model_protocols import Chat
 from support.model_requests import ask, failure, user
@@ -37,6 +38,18 @@ async def test_the_environments_proxy_is_used(chat, monkeypatch, is_exempt):
         monkeypatch.setenv("no_proxy", "127.0.0.1" if is_exempt else "")
         proxy.play(Turn("From the proxy."))
         assert (await ask(chat.model())).answer == ("done" if is_exempt else "From the proxy.")
+
+
+async def test_closing_the_connections_spares_a_request_in_flight(chat):
+    model, begun = chat.model(), asyncio.Event()
+    chat.play(Raw([*chat.events(Turn("Whole."))], cut="never"))
+    asking = asyncio.create_task(ask(model, on_text=lambda text: begun.set()))
+    await begun.wait()
+    pool = transport._pools()[asyncio.get_running_loop()]
+    await close_model_connections()
+    assert not pool.session.closed
+    assert ((await asking).answer, pool.session.closed) == ("Whole.", True)
+    assert (await ask(model)).answer == "done"
 
 
 async def test_no_cookie_passes_from_one_request_to_another(chat):
