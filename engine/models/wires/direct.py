@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import aiohttp
 import httpx
-from pydantic_ai.providers import infer_provider_class
 from pydantic_core import to_json
 
 from backtrail.engine.models.draft import Draft
@@ -18,6 +17,7 @@ from backtrail.engine.models.failures import ProviderError
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.wires.base import Options, Wire
 from backtrail.engine.models.wires.event_stream import DONE, EventReader, error_body
+from backtrail.engine.models.wires.profiles import model_profile
 from backtrail.engine.models.wires.transport import Response, Transport
 from backtrail.events import Json, ToolSchema
 from backtrail.events.values import as_text
@@ -68,7 +68,7 @@ class DirectWire(Wire[bytes]):
         api = endpoint.api
         self.model, self.url, self.settings = endpoint.model, endpoint.url, settings
         self.vendor = api.name.removesuffix("-chat")
-        self.profile = infer_provider_class(self.vendor).model_profile(self.model) or {}
+        self.profile = model_profile(self.vendor, self.model)
         self.max_tokens = api.max_tokens * (_THINKING_ROOM if settings.thinking else 1)
         url = httpx.URL(endpoint.url + path)
         self._transport = Transport(url.copy_with(userinfo=b""))

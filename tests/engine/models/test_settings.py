@@ -47,8 +47,20 @@ def test_naming_a_model_imports_no_sdk():
     assert result.stdout == "set()\n", result.stderr
 
 
+@pytest.mark.sweep
+def test_the_apis_that_are_spoken_directly_need_no_sdk():
+    result = python(
+        "import sys\n"
+        "from backtrail.engine.models.wires import anthropic, chat, gemini, responses\n"
+        "from backtrail.engine.models.wires.profiles import model_profile\n"
+        "[model_profile(vendor, 'x') for vendor in ('anthropic', 'openai', 'google')]\n"
+        "print({'anthropic', 'openai', 'google.genai'} & set(sys.modules))"
+    )
+    assert result.stdout == "set()\n", result.stderr
+
+
 async def test_a_missing_extra_is_named(anthropic, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pydantic_ai.providers.anthropic", None)
+    monkeypatch.setitem(sys.modules, "backtrail.engine.models.wires.anthropic", None)
     found = await failure(anthropic.model())
     assert found.type == "MissingExtra"
     assert '".[anthropic]"' in found.message
