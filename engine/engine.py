@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from backtrail.engine.agents.agent import Agent, OutputT
 from backtrail.engine.log.encode import encode
 from backtrail.engine.log.protocol import Conflict, Log, Wake
+from backtrail.engine.models.resolve import close_model_connections
 from backtrail.engine.resilience.kv_cache import CHANGED
 from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
@@ -103,6 +104,7 @@ class Engine:
             backend = replace(backend, clock=self._clock or backend.clock)
             services, self._claims = Services(backend, self), None
             stack.push_async_callback(close_http)
+            stack.push_async_callback(close_model_connections)
             stack.push_async_callback(services.close)
             await stack.enter_async_context(
                 backend.signals.listen(interventions.NUDGE, self._on_nudge)
