@@ -144,6 +144,7 @@ def test_the_default_names_are_those_that_users_have_stored():
         "BACKTRAIL_AUDIT",
         "BACKTRAIL_FEED",
     ]
+    assert [names.log_subjects(n) for n in range(8)] == [[f"backtrail.log.{n}.>"] for n in range(8)]
     assert (names.board_bucket, names.cursors_bucket) == ("backtrail_board", "backtrail_cursors")
     assert names.queues == (
         ("BACKTRAIL_READY", "backtrail.ready"),
