@@ -18,7 +18,7 @@ from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
 from backtrail.projections.findings.effects import Declared, declared_writes
 
-CACHE_FORMAT = 12
+CACHE_FORMAT = 13
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
 BATCH_BYTES = 48 * 2**20
 
@@ -115,7 +115,7 @@ async def _extend(
                     progress(sum(c.seq for c in manifest.cursors) - start, sum(ends) - start)
     if not manifest.families:
         manifest = store.publish(await asyncio.to_thread(writer.cluster, manifest))
-    if manifest.findings_are_due:
+    if manifest.comparison_is_due:
         manifest = store.publish(await asyncio.to_thread(writer.compare, manifest))
     return manifest
 

@@ -12,7 +12,7 @@ from backtrail.projections.analytics.parquet import scan, write
 from backtrail.projections.analytics.scripts import run_script
 from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import DERIVED_TABLES, Cursor, Manifest, Segment, Store
-from backtrail.projections.findings.effects import Declared
+from backtrail.projections.findings.effects import Declared, Effects
 
 _MEMORY = "2GB"
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
@@ -64,16 +64,17 @@ class SegmentWriter:
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
-        due = {"families": clustered, "findings_are_due": True}
+            effects = _with_effects(db, manifest.effects)
+            has_ended = _count(db, "runs WHERE ending IS NOT NULL") > 0
+        is_due = manifest.comparison_is_due or has_ended or effects != manifest.effects
+        due = {"families": clustered, "effects": effects, "comparison_is_due": is_due}
         return manifest.model_copy(update={**moved, **grown, **due})
 
     def compare(self, manifest: Manifest) -> Manifest:
-        name, data = f"{uuid4().hex}.findings.parquet", self._store.data
-        earlier = data / manifest.findings if manifest.findings else None
-        without = manifest.model_copy(update={"findings": None, "findings_are_due": False})
-        with Snapshot(self._store, without, self._scratch).open() as db:
-            found = findings.write(db, manifest.source, self._declared, earlier, data / name)
-        return without.model_copy(update={"findings": name}) if found else without
+        effects = Effects(manifest.effects, self._declared)
+        with Snapshot(self._store, manifest, self._scratch).open(["runs"]) as db:
+            compared = findings.write(db, self._store, effects, manifest.compared)
+        return manifest.model_copy(update={"compared": compared, "comparison_is_due": False})
 
     def cluster(self, manifest: Manifest) -> Manifest:
         name = f"{uuid4().hex}.families.json"
@@ -140,6 +141,19 @@ class SegmentWriter:
                 "CREATE OR REPLACE VIEW signed AS "
                 f"SELECT digest, signature FROM {scan(self._store, earlier, 'signals')}"
             )
+
+
+def _with_effects(db: Database, known: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Add the effects of the batch's calls. Of several for a tool, `write` sorts last and wins."""
+    effects = {agent: dict(tools) for agent, tools in known.items()}
+    found = db.execute(
+        "SELECT DISTINCT agent, tool, effect FROM calls JOIN counted USING (key) "
+        "WHERE effect IS NOT NULL"
+    )
+    for agent, tool, effect in found.fetchall():
+        tools = effects.setdefault(agent, {})
+        tools[tool] = max(effect, tools.get(tool, effect))
+    return effects
 
 
 def _count(db: Database, table: str) -> int:

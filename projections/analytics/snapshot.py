@@ -1,6 +1,6 @@
 """One fixed version of the cache, as DuckDB views."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from backtrail.projections.analytics.parquet import scan
 from backtrail.projections.analytics.store import FACT_TABLES, Manifest, Store
 
 _MEMORY = "640MB"
+_TABLES = ("events", *FACT_TABLES)
 # A finding takes the place of the primary failure that its run has by itself.
 _WITH_FINDINGS = """
     SELECT own.* REPLACE (
@@ -45,8 +46,8 @@ class Snapshot:
     @property
     def findings(self) -> str | None:
         """The SQL that reads the findings from comparing runs, if there are any."""
-        name = self.manifest.findings
-        return parquet([self.store.data / name]) if name else None
+        compared = self.manifest.compared
+        return parquet([self.store.data / compared.findings]) if compared else None
 
     def families(self, db: Database) -> list[families.Family]:
         assert self.manifest.families
@@ -54,28 +55,28 @@ class Snapshot:
         compared = sorted(db.execute(query).fetchall()) if self.findings else []
         return families.read(self.store.data / self.manifest.families, compared)
 
-    def views(self) -> str:
-        """Return the SQL that defines the schema `stored`, with each run's latest facts."""
-        events = scan(self.store, self.manifest.event_segments, "events")
-        latest = {
-            table: f"FROM {self._scan(table)} ANTI JOIN stored.replaced USING (key)"
-            for table in FACT_TABLES
-        }
-        if self.findings:
-            latest["signals"] = _WITH_FINDINGS.format(own=latest["signals"], found=self.findings)
-        facts = (f"CREATE VIEW stored.{table} AS {query};" for table, query in latest.items())
+    def views(self, tables: Iterable[str] = _TABLES) -> str:
+        """Return the SQL that defines these tables in the schema `stored`."""
         return f"""
             CREATE SCHEMA stored;
-            CREATE VIEW stored.events AS FROM {events};
             CREATE TABLE stored.replaced AS FROM {self._scan("replaced")};
-            {" ".join(facts)}
+            {" ".join(f"CREATE VIEW stored.{name} AS {self._latest(name)};" for name in tables)}
         """
 
     @contextmanager
-    def open(self) -> Iterator[Database]:
+    def open(self, tables: Iterable[str] = _TABLES) -> Iterator[Database]:
         with connect(self.scratch, _MEMORY) as db:
-            db.execute(self.views())
+            db.execute(self.views(tables))
             yield db
+
+    def _latest(self, table: str) -> str:
+        """Return the query for a table, without the rows that later ones have replaced."""
+        if table == "events":
+            return f"FROM {scan(self.store, self.manifest.event_segments, table)}"
+        own = f"FROM {self._scan(table)} ANTI JOIN stored.replaced USING (key)"
+        if table == "signals" and self.findings:
+            return _WITH_FINDINGS.format(own=own, found=self.findings)
+        return own
 
     def _scan(self, table: str) -> str:
         return scan(self.store, self.manifest.segments, table)

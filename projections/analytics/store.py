@@ -44,6 +44,13 @@ class Cursor(Record):
     """The CRC of the commit at `seq`. It reveals a restored log that has grown differently."""
 
 
+class Compared(Record):
+    """The files that come from comparing runs with each other."""
+
+    findings: str
+    lessons: str
+
+
 class Manifest(Record):
     """The list of the cache's files, and the log position that they reach."""
 
@@ -56,10 +63,12 @@ class Manifest(Record):
     """The events' segments are merged apart: they are far larger, and no report reads them."""
     families: str | None = None
     """The file of clustered signatures. None while there are signatures that it lacks."""
-    findings: str | None = None
-    """The file of findings from comparing runs, if any run can be compared."""
-    findings_are_due: bool = True
-    """Runs have changed since that file was made."""
+    effects: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By agent and tool, the effect that its calls have on record."""
+    compared: Compared | None = None
+    """None if no run can be compared."""
+    comparison_is_due: bool = False
+    """Ended runs or `effects` have changed since the runs were compared."""
     unreadable: int = 0
     files: dict[str, int] = Field(default_factory=dict)
     """The size of each file."""
@@ -129,7 +138,10 @@ class Store:
     def _sizes(self, manifest: Manifest) -> dict[str, int]:
         names = [each.file(table) for each in manifest.segments for table in DERIVED_TABLES]
         names += [each.file("events") for each in manifest.event_segments]
-        names += filter(None, (manifest.families, manifest.findings))
+        if manifest.families:
+            names.append(manifest.families)
+        if manifest.compared:
+            names += manifest.compared.findings, manifest.compared.lessons
         return {name: (self.data / name).stat().st_size for name in names}
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from backtrail.events import Effect, Event
 from backtrail.events.review import ReviewConfigured
@@ -28,6 +28,19 @@ def declared_writes(events: Iterable[Event]) -> dict[str | None, tuple[str, ...]
     """Return what the review's events say of which tools write."""
     settings = (event for event in events if isinstance(event, ReviewConfigured))
     return {each.agent: each.writes for each in settings if each.writes is not None}
+
+
+class Effects(NamedTuple):
+    """What is known of each agent's tools."""
+
+    recorded: Mapping[str, Mapping[str, str]]
+    """By agent and tool, as their calls have it."""
+    declared: Declared
+
+    def of(self, agent: str, tool: str) -> str | None:
+        """Return a tool's effect on record, else by the user's word, else by its name."""
+        recorded = self.recorded.get(agent, {}).get(tool)
+        return recorded or declared_effect(self.declared, agent, tool) or guessed_effect(tool)
 
 
 def declared_effect(declared: Declared, agent: str, tool: str) -> Effect | None:

@@ -1,7 +1,7 @@
 """Compares the writes that a run made with those that a right run makes."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from backtrail.events import Json
@@ -33,6 +33,14 @@ class Variation(NamedTuple):
     how: How
     path: tuple[str, ...] = ()
     """The argument, and the fields inside it."""
+
+
+class Lesson(NamedTuple):
+    """How one successful run's writes differed from the wanted ones."""
+
+    seen: tuple[Variation, ...]
+    chances: tuple[tuple[str, str], ...]
+    """Each tool, and a way in which its writes could have differed."""
 
 
 class Difference(NamedTuple):
@@ -87,22 +95,28 @@ def compare_writes(
     return sorted((each for each in found if each.variations), key=lambda each: each.slight)
 
 
-def harmless_variations(
-    successes: Iterable[tuple[Sequence[Write], Sequence[Write]]],
-) -> frozenset[Variation]:
-    """Return what does not matter, given the made and wanted writes of successful runs.
+def lesson(made: Sequence[Write], wanted: Sequence[Write]) -> Lesson:
+    """Return what a run shows by succeeding with these writes, where others were wanted."""
+    differences = shown_needless(compare_writes(made, wanted))
+    ours, theirs = ({write.tool for write in side} for side in (made, wanted))
+    possible = ("extra", ours), ("missing", theirs), ("value", ours & theirs)
+    return Lesson(
+        tuple(sorted({each for found in differences for each in found.variations})),
+        tuple(sorted((tool, how) for how, tools in possible for tool in tools)),
+    )
+
+
+def harmless_variations(lessons: Mapping[Lesson, int]) -> frozenset[Variation]:
+    """Return what does not matter, given how many successful runs taught each lesson.
 
     One run proves that for a variation of form. Any other must be usual among the runs that could
     have shown it, since a single run may have succeeded by luck.
     """
     seen: Counter[Variation] = Counter()
     chances: Counter[tuple[str, str]] = Counter()
-    for made, wanted in successes:
-        differences = shown_needless(compare_writes(made, wanted))
-        seen.update({each for found in differences for each in found.variations})
-        ours, theirs = ({write.tool for write in side} for side in (made, wanted))
-        for how, tools in (("extra", ours), ("missing", theirs), ("value", ours & theirs)):
-            chances.update((tool, how) for tool in tools)
+    for taught, runs in lessons.items():
+        seen.update(dict.fromkeys(taught.seen, runs))
+        chances.update(dict.fromkeys(taught.chances, runs))
     return frozenset(
         each
         for each, runs in seen.items()

@@ -1,15 +1,20 @@
 """The comparison of writes, called directly."""
 
 import random
+from collections import Counter
 
 import pytest
 
 from backtrail.projections.findings.explaining import explain
-from backtrail.projections.findings.writes import Write, compare_writes, harmless_variations
+from backtrail.projections.findings.writes import Write, compare_writes, harmless_variations, lesson
 
 
 def pay(order=1, **args):
     return Write("pay", {"order": order, **args})
+
+
+def learned(*successes):
+    return harmless_variations(Counter(lesson(made, wanted) for made, wanted in successes))
 
 
 MAIL, PROSE = Write("mail", {"to": "ann"}), "the customer has asked for her money back"
@@ -40,7 +45,7 @@ def test_the_first_real_difference_is_named(made, wanted, title):
 def test_what_successful_runs_usually_vary_in_is_ignored_but_not_one_lucky_run():
     successes = [([pay(n, ref=f"x{n}"), MAIL], [pay(n, ref="y")]) for n in range(6)]
     successes += [([], [pay()]), ([pay(ids=[1, 2])], [pay(ids=[2, 1])])]
-    harmless = harmless_variations(successes)
+    harmless = learned(*successes)
 
     assert not compare_writes([pay(ref="a", ids=[3, 4]), MAIL], [pay(ids=[4, 3], ref="")], harmless)
     [wrong] = compare_writes([pay(ref="a", ids=[3, 5])], [pay(ref="b", ids=[4, 3])], harmless)
@@ -60,5 +65,5 @@ def test_one_changed_write_is_found_among_many_in_any_order():
     rng = random.Random(1)
     wanted = [pay(n, ref="a") for n in range(2000)]
     made = [pay(n or -1, ref=rng.random()) for n in rng.sample(range(2000), 2000)]
-    [found] = compare_writes(made, wanted, harmless_variations([([pay(ref=1)], [pay(ref=2)])]))
+    [found] = compare_writes(made, wanted, learned(([pay(ref=1)], [pay(ref=2)])))
     assert (found.made.args["order"], found.wanted.args["order"]) == (-1, 0)
