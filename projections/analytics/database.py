@@ -83,13 +83,21 @@ class Aside(ThreadPoolExecutor):
         self._db = db
 
     def start(self, work: Callable[[Database], T]) -> Future[T]:
-        connection = self._db.cursor()
+        # Here, since each call in the other thread may have to wait for the interpreter's lock.
+        connection = self._db.cursor().execute("USE work")
 
         def run() -> T:
             with connection:
-                return work(connection.execute("USE work"))
+                return work(connection)
 
         return self.submit(run)
+
+    @contextmanager
+    def meanwhile(self, work: Callable[[Database], object]) -> Iterator[None]:
+        """Do some work during a `with` block, and wait for it at the end."""
+        working = self.start(work)
+        yield
+        working.result()
 
     def rows(self, query: str, **parameters: object) -> Future[list[Row]]:
         return self.start(lambda db: rows(db, query, **parameters))

@@ -11,7 +11,7 @@ from backtrail.projections.analytics.merging import merged_events, merged_facts
 from backtrail.projections.analytics.parquet import scan, write
 from backtrail.projections.analytics.scripts import run_script
 from backtrail.projections.analytics.snapshot import Snapshot
-from backtrail.projections.analytics.store import DERIVED_TABLES, Cursor, Manifest, Segment, Store
+from backtrail.projections.analytics.store import Cursor, Manifest, Segment, Store
 from backtrail.projections.findings.effects import Declared, Effects
 
 _MEMORY = "2GB"
@@ -60,7 +60,7 @@ class SegmentWriter:
                 merging = aside.start(
                     lambda db: (merged_facts(db, store, earlier), merged_events(db, store, events))
                 )
-                segment = self._write_segment(db, manifest, batch.size)
+                segment = self._write_segment(db, aside, manifest, batch.size)
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
@@ -84,7 +84,7 @@ class SegmentWriter:
             families.write(db, self._store.data / name)
         return manifest.model_copy(update={"families": name})
 
-    def _write_segment(self, db: Database, manifest: Manifest, size: int) -> Segment:
+    def _write_segment(self, db: Database, aside: Aside, manifest: Manifest, size: int) -> Segment:
         number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
         db.execute(f"SET VARIABLE batch = {number}")
         run_script(db, "touched")
@@ -93,16 +93,26 @@ class SegmentWriter:
         self._recall(db, manifest)
         is_small = size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
         self._declare_known(db, manifest.segments, is_small)
-        with unplanned(db) if is_small else nullcontext():
-            for step in ("parse", "calls", "runs", "attention", "candidates"):
-                run_script(db, step)
+        segment = Segment(first_batch=number, last_batch=number, events=0)
+
+        def stage(db: Database, script: str | None, *tables: str) -> None:
+            with unplanned(db) if is_small else nullcontext():
+                if script:
+                    run_script(db, script)
+                for table in tables:
+                    write(db, self._store, segment, table, f"FROM segment_{table}")
+
+        stage(db, "parse")
+        with aside.meanwhile(lambda db: stage(db, "decisions", "events", "replaced")):
+            stage(db, "calls")
+        stage(db, "runs")
+        with aside.meanwhile(lambda db: stage(db, "attention", "attention", "calls")):
+            stage(db, "candidates")
             families.sign(db)
-            run_script(db, "facts")
-            events = _count(db, "segment_events")
-            segment = Segment(first_batch=number, last_batch=number, events=events)
-            for table in ("events", *DERIVED_TABLES):
-                write(db, self._store, segment, table, f"FROM segment_{table}")
-        return segment
+            stage(db, "facts")
+        with aside.meanwhile(lambda db: stage(db, None, "signals", "signatures")):
+            stage(db, None, "runs")
+        return segment.model_copy(update={"events": _count(db, "segment_events")})
 
     def _recall(self, db: Database, manifest: Manifest) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""

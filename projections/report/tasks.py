@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from backtrail.projections.analytics.database import Database, Row, rows
 from backtrail.projections.report.model import Task, TaskItem
-from backtrail.projections.report.period import Period
+from backtrail.projections.report.period import FOREVER, Period
 
 _HOUR, _DAY = 3600, 86_400
 _SHOWN = 5
@@ -17,6 +17,12 @@ class _Topic(NamedTuple):
     age: float | None
     """How long it may wait unlisted. None: it is listed in the period in which it happened."""
     command: str = "show {run}"
+
+    def span(self, period: Period, now: float) -> tuple[float, float]:
+        """Return the times between which its items are listed."""
+        if self.age is None:
+            return period.start, period.end
+        return 0.0, now - self.age if self.age else FOREVER  # a worker's clock may be ahead
 
 
 _TOPICS = {
@@ -54,25 +60,26 @@ _TOPICS = {
 }
 
 
+_WAITING = f"""
+    SELECT topic, run_id, call_id, tool, time, detail, args,
+        count(*) OVER (PARTITION BY topic) AS count
+    FROM attention JOIN (
+        SELECT unnest($topics) AS topic, unnest($starts) AS since, unnest($ends) AS until
+    ) USING (topic)
+    WHERE time >= since AND time < until
+    QUALIFY row_number() OVER (PARTITION BY topic ORDER BY time, run_id, call_id, detail)
+        <= {_SHOWN}
+    ORDER BY time, run_id, call_id, detail
+"""
+
+
 def tasks(db: Database, period: Period, now: float) -> list[Task]:
     """Return what waits for a person, by topic, the most urgent topic first."""
+    starts, ends = zip(*(topic.span(period, now) for topic in _TOPICS.values()), strict=True)
+    waiting = rows(db, _WAITING, topics=list(_TOPICS), starts=starts, ends=ends)
     found = []
     for name, topic in _TOPICS.items():
-        start, end = (period.start, period.end) if topic.age is None else (0, now - topic.age)
-        items = rows(
-            db,
-            f"""
-            SELECT run_id, call_id, tool, time, detail, args, count(*) OVER () AS count
-            FROM attention
-            WHERE topic = $topic AND time >= $start AND (time < $end OR $at_once)
-            ORDER BY time, run_id, call_id, detail LIMIT {_SHOWN}
-            """,
-            topic=name,
-            start=start,
-            end=end,
-            at_once=topic.age == 0,
-        )
-        if items:
+        if items := [row for row in waiting if row["topic"] == name]:
             count = items[0]["count"]
             found.append(
                 Task(

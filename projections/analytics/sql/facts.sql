@@ -1,4 +1,4 @@
--- What the segment stores.
+-- The segment's runs and signals, which need the candidates' signatures.
 
 CREATE VIEW with_signatures AS
 FROM candidates JOIN (FROM already_signed UNION ALL FROM newly_signed) USING (digest);
@@ -34,12 +34,6 @@ SELECT key, batches, run_id, agent, version, model, status, outcome, started_at,
 FROM runs
 LEFT JOIN (SELECT key, primary_rank FROM primaries) USING (key)
 LEFT JOIN (SELECT key, signature FROM with_signatures WHERE origin = 'silent') USING (key);
-
-CREATE VIEW segment_calls AS
-SELECT key, run_id, agent, tenant, started_at, position, time, call_id, step, tool, effect, args,
-    calls.status, attempts, errors, degraded, seconds, fee, result_shape, reply_shape,
-    (row_number() OVER (PARTITION BY key ORDER BY position DESC) - 1)::INTEGER AS later_calls
-FROM calls JOIN runs USING (key) WHERE is_counted;
 
 -- The candidates that the report counts: every failed attempt, check and loop, and each primary.
 CREATE VIEW segment_signals AS

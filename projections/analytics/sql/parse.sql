@@ -59,4 +59,4 @@ DROP TABLE commits;
 
 CREATE VIEW segment_events AS
 SELECT run_id, position, batch, type, time, step, call_id, tool, data
-FROM parsed WHERE batch = getvariable('batch');
+FROM parsed WHERE batch = (SELECT max(batch) FROM parsed);
