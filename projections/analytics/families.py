@@ -33,6 +33,14 @@ _RULES = {
     "joins": ("filed under a mode that is gone", "They were put in the same mode.", True),
 }
 """Each rule's title, why its failures are one mode, and whether they raised nothing."""
+_KINDS = {
+    "check": "check_failed",
+    "limit": "limit",
+    "stuck": "loop",
+    "loop": "loop",
+    "expired": "timeout",
+}
+"""Other rules' modes are of the kind `unknown`: their failures' kinds vary, or there are none."""
 _BUCKETS = "handoff", "last_write", "no_write"
 _JOINED = "+"
 """After a signature, for the findings that name it. It sorts later, so no mode's id changes."""
@@ -75,7 +83,7 @@ def sign(db: Database) -> None:
         if rule:
             name = rule_signature(rule, subject, agent)
             # One cause may be found at calls of several tools.
-            found[name] = rule, (subject, "" if rule in ("person", "joins") else tool, kind)
+            found[name] = rule, (subject, "" if rule in ("person", "joins") else tool)
         else:
             fields = signature(tool, kind, *rest)
             name = fields.id
@@ -107,7 +115,7 @@ def read(path: Path, compared: Iterable[tuple[str, str, str]]) -> list[Family]:
         Family(tuple(map(Member._make, members)), *rest)
         for members, *rest in from_json(path.read_bytes())
     ]
-    found += [_built_in(name, "writes", title, tool, "unknown") for name, title, tool in compared]
+    found += [_built_in(name, "writes", title, tool) for name, title, tool in compared]
     joining = {f.members[0].id[:-1]: f for f in found if f.members[0].id.endswith(_JOINED)}
     families = []
     for family in found:
@@ -121,9 +129,9 @@ def read(path: Path, compared: Iterable[tuple[str, str, str]]) -> list[Family]:
     return [*families, *joining.values()]
 
 
-def _built_in(name: str, rule: str, subject: str, tool: str, kind: str) -> Family:
+def _built_in(name: str, rule: str, subject: str, tool: str) -> Family:
     pattern, why, silent = _RULES[rule]
-    title = pattern.format(subject or "no call")
+    title, kind = pattern.format(subject or "no call"), _KINDS.get(rule, "unknown")
     return Family(
         (Member(name, tool, kind, title),), tool, kind, title, why, silent, rule in _BUCKETS
     )
