@@ -91,7 +91,7 @@ def choose(
         label = f"before {_short(until)}" if until else "all runs"
         return Period(label, zone, 0, end, _edges(monday, monday + _WEEK), weekly=True)
 
-    if until and until <= since:
+    if until and until.timestamp() <= since.timestamp():
         raise InvalidInput(f"`until` ({_short(until)}) must be after `since` ({_short(since)}).")
     label = f"{_short(since)} until {_short(until)}" if until else f"since {_short(since)}"
     last = datetime.fromtimestamp(max(now, latest or 0, since.timestamp()), zone)
@@ -122,10 +122,11 @@ def week_label(moment: datetime) -> str:
 
 def _edges(start: datetime, end: datetime) -> tuple[float, ...]:
     # Steps on the wall clock, so that a week with a clock change still starts at midnight.
-    length = end - start
+    # But in an hour that a clock repeats, the wall clock can make the end seem no later.
+    length = max(end - start, timedelta()) or timedelta(seconds=end.timestamp() - start.timestamp())
     room = (start.replace(tzinfo=None) - datetime(2, 1, 1)) // length
-    starts = (start - min(n, room) * length for n in reversed(range(SLOTS)))
-    return tuple(edge.timestamp() for edge in (*starts, end))
+    earlier = (start - min(n, room) * length for n in range(SLOTS - 1, 0, -1))
+    return tuple(edge.timestamp() for edge in (*earlier, start, end))
 
 
 def _monday(seconds: float, zone: tzinfo) -> datetime:

@@ -1,4 +1,4 @@
-from datetime import UTC
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -30,6 +30,15 @@ def test_the_new_year_may_lie_in_the_old_years_last_week():
 def test_a_week_with_a_clock_change_is_an_hour_short():
     week = choose({"week": "2026-W13"}, ZoneInfo("Europe/Berlin"), FRIDAY, lambda: None)
     assert week.end - week.start == 7 * DAY - HOUR
+
+
+@pytest.mark.parametrize(("since", "until"), [("00:50", "01:10"), ("01:10", "01:50")])
+def test_a_period_may_lie_in_the_hour_that_a_clock_repeats(since, until):
+    scope = {"since": f"2026-10-25T{since}Z", "until": f"2026-10-25T{until}Z"}
+    period = choose(scope, ZoneInfo("Europe/Berlin"), FRIDAY, lambda: None)
+    asked = [datetime.fromisoformat(text).timestamp() for text in scope.values()]
+    assert [period.start, period.end] == asked
+    assert list(period.edges) == sorted(period.edges)
 
 
 @pytest.mark.parametrize(
