@@ -24,10 +24,15 @@ class View:
     events: Sequence[Event]
 
     def anchor(self, signature: str) -> Anchor:
+        """Name a signature, with a failure by which new rules can find it again.
+
+        A finding from a comparison gets none: it comes and goes as other runs are added, and its
+        notes must not pass to whatever then explains the run.
+        """
         example = rows(
             self.db,
             "SELECT run_id, position FROM stored.signals WHERE signature = $id "
-            "ORDER BY ALL LIMIT 1",
+            "AND origin NOT IN ('expected', 'twin') ORDER BY ALL LIMIT 1",
             id=signature,
         )
         return Anchor(signature=signature, **(example[0] if example else {}))

@@ -3,10 +3,10 @@
 import pytest
 
 from backtrail import Debugger
-from backtrail.events import ExpectedCall
+from backtrail.events import ExpectedCall, Verdict
 from backtrail.events.findings import JUDGE_AGENT
 from backtrail.projections.report.formats import render
-from support.history import History, Run, broken, error, healthy, memory_engine
+from support.history import History, Run, append, broken, error, healthy, memory_engine
 
 REFUND = [ExpectedCall(name="get_order"), ExpectedCall(name="refund", arguments={"amount": 40})]
 
@@ -163,3 +163,32 @@ async def test_tenant_and_metadata_filter_runs_reports_and_queries(history):
     )
     query = f"SELECT run_id, (SELECT list(tenant) FROM runs) AS tenants FROM ({tables})"
     assert await review.sql(query, tenant="other") == [{"run_id": "b", "tenants": ["other"]}]
+
+
+async def test_a_note_on_a_finding_stays_with_it_when_the_finding_no_longer_holds(history):
+    review = await history.add(
+        Run("idle", task="7").end("failed"), refunds("paid", 4, "completed", task="7")
+    )
+    [found] = await review.modes()
+    await review.note(found.id, cause="the prompt forbids refunds")
+
+    await history.add(Run("idle too", task="7").end())
+    [bucket] = await review.modes()
+    assert (bucket.title, bucket.cause) == ("no error was raised; nothing was written", "")
+
+    await append(history.log, "idle too", [Verdict(at=0, passed=False)])
+    [again] = await review.modes()
+    assert (again.id, again.cause) == (found.id, "the prompt forbids refunds")
+
+
+async def test_what_is_harmless_is_learned_again_as_successes_and_tools_change(history):
+    wanted = [ExpectedCall(name="ledger")]
+    assert await titles(history, Run("a", expected=wanted).end("failed")) == {
+        "a": "ledger was never called"
+    }
+    await history.add(Run("b", expected=wanted).end())
+    assert "nothing was written" in (await titles(history))["a"]
+    await append(history.log, "b", [Verdict(at=0, passed=False)])
+    assert (await titles(history))["a"] == "ledger was never called"
+    # A run that is still open shows that the tool only reads.
+    assert "nothing was written" in (await titles(history, Run("c").call("ledger")))["a"]
