@@ -6,6 +6,7 @@ So its id follows from the log alone, and when two modes join, the id of each st
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -45,7 +46,22 @@ class Mode:
     history: list[ModeEvent] = field(default_factory=list)
     id: str = ""
     marks: list[ModeMarked] = field(default_factory=list)  # not those of modes that were merged in
-    whole: Family | None = None  # what `family` was before a split narrowed it
+    merged: list["Mode"] = field(default_factory=list)
+    """The modes that were merged in, as they were then, and those that were merged into them."""
+    split_from: "Mode | None" = None
+    former: dict[frozenset[str], Family] = field(default_factory=dict)
+    """What `family` was while it had other members. Taking back a merge or split restores it."""
+
+    @property
+    def anchor(self) -> str:
+        """The signature by which an event names this mode."""
+        return self.namesake if self.namesake in self.members else min(self.members)
+
+    def merged_with(self, signature: str) -> "Mode | None":
+        """Return the merged mode that this signature names, or else the smallest that has it."""
+        present = (other for other in reversed(self.merged) if other.anchor in self.members)
+        having = (other for other in present if signature in other.members)
+        return min(having, key=lambda m: (m.anchor != signature) * len(m.members), default=None)
 
     @cached_property
     def notes(self) -> Notes:
@@ -106,19 +122,9 @@ class Catalog:
     def membership(self) -> Iterator[tuple[str, str]]:
         return ((signature, mode.id) for signature, mode in self._mode_of.items())
 
-    def family_of(self, signature: str) -> Family:
-        return self._family_of[signature]
-
     def merged_in(self, mode: Mode) -> dict[str, Family]:
         """Return the families that were merged into a mode, by an id that splits each off again."""
-        found: dict[str, Family] = {}
-        own = self._family_of[mode.namesake]
-        for event in mode.history:
-            for other in event.others if isinstance(event, ModesMerged) else ():
-                family = self._family_of.get(other.signature, own)
-                if other.signature in mode.members and family not in (own, *found.values()):
-                    found[f"FM-{other.signature}"] = family
-        return found
+        return {f"FM-{m.anchor}": m.family for m in mode.merged if m.anchor in mode.members}
 
     def splits(self, mode: Mode) -> list[tuple[Mode, Mode]]:
         """Return the two sides of each split of or from a mode that one merge would take back."""
@@ -165,31 +171,47 @@ class Catalog:
     def _merge(self, mode: Mode, event: ModesMerged) -> None:
         for anchor in event.others:
             if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
-                self._adopt(mode, other.members.values())
-                mode.history[:0] = other.history  # its notes only fill in what is missing
-                if other.whole:
-                    _widen(mode)
+                other.namesake = other.namesake or anchor.signature
+                self._absorb(mode, other)
+
+    def _absorb(self, mode: Mode, other: Mode) -> None:
+        with _retitled(mode):
+            self._adopt(mode, other.members.values())
+        mode.history[:0] = other.history  # its notes only fill in what is missing
+        if other.split_from is not mode or other.history:  # else it only takes back that split
+            mode.merged += *(m for m in other.merged if m.anchor in other.members), other
 
     def _split(self, mode: Mode, event: ModeSplit) -> None:
         named = [part.signature for part in event.parts if part.signature in mode.members]
-        leaving = set(named)
-        if event.unmerge:
-            leaving = {m.id for each in named for m in self._family_of[each].members}
-            leaving &= mode.members.keys()
-        if not leaving or len(leaving) == len(mode.members):
+        merged = dict.fromkeys(filter(None, map(mode.merged_with, named if event.unmerge else ())))
+        leaving = {each for other in merged for each in other.members} if event.unmerge else named
+        if not leaving or mode.members.keys() <= set(leaving):
             return
-        members = [mode.members.pop(each) for each in sorted(leaving)]
-        part = Mode(self._family_of[named[0]], {}, named[0])
-        self._adopt(part, members)
         if event.unmerge:
-            part.history = [e for e in mode.history if e.mode.signature in leaving]
-            mode.history = [e for e in mode.history if e.mode.signature not in leaving]
-            part.marks = [e for e in part.history if isinstance(e, ModeMarked)]
-            mode.marks = [e for e in mode.marks if e.mode.signature not in leaving]
-        else:
-            for side in (part, mode):
-                side.whole = side.whole or side.family
-                side.family = _narrowed(side)
+            part, *others = (self._unmerge(mode, m) for m in merged if m.anchor in mode.members)
+            for other in others:
+                self._absorb(part, other)
+            return
+        whole = {frozenset(mode.members): mode.family}
+        namesake = min(named, key=lambda each: each == mode.namesake)  # that id stays behind
+        part = Mode(self._family_of[named[0]], {}, namesake, split_from=mode, former=whole)
+        with _retitled(mode):
+            self._adopt(part, [mode.members.pop(each) for each in sorted(set(named))])
+            part.family, mode.family = _narrowed(part), _narrowed(mode)
+
+    def _unmerge(self, mode: Mode, other: Mode) -> Mode:
+        """Give back to a merged mode all that it brought, unless that has left since."""
+        staying = {id(event) for event in mode.history}
+        other.history = [event for event in other.history if id(event) in staying]
+        other.merged = [each for each in other.merged if each in mode.merged]
+        leaving, brought = other.members.keys() & mode.members, set(map(id, other.history))
+        mode.history = [event for event in mode.history if id(event) not in brought]
+        other.members = {}
+        with _retitled(mode):
+            self._adopt(other, [mode.members.pop(each) for each in sorted(leaving)])
+        gone = other, *other.merged
+        mode.merged = [each for each in mode.merged if each not in gone]
+        return other
 
     def _adopt(self, mode: Mode, members: Iterable[Member]) -> None:
         for member in members:
@@ -197,12 +219,12 @@ class Catalog:
             self._mode_of[member.id] = mode
 
 
-def _widen(mode: Mode) -> None:
-    """Give a mode the title that it had before the split which a merge has taken back."""
-    if mode.whole and all(member.id in mode.members for member in mode.whole.members):
-        mode.family, mode.whole = mode.whole, None
-    elif mode.whole:
-        mode.family = _narrowed(mode)
+@contextmanager
+def _retitled(mode: Mode) -> Iterator[None]:
+    """Let a mode's members change. If it has had the new ones before, it gets that title again."""
+    mode.former[frozenset(mode.members)] = mode.family
+    yield
+    mode.family = mode.former.get(frozenset(mode.members), mode.family)
 
 
 def _narrowed(mode: Mode) -> Family:
@@ -226,7 +248,7 @@ def _assign_ids(modes: Iterable[Mode]) -> dict[str, Mode]:
         # A mode whose namesake was split off keeps the id that people know.
         keepers = [mode for mode in sharing if mode.namesake not in mode.members] or sharing
         for mode in sharing:
-            mode.id = f"FM-{short if keepers == [mode] else min(mode.members)}"
+            mode.id = f"FM-{short if keepers == [mode] else mode.anchor}"
     return {mode.id: mode for sharing in by_short_id.values() for mode in sharing}
 
 

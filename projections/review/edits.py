@@ -7,14 +7,12 @@ from typing import Literal
 from backtrail.errors import InvalidInput
 from backtrail.events import Event
 from backtrail.events.review import (
-    Anchor,
     ModeMarked,
     ModeNoted,
     ModesMerged,
     ModeSplit,
     ReviewConfigured,
 )
-from backtrail.projections.review.catalog import Mode
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
@@ -34,7 +32,7 @@ def note(view: View, name: str, fields: dict[str, str | None], by: str, at: floa
             )
     if not mode.notes.archive_id and (given.get("cause") or given.get("fix")):
         given["archive_id"] = _next_archive_id(view.events, view.settings.timezone, at)
-    return ModeNoted.model_validate({"at": at, "by": by, "mode": _anchor(view, mode), **given})
+    return ModeNoted.model_validate({"at": at, "by": by, "mode": view.anchor(mode.anchor), **given})
 
 
 def mark(
@@ -47,7 +45,7 @@ def mark(
     reason: str = "",
 ) -> ModeMarked:
     """Return the event that marks a mode as resolved, ignored or open."""
-    anchor = _anchor(view, view.catalog.find(name))
+    anchor = view.anchor(view.catalog.find(name).anchor)
     return ModeMarked(at=at, by=by, mode=anchor, status=status, version=version, reason=reason)
 
 
@@ -57,8 +55,8 @@ def merge(view: View, name: str, others: Sequence[str], by: str, at: float) -> M
     joining = [other for other in map(view.catalog.find, others) if other is not mode]
     if not joining:
         raise InvalidInput(f"Name another mode to merge into {mode.id}; these are one already.")
-    anchors = tuple(_anchor(view, other) for other in joining)
-    return ModesMerged(at=at, by=by, mode=_anchor(view, mode), others=anchors)
+    anchors = tuple(view.anchor(other.anchor) for other in joining)
+    return ModesMerged(at=at, by=by, mode=view.anchor(mode.anchor), others=anchors)
 
 
 def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> ModeSplit:
@@ -76,13 +74,11 @@ def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> Mo
             f"Expected some of the {len(mode.members)} signatures of {mode.id}, and not all. "
             "The mode's details list them."
         )
-    own = catalog.family_of(mode.namesake)
     # The id of a mode that was merged in stands for all of it; a signature only for itself.
-    unmerge = all(part.upper().startswith("FM-") for part in parts) and all(
-        catalog.family_of(signature) is not own for signature in leaving
-    )
+    by_id = all(part.strip().upper().startswith("FM-") for part in parts)
+    unmerge = by_id and all(map(mode.merged_with, leaving))
     anchors = tuple(map(view.anchor, leaving))
-    return ModeSplit(at=at, by=by, mode=_anchor(view, mode), parts=anchors, unmerge=unmerge)
+    return ModeSplit(at=at, by=by, mode=view.anchor(mode.anchor), parts=anchors, unmerge=unmerge)
 
 
 def configure(
@@ -108,10 +104,6 @@ def configure(
     return ReviewConfigured(
         at=at, agent=agent, target=target, human_cost=human_cost, timezone=timezone, writes=tools
     )
-
-
-def _anchor(view: View, mode: Mode) -> Anchor:
-    return view.anchor(mode.namesake if mode.namesake in mode.members else min(mode.members))
 
 
 def _next_archive_id(events: Sequence[Event], timezone: str, at: float) -> str:
