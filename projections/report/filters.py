@@ -2,9 +2,13 @@
 
 from pydantic_core import to_json
 
+from backtrail.errors import InvalidInput
+from backtrail.events.values import valid_text
 from backtrail.projections.analytics.database import Database
 from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.period import Owner, Scope
+
+_MOST_ROWS = 10**18
 
 
 def focus(db: Database, scope: Scope) -> None:
@@ -33,6 +37,15 @@ def owned(owner: Owner, column: str = "key") -> str:
     return f"{column} IN (SELECT {column} FROM stored.runs WHERE {' AND '.join(tests)})"
 
 
+def page(limit: int | None, offset: int) -> dict[str, int | None]:
+    """Return the parameters for `LIMIT $limit OFFSET $offset`, or raise `InvalidInput`."""
+    given = {"limit": limit, "offset": offset}
+    for name, value in given.items():
+        if not 0 <= (value or 0) <= _MOST_ROWS:
+            raise InvalidInput(f"Expected `{name}` from 0 to {_MOST_ROWS:,}; found {value}.")
+    return given
+
+
 def _text(text: str) -> str:
     """A view takes no parameters, and hex needs no escaping."""
-    return f"decode(from_hex('{text.encode(errors='replace').hex()}'))"
+    return f"decode(from_hex('{valid_text(text).encode().hex()}'))"

@@ -10,11 +10,12 @@ from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
 from backtrail.events.findings import Finding
 from backtrail.events.review import ModeEvent
+from backtrail.events.values import valid_text
 from backtrail.projections.analytics.database import load, rows
 from backtrail.projections.clustering import explain
 from backtrail.projections.report.build import period_for
 from backtrail.projections.report.evidence import Comparisons
-from backtrail.projections.report.filters import owned
+from backtrail.projections.report.filters import owned, page
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
 from backtrail.projections.report.period import Scope, or_all
@@ -113,7 +114,7 @@ def list_runs(
         ),
         "search": (_MENTIONS.format(titled=titled), search or None),
     }
-    given = {name: value for name, (_, value) in filters.items() if value is not None}
+    given = {name: valid_text(value) for name, (_, value) in filters.items() if value is not None}
     found = rows(
         view.db,
         f"""
@@ -130,8 +131,7 @@ def list_runs(
         """,
         start=period.start,
         end=period.end,
-        limit=limit,
-        offset=offset,
+        **page(limit, offset),
         **given,
     )
     return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]

@@ -154,7 +154,7 @@ def _moment(value: str | datetime | None, zone: tzinfo, option: str) -> datetime
     if value is None:
         return None
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
     except ValueError:
         moment = None
     if not moment or not 1900 <= moment.year < 9000:

@@ -5,6 +5,7 @@ from datetime import datetime
 from backtrail.events.base import Record
 from backtrail.projections.analytics.database import load, rows
 from backtrail.projections.report.build import period_for
+from backtrail.projections.report.filters import page
 from backtrail.projections.report.period import Scope, or_all
 from backtrail.projections.review.view import View
 
@@ -63,5 +64,5 @@ def unexplained(
         (m.id,) for m in modes if m.is_bucket and not (m.mark and m.mark.status == "ignored")
     )
     load(view.db, "buckets", {"mode_id": "TEXT"}, buckets)
-    found = rows(view.db, _QUEUE, start=period.start, end=period.end, limit=limit, offset=offset)
+    found = rows(view.db, _QUEUE, start=period.start, end=period.end, **page(limit, offset))
     return [UnexplainedRun(started_at=period.moment(row.pop("started_at")), **row) for row in found]

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -54,3 +54,13 @@ def test_a_period_may_lie_in_the_hour_that_a_clock_repeats(since, until):
 def test_a_bad_period_is_named(scope, reason):
     with pytest.raises(InvalidInput, match=reason):
         choose(scope, UTC, FRIDAY, lambda: None)
+
+
+async def test_odd_filters_are_read_or_refused_in_plain_words(history):
+    review = await history.add(healthy("a", agent="caf\udce9"))
+    found = await review.runs(agent="caf\udce9", search="\udce9", since=date(2026, 12, 28))
+    assert [run.id for run in found] == ["a"]
+    with pytest.raises(InvalidInput, match="`limit` from 0"):
+        await review.runs(limit=-1)
+    with pytest.raises(InvalidInput, match="`offset` from 0"):
+        await review.unexplained(offset=2**63)
