@@ -95,23 +95,24 @@ class SegmentWriter:
         self._declare_known(db, manifest.segments, is_small)
         segment = Segment(first_batch=number, last_batch=number, events=0)
 
-        def stage(db: Database, script: str | None, *tables: str) -> None:
+        def stage(db: Database, name: str | None = None, tables: Sequence[str] = ()) -> None:
+            """Run a script, and store the tables that are then ready."""
             with unplanned(db) if is_small else nullcontext():
-                if script:
-                    run_script(db, script)
+                if name:
+                    run_script(db, name)
                 for table in tables:
                     write(db, self._store, segment, table, f"FROM segment_{table}")
 
         stage(db, "parse")
-        with aside.meanwhile(lambda db: stage(db, "decisions", "events", "replaced")):
+        with aside.meanwhile(lambda db: stage(db, "decisions", ["events", "replaced"])):
             stage(db, "calls")
         stage(db, "runs")
-        with aside.meanwhile(lambda db: stage(db, "attention", "attention", "calls")):
+        with aside.meanwhile(lambda db: stage(db, "attention", ["attention", "calls"])):
             stage(db, "candidates")
             families.sign(db)
             stage(db, "facts")
-        with aside.meanwhile(lambda db: stage(db, None, "signals", "signatures")):
-            stage(db, None, "runs")
+        with aside.meanwhile(lambda db: stage(db, tables=["signals", "signatures"])):
+            stage(db, tables=["runs"])
         return segment.model_copy(update={"events": _count(db, "segment_events")})
 
     def _recall(self, db: Database, manifest: Manifest) -> None:

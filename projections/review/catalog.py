@@ -160,6 +160,8 @@ class Catalog:
         mode.namesake = mode.namesake or event.mode.signature
         if isinstance(event, ModesMerged):
             self._merge(mode, event)
+        elif isinstance(event, ModeSplit) and event.unmerge:
+            self._unmerge(mode, event)
         elif isinstance(event, ModeSplit):
             self._split(mode, event)
         elif isinstance(event, ModeMarked):
@@ -169,28 +171,21 @@ class Catalog:
         mode.history.append(event)
 
     def _merge(self, mode: Mode, event: ModesMerged) -> None:
-        for anchor in event.others:
-            if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
-                other.namesake = other.namesake or anchor.signature
-                self._absorb(mode, other)
+        with _retitled(mode):
+            for anchor in event.others:
+                if (other := self._mode_of.get(anchor.signature, mode)) is not mode:
+                    other.namesake = other.namesake or anchor.signature
+                    self._absorb(mode, other)
 
     def _absorb(self, mode: Mode, other: Mode) -> None:
-        with _retitled(mode):
-            self._adopt(mode, other.members.values())
+        self._adopt(mode, other.members.values())
         mode.history[:0] = other.history  # its notes only fill in what is missing
         if other.split_from is not mode or other.history:  # else it only takes back that split
             mode.merged += *(m for m in other.merged if m.anchor in other.members), other
 
     def _split(self, mode: Mode, event: ModeSplit) -> None:
         named = [part.signature for part in event.parts if part.signature in mode.members]
-        merged = dict.fromkeys(filter(None, map(mode.merged_with, named if event.unmerge else ())))
-        leaving = {each for other in merged for each in other.members} if event.unmerge else named
-        if not leaving or mode.members.keys() <= set(leaving):
-            return
-        if event.unmerge:
-            part, *others = (self._unmerge(mode, m) for m in merged if m.anchor in mode.members)
-            for other in others:
-                self._absorb(part, other)
+        if not named or len(set(named)) == len(mode.members):
             return
         whole = {frozenset(mode.members): mode.family}
         namesake = min(named, key=lambda each: each == mode.namesake)  # that id stays behind
@@ -199,7 +194,17 @@ class Catalog:
             self._adopt(part, [mode.members.pop(each) for each in sorted(set(named))])
             part.family, mode.family = _narrowed(part), _narrowed(mode)
 
-    def _unmerge(self, mode: Mode, other: Mode) -> Mode:
+    def _unmerge(self, mode: Mode, event: ModeSplit) -> None:
+        named = [part.signature for part in event.parts if part.signature in mode.members]
+        leaving = dict.fromkeys(filter(None, map(mode.merged_with, named)))
+        if not leaving or mode.members.keys() <= {each for m in leaving for each in m.members}:
+            return
+        with _retitled(mode):
+            part, *others = (self._release(mode, m) for m in leaving if m.anchor in mode.members)
+        for other in others:
+            self._absorb(part, other)
+
+    def _release(self, mode: Mode, other: Mode) -> Mode:
         """Give back to a merged mode all that it brought, unless that has left since."""
         staying = {id(event) for event in mode.history}
         other.history = [event for event in other.history if id(event) in staying]
@@ -207,8 +212,7 @@ class Catalog:
         leaving, brought = other.members.keys() & mode.members, set(map(id, other.history))
         mode.history = [event for event in mode.history if id(event) not in brought]
         other.members = {}
-        with _retitled(mode):
-            self._adopt(other, [mode.members.pop(each) for each in sorted(leaving)])
+        self._adopt(other, [mode.members.pop(each) for each in sorted(leaving)])
         gone = other, *other.merged
         mode.merged = [each for each in mode.merged if each not in gone]
         return other
