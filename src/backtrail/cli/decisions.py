@@ -143,7 +143,7 @@ def verdict(
     mode: Annotated[str | None, typer.Option(help="The existing mode that the run joins.")] = None,
     category: Annotated[str, typer.Option(help="The kind of mistake.")] = "",
     quotation: Annotated[str, typer.Option(help="Words from the run that show it.")] = "",
-    source: Annotated[
+    source: Annotated[  # FindingSource, whose import would load pydantic at every start
         Literal["person", "judge"], typer.Option(help="`judge` marks it as a model's opinion.")
     ] = "person",
     by: By = "",
