@@ -1,4 +1,4 @@
-from datetime import UTC
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -32,6 +32,15 @@ def test_a_week_with_a_clock_change_is_an_hour_short():
     assert week.end - week.start == 7 * DAY - HOUR
 
 
+@pytest.mark.parametrize(("since", "until"), [("00:50", "01:10"), ("01:10", "01:50")])
+def test_a_period_may_lie_in_the_hour_that_a_clock_repeats(since, until):
+    scope = {"since": f"2026-10-25T{since}Z", "until": f"2026-10-25T{until}Z"}
+    period = choose(scope, ZoneInfo("Europe/Berlin"), FRIDAY, lambda: None)
+    asked = [datetime.fromisoformat(text).timestamp() for text in scope.values()]
+    assert [period.start, period.end] == asked
+    assert list(period.edges) == sorted(period.edges)
+
+
 @pytest.mark.parametrize(
     ("scope", "reason"),
     [
@@ -45,3 +54,13 @@ def test_a_week_with_a_clock_change_is_an_hour_short():
 def test_a_bad_period_is_named(scope, reason):
     with pytest.raises(InvalidInput, match=reason):
         choose(scope, UTC, FRIDAY, lambda: None)
+
+
+async def test_odd_filters_are_read_or_refused_in_plain_words(history):
+    review = await history.add(healthy("a", agent="caf\udce9"))
+    found = await review.runs(agent="caf\udce9", search="\udce9", since=date(2026, 12, 28))
+    assert [run.id for run in found] == ["a"]
+    with pytest.raises(InvalidInput, match="`limit` from 0"):
+        await review.runs(limit=-1)
+    with pytest.raises(InvalidInput, match="`offset` from 0"):
+        await review.unexplained(offset=2**63)
