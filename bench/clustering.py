@@ -30,7 +30,9 @@ from support.labelled_errors import (
     RECORDED,
     WRITTEN_SETS,
     b_cubed,
+    captured_examples,
     modes_of,
+    modes_within_tools,
     recorded_examples,
     written_examples,
 )
@@ -172,6 +174,9 @@ def report_quality() -> None:
         if drain := CONTENDERS.get("Drain3, three masks"):
             line += f"{b_cubed(drain(messages), labels).f1:11.3f}"
         print(line)
+    rows = captured_examples()
+    precision, recall, f1 = b_cubed(modes_within_tools(rows), [row["mode"] for row in rows])
+    print(f"{'captured, within each tool':32}{len(rows):9}{precision:10.3f}{recall:8.3f}{f1:7.3f}")
 
 
 def report_speed(count: int) -> None:

@@ -1,4 +1,4 @@
-"""Takes the sentence out of a structured error: JSON, a printed object, XML or an HTML page.
+"""Takes the sentence out of a structured error: JSON, a printed object, a document or a page.
 
 Bodies are searched, not parsed, because they arrive cut short, in repr form or inside other text.
 """
@@ -6,14 +6,21 @@ Bodies are searched, not parsed, because they arrive cut short, in repr form or 
 import html
 import re
 
-from backtrail.projections.clustering.reprs import STRING, find_printed, plain_key, unescape
+from backtrail.projections.clustering.documents import fields_of
+from backtrail.projections.clustering.reprs import (
+    ECHOES_THE_CALL,
+    STRING,
+    find_printed,
+    plain_key,
+    unescape,
+)
 from backtrail.projections.clustering.vocabulary import UNSPACED, gist
 
 _GIST_CHARS = 500
 """So many characters are enough to tell what a text is about."""
 
 _BODY_START = re.compile(r"""(?:\[\s*\{|\{)\s*\\?["']""")
-_TOKEN = re.compile(rf"({STRING})(\s*:)?[ ,]*|(-?\d+)|[}}\]]")
+_TOKEN = re.compile(rf"({STRING})(\s*(?::|=>))?[ ,]*|(-?\d+)|[}}\]]")
 _SHOWS_FAILURE = re.compile(r"err|fail|fault|(?:ok|success)\W{1,2}false", re.IGNORECASE)
 _LITERALS = frozenset({"None", "null", "nil", "undefined", "True", "true", "False", "false"})
 _SENTENCE = re.compile(rf"[^\W\d]\S* +\S|[{UNSPACED}]")
@@ -36,6 +43,24 @@ _HEADING = re.compile(r"<(?:title|h1|h2|p|pre)\b[^<>]*>([^<]+)", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"</([\w:-]+)>")
 _TAG = re.compile(r"<(/?)([\w:-]+)(?:\s[^<>]*)?>")
 _XML_DECLARATION = re.compile(r"<\?xml[^<>]*>")
+
+_LABEL = r"(?:(?:\w++ ){0,2}[Ee]rror(?: \w++){0,3}: )?"
+"""What a framework puts before whatever a tool returned."""
+_LABELLED = re.compile(rf"{_LABEL}(.*)")
+_STRING_LITERAL = re.compile(rf"{_LABEL}b?({STRING})")
+_HTTP_HEADERS = re.compile(_LABEL + r"HTTP/[\d.]+ (\d{3}.*)(?:\n[\w-]+:.*)++\n\n")
+_FENCED_JSON = re.compile(
+    r"^```(?:json)?\n(?=[\[{])([^`]*+(?:`(?!``)[^`]*+)*+)(?:```)?", re.MULTILINE
+)
+
+
+def without_transport(text: str) -> str:
+    """Remove what only carries a body: a literal's quotes, HTTP headers or a code fence."""
+    if "{" in text and (literal := _STRING_LITERAL.fullmatch(text)):
+        return unescape(literal[1][1:].removesuffix(literal[1][0])).strip()
+    if headers := _HTTP_HEADERS.match(text):
+        return f"HTTP {headers[1].rstrip()}: {text[headers.end() :]}"
+    return _FENCED_JSON.sub(r"\1", text, count=1).strip() if "```" in text else text
 
 
 def without_markup(text: str) -> str:
@@ -87,14 +112,30 @@ def open_printed(text: str) -> tuple[str, list[str]] | None:
     lead, after = _lead(before), text[printed.end :][:_GIST_CHARS].partition("\n")[0]
     if before.count("\n") > 2 or "{" in before or gist(lead).states_cause or not gist(after).empty:
         return None  # The object is a value in a sentence.
-    messages, codes = _named_messages(values), _codes(values)
-    if all(gist(message[:_GIST_CHARS]).empty for message in messages):
-        messages += [m for m in _other_messages(values) if m not in codes]
-    message = _best(messages, values)
+    message, codes = _message_and_codes(values)
     failed = printed.exception or _SHOWS_FAILURE.search(text, printed.start, printed.end)
     if gist(lead).troubled and not (failed or gist(message[:_GIST_CHARS]).troubled):
         return None  # As in `could not send: Mail(text='hello')`.
     return _joined(lead.rstrip("(["), _joined(printed.exception, message)), codes
+
+
+def open_document(text: str) -> tuple[str, list[str]] | None:
+    """Like `open_body`, for a text that is wholly XML, or fields on lines of their own."""
+    opening = _LABELLED.match(text)
+    if opening and opening.start(1) and not gist(opening[1][:_GIST_CHARS]).states_cause:
+        text = text[opening.start(1) :]
+    if not (fields := fields_of(text)):
+        return None
+    values = {key: found for key, found in fields.items() if not ECHOES_THE_CALL.fullmatch(key)}
+    message, codes = _message_and_codes(values)
+    return (message, codes) if message else None
+
+
+def _message_and_codes(values: dict[str, list[str]]) -> tuple[str, list[str]]:
+    messages, codes = _named_messages(values), _codes(values)
+    if all(gist(message[:_GIST_CHARS]).empty for message in messages):
+        messages += [m for m in _other_messages(values) if m not in codes]
+    return _best(messages, values), codes
 
 
 def _lead(before: str) -> str:
@@ -137,9 +178,9 @@ def _codes(values: dict[str, list[str]]) -> list[str]:
     return numbers[:1] + names[:1]
 
 
-def _informativeness(message: str) -> tuple[bool, bool]:
+def _informativeness(message: str) -> tuple[bool, bool, bool]:
     said = gist(message[:_GIST_CHARS])
-    return said.troubled and said.subjects > 0, not said.empty
+    return said.troubled and said.subjects > 0, not said.empty, said.troubled or " " in message
 
 
 def _values_by_key(body: str) -> dict[str, list[str]]:

@@ -22,7 +22,9 @@ _IS_MISSING_OR_WRONG = re.compile(
 )
 _KEY = re.compile(_NAME)
 _LIST_INDEX = re.compile(r"(?<=[A-Za-z_])\.\d+\b")
-_ABOUT_A_REPLY = re.compile(r"\b(?:respon[sd]|reply|result|output|returned)|响应|返回")
+_ABOUT_A_REPLY = re.compile(
+    r"\b(?:respon[sd]|reply|result|output|returned(?! (?:the following |an )?error))|响应|返回"
+)
 _ABOUT_A_REQUEST = re.compile(r"required|argument|param|input|request|必")
 _ABOUT_A_LACK = re.compile(r"missing|required|field|key|property|has no \W|lacks|缺")
 

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from backtrail.projections.clustering.bodies import open_body, open_printed, without_markup
+from backtrail.projections.clustering.bodies import (
+    open_body,
+    open_document,
+    open_printed,
+    without_markup,
+    without_transport,
+)
 from backtrail.projections.clustering.programs import without_programs
 from backtrail.projections.clustering.values import split_values
 from backtrail.projections.clustering.vocabulary import VALUE, gist
@@ -19,6 +25,9 @@ _DEEPEST_BODY = 4
 CLASS_NAME = r"(?:(?:\w+\.)+\w+|[A-Z]\w*)"
 _EXCEPTION = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)\b"
 
+_WHOLE = "it is the whole message"
+_STRUCTURE = re.compile(r"[\n<={(\\]")
+"""A text with none of these, as most are, has no lines to choose from and no body to open."""
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z])?")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TRACEBACK = "Traceback (most recent call last)"
@@ -79,18 +88,27 @@ def key_line(message: str) -> Line:
 
 
 def _choose(text: str, depth: int) -> Line:
-    if not (text.isascii() and text.isprintable()):
+    if "\r" in text or "\x1b" in text:
         text = _TERMINAL_CODES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-    text = (without_markup(text) if "</" in text else text).strip()
-    if depth and not ("\n" in text and _TRACEBACK in text) and (body := open_printed(text)):
+    text = text.strip()
+    if not _STRUCTURE.search(text):
+        return Line(without_programs(text), _WHOLE)
+    if may_be_wrapped := depth and not ("\n" in text and _TRACEBACK in text):
+        text = without_transport(text)
+        if body := open_document(text):
+            return _inside(body, depth)
+    text = without_markup(text).strip() if "</" in text else text
+    if may_be_wrapped and (body := open_printed(text)):
         return _inside(body, depth)
     text = without_programs(text)
-    line, body = Line(text, "it is the whole message"), None
+    line, body = Line(text, _WHOLE), None
     if "\n" in text:
         line = _choose_among_lines(text)
-        body = open_printed(line.text) if depth else None
-        line = line._replace(text=without_programs(line.text))
+        body = open_printed(line.text) if depth and _STRUCTURE.search(line.text) else None
+        if (masked := without_programs(line.text)) != line.text:
+            line = line._replace(text=masked)
     if depth and not body and "{" in text:
         body = open_body(_body_source(text, line))
     if not body and depth and "\\" in line.text and _STACK_IN_A_REPR.search(line.text):
@@ -170,10 +188,11 @@ def _other_exceptions(text: str, lines: list[str]) -> Iterator[str]:
         found = [
             (line, _with_next_line(exception[1], following))
             for line, following in pairwise([*lines, ""])
-            if names_a_class(line) and (exception := _EXCEPTION_LINE.match(line))
+            if "E" in line and (exception := _EXCEPTION_LINE.match(line))
         ]
         causes = [pair for pair in found if pair[0].startswith(("Caused by", "[cause]"))]
-        yield from (exception for _, exception in causes[::-1] + found[:1])
+        members = found[1:2] if found and found[0][0].startswith("AggregateError") else []
+        yield from (exception for _, exception in causes[::-1] + members + found[:1])
 
 
 def names_a_class(text: str) -> bool:

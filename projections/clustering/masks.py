@@ -51,6 +51,10 @@ _NAMED_IN_WORDS = re.compile(
     r"\b(?:Dr|Mrs?|Ms|Prof)\.(?: [A-Z]\w+){1,3}"
     r"|(?:(?<=status is )|(?<=state is ))(?!un|in|miss|req)[a-z]+(?=[.,;]|$)"
 )
+_NAME_OF_A_MODEL = re.compile(
+    r"(model (?=[a-z]++-(?!specific|level|based))"  # model acme-large
+    r"|model(?:_name|_id)?: (?=[\w-]++(?:[,;]| \(|$)))[\w-]++"  # model: acme
+)
 _VALUES = re.compile(r"<\*>(?:[\s,;+*^%'\"-]*<\*>)+")
 _LITERAL = re.compile("True|False|None")
 
@@ -74,20 +78,22 @@ def _opened_or_masked(enclosed: str, around: Gist, keep: tuple[str, ...]) -> str
 
 
 def _masked(enclosed: str, keep: tuple[str, ...]) -> str:
-    inside = _inside(enclosed)
-    if inside in keep or (len(inside) < 40 and not set(keep).isdisjoint(inside.split())):
-        return enclosed
+    if keep:
+        inside = _inside(enclosed)
+        if inside in keep or (len(inside) < 40 and not set(keep).isdisjoint(inside.split())):
+            return enclosed
     if enclosed.startswith("("):
-        return "" if inside == "s" else "()"
+        return "" if _inside(enclosed) == "s" else "()"
     return VALUE
 
 
 def _inside(enclosed: str) -> str:
-    return enclosed[1:] if enclosed[-1].isalnum() else enclosed[1:-1]
+    start = 2 if enclosed[0].isalpha() else 1  # as in b'...'
+    return enclosed[start:] if enclosed[-1].isalnum() else enclosed[start:-1]
 
 
 def mask_words(text: str, keep: tuple[str, ...]) -> str:
-    """Mask dotted names, settings, dates and people's names. Adjacent values become one."""
+    """Mask dotted names, settings, dates, and names of people and models. Join adjacent values."""
 
     def token(found: re.Match[str]) -> str:
         word = found[0].rstrip(".:!?")
@@ -97,6 +103,8 @@ def mask_words(text: str, keep: tuple[str, ...]) -> str:
         text = _TOKEN.sub(token, text)
     if ". " in text or " is " in text:
         text = _NAMED_IN_WORDS.sub(VALUE, text)
+    if "model" in text:
+        text = _NAME_OF_A_MODEL.sub(rf"\1{VALUE}", text)
     if VALUE in text:
         if _HINT_OF_A_DATE.search(text):
             text = _DATE_WORDS.sub(VALUE, text)

@@ -24,7 +24,7 @@ _VARIANTS_OF_A_CLAUSE = 4
 _LONG_CONTEXT = 5
 """With this much in common, two one-word variants are evidence enough."""
 _INTRODUCERS = frozenset({"for", "in", "on", "from", "expected", "got", "named", "called"})
-_AFTER_A_WHOLE_PHRASE = frozenset({BREAK, _END, "is", "in"})
+_AFTER_A_WHOLE_PHRASE = frozenset({BREAK, _END, "is", "in", "does", "must", "should"})
 _CLAUSE_STARTS = frozenset({BREAK, "because", "due"})
 _MAY_VARY = frozenset({Role.SUBJECT, Role.CHARACTER, Role.NAME, Role.FILLER, Role.ACTION})
 _NEEDS_NEXT_WORD = frozenset({Role.NEGATION, Role.ACTION, Role.BROAD, Role.DEFINITE})

@@ -22,7 +22,11 @@ _UNQUOTED_SQL = re.compile(
     r"(?:SELECT (?=.{1,500}? FROM )|INSERT INTO |DELETE FROM |UPDATE \S+ SET )"
     r".*?(?= - [a-zA-Z]{2}|: | failed\b|$)"
 )
-_UNQUOTED_TOKEN = re.compile(r"""((?:syntax|error)(?: at or)? near )[^\s"'`]+$""", re.MULTILINE)
+_UNQUOTED = (
+    re.compile(r"""((?:syntax|error)(?: at or)? near )[^\s"'`]+$""", re.MULTILINE),
+    re.compile(r"(syntax error, unexpected ).*"),  # the tokens that a yacc parser lists
+    re.compile(r"(: line \d+: )(?=[^:\n]*?(?:\$[{(]| [-+*/%] ))[^:\n]*+(?=: )"),  # a shell's words
+)
 _LONGEST_LEAD = 300
 _LONGEST_SQL = 2_000
 
@@ -30,8 +34,9 @@ _LONGEST_SQL = 2_000
 def without_programs(text: str) -> str:
     """Mask each program that the first line quotes, even one that goes on over more lines."""
     head = text[:_LONGEST_LEAD].partition("\n")[0].partition("{")[0]
-    if " near " in head:
-        text = _UNQUOTED_TOKEN.sub(rf"\1{VALUE}", text, count=1)
+    if " near " in head or "syntax error, " in head or ": line " in head:
+        for pattern in _UNQUOTED:
+            text = pattern.sub(rf"\1{VALUE}", text, count=1)
     if ("'" in head or '"' in head or "`" in head) and not (
         _NAMES_OF_A_PROGRAM.isdisjoint(head.lower().split()) and _PLAINLY_QUOTED.fullmatch(head)
     ):

@@ -8,6 +8,9 @@ from backtrail.projections.clustering.signatures import ENGINE_KINDS, Signature
 _ABSENT = r"(?:not found|not exist|not supported|not available|is invalid|decommissioned)"
 _MEDIA = r"(?:file|mime|media|content|image) (?:type|format)"
 _WRONG_KEY = "the API key is wrong"
+_RATE_LIMIT = "the provider's rate limit is reached"
+_NO_CREDIT = "the provider's account is out of credit"
+_OF_ONE_ACCOUNT = frozenset({_WRONG_KEY, _RATE_LIMIT, _NO_CREDIT})
 _CAUSES = {
     "the prompt is longer than the model's context": (
         r"context (?:length|window|size|limit)|(?:prompt|input) (?:is )?too long(?! for (?:col|fi))"
@@ -16,7 +19,7 @@ _CAUSES = {
     "the provider has no such model": (
         rf"\bmodel(?: id| identifier| name)?:? (?:\S+ )?(?:is |was |does |has been )?{_ABSENT}"
         r"(?! (?:for|with|in|on) (?!api))|\b(?:invalid|unknown|no such|not a valid) model"
-        r"(?: id| name)?(?:$|:| [(<])|not found for api version|^model: .*not found error"
+        r"(?: id| name)?(?:$|:| [(<])|not found for api version|(?:^|> )model: .*not found error"
     ),
     "the model does not take this type of content": (
         rf"^(?=.*(?:\bmodel\b|content block|invalid value|unsupported file))"
@@ -25,12 +28,25 @@ _CAUSES = {
         r"|content blocks are expected to be)"
     ),
     "the provider's content filter refused": r"content (?:filter|(?:management )?policy)",
+    "the model cannot call tools": (
+        r"(?:not|n't) support (?:tools|tool (?:use|calling)|function calling)(?! (?:in|with|for) )"
+        r"|(?:tool use|(?:tool|function) calling) is not (?:supported|enabled)(?! with )"
+    ),
+    "a tool call in the prompt has no result": (
+        r"no tool output found for|ids were found without|must be followed by tool messages"
+        r"|number of function (?:response parts|calls and responses)"
+    ),
+    _RATE_LIMIT: r"rate limit.*\b(?:tokens|requests) per (?:min|hour|day)",
+    _NO_CREDIT: r"credit balance is too low|exceeded your current quota|insufficient credits",
     _WRONG_KEY: (
         r"(?:invalid|incorrect|wrong) (?:x-)?api.?key|api.?key (?:is )?(?:not valid|invalid)"
     ),
 }
 _PATTERNS = {cause: re.compile(pattern) for cause, pattern in _CAUSES.items()}
-_HINT = re.compile("context|prompt|input|model|api|content|file|messages")
+_HINT = re.compile(
+    "context|prompt|input|model|api|content|file|messages|tools|tool [cou]|function|ids were"
+    "|rate limit|credit|quota"
+)
 
 
 class ProviderCause(NamedTuple):
@@ -47,5 +63,5 @@ def provider_cause(signature: Signature) -> ProviderCause | None:
         return None
     for cause, pattern in _PATTERNS.items():
         if pattern.search(text):
-            return ProviderCause(cause, signature.tool if cause == _WRONG_KEY else "")
+            return ProviderCause(cause, signature.tool if cause in _OF_ONE_ACCOUNT else "")
     return None

@@ -11,19 +11,21 @@ STRING = "|".join(rf"{q}[^{q}\\]*+(?:\\.[^{q}\\]*+)*+{q}?" for q in "\"'")
 _LONGEST_LEAD = 300
 _CLASS = r"[A-Za-z_][\w.$]{0,80}+(?:::\w{1,80}+){0,5}+"
 _FIRST_FIELD = r"\s{0,20}+\w{1,40}+(?:=(?!=)|:(?![:/]))"
-_HINT = re.compile(r"""[={(](?:(?<==)\S|(?<=\{)\s*+\w|(?<=\w\()["'A-Z])""")
+_HINT = re.compile(r"""[={(](?:(?<==)\S|(?<=\{)\s*+\w|(?<=\()["'A-Z]|(?<=\()\d++,)""")
 _START = re.compile(
     r"[\n(:-](?:(?<=[\n(])|(?<=[:-]) )(?P<object>)[\[(]?(?:"
     rf"{_CLASS}(?:\((?=\s{{0,20}}+\w{{1,40}}+=)| ?\{{|\[){_FIRST_FIELD}"  # Result(ok=
-    rf"|#?<{_CLASS} \w{{1,40}}+=|&?\{{{_FIRST_FIELD}"  # <Result ok=   { ok:
+    rf"|#?<(?:struct )?{_CLASS} \w{{1,40}}+=|&?\{{{_FIRST_FIELD}"  # <Result ok=   { ok:
     rf"""|(?=[A-Z]){_CLASS}(?<!Error)(?<!Exception)\((?:["']|[A-Z]\w*+ ?[({{])"""  # Err("
+    rf"""|(?:{_CLASS}(?:\(\[)?)?\((?:\d++|True|False|None|'\w++'),"""  # (False, '
+    r"""(?=.*?['"]\w[^'"]*?[^!-~])"""
     rf"""|(?P<bare>(?:\w{{1,40}}+=[^\s'"]{{1,80}}+,? ){{0,8}}?"""  # ok=False text='
     r"""\w{1,40}+=(?:["'\[]|None|True|False)))"""
 )
 _TOKEN = re.compile(
     rf"(?<!\w)[bu]?(?P<string>{STRING})(?P<as_key>\s?(?::|=>))?"
     r"|(?P<key>\w++)(?:=>?|:(?!:)) ?"
-    rf"|(?P<opens>(?:{_CLASS} ?)?[(\[{{]|<{_CLASS} (?=\w+=))|(?P<closes>[)\]}}>])"
+    rf"|(?P<opens>(?:{_CLASS} ?)?[(\[{{]|<(?:struct )?{_CLASS} (?=\w+=))|(?P<closes>[)\]}}>])"
     r"|<[\w.]+: [^<>]{0,80}>|\w++"
 )
 _OPENS_A_VALUE = re.compile(
@@ -36,7 +38,7 @@ _UNQUOTED = re.compile(
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _ESCAPED = {"n": "\n", "t": " ", "r": ""}
 _NOT_IN_A_KEY = re.compile(r"[\W_]+")
-_ECHOES_THE_CALL = re.compile(
+ECHOES_THE_CALL = re.compile(
     r"(?:raw|tool)?(?:args|arguments|kwargs|input|params|cmd|command|query|request|prompt|headers)"
 )
 _EXCEPTION = re.compile(r"(?:[\w$]+\.)*([A-Z]\w*(?:Error|Exception))(?: ?[(\[{])?")
@@ -67,7 +69,7 @@ def find_printed(text: str) -> Printed | None:
         if token["key"] or token["as_key"]:
             keys[-1] = plain_key(token["key"] or token["string"])
             if echo_depth in (0, len(keys)):
-                echo_depth = len(keys) if _ECHOES_THE_CALL.fullmatch(keys[-1]) else 0
+                echo_depth = len(keys) if ECHOES_THE_CALL.fullmatch(keys[-1]) else 0
             bare = token["key"] and not _OPENS_A_VALUE.match(text, position)
             if bare and (unquoted := _UNQUOTED.match(text, position)):
                 value = unquoted[0].lstrip("<")
@@ -75,7 +77,8 @@ def find_printed(text: str) -> Printed | None:
         elif string := token["string"]:
             value = unescape(string[1:].removesuffix(string[0]))
         elif token["opens"]:
-            keys.append(keys[-1])
+            is_raised = not keys[-1] and _EXCEPTION.fullmatch(token["opens"])
+            keys.append("exception" if is_raised else keys[-1])
         elif token["closes"] and len(keys) > 1:
             keys.pop()
             echo_depth = echo_depth if echo_depth <= len(keys) else 0

@@ -9,7 +9,7 @@ from backtrail.projections.clustering.lines import key_line
 from backtrail.projections.clustering.templates import Template, template_of
 from backtrail.projections.clustering.vocabulary import VALUE, gist, words
 
-RULES_VERSION = 3
+RULES_VERSION = 4
 """Notes are stored against signature ids. A change that moves any id needs a new version."""
 
 ENGINE_KINDS = frozenset({"loop", "limit", "check_failed", "in_doubt"})

@@ -37,7 +37,7 @@ _FREE_TEXT = frozenset({GAVE_UP, "Rejected", "DidNotHappen"})
 
 _WRAPPER = re.compile(
     r"(?:\w++ ){0,4}(?:calling|executing|invoking|running) |.{0,60} the following"
-    r"|(?:error (?:in|from) )?tool(?: \S+)?(?: call| execution)?(?: failed| error)?$",
+    r"|(?:error (?:in|from) |the )?tool(?: \S+)?(?: call| execution)?(?: failed| error)?$",
     re.IGNORECASE,
 )
 _ANNOUNCES = re.compile(r"(?:error|exception|failed|failure): $", re.IGNORECASE)
@@ -100,7 +100,10 @@ def _innermost_exception(text: str, raised: str, from_program: bool) -> tuple[st
         exception, start = named[1], named.end()
     if names_a_class(text[start:]):
         for named in _NAMED_EXCEPTION.finditer(text, start):
-            if text.count("`", 0, named.start()) % 2:  # in quoted code
+            before = text[: named.start()]
+            if before.count("`") % 2 or before.lower().endswith(
+                ("raise ", "throw ")
+            ):  # only quoted
                 continue
             if named[1] not in _ANY_EXCEPTION:
                 exception, start = named[1], named.end()

@@ -37,6 +37,7 @@ _FILLER = """
     during after before because due if so than then any some more please sorry e s ms sec seconds
     error errors err exception exceptions fatal fail failed fails failure occurred encountered
     happened raised caught uncaught unhandled following something went problem warning panic
+    panicked
     call calling called execute executing execution run running invoke invoking invocation
     processing get getting fetch fetching post put patch make making perform try again later
     mcp rpc desc request requests response http https status code exit exited client server
@@ -160,8 +161,9 @@ def _gist_of_roles(word_roles: str) -> Gist:
 @lru_cache(maxsize=1 << 14)
 def roles(unbroken: str) -> str:
     """Return the role of each word in a text without spaces, which is mostly a single word."""
-    if unbroken.isalpha() and unbroken.isascii() and unbroken.islower():  # the usual case
-        return _ROLES.get(unbroken) or _role_by_ending(unbroken)
+    bare = unbroken.strip("'\".,:;")
+    if bare.isalpha() and bare.isascii() and bare[1:].islower():  # the usual case
+        return _ROLES.get(bare.lower()) or _role_by_ending(bare)
     return "".join(
         _ROLES.get(word.lower()) or _role_by_shape(word) or _role_by_ending(word)
         for word in words(unbroken)
@@ -173,6 +175,8 @@ def _role_by_ending(word: str) -> str:
 
 
 def _role_by_shape(word: str) -> str | None:
+    if word.isalpha() and word.isascii() and word[1:].islower():  # the usual case
+        return None
     if _DIGIT.search(word):
         return Role.FILLER
     if _UNSPACED_CHARACTER.match(word):

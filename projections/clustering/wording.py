@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeAlias
 
 from backtrail.projections.clustering.templates import CLAUSE_END
@@ -27,6 +27,12 @@ _ABSENT = re.compile(
     r"|(?P<before>\S+(?: \S+)??) "
     rf"(?:(?:is |was )not found|do(?:es)? ?n[o']t exist|{_CANNOT} be found)"
 )
+_COMPARES = frozenset({"expected", "got", "received"})
+_TYPES = frozenset(
+    {"int", "integer", "number", "float", "str", "string", "bool", "boolean", "bytes", "list"}
+    | {"array", "tuple", "dict", "object", "null", "nil"}
+)
+"""After a word that compares, these are values: `expected number, got string`."""
 _PROGRAM = re.compile(r"[a-z][\w-]*|<\*>")
 _FILE_ERROR = re.compile(
     r"(?i:permission denied|operation not permitted|no space left on device|(?:is|not) a directory"
@@ -36,23 +42,32 @@ _FILE_ERROR = re.compile(
 
 def wording_of(template: str, marks: str) -> Wording:
     """Return a template's words from the clause with the cause on, in lower case, less names."""
-    if own_code := next(filter(_names_one_cause, marks.split()), None):
+    if "_" in marks and (own_code := next(filter(_names_one_cause, marks.split()), None)):
         return (own_code,)
     texts = CLAUSE_END.split(template)[::2]
     clauses = list(map(words, texts[-1:] if _is_about_a_file(texts) else texts))
-    ignored = set(words(marks))
-    clauses = [[word for word in clause if word not in ignored] for clause in clauses]
+    if ignored := set(words(marks)):
+        clauses = [[word for word in clause if word not in ignored] for clause in clauses]
     clauses = list(filter(None, clauses))
     clauses = clauses[_root_clause(clauses) :]
-    whole = gist_of(chain(*clauses))
     wording: list[str] = []
     for clause in clauses:
-        # Where the other words explain nothing, a name such as `card_stolen` is the cause.
-        explained = (whole.states_cause and whole.subjects >= 1) or gist_of(clause).subjects >= 2
-        kept = map(str.lower, _without_names(clause) if explained else clause)
+        has_names = _may_hold_a_name(clause) and _is_explained(clause, clauses)
+        kept = map(str.lower, _without_names(clause) if has_names else clause)
         if plain := [word for word in kept if word not in _ARTICLES]:
             wording += [BREAK, *_in_usual_words(plain)]
     return tuple(wording[1 : _LONGEST + 1])
+
+
+def _may_hold_a_name(clause: list[str]) -> bool:
+    letters = "".join(clause)
+    return not (letters.isalpha() and letters[1:].islower())
+
+
+def _is_explained(clause: list[str], clauses: list[list[str]]) -> bool:
+    """Where the other words explain nothing, a name such as `card_stolen` is the cause."""
+    whole = gist_of(chain(*clauses))
+    return (whole.states_cause and whole.subjects >= 1) or gist_of(clause).subjects >= 2
 
 
 def _names_one_cause(code: str) -> bool:
@@ -75,6 +90,10 @@ def _in_usual_words(clause: list[str]) -> list[str]:
     """`no such order` and `orders do not exist` both read `order not found`."""
     if len(clause) <= 6 and (absent := _ABSENT.fullmatch(" ".join(clause))):
         clause = [*(absent["before"] or absent["after"]).split(), "not", "found"]
+    if not _COMPARES.isdisjoint(clause):
+        clause = [
+            w for before, w in pairwise(["", *clause]) if before not in _COMPARES or w not in _TYPES
+        ]
     return [_singular(word) if word[-1] == "s" else word for word in clause]
 
 

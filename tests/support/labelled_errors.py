@@ -25,6 +25,15 @@ def recorded_examples():
     return [json.loads(line) for line in RECORDED.read_text(encoding="utf-8").splitlines()]
 
 
+def captured_examples():
+    """What real programs and libraries printed when a script provoked each cause in several ways.
+
+    The causes are model-labelled. A model also wrote the providers' replies and the shop's words.
+    """
+    path = _TESTS / "projections/clustering/captured.jsonl"
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
 def written_examples(name="causes"):
     """Rows of `tool`, `mode` and `message`, like the recorded ones."""
     tools = tomllib.loads(
@@ -51,6 +60,11 @@ def modes_of(rows):
     signatures = [signature(r["tool"], guess_kind(r["message"]), r["message"]) for r in rows]
     modes = {each: mode for mode in cluster(signatures) for each in mode.signature_ids}
     return [modes[signed.id].signature_ids[0] for signed in signatures]
+
+
+def modes_within_tools(rows):
+    """Like `modes_of`, for labels that do not say which causes two tools share."""
+    return [(row["tool"], mode) for row, mode in zip(rows, modes_of(rows), strict=True)]
 
 
 def b_cubed(found, labels):

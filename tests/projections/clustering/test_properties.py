@@ -9,6 +9,7 @@ FRAGMENTS = [
     *("Traceback (most recent call last)", ":\n", "KeyError: ", "Caused by: ", "  at f(1)", "E   "),
     *('{"error": ', '"message": ', '"loc": ', "\\ud800", "\\n  ", "<html>", "</p>", "<p>", "<*>"),
     *("Result(ok=", "a=None ", "near ", "SELECT a FROM ", "^", "{a: "),
+    *("<a><b>", "</a>", "a: b\n", "```json\n", "(1, ", "b'", "HTTP/1.1 500\na: b\n\n", "model: "),
     *("1 validation error for X\n", "Exit code 1", "missing field ", "404", "不存在", "\x1b[", "a"),
 ]
 messages = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4), max_size=30).map("".join)

@@ -1,7 +1,15 @@
 import pytest
 
 from backtrail.projections.clustering import guess_kind
-from support.labelled_errors import RECORDED, b_cubed, modes_of, recorded_examples, written_examples
+from support.labelled_errors import (
+    RECORDED,
+    b_cubed,
+    captured_examples,
+    modes_of,
+    modes_within_tools,
+    recorded_examples,
+    written_examples,
+)
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +30,16 @@ def test_b_cubed_of_a_worked_example():
 
 def test_recorded_errors_fall_into_their_labelled_modes(recorded):
     found = score(recorded)
+    assert found.f1 >= 0.91
+    assert found.precision >= 0.97
+
+
+@pytest.mark.parametrize("label", ["", "Error: "])
+@pytest.mark.parametrize("source", ["programs", "libraries", "wrappers", "providers"])
+def test_captured_errors_fall_into_their_model_labelled_causes(source, label):
+    rows = [row for row in captured_examples() if row["source"] == source]
+    modes = modes_within_tools([row | {"message": label + row["message"]} for row in rows])
+    found = b_cubed(modes, [row["mode"] for row in rows])
     assert found.f1 >= 0.91
     assert found.precision >= 0.97
 

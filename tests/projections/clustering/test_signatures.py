@@ -18,7 +18,7 @@ def test_ids_stay_as_they_are_within_a_version_of_the_rules():
         ("查询", "not_found", "订单12345不存在"),
     ]
     assert (RULES_VERSION, [signature(*failure).id for failure in failures]) == (
-        3,
+        4,
         [
             "34553f9e5fefaf74",
             "7d5ed5c10aff3440",

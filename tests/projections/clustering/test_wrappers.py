@@ -30,6 +30,19 @@ def modes(*messages, tool="lookup"):
         "Answer(good=false, message=%s, data=null)",
         "&{Good:false Message:%s Tries:2}",
         "<Answer good=False text='%s'>",
+        '#<struct Answer good=false, job="mail", remark="%s">',
+        "(17, '%s', {'user': 'ann'})",
+        "OrderedDict([('good', False), ('remark', '%s')])",
+        "$VAR1 = {\n  'job' => 'mail',\n  'message' => '%s'\n};",
+        "Array\n(\n    [job] => mail\n    [message] => %s\n)",
+        """b'{"error": "%s"}'""",
+        '{"errors": [["mail", "%s"]]}',
+        'The tool returned:\n```json\n{\n  "job": "mail",\n  "message": "%s"\n}\n```',
+        "job: mail\nrequest: print it all\nerror:\n  message: '%s'",
+        '[result]\njob = "mail"\nreason = "%s"',
+        "### Result\n**Job:** mail\n**Error:** %s",
+        '<?xml version="1.0"?>\n<r>\n  <job>mail</job>\n  <s:remark>%s</s:remark>\n</r>',
+        '<r><job>mail</job><problem message="%s" /></r>',
     ],
 )
 def test_a_wrapped_message_is_one_mode_with_the_bare_message(wrapper, said):
@@ -63,6 +76,40 @@ def test_a_signature_is_never_field_names(message, expected):
 )
 def test_an_object_in_a_sentence_is_only_a_value(message, expected):
     assert template(message) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("ExceptionGroup('errors in a group', [OSError('disk full')])", "OSError: disk full"),
+        ("AggregateError: all gone\n  at f (a:1)\n  [errors]: [\n  Error: disk full", "disk full"),
+        ("HTTP/1.1 422 Unfit\r\nServer: a\r\n\r\nzip lacks", "HTTP 422 Unfit: zip lacks"),
+        ("Error: disk full\n    at save (a.js:1:2) {\n  code: 'X',\n  errno: 1\n}", "disk full"),
+        ("method: GET\nhost: a\nForbidden", "Forbidden"),
+        ("Failed: DID NOT RAISE KeyError", "DID NOT RAISE KeyError"),
+    ],
+)
+def test_the_cause_is_taken_from_among_its_surroundings(message, expected):
+    assert template(message) == expected
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        ("syntax error, unexpected IDENT, expecting END", "syntax error, unexpected string 'a'"),
+        ("a.sh: line 1: cost + : operand expected", "b.sh: line 4: 7 * : operand expected"),
+        ("expected number, received string", "expected array, received null"),
+        ("400, model: acme, body: too many stops", "400, model: big-one, body: too many stops"),
+        (
+            "The model returned an error: n: Field required",
+            "The model returned an error: top: Field required",
+        ),
+        ("Rate limit on tokens per min: 7", "429 over the rate limit of 5 requests per day"),
+        ("No tool output found for call c1", "400 `tool_use` ids were found without a result"),
+    ],
+)
+def test_one_cause_is_one_mode(messages):
+    assert len(modes(*messages)) == 1
 
 
 PROGRAMS = [
