@@ -115,7 +115,10 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
         reply.model = reply.model or label(holder, "model") or label(about, "model")
     if replies and not any(reply.usage for reply in replies):
         replies[-1].usage = usage_of(about.get("usage"))
-    transcript.set_cost(number(first(about, "cost", "cost_usd", "total_cost", "total_cost_usd")))
+    cost = first(about, "cost", "cost_usd", "total_cost", "total_cost_usd")
+    transcript.set_cost(number(cost))
+    if cost and isinstance(cost, str) and number(cost) is None:
+        transcript.notes.append("costs are no plain number, such as 1234.5, and were left out")
     return transcript
 
 

@@ -75,11 +75,14 @@ _MAX_NAME_PARTS = 12
 def role_of(span: Span) -> Role | None:
     """Return whether the span is an agent's, a model's or a tool's, or None."""
     attributes = span.attributes
-    if (role := _ROLES.get(label(attributes, _KIND[0]).lower())) in ("agent", "model"):
-        return role
-    kinds = [label(attributes, key).lower() for key in _KIND if key in attributes]
-    role = next((_ROLES[kind] for kind in kinds if kind in _ROLES), None)
-    if role is None and not any(kind and not kind.startswith("ai.") for kind in kinds):
+    role, is_typed = None, False
+    for key in _KIND:
+        if key in attributes:
+            kind = label(attributes, key).lower()
+            if role := _ROLES.get(kind):
+                break
+            is_typed = is_typed or (bool(kind) and not kind.startswith("ai."))
+    if role is None and not is_typed:
         if "gen_ai.tool.name" in attributes:
             role = "tool"
         elif "gen_ai.request.model" in attributes:
@@ -156,8 +159,10 @@ def usage_in(attributes: Fields) -> Usage | None:
 def cost_in(attributes: Fields) -> float | None:
     """Return the cost in a span's attributes, if any."""
     total = number(first(attributes, "llm.cost.total", "gen_ai.usage.cost", "operation.cost"))
+    if total is not None or "gen_ai.usage.input_cost" not in attributes:
+        return total
     sides = [number(attributes.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]
-    return total if total is not None or None in sides else number(sum(filter(None, sides)))
+    return None if None in sides else number(sum(filter(None, sides)))
 
 
 def _event_value(span: Span, event_name: str, key: str) -> Json:
@@ -165,15 +170,13 @@ def _event_value(span: Span, event_name: str, key: str) -> Json:
 
 
 def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:
-    present = {key: value for key, value in attributes.items() if key.startswith(names)}
-    for value in filter(None, (_value(present, name) for name in names if present)):
-        if found := messages_in(value):
-            return found
+    keys = "\n".join(attributes)
+    for name in names:
+        if name in keys:
+            value = parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
+            if found := messages_in(value):
+                return found
     return []
-
-
-def _value(attributes: Fields, name: str) -> Json:
-    return parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
 
 
 def _unflattened(attributes: Fields, prefix: str) -> Json:

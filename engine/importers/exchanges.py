@@ -1,7 +1,6 @@
 """Request logs. Each request repeats its conversation so far, so only the last one is a run."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 from typing import TypeAlias
 
@@ -9,6 +8,7 @@ from backtrail.engine.importers.fields import fingerprint
 from backtrail.engine.importers.spool import DiskMap, Spool
 from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.transcript import Reply, Said, Transcript
+from backtrail.events import Json, Usage
 
 _Prefix: TypeAlias = tuple[str, Reply | None]
 """A hash of a conversation up to some point, with the reply that ends there."""
@@ -18,25 +18,30 @@ class Exchanges:
     """Collects logged requests, and yields the last one of each conversation."""
 
     def __init__(self, spool: Spool, summary: ImportSummary) -> None:
-        self._summary = summary
+        self._spool, self._summary = spool, summary
         self._numbers = count()
-        self._held = DiskMap[tuple[str, Transcript, list[_Prefix]]](spool)
+        self._held = DiskMap[tuple[str, tuple[int, int]]](spool)
+        """For each request, the hash by which a later one may continue it, and where it is."""
         self._continued = DiskMap[bool](spool)
-        self._responses = DiskMap[Reply](spool)
+        self._responses = DiskMap[tuple[Json, float | None, str, float | None]](spool)
 
     def add(self, place: str, transcript: Transcript) -> None:
         prefixes = list(_prefixes(transcript))
-        self._held[str(next(self._numbers))] = place, transcript, prefixes
-        for prefix, _ in prefixes[:-1]:
-            self._continued[prefix] = True
+        whole = prefixes[-1][0] if transcript.replies() else ""
+        self._held[str(next(self._numbers))] = whole, self._spool.put((place, transcript, prefixes))
+        for prefix, _ in reversed(prefixes[:-1]):
+            if not self._continued.add(prefix, True):
+                break  # an earlier request had this one, and so all before it
         if transcript.turns and isinstance(last := transcript.turns[-1], Reply):
-            self._responses[prefixes[-1][0]] = replace(last, calls=[], at=transcript.started_at)
+            used = last.usage and vars(last.usage)
+            self._responses[whole] = used, last.cost, last.model, transcript.started_at
 
     def conversations(self) -> Iterator[tuple[str, Transcript]]:
-        for place, transcript, prefixes in self._held.values():
-            if transcript.replies() and self._continued.get(prefixes[-1][0]):
+        for whole, address in self._held.values():
+            if self._continued.get(whole):
                 self._summary.note("requests were counted within the later one that repeats them")
             else:
+                place, transcript, prefixes = self._spool.load(*address)
                 self._restore_responses(transcript, prefixes)
                 yield place, transcript
 
@@ -45,9 +50,9 @@ class Exchanges:
         times = [transcript.started_at]
         for prefix, reply in prefixes[:-1]:
             if reply and (sent := self._responses.get(prefix)):
-                reply.usage, reply.cost = sent.usage, sent.cost
-                reply.model, reply.at = sent.model, sent.at
-                times.append(sent.at)
+                used, reply.cost, reply.model, reply.at = sent
+                reply.usage = used and Usage(**used)
+                times.append(reply.at)
         transcript.ended_at = transcript.ended_at or transcript.started_at
         transcript.started_at = min(filter(None, times), default=None)
 

@@ -13,6 +13,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import TypeAlias
 
+from pydantic_core import from_json
+
 from backtrail.errors import InvalidInput
 from backtrail.events import Json, Usage
 
@@ -21,6 +23,8 @@ Fields: TypeAlias = dict[str, Json]
 LAST_MOMENT = 32_503_680_000  # the year 3000; a larger count is in a unit smaller than seconds
 _SPREADSHEET_DAYS = 100_000  # a smaller count in a cell is a spreadsheet's date, not seconds
 _EPOCH = re.compile(r" *[\d.]+ *")
+_DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+(?:[eE][-+]?\d+)?")
+"""As a spreadsheet writes numbers in much of the world. In `1,234` it may mark thousands."""
 _METADATA_FIELDS, _METADATA_CHARS = 20, 200
 _LONGEST_LITERAL = 2**22  # Python's parser needs about a hundred times the text's size
 _MAX_TOKENS = 2**31
@@ -45,7 +49,7 @@ def objects_in(value: Json) -> list[Fields]:
 def first(fields: Fields, *names: str) -> Json:
     """Return the first of the named fields that is not null."""
     for name in names:
-        if (value := fields.get(name)) is not None:
+        if name in fields and (value := fields[name]) is not None:
             return value
     return None
 
@@ -53,13 +57,12 @@ def first(fields: Fields, *names: str) -> Json:
 def label(fields: Fields, *names: str) -> str:
     """Return the first named field that holds a name or an id, which may be a number, or ""."""
     for name in names:
-        value = fields.get(name)
-        if value is None:
-            continue
-        if value and type(value) is str:
-            return value
-        if type(value) is int or type(value) is float:
-            return str(value).removesuffix(".0")
+        if name in fields:
+            if type(value := fields[name]) is str:
+                if value:
+                    return value
+            elif type(value) is int or type(value) is float:
+                return str(value).removesuffix(".0")
     return ""
 
 
@@ -70,23 +73,31 @@ def number(value: Json) -> float | None:
     try:
         return found if math.isfinite(found := float(value)) else None
     except (TypeError, ValueError, OverflowError):
-        return None
+        is_decimal = isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value)
+        return number(value.replace(",", ".")) if is_decimal else None
 
 
 def parsed(value: Json) -> Json:
     """Return the object or list that a text holds as JSON, else the value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+        return _loaded(value)
     return value
 
 
 def decoded(value: Json) -> Json:
     """Return the object, list or text that a text holds as JSON, else the value as it is."""
-    if isinstance(value, str) and value.startswith('"'):
-        with suppress(ValueError):
-            return json.loads(value)
-    return parsed(value)
+    if isinstance(value, str) and (value[:1] == '"' or value.lstrip()[:1] in ("{", "[")):
+        return _loaded(value)
+    return value
+
+
+def _loaded(text: str) -> Json:
+    try:
+        return from_json(text)
+    except (ValueError, TypeError):  # it is faster, but refuses half an emoji, as in a cut result
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
 
 
 def literal(value: Json) -> Json:
@@ -154,7 +165,7 @@ def moment(value: Json) -> float | None:
     """Return seconds since 1970, from ISO 8601 (UTC by default) or an epoch count in any unit."""
     if value is None:
         return None
-    if isinstance(value, str) and (len(value) == len("20261228") or not _EPOCH.fullmatch(value)):
+    if isinstance(value, str) and (":" in value or len(value) == 8 or not _EPOCH.fullmatch(value)):
         try:
             date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
         except ValueError:
@@ -208,9 +219,10 @@ def tokens(*counts: Json) -> int:
 
 def usage_from(fields: Fields, read: str, written: str, cached: str = "") -> Usage | None:
     """Return the token counts in the fields of these names, or None if they count none."""
-    counts = [tokens(fields.get(name)) for name in (read, written, cached)]
-    usage = Usage(input_tokens=counts[0], output_tokens=counts[1], cached_tokens=counts[2])
-    return usage if any(counts) else None
+    counts = tokens(fields.get(read)), tokens(fields.get(written)), tokens(fields.get(cached))
+    if not any(counts):
+        return None
+    return Usage(input_tokens=counts[0], output_tokens=counts[1], cached_tokens=counts[2])
 
 
 def usage_of(value: Json) -> Usage | None:

@@ -47,6 +47,7 @@ async def import_files(
     task: str | None = None,
     expected: str | None = None,
     tenant: str | None = None,
+    encoding: str | None = None,
     dry_run: bool = False,
     progress: Progress = lambda done, total: None,
 ) -> ImportSummary:
@@ -67,6 +68,7 @@ async def import_files(
         task,
         expected,
         tenant,
+        _text_encoding(encoding),
     )
     files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
     graders = {file.resolve() for file in grade_files}  # they may lie among the runs
@@ -88,6 +90,7 @@ class _Options:
     task: str | None
     expected: str | None
     tenant: str | None
+    encoding: str | None
 
 
 class _Import:
@@ -103,19 +106,22 @@ class _Import:
     ) -> ImportSummary:
         options, summary = self._options, self._summary
         for file in grade_files:
-            for grade in read_grades(file, options.success, options.id_field, summary):
+            for grade in read_grades(
+                file, options.success, options.id_field, options.encoding, summary
+            ):
                 run_id = valid_text(options.id_prefix + grade.run_id)
                 self._grades[run_id] = grade._replace(run_id=run_id)
-        runs: Iterable[Found] = Sources(self._spool, summary, progress).read(files)
-        runs = map(_with_scores, runs)
-        for option, name in (
-            ("--success", None if grade_files else options.success),
-            ("--id-field", options.id_field),
-            ("--task", options.task),
-            ("--expected", options.expected),
-        ):
-            if name:
-                runs = self._require_field(option, name, runs)
+        fields = {
+            "--success": None if grade_files else options.success,
+            "--id-field": options.id_field,
+            "--task": options.task,
+            "--expected": options.expected,
+        }
+        named = {option: name for option, name in fields.items() if name}
+        sources = Sources(self._spool, summary, progress, options.encoding, named.values())
+        runs: Iterable[Found] = map(_with_scores, sources.read(files))
+        for option, name in named.items():
+            runs = self._require_field(option, name, runs)
         try:
             for place, run in runs:
                 with summary.refusing(place):
@@ -165,7 +171,7 @@ class _Import:
             return None
         formats[run.format] = formats.get(run.format, 0) + 1
         names = self._names(run)
-        if self._digests.get(names.given):
+        if names is None:
             self._summary.already_there += 1
             return None
         run.agent = options.agent or run.agent
@@ -184,13 +190,16 @@ class _Import:
             self._summary.note(note)
         return None
 
-    def _names(self, run: Transcript) -> Names:
+    def _names(self, run: Transcript) -> Names | None:
+        """Return the run's ids, or None if this import has had the same run already."""
         own = run.id
         if name := self._options.id_field:
             own = label({name: next(values_at(run.fields, name), None)}, name)
         own = valid_text(self._options.id_prefix + (own or run.digest))
-        is_taken = self._digests.get(own) not in (None, run.digest)
-        return Names(own, f"{own}~{run.digest[:8]}", is_taken, run.id_may_repeat, run.is_dated())
+        earlier, variant = self._digests.get(own), f"{own}~{run.digest[:8]}"
+        if earlier and (earlier == run.digest or self._digests.get(variant)):
+            return None
+        return Names(own, variant, bool(earlier), run.id_may_repeat, run.is_dated())
 
     def _settle_outcome(self, run_id: str, run: Transcript) -> None:
         name = self._options.success or "success"
@@ -245,6 +254,14 @@ def _compiled(pattern: str | None) -> re.Pattern[str] | None:
         return re.compile(pattern) if pattern else None
     except re.error as error:
         raise InvalidInput(f"--error-pattern is no regular expression: {error}.") from None
+
+
+def _text_encoding(name: str | None) -> str | None:
+    try:
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise InvalidInput(f"--encoding is {brief(name)}; expected one such as cp1252.") from None
+    return name
 
 
 def _undated(at: datetime | str | float | None) -> float:

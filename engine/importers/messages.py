@@ -67,10 +67,9 @@ def is_message(value: Json) -> bool:
     """Tell whether the value is a chat message in any known format."""
     if not isinstance(value, dict):
         return False
-    message = unwrapped(value)
-    if _is_item(message):
+    if "role" not in value and _is_item(value := unwrapped(value)):
         return True
-    return not message.keys().isdisjoint(_BODY_KEYS) and bool(role_in(message))
+    return not value.keys().isdisjoint(_BODY_KEYS) and bool(role_in(value))
 
 
 def add_message(
@@ -134,7 +133,8 @@ def unwrapped(message: Fields) -> Fields:
 
 def role_in(message: Fields) -> str:
     """Return `system`, `user`, `assistant`, `tool` or "". What it sends may show which."""
-    if role := _ROLES.get(label(message, "role", "from", "type").strip().lower()):
+    named = label(message, "role", "from", "type")
+    if role := _ROLES.get(named) or _ROLES.get(named.strip().lower()):
         return role
     if "role" not in message:
         return ""
@@ -177,9 +177,10 @@ def _new_reply(transcript: Transcript, at: float | None) -> Reply:
 
 
 def _add_reply(transcript: Transcript, reply: Reply, message: Fields, content: Json) -> None:
-    text = _add_parts(transcript, content, reply) or label(message, "refusal")
-    reply.text = _joined(reply.text, text)
-    reply.thinking = _joined(reply.thinking, label(message, "reasoning_content", "reasoning"))
+    if text := _add_parts(transcript, content, reply) or label(message, "refusal"):
+        reply.text = _joined(reply.text, text)
+    if thinking := label(message, "reasoning_content", "reasoning"):
+        reply.thinking = _joined(reply.thinking, thinking)
     details = as_object(message.get("response_metadata"))
     reply.model = label(message, "model") or label(details, "model_name", "model") or reply.model
     reply.usage = usage_of(first(message, "usage", "usage_metadata")) or reply.usage
@@ -187,21 +188,23 @@ def _add_reply(transcript: Transcript, reply: Reply, message: Fields, content: J
     for key in _UNREAD_CALL_LISTS.intersection(message):
         if message[key]:
             _leave_out(transcript, "messages with the field", key)
-    in_content = {call.id for call in reply.calls if call.id}  # LangChain lists those twice
-    for call in _listed_calls(message) or _listed_calls(message.get("additional_kwargs")):
-        if label(call, "id") not in in_content:
-            _add_call(transcript, reply, call)
+    if listed := _listed_calls(message) or _listed_calls(message.get("additional_kwargs")):
+        in_content = {call.id for call in reply.calls if call.id}  # LangChain lists those twice
+        for call in listed:
+            if label(call, "id") not in in_content:
+                _add_call(transcript, reply, call)
 
 
 def _listed_calls(message: Json) -> list[Fields]:
-    calls: list[Json] = []
-    for key in filter(as_object(message).__contains__, _CALL_LIST_KEYS):
-        if listed := parsed(message[key]):
-            calls += listed if isinstance(listed, list) else [listed]
-    for call in calls:
-        if not isinstance(call, dict):
-            raise InvalidInput(f"a tool call is {brief(call)}; expected an object")
-    return [call for call in calls if any(call.values())]  # some servers send an empty one
+    calls = []
+    for key in _CALL_LIST_KEYS if isinstance(message, dict) else ():
+        if key in message and (listed := parsed(message[key])):
+            for call in listed if isinstance(listed, list) else [listed]:
+                if not isinstance(call, dict):
+                    raise InvalidInput(f"a tool call is {brief(call)}; expected an object")
+                if any(call.values()):  # some servers send an empty one
+                    calls.append(call)
+    return calls
 
 
 def _add_parts(transcript: Transcript, content: Json, reply: Reply) -> str:

@@ -15,6 +15,7 @@ from backtrail.engine.importers.fields import (
     outcome,
     values_at,
 )
+from backtrail.engine.importers.headers import Headings
 from backtrail.engine.importers.records import open_text, read_records
 from backtrail.engine.importers.scanner import DAMAGE, Broken
 from backtrail.engine.importers.summary import ImportSummary
@@ -25,6 +26,7 @@ _OUTCOME_KEYS = (
     *("success", "task_success", "passed", "pass", "resolved", "correct", "is_correct"),
     *("outcome", "reward", "score", "grade"),
 )
+_REASON_KEYS = "reason", "comment", "explanation"
 _BARE = "the outcome"
 _ID_KEYS = (*RUN_ID_KEYS[1:], "run", "id")  # a grade's `id` may be its own
 
@@ -40,13 +42,20 @@ class Grade(NamedTuple):
 
 
 def read_grades(
-    path: Path, success: str | None, id_field: str | None, summary: ImportSummary
+    path: Path,
+    success: str | None,
+    id_field: str | None,
+    encoding: str | None,
+    summary: ImportSummary,
 ) -> Iterator[Grade]:
     """Yield the grades in a JSON or CSV file, and raise if no row has one."""
     names = (*([success] if success else _OUTCOME_KEYS), _BARE)
     graded = False
     example: Fields = {}
-    for line, row in _rows(path, summary):
+    headings = Headings(
+        [*_ID_KEYS, *_OUTCOME_KEYS, *_REASON_KEYS, "prompt", *filter(None, (success, id_field))]
+    )
+    for line, row in _rows(path, headings, encoding, summary):
         example = example or row
         stated = next(((name, value) for name in names for value in values_at(row, name)), None)
         if stated is None:
@@ -57,7 +66,7 @@ def read_grades(
             named = {"id": next(values_at(row, id_field), None)} if id_field else {}
             if not (run_id := label(named, "id") or label(row, *_ID_KEYS)):
                 raise InvalidInput(f"expected a run's id, found the keys {brief(list(row))}")
-            reason = label(row, "reason", "comment", "explanation")
+            reason = label(row, *_REASON_KEYS)
             yield Grade(run_id, outcome(*stated), reason, label(row, "prompt"))
     if not graded:
         wanted = f"the field {success!r}" if success else "an outcome; name it with --success"
@@ -73,11 +82,13 @@ def outcome_paths(record: Fields) -> Iterator[str]:
         yield from (prefix + key for key in named if not isinstance(fields[key], dict | list))
 
 
-def _rows(path: Path, summary: ImportSummary) -> Iterator[tuple[int, Fields]]:
+def _rows(
+    path: Path, headings: Headings, encoding: str | None, summary: ImportSummary
+) -> Iterator[tuple[int, Fields]]:
     if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
-        yield from _table_rows(path)
+        yield from _table_rows(path, headings, encoding)
         return
-    for record in read_records(path, _has_id):
+    for record in read_records(path, _has_id, encoding):
         if isinstance(record, Broken):
             summary.refuse(f"{path}:{record.line}", record.reason)
         elif isinstance(record.value, dict):
@@ -102,30 +113,16 @@ def _unwrapped(record: Fields) -> list[Fields]:
     ]
 
 
-def _table_rows(path: Path) -> Iterator[tuple[int, Fields]]:
+def _table_rows(
+    path: Path, headings: Headings, encoding: str | None
+) -> Iterator[tuple[int, Fields]]:
     try:
-        with open_text(path) as text:
-            lines = io.StringIO("".join(text), newline="").readlines() or [""]
-        # A title may stand above the header, which is the first line to name a run's id.
-        titled = (number for number, line in enumerate(lines[:20]) if _names_an_id(line))
-        skipped = next(titled, 0)
-        rows = csv.reader(lines[skipped:], delimiter=_delimiter(lines[skipped]))
-        names = [name.strip() for name in next(rows, [])]
+        with open_text(path, encoding) as text:
+            lines = io.StringIO("".join(text), newline="").readlines()
+        header = headings.header_in(lines)
+        rows = csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True)
         for row in rows:
             if any(cells := [cell.strip() for cell in row]):
-                named = dict(zip(names, cells, strict=False))
-                yield skipped + rows.line_num, {_as_key(n): c for n, c in named.items()} | named
+                yield header.line + rows.line_num, dict(zip(header.names, cells, strict=False))
     except (csv.Error, *DAMAGE) as error:
         raise InvalidInput(f"Cannot read {path}: {error}. Nothing was imported.") from None
-
-
-def _delimiter(header: str) -> str:
-    return max(",;\t|", key=header.count)
-
-
-def _names_an_id(line: str) -> bool:
-    return any(_as_key(name) in _ID_KEYS for name in line.replace('"', "").split(_delimiter(line)))
-
-
-def _as_key(heading: str) -> str:
-    return "_".join(heading.lower().split())

@@ -23,7 +23,10 @@ def messages_in(value: Json, depth: int = _DEPTH) -> list[Fields]:
     if depth and isinstance(value, list):
         if len(value) == 2 and isinstance(value[0], str):  # LangChain's ("user", "Hi")
             value = [{"role": value[0], "content": value[1]}]
-        return [message for item in value for message in messages_in(item, depth - 1)]
+        found = []
+        for item in value:
+            found += messages_in(item, depth - 1)
+        return found
     if depth and isinstance(value, dict):
         if is_message(value):
             return [value]

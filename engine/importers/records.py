@@ -23,13 +23,13 @@ def has_json_name(path: Path) -> bool:
 
 @contextmanager
 def open_text(
-    path: Path, on_progress: Callable[[int], None] = lambda position: None
+    path: Path, encoding: str | None, on_progress: Callable[[int], None] = lambda position: None
 ) -> Iterator[Iterator[str]]:
     """Yield the file's text in pieces. `on_progress` is told how many bytes have been read."""
     with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as file:
         assert isinstance(file, io.BufferedReader)
         data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        encoding = json.detect_encoding(data.peek(4)[:4])
+        encoding = encoding or json.detect_encoding(data.peek(4)[:4])
 
         def next_block() -> bytes:
             on_progress(file.tell() if file.seekable() else 0)
@@ -41,12 +41,13 @@ def open_text(
 def read_records(
     path: Path,
     is_record: Callable[[Json], bool],
+    encoding: str | None = None,
     on_progress: Callable[[int], None] = lambda position: None,
 ) -> Generator[Record | Broken, None, None]:
     """Yield the file's records, and a `Broken` for each part that cannot be read."""
     scanner = None
     try:
-        with open_text(path, on_progress) as text:
+        with open_text(path, encoding, on_progress) as text:
             scanner = Scanner(text, is_record)
             yield from scanner.records()
     except DAMAGE as error:

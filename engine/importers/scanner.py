@@ -8,8 +8,11 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
@@ -18,10 +21,15 @@ from backtrail.events.values import MAX_NESTING
 MAX_RECORD_SIZE = 128 * 2**20
 """Characters of JSON in one record, and bytes in all the records of one run."""
 TOO_DEEP = f"it nests over the limit of {MAX_NESTING} levels"
+NOT_DECODED = (
+    "it holds bytes that are not UTF-8, or not in the encoding given. Save the file as UTF-8, or "
+    "name its encoding, such as --encoding cp1252"
+)
 
 _BINARY = "the file is not JSON text. Unpack an archive first; `backtrail restore` reads a backup"
 CHUNK = 2**18
 _WHOLE_OBJECT = 4 * 2**20  # a larger object may be a wrapper round the records, so it is entered
+_LINES_AT_ONCE = 16
 _LONGEST_TOKEN = 12  # an error this near the end of the buffer may only mean a token cut in two
 _FILLER = re.compile(r"[\s,\x1e\ufeff]*")
 DAMAGE = (OSError, EOFError, zlib.error, UnicodeError)
@@ -57,7 +65,7 @@ def _check_decoded(text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise InvalidInput("it holds bytes that are not UTF-8; save the file as UTF-8") from None
+        raise InvalidInput(NOT_DECODED) from None
 
 
 class Scanner:
@@ -81,13 +89,29 @@ class Scanner:
             return
         while opener := self._peek():
             if opener == "{":
-                yield from self._record(0)
+                yield from self._whole_lines() or self._record(0)
             elif self._opens_list():
                 yield from self._items()
             else:
                 yield self._other_text()
         if self._failure:
             raise self._failure
+
+    def _whole_lines(self) -> list[Record]:
+        """Read the next lines while each is one object, with a faster parser than `_value`'s."""
+        found: list[Record] = []
+        if self._at and self._buffer[self._at - 1] != "\n":
+            return found
+        if self._buffer.find("\n", self._at) < 0:
+            self._grow(1)
+        buffer, line = self._buffer, self.line()
+        with suppress(ValueError, TypeError):  # `_value` will say what is wrong
+            while buffer.startswith("{", self._at) and len(found) < _LINES_AT_ONCE:
+                end = buffer.index("\n", self._at, self._at + _WHOLE_OBJECT) + 1
+                found.append(Record(from_json(buffer[self._at : end]), line))
+                self._at = self._counted = end
+                self._line = line = line + 1
+        return found
 
     def _other_text(self) -> Broken:
         """Lines that are not JSON are refused together."""

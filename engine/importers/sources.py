@@ -14,7 +14,8 @@ from backtrail.engine.importers.exports import Exported, is_commit, read_commits
 from backtrail.engine.importers.fields import Fields, brief, label
 from backtrail.engine.importers.formats import transcripts
 from backtrail.engine.importers.formats.format import Format, NoRun, Origin, Piece
-from backtrail.engine.importers.formats.known import FORMATS, NAMES, format_of
+from backtrail.engine.importers.formats.known import COLUMNS, FORMATS, NAMES, format_of
+from backtrail.engine.importers.headers import Headings
 from backtrail.engine.importers.messages import is_message
 from backtrail.engine.importers.scanner import MAX_RECORD_SIZE, Broken, Record
 from backtrail.engine.importers.spans import describes_spans
@@ -53,7 +54,15 @@ def list_files(paths: Iterable[str | Path]) -> list[Path]:
 class Sources:
     """Reads files in any supported format, and yields their runs."""
 
-    def __init__(self, spool: Spool, summary: ImportSummary, progress: Progress) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        summary: ImportSummary,
+        progress: Progress,
+        encoding: str | None,
+        named_fields: Iterable[str],
+    ) -> None:
+        self._encoding, self._headings = encoding, Headings([*COLUMNS, *named_fields])
         self._summary, self._progress = summary, progress
         self._exchanges = Exchanges(spool, summary)
         self._pieces = {each: DiskGroups[Any](spool) for each in FORMATS if each.join}
@@ -87,7 +96,7 @@ class Sources:
     def _read_file(self, file: Path, done: int, total: int) -> Iterator[Found]:
         name, origin = str(file), Origin(file, str(file))
         record: Record | Broken | None = None
-        for record in _records_of(file, lambda at: self._progress(done + at, total)):
+        for record in self._records_of(file, lambda at: self._progress(done + at, total)):
             place = f"{name}:{record.line}"
             if isinstance(record, Broken):
                 self._summary.refuse(place, record.reason)
@@ -97,6 +106,13 @@ class Sources:
                 yield from self._dispatch(record.value, place, origin)
         if record is None:
             self._summary.refuse(name, "the file holds no records")
+
+    def _records_of(self, file: Path, progress: Callable[[int], None]) -> Iterator[Record | Broken]:
+        if _plain_name(file).endswith(tables.SUFFIXES):
+            return tables.read_rows(file, self._headings, self._encoding)
+        if _plain_name(file).endswith(eval_archives.SUFFIX):
+            return eval_archives.read_samples(file)
+        return records.read_records(file, _may_be_run, self._encoding, progress)
 
     def _dispatch(self, value: Json, place: str, origin: Origin, depth: int = 0) -> Iterator[Found]:
         try:
@@ -175,14 +191,6 @@ class Sources:
 
 def _plain_name(file: Path) -> str:
     return file.name.lower().removesuffix(".gz")
-
-
-def _records_of(file: Path, on_progress: Callable[[int], None]) -> Iterator[Record | Broken]:
-    if _plain_name(file).endswith(tables.SUFFIXES):
-        return tables.read_rows(file)
-    if _plain_name(file).endswith(eval_archives.SUFFIX):
-        return eval_archives.read_samples(file)
-    return records.read_records(file, _may_be_run, on_progress)
 
 
 def _lists_messages(value: list[Json]) -> bool:

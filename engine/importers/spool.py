@@ -1,5 +1,9 @@
-"""What an import must remember, kept in temporary files so that memory stays flat."""
+"""What an import must remember, kept in temporary files so that memory stays flat.
 
+Only what this process has just written is ever unpickled.
+"""
+
+import io
 import pickle
 import sqlite3
 from collections.abc import Iterator
@@ -35,25 +39,32 @@ class Spool:
         self.execute(f"CREATE TABLE {name} ({columns})")
         return name
 
-    def put(self, value: object) -> tuple[int, int]:
-        """The start and the size of the stored value."""
+    def write(self, data: bytes) -> tuple[int, int]:
+        """Store the bytes, and return their start and size."""
         try:
             if not self._is_at_end:
                 self._values.seek(self._end)
                 self._is_at_end = True
-            size = self._values.write(pickle.dumps(value))
+            size = self._values.write(data)
         except OSError as error:
             raise _out_of_space(error) from None
         self._end += size
         return self._end - size, size
 
+    def put(self, value: object) -> tuple[int, int]:
+        """Store a value, and return what `load` needs to find it."""
+        return self.write(pickle.dumps(value))
+
     def load(self, start: int, size: int) -> Any:
+        return pickle.loads(self.read(start, size))
+
+    def read(self, start: int, size: int) -> bytes:
         self._is_at_end = False
         try:
             self._values.seek(start)
         except OSError as error:  # seeking writes out what was buffered
             raise _out_of_space(error) from None
-        return pickle.loads(self._values.read(size))  # only what this process has just written
+        return self._values.read(size)
 
 
 @contextmanager
@@ -66,26 +77,31 @@ def open_spool() -> Iterator[Spool]:
 
 
 class DiskMap(Generic[T]):
-    """A dict on disk, with text keys in the order of first insertion."""
+    """A dict of small values on disk, with text keys in the order of first insertion."""
 
     def __init__(self, spool: Spool) -> None:
-        self._spool, self._table = spool, spool.table("key UNIQUE, start, size")
+        self._spool, self._table = spool, spool.table("key UNIQUE, value")
 
     def __setitem__(self, key: str, value: T) -> None:
         statement = (
-            f"INSERT INTO {self._table} VALUES (?, ?, ?) "
-            "ON CONFLICT (key) DO UPDATE SET start = excluded.start, size = excluded.size"
+            f"INSERT INTO {self._table} VALUES (?, ?) "
+            "ON CONFLICT (key) DO UPDATE SET value = excluded.value"
         )
-        self._spool.execute(statement, _encoded(key), *self._spool.put(value))
+        self._spool.execute(statement, _encoded(key), pickle.dumps(value))
+
+    def add(self, key: str, value: T) -> bool:
+        """Set a key unless it is there, and return whether it was new."""
+        statement = f"INSERT OR IGNORE INTO {self._table} VALUES (?, ?)"
+        return self._spool.execute(statement, _encoded(key), pickle.dumps(value)).rowcount > 0
 
     def get(self, key: str) -> T | None:
-        statement = f"SELECT start, size FROM {self._table} WHERE key = ?"
+        statement = f"SELECT value FROM {self._table} WHERE key = ?"
         row = self._spool.execute(statement, _encoded(key)).fetchone()
-        return self._spool.load(*row) if row else None
+        return pickle.loads(row[0]) if row else None
 
     def values(self) -> Iterator[T]:
-        rows = self._spool.execute(f"SELECT start, size FROM {self._table} ORDER BY rowid")
-        return (self._spool.load(*row) for row in rows)
+        rows = self._spool.execute(f"SELECT value FROM {self._table} ORDER BY rowid")
+        return (pickle.loads(value) for (value,) in rows)
 
 
 class DiskGroups(Generic[T]):
@@ -97,17 +113,20 @@ class DiskGroups(Generic[T]):
         self._chunks = spool.table("number, start, size, PRIMARY KEY (number, start)")
         # A group's items mostly come together, so they are stored and indexed together.
         self._latest: tuple[str, str, str] | None = None
-        self._chunk: list[tuple[str, bytes]] = []
-        self._chunk_size = 0
+        self._begin_chunk()
 
     def add(self, group: str, place: str, file: str, value: T, key: str = "") -> None:
         """An item with the key of an earlier one in its group is a repeat, and is dropped."""
-        data = pickle.dumps(value)
-        if not self._latest or self._latest[0] != group or self._chunk_size > _CHUNK:
+        if not self._latest or self._latest[0] != group or self._chunk.tell() > _CHUNK:
             self._store_chunk()
             self._latest = group, place, file
-        self._chunk.append((key, data))
-        self._chunk_size += len(data)
+        end = self._chunk.tell()
+        try:
+            self._pickler.dump((key, value))
+        except RecursionError:  # the pickler now refers to values that it has not written
+            self._chunk.truncate(end)
+            self._store_chunk()
+            raise
 
     def __len__(self) -> int:
         self._store_chunk()
@@ -125,21 +144,30 @@ class DiskGroups(Generic[T]):
         items, seen = [], set()
         query = f"SELECT start, size FROM {self._chunks} WHERE number = ? ORDER BY start"
         for row in self._spool.execute(query, number):
-            for key, data in self._spool.load(*row):
+            chunk = io.BytesIO(self._spool.read(*row))
+            unpickler = pickle.Unpickler(chunk)
+            while (start := chunk.tell()) < row[1]:
+                key, item = unpickler.load()
                 if not key or key not in seen:
                     seen.add(key)
-                    if (room := room - len(data)) < 0:
+                    if (room := room - (chunk.tell() - start)) < 0:
                         return None
-                    items.append(data)
-        return list(map(pickle.loads, items))
+                    items.append(item)
+        return items
+
+    def _begin_chunk(self) -> None:
+        # One pickler for a chunk writes each field's name once, which also makes it quick to read.
+        self._chunk = io.BytesIO()
+        self._pickler = pickle.Pickler(self._chunk)
 
     def _store_chunk(self) -> None:
-        if self._latest:
+        if self._latest and (data := self._chunk.getvalue()):
             run, (name, *where) = self._spool.execute, map(_encoded, self._latest)
             run(f"INSERT OR IGNORE INTO {self._groups} VALUES (?, ?, ?)", name, *where)
             chunk = f"SELECT rowid, ?, ? FROM {self._groups} WHERE name = ?"
-            run(f"INSERT INTO {self._chunks} {chunk}", *self._spool.put(self._chunk), name)
-        self._latest, self._chunk, self._chunk_size = None, [], 0
+            run(f"INSERT INTO {self._chunks} {chunk}", *self._spool.write(data), name)
+        self._latest = None
+        self._begin_chunk()
 
 
 def _encoded(text: str) -> bytes:

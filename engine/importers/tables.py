@@ -2,15 +2,17 @@
 
 import glob
 import io
-import json
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from backtrail.engine.importers.fields import Fields, parsed
+from backtrail.engine.importers.headers import SEARCHED_LINES, Header, Headings
 from backtrail.engine.importers.records import open_text
-from backtrail.engine.importers.scanner import DAMAGE, MAX_RECORD_SIZE, Broken, Record
+from backtrail.engine.importers.scanner import DAMAGE, MAX_RECORD_SIZE, NOT_DECODED, Broken, Record
 from backtrail.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -19,13 +21,14 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tsv", ".parquet")
 
 _ROWS_AT_ONCE = 64
-_PART = 8 * 2**20
-_PARQUET = "read_parquet(?, hive_partitioning = false)"
-_CSV = """read_csv(?, header = true, all_varchar = true, quote = '"', escape = '"', comment = '',
-    max_line_size = {0}, buffer_size = {0}, parallel = false, sample_size = 100)"""
+_PART = 4 * 2**20
+_PARQUET = "SELECT to_json(one_row) FROM read_parquet(?, hive_partitioning = false) one_row"
+_CSV = """FROM read_csv(?, delim = ?, columns = ?, max_line_size = {0}, buffer_size = {0},
+    auto_detect = false, header = false, quote = '"', escape = '"', new_line = '\\n',
+    null_padding = true, parallel = false)"""
 
 
-def read_rows(path: Path) -> Iterator[Record | Broken]:
+def read_rows(path: Path, headings: Headings, encoding: str | None) -> Iterator[Record | Broken]:
     """Yield each row as a record without its empty cells. Its `line` is the row's number."""
     import duckdb
 
@@ -36,32 +39,53 @@ def read_rows(path: Path) -> Iterator[Record | Broken]:
         with closing(start("4GB")) as db:
             db.execute("SET threads = 1; SET enable_external_file_cache = false")
             is_parquet = path.suffix.lower() == ".parquet"
-            rows = _rows(db, _PARQUET, path) if is_parquet else _csv_rows(db, path)
+            rows = (
+                _parquet_rows(db, path) if is_parquet else _csv_rows(db, path, headings, encoding)
+            )
             for number, row in enumerate(rows, 1):
-                cells = json.loads(row).items()
-                if filled := {name.strip(): cell for name, cell in cells if cell not in (None, "")}:
-                    yield Record(filled, number)
+                if row:
+                    yield Record(row, number)
     except UnicodeError:
-        yield Broken("it holds bytes that are not UTF-8; save the file as UTF-8", number + 1)
+        yield Broken(NOT_DECODED, number + 1)
     except (duckdb.Error, InvalidInput, *DAMAGE) as error:
-        cause = str(error).partition("\n")[0]
-        yield Broken(f"the table was read no further: {cause}", number + 1)
+        yield Broken(f"the table was read no further: {_cause(error)}", number + 1)
 
 
-def _rows(db: "DuckDBPyConnection", source: str, path: Path) -> Iterator[str]:
-    db.execute(f"SELECT to_json(one_row) FROM {source} one_row", [glob.escape(str(path.resolve()))])
-    while rows := db.fetchmany(_ROWS_AT_ONCE):
-        yield from (row for (row,) in rows)
+def _cause(error: Exception) -> str:
+    """DuckDB's message goes on to quote the row, and to suggest options of its own."""
+    first, *rest = str(error).partition("Possible ")[0].strip().splitlines() or [""]
+    return rest[-1][:200] if rest and "CSV Error" in first else first
 
 
-def _csv_rows(db: "DuckDBPyConnection", path: Path) -> Iterator[str]:
+def _fetch(db: "DuckDBPyConnection", query: str, path: Path, *more: object) -> Iterator[Any]:
+    db.execute(query, [glob.escape(str(path.resolve())), *more])
+    return chain.from_iterable(iter(lambda: db.fetchmany(_ROWS_AT_ONCE), []))
+
+
+def _parquet_rows(db: "DuckDBPyConnection", path: Path) -> Iterator[Fields]:
+    for (row,) in _fetch(db, _PARQUET, path):
+        yield {name: cell for name, cell in parsed(row).items() if cell is not None and cell != ""}
+
+
+def _csv_rows(
+    db: "DuckDBPyConnection", path: Path, headings: Headings, encoding: str | None
+) -> Iterator[Fields]:
     """DuckDB holds thousands of rows at once, and a trace's are large, so it is given parts."""
-    header = ""
-    with open_text(path) as text, TemporaryDirectory() as folder:
+    header: Header | None = None
+    with open_text(path, encoding) as text, TemporaryDirectory() as folder:
         for part in _parts(map(io.IncrementalNewlineDecoder(None, True).decode, text)):
-            (file := Path(folder, "part.csv")).write_bytes(data := (header + part).encode())
-            yield from _rows(db, _CSV.format(len(data) + 2**16), file)
-            header = header or part.lstrip().partition("\n")[0] + "\n"
+            if header is None:
+                header = headings.header_in(part.split("\n", SEARCHED_LINES))
+                part = "".join(part.split("\n", header.line)[header.line :])
+            if not part.strip():
+                continue
+            (file := Path(folder, "part.csv")).write_bytes(data := part.encode())
+            columns = {f"c{number}": "VARCHAR" for number in range(len(header.names))}
+            for row in _fetch(db, _CSV.format(len(data) + 2**16), file, header.separator, columns):
+                if header.is_padded:
+                    row = [cell and cell.removeprefix(" ") for cell in row]
+                cells = {name: cell for name, cell in zip(header.names, row, strict=True) if cell}
+                yield {} if all(map(str.isspace, cells.values())) else cells
 
 
 def _parts(text: Iterator[str]) -> Iterator[str]:
@@ -69,7 +93,8 @@ def _parts(text: Iterator[str]) -> Iterator[str]:
     held: list[str] = []
     size = quotes = 0
     for piece in text:
-        for line in io.StringIO(piece, newline="\n"):
+        lines = io.StringIO(piece, newline="\n") if size + len(piece) > _PART else [piece]
+        for line in lines:
             held.append(line)
             size, quotes = size + len(line), quotes + line.count('"')
             if size > _PART and quotes % 2 == 0 and line.endswith("\n"):

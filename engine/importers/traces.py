@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from backtrail.engine.importers import conventions
@@ -131,15 +132,15 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
 def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) -> None:
     asked: list[Call] = []
     unplaced: list[tuple[Reply, Call]] = []
-    seen: set[tuple[str, str]] = set()
+    said = _Said()
     calling_reply: Reply | None = None
     traced, busy_until = False, 0.0
     for span, role, _ in works:
         if role == "model":
             prompt = conventions.prompt_of(span)
-            if not seen:
+            if not said.texts:
                 transcript.input = asked_last(prompt) or None
-            transcript.turns += _newly_said(prompt, span.start, seen)
+            transcript.turns += said.new_in(prompt, span.start)
             reply, asked = _reply(span)
             transcript.turns.append(reply)
             if untyped:
@@ -188,11 +189,21 @@ def _conversation(messages: list[Fields], reply: Reply | None = None) -> Transcr
     return conversation
 
 
-def _newly_said(messages: list[Fields], at: float | None, seen: set[tuple[str, str]]) -> list[Said]:
-    prompt = _conversation([m for m in messages if role_in(unwrapped(m)) in ("user", "system")])
-    said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in seen]
-    seen.update((turn.role, turn.text) for turn in said)
-    return [replace(turn, at=at) for turn in said]
+class _Said:
+    """What the user and the system have said in a trace's prompts so far."""
+
+    def __init__(self) -> None:
+        self.texts: set[tuple[str, str]] = set()
+        self._prompt: list[Fields] = []
+
+    def new_in(self, prompt: list[Fields], at: float | None) -> list[Said]:
+        # A prompt mostly repeats the one before it, and comparing is quicker than reading.
+        pairs, self._prompt = zip(prompt, chain(self._prompt, repeat(None)), strict=False), prompt
+        new = [m for m, old in pairs if m != old and role_in(unwrapped(m)) in ("user", "system")]
+        turns = (turn for turn in _conversation(new).turns if isinstance(turn, Said)) if new else ()
+        said = [Said(t.role, t.text, at) for t in turns if (t.role, t.text) not in self.texts]
+        self.texts.update((turn.role, turn.text) for turn in said)
+        return said
 
 
 def _reply(span: Span) -> tuple[Reply, list[Call]]:

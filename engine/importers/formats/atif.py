@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from backtrail.engine.importers.fields import (
     Fields,
     as_object,
+    brief,
     fingerprint,
     first,
     label,
@@ -16,6 +17,7 @@ from backtrail.engine.importers.fields import (
 from backtrail.engine.importers.formats.format import Format, Origin
 from backtrail.engine.importers.messages import text_of
 from backtrail.engine.importers.transcript import Call, Reply, Result, Said, Transcript
+from backtrail.errors import InvalidInput
 
 _COUNTS = "prompt_tokens", "completion_tokens", "cached_tokens"
 
@@ -51,6 +53,9 @@ def _add_steps(transcript: Transcript, trajectory: Fields, is_nested: bool) -> N
     for step in objects_in(trajectory.get("steps")):
         at, text = moment(step.get("timestamp")), text_of(step.get("message"))
         results = objects_in(as_object(step.get("observation")).get("results"))
+        if step.get("source") not in ("user", "agent", "system"):
+            found = brief(step.get("source"))
+            raise InvalidInput(f"a step's source is {found}; expected user, agent or system")
         if step.get("source") == "user" and not is_nested:
             transcript.turns.append(Said("user", text, at))
         elif step.get("source") != "agent":

@@ -41,8 +41,7 @@ def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
         header = as_object(record.get("payload")) or record
         # A fork repeats its parent's header after its own.
         if not origin.session.endswith(f" {label(header, 'id')}"):
-            session = f"{origin.batch} {label(header, 'id')} {label(header, 'forked_from_id')}"
-            origin.opened_by, origin.session = _NAME, session
+            origin.open_session(_NAME, f"{label(header, 'id')} {label(header, 'forked_from_id')}")
     yield Piece(origin.session, record)
 
 

@@ -23,7 +23,11 @@ class Origin:
     opened_by: str = ""
     """The format whose header came last. It may claim lines that say little by themselves."""
     session: str = ""
-    """The id in that header."""
+    """Names the session that this header opened."""
+
+    def open_session(self, format_name: str, session_id: str, started_at: str = "") -> None:
+        """Make the next lines part of a session. With `started_at`, other files may add to it."""
+        self.opened_by, self.session = format_name, f"{started_at or self.batch} {session_id}"
 
 
 class Piece(NamedTuple):
@@ -51,3 +55,5 @@ class Format(NamedTuple):
     """A record is one event of a conversation, so a list of them is no list of runs."""
     is_generic: bool = False
     """Unknown formats hold such records too, so pieces count only if their whole file is known."""
+    columns: str = ""
+    """The fields that it reads from a table's row, between spaces. Headings are matched to them."""

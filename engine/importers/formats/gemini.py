@@ -11,6 +11,7 @@ from backtrail.engine.importers.fields import (
     label,
     moment,
     objects_in,
+    stated_moment,
     tokens,
 )
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
@@ -26,17 +27,15 @@ def _is_header(record: Fields) -> bool:
 
 
 def _claims(record: Fields, origin: Origin) -> bool:
-    if origin.opened_by == _NAME and "messages" not in record:
+    if origin.opened_by == _NAME and "messages" not in record and "projectHash" not in record:
         return ("id" in record and "type" in record) or any(key[:1] == "$" for key in record)
     return _is_header(record)
 
 
-def _read(record: Fields, origin: Origin) -> Iterator[Transcript | Piece]:
-    if "messages" in record:
-        yield _join([record])
-        return
+def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
     if _is_header(record):
-        origin.opened_by, origin.session = _NAME, f"{origin.batch} {label(record, 'sessionId')}"
+        # Resuming a .json chat copies it into a .jsonl file, so one chat may be in two files.
+        origin.open_session(_NAME, label(record, "sessionId"), label(record, "startTime"))
     yield Piece(origin.session, record)
 
 
@@ -46,16 +45,18 @@ def _join(lines: list[Fields]) -> Transcript:
         id=label(header, "sessionId"),
         digest=fingerprint(lines[0] if len(lines) == 1 else lines),
         agent="gemini-cli",
-        started_at=moment(header.get("startTime")),
+        started_at=stated_moment(header, "startTime"),
         fields=header,
         id_may_repeat=True,  # one session may be saved as several chats
     )
-    # A message is written again when it changes. One that was rewound still happened.
+    # A message is written again when it changes. What `$set`, `$patch` and `$rewindTo` do to it
+    # later, such as masking its results, changes what the model is sent and not what happened.
     messages: dict[str, Fields] = {}
     for line in lines:
-        listed = objects_in(as_object(line.get("$set", line)).get("messages"))
-        for message in [line] if "type" in line else listed:
+        for message in [line] if "type" in line else objects_in(line.get("messages")):
             messages[label(message, "id") or str(len(messages))] = message
+        for message in objects_in(as_object(line.get("$set")).get("messages")):
+            messages.setdefault(label(message, "id") or str(len(messages)), message)
     for message in messages.values():
         kind, at = message.get("type"), moment(message.get("timestamp"))
         if kind == "gemini":
@@ -90,7 +91,8 @@ def _result(call: Fields) -> Result | None:
     """A call that was cancelled, or still waits, has none."""
     if call.get("status") not in ("success", "error"):
         return None
-    parts = (as_object(part.get("functionResponse")) for part in objects_in(call.get("result")))
+    result = objects_in(call.get("result")) or [as_object(call.get("result"))]
+    parts = (as_object(part.get("functionResponse")) for part in result)
     response = as_object(next(filter(None, parts), {}).get("response"))
     output = first(response, "error", "output") or response or call.get("resultDisplay")
     return Result(output, call["status"] == "error", at=moment(call.get("timestamp")))

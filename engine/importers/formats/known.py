@@ -58,6 +58,7 @@ _WITH_MESSAGES = (
 """A record with `messages` is a whole conversation, whatever its other fields are called."""
 
 NAMES = ", ".join(dict.fromkeys(each.name for each in reversed(FORMATS)))
+COLUMNS = [name for each in FORMATS for name in each.columns.split()]
 
 
 def format_of(record: Fields, origin: Origin) -> Format | None:

@@ -131,4 +131,7 @@ def _scores(stats: Fields) -> Iterator[Score]:
             yield Score(name, words[0] if average is None else average)
 
 
-FORMAT = Format("LangSmith", _claims, _read, _join)
+_COLUMNS = """id run_id trace_id dotted_order parent_run_id run_type name start_time end_time inputs
+    outputs error status extra feedback_stats reference_example_id prompt_tokens completion_tokens
+    total_cost"""
+FORMAT = Format("LangSmith", _claims, _read, _join, columns=_COLUMNS)

@@ -77,4 +77,5 @@ def _span(raw: Fields) -> Span:
     return span._replace(attributes=attributes)
 
 
-FORMAT = Format("MLflow", _claims, _read)
+_COLUMNS = "trace trace_id request_id spans trace_metadata request_metadata tags assessments"
+FORMAT = Format("MLflow", _claims, _read, columns=_COLUMNS)

@@ -10,10 +10,10 @@ from backtrail.engine.importers.fields import (
     fingerprint,
     first,
     label,
-    moment,
     number,
     objects_in,
     parsed,
+    stated_moment,
     usage_of,
     values_at,
 )
@@ -84,7 +84,7 @@ def _transcript(events: list[Fields]) -> Transcript:
     replies: dict[str, Reply] = {}  # each call of one reply is an event
     cost = None
     for event in events:
-        at = moment(event.get("timestamp"))
+        at = stated_moment(event, "timestamp")
         if "kind" in event:
             _add_sdk_event(transcript, event, replies, at)
         elif "action" in event:

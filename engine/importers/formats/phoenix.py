@@ -26,8 +26,8 @@ def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
             for name, value in row.items()
             if name.startswith(_COLUMN) and value is not None and value == value  # NaN is empty
         }
-        cells = {name: literal(row.get(name)) for name in ("context", "events")}
-        span = read_span(row | cells | {"attributes": attributes}, {})
+        cells = {"context": literal(row.get("context")), "events": literal(row.get("events"))}
+        span = read_span({**row, **cells, "attributes": attributes}, {})
         span.attributes.setdefault("openinference.span.kind", label(row, "span_kind"))
         for name in _MESSAGE_LISTS:
             if isinstance(listed := literal(span.attributes.pop(name, None)), list):
@@ -56,4 +56,6 @@ def _dotted(name: str, value: Json) -> Iterator[tuple[str, Json]]:
         yield name, value
 
 
-FORMAT = Format("Phoenix", _claims, _read, join_spans)
+_COLUMNS = """context.trace_id context.span_id name span_kind parent_id start_time end_time
+    status_code status_message events attributes"""
+FORMAT = Format("Phoenix", _claims, _read, join_spans, columns=_COLUMNS)

@@ -8,9 +8,9 @@ from backtrail.engine.importers.fields import (
     as_object,
     fingerprint,
     label,
-    moment,
     number,
     objects_in,
+    stated_moment,
     tokens,
 )
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
@@ -32,7 +32,7 @@ def _claims(record: Fields, origin: Origin) -> bool:
 
 def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
     if _is_header(record):
-        origin.opened_by, origin.session = _NAME, f"{origin.batch} {label(record, 'id')}"
+        origin.open_session(_NAME, label(record, "id"))
     yield Piece(origin.session, record)
 
 
@@ -46,7 +46,7 @@ def _join(entries: list[Fields]) -> Transcript:
     )
     asked = None
     for entry in entries:
-        message, at = as_object(entry.get("message")), moment(entry.get("timestamp"))
+        message, at = as_object(entry.get("message")), stated_moment(entry, "timestamp")
         role, content = message.get("role"), message.get("content")
         if role == "user":
             transcript.turns.append(Said("user", text := text_of(content), at))

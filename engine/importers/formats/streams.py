@@ -147,5 +147,11 @@ def _add_ending(transcript: Transcript, results: list[Fields]) -> None:
 
 CLAUDE_CODE = Format(_CLAUDE_CODE, _is_claude_code, _read_claude_code, _join, is_line=True)
 MESSAGES = Format(
-    "a message a line", _is_message, _read_event, _join_messages, is_line=True, is_generic=True
+    "a message a line",
+    _is_message,
+    _read_event,
+    _join_messages,
+    is_line=True,
+    is_generic=True,
+    columns="role content tool_calls tool_call_id thread_id",
 )

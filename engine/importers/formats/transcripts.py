@@ -61,4 +61,9 @@ def _join(held: list[Transcript]) -> Transcript:
     return held[0]
 
 
-FORMAT = Format("chat transcripts", _claims, _read, _join, is_generic=True)
+_COLUMNS = """id run_id trace_id conversation_id session_id agent agent_name agent_version version
+    tenant task task_id instance_id expected success started_at start_time created_at timestamp
+    created date ended_at end_time finished_at completed_at messages conversation conversations
+    history trajectory request response system system_prompt model usage cost cost_usd total_cost
+    total_cost_usd error metadata"""
+FORMAT = Format("chat transcripts", _claims, _read, _join, is_generic=True, columns=_COLUMNS)

@@ -63,6 +63,10 @@ def import_(
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="File the runs under this tenant.")
     ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of files that are not UTF-8 or UTF-16, such as cp1252."),
+    ] = None,
     dry_run: DryRunOption = False,
     undo: Annotated[
         str | None,
@@ -104,6 +108,7 @@ def import_(
                 task=task,
                 expected=expected,
                 tenant=tenant,
+                encoding=encoding,
                 dry_run=dry_run,
                 progress=advance,
             )
