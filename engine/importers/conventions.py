@@ -5,8 +5,10 @@ from typing import Literal, TypeAlias
 
 from backtrail.engine.importers.fields import (
     Fields,
+    as_object,
     first,
     label,
+    literal,
     number,
     parsed,
     tokens,
@@ -39,11 +41,12 @@ _ADK_SUMMARY = "(merged tools)"  # Google's ADK adds this span to the spans of p
 _INPUT = (
     *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "ai.toolCall.args"),
     *("gcp.vertex.agent.tool_call_args", "input.value", "traceloop.entity.input"),
+    "gen_ai.prompt",
 )
 _OUTPUT = (
     *("gen_ai.tool.call.result", "gen_ai.output", "tool_response", "ai.toolCall.result"),
     *("gcp.vertex.agent.tool_response", "output.value", "traceloop.entity.output"),
-    *("ai.response.text", "final_result"),
+    *("ai.response.text", "final_result", "gen_ai.completion"),
 )
 _PROMPT = (
     *("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages"),
@@ -69,6 +72,8 @@ _CACHED_TOKENS = (
 _WRAPPERS = {"message", "message_content", "tool_call"}  # OpenInference's, round every item
 _REPR_AND_TRACEBACK = re.compile(r"(\w{1,80})\((.*?)\)\s{0,4}Traceback \(most recent", re.DOTALL)
 """How LangChain records an exception."""
+_LABEL_AND_DATA = re.compile(r"Error [\w ()-]{1,60}: (\{.*\})", re.DOTALL)
+"""How the tracers of the OpenAI Agents SDK record one."""
 _MAX_NAME_PARTS = 12
 
 
@@ -100,12 +105,19 @@ def tool_name(span: Span) -> str:
 def input_of(span: Span) -> Json:
     """Return the input of an agent's or a tool's span."""
     value = first(span.attributes, *_INPUT)
+    if "traceloop.entity.input" in span.attributes:  # OpenLLMetry adds the callback's own arguments
+        dumped = as_object(parsed(value))
+        value = first(dumped, "inputs", "input_str") if "metadata" in dumped else value
     return _event_value(span, "gen_ai.tool.message", "content") if value is None else value
 
 
 def output_of(span: Span) -> Json:
     """Return the span's output."""
     value = first(span.attributes, *_OUTPUT)
+    if "traceloop.entity.output" in span.attributes or "langsmith.span.kind" in span.attributes:
+        dumped = as_object(parsed(value))  # Both put the value under a key of their own.
+        if dumped.keys() - {"kwargs"} in ({"output"}, {"outputs"}):
+            value = first(dumped, "output", "outputs")
     return _event_value(span, "gen_ai.choice", "message") if value is None else value
 
 
@@ -113,9 +125,8 @@ def failure_of(span: Span) -> tuple[str, str]:
     """Return the type and the message of a failed span's error. Either may be empty."""
     raised = next((a for name, a in reversed(span.events) if name == "exception"), {})
     error_type = label(raised, "exception.type") or label(span.attributes, "error.type")
-    if message := label(raised, "exception.message"):
-        return error_type, f"{error_type}: {message}" if error_type else message
-    message = span.status_message or label(span.attributes, "error.message")
+    stated = label(raised, "exception.message")
+    message = stated or span.status_message or label(span.attributes, "error.message")
     if printed := _REPR_AND_TRACEBACK.match(message):
         error_type = printed[1]
         line = re.search(
@@ -123,7 +134,9 @@ def failure_of(span: Span) -> tuple[str, str]:
         )
         said = (line[1] or "") if line else f": {printed[2]}"
         return error_type, error_type + said.partition("\nDuring task with name")[0].rstrip()
-    return error_type, message
+    if labelled := _LABEL_AND_DATA.fullmatch(span.status_message):
+        message = stated or label(as_object(literal(labelled[1])), "error") or message
+    return error_type, f"{error_type}: {message}" if error_type and stated else message
 
 
 def prompt_of(span: Span) -> list[Fields]:

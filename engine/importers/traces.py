@@ -70,7 +70,7 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         question = question_in(asked) or as_text(storable(asked))
         transcript.turns[:0] = [Said("user", question)] if asked else []
     # An error below these was caught, unless they failed too.
-    outermost = [work for work in works if work.within is None and work.role != "tool"]
+    outermost = _outermost(works)
     transcript.output = _stated_output(transcript, [w.span for w in outermost if w.role == "agent"])
     roots = [span for span in ordered if not span.parent_id and conventions.role_of(span) != "tool"]
     deciding = [*(work.span for work in outermost[-1:]), *roots]
@@ -85,6 +85,22 @@ def traced_to_a_tool(error: Error, tool_errors: Iterable[Json]) -> Error:
     raised = (text for text in tool_errors if text and isinstance(text, str))
     is_a_tools = any(text in error.message or error.message in text for text in raised)
     return error.model_copy(update={"layer": "tool"}) if is_a_tools else error
+
+
+def _outermost(works: list[_Work]) -> list[_Work]:
+    """Return the work at the top of a trace, then the last agent inside each mere container.
+
+    A container holds only agents and reports nothing, as the OpenAI Agents SDK's workflow does.
+    """
+    inside: dict[str | None, list[_Work]] = defaultdict(list)
+    for work in works:
+        inside[work.within].append(work)
+    found = [work for work in inside[None] if work.role != "tool"]
+    while found and not (last := found[-1].span).failed and conventions.output_of(last) is None:
+        if {work.role for work in inside[last.id]} != {"agent"}:
+            break
+        found.append(inside[last.id][-1])
+    return found
 
 
 def _stated_output(transcript: Transcript, agents: list[Span]) -> Json:

@@ -1,6 +1,7 @@
 import json
 from base64 import b64encode
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from backtrail.engine.importers import import_files
 from backtrail.engine.importers.spans import find_spans, read_span
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.traces import read_trace
+from backtrail.events import Thought
 from support.transcripts import T0, calls_of, otlp, span
 
 OPERATION, KIND = "gen_ai.operation.name", "openinference.span.kind"
@@ -159,3 +161,52 @@ async def test_a_tools_exception_that_ends_the_run_is_one_mode(engine, importer)
     await import_files(engine.log, importer.write("spans.json", otlp(*spans)))
     [mode] = await Review(engine).modes(all=True)
     assert mode.tool == "find"
+
+
+def dumped(tracer, kind, given, returned):
+    """The attributes of a LangChain span, as OpenLLMetry or LangSmith's exporter writes them."""
+    if tracer == "langsmith":
+        output = {"output": returned} if kind == "tool" else returned
+        values = {"gen_ai.prompt": given, "gen_ai.completion": output}
+    else:
+        values = {
+            "traceloop.entity.input": {"inputs": given, "tags": [], "metadata": {}, "kwargs": {}},
+            "traceloop.entity.output": {"output" + "s" * (kind != "tool"): returned, "kwargs": {}},
+        }
+    return {f"{tracer}.span.kind": kind} | {key: json.dumps(v) for key, v in values.items()}
+
+
+@pytest.mark.parametrize("tracer", ["traceloop", "langsmith"])
+def test_values_are_taken_out_of_a_tracers_envelope(tracer):
+    message = {"type": "tool", "content": "in Oslo", "tool_call_id": "c1"}
+    state = {"messages": [message], "structured_response": {"days": 2}}
+    _, action, observation, ended = [
+        event
+        for event in events(
+            [
+                span("root", "", 0, 9, {OPERATION: "invoke_agent"}),
+                span("graph", "root", 0, 9, dumped(tracer, "chain", {"messages": []}, state)),
+                span("track", "graph", 2, 3, dumped(tracer, "tool", {"number": "71"}, message)),
+            ]
+        )
+        if not isinstance(event, Thought)
+    ]
+    assert (action.args, observation.output) == ({"number": "71"}, "in Oslo")
+    assert ended.output == {"days": 2}
+
+
+@pytest.mark.parametrize(
+    ("output", "status"), [({}, "failed"), ({"output.value": "ok"}, "unknown")]
+)
+def test_an_agent_that_fails_last_in_a_workflow_with_no_output_fails_the_run(output, status):
+    raised = "Error running tool: " + str({"tool_name": "track", "error": "no carrier"})
+    crashed = "Error in agent run: " + str({"error": "Error running tool track: no carrier"})
+    *_, observation, ended = events(
+        [
+            span("workflow", "", 0, 9, {KIND: "AGENT"} | output),
+            span("desk", "workflow", 1, 8, {KIND: "AGENT"}, error=crashed),
+            span("track", "desk", 2, 3, tool("track"), error=raised),
+        ]
+    )
+    assert (observation.error.message, ended.status) == ("no carrier", status)
+    assert output or ended.error.layer == "tool"
