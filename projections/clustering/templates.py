@@ -25,7 +25,7 @@ _NAMED_EXCEPTION = re.compile(
 _NAMED_BY_A_CLOUD_SDK = re.compile(r"error occurred \(([A-Z][A-Za-z]+)\)")
 _CLASS_PREFIX = re.compile(rf"({CLASS_NAME})(?::|$)")
 _QUOTED_KEY = re.compile(r"""\s*('[^' ]*')(?:\)|\.? )""")
-_BARE_KEY = re.compile(r"'[A-Za-z_]\w*'")
+_BARE_KEY = re.compile(r"'\w[\w-]*'")
 _ANY_EXCEPTION = frozenset({"Error", "Exception", "ToolError", "ToolException", "McpError"})
 _SELF_EXPLAINING = frozenset(
     {"AssertionError", "IndentationError", "IndexError", "KeyError", "RecursionError"}
@@ -67,7 +67,7 @@ def template_of(line: Line, raised: str = "", about_reply: bool = False) -> Temp
     exception, start = _innermost_exception(whole, raised, line.from_program)
     if line.from_program and exception in _SELF_EXPLAINING:
         return Template("", exception)
-    if not exception and whole.endswith("'") and (bare := _bare_key(whole)):
+    if not exception and whole.endswith("'") and (bare := _bare_key(whole)) is not None:
         exception, start = "KeyError", bare
     said = whole[start:]
     if exception == "KeyError" and (key := _QUOTED_KEY.match(said)):
@@ -78,12 +78,12 @@ def template_of(line: Line, raised: str = "", about_reply: bool = False) -> Temp
     return _template(text, exception, (*earlier, *codes, *line.codes), about_reply)
 
 
-def _bare_key(text: str) -> int:
+def _bare_key(text: str) -> int | None:
     """Where the key starts in `Error: 'sku'`, which is how a `KeyError` reads without its class."""
     *wrapping, key = CLAUSE_END.split(text)[::2]
     if not _BARE_KEY.fullmatch(key) or gist(key).troubled:
-        return 0
-    return len(text) - len(key) if all(map(_is_wrapping, wrapping)) else 0
+        return None
+    return len(text) - len(key) if all(map(_is_wrapping, wrapping)) else None
 
 
 def _is_wrapping(clause: str) -> bool:

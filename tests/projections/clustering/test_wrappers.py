@@ -154,6 +154,7 @@ def test_a_tools_key_error_is_one_mode_however_a_framework_wraps_it():
     def signatures(key):
         typed = [repr(key), f"KeyError: KeyError({key!r})", stack.format("helper", key)]
         plain = [
+            repr(key),
             f"KeyError: {key!r}",
             f"Error: KeyError({key!r})\n Please fix your mistakes.",
             f"Error: KeyError({key!r}) Please fix your mistakes.",
@@ -167,7 +168,7 @@ def test_a_tools_key_error_is_one_mode_however_a_framework_wraps_it():
             signature("lookup", guess_kind(message), message) for message in plain
         ]
 
-    assert len(cluster(signatures("price"))) == 1
+    assert len(cluster(signatures("price"))) == len(cluster(signatures("A-17"))) == 1
     assert len(cluster(signatures("price") + signatures("weight"))) == 2
 
 
