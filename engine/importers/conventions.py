@@ -5,8 +5,10 @@ from typing import Literal, TypeAlias
 
 from backtrail.engine.importers.fields import (
     Fields,
+    as_object,
     first,
     label,
+    literal,
     number,
     parsed,
     tokens,
@@ -39,11 +41,12 @@ _ADK_SUMMARY = "(merged tools)"  # Google's ADK adds this span to the spans of p
 _INPUT = (
     *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "ai.toolCall.args"),
     *("gcp.vertex.agent.tool_call_args", "input.value", "traceloop.entity.input"),
+    "gen_ai.prompt",
 )
 _OUTPUT = (
     *("gen_ai.tool.call.result", "gen_ai.output", "tool_response", "ai.toolCall.result"),
     *("gcp.vertex.agent.tool_response", "output.value", "traceloop.entity.output"),
-    *("ai.response.text", "final_result"),
+    *("ai.response.text", "final_result", "gen_ai.completion"),
 )
 _PROMPT = (
     *("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages"),
@@ -69,17 +72,22 @@ _CACHED_TOKENS = (
 _WRAPPERS = {"message", "message_content", "tool_call"}  # OpenInference's, round every item
 _REPR_AND_TRACEBACK = re.compile(r"(\w{1,80})\((.*?)\)\s{0,4}Traceback \(most recent", re.DOTALL)
 """How LangChain records an exception."""
+_LABEL_AND_DATA = re.compile(r"Error [\w ()-]{1,60}: (\{.*\})", re.DOTALL)
+"""How the tracers of the OpenAI Agents SDK record one."""
 _MAX_NAME_PARTS = 12
 
 
 def role_of(span: Span) -> Role | None:
     """Return whether the span is an agent's, a model's or a tool's, or None."""
     attributes = span.attributes
-    if (role := _ROLES.get(label(attributes, _KIND[0]).lower())) in ("agent", "model"):
-        return role
-    kinds = [label(attributes, key).lower() for key in _KIND if key in attributes]
-    role = next((_ROLES[kind] for kind in kinds if kind in _ROLES), None)
-    if role is None and not any(kind and not kind.startswith("ai.") for kind in kinds):
+    role, is_typed = None, False
+    for key in _KIND:
+        if key in attributes:
+            kind = label(attributes, key).lower()
+            if role := _ROLES.get(kind):
+                break
+            is_typed = is_typed or (bool(kind) and not kind.startswith("ai."))
+    if role is None and not is_typed:
         if "gen_ai.tool.name" in attributes:
             role = "tool"
         elif "gen_ai.request.model" in attributes:
@@ -97,12 +105,19 @@ def tool_name(span: Span) -> str:
 def input_of(span: Span) -> Json:
     """Return the input of an agent's or a tool's span."""
     value = first(span.attributes, *_INPUT)
+    if "traceloop.entity.input" in span.attributes:  # OpenLLMetry adds the callback's own arguments
+        dumped = as_object(parsed(value))
+        value = first(dumped, "inputs", "input_str") if "metadata" in dumped else value
     return _event_value(span, "gen_ai.tool.message", "content") if value is None else value
 
 
 def output_of(span: Span) -> Json:
     """Return the span's output."""
     value = first(span.attributes, *_OUTPUT)
+    if "traceloop.entity.output" in span.attributes or "langsmith.span.kind" in span.attributes:
+        dumped = as_object(parsed(value))  # Both put the value under a key of their own.
+        if dumped.keys() - {"kwargs"} in ({"output"}, {"outputs"}):
+            value = first(dumped, "output", "outputs")
     return _event_value(span, "gen_ai.choice", "message") if value is None else value
 
 
@@ -110,9 +125,8 @@ def failure_of(span: Span) -> tuple[str, str]:
     """Return the type and the message of a failed span's error. Either may be empty."""
     raised = next((a for name, a in reversed(span.events) if name == "exception"), {})
     error_type = label(raised, "exception.type") or label(span.attributes, "error.type")
-    if message := label(raised, "exception.message"):
-        return error_type, f"{error_type}: {message}" if error_type else message
-    message = span.status_message or label(span.attributes, "error.message")
+    stated = label(raised, "exception.message")
+    message = stated or span.status_message or label(span.attributes, "error.message")
     if printed := _REPR_AND_TRACEBACK.match(message):
         error_type = printed[1]
         line = re.search(
@@ -120,7 +134,9 @@ def failure_of(span: Span) -> tuple[str, str]:
         )
         said = (line[1] or "") if line else f": {printed[2]}"
         return error_type, error_type + said.partition("\nDuring task with name")[0].rstrip()
-    return error_type, message
+    if labelled := _LABEL_AND_DATA.fullmatch(span.status_message):
+        message = stated or label(as_object(literal(labelled[1])), "error") or message
+    return error_type, f"{error_type}: {message}" if error_type and stated else message
 
 
 def prompt_of(span: Span) -> list[Fields]:
@@ -156,8 +172,10 @@ def usage_in(attributes: Fields) -> Usage | None:
 def cost_in(attributes: Fields) -> float | None:
     """Return the cost in a span's attributes, if any."""
     total = number(first(attributes, "llm.cost.total", "gen_ai.usage.cost", "operation.cost"))
+    if total is not None or "gen_ai.usage.input_cost" not in attributes:
+        return total
     sides = [number(attributes.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]
-    return total if total is not None or None in sides else number(sum(filter(None, sides)))
+    return None if None in sides else number(sum(filter(None, sides)))
 
 
 def _event_value(span: Span, event_name: str, key: str) -> Json:
@@ -165,15 +183,13 @@ def _event_value(span: Span, event_name: str, key: str) -> Json:
 
 
 def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:
-    present = {key: value for key, value in attributes.items() if key.startswith(names)}
-    for value in filter(None, (_value(present, name) for name in names if present)):
-        if found := messages_in(value):
-            return found
+    keys = "\n".join(attributes)
+    for name in names:
+        if name in keys:
+            value = parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
+            if found := messages_in(value):
+                return found
     return []
-
-
-def _value(attributes: Fields, name: str) -> Json:
-    return parsed(attributes.get(name)) or _unflattened(attributes, name + ".")
 
 
 def _unflattened(attributes: Fields, prefix: str) -> Json:
