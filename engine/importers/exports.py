@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
 from backtrail.engine.importers.fields import LAST_MOMENT, Fields, as_object
+from backtrail.engine.importers.history import without_stamps
 from backtrail.engine.importers.records import SUFFIXES, has_json_name, read_records
 from backtrail.engine.importers.scanner import Record
 from backtrail.engine.log.protocol import Log
@@ -49,8 +50,9 @@ async def export_log(
     with _written_whole(Path(path)) as file:
         async for line in _commits_of(log, runs) if runs else _all_commits(log, progress):
             commit = decode_commit(line)
-            if commit.space not in ("log", "secret"):  # its identity and secrets stay in this log
-                file.write(line + b"\n")
+            # Its identity and secrets stay in this log. Taking an import back leaves empty commits.
+            if commit.events and commit.space not in ("log", "secret"):
+                file.write(without_stamps(line) + b"\n")
                 summary.runs += commit.space == "run" and commit.offset == 0
                 summary.events += len(commit.events)
     return summary

@@ -130,8 +130,6 @@ class _Import:
             await self._apply_grades(grade_files)
         finally:
             await self._writer.close()
-        if not self._writer.history.is_empty:
-            summary.import_id = self._writer.history.import_id
         if (
             summary.added > 1
             and not summary.tool_calls

@@ -43,7 +43,7 @@ class ImportSummary:
     examples: list[Example] = field(default_factory=list)
     """The first few new runs."""
     import_id: str = ""
-    """What takes the new runs back. Empty if there are none, and in a dry run."""
+    """What takes this import back. Empty if it changed no run, and in a dry run."""
     dry_run: bool = False
     refused: int = 0
     problems: list[str] = field(default_factory=list)

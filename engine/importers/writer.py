@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
+from backtrail.engine.importers import history
 from backtrail.engine.importers.exports import Exported
 from backtrail.engine.importers.fields import brief
 from backtrail.engine.importers.growth import growth
-from backtrail.engine.importers.history import History
 from backtrail.engine.importers.outcomes import Grade
 from backtrail.engine.importers.summary import Example, ImportSummary
 from backtrail.engine.importers.timeline import DIGEST_KEY, GRADER
@@ -66,7 +66,7 @@ class Writer:
         self._tasks: deque[tuple[asyncio.Task[None], int]] = deque()
         self._bytes_in_flight = 0
         self._started = 0
-        self.history = History(log)
+        self._import_id = history.new_import_id()
         self.unmatched_grades = 0
         self.an_unmatched_id = ""
 
@@ -86,14 +86,14 @@ class Writer:
     async def drain(self) -> None:
         while self._tasks:
             await self._collect()
-        await self.history.record(1)
 
     async def close(self) -> None:
-        """Let the appends under way end, briefly, and record what was added."""
+        """Let the appends under way end, briefly, and record the import."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_CLOSE):
                 await asyncio.gather(*(task for task, _ in self._tasks), return_exceptions=True)
-                await self.history.record(1)
+                if self._summary.import_id:
+                    await history.record(self._log, self._import_id)
 
     async def _start(self, place: str, work: Callable[[], Awaitable[None]], size: int) -> None:
         async def unless_forgotten() -> None:
@@ -115,7 +115,6 @@ class Writer:
         oldest, size = self._tasks.popleft()
         self._bytes_in_flight -= size
         await oldest
-        await self.history.record()
 
     async def _add_run(
         self, place: str, names: Names, events: Sequence[Event], encoded: Sequence[bytes]
@@ -124,11 +123,13 @@ class Writer:
         is_likely_new = not names.own_is_taken and sum(map(len, encoded)) < _LARGE_COMMIT
         if is_likely_new and await self._create(names.given, events, encoded):
             return None
+        is_free = not is_likely_new
         for name in (names.own, names.variant):
             stored = (await self._log.read(Journal(name))).events
+            is_free &= not (stored and name == names.given)
             if _digest(stored) == _digest(events) and _is_same_tenant(stored, events):
                 return await self._compare(name, stored, events)
-        if not is_likely_new and await self._create(names.given, events, encoded):
+        if is_free and await self._create(names.given, events, encoded):
             return None
         if await self._extend(names.given, events, names.is_dated):
             return None
@@ -140,11 +141,19 @@ class Writer:
             "To add this one beside it use --id-prefix; to change only its outcome use --outcomes",
         )
 
-    async def _append(self, journal: Journal, end: Position, encoded: Sequence[bytes]) -> None:
-        if not self._summary.dry_run:
+    async def _append(
+        self, journal: Journal, end: Position, encoded: Sequence[bytes], can_undo: bool = True
+    ) -> None:
+        if self._summary.dry_run:
+            if (await self._log.read(journal)).end != end:
+                raise Conflict
+        elif can_undo:
+            count = len(encoded) if end.events else 1
+            marked = [history.stamped(event, self._import_id) for event in encoded[:count]]
+            await self._log.append(journal, end, [*marked, *encoded[count:]])
+            self._summary.import_id = self._import_id
+        else:
             await self._log.append(journal, end, encoded)
-        elif (await self._log.read(journal)).end != end:
-            raise Conflict
 
     async def _create(self, name: str, events: Sequence[Event], encoded: Sequence[bytes]) -> bool:
         try:
@@ -181,11 +190,7 @@ class Writer:
         summary.unknown += passed is None
         summary.tool_calls += calls
         summary.tool_errors += len(_failed_calls(events))
-        if not isinstance(start, RunStarted):
-            return
-        if start.imported and not summary.dry_run:  # a run of ours may have written, so it stays
-            self.history.add(name)
-        if len(summary.examples) < _EXAMPLES:
+        if isinstance(start, RunStarted) and len(summary.examples) < _EXAMPLES:
             began = datetime.fromtimestamp(start.at, UTC).isoformat(timespec="seconds")
             task = as_text(start.input or "")[:_EXAMPLE_CHARS]
             summary.examples.append(Example(name, start.agent, began, calls, task))
@@ -231,6 +236,8 @@ class Writer:
         self, place: str, journal: Journal, events: Sequence[Event], encoded: Sequence[bytes]
     ) -> None:
         summary, is_run = self._summary, journal.space == "run"
+        # A run of Backtrail's own may have written, and its record is what prevents a repeat.
+        can_undo = isinstance(events[0], RunStarted) and events[0].imported
         while True:
             stored, end = await self._log.read(journal)
             # A definition is named by its hash, so two of one name differ only in their time.
@@ -241,7 +248,7 @@ class Writer:
                 summary.already_there += is_run
                 return None
             with suppress(Conflict):
-                await self._append(journal, end, encoded[len(stored) :])
+                await self._append(journal, end, encoded[len(stored) :], can_undo)
                 if is_run and not stored:
                     return self._count(journal.name, events)
                 summary.extended += is_run

@@ -111,6 +111,14 @@ class Catalog:
                     self._cleared.add(event.file)
                 case Erased():
                     self.erasures += 1
+                    if freed := set(array("Q", b64decode(event.freed))):
+                        self._unlist(freed)
+
+    def _unlist(self, freed: set[int]) -> None:
+        self._of_partition.clear()
+        for archive in self.archives:
+            kept = (run for run in self._members_of(archive) if run not in freed)
+            self._members[archive.file] = array("Q", kept)
 
 
 def _clocks() -> tuple[float, float]:

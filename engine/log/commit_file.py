@@ -138,10 +138,12 @@ class CommitFile:
                     return found, seq
         return found, until
 
-    def erase(self, journals: Iterable[str]) -> None:
+    def erase(self, journals: Iterable[str], after: int = 0) -> None:
+        """Erase these journals' commits whose sequence is past `after`."""
+        statement = "DELETE FROM commits WHERE journal = ? AND seq > ?"
         with self._open() as db:
             db.execute("PRAGMA synchronous = EXTRA")
-            db.executemany("DELETE FROM commits WHERE journal = ?", ((j,) for j in journals))
+            db.executemany(statement, ((journal, after) for journal in journals))
             db.commit()
             db.execute("VACUUM")  # a page that was once split may hold a stale copy of a row
 
@@ -181,7 +183,9 @@ class CommitFile:
 
 def sync(path: Path) -> None:
     """Flush a file's bytes, or a folder's names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if (is_folder := path.is_dir()) and os.name != "posix":
+        return  # Windows cannot open a folder, and flushes only a file that is open for writing
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

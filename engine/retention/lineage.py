@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -30,23 +30,16 @@ class Relative(NamedTuple):
         return f"{self.id!r} ({self.relation} of {self.of!r})"
 
 
-class Selection(NamedTuple):
-    """Chooses runs by their first event."""
-
-    marker: bytes
-    """Text in the first commit of every such run, which spares decoding the others."""
-    includes: Callable[[str, RunStarted], bool]
-
-
 class Lineage:
     """An index of the runs' relatives and of the business keys' owners."""
 
-    def __init__(self, log: Log, selection: Selection | None = None) -> None:
+    def __init__(self, log: Log, tenant: str | None = None) -> None:
         self.selected: list[str] = []
+        """The runs of `tenant`."""
         self.tenants: dict[str, str] = {}
         """The tenant of each run that was read and has one."""
-        self._selection = selection
-        self._markers = (*_MARKERS, selection.marker) if selection else _MARKERS
+        self._tenant = tenant
+        self._markers = (*_MARKERS, b'"tenant":') if tenant else _MARKERS
         self.keys: dict[str, KeyReserved] = {}
         """The owner of each business key, by the key's digest."""
         self._log = log
@@ -87,7 +80,7 @@ class Lineage:
         self._add_relatives(run_id, start)
         if start.tenant:
             self.tenants[run_id] = start.tenant
-        if self._selection and self._selection.includes(run_id, start):
+        if self._tenant and start.tenant == self._tenant:
             self.selected.append(run_id)
 
     def _add_relatives(self, run_id: str, start: RunStarted) -> None:

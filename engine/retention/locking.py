@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from filelock import AsyncFileLock
 
-from backtrail.engine.importers.history import PLAN
+from backtrail.engine.importers.history import PLAN, refuse_while_undoing
 from backtrail.engine.log.protocol import Log, Stored
 from backtrail.engine.nats.archived_log import ArchivedLog
 from backtrail.errors import BacktrailError, InvalidInput
@@ -40,6 +40,7 @@ async def unfinished_plan(log: Log) -> Forgetting | None:
 
 async def refuse_while_forgetting(log: Log) -> None:
     """Raise if a run is only partly forgotten."""
+    await refuse_while_undoing(log)
     if plan := await unfinished_plan(log):
         raise BacktrailError(
             f"Run {plan.runs[0]!r} is only partly forgotten, and a copy would keep the rest. "

@@ -7,7 +7,6 @@ from backtrail.engine.retention.ages import Age, cutoff
 from backtrail.engine.retention.archiving import ArchiveSummary, archive
 from backtrail.engine.retention.backup import BackupSummary, backup
 from backtrail.engine.retention.forgetting import ForgetSummary, forget
-from backtrail.engine.retention.lineage import Selection
 from backtrail.engine.retention.locking import no_progress
 from backtrail.engine.retention.restoring import RestoreSummary, restore
 from backtrail.engine.retention.undoing import LAST, undo_import
@@ -52,12 +51,10 @@ class Retention:
         """
         if (run is None) == (not tenant):
             raise InvalidInput("Name the runs to forget, or a tenant, but not both.")
-        theirs = Selection(b'"tenant":', lambda _, start: start.tenant == tenant)
         named = () if run is None else (run, *others)
         return await forget(
             self._engine,
             [each.id if isinstance(each, RunState) else each for each in named],
-            theirs if tenant else None,
             tenant=tenant,
             cascade=cascade,
             dry_run=dry_run,
@@ -67,7 +64,7 @@ class Retention:
     async def undo_import(
         self, import_id: str = LAST, *, cascade: bool = False, dry_run: bool = False
     ) -> ForgetSummary:
-        """Erase the runs that an import added, and free their ids. Options are as for `forget`."""
+        """Erase all that an import added, and free its runs' ids. Options are as for `forget`."""
         return await undo_import(self._engine, import_id, cascade, dry_run, self._progress)
 
     async def backup(self, file: str | Path) -> BackupSummary:

@@ -82,6 +82,9 @@ def undo_import(import_id: str, cascade: bool, dry_run: bool, as_json: bool) -> 
     )
     counts = f"{len(done.runs):,}. Ids that are free again: {done.freed:,}."
     heading = f"Runs {'that would be ' * dry_run}taken back: {counts}"
+    if done.trimmed:
+        lose = "would lose" if dry_run else "lost"
+        heading += f"\nOther runs that {lose} its turns or outcomes: {len(done.trimmed):,}."
     _print_erased(heading, done, cascade, as_json)
 
 

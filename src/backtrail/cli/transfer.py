@@ -190,7 +190,7 @@ def _print_summary(summary: "ImportSummary") -> None:
             calls = plural(run.tool_calls, "call")
             print(printable(f"  {run.id} of {run.agent}, {run.started_at}, {calls}: {run.input!r}"))
         print("Nothing was stored.")
-    elif summary.added:
-        if summary.import_id:
-            print(f"To take it back: backtrail import --undo {summary.import_id}")
+    if summary.import_id:
+        print(f"To take it back: backtrail import --undo {summary.import_id}")
+    if summary.added and not summary.dry_run:
         print("Next: backtrail report --all")

@@ -8,12 +8,10 @@ from backtrail.events.base import Event
 
 
 class Imported(Event):
-    """An import added these runs. A large one is recorded in several of these."""
+    """An import has changed the log, or has been taken back."""
 
     type: Literal["log.imported"] = "log.imported"
     id: str
-    runs: str = ""
-    """Base64 of the first 8 bytes of each run's digest, so that no id outlives its run."""
     undone: bool = False
     """The import has been taken back."""
 
@@ -52,6 +50,10 @@ class Forgetting(Event):
     """Digests of the business keys that the runs own. A free one's write was never made."""
     free_runs: tuple[str, ...] = ()
     """Those of the runs whose ids can be used again, because their import is taken back."""
+    import_id: str = ""
+    """The import that is taken back, if any."""
+    trimmed_runs: tuple[str, ...] = ()
+    """Other runs, which lose only the events that this import added to them."""
 
 
 class Forgotten(Event):
@@ -64,6 +66,8 @@ class Erased(Event):
     """Content has left the log, so every cache made before this must be made again."""
 
     type: Literal["log.erased"] = "log.erased"
+    freed: str = ""
+    """Runs that the archives so far no longer hold, packed as in `Archived`. Their ids are free."""
 
 
 class Restoring(Event):
