@@ -1,12 +1,15 @@
+"""Public transcripts and traces where they are at hand, and small ones of ours in their shapes."""
+
 import json
+from pathlib import Path
 
 import pytest
 
 from backtrail.engine.importers import import_files
 
 OPTIONS = {
-    "transcripts/taubench_*.gz": {"success": "reward"},
-    "transcripts/claude_code_github.jsonl.gz": {},
+    "transcripts/taubench_*.json*": {"success": "reward"},
+    "transcripts/claude_code_github.jsonl*": {},
     "transcripts/pydantic_ai_anthropic.jsonl": {},
     "transcripts/pydantic_ai_openai.jsonl": {"error_pattern": r"Fix the errors and try again\.$"},
     "transcripts/mint/*": {"success": "state.success"},
@@ -15,13 +18,19 @@ OPTIONS = {
 }
 
 
+@pytest.fixture(params=["ours", "public"])
+def data(request):
+    is_ours = request.param == "ours"
+    return Path(__file__).parent / "samples" if is_ours else request.getfixturevalue("shared_data")
+
+
 @pytest.mark.parametrize("pattern", OPTIONS)
-async def test_counts_match_the_published_ones(importer, shared_data, pattern):
-    truth = json.loads((shared_data / "truth.json").read_text())
-    paths = list(shared_data.glob(pattern))
+async def test_counts_match_the_known_ones(importer, data, pattern):
+    truth = json.loads((data / "truth.json").read_text())
+    paths = [path for path in data.glob(pattern) if "labels" not in path.name]
     assert paths
     for path in paths:
-        fresh, expected = importer.another(), truth[path.relative_to(shared_data).as_posix()]
+        fresh, expected = importer.another(), truth[path.relative_to(data).as_posix()]
         summary = await import_files(fresh.log, path, **OPTIONS[pattern])
         runs = (await fresh.runs()).values()
         steps = [step for run in runs for step in run.steps]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
@@ -51,7 +52,16 @@ async def test_tau_bench_is_rebuilt_and_replays(memory, debugger, shared_data, n
     file = shared_data / "transcripts" / f"taubench_{name}.json.gz"
     conversations = [record["traj"] for record in json.loads(gzip.decompress(file.read_bytes()))]
     assert len(conversations) == count
+    await rebuild_and_replay(memory, debugger, conversations)
 
+
+async def test_our_own_conversations_are_rebuilt_and_replay(memory, debugger):
+    file = Path(__file__).parents[1] / "importers/samples/transcripts/taubench_library.json"
+    conversations = [record["traj"] for record in json.loads(file.read_text())]
+    await rebuild_and_replay(memory, debugger, conversations)
+
+
+async def rebuild_and_replay(memory, debugger, conversations):
     for messages in conversations:
         agent, runs = agent_of(messages), [None]
         for message in messages:
