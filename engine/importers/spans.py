@@ -69,8 +69,9 @@ def _listed_spans(record: Fields, depth: int) -> list[tuple[Fields, Fields]] | N
             (s, resource) for scope in objects_in(scopes) for s in objects_in(scope.get("spans"))
         ]
     if any(map(_is_span, spans := objects_in(record.get("spans")))):
-        processes = as_object(record.get("processes"))
-        return [(s, _resource(s, processes.get(label(s, "processID")))) for s in spans]
+        processes = as_object(record.get("processes")).items()
+        shared = {name: _resource({"process": process}) for name, process in processes}
+        return [(s, shared.get(label(s, "processID")) or _resource(s)) for s in spans]
     return None
 
 
@@ -81,11 +82,13 @@ def describes_spans(record: Fields) -> bool:
 
 def read_span(raw: Fields, resource: Fields) -> Span:
     """Return the `Span` for a raw span in any supported format."""
-    ids = raw | as_object(raw.get("context"))
+    ids = raw | context if (context := as_object(raw.get("context"))) else raw
     trace_id, span_id = _id(first(ids, *_TRACE_ID_KEYS), 32), _id(first(ids, *_SPAN_ID_KEYS), 16)
     if not trace_id or not span_id:
         raise InvalidInput("a span has no trace id or no span id")
-    parent = as_object(raw.get("parent")) or next(iter(objects_in(raw.get("references"))), {})
+    if not (parent_id := first(raw, *_PARENT_KEYS)):
+        parent = as_object(raw.get("parent")) or next(iter(objects_in(raw.get("references"))), {})
+        parent_id = first(parent, *_SPAN_ID_KEYS)
     attributes = _attributes(first(raw, "attributes", "tags"))
     start, end = moment(first(raw, *_START_KEYS)), moment(first(raw, *_END_KEYS))
     if start and not end and (microseconds := number(raw.get("duration"))) is not None:
@@ -99,7 +102,7 @@ def read_span(raw: Fields, resource: Fields) -> Span:
     return Span(
         trace_id=trace_id,
         id=span_id,
-        parent_id=_id(first(raw, *_PARENT_KEYS) or first(parent, *_SPAN_ID_KEYS), 16),
+        parent_id=_id(parent_id, 16),
         name=label(raw, "name", "operationName"),
         start=start,
         end=end,
@@ -125,14 +128,16 @@ def _id(value: Json, digits: int) -> str:
     if type(value) is int:
         text = f"{value:0{digits}x}"
     elif isinstance(value, str):
-        text = b64decode(value).hex() if _BASE64_ID.fullmatch(value) else value
+        text = (
+            b64decode(value).hex() if value[-1:] == "=" and _BASE64_ID.fullmatch(value) else value
+        )
     else:
         return ""
     return text.lower().removeprefix("0x") if text.strip("0x") else ""
 
 
-def _resource(holder: Fields, process: Json = None) -> Fields:
-    if jaeger := as_object(process or holder.get("process")):
+def _resource(holder: Fields) -> Fields:
+    if jaeger := as_object(holder.get("process")):
         return _attributes(jaeger.get("tags")) | {"service.name": jaeger.get("serviceName")}
     return _attributes(as_object(holder.get("resource")).get("attributes"))
 
@@ -145,13 +150,19 @@ def _event(event: Fields) -> tuple[str, Fields]:
 def _attributes(value: Json) -> Fields:
     if isinstance(value, dict):
         return _flattened(value)
-    return {label(pair, "key"): _plain(pair.get("value")) for pair in objects_in(value)}
+    attributes = {}
+    for pair in objects_in(value):
+        key, plain = pair.get("key"), pair.get("value")
+        if isinstance(plain, dict):
+            plain = plain["stringValue"] if "stringValue" in plain else _plain(plain)
+        attributes[key if type(key) is str else label(pair, "key")] = plain
+    return attributes
 
 
 def _flattened(nested: Fields, prefix: str = "") -> Fields:
     """Some backends nest the dotted names. The objects stay too, as they may be values."""
     flat = {prefix + key: value for key, value in nested.items()} if prefix else nested.copy()
-    if prefix.count(".") < _ENVELOPE_DEPTH:
+    if dict in map(type, nested.values()) and prefix.count(".") < _ENVELOPE_DEPTH:
         for key, value in nested.items():
             if isinstance(value, dict):
                 flat |= _flattened(value, f"{prefix}{key}.")

@@ -6,9 +6,10 @@ Only what this process has just written is ever unpickled.
 import io
 import pickle
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 from tempfile import TemporaryFile
 from typing import IO, Any, Generic, TypeVar
 
@@ -81,6 +82,7 @@ class DiskMap(Generic[T]):
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._table = spool, spool.table("key UNIQUE, value")
+        self._is_empty = True
 
     def __setitem__(self, key: str, value: T) -> None:
         statement = (
@@ -88,13 +90,17 @@ class DiskMap(Generic[T]):
             "ON CONFLICT (key) DO UPDATE SET value = excluded.value"
         )
         self._spool.execute(statement, _encoded(key), pickle.dumps(value))
+        self._is_empty = False
 
     def add(self, key: str, value: T) -> bool:
         """Set a key unless it is there, and return whether it was new."""
         statement = f"INSERT OR IGNORE INTO {self._table} VALUES (?, ?)"
+        self._is_empty = False
         return self._spool.execute(statement, _encoded(key), pickle.dumps(value)).rowcount > 0
 
     def get(self, key: str) -> T | None:
+        if self._is_empty:
+            return None
         statement = f"SELECT value FROM {self._table} WHERE key = ?"
         row = self._spool.execute(statement, _encoded(key)).fetchone()
         return pickle.loads(row[0]) if row else None
@@ -109,13 +115,12 @@ class DiskGroups(Generic[T]):
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._groups = spool.table("name UNIQUE, place, file")
-        self._chunks = spool.table("number, start, size, PRIMARY KEY (number, start)")
+        self._chunks = spool.table("name, place, file, start, size")
         # A group's items mostly come together, so they are stored and indexed together.
         self._latest: tuple[str, str, str] | None = None
         self._begin_chunk()
 
-    def add(self, group: str, place: str, file: str, value: T, key: str = "") -> None:
+    def add(self, group: str, place: str, file: str, value: T, key: Hashable = "") -> None:
         """An item with the key of an earlier one in its group is a repeat, and is dropped."""
         if not self._latest or self._latest[0] != group or self._chunk.tell() > _CHUNK:
             self._store_chunk()
@@ -130,23 +135,27 @@ class DiskGroups(Generic[T]):
 
     def __len__(self) -> int:
         self._store_chunk()
-        return int(self._spool.execute(f"SELECT count(*) FROM {self._groups}").fetchone()[0])
+        query = f"SELECT count(DISTINCT name) FROM {self._chunks}"
+        return int(self._spool.execute(query).fetchone()[0])
 
     def groups(self, max_bytes: float) -> Iterator[tuple[str, str, list[T] | None]]:
         """Yield the place and file of each group's start, and its items, or None if too large."""
         self._store_chunk()
-        query = f"SELECT rowid, place, file FROM {self._groups} ORDER BY rowid"
-        for number, *where in self._spool.execute(query):
-            place, file = (text.decode(errors="surrogatepass") for text in where)
-            yield place, file, self._items(number, max_bytes)
+        query = (
+            "SELECT min(start) OVER (PARTITION BY name), place, file, start, size "
+            f"FROM {self._chunks} ORDER BY 1, start"
+        )
+        for _, group in groupby(self._spool.execute(query), itemgetter(0)):
+            rows = list(group)
+            place, file = (text.decode(errors="surrogatepass") for text in rows[0][1:3])
+            yield place, file, self._items(rows, max_bytes)
 
-    def _items(self, number: int, room: float) -> list[T] | None:
+    def _items(self, rows: Iterable[Any], room: float) -> list[T] | None:
         items, seen = [], set()
-        query = f"SELECT start, size FROM {self._chunks} WHERE number = ? ORDER BY start"
-        for row in self._spool.execute(query, number):
-            chunk = io.BytesIO(self._spool.read(*row))
+        for *_, offset, size in rows:
+            chunk = io.BytesIO(self._spool.read(offset, size))
             unpickler = pickle.Unpickler(chunk)
-            while (start := chunk.tell()) < row[1]:
+            while (start := chunk.tell()) < size:
                 key, item = unpickler.load()
                 if not key or key not in seen:
                     seen.add(key)
@@ -162,10 +171,8 @@ class DiskGroups(Generic[T]):
 
     def _store_chunk(self) -> None:
         if self._latest and (data := self._chunk.getvalue()):
-            run, (name, *where) = self._spool.execute, map(_encoded, self._latest)
-            run(f"INSERT OR IGNORE INTO {self._groups} VALUES (?, ?, ?)", name, *where)
-            chunk = f"SELECT rowid, ?, ? FROM {self._groups} WHERE name = ?"
-            run(f"INSERT INTO {self._chunks} {chunk}", *self._spool.write(data), name)
+            row = *map(_encoded, self._latest), *self._spool.write(data)
+            self._spool.execute(f"INSERT INTO {self._chunks} VALUES (?, ?, ?, ?, ?)", *row)
         self._latest = None
         self._begin_chunk()
 

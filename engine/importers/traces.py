@@ -26,6 +26,8 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Error, Json, Layer
 from backtrail.events.values import as_text, storable
 
+_IGNORE_REFUSALS = suppress(InvalidInput)
+
 
 class _Work(NamedTuple):
     """A span of an agent, a model or a tool."""
@@ -124,7 +126,8 @@ def _find_work(ordered: list[Span], by_id: dict[str, Span]) -> list[_Work]:
     while pending:
         span, above = pending.pop()
         within[span.id] = above
-        pending += [(child, span.id if roles[span.id] else above) for child in children[span.id]]
+        for child in children.get(span.id, ()):
+            pending.append((child, span.id if roles[span.id] else above))
     return [_Work(span, role, within.get(span.id)) for span in ordered if (role := roles[span.id])]
 
 
@@ -200,7 +203,7 @@ def _place_untyped(
 def _conversation(messages: list[Fields], reply: Reply | None = None) -> Transcript:
     conversation = Transcript()
     for message in messages:
-        with suppress(InvalidInput):  # the spans say which calls were made
+        with _IGNORE_REFUSALS:  # the spans say which calls were made
             add_message(conversation, message, reply)
     return conversation
 
@@ -216,7 +219,9 @@ class _Said:
         # A prompt mostly repeats the one before it, and comparing is quicker than reading.
         pairs, self._prompt = zip(prompt, chain(self._prompt, repeat(None)), strict=False), prompt
         new = [m for m, old in pairs if m != old and role_in(unwrapped(m)) in ("user", "system")]
-        turns = (turn for turn in _conversation(new).turns if isinstance(turn, Said)) if new else ()
+        if not new:
+            return []
+        turns = (turn for turn in _conversation(new).turns if isinstance(turn, Said))
         said = [Said(t.role, t.text, at) for t in turns if (t.role, t.text) not in self.texts]
         self.texts.update((turn.role, turn.text) for turn in said)
         return said
@@ -224,18 +229,13 @@ class _Said:
 
 def _reply(span: Span) -> tuple[Reply, list[Call]]:
     """Return a model's reply with no calls yet, and the calls that it asked for."""
-    _conversation(conventions.completion_of(span), written := Reply())
-    reply = Reply(
-        text=written.text,
-        thinking=written.thinking,
-        model=label(span.attributes, *conventions.MODEL),
-        usage=conventions.usage_in(span.attributes),
-        cost=conventions.cost_in(span.attributes),
-        error=_error(span, "thought") if span.failed else None,
-        at=span.end or span.start,
-        seconds=_seconds(span),
-    )
-    return reply, written.calls
+    _conversation(conventions.completion_of(span), reply := Reply())
+    asked, reply.calls, attributes = reply.calls, [], span.attributes
+    reply.model = label(attributes, *conventions.MODEL)
+    reply.usage, reply.cost = conventions.usage_in(attributes), conventions.cost_in(attributes)
+    reply.error = _error(span, "thought") if span.failed else None
+    reply.at, reply.seconds = span.end or span.start, _seconds(span)
+    return reply, asked
 
 
 def _call(span: Span, asked: list[Call]) -> Call:

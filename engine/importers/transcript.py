@@ -13,7 +13,7 @@ MAX_CALLS_IN_A_REPLY = 1000
 ANSWERS_NO_CALL = "tool results that answer no call were left out"
 
 
-@dataclass
+@dataclass(slots=True)
 class Result:
     """What a tool call returned."""
 
@@ -27,7 +27,7 @@ class Result:
     """It is all that some code printed, so an error may follow other output."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     """A tool call, with its result once that is known."""
 
@@ -38,7 +38,7 @@ class Call:
     result: Result | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Reply:
     """One reply of the model."""
 
@@ -59,7 +59,7 @@ class Reply:
         self.usage = more or self.usage
 
 
-@dataclass
+@dataclass(slots=True)
 class Said:
     """A message from the user or the system."""
 
@@ -68,7 +68,7 @@ class Said:
     at: float | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Transcript:
     """A recorded run: its turns, its outcome, and what could not be understood."""
 

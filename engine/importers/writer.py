@@ -35,7 +35,7 @@ from backtrail.events.values import as_text, storable
 _IN_FLIGHT = 128  # enough to keep every stream's disk busy
 _SENT_TOGETHER = 16
 _YIELDS_TO_SEND = 2  # one for the tasks to start, and one for the client to send their data
-_IN_FLIGHT_BYTES = 16 * 2**20
+_IN_FLIGHT_BYTES = 4 * 2**20  # as objects, their events take several times that
 _SECONDS_TO_CLOSE = 3
 _LARGE_COMMIT = 2**19
 _EXAMPLES, _EXAMPLE_CHARS = 5, 80
@@ -105,7 +105,7 @@ class Writer:
         self._tasks.append((asyncio.create_task(unless_forgotten()), size))
         self._bytes_in_flight += size
         self._started += 1
-        if self._started % _SENT_TOGETHER == 0:
+        if self._started % _SENT_TOGETHER == 0 or size > _IN_FLIGHT_BYTES // _SENT_TOGETHER:
             for _ in range(_YIELDS_TO_SEND):
                 await asyncio.sleep(0)
         while len(self._tasks) >= _IN_FLIGHT or self._bytes_in_flight > _IN_FLIGHT_BYTES:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
@@ -11,11 +12,16 @@ from backtrail.engine.importers.fields import (
     label,
     moment,
     parsed,
+    stated_moment,
     usage_from,
 )
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
 from backtrail.engine.importers.messages import add_message, is_message, text_of
 from backtrail.engine.importers.transcript import Reply, Result, Said, Transcript
+from backtrail.events import Json
+
+_Line: TypeAlias = tuple[str, Json, Json]
+"""A line's kind, the time or id that goes with it, and its value."""
 
 _NAME = "Codex CLI"
 _ADDED_BY_CODEX = re.compile(r"<[a-z]+[_ ][a-z_ ]+>|<skill>|# AGENTS\.md instructions")
@@ -42,41 +48,65 @@ def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
         # A fork repeats its parent's header after its own.
         if not origin.session.endswith(f" {label(header, 'id')}"):
             origin.open_session(_NAME, f"{label(header, 'id')} {label(header, 'forked_from_id')}")
-    yield Piece(origin.session, record)
+        yield Piece(origin.session, ("header", None, header))
+    elif line := _line(record):
+        yield Piece(origin.session, line)
 
 
-def _join(lines: list[Fields]) -> Transcript:
-    header = as_object(lines[0].get("payload")) or lines[0]
+def _line(record: Fields) -> _Line | None:
+    """Return what a line tells. Most events only repeat an item, and with all its output."""
+    payload, outer = as_object(record.get("payload", record)), record.get("type")
+    kind, item = label(payload, "type"), as_object(payload.get("item"))
+    if outer == "turn_context":
+        return "model", None, label(payload, "model")
+    if outer == "token_usage_record":
+        return "used", label(payload, "response_id"), as_object(payload.get("usage"))
+    if outer != "event_msg":
+        return ("item", moment(record.get("timestamp")), payload) if is_message(payload) else None
+    if kind == "user_message" or item.get("type") == "UserMessage":
+        return "typed", None, label(payload, "message") or text_of(item.get("content"))
+    if kind == "token_count" and (info := as_object(payload.get("info"))):
+        return "counted", info.get("total_token_usage"), as_object(info.get("last_token_usage"))
+    if kind.endswith("_end") or "status" in item:
+        return (
+            "ended",
+            label(item, "id") or label(payload, "call_id"),
+            _ended_badly(item or payload),
+        )
+    if error := payload if kind == "error" else as_object(payload.get("error")):
+        return "error", None, error.get("message")
+    return None
+
+
+def _join(lines: list[_Line]) -> Transcript:
+    header = lines[0][2]
     transcript = Transcript(
         id=label(header, "id"),
         digest=fingerprint([header.get("id"), len(lines), lines[-1]]),
         agent="codex",
         version=label(header, "cli_version"),
-        started_at=moment(header.get("timestamp")),
+        started_at=stated_moment(header, "timestamp"),
         fields=header,
     )
-    model, counted, failed = "", None, dict[str, bool]()
-    typed = set[str]()
-    for line in lines[1:]:
-        payload = as_object(line.get("payload", line))
-        kind = label(payload, "type")
-        if line.get("type") == "turn_context":
-            model = label(payload, "model")
-        elif line.get("type") != "event_msg":
-            at = moment(line.get("timestamp"))
-            if is_message(payload) and (reply := add_message(transcript, payload, at=at)):
-                reply.model, transcript.error = model, None
-        elif kind == "user_message":
-            typed.add(label(payload, "message"))
+    model, failed, typed = "", dict[str, bool](), set[str]()
+    counted, responses = None, set[str]()
+    for kind, key, value in lines:
+        if kind == "item" and (reply := add_message(transcript, value, at=key)):
+            reply.model, transcript.error = model, None
+        elif kind == "model":
+            model = value
+        elif kind == "typed":
+            typed.add(value)
+        elif kind == "ended":
+            failed[key] = value
         elif kind == "error":
-            transcript.error = stated_error(payload.get("message"), "thought")
-        elif kind == "token_count":
-            info = as_object(payload.get("info"))
-            if info and info.get("total_token_usage") != counted:  # a count is often repeated
-                counted = info.get("total_token_usage")
-                _count(transcript, as_object(info.get("last_token_usage")))
-        elif kind.endswith("_end"):
-            failed[label(payload, "call_id")] = _ended_badly(payload)
+            transcript.error = stated_error(value, "thought")
+        elif kind == "used" and value and not (key and key in responses):
+            responses.add(key)
+            _count(transcript, value)
+        elif kind == "counted" and key != counted and not responses:  # a count is often repeated
+            counted = key
+            _count(transcript, value)
     for turn in transcript.turns:
         if isinstance(turn, Said) and turn.text not in typed and _ADDED_BY_CODEX.match(turn.text):
             turn.role = "system"
@@ -98,7 +128,7 @@ def _count(transcript: Transcript, used: Fields) -> None:
 
 def _ended_badly(event: Fields) -> bool:
     result = as_object(event.get("result"))
-    if "Err" in result or as_object(result.get("Ok")).get("isError"):
+    if "Err" in result or as_object(result.get("Ok", result)).get("isError"):
         return True
     if status := label(event, "status"):
         return status in ("failed", "declined")

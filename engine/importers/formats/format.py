@@ -1,6 +1,6 @@
 """The interface of a format's reader."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
     run: str
     value: Any
-    key: str = ""
+    key: Hashable = ""
     """A later piece of the run with the same key is a repeat, and is dropped."""
 
 

@@ -14,10 +14,11 @@ from backtrail.engine.importers.fields import (
     objects_in,
     parsed,
     stated_moment,
+    usage_from,
     usage_of,
     values_at,
 )
-from backtrail.engine.importers.formats.format import Format, Origin, Piece
+from backtrail.engine.importers.formats.format import Format, NoRun, Origin, Piece
 from backtrail.engine.importers.messages import text_of
 from backtrail.engine.importers.scores import Score
 from backtrail.engine.importers.transcript import Call, Reply, Result, Said, Transcript
@@ -25,6 +26,8 @@ from backtrail.events import Json
 
 _NAME = "OpenHands"
 _EVENT_FILE = re.compile(r"(?:event-)?(\d+)(?:-[0-9a-f-]+)?\.json")
+_STATE_FILE = "base_state.json"
+_OTHER_FILES = _STATE_FILE, "meta.json", "metadata.json", "init.json"
 _NO_CALLS = {"message", "system", "recall", "null", "change_agent_state", "condensation"}
 
 
@@ -38,17 +41,40 @@ def _is_event(record: Fields) -> bool:
     )
 
 
+def _claims_event(record: Fields, origin: Origin) -> bool:
+    if origin.file.endswith(_OTHER_FILES) and origin.path.name in _OTHER_FILES:
+        return origin.path.with_name("events").is_dir() or _is_event(record)
+    return _is_event(record)
+
+
 def _read_event(record: Fields, origin: Origin) -> Iterator[Piece]:
-    """A saved conversation is a folder with a numbered file for each event."""
-    numbered = origin.path.parent.name == "events" and _EVENT_FILE.fullmatch(origin.path.name)
-    if numbered:
-        yield Piece(str(origin.path.parent), (int(numbered[1]), record))
-    else:
+    """A saved conversation is a folder with a numbered file for each event, and a few others."""
+    folder = origin.path.parent
+    if not _is_event(record):
+        if origin.path.name == _STATE_FILE:
+            model = next(values_at(record, "agent.llm.model"), "")
+            used = next(values_at(record, "stats.usage_to_metrics"), None)
+            yield Piece(str(folder / "events"), (-1, {"model": model, "used": used}))
+    elif folder.name == "events" and (numbered := _EVENT_FILE.fullmatch(origin.path.name)):
+        yield Piece(str(folder), (int(numbered[1]), record))
+    elif folder.name != "event_cache" or not folder.with_name("events").is_dir():  # else a copy
         yield Piece(origin.batch, (0, record))
 
 
 def _join(numbered: list[tuple[int, Fields]]) -> Transcript:
-    return _transcript([event for _, event in sorted(numbered, key=lambda pair: pair[0])])
+    events = [event for at, event in sorted(numbered, key=lambda pair: pair[0]) if at >= 0]
+    if not events:
+        raise NoRun("OpenHands conversations came without their events, and were left out")
+    transcript, state = _transcript(events), next((s for at, s in numbered if at < 0), {})
+    total = Reply()
+    for metrics in map(as_object, as_object(state.get("used")).values()):
+        counts = "prompt_tokens", "completion_tokens", "cache_read_tokens"
+        total.add_usage(usage_from(as_object(metrics.get("accumulated_token_usage")), *counts))
+        total.cost = (total.cost or 0) + (number(metrics.get("accumulated_cost")) or 0)
+    transcript.set_totals(total.usage, total.cost or None)
+    for reply in transcript.replies():
+        reply.model = reply.model or label(state, "model")
+    return transcript
 
 
 def _events_in(record: Fields) -> list[Fields]:
@@ -171,11 +197,20 @@ def _add_sdk_event(
         output = text_of(first(seen, "content", "output"))
         failed = bool(seen.get("is_error") or seen.get("error"))
         transcript.answer(call_id, "", Result(output, failed, at=at))
+    elif kind == "ACPToolCallEvent":  # another agent's call, which is written at each change
+        if not transcript.has_asked(call_id):
+            call = Call(call_id, label(event, "tool_kind", "title"), event.get("raw_input"), at)
+            transcript.ask(_reply(transcript, replies, "", Reply(at=at)), call)
+        if (status := event.get("status")) in ("completed", "failed"):
+            failed = status == "failed" or event.get("is_error") is True
+            transcript.answer(
+                call_id, "", Result(first(event, "raw_output", "content"), failed, at=at)
+            )
     elif kind == "AgentErrorEvent":
         transcript.answer(call_id, "", Result(event.get("error"), True, at=at))
     elif kind == "ConversationErrorEvent":
         transcript.error = stated_error(event.get("detail"), "flow", label(event, "code"))
 
 
-EVENTS = Format(_NAME, lambda record, _: _is_event(record), _read_event, _join, is_line=True)
+EVENTS = Format(_NAME, _claims_event, _read_event, _join, is_line=True)
 RUNS = Format(_NAME, _claims_run, _read_run)

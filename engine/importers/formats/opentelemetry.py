@@ -1,6 +1,7 @@
 """Spans in OTLP JSON, Jaeger JSON and the dumps of tracing SDKs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from backtrail.engine.importers.conventions import role_of
 from backtrail.engine.importers.fields import Fields
@@ -12,11 +13,12 @@ from backtrail.engine.importers.transcript import Transcript
 
 def as_piece(span: Span) -> Piece:
     """Return the span as a piece of its trace."""
-    return Piece(span.trace_id, span, f"{span.id} {span.end}")
+    return Piece(span.trace_id, tuple(span), (span.id, span.end))  # a plain tuple pickles faster
 
 
-def join_spans(spans: list[Span]) -> Transcript:
+def join_spans(pieces: list[tuple[Any, ...]]) -> Transcript:
     """Return the transcript of a trace, which must hold some work of an agent."""
+    spans = list(map(Span._make, pieces))
     if not any(map(role_of, spans)):
         raise NoRun(
             "traces hold no span of an agent, a model or a tool under the GenAI or OpenInference "

@@ -10,13 +10,17 @@ from backtrail.projections.run.state import RunState
 
 
 class Importer:
-    """`await importer(record, ...)` imports them as JSON Lines; bytes are written as they are."""
+    """`await importer(record, ...)` imports them as JSON Lines; bytes are written as they are.
+
+    With `name=""` it imports its folder.
+    """
 
     def __init__(self, folder):
         self.log, self.folder = MemoryLog(), folder
 
     async def __call__(self, *records, name="runs.jsonl", **options):
-        return await import_files(self.log, self.write(name, *records), **options)
+        path = self.write(name, *records) if name else self.folder
+        return await import_files(self.log, path, **options)
 
     def write(self, name, *records):
         lines = (r if isinstance(r, bytes) else json.dumps(r).encode() + b"\n" for r in records)

@@ -94,6 +94,17 @@ async def test_a_truncated_file_gives_what_it_has_and_says_so(importer, data):
     assert (summary.added, bool(summary.refused)) == (2, True)
 
 
+async def test_a_line_too_deep_to_set_aside_harms_no_other_of_its_session(importer):
+    def line(text, **more):
+        return {"conversation_id": "c", "role": "user", "content": text} | more
+
+    deep = json.dumps(line("b", more=0)).replace(" 0", "[" * 700 + "]" * 700).encode()
+    summary = await importer(line("a"), deep + b"\n", line("c", role="assistant"))
+    assert "limit of 100 levels" in summary.problems[0]
+    run = (await importer.runs())["c"]
+    assert (run.input, run.output) == ("a", "c")
+
+
 async def test_a_record_over_the_size_limit_is_refused(importer, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_RECORD_SIZE", 2**20)
     monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 2**10)
