@@ -41,7 +41,10 @@ def measure(home: Path, size: int, *arguments: str | Path) -> Cost:
     started = time.perf_counter()
     environment = os.environ | {"BACKTRAIL_HOME": str(home)}
     command = [COMMAND, *arguments, "--json"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+    quiet = subprocess.DEVNULL  # the summary has any problems too
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=quiet
+    ) as process:
         assert process.stdout
         summary = json.load(process.stdout)
         _, _, usage = os.wait4(process.pid, 0)

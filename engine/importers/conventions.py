@@ -179,7 +179,10 @@ def cost_in(attributes: Fields) -> float | None:
 
 
 def _event_value(span: Span, event_name: str, key: str) -> Json:
-    return next((fields.get(key) for name, fields in span.events if name == event_name), None)
+    for name, fields in span.events:
+        if name == event_name:
+            return fields.get(key)
+    return None
 
 
 def _messages(attributes: Fields, names: tuple[str, ...]) -> list[Fields]:

@@ -17,7 +17,9 @@ _Prefix: TypeAlias = tuple[str, Reply | None]
 class Exchanges:
     """Collects logged requests, and yields the last one of each conversation."""
 
-    def __init__(self, spool: Spool, summary: ImportSummary) -> None:
+    def __init__(self, spool: Spool, summary: ImportSummary, keeps_bodies: bool) -> None:
+        """`keeps_bodies` is for options that name a field, which may be anywhere in a record."""
+        self._keeps_bodies = keeps_bodies
         self._spool, self._summary = spool, summary
         self._numbers = count()
         self._held = DiskMap[tuple[str, tuple[int, int]]](spool)
@@ -27,6 +29,8 @@ class Exchanges:
 
     def add(self, place: str, transcript: Transcript) -> None:
         prefixes = list(_prefixes(transcript))
+        if not self._keeps_bodies:
+            transcript.fields = {name: _shallow(value) for name, value in transcript.fields.items()}
         whole = prefixes[-1][0] if transcript.replies() else ""
         self._held[str(next(self._numbers))] = whole, self._spool.put((place, transcript, prefixes))
         for prefix, _ in reversed(prefixes[:-1]):
@@ -55,6 +59,13 @@ class Exchanges:
                 times.append(reply.at)
         transcript.ended_at = transcript.ended_at or transcript.started_at
         transcript.started_at = min(filter(None, times), default=None)
+
+
+def _shallow(value: Json) -> Json:
+    """Return an object without its lists and objects. An outcome is looked for no deeper."""
+    if not isinstance(value, dict):
+        return value
+    return {name: inner for name, inner in value.items() if not isinstance(inner, dict | list)}
 
 
 def _prefixes(transcript: Transcript) -> Iterator[_Prefix]:

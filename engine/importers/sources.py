@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -60,11 +60,11 @@ class Sources:
         summary: ImportSummary,
         progress: Progress,
         encoding: str | None,
-        named_fields: Iterable[str],
+        named_fields: Collection[str],
     ) -> None:
         self._encoding, self._headings = encoding, Headings([*COLUMNS, *named_fields])
         self._summary, self._progress = summary, progress
-        self._exchanges = Exchanges(spool, summary)
+        self._exchanges = Exchanges(spool, summary, keeps_bodies=bool(named_fields))
         self._pieces = {each: DiskGroups[Any](spool) for each in FORMATS if each.join}
         self._journals = DiskGroups[Fields](spool)
         self._unknown = Counter[str]()

@@ -49,7 +49,7 @@ def find_spans(record: Fields, depth: int = 0) -> list[tuple[Fields, Fields]] | 
     """Return each raw span with its resource's attributes, or None if the record has no spans."""
     if "messages" in record:
         return None
-    if depth == 0 and _is_span(record):  # one inside another record only says where that belongs
+    if depth == 0 and is_span(record):  # one inside another record only says where that belongs
         return [(record, _resource(record))]
     if not _LIST_KEYS.isdisjoint(record) and (listed := _listed_spans(record, depth)) is not None:
         return listed
@@ -68,7 +68,7 @@ def _listed_spans(record: Fields, depth: int) -> list[tuple[Fields, Fields]] | N
         return [
             (s, resource) for scope in objects_in(scopes) for s in objects_in(scope.get("spans"))
         ]
-    if any(map(_is_span, spans := objects_in(record.get("spans")))):
+    if any(map(is_span, spans := objects_in(record.get("spans")))):
         processes = as_object(record.get("processes")).items()
         shared = {name: _resource({"process": process}) for name, process in processes}
         return [(s, shared.get(label(s, "processID")) or _resource(s)) for s in spans]
@@ -116,11 +116,12 @@ def read_span(raw: Fields, resource: Fields) -> Span:
     )
 
 
-def _is_span(record: Fields) -> bool:
+def is_span(record: Fields) -> bool:
+    """Tell whether the record is itself a span, and not a batch of them."""
     if "name" not in record and "operationName" not in record:
         return False
-    context = as_object(record.get("context"))
-    return "span_id" in context or not record.keys().isdisjoint(_SPAN_ID_KEYS)
+    has_id = not record.keys().isdisjoint(_SPAN_ID_KEYS)
+    return has_id or "span_id" in as_object(record.get("context"))
 
 
 def _id(value: Json, digits: int) -> str:

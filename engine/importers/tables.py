@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from backtrail.engine.importers.fields import Fields, parsed
+from backtrail.engine.importers.fields import Fields, brief, parsed
 from backtrail.engine.importers.headers import SEARCHED_LINES, Header, Headings
 from backtrail.engine.importers.records import open_text
 from backtrail.engine.importers.scanner import DAMAGE, MAX_RECORD_SIZE, NOT_DECODED, Broken, Record
@@ -52,9 +52,12 @@ def read_rows(path: Path, headings: Headings, encoding: str | None) -> Iterator[
 
 
 def _cause(error: Exception) -> str:
-    """DuckDB's message goes on to quote the row, and to suggest options of its own."""
+    """Return DuckDB's message without its advice, which names options of its own."""
     first, *rest = str(error).partition("Possible ")[0].strip().splitlines() or [""]
-    return rest[-1][:200] if rest and "CSV Error" in first else first
+    if not (rest and "CSV Error" in first):
+        return first
+    row = brief(rest[0].removeprefix("Original Line: "))
+    return f"{rest[-1][:200].rstrip('.')}, in the row {row}. Correct it, or export as JSON"
 
 
 def _fetch(db: "DuckDBPyConnection", query: str, path: Path, *more: object) -> Iterator[Any]:

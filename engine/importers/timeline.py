@@ -59,7 +59,7 @@ def events_of(
             answer = None if turn.error else turn.text or answer
     status = _status(transcript)
     ended = RunEnded(
-        at=max(transcript.ended_at or now, *(event.at for event in events)),
+        at=max(transcript.ended_at or now, *[event.at for event in events]),
         status=status,
         output=storable(answer if transcript.output is None else transcript.output),
         error=transcript.error if status == "failed" else None,

@@ -58,8 +58,8 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         or ("" if service.startswith("unknown_service") else service)
         or next((span.name for span in agents if not span.parent_id), ""),
         version=label(resource | described, *conventions.AGENT_VERSION),
-        started_at=min((span.start for span in ordered if span.start), default=None),
-        ended_at=max((span.end for span in ordered if span.end), default=None),
+        started_at=min([span.start for span in ordered if span.start], default=None),
+        ended_at=max([span.end for span in ordered if span.end], default=None),
         fields=resource | attributes,
     )
     if conversation := label(described, *conventions.CONVERSATION):

@@ -182,7 +182,7 @@ class Writer:
 
     def _count(self, name: str, events: Sequence[Event]) -> None:
         summary, passed, start = self._summary, _outcome(events), events[0]
-        calls = sum(type(event) is Action for event in events)
+        calls = list(map(type, events)).count(Action)
         summary.added += 1
         summary.events += len(events)
         summary.completed += passed is True

@@ -24,6 +24,8 @@ class Origin:
     """The format whose header came last. It may claim lines that say little by themselves."""
     session: str = ""
     """Names the session that this header opened."""
+    latest: "tuple[set[str], Format] | None" = None
+    """The fields of an earlier record, and the format that claimed it."""
 
     def open_session(self, format_name: str, session_id: str, started_at: str = "") -> None:
         """Make the next lines part of a session. With `started_at`, other files may add to it."""

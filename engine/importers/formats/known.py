@@ -63,7 +63,17 @@ COLUMNS = [name for each in FORMATS for name in each.columns.split()]
 
 def format_of(record: Fields, origin: Origin) -> Format | None:
     """Return the format that recognises the record."""
-    for each in _WITH_MESSAGES if "messages" in record else FORMATS:
+    if "messages" in record:
+        return next((each for each in _WITH_MESSAGES if each.claims(record, origin)), None)
+    # A file's spans or rows mostly have the same fields, which spares asking every other format.
+    if (
+        origin.latest
+        and record.keys() == origin.latest[0]
+        and origin.latest[1].claims(record, origin)
+    ):
+        return origin.latest[1]
+    for each in FORMATS:
         if each.claims(record, origin):
+            origin.latest = (set(record), each) if each.join and not each.is_generic else None
             return each
     return None

@@ -28,7 +28,7 @@ from backtrail.engine.importers.payloads import answer_in, question_in
 from backtrail.engine.importers.scores import Score
 from backtrail.engine.importers.spans import Span
 from backtrail.engine.importers.transcript import Transcript
-from backtrail.events import Usage
+from backtrail.events import Json, Usage
 
 _ROLES: dict[str, Role | None] = {
     "GENERATION": "model",
@@ -38,7 +38,7 @@ _ROLES: dict[str, Role | None] = {
     **dict.fromkeys(("SPAN", "EVENT", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL")),
 }
 _TRACE_MARKS = frozenset({"htmlPath", "html_path", "bookmarked"})
-_KEPT_ATTRIBUTES = {*AGENT_NAME, *CALL_ID, "gen_ai.tool.name", "tool.name", "final_result"}
+_KEPT_ATTRIBUTES = *AGENT_NAME, *CALL_ID, "gen_ai.tool.name", "tool.name", "final_result"
 _OBSERVATION = """id trace_id parent_observation_id is_root_observation type name start_time
     end_time level status_message input output metadata model provided_model_name usage_details
     usage input_usage output_usage prompt_tokens completion_tokens cost_details total_cost
@@ -91,7 +91,7 @@ def _read(record: Fields, origin: Origin) -> Iterator[Transcript | Piece]:
 
 
 def _observation(record: Fields) -> Fields:
-    return {_SPELLINGS[name]: record[name] for name in _SPELLINGS.keys() & record.keys()}
+    return {_SPELLINGS[name]: value for name, value in record.items() if name in _SPELLINGS}
 
 
 def _score_columns(record: Fields) -> Iterator[Fields]:
@@ -138,11 +138,13 @@ def _join(rows: list[tuple[str, Fields]]) -> Transcript:
 
 
 def _span(trace_id: str, row: Fields, ids: set[str]) -> Span:
-    source = as_object(parsed(as_object(parsed(row.get("metadata"))).get("attributes")))
+    source = _source_attributes(row["metadata"]) if "metadata" in row else {}
     kind, parent = label(row, "type"), label(row, "parent_observation_id")
     if parent not in ids and row.get("is_root_observation") in (True, "true"):
         parent = ""  # it is a span of some other service
-    attributes = {name: source[name] for name in sorted(_KEPT_ATTRIBUTES & source.keys())}
+    attributes = (
+        {name: source[name] for name in _KEPT_ATTRIBUTES if name in source} if source else {}
+    )
     span = Span(
         trace_id=trace_id,
         id=label(row, "id"),
@@ -168,6 +170,11 @@ def _span(trace_id: str, row: Fields, ids: set[str]) -> Span:
     else:
         attributes |= step_attributes(role, given, output)
     return span
+
+
+def _source_attributes(metadata: Json) -> Fields:
+    """Return the attributes of the OpenTelemetry span that an observation was made from."""
+    return as_object(parsed(as_object(parsed(metadata)).get("attributes")))
 
 
 def _usage(row: Fields) -> Usage | None:

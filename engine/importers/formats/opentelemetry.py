@@ -6,7 +6,7 @@ from typing import Any
 from backtrail.engine.importers.conventions import role_of
 from backtrail.engine.importers.fields import Fields
 from backtrail.engine.importers.formats.format import Format, NoRun, Origin, Piece
-from backtrail.engine.importers.spans import Span, find_spans, read_span
+from backtrail.engine.importers.spans import Span, find_spans, is_span, read_span
 from backtrail.engine.importers.traces import read_trace
 from backtrail.engine.importers.transcript import Transcript
 
@@ -28,9 +28,12 @@ def join_spans(pieces: list[tuple[Any, ...]]) -> Transcript:
 
 
 def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
-    return (as_piece(read_span(*found)) for found in find_spans(record) or ())
+    for found in find_spans(record) or ():
+        yield as_piece(read_span(*found))
 
 
-FORMAT = Format(
-    "OpenTelemetry", lambda record, _: find_spans(record) is not None, _read, join_spans
-)
+def _claims(record: Fields, origin: Origin) -> bool:
+    return is_span(record) or find_spans(record) is not None
+
+
+FORMAT = Format("OpenTelemetry", _claims, _read, join_spans)
