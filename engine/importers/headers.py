@@ -45,7 +45,7 @@ class Headings:
         meant = {heading: self._name(heading) for heading in header.names}
         uses = Counter(meant.values())
         names = [meant[each] if uses[meant[each]] == 1 else each for each in header.names]
-        return header._replace(names=names)
+        return header._replace(names=[name or f"column{n}" for n, name in enumerate(names)])
 
     def _count_known(self, header: Header) -> int:
         return len(self._known.keys() & map(_bare, header.names))

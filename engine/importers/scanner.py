@@ -8,7 +8,6 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -29,7 +28,6 @@ NOT_DECODED = (
 _BINARY = "the file is not JSON text. Unpack an archive first; `backtrail restore` reads a backup"
 CHUNK = 2**18
 _WHOLE_OBJECT = 4 * 2**20  # a larger object may be a wrapper round the records, so it is entered
-_LINES_AT_ONCE = 16
 _LONGEST_TOKEN = 12  # an error this near the end of the buffer may only mean a token cut in two
 _FILLER = re.compile(r"[\s,\x1e\ufeff]*")
 DAMAGE = (OSError, EOFError, zlib.error, UnicodeError)
@@ -89,7 +87,7 @@ class Scanner:
             return
         while opener := self._peek():
             if opener == "{":
-                yield from self._whole_lines() or self._record(0)
+                yield from (line,) if (line := self._whole_line()) else self._record(0)
             elif self._opens_list():
                 yield from self._items()
             else:
@@ -97,21 +95,20 @@ class Scanner:
         if self._failure:
             raise self._failure
 
-    def _whole_lines(self) -> list[Record]:
-        """Read the next lines while each is one object, with a faster parser than `_value`'s."""
-        found: list[Record] = []
+    def _whole_line(self) -> Record | None:
+        """Read a line that is one object, with a faster parser than `_value`'s."""
         if self._at and self._buffer[self._at - 1] != "\n":
-            return found
-        if self._buffer.find("\n", self._at) < 0:
-            self._grow(1)
-        buffer, line = self._buffer, self.line()
-        with suppress(ValueError, TypeError):  # `_value` will say what is wrong
-            while buffer.startswith("{", self._at) and len(found) < _LINES_AT_ONCE:
-                end = buffer.index("\n", self._at, self._at + _WHOLE_OBJECT) + 1
-                found.append(Record(from_json(buffer[self._at : end]), line))
-                self._at = self._counted = end
-                self._line = line = line + 1
-        return found
+            return None
+        if (end := self._buffer.find("\n", self._at)) < 0 and self._grow(1):
+            end = self._buffer.find("\n", self._at)
+        if not 0 < end - self._at <= _WHOLE_OBJECT:
+            return None
+        try:
+            record = Record(from_json(self._buffer[self._at : end]), self.line())
+        except (ValueError, TypeError):  # `_value` will read it, or say what is wrong
+            return None
+        self._at = self._counted = end
+        return record
 
     def _other_text(self) -> Broken:
         """Lines that are not JSON are refused together."""

@@ -171,7 +171,7 @@ class DiskGroups(Generic[T]):
 
     def _store_chunk(self) -> None:
         if self._latest and (data := self._chunk.getvalue()):
-            row = *map(_encoded, self._latest), *self._spool.write(data)
+            row: list[bytes | int] = [*map(_encoded, self._latest), *self._spool.write(data)]
             self._spool.execute(f"INSERT INTO {self._chunks} VALUES (?, ?, ?, ?, ?)", *row)
         self._latest = None
         self._begin_chunk()

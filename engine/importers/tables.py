@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from backtrail.engine.importers.fields import Fields, brief, parsed
+from backtrail.engine.importers.fields import Fields, as_object, brief, parsed
 from backtrail.engine.importers.headers import SEARCHED_LINES, Header, Headings
 from backtrail.engine.importers.records import open_text
 from backtrail.engine.importers.scanner import DAMAGE, MAX_RECORD_SIZE, NOT_DECODED, Broken, Record
@@ -67,7 +67,8 @@ def _fetch(db: "DuckDBPyConnection", query: str, path: Path, *more: object) -> I
 
 def _parquet_rows(db: "DuckDBPyConnection", path: Path) -> Iterator[Fields]:
     for (row,) in _fetch(db, _PARQUET, path):
-        yield {name: cell for name, cell in parsed(row).items() if cell is not None and cell != ""}
+        cells = as_object(parsed(row)) or {"row": row}  # one that nests too deep stays text
+        yield {name: cell for name, cell in cells.items() if cell is not None and cell != ""}
 
 
 def _csv_rows(
