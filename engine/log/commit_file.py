@@ -156,7 +156,7 @@ class CommitFile:
         uri = f"{self.path.absolute().as_uri()}?mode=rw"
         with self.explained():
             self.path.stat()  # it says why, where SQLite only says that it cannot open the file
-            with closing(sqlite3.connect(uri, _WAIT_FOR_LOCK, uri=True)) as db, db:
+            with closing(sqlite3.connect(uri, timeout=_WAIT_FOR_LOCK, uri=True)) as db, db:
                 self._check_format(db)
                 db.execute("PRAGMA secure_delete = ON")
                 if draft:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from backtrail.engine.importers import import_files, records, scanner
+from backtrail.engine.importers import import_files, records, scanner, spool
 from backtrail.errors import InvalidInput
 from support.transcripts import asks, chat, damaged, otlp, says, span, user
 
@@ -53,7 +53,7 @@ async def test_a_file_as_people_save_it_holds_the_same_runs(importer, form):
         (b'{"messages": "hello"}', "messages is 'hello'"),
         (b'{"messages": [{"role": "user", "content": "a"}, 5]}', "message 2 is 5"),
         (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"),
-        (b'{"a":' * 5000, "limit of 100 levels"),
+        (b'{"a":' * 5000 + b"1" + b"}" * 5000, "limit of 100 levels"),
         (b'{"n": %b}' % (b"9" * 5000), "too many digits"),
         (json.dumps(chat(success="maybe")).encode(), "success is 'maybe'"),
         (json.dumps(chat(output=json.loads("[" * 200 + "]" * 200))).encode(), "100 levels"),
@@ -94,15 +94,18 @@ async def test_a_truncated_file_gives_what_it_has_and_says_so(importer, data):
     assert (summary.added, bool(summary.refused)) == (2, True)
 
 
-async def test_a_line_too_deep_to_set_aside_harms_no_other_of_its_session(importer):
-    def line(text, **more):
-        return {"conversation_id": "c", "role": "user", "content": text} | more
+def test_a_value_too_deep_for_the_spool_harms_no_other_of_its_group():
+    class TooDeep:  # how deep that is differs between versions of Python
+        def __reduce__(self):
+            raise RecursionError
 
-    deep = json.dumps(line("b", more=0)).replace(" 0", "[" * 700 + "]" * 700).encode()
-    summary = await importer(line("a"), deep + b"\n", line("c", role="assistant"))
-    assert "limit of 100 levels" in summary.problems[0]
-    run = (await importer.runs())["c"]
-    assert (run.input, run.output) == ("a", "c")
+    with spool.open_spool() as opened:
+        groups = spool.DiskGroups(opened)
+        groups.add("run", "line 1", "file", ["first"])
+        with pytest.raises(RecursionError):
+            groups.add("run", "line 2", "file", ["shared", TooDeep()])
+        groups.add("run", "line 3", "file", ["shared"])
+        assert list(groups.groups(1000)) == [("line 1", "file", [["first"], ["shared"]])]
 
 
 async def test_a_record_over_the_size_limit_is_refused(importer, monkeypatch):
