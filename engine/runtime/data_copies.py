@@ -44,12 +44,12 @@ def read(model: type[BaseModel], stored: Mapping[str, Json], aside: SetAside) ->
 
 def set_aside(model: type[BaseModel], copies: Copies, aside: SetAside) -> Copies:
     """Move the items that a call has left alone to `aside`, and return the copies without them."""
-    stored, given, pristine = copies
+    fields, (stored, given, pristine) = _independent_fields(model), copies
     if type(given) is not model:
         return copies
     stored, given, pristine = dict(stored), given.model_copy(), pristine.model_copy()
-    for name in _independent_fields(model):
-        old, new, in_log = vars(pristine)[name], vars(given).get(name), stored.get(name)
+    for name in fields:
+        old, new, in_log = vars(pristine)[name], vars(given).get(name), stored.get(name, ())
         if type(in_log) is type(old) and len(in_log) == len(old) and _begins(new, old):
             aside[name] = Copies(in_log, _first(new, len(old)), old)
             stored[name], vars(pristine)[name] = type(old)(), type(old)()
@@ -99,7 +99,7 @@ def _is_plain_collection(field: Mapping[str, Any]) -> bool:
     )
 
 
-def _begins(items: object, start: Any) -> bool:
+def _begins(items: Any, start: Any) -> bool:
     return type(items) is type(start) and are_equal(_first(items, len(start)), start)
 
 

@@ -22,8 +22,7 @@ async def with_known_mode(log: Log, home: Path, finding: Finding) -> Finding:
 
         def look_up() -> str:
             with open_view(snapshot, events) as view:
-                mode = view.catalog.find(name)
-                return mode.namesake if mode.namesake in mode.members else min(mode.members)
+                return view.catalog.find(name).anchor
 
         signature = await asyncio.to_thread(look_up)
     return finding.model_copy(update={"mode": Anchor(signature=signature)})
