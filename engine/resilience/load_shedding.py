@@ -48,6 +48,8 @@ class LoadShedder:
     def __init__(self, kv_cache: KvCache, clock: Callable[[], float], spawn: Spawn) -> None:
         self._kv_cache, self._clock, self._spawn = kv_cache, clock, spawn
         self._windows: dict[tuple[str, float], _Window] = defaultdict(_Window)
+        self._unstored: dict[str, Json] = {}
+        """Flags on their way to the store. They hold here at once, however slow it is."""
 
     def count(self, agent: Agent, tool: Tool, error: Error | None, tenant: str | None) -> None:
         if not (rule := agent.lean_mode) or not agent.optional_tools:
@@ -66,11 +68,18 @@ class LoadShedder:
         flagged = index if high else None
         if flagged != window.flagged_slice:
             window.flagged_slice = flagged
-            value: Json = {"since": now, "until": now + span if high else 0}
-            self._spawn(self._kv_cache.update(f"lean.{tool.name}", lambda _: value))
+            self._unstored[tool.name] = flag = {"since": now, "until": now + span if high else 0}
+            self._spawn(self._store(tool.name, flag))
+
+    async def _store(self, tool_name: str, flag: Json) -> None:
+        try:
+            await self._kv_cache.update(f"lean.{tool_name}", lambda _: flag)
+        finally:
+            if self._unstored.get(tool_name) is flag:
+                del self._unstored[tool_name]
 
     async def failing(self, tool_name: str) -> bool:
-        flag = await self._kv_cache.get(f"lean.{tool_name}")
+        flag = self._unstored.get(tool_name) or await self._kv_cache.get(f"lean.{tool_name}")
         return bool(flag and is_within(flag.get("since", 0), flag["until"], self._clock()))
 
     async def notice(self, agent: Agent, state: RunState) -> Notice | None:

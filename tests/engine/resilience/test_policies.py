@@ -273,6 +273,20 @@ async def test_lean_mode_withdraws_optional_tools_and_gives_them_back(timeless, 
         assert results(await other.run(agent, id=run.id)) == ["UnknownTool", None, "extra 1"]
 
 
+async def test_lean_mode_holds_here_before_the_store_has_it(timeless, monkeypatch):
+    store_answers, put = asyncio.Event(), timeless.backend.kv.put
+
+    async def slow_put(*arguments):
+        await store_answers.wait()
+        return await put(*arguments)
+
+    monkeypatch.setattr(timeless.backend.kv, "put", slow_put)
+    service, extra = Service(down(), on=NO_RETRY, breaker=None), Service(name="x", optional=True)
+    run = await timeless.run(service.agent(4, tools=[extra.tool], lean_mode=LeanMode(min_calls=4)))
+    store_answers.set()
+    assert run.withdrawn == ("x",)
+
+
 async def test_concurrency_and_rate_are_limited_across_runs(engine):
     running, peak, starts = 0, 0, []
 
