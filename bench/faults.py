@@ -19,17 +19,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from backtrail import Engine
 from backtrail.demo.agenda import Agenda
 from backtrail.demo.fixed import agent
 from backtrail.demo.people import People
 from backtrail.demo.server import Fault, serving
 from backtrail.demo.shop import Shop
 from backtrail.demo.tickets import HOUR, make_tickets
+from backtrail.engine.agents.agent import AgentTool
 
 TARGET = 0.99
 AT_ONCE = 24
-TRANSIENT = [fault for fault in Fault if fault is not Fault.STALL]
+TRANSIENT = [fault for fault in Fault if fault not in (Fault.STALL, Fault.TIME_OUT_AFTER)]
+TIMEOUT = 2
 
 
 class Weather:
@@ -46,6 +47,17 @@ class Weather:
         return fault
 
 
+def impatient(tool):
+    """A hang lasts until the tool's timeout, so that is cut short."""
+    if isinstance(tool, AgentTool):
+        return replace(tool, agent=with_short_timeouts(tool.agent))
+    return replace(tool, timeout=TIMEOUT, fallback=[*map(impatient, tool.fallback)])
+
+
+def with_short_timeouts(agent):
+    return replace(agent, tools=[*map(impatient, agent.tools)])
+
+
 def without_policies(agent):
     off = {"on": {"transient": ()}, "fallback": (), "breaker": None, "reconcile": None}
     return replace(agent, tools=[replace(tool, **off) for tool in agent.tools], lean_mode=None)
@@ -53,12 +65,17 @@ def without_policies(agent):
 
 async def work(home, agent, tickets, weather):
     """Returns each ticket's run and the amounts paid on its orders, and the orders paid twice."""
-    agenda = Agenda(time.time())
-    async with Engine(home, clock=agenda.now) as engine:
+    agenda, agent = Agenda(time.time()), with_short_timeouts(agent)
+    async with agenda.engine(home) as engine:
         shop = Shop.found(home, (order for ticket in tickets for order in ticket.orders))
         people, start = People(engine, agenda, lambda: agent), agenda.now()
-        for number, ticket in enumerate(tickets):
-            agenda.plan(start + number // AT_ONCE * HOUR, partial(people.work, ticket))
+
+        def work_together(batch):
+            return asyncio.gather(*map(people.work, batch))
+
+        for hour, first in enumerate(range(0, len(tickets), AT_ONCE)):
+            batch = tickets[first : first + AT_ONCE]
+            agenda.plan(start + hour * HOUR, partial(work_together, batch))
         with serving(shop, weather):
             await agenda.play()
         paid = defaultdict(list)

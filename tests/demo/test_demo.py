@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import random
 import shlex
 import subprocess
+import time
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -16,8 +18,9 @@ from backtrail.demo import fixed, support
 from backtrail.demo.model import scripted_model
 from backtrail.demo.server import serving
 from backtrail.demo.shop import Shop
-from backtrail.demo.story import Outcome
+from backtrail.demo.story import Outcome, play
 from backtrail.demo.tickets import FORGOTTEN, make_tickets
+from backtrail.engine.nats.kv import NatsKeyValue
 from backtrail.events import Notice, Observation, Verdict
 from support.in_process import command
 from support.played_demo import PLANTED
@@ -76,6 +79,36 @@ def test_the_report_tells_the_story(demo):
     assert fixes["check_failed"]["resolution"]["regressed_in"] == "1.4"
 
 
+def test_the_counts_that_hang_on_timing_are_always_these(demo):
+    report = demo.report
+    assert (report["tool_calls"], report["tool_errors"], report["runs"]["degraded"]) == (
+        412,
+        99,
+        12,
+    )
+
+
+@pytest.mark.sweep
+async def test_a_machine_that_stalls_gives_the_same_report(demo, home, monkeypatch):
+    dice, look_up, put = random.Random(1), Shop.look_up, NatsKeyValue.put
+    long_stall = [2.5]
+
+    def slow_shop(*arguments):
+        time.sleep(long_stall.pop() if long_stall else dice.choice([0, 0, 0, 0.02]))
+        return look_up(*arguments)
+
+    async def slow_store(*arguments):
+        await asyncio.sleep(0.2)
+        return await put(*arguments)
+
+    monkeypatch.setattr(Shop, "look_up", slow_shop)
+    monkeypatch.setattr(NatsKeyValue, "put", slow_store)
+    today = date.fromisoformat(demo.report["period"]["until"][:10])
+    outcome = await play(home, today, lambda *_: None)
+    assert outcome.report.model_dump(mode="json") | {"demo": demo.about} == demo.report
+    assert (outcome.payments, outcome.eval) == (demo.about["payments"], demo.about["eval"])
+
+
 def test_without_json_it_prints_the_report_and_the_commands(demo, demo_home, tmp_path, monkeypatch):
     async def already_played(*_):
         async with Engine(demo_home) as engine:
@@ -99,7 +132,8 @@ async def test_the_log_shows_each_feature_and_agrees_with_the_ledger(demo, engin
     events = [event for log in logs for event in log]
     results = [event for event in events if isinstance(event, Observation)]
     assert {"fallback", "key", "reconcile", "person"} <= {seen.source for seen in results}
-    assert {"BreakerOpen", "Rejected", "Timeout"} <= {s.error.type for s in results if s.error}
+    assert {"BreakerOpen", "Rejected"} <= {seen.error.type for seen in results if seen.error}
+    assert [seen.error.status for seen in results if seen.error].count(504) >= 2
     assert {event.topic for event in events if isinstance(event, Notice)} == {"loop", "lean_mode"}
     assert {e.passed for e in events if type(e) is Verdict and e.by == "customer"} == {True, False}
     assert {httpx.URL(sent.url).netloc for s in results for sent in s.exchanges} == {b"shop.test"}

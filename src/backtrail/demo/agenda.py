@@ -1,30 +1,47 @@
-"""Simulated time. It passes as real time does while there is work, and skips the rest."""
+"""Simulated time. It moves only when told to, so the machine's speed has no part in a result."""
 
-import asyncio
-import math
-import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
+import heapq
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TypeAlias
 
-_TICK = 5
+from backtrail import Engine
+from backtrail.engine.runtime.backend import open_nats
+
+Work: TypeAlias = Callable[[], Awaitable[object]]
 
 
 class Agenda:
     """A simulated clock, with the work that is scheduled on it."""
 
     def __init__(self, start: float) -> None:
-        self._ahead = start - time.monotonic()
-        self._plans: dict[float, list[Callable[[], Awaitable[object]]]] = defaultdict(list)
+        self._now, self._numbers = start, count()
+        self._plans: list[tuple[float, int, Work]] = []
 
     def now(self) -> float:
-        return time.monotonic() + self._ahead
+        return self._now
 
-    def plan(self, at: float, work: Callable[[], Awaitable[object]]) -> None:
-        self._plans[math.ceil(at / _TICK) * _TICK].append(work)
+    def skip_to(self, at: float) -> None:
+        self._now = max(self._now, at)
+
+    def plan(self, at: float, work: Work) -> None:
+        heapq.heappush(self._plans, (at, next(self._numbers), work))
 
     async def play(self) -> None:
-        """Do all that is planned, in order. What is planned for one tick is done together."""
+        """Do all that is planned, in order and one thing at a time."""
         while self._plans:
-            at = min(self._plans)
-            self._ahead = max(self._ahead, at - time.monotonic())
-            await asyncio.gather(*(work() for work in self._plans.pop(at)))
+            at, _, work = heapq.heappop(self._plans)
+            self.skip_to(at)
+            await work()
+
+    @asynccontextmanager
+    async def engine(self, home: Path) -> AsyncIterator[Engine]:
+        """Open an engine that runs on this clock, and skips its backoffs."""
+        async with (
+            open_nats(home, url=None) as backend,
+            Engine(backend=replace(backend, clock=self.now, skip_to=self.skip_to)) as engine,
+        ):
+            yield engine

@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from backtrail import Engine
 from backtrail.demo.agenda import Agenda
 from backtrail.demo.shop import Shop
 from backtrail.demo.support import agent
@@ -30,7 +29,7 @@ async def kill_after_payment(ticket: Ticket, shop: Shop, home: Path, now: float)
 
 
 async def _take_ticket(home: str, now: str, ticket_id: str, text: str) -> None:
-    async with Engine(home, clock=Agenda(float(now)).now, telemetry=False) as engine:
+    async with Agenda(float(now)).engine(Path(home)) as engine:
         await engine.run(agent, text, id=ticket_id)
 
 

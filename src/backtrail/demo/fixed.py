@@ -7,7 +7,7 @@ from backtrail.demo import support
 from backtrail.demo.support import Order, ask_shop
 
 
-@tool(effect="read", timeout=support.lookup_order.timeout, on=support.lookup_order.on)
+@tool(effect="read", on=support.lookup_order.on)
 async def lookup_order(ctx: ToolContext, order_id: str) -> Order:
     """Find an order by its number."""
     order = await ask_shop(ctx, "orders", order_id)

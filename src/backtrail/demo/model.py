@@ -84,16 +84,18 @@ def _refund(run: RunState, order_id: str, amount: float) -> Reply | str:
 def _track(run: RunState, order_id: str) -> Reply | str:
     order, parcel = {"order_id": order_id}, _result(run, "track_parcel", order_id)
     if parcel is None:
-        tools = [name for name in ("track_parcel", "find_offer") if name not in run.withdrawn]
-        return Reply("Find the parcel.", [Call(name, order) for name in tools])
+        return Reply("Find the parcel.", [Call("track_parcel", order)])
     if parcel.error:
         return _give_up("Nobody can say where the parcel is.")
     if parcel.output["place"] is None:
         return Reply("No place yet. Ask again.", [Call("track_parcel", order)])
+    offer = _result(run, "find_offer", order_id)
+    if offer is None and not run.withdrawn:
+        return Reply("Look for a discount.", [Call("find_offer", order)])
     answer = f"Order {order_id} is at {parcel.output['place']}."
     if parcel.source == "fallback":
         answer += " That may be out of date: the carrier does not answer."
-    if (offer := _result(run, "find_offer", order_id)) and not offer.error:
+    if offer and not offer.error:
         answer += f" For your wait, here is a discount: {offer.output['code']}."
     if run.withdrawn:
         answer += " I cannot look for discounts just now."

@@ -31,8 +31,10 @@ class Fault(Enum):
     """Do the work, then close the connection."""
     HANG_AFTER = auto()
     """Do the work, and never reply."""
+    TIME_OUT_AFTER = auto()
+    """Do the work, but too late for the shop's gateway, which replies 504."""
     STALL = auto()
-    """Begin a payment, and neither finish it nor reply."""
+    """Begin a payment and never finish it. The gateway replies 504."""
 
 
 Faults: TypeAlias = Callable[[str, str], Fault | None]
@@ -95,15 +97,17 @@ class _Handler(BaseHTTPRequestHandler):
         return collection, unquote(order_id)
 
     def _serve(self, fault: Fault | None, work: Callable[[], Answer]) -> None:
+        if fault in (Fault.DROP_AFTER, Fault.HANG_AFTER, Fault.TIME_OUT_AFTER):
+            work()
         if fault is None:
             self._reply(*work())
         elif fault is Fault.THROTTLE:
             self._reply(429, {"error": "too many requests"}, {"Retry-After": str(RETRY_AFTER)})
         elif fault is Fault.UNAVAILABLE:
             self._reply(503, {"error": "service unavailable"})
+        elif fault in (Fault.STALL, Fault.TIME_OUT_AFTER):
+            self._reply(504, {"error": "gateway timeout"})
         else:
-            if fault in (Fault.DROP_AFTER, Fault.HANG_AFTER):
-                work()
             if fault not in (Fault.DROP, Fault.DROP_AFTER):
                 self.rfile.read(1)  # until the client goes away
             self.close_connection = True

@@ -1,6 +1,6 @@
 """The two weeks: tickets, deploys, the shop's troubles, and a review each Friday."""
 
-from collections.abc import Awaitable, Callable
+import random
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backtrail import Agent, Debugger, Engine, Review
 from backtrail.demo import support
-from backtrail.demo.agenda import Agenda
+from backtrail.demo.agenda import Agenda, Work
 from backtrail.demo.crash import kill_after_payment
 from backtrail.demo.home import DATASET, PROMPT_FILE
 from backtrail.demo.people import People
@@ -37,6 +37,7 @@ _DEPLOYS = {"1.2": 0.0, "1.3": moment(2, "Mon", 8), support.agent.version: momen
 _HUMAN_COST = 4.0
 _FIXED_PROMPT = f"{support.INSTRUCTIONS} Pay first, then answer.\n"
 _OTHER_CASES = 20
+_GATEWAY_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,9 @@ async def play(home: Path, today: date, progress: Progress) -> Outcome:
     """Simulate the two whole ISO weeks before `today`."""
     monday = today - timedelta(days=today.weekday(), weeks=2)
     agenda = Agenda(start := datetime.combine(monday, time(), UTC).timestamp())
-    async with Engine(home, clock=agenda.now, telemetry=False) as engine:
+    async with agenda.engine(home.resolve()) as engine:
         story = _Story(engine, agenda, start, progress)
-        with serving(story.shop, story.fault):
+        with serving(story.shop, story.on_request):
             await agenda.play()
         week = f"{monday + timedelta(weeks=1):%G-W%V}"
         waiting = await engine.load(story.first(FORGOTTEN))
@@ -118,7 +119,7 @@ class _Story:
         }
         self._people = People(engine, agenda, self._deployed)
         self._review = Review(engine, clock=agenda.now)
-        self._arrived = 0
+        self._arrived, self._latencies = 0, random.Random(1)
 
         for ticket in self.tickets:
             self._plan(ticket.at, partial(self._arrive, ticket))
@@ -126,10 +127,15 @@ class _Story:
         self._plan(moment(1, "Fri", 17), self._first_review)
         self._plan(moment(2, "Fri", 17), self._second_review)
 
-    def fault(self, collection: str, order_id: str) -> Fault | None:
+    def on_request(self, collection: str, order_id: str) -> Fault | None:
+        """Let the time of a request to the shop pass, and return what goes wrong with it."""
+        fault = next(self._faults.get((collection, order_id), iter(())), None)
         if collection == "parcels" and OUTAGE[0] <= self._elapsed <= OUTAGE[1]:
-            return Fault.UNAVAILABLE
-        return next(self._faults.get((collection, order_id), iter(())), None)
+            fault = Fault.UNAVAILABLE
+        times_out = fault in (Fault.STALL, Fault.TIME_OUT_AFTER)
+        seconds = _GATEWAY_SECONDS if times_out else self._latencies.uniform(0.03, 0.12)
+        self._agenda.skip_to(self._agenda.now() + seconds)
+        return fault
 
     def first(self, topic: Topic) -> str:
         return next(ticket.id for ticket in self.tickets if ticket.topic is topic)
@@ -138,7 +144,7 @@ class _Story:
     def _elapsed(self) -> float:
         return self._agenda.now() - self._start
 
-    def _plan(self, at: float, work: Callable[[], Awaitable[object]]) -> None:
+    def _plan(self, at: float, work: Work) -> None:
         self._agenda.plan(self._start + at, work)
 
     def _deployed(self) -> Agent:

@@ -43,34 +43,28 @@ async def ask_shop(
     return dict(reply.raise_for_status().json())
 
 
-@tool(effect="read", timeout=2, on={"transient": Retry(attempts=5)})
+@tool(effect="read", on={"transient": Retry(attempts=5)})
 async def lookup_order(ctx: ToolContext, order_id: str) -> Order:
     """Find an order by its number."""
     order = await ask_shop(ctx, "orders", order_id)
     return Order.model_validate(order)
 
 
-@tool(effect="read", timeout=2)
+@tool(effect="read")
 async def ask_warehouse(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """What the warehouse last knew of an order's parcel."""
     return await ask_shop(ctx, "warehouse", order_id)
 
 
 # After three failed calls in a row the breaker opens, and calls go straight to the fallback.
-@tool(
-    effect="read",
-    timeout=2,
-    on={"transient": Retry(backoff=0.05)},
-    fallback=[ask_warehouse],
-    fee=0.01,
-)
+@tool(effect="read", on={"transient": Retry(backoff=0.05)}, fallback=[ask_warehouse], fee=0.01)
 async def track_parcel(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Ask the carrier where an order's parcel is."""
     return await ask_shop(ctx, "parcels", order_id)
 
 
 # Lean mode withdraws an optional tool while another one keeps failing.
-@tool(effect="read", timeout=2, optional=True)
+@tool(effect="read", optional=True)
 async def find_offer(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Find a discount that goes with an order."""
     return await ask_shop(ctx, "offers", order_id)
@@ -92,7 +86,6 @@ async def settle_refund(ctx: ToolContext, order_id: str) -> Happened | CannotHap
 # A write: it never runs again unless it is certain that nothing was paid.
 @tool(
     atomic=True,  # its one request is its only change, so a refusal means that nothing was paid
-    timeout=2,
     on={"transient": [Retry(attempts=5), WaitAndRetry(90, times=3)]},  # outlasts an open breaker
     approve=lambda args: args.amount > 100,
     key=lambda args: args.order_id,  # one refund an order, however many tickets ask for it
@@ -110,13 +103,13 @@ async def release_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
 
 
 # If its run fails afterwards, the reservation is undone.
-@tool(effect="idempotent", atomic=True, timeout=2, undo=release_item)
+@tool(effect="idempotent", atomic=True, undo=release_item)
 async def reserve_item(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Set a new item aside for an order."""
     return await ask_shop(ctx, "reservations", order_id, {"reference": ctx.idempotency_key})
 
 
-@tool(effect="idempotent", atomic=True, timeout=2)
+@tool(effect="idempotent", atomic=True)
 async def book_courier(ctx: ToolContext, order_id: str) -> dict[str, object]:
     """Have a courier bring the new item and collect the old one."""
     return await ask_shop(ctx, "couriers", order_id, {"reference": ctx.idempotency_key})

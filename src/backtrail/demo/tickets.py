@@ -96,7 +96,7 @@ TOPICS = (
     Topic(_DAMAGED, (4, 12), faults={"orders": (Fault.THROTTLE,)}),
     Topic(_WHERE, (1, 6), faults={"orders": (Fault.THROTTLE,) * 2}),
     Topic(_DAMAGED, (1, 5), faults={"orders": (Fault.THROTTLE,) * 5}),
-    Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.HANG_AFTER,)}),
+    Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.TIME_OUT_AFTER,)}),
     Topic(_DAMAGED, (0, 1), SLOW_PAYMENTS, faults={"refunds": (Fault.STALL,)}),
     Topic(_WRONG, (3, 3)),
     NO_COURIER,
