@@ -9,9 +9,9 @@ from typing import Literal
 
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from requests import Response, Session
 
 from backtrail.errors import InvalidInput, ServerError
+from backtrail.observability.telemetry.refusals import Refusals
 from backtrail.tools.execution.threads import start_in_thread
 
 SCOPE = InstrumentationScope("backtrail", version("backtrail"))
@@ -22,11 +22,6 @@ _EXPORTERS = {
     "METRICS": ("metric_exporter", "OTLPMetricExporter"),
 }
 _CLOSING_SECONDS = 2.0
-_NEVER_TAKEN = 400, 413
-
-
-class Rejected(ServerError):
-    """The collector will never take this batch, so OTLP forbids sending it again."""
 
 
 def resource(**attributes: str) -> Resource:
@@ -46,36 +41,22 @@ class Exporter:
             raise InvalidInput(f"{name} must be {' or '.join(_PACKAGES)}, not {protocol!r}.")
         module, kind = _EXPORTERS[signal]
         package = f"opentelemetry.exporter.otlp.proto.{_PACKAGES[protocol]}"
-        self._status: int | None = None
-        options = self._noting_status() if protocol == "http/protobuf" else {}
-        self._exporter = getattr(import_module(f"{package}.{module}"), kind)(**options)
+        self._refusals = refusals = Refusals(signal)
+        make = refusals.grpc_exporter if protocol == "grpc" else refusals.http_exporter
+        self._exporter = make(getattr(import_module(f"{package}.{module}"), kind))
         self._signal, self._closing = signal.lower(), closing
-
-    def _noting_status(self) -> dict[str, object]:
-        """The exporter says only that it failed, so its session is asked why."""
-        if any(name.endswith("_CREDENTIAL_PROVIDER") for name in os.environ if "OTLP" in name):
-            return {}  # the provider makes the session
-
-        def note(response: Response, **_: object) -> None:
-            self._status = response.status_code
-
-        session = Session()
-        session.hooks["response"].append(note)
-        return {"session": session}
 
     async def send(self, data: object) -> None:
         """Send the data, and return once the collector has accepted it."""
-        self._status = None
+        self._refusals.latest = None
         # On a daemon thread, so that a collector which hangs cannot keep the process from ending.
         sent = asyncio.wrap_future(start_in_thread(partial(self._exporter.export, data), "otlp"))
         closing: asyncio.Task[bool] = asyncio.create_task(self._closing.wait())
         try:
             await asyncio.wait([sent, closing], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([sent], timeout=_CLOSING_SECONDS)
-            if sent.done() and self._status in _NEVER_TAKEN:
-                raise Rejected(
-                    f"The OTLP collector rejected a batch of {self._signal} with {self._status}."
-                )
+            if sent.done() and (refusal := sent.exception() or self._refusals.latest):
+                raise refusal
             if not (sent.done() and sent.result().name == "SUCCESS"):
                 raise ServerError(
                     f"The OTLP collector did not take the {self._signal}. They stay in the log. "

@@ -44,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
         server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
         status, reply = server.status, server.reply
         server.tries += 1
+        if len(body) > server.most_bytes:
+            status = 413
         if status is None:
             server.released.wait()
             return
@@ -66,7 +68,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status, self.reply, self.tries, self.taken = 200, b"", 0, []
-        self.released = threading.Event()
+        self.released, self.most_bytes = threading.Event(), float("inf")
 
     def bodies(self, path=""):
         return [body for at, _, body in self.taken if at.startswith(path)]

@@ -11,3 +11,6 @@ scrape_configs:
       - names: [worker]
         type: A
         port: 9464
+  - job_name: tempo
+    static_configs:
+      - targets: [tempo:3200]

@@ -86,3 +86,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps gaining child processes."
+
+      - alert: BacktrailSpansDropped
+        # The counter appears with the first loss, which `increase` alone would miss.
+        expr: |
+          sum by (reason) (
+            (tempo_discarded_spans_total unless tempo_discarded_spans_total offset 15m)
+            or increase(tempo_discarded_spans_total[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Tempo drops spans ({{ $labels.reason }}). Raise its limit, and export the runs again.

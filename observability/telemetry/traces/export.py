@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import NamedTuple
@@ -14,8 +15,9 @@ from backtrail.engine.runtime import trace_context
 from backtrail.engine.runtime.cursors import Entry
 from backtrail.errors import BacktrailError, InvalidInput, RunNotFound
 from backtrail.observability.telemetry.changes import Changes, RunTracker
-from backtrail.observability.telemetry.exporters import Exporter, Rejected
+from backtrail.observability.telemetry.exporters import Exporter
 from backtrail.observability.telemetry.host import Host
+from backtrail.observability.telemetry.refusals import Rejected, TooLarge
 from backtrail.observability.telemetry.traces.spans import Spans
 from backtrail.projections.run.state import RunState, child_id
 
@@ -23,6 +25,8 @@ logger = logging.getLogger("backtrail")
 
 _REQUEST_CHARS = 500_000  # collectors refuse requests over 4 MiB
 _CHARS_PER_SPAN = 500
+# Tempo holds a trace for up to 20 seconds, and silently drops any past 10,000 at a time.
+_BURST_RUNS, _BURST_SECONDS = 4000, 20
 
 
 class Exported(NamedTuple):
@@ -48,22 +52,31 @@ class _SpanBatch:
                 await self.flush()
 
     async def flush(self) -> None:
-        if self._spans:
-            await self._exporter.send(self._spans)
-            self.sent += len(self._spans)
-            self._spans, self._chars = [], 0
+        spans, self._spans, self._chars = self._spans, [], 0
+        if spans:
+            await self._send(spans)
+
+    async def _send(self, spans: list[ReadableSpan]) -> None:
+        try:
+            await self._exporter.send(spans)
+            self.sent += len(spans)
+        except Rejected as error:
+            if isinstance(error, TooLarge) and (half := len(spans) // 2):
+                await self._send(spans[:half])
+                await self._send(spans[half:])
+            else:
+                self._on_rejected(spans, error)
+
+    def _on_rejected(self, spans: list[ReadableSpan], error: Rejected) -> None:
+        raise error
 
 
 class _SkippingBatch(_SpanBatch):
     """Leaves out what the collector rejects, which would otherwise hold up all later spans."""
 
-    async def flush(self) -> None:
-        try:
-            await super().flush()
-        except Rejected as error:
-            runs = sorted({str((s.attributes or {}).get("backtrail.run.id")) for s in self._spans})
-            logger.error("%s `backtrail traces export` sends its runs again: %s", error, runs)
-            self._spans, self._chars = [], 0
+    def _on_rejected(self, spans: list[ReadableSpan], error: Rejected) -> None:
+        runs = sorted({str((span.attributes or {}).get("backtrail.run.id")) for span in spans})
+        logger.error("%s `backtrail traces export` sends its runs again: %s", error, runs)
 
 
 async def start_traces(host: Host) -> None:
@@ -92,7 +105,7 @@ async def export_runs(
     asked, recordings = dict.fromkeys(run_ids), Recordings(engine.services)
     wanted, spans, traces = list(asked), Spans(), dict[str, str]()
     with closing(Exporter("TRACES", asyncio.Event())) as exporter:
-        pending = _SpanBatch(exporter)
+        pending, burst_began = _SpanBatch(exporter), time.monotonic()
         while wanted:
             children = []
             async for run_id, recording in recordings.many(wanted):
@@ -100,6 +113,10 @@ async def export_runs(
                     continue  # the call was refused before its sub-agent started
                 if isinstance(recording, BacktrailError):
                     raise recording
+                if traces and len(traces) % _BURST_RUNS == 0:
+                    await pending.flush()
+                    await asyncio.sleep(burst_began + _BURST_SECONDS - time.monotonic())
+                    burst_began = time.monotonic()
                 changes = list(RunTracker(RunState(run_id)).walk(recording.events))
                 await pending.add(spans.of(changes))
                 traces[run_id] = trace_context.trace_id(changes[-1].after)

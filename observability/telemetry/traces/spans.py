@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
@@ -19,12 +20,13 @@ from backtrail.events import (
     Verdict,
 )
 from backtrail.observability.telemetry import exporters
-from backtrail.observability.telemetry.changes import Change, failed_verdict
+from backtrail.observability.telemetry.changes import CONTENT_CHARS, Change, failed_verdict
 from backtrail.observability.telemetry.traces import conventions
-from backtrail.observability.telemetry.traces.conventions import Attributes, Content
+from backtrail.observability.telemetry.traces.content import Content
+from backtrail.observability.telemetry.traces.conventions import Attributes
 from backtrail.projections.run.state import RunState
 
-_NAME_CHARS, _MOST_CHARS = 200, 300_000
+_NAME_CHARS = 200
 _LARGEST = 2**63 - 1
 
 
@@ -123,7 +125,7 @@ class Spans:
             trace_context.span_id(run, seen.call_id, 1 if action.child else seen.attempt),
             start,
             seen.at,
-            {"gen_ai.operation.name": conventions.EXECUTE_TOOL, **attributes},
+            conventions.AS_EXECUTION | attributes,
             seen.error,
         )
 
@@ -178,10 +180,10 @@ def _context(trace_id: int, span_id: str) -> SpanContext:
     return SpanContext(trace_id, int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
 
-def _fit_for_otlp(value: str | float) -> str | float:
+def _fit_for_otlp(value: Any) -> Any:
     """Fit a value to OTLP's limits, or it would fail its whole batch again and again."""
     if isinstance(value, str):
-        return value[:_MOST_CHARS]
+        return value[:CONTENT_CHARS]
     return str(value) if isinstance(value, int) and abs(value) > _LARGEST else value
 
 

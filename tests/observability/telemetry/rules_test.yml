@@ -29,6 +29,9 @@ tests:
       - {series: 'backtrail_process_memory_bytes{instance="warmed"}', values: 100000000x50 900000000x50}
       - {series: 'backtrail_process_children{instance="leaking"}', values: 0+1x100}
       - {series: 'backtrail_process_children{instance="warmed"}', values: 0x50 16x50}
+      - {series: 'tempo_discarded_spans_total{reason="first"}', values: _x60 7x10}
+      - {series: 'tempo_discarded_spans_total{reason="again"}', values: 7x60 9x10}
+      - {series: 'tempo_discarded_spans_total{reason="past"}', values: 7x70}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing",alertname=~".*(Queue|Missing|Slow|Growing).*"})
         eval_time: 30m
@@ -43,6 +46,8 @@ tests:
           - {labels: '{alertname="BacktrailToolSlow",tool="slowed"}', value: 1}
           - {labels: '{alertname="BacktrailQueueBacklog"}', value: 1}
           - {labels: '{alertname="BacktrailProjectionBehind",projection="traces"}', value: 1}
+          - {labels: '{alertname="BacktrailSpansDropped",reason="first"}', value: 1}
+          - {labels: '{alertname="BacktrailSpansDropped",reason="again"}', value: 1}
       - expr: count without (alertstate, severity) (ALERTS{alertstate="firing",alertname=~".*(Growing|Missing)"})
         eval_time: 90m
         exp_samples:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 from backtrail.engine.server.binary import find_binary
+from backtrail.observability.telemetry.changes import CONTENT_CHARS
 from support.nats import free_ports, wait_until
 from support.played_demo import PlayedDemo
 
@@ -120,6 +122,14 @@ def test_the_services_commands_work_together(services, receiver, home, tmp_path,
         counted = 'backtrail_runs_started_total{agent="trip"} 1.0'
         wait_until(lambda: counted in is_healthy("worker"), "the metrics")
     assert worker.returncode == 0
+
+
+def test_tempo_keeps_whole_attributes_and_searches_all_that_it_keeps():
+    tempo = yaml.safe_load((DEPLOY / "tempo.yaml").read_text())
+    kept = tempo["compactor"]["compaction"]["block_retention"]
+    searched = tempo["query_frontend"]["search"]["max_duration"]
+    assert int(searched.removesuffix("h")) >= int(kept.removesuffix("h"))
+    assert tempo["distributor"]["max_span_attr_byte"] >= CONTENT_CHARS
 
 
 def test_promtool_accepts_the_configuration_and_the_rules_fire_as_meant():

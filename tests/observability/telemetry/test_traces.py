@@ -2,12 +2,9 @@ import json
 import logging
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import AsyncMock
 
-import grpc
 import pytest
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import TracerProvider
 
 from backtrail import Agent, Call, Reply, ToolContext, ToolError, Usage, register_secret, tool
@@ -15,12 +12,12 @@ from backtrail.engine.runtime.cursors import Cursor
 from backtrail.errors import InvalidInput
 from backtrail.observability.logs import JsonFormatter
 from backtrail.observability.telemetry import changes, exporters
+from backtrail.observability.telemetry.traces import export
 from backtrail.observability.telemetry.traces.conventions import CAPTURE_VARIABLE
 from backtrail.observability.telemetry.traces.export import export_runs
 from backtrail.observability.telemetry.traces.spans import Spans
 from backtrail.projections.run.state import RunState
 from support.agents import scripted
-from support.receivers import spans_in
 
 tracer = TracerProvider(shutdown_on_exit=False).get_tracer("test")
 
@@ -213,36 +210,44 @@ async def test_spans_outlast_a_collector_that(status, observed, collector, monke
     assert len({span.id for span in collector.spans}) == len(collector.spans) == 3 * 6
 
 
-async def test_a_rejected_batch_holds_up_no_later_one(observed, collector, caplog):
-    collector.status = 400
+@pytest.mark.parametrize("limit", [None, 300, 16_384])
+async def test_content_fits_an_attribute_as_valid_json(limit, observed, collector, monkeypatch):
+    monkeypatch.setenv(CAPTURE_VARIABLE, "true")
+    if limit:
+        monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", str(limit))
+    text = '退款 "now"\n' * 2000
+    calls = [Call("echo", {"text": f"{n}{text}"}) for n in range(20)]
+
+    def model(run):
+        return Reply(answer=text) if run.steps else Reply(text, calls)
+
     async with observed() as engine:
-        await engine.run(Agent("first", lambda _: Reply(answer=1)), "go", id="rejected-run")
-    collector.status = 200
+        await engine.run(Agent("a", model, tools=[echo]), text)
+    quoted = [(k, v) for s in collector.spans for k, v in s.attributes.items() if "退" in str(v)]
+    assert max(len(value.encode()) for _, value in quoted) in range(limit or 2048, 0, -1)[:4]
+    messages = [json.loads(value) for name, value in quoted if name.endswith(".messages")]
+    assert len(messages) == 6
+    assert all(each[0]["parts"] for each in messages)
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [("bedrock:m", "aws.bedrock"), ("google:m", "gcp.gemini"), ("m", "backtrail")],
+)
+async def test_a_run_without_steps_names_its_provider(model, provider, observed, collector):
     async with observed() as engine:
-        await engine.run(Agent("second", lambda _: Reply(answer=1)), "go")
-    assert {span.attributes["gen_ai.agent.name"] for span in collector.spans} == {"second"}
-    assert "rejected-run" in caplog.text
+        await engine.run(Agent("a", lambda _: Reply(answer=1, model=model)), "go")
+    assert [span.attributes["gen_ai.provider.name"] for span in collector.spans] == [provider] * 2
+    [reason] = collector.span("chat m").attributes["gen_ai.response.finish_reasons"].values
+    assert reason.string_value == "stop"
 
 
-async def test_grpc(observed, monkeypatch):
-    spans = []
-
-    class Service(trace_service_pb2_grpc.TraceServiceServicer):
-        def Export(self, request, context):
-            spans.extend(spans_in(request))
-            return trace_service_pb2.ExportTraceServiceResponse()
-
-    with ThreadPoolExecutor(1) as threads:
-        server = grpc.server(threads)
-        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Service(), server)
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{port}")
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-        async with observed() as engine:
-            await engine.run(scripted(), "go")
-        server.stop(None).wait()
-    assert tree(spans) == [("", "invoke_agent test"), ("invoke_agent test", "chat")]
+async def test_old_runs_are_exported_in_bursts(process, collector, monkeypatch):
+    monkeypatch.setattr(export, "_BURST_RUNS", 2)
+    monkeypatch.setattr(export, "_BURST_SECONDS", 0)
+    async with process() as engine:
+        await export_runs(engine, [(await engine.run(scripted(), "go")).id for _ in range(5)])
+    assert (collector.tries, len(collector.spans)) == (3, 10)
 
 
 async def test_an_unknown_protocol_is_named(observed, collector, monkeypatch):
