@@ -22,6 +22,9 @@ _CONNECTIONS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
 _LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"})
 _PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"})
 _WATCHED = _CONNECTIONS | _LOOKUPS | _PROGRAMS
+# The functions that make and use the pair of sockets through which an event loop wakes itself.
+# On Windows that pair is a TCP connection like any other.
+_LOOP_WAKERS = frozenset({"socketpair", "_fallback_socketpair", "_write_to_self"})
 
 
 class OffRecord(Exception):
@@ -105,8 +108,13 @@ def _hooked(method: Method, hook: Method) -> Method:
     return hooked
 
 
+def _wakes_loop(depth: int) -> bool:
+    """Whether the function that is `depth` calls above the caller serves an event loop itself."""
+    return sys._getframe(depth + 1).f_code.co_name in _LOOP_WAKERS
+
+
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event in _WATCHED and (ban := _ban.get()):
+    if event in _WATCHED and (ban := _ban.get()) and not _wakes_loop(depth=1):
         if event in _CONNECTIONS:
             args[0].close()  # its owner may not expect this error, and would leave it open
         what = "starts another program" if event in _PROGRAMS else "opens a connection of its own"
@@ -114,7 +122,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _send(ban: Ban, send: Method, sock: socket.socket, /, *args: Any, **options: Any) -> Any:
-    if sock.getpeername():  # an event loop wakes itself through a pair with no address
+    if sock.getpeername() and not _wakes_loop(depth=2):  # one of a local pair has no address
         raise ban.refuse("uses a connection of its own")
     return send(sock, *args, **options)
 

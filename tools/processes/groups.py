@@ -12,8 +12,16 @@ from multiprocessing.connection import Connection, Pipe
 from threading import Lock
 
 from backtrail.per_process import keep_from_children, per_process
+from backtrail.tools.errors import ToolError
 
 _WATCHER = "exec 3<&0; (while read -r line; do last=$line; done <&3; kill -s KILL -- $last) &"
+
+
+def require_groups() -> None:
+    """Refuse to start a process on a system where it could not be ended with all its children."""
+    if os.name != "posix":
+        message = "A tool that runs a program or uses the process pool needs Linux, macOS or WSL."
+        raise ToolError(message, "internal", happened=False)
 
 
 def adopt_group(leader: int) -> None:

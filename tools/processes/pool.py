@@ -24,7 +24,7 @@ from backtrail.per_process import keep_from_children, per_process
 from backtrail.tools.classify import ClassifiedError
 from backtrail.tools.errors import ToolError
 from backtrail.tools.execution.threads import start_in_thread
-from backtrail.tools.processes.groups import adopt_group, kill_group
+from backtrail.tools.processes.groups import adopt_group, kill_group, require_groups
 from backtrail.tools.processes.worker import find_function
 
 WORKERS = max(2, os.cpu_count() or 1)
@@ -32,6 +32,7 @@ WORKERS = max(2, os.cpu_count() or 1)
 
 async def run_in_process(function: Callable[..., object], kwargs: Mapping[str, Any]) -> object:
     """Call `function(**kwargs)` in a worker. Cancelling the call kills that worker."""
+    require_groups()
     job = _Job(_request(function, kwargs))
     future = start_in_thread(job.run, "process pool", bound=WORKERS)
     try:

@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 from backtrail.errors import InvalidInput
 from backtrail.events import Kind
 from backtrail.tools.errors import ToolError
-from backtrail.tools.processes.groups import adopt_group, kill_group
+from backtrail.tools.processes.groups import adopt_group, kill_group, require_groups
 from backtrail.tools.secrets.masking import environment_without_secrets
 from backtrail.tools.secrets.truncation import Capture
 
@@ -40,6 +40,7 @@ async def run_command(
     """
     if isinstance(argv, str | bytes) or not argv:
         raise InvalidInput("A command is a list, such as ['git', 'status']: no shell splits it.")
+    require_groups()
     child = _Child(max_output)
     feed = stdin.encode() if isinstance(stdin, str) else stdin
     environment = {**environment_without_secrets(), **(env or {})}

@@ -1,11 +1,13 @@
 """`backtrail setup`."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
 import typer
 
 from backtrail.cli.output import JsonOption, print_json, printable
+from backtrail.errors import ServerError
 
 if TYPE_CHECKING:
     from backtrail.engine.server.binary import Binary
@@ -15,6 +17,11 @@ app = typer.Typer()
 
 def ensure_server_binary() -> "Binary":
     """Find nats-server, or install it and say so on standard error."""
+    if os.name != "posix":
+        raise ServerError(
+            "`setup` and `demo` are for the embedded server, which needs Linux, macOS or WSL. "
+            "For other commands, set BACKTRAIL_NATS_URL to a nats-server of your own."
+        )
     from backtrail.engine.server.install import ensure_binary
 
     return ensure_binary(lambda message: print(message, file=sys.stderr))
