@@ -243,10 +243,15 @@ class Agent(Generic[DepsT, OutputT]):
         plain = (model for model in self.models if not isinstance(model, Provider))
         return {id(model): awaitable(model, f"model of {self.name}") for model in plain}
 
+    @cached_property
+    def program(self) -> Program | None:
+        """The model, if it is code that makes its own requests, such as a flow."""
+        return self.model if isinstance(self.model, Program) else None
+
     def offered(self, name: str) -> Tool | None:
         """Return the tool of this name, if the model may call it."""
-        if isinstance(self.model, Program):
-            return self.by_name.get(name) or self.model.tool_named(name)
+        if self.program:
+            return self.by_name.get(name) or self.program.tool_named(name)
         return self.by_name.get(name) or (self._read_result if name == READ_RESULT.name else None)
 
     def called(self, action: Action) -> Tool | None:
@@ -270,19 +275,17 @@ class Agent(Generic[DepsT, OutputT]):
         tools = (each for called in offered for each in (called, *called.fallbacks.values()))
         return {undo.name: undo for undo in (undo_tool(each) for each in tools if each.undo)}
 
-    def refuse_if_program(self) -> None:
-        """Raise if no fork or eval can replace the agent's instructions or model."""
-        if isinstance(self.model, Program):
-            raise InvalidInput(
-                f"The instructions and model of {self.name} are in its code. "
-                "Change them there, and try that code."
-            )
-
     def in_fork(self, fork: Fork | None) -> "Agent":
         """Return this agent with the fork's edits to its instructions and model."""
         if fork is None or (fork.instructions is None and fork.model is None):
             return self
-        self.refuse_if_program()
+        if self.program:
+            if not (changed := getattr(self.program, "changed", None)):
+                raise InvalidInput(
+                    f"The instructions and model of {self.name} are in its code. "
+                    "Change them there, and try that code."
+                )
+            return replace(self, model=changed(fork.instructions, fork.model))
         instructions = self.instructions if fork.instructions is None else fork.instructions
         return replace(self, instructions=instructions, model=fork.model or self.model)
 

@@ -17,6 +17,7 @@ from backtrail.engine.models.protocol import Provider
 from backtrail.engine.models.reply import Model
 from backtrail.engine.models.resolve import resolve_model
 from backtrail.errors import InvalidInput
+from backtrail.events import Fork
 from backtrail.projections.report.period import Scope
 from backtrail.projections.run.state import RunState
 from backtrail.tools.execution.durations import is_positive
@@ -59,22 +60,31 @@ class Variant:
     name: str
     instructions: str | None
     model: Model | Provider | None
+    model_name: str | None = None
+    """As the user wrote it."""
     _agents: dict[Agent, Agent] = field(default_factory=dict)
 
     def of(self, agent: Agent) -> Agent:
         """Return the agent with this change."""
         if agent not in self._agents:
-            changed = agent
-            if self.model is not None or self.instructions is not None:
-                agent.refuse_if_program()
-            if self.model is not None:  # a fallback would answer in its place, and be graded
-                changed = replace(changed, model=self.model, fallback_models=())
-            if self.instructions is not None:
-                # A model function gets no prompt, and finds them in `run.instructions`.
-                given = self._instruct if changed.model_functions else self.instructions
-                changed = replace(changed, instructions=given)
-            self._agents[agent] = changed
+            self._agents[agent] = self._changed(agent)
         return self._agents[agent]
+
+    def _changed(self, agent: Agent) -> Agent:
+        if agent.program:  # it makes its own requests, so it takes a name
+            if self.model is not None and not self.model_name:
+                raise InvalidInput(
+                    f"{agent.name} makes its own requests, so it takes a model only by name."
+                )
+            edits = Fork(parent="", step=1, instructions=self.instructions, model=self.model_name)
+            return agent.in_fork(edits)
+        if self.model is not None:  # a fallback would answer in its place, and be graded
+            agent = replace(agent, model=self.model, fallback_models=())
+        if self.instructions is not None:
+            # A model function gets no prompt, and finds them in `run.instructions`.
+            given = self._instruct if agent.model_functions else self.instructions
+            agent = replace(agent, instructions=given)
+        return agent
 
     async def _instruct(self, run: RunState) -> str:
         return self.instructions or ""
@@ -109,10 +119,13 @@ def variants(options: Options) -> list[Variant]:
         (f"instructions {number}" if len(texts) > 1 else "new instructions", each)
         for number, each in enumerate(texts, 1)
     ]
-    named_models: list[tuple[str, Model | Provider | None]] = [(_name(m), m) for m in models]
+    named_models: list[tuple[str, Model | Provider | None, str | None]] = [
+        (_name(each), each, given if isinstance(given, str) else None)
+        for each, given in zip(models, listed, strict=True)
+    ]
     return [
-        Variant(", ".join(filter(None, (a[0], b[0]))) or "today's agent", a[1], b[1])
-        for a, b in product(named_texts or [("", None)], named_models or [("", None)])
+        Variant(", ".join(filter(None, (a[0], b[0]))) or "today's agent", a[1], *b[1:])
+        for a, b in product(named_texts or [("", None)], named_models or [("", None, None)])
     ]
 
 
@@ -139,6 +152,7 @@ def key_of(agents: Sequence[Agent], changes: Sequence[Variant], options: Options
     parts: list[object] = [(k, v) for k, v in sorted(options.items()) if v and k not in ignored]
     parts += sorted(live_reads(agents, options.get("live", False)))
     parts += map(id_of, options.get("runs") or ())
+    parts += filter(None, (change.model_name for change in changes))
     for agent in _members([change.of(each) for change in changes for each in agents]):
         parts += agent.name, agent.version, agent.limits, agent.definition.model_dump_json()
         parts += map(_source, (agent.instructions, *agent.models))

@@ -88,8 +88,19 @@ class FlowContext(Generic[DepsT]):
         definition = Definition(instructions=instructions, output_schema=schema)
         text = mask(as_text(asked.input))
         key = f"model request {text[:80]!r} ({digest(text)[:8]})"
-        work = partial(self._ask_model, model, asked, definition)
-        answer = await self._flow.record(key, work, asks_model=True)
+        first = _named_model(model) if isinstance(model, str) else resolve_model(model)
+        *earlier, last = first, *getattr(first, "fallbacks", ())
+
+        async def ask(each: Model | Provider) -> Json:
+            work = partial(self._ask_model, each, asked, definition)
+            return await self._flow.record(key, work, asks_model=True)
+
+        for each in earlier:
+            with suppress(Exception):  # it is recorded, as a Thought of its own
+                answer = await ask(each)
+                break
+        else:
+            answer = await ask(last)
         if output is str:
             return as_text(answer)
         is_json = isinstance(answer, str) and answer.lstrip().startswith(("{", "["))
@@ -159,9 +170,8 @@ class FlowContext(Generic[DepsT]):
         )
 
     async def _ask_model(
-        self, model: Model | Provider | str, asked: RunState, definition: Definition
+        self, model: Model | Provider, asked: RunState, definition: Definition
     ) -> Reply:
-        model = _named_model(model) if isinstance(model, str) else resolve_model(model)
         if isinstance(model, Provider):
             shown, schema = prompt_for(asked, definition), definition.output_schema
             reply = await model.reply(Request(asked, shown, schema, on_text=self._flow.on_text))

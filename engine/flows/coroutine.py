@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from backtrail.engine.flows.failures import noted_error
 from backtrail.engine.flows.record import AwaitedAnswer, AwaitedCall, AwaitedWork, Perform
-from backtrail.engine.models.reply import Call
+from backtrail.engine.models.reply import Call, Reply
 from backtrail.events import Json, Observation
 from backtrail.events.values import as_text, storable
 from backtrail.projections.run.state import RunState
@@ -39,6 +39,8 @@ class Coroutine:
         """What people have sent, and the flow has not taken yet."""
         self.expected: Sequence[str] = ()
         """The ids of the calls that the latest model reply asked for, which belong in one step."""
+        self.asides: list[Reply] = []
+        """Replies that the flow does not await, as of an agent inside a tool. Each gets a turn."""
         self.awaited: dict[Awaited, None] = {}
         self._requests, self._closed = 0, False
         self._keys: Counter[str] = Counter()

@@ -19,6 +19,7 @@ from backtrail.engine.core.reply_events import MAX_CALLS
 from backtrail.engine.flows.coroutine import Body, Coroutine
 from backtrail.engine.flows.failures import ModelFailed, causes, crashed, error_note
 from backtrail.engine.flows.record import (
+    ASIDE,
     AwaitedAnswer,
     AwaitedCall,
     AwaitedWork,
@@ -26,6 +27,7 @@ from backtrail.engine.flows.record import (
     Note,
     Turn,
     call_text,
+    is_aside,
     notes_of,
 )
 from backtrail.engine.models.reply import Reply
@@ -112,8 +114,12 @@ class Execution:
         flow, turn = self.flow, Turn()
         if recorded and recorded.thought:
             await self._reuse(run, recorded.thought, turn)
+            if is_aside(recorded.thought):
+                return self._aside(turn, turn.reply)
         flow.replaying, flow.refuse = False, recorded.refuse if recorded else None
         while True:
+            if flow.asides and not (turn.asked_model or recorded):
+                return self._aside(turn, flow.asides.pop(0))
             if not (flow.task.done() or flow.waiting(object)):
                 await flow.news()
             if not self._start_work(turn, recorded):
@@ -123,6 +129,8 @@ class Execution:
                 await flow.news()
                 continue
             await flow.settle()
+            if flow.asides and not (turn.asked_model or recorded):
+                continue
             if flow.task.done():
                 return self._failed(turn)
             if answer := self.flow.first(AwaitedAnswer):
@@ -273,6 +281,9 @@ class Execution:
         made = {each.call.id for each in calls}
         flow.expected = [each for each in flow.expected if each not in made]
         return calls
+
+    def _aside(self, turn: Turn, reply: Reply) -> Reply:
+        return self._going_on(Turn([*turn.notes, ASIDE], reply))
 
     def _going_on(self, turn: Turn) -> Reply:
         self._asked = []

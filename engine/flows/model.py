@@ -35,6 +35,8 @@ class Flow(Program):
 
     def __init__(self, body: Body) -> None:
         self.body = body
+        self.origin = self
+        """A copy with another model or prompt shares this flow's tools, and so its origin."""
 
     def agent(
         self, name: str, tools: Sequence[Tool], *, limits: Limits | None = None, **options: Any
@@ -101,7 +103,7 @@ class Flow(Program):
 
     @asynccontextmanager
     async def _holding(self, run: RunState) -> AsyncIterator["_Held"]:
-        if (held := _held.get()) and (held.flow, held.run_id) == (self, run.id):
+        if (held := _held.get()) and (held.flow.origin, held.run_id) == (self.origin, run.id):
             yield held
             return
         held = _Held(self, run.id, None)  # called like any model function, outside an engine

@@ -18,6 +18,8 @@ from backtrail.tools.context import ToolContext
 from backtrail.tools.secrets.masking import mask
 
 CHANGED = "FlowChanged"
+ASIDE = {"key": "a request inside a call or failed work", "model": True}
+"""Ends the notes of a turn whose reply is only counted, since no part of the flow awaits it."""
 _SHOWN_CHARS, _SHOWN_ITEMS = 300, 5
 
 Note: TypeAlias = dict[str, Json]
@@ -122,6 +124,15 @@ def _spent(reply: Reply) -> dict[str, object]:
 
 def notes_of(thought: Thought) -> Sequence[Note]:
     """Return the results of a turn's work, in the order that the flow got them."""
+    return [note for note in _all_notes(thought) if note != ASIDE]
+
+
+def is_aside(thought: Thought) -> bool:
+    """Return whether the turn ends with a reply that no part of the flow awaits."""
+    return ASIDE in _all_notes(thought)
+
+
+def _all_notes(thought: Thought) -> Sequence[Note]:
     return thought.provider.get("flow", ()) if isinstance(thought.provider, dict) else ()
 
 

@@ -86,8 +86,14 @@ async def test_the_options_of_a_tool_apply(engine, build, shop):
     assert len(shop.payments) == 1
     with pytest.raises(InvalidInput, match="no tool 'lokup'"):
         build(tools={"lokup": {"effect": "read"}})
-    with pytest.raises(InvalidInput, match="cannot take `process`"):
-        build(tools={"lookup": {"process": True}})
+    with pytest.raises(InvalidInput, match="cannot run in another process"):
+        build(tools={"lookup": {"process": True}})  # it takes the framework's context
+
+
+async def test_a_tool_can_have_another_name_in_the_log(engine, build):
+    agent = build(tools=TOOLS | {"pay": {"name": "shop_pay"}})
+    run = await finish(engine, agent, await engine.run(agent, "Refund me."))
+    assert (run.output, run.steps[1].actions[0].tool) == (ANSWER, "shop_pay")
 
 
 async def test_invalid_arguments_never_leave_a_write_in_doubt(engine, build, provider, shop):
@@ -129,8 +135,6 @@ async def test_replay_pin_and_fork(engine, build, provider, shop, tmp_path):
     fork = await debugger.fork(good, agent, at=1, args={"c1-1": {"order_id": "9"}})
     assert results(fork) == ["order 9", "order 2", "paid 40"]
     assert (provider.asked, len(shop.payments)) == ([1, 2], 1)
-    with pytest.raises(InvalidInput, match="in its code"):
-        await debugger.fork(good, agent, at=1, instructions="Be rude.")
 
 
 async def test_an_eval_asks_the_model_and_makes_no_write(engine, build, provider, shop):
@@ -140,8 +144,33 @@ async def test_an_eval_asks_the_model_and_makes_no_write(engine, build, provider
     evaluation = await debugger.evaluate(agent, runs=[run.id])
     assert evaluation.to_json()["still_passing"] == [run.id]
     assert (provider.asked, len(shop.payments)) == ([0, 1, 2], 1)
-    with pytest.raises(InvalidInput, match="in its code"):
-        await debugger.evaluate(agent, runs=[run.id], instructions="Be rude.")
+
+
+@pytest.mark.parametrize("change", [{"instructions": "Be rude."}, {"model": "openai-chat:other"}])
+async def test_forks_and_evals_try_a_change(engine, build, provider, shop, change, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    agent, debugger = build(), Debugger(engine)
+    run = await finish(engine, agent, await engine.run(agent, "Refund me."))
+
+    def sent():
+        requests, provider.requests = provider.requests, []
+        assert all(len(each["tools"]) == 2 for each in requests)
+        told = [[m["content"] for m in r["messages"] if m["role"] == "system"] for r in requests]
+        return list(zip((each["model"] for each in requests), told, strict=True))
+
+    before = sent()
+    changed = ("other", ["Be brief."]) if "model" in change else ("gpt-4o", ["Be rude."])
+    fork = await debugger.fork(run, agent, at=2, **change)
+    assert (fork.output, fork.usage.input_tokens, sent()) == (ANSWER, 200, [changed] * 2), (
+        fork.error
+    )
+    assert not (await debugger.replay(fork, agent)).divergences
+    evaluation = await debugger.evaluate(agent, runs=[run.id], **change)
+    assert (evaluation.to_json()["still_passing"], sent()) == ([run.id], [changed] * 3)
+    assert len(shop.payments) == 1
+    await finish(engine, agent, await engine.run(agent, "Refund me."))
+    assert sent() == before
 
 
 async def test_messages_and_earlier_runs_reach_the_model(engine, build, provider):

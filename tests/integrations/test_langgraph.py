@@ -1,11 +1,19 @@
 import operator
+import os
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ToolRetryMiddleware,
+    after_model,
+    before_agent,
+    dynamic_prompt,
+    wrap_tool_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
@@ -19,11 +27,12 @@ from backtrail import Debugger
 from backtrail.errors import InvalidInput
 from backtrail.integrations.langgraph import durable
 from backtrail.integrations.langgraph.values import dump, load
-from support.agents import reasons, results
-from support.flows import finish
+from support.agents import of_type, reasons, results
+from support.flows import finish, resumed_after_each_event
 from support.wrapped_agents import langchain_model
 
 PAY = [("pay", {"amount": 40})]
+READ = {"effect": "read"}
 done = []
 
 
@@ -79,8 +88,6 @@ async def test_a_structured_response_is_the_result(engine, provider):
 
 
 async def test_a_tool_exception_is_declined_and_retry_middleware_repeats_no_write(engine, provider):
-    from langchain.agents.middleware import wrap_tool_call
-
     @wrap_tool_call
     async def twice(request, handler):
         await handler(request)
@@ -127,7 +134,7 @@ async def test_nodes_run_once_and_interrupts_are_waits(engine):
 
     builder = StateGraph(State).add_node(fetch).add_sequence([each, review, notify])
     graph = builder.add_edge(START, "fetch").compile(interrupt_before=["notify"])
-    agent = durable(graph, "plain", tools={"notify": {}})
+    agent = durable(graph, "plain", tools={"fetch": READ, "each": READ})
     run = await engine.run(agent, {"items": [1, 2]})
     assert run.waiting[0].detail == '{"days":[1,2]}'
     run = await finish(engine, agent, await answered(engine, agent, run, '{"ok": true}'))
@@ -146,7 +153,7 @@ async def test_a_node_is_stored_before_the_next_one_asks_a_model(engine, provide
         return {"messages": [await model.ainvoke(state["messages"])]}
 
     provider.turns, provider.statuses = ["Hello."], [503]
-    agent = durable(line(prepare, chat, state=MessagesState), "prepared")
+    agent = durable(line(prepare, chat, state=MessagesState), "prepared", tools={"prepare": READ})
     run = await engine.run(agent, "Hi.")
     assert (run.output, done) == ("Hello.", ["prepare"])
     assert not (await Debugger(engine).replay(run, agent)).divergences
@@ -171,12 +178,171 @@ async def test_what_would_go_unrecorded_is_refused_by_name(engine, provider):
     def nested(state):
         return inner.invoke(state)
 
-    run = await engine.run(durable(inner, "direct"), {})
+    run = await engine.run(durable(inner, "direct", tools={"direct": {"effect": "read"}}), {})
     assert ("tool pay is called outside a ToolNode" in run.error.message, done) == (True, [])
     with pytest.raises(InvalidInput, match="node nested calls a graph"):
         durable(line(nested), "nested")
     with pytest.raises(InvalidInput, match="compiled StateGraph"):
         durable(StateGraph(State), "builder")
+
+
+async def test_a_node_that_may_write_never_runs_twice(provider):
+    model = langchain_model(provider.url)
+
+    def draft(state):
+        return {"messages": [model.invoke(state["messages"])]}
+
+    async def send(state):
+        done.append(state["messages"][-1].content)
+
+    def reset():
+        done.clear()
+        provider.requests.clear()
+
+    provider.turns = ["Dear Sam."]
+    agent = durable(line(draft, send, state=MessagesState), "mail")
+    async for before, run in resumed_after_each_event(agent, "Write.", reset):
+        kinds = [event.type for event in before]
+        assert (run.output, len(done) + kinds.count("intent")) == ("Dear Sam.", 1)
+        assert provider.asked == ([] if "thought" in kinds else [0])
+        assert run.steps[0].actions[0].args == {"messages": ["human: Write.", "ai: Dear Sam."]}
+
+
+async def test_a_hook_of_middleware_is_a_call_only_if_it_may_write(engine, provider):
+    @before_agent
+    def look(state, runtime):
+        print(len(state["messages"]))
+
+    @after_model
+    def audit(state, runtime):
+        done.append("audit")
+
+    provider.turns = ["Hello."]
+    graph = create_agent(langchain_model(provider.url), middleware=[look, audit])
+    run = await engine.run(durable(graph, "audited"), "Hi.")
+    assert (run.output, [step.actions[0].tool for step in run.steps]) == (
+        "Hello.",
+        ["audit_after_model"],
+    )
+
+
+async def test_a_node_that_runs_the_tools_itself_is_one_write(engine, provider):
+    model, by_name = langchain_model(provider.url).bind_tools([pay]), {"pay": pay}
+
+    def ask(state):
+        return {"messages": [model.invoke(state["messages"])]}
+
+    def act(state):
+        return {
+            "messages": [by_name[c["name"]].invoke(c) for c in state["messages"][-1].tool_calls]
+        }
+
+    provider.turns = [PAY]
+    run = await engine.run(durable(line(ask, act, state=MessagesState), "by_hand"), "Go.")
+    assert (run.output, done, run.steps[0].actions[0].effect) == ("paid", [40], "write")
+
+
+async def test_each_request_of_a_node_is_a_thought_and_none_is_made_again(engine, provider):
+    model = langchain_model(provider.url)
+
+    def twice(state):
+        first = model.invoke(state["messages"])
+        return {"messages": [model.invoke([*state["messages"], first])]}
+
+    provider.turns = ["Draft.", "Final."]
+    agent = durable(line(twice, state=MessagesState), "twice")
+    async for before, run in resumed_after_each_event(agent, "Go.", provider.requests.clear):
+        assert (run.output, run.usage.input_tokens) == ("Final.", 200)
+        assert provider.asked == ([] if any(e.type == "thought" for e in before) else [0, 1])
+    run = await engine.run(agent, "Go.")
+    thoughts = await of_type(engine, run, "thought")
+    assert [(each.text, each.cost) for each in thoughts] == [("Draft.", 35e-5), ("Final.", 35e-5)]
+    assert not (await Debugger(engine).replay(run, agent)).divergences
+
+
+async def test_the_requests_of_an_agent_in_a_tool_are_counted(engine, provider):
+    inner = create_agent(langchain_model(provider.url))
+
+    @tool
+    def helper() -> str:
+        """Ask the helper."""
+        return inner.invoke({"messages": [("assistant", "?")]})["messages"][-1].text
+
+    provider.turns = [[("helper", {})], "Fine."]
+    agent = durable(with_tools(provider, helper), "outer")
+    run = await engine.run(agent, "Go.")
+    assert (run.output, run.usage.input_tokens, run.cost) == ("Fine.", 300, pytest.approx(105e-5))
+    assert not (await Debugger(engine).replay(run, agent)).divergences
+    async for _, run in resumed_after_each_event(agent, "Go.", provider.requests.clear, "Fine."):
+        assert run.output == "Fine."
+
+
+async def test_an_interrupt_that_would_repeat_an_inner_write_leaves_it_in_doubt(engine, provider):
+    def first(state):
+        done.append("inner")
+
+    def second(state):
+        interrupt("Go on?")
+
+    inner = line(first, second)
+
+    @tool
+    def helper() -> str:
+        """Run the inner graph."""
+        return str(inner.invoke({}))
+
+    provider.turns = [[("helper", {})]]
+    run = await engine.run(durable(with_tools(provider, helper), "outer"), "Go.")
+    assert (reasons(run), done) == (["in_doubt"], ["inner"])
+    assert "Add that graph as a node" in run.waiting[0].detail
+
+
+async def test_sync_middleware_works(engine, provider):
+    @dynamic_prompt
+    def greeting(request):
+        return f"Serve {request.runtime.context}."
+
+    class Passing(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return handler(request)
+
+    @wrap_tool_call
+    def passing(request, handler):
+        return handler(request)
+
+    provider.turns = [PAY * 2, "{results}"]
+    middleware = [greeting, Passing(), passing]
+    graph = create_agent(langchain_model(provider.url), [pay], middleware=middleware)
+    agent = durable(graph, "sync", deps=lambda run: "Sam", tools={"pay": {"approve": True}})
+    run = await finish(engine, agent, await engine.run(agent, "Go."))
+    assert (run.output, done, provider.asked) == ("paid | paid", [40, 40], [0, 1]), run.error
+    assert provider.requests[0]["messages"][0]["content"] == "Serve Sam."
+
+
+async def test_a_change_that_cannot_reach_a_node_fails_the_fork(engine, provider):
+    model = langchain_model(provider.url)
+
+    def chat(state):
+        return {"messages": ["".join(chunk.text for chunk in model.stream(state["messages"]))]}
+
+    provider.turns = ["Hello."]
+    agent = durable(line(chat, state=MessagesState), "streaming")
+    fork = await Debugger(engine).fork(
+        await engine.run(agent, "Hi."), agent, at=1, instructions="No."
+    )
+    assert "cannot be given other instructions" in fork.error.message
+
+
+@pytest.mark.sweep
+async def test_a_tool_can_run_in_another_process(engine, provider):
+    @tool
+    def where() -> int:
+        """Return the process."""
+        return os.getpid()
+
+    provider.turns = [[("where", {})], "{results}"]
+    agent = durable(with_tools(provider, where), "far", tools={"where": {"process": True}})
+    assert int((await engine.run(agent, "Go.")).output) != os.getpid()
 
 
 @dataclass
@@ -188,6 +354,6 @@ def test_a_nodes_result_comes_back_with_its_types():
     call = {"name": "pay", "args": {"$type": "x"}, "id": "1"}
     value = [AIMessage("Hi.", tool_calls=[call]), {1: (2, {3})}, Point(date.min), b"\xff"]
     value = Command(update={"a": value, "b": Resolution(refunded=1)}, goto=[Send("n", None)])
-    assert load(dump(value, [])) == value
+    assert load(dump(value)) == value
     with pytest.raises(InvalidInput, match="cannot hold"):
-        dump(Debugger.__new__(Debugger), [])
+        dump(Debugger.__new__(Debugger))

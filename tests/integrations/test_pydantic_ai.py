@@ -10,8 +10,10 @@ from pydantic_ai import (
     CallDeferred,
     FunctionToolset,
     InstrumentationSettings,
+    ModelResponse,
     ModelRetry,
     RunContext,
+    TextPart,
     ToolReturn,
 )
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation, durable_operation
@@ -179,6 +181,35 @@ async def test_a_stream_handler_gets_each_event_once(engine, provider):
     agent = with_pydantic_ai(provider.url, deps=lambda run: Shop(), stream=handler)
     await finish(engine, agent, await engine.run(agent, "Go."))
     assert (kinds.count("function_tool_call"), kinds.count("function_tool_result")) == (3, 3)
+
+
+async def test_an_output_function_that_may_write_runs_once(provider):
+    filed = []
+
+    def file(amount: int) -> Resolution:
+        if amount < 0:
+            raise ModelRetry("Not negative.")
+        filed.append(amount)
+        return Resolution(refunded=amount)
+
+    provider.turns = [[("final_result", {"amount": amount})] for amount in (-1, 40)]
+    agent = durable(Agent(pydantic_model(provider.url), output_type=file), "f", output=Resolution)
+    async for before, run in resumed_after_each_event(agent, "Go.", filed.clear, {"refunded": 40}):
+        assert run.result == Resolution(refunded=40)
+        assert len(filed) + any(e.type == "intent" and e.call_id == "c2-1" for e in before) <= 1
+
+
+async def test_the_tokens_of_a_delegate_are_counted(engine, agent, provider):
+    inner = Agent(pydantic_model(provider.url))
+
+    @agent.tool
+    async def pay(ctx: RunContext, amount: int) -> str:
+        said = [ModelResponse([TextPart("?")])]
+        return (await inner.run("Hi.", message_history=said, usage=ctx.usage)).output
+
+    provider.turns = [PAY, "Fine."]
+    run = await engine.run(durable(agent), "Go.")
+    assert (run.output, run.usage.input_tokens, run.cost) == ("Fine.", 300, pytest.approx(105e-5))
 
 
 def test_what_cannot_be_durable_is_refused_when_wrapping(agent):

@@ -24,7 +24,9 @@ class Script:
         number = _turn(request)
         turn = self.turns[min(number, len(self.turns) - 1)]
         if isinstance(turn, str):
-            results = [m["content"] for m in request.get("messages", ()) if m["role"] == "tool"]
+            results = [
+                str(m["content"]) for m in request.get("messages", ()) if m["role"] == "tool"
+            ]
             return {"role": "assistant", "content": turn.replace("{results}", " | ".join(results))}
         calls = [
             {

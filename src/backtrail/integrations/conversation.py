@@ -1,22 +1,23 @@
-"""What every wrapped agent is told, and what its model requests cost, in no framework's format."""
+"""What every wrapped agent is told and answers, in no framework's format."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from types import NoneType
 from typing import Any, NoReturn, TypeAlias, Union, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
 from backtrail.engine.flows.coroutine import Coroutine
-from backtrail.events import Definition, Json, Usage
+from backtrail.events import Definition, Json
 from backtrail.events.values import Image, as_text
 from backtrail.projections.prompt.messages import PromptMessage, prompt
 from backtrail.projections.run.state import RunState
 
 Parts: TypeAlias = Sequence[str | Image]
 
+OWN_CODE = "code:"
+"""Begins the id of a call that runs a node or a hook, which no model has asked for."""
 _WHOLE = Definition.model_construct(result_chars=2**62)
 
 
@@ -48,9 +49,13 @@ def earlier_messages(run: RunState) -> Iterator[PromptMessage]:
     if not run.earlier:
         return
     for message in prompt(RunState(run.id, earlier=run.earlier), _WHOLE).messages:
-        calls = tuple(call for call in message.calls if call.provider_id)
+        calls = tuple(call for call in message.calls if _is_the_models(call.provider_id))
         if calls or (message.text and message.role != "tool"):
             yield replace(message, calls=calls)
+
+
+def _is_the_models(call_id: str) -> bool:
+    return bool(call_id) and not call_id.startswith(OWN_CODE)
 
 
 def output_type(types: Sequence[Any]) -> Any:
@@ -62,29 +67,3 @@ def output_type(types: Sequence[Any]) -> Any:
         TypeAdapter(either).json_schema()
         return None if either in (str, NoneType) else either
     return None
-
-
-def cost_of(model: str, usage: Usage, cache_writes: int = 0) -> float | None:
-    """Return the list price of one request in US dollars, or None if it is unknown."""
-    import genai_prices
-
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=cache_writes,
-    )
-    with suppress(ValueError):
-        if _has_price(model) and (usage.input_tokens or usage.output_tokens):
-            return float(genai_prices.calc_price(counts, model).total_price)
-    return None
-
-
-@lru_cache(maxsize=256)
-def _has_price(model: str) -> bool:
-    """Cached, because a search that finds nothing goes through every provider."""
-    import genai_prices
-
-    with suppress(LookupError):
-        return bool(genai_prices.calc_price(genai_prices.Usage(), model))
-    return False

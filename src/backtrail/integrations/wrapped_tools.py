@@ -1,25 +1,31 @@
 """Another framework's tools as the engine's: it decides when they run, and the framework how."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
-from backtrail.engine.agents.agent import Agent
-from backtrail.engine.flows.coroutine import Body
-from backtrail.engine.flows.model import Flow
-from backtrail.engine.flows.record import CHANGED
+from backtrail.engine.flows.record import CHANGED, Perform
 from backtrail.errors import InvalidInput
 from backtrail.events import Json, Kind, Observation, Then
 from backtrail.tools.classify import ClassifiedError, classify
 from backtrail.tools.context import ToolContext
 from backtrail.tools.errors import ToolError
-from backtrail.tools.function import FunctionTool
+from backtrail.tools.function import FunctionTool, tool
 from backtrail.tools.policy import FailedAttempt, Policy
 from backtrail.tools.tool import Arguments, Tool, ToolOptions
 from backtrail.tools.waits import Ask
 
-ToolsOptions: TypeAlias = Mapping[str, ToolOptions]
+
+class WrappedOptions(ToolOptions, total=False):
+    """The options of `@tool`. `name` is the tool's name in the log, and not for the model."""
+
+    name: str
+    process: bool
+
+
+ToolsOptions: TypeAlias = Mapping[str, WrappedOptions]
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Declared:
     parameters: dict[str, Json] = field(default_factory=dict)
     parse: Callable[[dict[str, Json]], Arguments] = dict
     timeout: float | None = None
+    function: Callable[..., object] | None = None
+    """The user's own function, if it takes nothing from the framework."""
 
 
 class Approval(Ask):
@@ -61,61 +69,50 @@ class WrappedTool(FunctionTool[..., Awaitable[object]]):
         return {**declared, "internal": internal}
 
 
-class WrappedAgent(Flow):
-    """Another framework's agent as a model."""
-
-    def __init__(self, body: Body) -> None:
-        super().__init__(body)
-        self._found: dict[str, Tool] = {}
-
-    def with_tools(
-        self,
-        name: str,
-        declared: Mapping[str, Declared],
-        tools: ToolsOptions | None,
-        more_may_come: bool,
-        **options: Any,
-    ) -> Agent:
-        """Return the Agent. `more_may_come` if some tools are known only once a run has begun."""
-        if not isinstance(tools := tools or {}, Mapping):
-            example = '{"lookup": {"effect": "read"}}'
-            raise InvalidInput(f"Agent {name}: tools takes options by name, as in {example}.")
-        if not more_may_come and (unknown := tools.keys() - declared.keys()):
-            known = ", ".join(declared) or "none"
-            raise InvalidInput(f"Agent {name} has no tool {min(unknown)!r}. It has: {known}.")
-        listed = [
-            self._tool(each, declared.get(each, Declared()), tools.get(each, {}))
-            for each in {**declared, **tools}
-        ]
-        return self.agent(name, tools=listed, **options)
-
-    def tool_named(self, name: str) -> Tool:
-        """Return a tool that the framework found during a run, which is a write."""
-        if known := self._found.get(name):
-            return known
-        return self._found.setdefault(name, self._tool(name, Declared(), {}))
-
-    def _tool(self, name: str, declared: Declared, options: ToolOptions) -> Tool:
-        if unknown := options.keys() - ToolOptions.__optional_keys__:
-            raise InvalidInput(
-                f"Tool {name} cannot take `{min(unknown)}`. The options of a wrapped tool are: "
-                f"{', '.join(sorted(ToolOptions.__optional_keys__))}."
-            )
-
-        async def function(backtrail_context: ToolContext, **args: Any) -> object:
-            return await self.perform(backtrail_context, args)
-
-        given: Any = {"timeout": declared.timeout, **options} if declared.timeout else options
-        return WrappedTool(
-            name=name,
-            description=declared.description,
-            parameters=declared.parameters,
-            parse=declared.parse,
-            run=self.perform,
-            function=function,
-            takes_context=True,
-            **given,
+def wrapped_tool(name: str, declared: Declared, given: WrappedOptions, perform: Perform) -> Tool:
+    """Return the engine's tool for a framework's. `perform` makes an attempt inside the flow."""
+    if unknown := given.keys() - WrappedOptions.__optional_keys__:
+        raise InvalidInput(
+            f"Tool {name} cannot take `{min(unknown)}`. The options of a wrapped tool are: "
+            f"{', '.join(sorted(WrappedOptions.__optional_keys__))}."
         )
+    options: Any = {"timeout": declared.timeout, **given} if declared.timeout else dict(given)
+    options["name"] = logged_name(name, given)
+    if options.pop("process", False):
+        if not declared.function:
+            raise InvalidInput(
+                f"Tool {name} cannot run in another process. Only a plain function that takes no "
+                "context can, and it must be known when the agent is wrapped."
+            )
+        return tool(declared.function, process=True, **options)
+
+    async def function(backtrail_context: ToolContext, **args: Any) -> object:
+        return await perform(backtrail_context, args)
+
+    return WrappedTool(
+        description=declared.description,
+        parameters=declared.parameters,
+        parse=declared.parse,
+        run=perform,
+        function=function,
+        takes_context=True,
+        **options,
+    )
+
+
+def logged_name(name: str, options: WrappedOptions) -> str:
+    """Return the name of a tool's Actions. A framework allows names that the log does not."""
+    return options.get("name") or re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+def is_a_call(options: WrappedOptions | None, is_harmless: Callable[[], bool]) -> bool:
+    """Return whether a node or a hook becomes an Action, given what `tools=` says of it."""
+    return not is_harmless() if options is None else options != {"effect": "read"}
+
+
+def own_code(what: str) -> Declared:
+    """Declare a node or a hook as a tool. It may ask a model, so it gets as long as one does."""
+    return Declared(what, timeout=600)
 
 
 def decline(signal: Exception, message: str) -> NoReturn:

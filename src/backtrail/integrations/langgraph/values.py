@@ -27,29 +27,28 @@ _classes: dict[str, type] = {}
 """Those that this process has stored, since one that is defined in a function has no path."""
 
 
-def dump(value: Any, messages: list[BaseMessage]) -> Json:
-    """Return a value as JSON that names its types. Its `messages` are collected on the way."""
+def dump(value: Any) -> Json:
+    """Return a value as JSON that names its types."""
     kind = type(value)
     if value is None or kind in (str, int, bool, float):
         return value
     if kind is list:
-        return [dump(item, messages) for item in value]
+        return [dump(item) for item in value]
     if isinstance(value, dict):
         if _TYPE not in value and all(type(key) is str for key in value):
-            return {key: dump(item, messages) for key, item in value.items()}
-        return {_TYPE: "dict", "value": [dump(list(pair), messages) for pair in value.items()]}
+            return {key: dump(item) for key, item in value.items()}
+        return {_TYPE: "dict", "value": [dump(list(pair)) for pair in value.items()]}
     if kind in _COLLECTIONS:
-        return {_TYPE: kind.__name__, "value": dump(list(value), messages)}
+        return {_TYPE: kind.__name__, "value": dump(list(value))}
     if kind in _FIELDS:
         fields = {name: getattr(value, name) for name in _FIELDS[kind]}
-        return {_TYPE: kind.__name__, "value": dump(fields, messages)}
+        return {_TYPE: kind.__name__, "value": dump(fields)}
     name = f"{kind.__module__}:{kind.__qualname__}"
     _classes[name] = kind
     if isinstance(value, BaseMessage):
         value.id = value.id or str(uuid4())  # or each resume would give it another
-        messages.append(value)
     if isinstance(value, BaseModel):
-        return {_TYPE: name, "fields": dump(dict(value), messages)}
+        return {_TYPE: name, "fields": dump(dict(value))}
     try:
         _adapter(kind)
     except PydanticUserError:
@@ -57,23 +56,26 @@ def dump(value: Any, messages: list[BaseMessage]) -> Json:
     return {_TYPE: name, "value": storable(value)}
 
 
-def load(stored: Json) -> Any:
-    """Return the value that `dump` was given."""
+def load(stored: Json, messages: list[BaseMessage] | None = None) -> Any:
+    """Return the value that `dump` was given. Its `messages` are collected on the way."""
     if isinstance(stored, list):
-        return [load(item) for item in stored]
+        return [load(item, messages) for item in stored]
     if not isinstance(stored, dict):
         return stored
     if _TYPE not in stored:
-        return {key: load(item) for key, item in stored.items()}
+        return {key: load(item, messages) for key, item in stored.items()}
     name = stored[_TYPE]
     if name == "dict":
-        return dict(load(stored["value"]))
+        return dict(load(stored["value"], messages))
     if kind := _BY_NAME.get(name):
-        value = load(stored["value"])
+        value = load(stored["value"], messages)
         return kind(**value) if kind in _FIELDS else kind(value)
     kind = _class_named(name)
     if issubclass(kind, BaseModel):
-        return kind.model_construct(**load(stored["fields"]))  # its validators have run once
+        value = kind.model_construct(**load(stored["fields"]))  # its validators have run once
+        if messages is not None and isinstance(value, BaseMessage):
+            messages.append(value)
+        return value
     return restored(_adapter(kind), stored["value"])
 
 

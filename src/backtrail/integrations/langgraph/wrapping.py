@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from typing import Any
 
@@ -31,9 +31,11 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text, storable
 from backtrail.integrations.conversation import converse, data_url, earlier_messages, parts_of
-from backtrail.integrations.langgraph.nodes import recorded
-from backtrail.integrations.langgraph.watching import Running, Watcher, running
-from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, WrappedAgent
+from backtrail.integrations.langgraph.changes import changed_requests, find_model
+from backtrail.integrations.langgraph.nodes import RecordedGraph
+from backtrail.integrations.langgraph.watching import GraphRun, Watcher, running
+from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
+from backtrail.integrations.wrapped_tools import ToolsOptions
 from backtrail.projections.run.state import RunState
 
 
@@ -57,15 +59,14 @@ def durable(
         raise InvalidInput(f"durable takes a compiled StateGraph, not {graph!r:.80}.")
     if (name := name or graph.get_name()) == "LangGraph":
         raise InvalidInput('The graph has no name. Give it one, as in durable(graph, "support").')
-    declared: dict[str, Declared] = {}
-    template = recorded(graph, tools or {}, declared)
+    recorded = RecordedGraph(graph, tools := tools_options(name, tools))
 
-    async def body(flow: Coroutine) -> object:
-        running.set(Running(flow))
+    async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
+        running.set(run := GraphRun(flow, wrapped, has_tools=bool(recorded.tools)))
         # The log is the record. This saver only carries the state across an interrupt.
-        own = template.copy({"checkpointer": InMemorySaver()})
+        own = recorded.graph.copy({"checkpointer": InMemorySaver()})
         ours: RunnableConfig = {"configurable": {"thread_id": flow.run.id}}
-        settings = merge_configs(config, ours, {"callbacks": [Watcher(flow)]})
+        settings = merge_configs(config, ours, {"callbacks": [Watcher(run)]})
         history, numbers = list(_history(flow.run)), count(1)
 
         async def respond(input: Json) -> object:
@@ -73,10 +74,14 @@ def durable(
             history.clear()
             return (answer or _answer)(await _to_the_end(own, start, settings, flow, stream))
 
-        with tracing_context(enabled=False):  # the log's spans are the only ones
+        with (
+            tracing_context(enabled=False),  # the log's spans are the only ones
+            changed_requests() if run.is_changed else nullcontext(),
+        ):
             return await converse(flow, respond)
 
-    return WrappedAgent(body).with_tools(name, declared, tools, False, **options)
+    declared = recorded.tools | recorded.nodes
+    return WrappedAgent(body, find_model, tools).with_tools(name, declared, False, **options)
 
 
 async def _to_the_end(
@@ -123,7 +128,7 @@ async def _resume(value: Any) -> Any:
     return said
 
 
-def _gate_calls(run: Running, value: Any) -> list[Json]:
+def _gate_calls(run: GraphRun, value: Any) -> list[Json]:
     """Pass the approvals of HumanInTheLoopMiddleware on to the calls' own Actions."""
     if not (isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}):
         return []

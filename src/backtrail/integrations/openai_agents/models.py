@@ -1,7 +1,8 @@
 """Makes each model request of an OpenAI Agents SDK run a Thought."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,31 +11,31 @@ import agents
 from agents import Model, ModelProvider, ModelResponse, ModelSettings
 from openai.types.responses import Response
 
-from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.engine.models.reply import Reply
 from backtrail.events import Json, Usage
 from backtrail.events.values import storable
-from backtrail.integrations.conversation import cost_of
+from backtrail.integrations.requests import cost_of, count
+from backtrail.integrations.wrapped_agent import Running
 
 
 @dataclass
-class Running:
-    """The Backtrail run that an agent's code is in."""
+class TeamRun(Running):
+    """The Backtrail run that the code of an agent and its handoffs is in."""
 
-    flow: Coroutine
-    stream: bool | Callable[[Any], object]
+    stream: bool | Callable[[Any], object] = False
+    connections: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Keeps the MCP servers that the run has used connected."""
+    servers: set[int] = field(default_factory=set)
     replies: int = 0
     asked: set[str] = field(default_factory=set)
     """The ids of the calls in the latest reply."""
-    gated: set[str] = field(default_factory=set)
-    """The ids of the calls that the framework wants approved."""
 
 
-running: ContextVar[Running | None] = ContextVar("running", default=None)
+running: ContextVar[TeamRun | None] = ContextVar("running", default=None)
 
 
 class RecordedModel(Model):
-    """A model whose replies are recorded. Inside a tool or a guardrail it is the plain model."""
+    """A model whose replies are recorded. Inside a tool or a guardrail they are only counted."""
 
     def __init__(self, wrapped: Model) -> None:
         self._wrapped = wrapped
@@ -54,7 +55,9 @@ class RecordedModel(Model):
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
         """Return the recorded reply, or else ask for it."""
         if not (run := running.get()):
-            return await self._wrapped.get_response(*args, **options)
+            response = await self._wrapped.get_response(*args, **options)
+            count(_reply(response, name_of(self._wrapped)))
+            return response
         live: list[ModelResponse] = []
 
         async def work() -> Reply:
@@ -62,7 +65,7 @@ class RecordedModel(Model):
                 live.append(await _streamed(run, self._wrapped.stream_response(*args, **options)))
             else:
                 live.append(await self._wrapped.get_response(*args, **options))
-            return _reply(live[0], str(getattr(self._wrapped, "model", "")))
+            return _reply(live[0], name_of(self._wrapped))
 
         stored = await run.flow.record("model request", work, asks_model=True)
         calls = [item for item in stored["output"] if item["type"] == "function_call"]
@@ -83,7 +86,33 @@ class RecordedProvider(ModelProvider):
         return RecordedModel(self._wrapped.get_model(model_name))
 
 
-async def _streamed(run: Running, events: AsyncIterator[Any]) -> ModelResponse:
+def find_model(name: str) -> Model:
+    """Return the SDK's model for one of Backtrail's names. Others than OpenAI's need LiteLLM."""
+    provider, _, model = name.partition(":")
+    if provider in ("openai", "openai-chat"):
+        return agents.OpenAIProvider(use_responses=provider == "openai").get_model(model)
+    provider = "gemini" if provider == "google" else provider
+    return agents.MultiProvider().get_model(f"litellm/{provider}/{model}")
+
+
+def name_of(model: object) -> str:
+    """Return the name that a model is priced by."""
+    return model if isinstance(model, str) else str(getattr(model, "model", ""))
+
+
+def count_the_rest(used: agents.Usage, counted: Sequence[Reply], model: object) -> None:
+    """Count what a tool's agent has used beyond the replies that were seen one by one."""
+    seen = [each.usage for each in counted if each.usage]
+    if used.requests > len(seen):
+        usage = Usage(
+            input_tokens=max(used.input_tokens - sum(u.input_tokens for u in seen), 0),
+            output_tokens=max(used.output_tokens - sum(u.output_tokens for u in seen), 0),
+            cached_tokens=0 if seen else used.input_tokens_details.cached_tokens,
+        )
+        count(Reply(model=name_of(model), usage=usage, cost=cost_of(name_of(model), usage)))
+
+
+async def _streamed(run: TeamRun, events: AsyncIterator[Any]) -> ModelResponse:
     whole = None
     async for event in events:
         if event.type == "response.output_text.delta":

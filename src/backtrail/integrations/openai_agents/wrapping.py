@@ -1,26 +1,17 @@
 """`durable` for an agent of the OpenAI Agents SDK."""
 
-import json
 from collections.abc import Callable, Iterator
-from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import agents
-from agents import FunctionTool, Handoff, Model, RunConfig, Runner
-from agents.tool import (
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
+from agents import Model, RunConfig, Runner
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.coroutine import Coroutine
-from backtrail.engine.flows.failures import call_failed
-from backtrail.engine.models.reply import Call
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
-from backtrail.events.values import as_text, storable
+from backtrail.events.values import as_text
 from backtrail.integrations.conversation import (
     converse,
     data_url,
@@ -28,32 +19,21 @@ from backtrail.integrations.conversation import (
     output_type,
     parts_of,
 )
+from backtrail.integrations.openai_agents import sessions
+from backtrail.integrations.openai_agents.hooks import guardrail
 from backtrail.integrations.openai_agents.models import (
     RecordedModel,
     RecordedProvider,
-    Running,
+    TeamRun,
+    find_model,
     running,
 )
-from backtrail.integrations.wrapped_tools import (
-    Declared,
-    ToolsOptions,
-    WrappedAgent,
-    is_for_the_model,
-)
+from backtrail.integrations.openai_agents.team import Team
+from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
+from backtrail.integrations.wrapped_tools import ToolsOptions
 from backtrail.projections.run.state import RunState
-from backtrail.tools.context import ToolContext
-from backtrail.tools.errors import ToolError
-from backtrail.tools.execution.awaitable import awaitable
 
-_HOSTED = (
-    agents.WebSearchTool,
-    agents.FileSearchTool,
-    agents.CodeInterpreterTool,
-    agents.ImageGenerationTool,
-    agents.ToolSearchTool,
-)
-"""They run inside a model request, and change nothing of the user's."""
-_RUN_OPTIONS = {"max_turns", "hooks", "run_config", "error_handlers"}
+_RUN_OPTIONS = {"max_turns", "hooks", "run_config", "error_handlers", "session"}
 
 
 def durable(
@@ -77,17 +57,29 @@ def durable(
     for option in extra.keys() - _RUN_OPTIONS:
         raise InvalidInput(
             f"Agent {name}: run_options cannot take `{option}`. It takes "
-            f"{', '.join(sorted(_RUN_OPTIONS))}. For a conversation, start a run with continues=."
+            f"{', '.join(sorted(_RUN_OPTIONS))}."
         )
-    team = _Team()
+    team = Team(tools := tools_options(name, tools))
     first, given_config = team.recorded(agent), extra.pop("run_config", None)
     if given_config and given_config.sandbox:
         raise InvalidInput(f"The sandbox of agent {name} cannot be made durable.")
+    if extra.get("hooks"):
+        extra["hooks"] = team.hooks.recorded(extra["hooks"], "the run")
+    if (given_session := extra.pop("session", None)) is not None:
+        sessions.refuse_if_unsound(name, given_session, given_config)
+        team.declared[sessions.SAVE] = sessions.DECLARED
 
-    async def body(flow: Coroutine) -> object:
-        running.set(run := Running(flow, stream))
+    async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
+        running.set(run := TeamRun(flow, wrapped, stream=stream))
         active, history = first, list(_history(flow.run))
-        config = _config(given_config or RunConfig())  # the SDK's defaults may be set late
+        if wrapped.new_instructions is not None:
+            active = Team(tools).recorded(agent)
+            active.instructions = wrapped.new_instructions
+        # Made for each run, since the SDK's defaults may be set late.
+        config = _config(given_config or RunConfig(), wrapped.new_model)
+        session = given_session(flow.run) if callable(given_session) else given_session
+        if session is not None:
+            history = await sessions.read(run, session, config)
 
         async def respond(input: Json) -> object:
             nonlocal active, history
@@ -96,17 +88,26 @@ def durable(
             while result.interruptions:
                 state = _with_gates(run, result)
                 result = await Runner.run(active, state, run_config=config, **extra)
+            if session is not None:
+                new = [item.to_input_item() for item in result.new_items if _is_kept(item)]
+                await sessions.save(run, session, [*_message(input), *new])
             active, history = result.last_agent, result.to_input_list()
             return result.final_output
 
-        return await converse(flow, respond)
+        async with run.connections:
+            return await converse(flow, respond)
 
     members = [original for original, _ in team.members.values()]
     options.setdefault("output", output_type([each.output_type or str for each in members]))
-    return WrappedAgent(body).with_tools(name, team.tools, tools, team.is_open, **options)
+    wrapper = WrappedAgent(body, find_model, tools)
+    return wrapper.with_tools(name, team.declared, team.is_open, **options)
 
 
-def _with_gates(run: Running, result: agents.RunResult) -> Any:
+def _is_kept(item: agents.RunItem) -> bool:
+    return not isinstance(item, agents.ToolApprovalItem)
+
+
+def _with_gates(run: TeamRun, result: agents.RunResult) -> Any:
     """Pass the SDK's approvals on to the calls' own Actions, which wait for a person."""
     state = result.to_state()
     for item in result.interruptions:
@@ -120,120 +121,14 @@ def _with_gates(run: Running, result: agents.RunResult) -> Any:
     return state
 
 
-class _Team:
-    """Copies of an agent and of those that it hands off to, which record what they do."""
-
-    def __init__(self) -> None:
-        self.members: dict[int, tuple[agents.Agent[Any], agents.Agent[Any]]] = {}
-        self.tools: dict[str, Declared] = {}
-        self.is_open = False
-        """Whether a handoff leads to an agent that is known only during a run."""
-
-    def recorded(self, agent: agents.Agent[Any]) -> agents.Agent[Any]:
-        if id(agent) in self.members:
-            return self.members[id(agent)][1]
-        if agent.mcp_servers or type(agent).__name__ == "SandboxAgent":
-            what = "mcp_servers" if agent.mcp_servers else "sandbox"
-            raise InvalidInput(
-                f"The {what} of agent {agent.name} cannot be made durable. Give it function tools."
-            )
-        twin = copy(agent)
-        self.members[id(agent)] = agent, twin
-        if isinstance(agent.model, Model):
-            twin.model = RecordedModel(agent.model)
-        twin.tools = [self._tool(agent, each) for each in agent.tools]
-        twin.handoffs = [self._handoff(each) for each in agent.handoffs]
-        twin.input_guardrails = list(map(_guardrail, agent.input_guardrails))
-        twin.output_guardrails = list(map(_guardrail, agent.output_guardrails))
-        return twin
-
-    def _tool(self, agent: agents.Agent[Any], tool: Any) -> Any:
-        if isinstance(tool, _HOSTED):
-            return tool
-        if not isinstance(tool, FunctionTool):
-            raise InvalidInput(
-                f"The {type(tool).__name__} of agent {agent.name} cannot be made durable, since "
-                "its calls cannot be recorded before they run. Use a function tool."
-            )
-        schema = tool.params_json_schema
-        fields = schema.get("properties", {})
-        defaults = {key: each["default"] for key, each in fields.items() if "default" in each}
-        declared = Declared(tool.description, schema, defaults.__or__, tool.timeout_seconds)
-        self.tools.setdefault(tool.name, declared)
-        # The SDK would turn an exception or a timeout into text, and hide a write in doubt.
-        raising, twin = set_function_tool_failure_error_function(copy(tool), None), copy(tool)
-        twin.on_invoke_tool, twin.timeout_seconds = partial(_call, tool, raising), None
-        return twin
-
-    def _handoff(self, handoff: Any) -> Any:
-        if not isinstance(handoff, Handoff):
-            return self.recorded(handoff)
-        # Only so that its tools are declared, and a misspelt name in `tools` is caught.
-        if target := (getattr(handoff, "_agent_ref", None) or (lambda: None))():
-            self.recorded(target)
-        self.is_open |= target is None
-
-        async def hand_over(*given: Any) -> agents.Agent[Any]:
-            to = await handoff.on_invoke_handoff(*given)
-            return (self if id(to) in self.members else _Team()).recorded(to)
-
-        twin = copy(handoff)
-        twin.on_invoke_handoff = hand_over
-        return twin
-
-
-async def _call(tool: FunctionTool, raising: FunctionTool, ctx: Any, text: str) -> Any:
-    run = running.get()
-    assert run
-
-    async def perform(_: ToolContext, args: dict[str, Any]) -> object:
-        running.set(None)  # an agent that the tool runs is a part of this call
-        try:
-            return await raising.on_invoke_tool(ctx, json.dumps(args))
-        except agents.ModelBehaviorError as error:
-            if not str(error).startswith(f"Invalid JSON input for tool {tool.name}"):
-                raise
-            raise ToolError(str(error), "invalid_input", happened=False) from None
-
-    call = Call(tool.name, text, ctx.tool_call_id, approve=ctx.tool_call_id in run.gated)
-    seen = await run.flow.call(call, perform, scope=run.replies)
-    if not seen.error:
-        return storable(seen.output)
-    if is_for_the_model(seen):
-        return seen.error.message
-    error = call_failed(seen)
-    told = await maybe_invoke_function_tool_failure_error_function(
-        function_tool=tool, context=ctx, error=error
-    )
-    if told is None:
-        raise error
-    return told
-
-
-def _guardrail(guardrail: Any) -> Any:
-    """Record a guardrail's verdict, since it often asks a model of its own."""
-    name, judge = guardrail.get_name(), awaitable(guardrail.guardrail_function, "guardrails")
-
-    async def judged(*given: Any) -> agents.GuardrailFunctionOutput:
-        async def work() -> Json:
-            running.set(None)
-            verdict = await judge(*given)
-            return [storable(verdict.output_info), verdict.tripwire_triggered]
-
-        if not (run := running.get()):
-            return agents.GuardrailFunctionOutput(*await work())
-        return agents.GuardrailFunctionOutput(*await run.flow.record(f"guardrail {name}", work))
-
-    return replace(guardrail, guardrail_function=judged, name=name)
-
-
-def _config(given: RunConfig) -> RunConfig:
+def _config(given: RunConfig, new_model: Model | None) -> RunConfig:
+    model = new_model or given.model
     return replace(
         given,
-        model=RecordedModel(given.model) if isinstance(given.model, Model) else given.model,
+        model=RecordedModel(model) if isinstance(model, Model) else model,
         model_provider=RecordedProvider(given.model_provider),
-        input_guardrails=list(map(_guardrail, given.input_guardrails or ())),
-        output_guardrails=list(map(_guardrail, given.output_guardrails or ())),
+        input_guardrails=list(map(guardrail, given.input_guardrails or ())),
+        output_guardrails=list(map(guardrail, given.output_guardrails or ())),
         tracing_disabled=True,  # the log's spans are the only ones
     )
 

@@ -36,14 +36,15 @@ from pydantic_ai.toolsets import AbstractToolset
 
 from backtrail.engine.flows.waits import wait_for_answer, wait_for_approval, wait_for_time
 from backtrail.engine.models.reply import Call, Reply
-from backtrail.events import Json, Usage
+from backtrail.events import Json
 from backtrail.events.values import as_text
 from backtrail.integrations.pydantic_ai.toolset import (
+    AgentRun,
     RecordedToolset,
-    Running,
     in_step,
     latest_call,
     running,
+    tokens_of,
 )
 
 _unpriced: set[tuple[str | None, ...]] = set()
@@ -106,7 +107,7 @@ class BacktrailDurability(BaseDurabilityCapability[Any]):
         return DeferredToolResults(approvals=dict(approved), calls=dict(answered))
 
 
-async def _approval(run: Running, call: ToolCallPart) -> tuple[str, bool | ToolDenied]:
+async def _approval(run: AgentRun, call: ToolCallPart) -> tuple[str, bool | ToolDenied]:
     if call.tool_name in run.tools:  # its own Action waits, so the inbox shows the call itself
         run.gated.add(call.tool_call_id)
         return call.tool_call_id, True
@@ -115,7 +116,7 @@ async def _approval(run: Running, call: ToolCallPart) -> tuple[str, bool | ToolD
     return call.tool_call_id, ToolDenied(seen.error.message) if seen.error else True
 
 
-async def _answer(run: Running, call: ToolCallPart) -> tuple[str, Any]:
+async def _answer(run: AgentRun, call: ToolCallPart) -> tuple[str, Any]:
     question = {"question": f"What is the result of {call.tool_name} {as_text(call.args)}?"}
     seen = await run.flow.call(Call(wait_for_answer.name, question, call.tool_call_id))
     return call.tool_call_id, ToolFailed(seen.error.message) if seen.error else seen.output
@@ -158,18 +159,14 @@ class _Backend(JournalCallableOperationBackend[None]):
 
 def _reply(payload: Json) -> Reply:
     response: ModelResponse = JSON_CODEC.load(ModelResponse, payload.get("response", payload))
-    used, cost = response.usage, _cost(response)
+    cost = _cost(response)
     if cost is not None:  # a price takes long to work out, so the framework gets this one too
         payload.get("response", payload)["usage"]["cost"] = str(cost)
     return Reply(
         response.text or "",
         answer=payload,
         model=":".join(filter(None, (response.provider_name, response.model_name))),
-        usage=Usage(
-            input_tokens=used.input_tokens,
-            output_tokens=used.output_tokens,
-            cached_tokens=used.cache_read_tokens,
-        ),
+        usage=tokens_of(response.usage),
         cost=None if cost is None else float(cost),
     )
 

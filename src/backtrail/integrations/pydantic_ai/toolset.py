@@ -1,8 +1,10 @@
 """Makes each tool call of a Pydantic AI agent an Action."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pydantic_ai import (
@@ -11,7 +13,9 @@ from pydantic_ai import (
     CallDeferred,
     ModelMessage,
     ModelRetry,
+    RequestUsage,
     RunContext,
+    RunUsage,
     ToolFailed,
     ToolReturn,
 )
@@ -20,11 +24,12 @@ from pydantic_ai.messages import ToolReturnContent
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 from pydantic_core import to_json
 
-from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.engine.flows.failures import call_failed
-from backtrail.engine.models.reply import Call
-from backtrail.events import Json
+from backtrail.engine.models.reply import Reply
+from backtrail.events import Json, Usage
 from backtrail.events.values import as_text, storable
+from backtrail.integrations.requests import count
+from backtrail.integrations.wrapped_agent import Running
 from backtrail.integrations.wrapped_tools import Approval, decline, is_approved, is_for_the_model
 from backtrail.tools.context import ToolContext
 from backtrail.tools.waits import Ask
@@ -34,23 +39,22 @@ _EXTRAS = "pydantic_ai"
 
 
 @dataclass
-class Running:
-    """The Backtrail run that an agent's code is in."""
+class AgentRun(Running):
+    """The Backtrail run that a Pydantic AI agent's code is in."""
 
-    flow: Coroutine
     tools: set[str] = field(default_factory=set)
     """The names of the tools whose calls become Actions."""
-    gated: set[str] = field(default_factory=set)
-    """The ids of the calls that the framework wants approved."""
 
 
-running: ContextVar[Running | None] = ContextVar("running", default=None)
+running: ContextVar[AgentRun | None] = ContextVar("running", default=None)
 in_step: ContextVar[bool] = ContextVar("in_step", default=False)
 latest_call: ContextVar[str] = ContextVar("latest_call", default="")
 _emitted: ContextVar[list[Any]] = ContextVar("emitted")
 
 
 class _ToolRunContext(RunContext[Any]):
+    """Keeps what a tool emits, so that a resumed run can emit it again."""
+
     async def emit(self, event: Any, /) -> Any:
         _emitted.get([]).append(event)
         return await super().emit(event)
@@ -81,11 +85,12 @@ class RecordedToolset(WrapperToolset[Any]):
             running.set(None)  # an agent that the tool runs is a part of this call
             given = tool_args if args == asked else tool.args_validator.validate_json(to_json(args))
             approved = ctx.tool_call_approved or is_approved(attempt)
-            own = replace(ctx, tool_call_approved=approved, pending_messages=[])
-            return await self._attempt(name, given, own, tool)
+            with _own_usage(ctx) as usage:
+                same = {each.name: getattr(ctx, each.name) for each in fields(ctx) if each.init}
+                own = {"tool_call_approved": approved, "pending_messages": [], "usage": usage}
+                return await self._attempt(name, given, _ToolRunContext(**same | own), tool)
 
-        call = Call(name, asked, call_id, approve=call_id in run.gated)
-        seen = await run.flow.call(call, perform, scope=(ctx.run_id, ctx.run_step))
+        seen = await run.call(name, asked, call_id, perform, scope=(ctx.run_id, ctx.run_step))
         if not seen.error:
             return await _loaded(storable(seen.output), ctx, emit=not ran_here)
         if seen.error.type == ModelRetry.__name__:
@@ -95,8 +100,6 @@ class RecordedToolset(WrapperToolset[Any]):
     async def _attempt(
         self, name: str, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> object:
-        ctx = copy(ctx)
-        ctx.__class__ = _ToolRunContext
         emitted: list[Any] = []
         _emitted.set(emitted)
         try:
@@ -110,6 +113,28 @@ class RecordedToolset(WrapperToolset[Any]):
         except CallDeferred as deferred:
             return Ask(as_text(storable(deferred.metadata or f"What is the result of {name}?")))
         return _stored(result, emitted, ctx)
+
+
+@contextmanager
+def _own_usage(ctx: RunContext[Any]) -> Iterator[RunUsage]:
+    """Give a call its own `ctx.usage`, to count what the agents that it delegates to add."""
+    before, usage = copy(ctx.usage), copy(ctx.usage)
+    try:
+        yield usage
+    finally:
+        if usage.requests > before.requests:
+            ctx.usage.incr(used := usage - before)
+            cost = None if used.cost is None else float(used.cost)
+            count(Reply(usage=tokens_of(used), cost=cost))
+
+
+def tokens_of(used: RunUsage | RequestUsage) -> Usage:
+    """Return the framework's counts as the log's."""
+    return Usage(
+        input_tokens=used.input_tokens,
+        output_tokens=used.output_tokens,
+        cached_tokens=used.cache_read_tokens,
+    )
 
 
 def _stored(result: object, emitted: list[Any], ctx: RunContext[Any]) -> object:

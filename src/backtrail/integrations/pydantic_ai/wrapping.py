@@ -2,6 +2,9 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import (
@@ -11,15 +14,18 @@ from pydantic_ai import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    SystemPromptPart,
     TextPart,
+    Tool,
     ToolCallPart,
     ToolReturnPart,
     UserError,
     UserPromptPart,
 )
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
-from pydantic_ai.capabilities import ReinjectSystemPrompt
+from pydantic_ai.capabilities import ProcessHistory, ReinjectSystemPrompt
 from pydantic_ai.durable_exec import BaseDurabilityCapability, replay_scope
+from pydantic_ai.models import infer_model
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
 from backtrail.engine.agents.agent import Agent
@@ -27,9 +33,12 @@ from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.integrations.conversation import converse, earlier_messages, output_type, parts_of
+from backtrail.integrations.harmless import is_harmless
 from backtrail.integrations.pydantic_ai.capability import BacktrailDurability
-from backtrail.integrations.pydantic_ai.toolset import Running, running
-from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, WrappedAgent
+from backtrail.integrations.pydantic_ai.outputs import OutputCalls, output_functions
+from backtrail.integrations.pydantic_ai.toolset import AgentRun, running
+from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
+from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_a_call, own_code
 from backtrail.projections.run.state import RunState
 
 _OURS = {"deps", "message_history", "conversation", "deferred_tool_results", "event_stream_handler"}
@@ -57,11 +66,23 @@ def durable(
     for option in extra.keys() & _OURS:
         raise InvalidInput(f"Agent {name}: Backtrail sets `{option}`, so run_options cannot.")
     added = [*extra.pop("capabilities", ()), *_durability(agent, name, stream)]
+    outputs, tools = extra.get("output_type", agent.output_type), tools_options(name, tools)
+    functions = output_functions(outputs)
+    harmless = partial(partial, is_harmless, library=("pydantic_ai.exceptions",))
+    if calls := [
+        key for key, each in functions.items() if is_a_call(tools.get(key), harmless(each))
+    ]:
+        added.append(OutputCalls(calls))
 
-    async def body(flow: Coroutine) -> object:
-        running.set(Running(flow))
-        history = list(_history(flow.run))
-        capabilities = [ReinjectSystemPrompt(), *added] if history else added
+    async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
+        running.set(AgentRun(flow, wrapped))
+        history, instructions = list(_history(flow.run)), wrapped.new_instructions
+        capabilities: list[Any] = list(added)
+        if instructions is not None:
+            capabilities.append(ProcessHistory(_without_system_prompts))
+        elif history:
+            capabilities.append(ReinjectSystemPrompt())
+        given: Any = extra | {"model": wrapped.new_model} if wrapped.new_model else extra
 
         async def respond(input: Json) -> object:
             result = await agent.run(
@@ -69,28 +90,47 @@ def durable(
                 deps=flow.deps,
                 message_history=list(history),
                 capabilities=capabilities,
-                **extra,
+                **given,
             )
             history[:] = result.all_messages()
             return result.output
 
-        with replay_scope(is_replaying=lambda: True):  # the log's spans are the only ones
+        with (
+            replay_scope(is_replaying=lambda: True),  # the log's spans are the only ones
+            nullcontext() if instructions is None else agent.override(instructions=instructions),
+        ):
             return await converse(flow, respond)
 
-    outputs = extra.get("output_type", agent.output_type)
     outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
     options.setdefault("output", output_type([o for o in outputs if o is not DeferredToolRequests]))
     toolsets = [_unwrapped(each) for each in (*agent.toolsets, *extra.get("toolsets", ()))]
     fixed = [each for each in toolsets if isinstance(each, FunctionToolset)]
-    declared = {
-        key: Declared(tool.description or "", tool.function_schema.json_schema, dict, tool.timeout)
-        for each in fixed
-        for key, tool in each.tools.items()
-    }
+    declared = {key: own_code(f"The output function {key}.") for key in functions}
+    declared |= {key: _declared(tool) for each in fixed for key, tool in each.tools.items()}
     more_may_come = len(fixed) < len(toolsets) or any(
         tool.prepare for each in fixed for tool in each.tools.values()
     )
-    return WrappedAgent(body).with_tools(name, declared, tools, more_may_come, **options)
+    return WrappedAgent(body, _model, tools).with_tools(name, declared, more_may_come, **options)
+
+
+def _declared(tool: Tool[Any]) -> Declared:
+    schema, function = tool.function_schema.json_schema, None if tool.takes_ctx else tool.function
+    return Declared(tool.description or "", schema, dict, tool.timeout, function)
+
+
+def _model(name: str) -> str:
+    """Check a model's name. A durable agent takes the name itself, and not the model."""
+    infer_model(name)
+    return name
+
+
+async def _without_system_prompts(messages: list[ModelMessage]) -> list[ModelMessage]:
+    return [
+        replace(each, parts=[p for p in each.parts if not isinstance(p, SystemPromptPart)])
+        if isinstance(each, ModelRequest)
+        else each
+        for each in messages
+    ]
 
 
 def _durability(
