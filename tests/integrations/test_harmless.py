@@ -25,6 +25,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 from backtrail.integrations.langgraph.effects import is_harmless
+from support.wrapped_agents import langchain_model
 
 llm, logger, sent, client = FakeListChatModel(responses=[""]), logging.getLogger(), [], httpx.Client
 prompt = ChatPromptTemplate.from_messages([("user", "{topic}")])
@@ -132,6 +133,7 @@ scope = {}
 exec("def no_source(state): return state", scope)
 
 HARMLESS = [quickstart, template, routing, progress, Assistant(chain), chain, partial(quickstart)]
+HARMLESS += [langchain_model("http://127.0.0.1").with_structured_output(Route, include_raw=True)]
 WRITES = [
     *(through_a_helper, imports, counts, aliased, into_the_context, rebound, scope["no_source"]),
     *(paying, Assistant(paying), Assistant(pay)),

@@ -176,7 +176,7 @@ async def test_what_would_go_unrecorded_is_refused_by_name(engine, provider):
     inner = line(direct)
 
     def nested(state):
-        return inner.invoke(state)
+        done.append(inner.invoke(state))
 
     run = await engine.run(durable(inner, "direct", tools={"direct": {"effect": "read"}}), {})
     assert ("tool pay is called outside a ToolNode" in run.error.message, done) == (True, [])
@@ -295,6 +295,29 @@ async def test_an_interrupt_that_would_repeat_an_inner_write_leaves_it_in_doubt(
     run = await engine.run(durable(with_tools(provider, helper), "outer"), "Go.")
     assert (reasons(run), done) == (["in_doubt"], ["inner"])
     assert "Add that graph as a node" in run.waiting[0].detail
+
+
+@pytest.mark.sweep
+async def test_graphs_that_sent_nodes_run_keep_their_own_results_across_interrupts(engine):
+    def write(state):
+        done.append(state["items"][0])
+
+    def ask(state):
+        return {"seen": [(state["items"][0], interrupt("Go on?"))]}
+
+    inner = line(write, ask)
+
+    def caller(item):
+        return {"seen": inner.invoke({"items": [item]})["seen"]}
+
+    builder = StateGraph(State).add_node(caller)
+    builder.add_conditional_edges(START, lambda state: [Send("caller", n) for n in state["items"]])
+    agent = durable(builder.compile(), "fanned")
+    run = await engine.run(agent, {"items": [1, 2]})
+    while not run.ended:
+        run = await engine.send(run, "yes", call_id=run.waiting[0].call_id)
+        run = await engine.run(agent, id=run.id)
+    assert (run.output["seen"], sorted(done)) == ([[1, "yes"], [2, "yes"]], [1, 2]), run.error
 
 
 async def test_sync_middleware_works(engine, provider):

@@ -1,9 +1,8 @@
 """Makes an Action of each call that a ToolNode makes, and carries an interrupt across a wait."""
 
-import asyncio
 import inspect
 import json
-from threading import current_thread
+from functools import partial
 from traceback import walk_tb
 from typing import Any, NoReturn
 
@@ -71,10 +70,7 @@ class _RecordedTool(BaseTool):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         """Sync middleware runs in a thread, which waits here."""
-        run = running.get()
-        if current_thread() is run.thread:
-            raise NotImplementedError("wrap_tool_call is sync")
-        return asyncio.run_coroutine_threadsafe(self.ainvoke(input, config), run.loop).result()
+        return running.get().wait_in_thread(partial(self.ainvoke, input, config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         run, call_id, tool = running.get(), input["id"], self.tool

@@ -1,6 +1,9 @@
 """Tells the nodes that only compute or ask a model from those that may write."""
 
+import re
 from collections.abc import Iterable
+from operator import itemgetter
+from types import FunctionType
 from typing import Any
 
 from langchain.chat_models import init_chat_model
@@ -34,6 +37,7 @@ _LIBRARY = (
     "langchain_core.runnables.config",
     "langgraph.runtime",
 )
+_NO_MODELS = "langchain_core.messages", "langgraph.graph.message", "langgraph.types"
 _READS = (
     BaseLanguageModel,
     BaseLLMOutputParser,
@@ -50,16 +54,33 @@ def is_harmless(node: Runnable[Any, Any]) -> bool:
     return _parts(node) is not None and harmless.is_harmless(node, _LIBRARY, _parts)
 
 
+def only_runs(node: Runnable[Any, Any], graphs: type) -> bool:
+    """Return whether a node does nothing but compute, and run graphs of this type."""
+
+    def parts(value: object) -> Iterable[object] | None:
+        return () if isinstance(value, graphs) else functions_of(value)
+
+    return harmless.is_harmless(node, _NO_MODELS, parts)
+
+
 def _parts(value: Any) -> Iterable[object] | None:
     """Return what an object runs. A tool, a store or any other is unknown."""
     if isinstance(value, _READS) or (isinstance(value, type) and issubclass(value, _READS)):
         return ()
     if value is init_chat_model or type(value).__module__ == init_chat_model.__module__:
         return ()
+    if isinstance(value, itemgetter) or _is_a_providers(value):
+        return ()
     parts: list[Any] | None = _steps(value)
     if parts is None or any(isinstance(p, Runnable) and _parts(p) is None for p in parts):
         return None
     return parts
+
+
+def _is_a_providers(value: Any) -> bool:
+    """Whether it belongs to a chat model, as the parser that `with_structured_output` adds."""
+    module = (value if isinstance(value, FunctionType) else type(value)).__module__
+    return bool(re.match(r"langchain_\w+\.chat_models", module or ""))
 
 
 def _steps(value: Any) -> list[Any] | None:

@@ -6,6 +6,7 @@ A harmless node's result is recorded. Any other node is a call, with an Intent l
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -23,7 +24,8 @@ from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text, storable
 from backtrail.integrations.langgraph import calls
-from backtrail.integrations.langgraph.effects import is_harmless
+from backtrail.integrations.langgraph.effects import is_harmless, only_runs
+from backtrail.integrations.langgraph.private import with_graphs_replaced
 from backtrail.integrations.langgraph.values import dump, load
 from backtrail.integrations.langgraph.watching import NodeRun, current_node, running
 from backtrail.integrations.requests import record_requests
@@ -38,27 +40,26 @@ _SHOWN_CHARS, _MARKER = 200, re.compile(r"\[(secret|masked):")
 _MOST_THREADS = 4096
 """Each waits for a call or a model, so a low bound would hold up other runs."""
 
+_sent: ContextVar[tuple[str, ...]] = ContextVar("sent", default=())
+
 
 class RecordedGraph:
     """A copy of a graph and of its subgraphs, with what they declare for `tools=`."""
 
     def __init__(self, graph: Pregel[Any], options: ToolsOptions) -> None:
         self._options = options
-        self.tools = {
-            name: calls.declared(tool)
-            for node in _tool_nodes(graph)
-            for name, tool in node.tools_by_name.items()
-        }
+        self.tools: dict[str, Declared] = {}
         self.nodes: dict[str, Declared] = {}
         self.graph = self._copy(graph)
 
     def _copy(self, graph: Pregel[Any]) -> Pregel[Any]:
         nodes = dict(graph.nodes)
+        for tools in _tool_nodes(graph):
+            self.tools |= {key: calls.declared(tool) for key, tool in tools.tools_by_name.items()}
         for name, node in graph.nodes.items():
             if name != "__start__":
                 bound = self._node(name, node.bound, calls_a_graph=bool(node.subgraphs))
-                inner = [bound] if isinstance(bound, Pregel) else []
-                nodes[name] = node.copy({"bound": bound, "subgraphs": inner, "cache_policy": None})
+                nodes[name] = node.copy({"bound": bound, "subgraphs": [], "cache_policy": None})
         return graph.copy({"nodes": nodes, "checkpointer": None})
 
     def _node(self, name: str, node: Any, calls_a_graph: bool) -> Runnable[Any, Any]:
@@ -71,13 +72,17 @@ class RecordedGraph:
         if options is not None:
             self.nodes[key] = own_code(f"The node {name}.")
         if isinstance(node, Pregel) and options is None:
-            return self._copy(node)
+            return _Subgraph(name, self._copy(node))
+        if calls_a_graph and options is None:
+            caller = with_graphs_replaced(node, lambda graph: _InnerGraph(self._copy(graph)))
+            if caller is not node and only_runs(caller, _InnerGraph):
+                return _Subgraph(name, caller, is_sync=caller.afunc is None)
         if not is_a_call(options, partial(is_harmless, node)):
             return _RecordedNode(name, node)
         if calls_a_graph and options is None:
             raise InvalidInput(
-                f"The node {name} calls a graph from its own code, where that graph's writes "
-                "cannot be recorded. Add that graph as a node, or make this one a single write, "
+                f"The node {name} calls a graph, and does more that may write or ask a model. "
+                "Add that graph as a node, or make this one a single write, "
                 f'with tools={{"{key}": {{}}}}.'
             )
         self.nodes[key] = own_code(f"The node {name}.")
@@ -94,12 +99,17 @@ def _tool_nodes(graph: Pregel[Any]) -> Iterator[ToolNode]:
 
 
 class _Node(Runnable[Any, Any]):
-    """Runs a node, in a thread if its middleware has only a sync form."""
+    """Runs a node, in a thread if it or its middleware has only a sync form."""
 
     name: str
 
-    def __init__(self, name: str, node: Runnable[Any, Any]) -> None:
-        self.name, self._node, self._is_sync = name, node, False
+    def __init__(self, name: str, node: Runnable[Any, Any], is_sync: bool = False) -> None:
+        self.name, self._node, self._is_sync = name, node, is_sync
+
+    @property
+    def _has_middleware(self) -> bool:
+        """Any other node may have done something before it raised, and must not begin again."""
+        return isinstance(self._node, ToolNode) or self.name == "model"
 
     def invoke(self, *_: Any, **__: Any) -> NoReturn:
         raise InvalidInput(f"The node {self.name} only runs inside a Backtrail run.")
@@ -109,7 +119,7 @@ class _Node(Runnable[Any, Any]):
             try:
                 return await self._node.ainvoke(input, config)
             except NotImplementedError as error:
-                if not any(hook in str(error) for hook in ("wrap_model_call", "wrap_tool_call")):
+                if not (self._has_middleware and re.search("wrap_(model|tool)_call", str(error))):
                     raise
                 self._is_sync = True
         invoke = partial(self._node.invoke, input, config)
@@ -120,6 +130,32 @@ class _Node(Runnable[Any, Any]):
             return dump(await _Node.ainvoke(self, input, config))
         except ParentCommand as raised:  # from a graph that it runs, and meant for this one
             return dump(replace(raised.args[0], graph=None))
+
+
+class _Subgraph(_Node):
+    """A graph as a node, or a node that only runs graphs. Their nodes are recorded, not it."""
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        outer = _sent.set(_sends(config))
+        try:
+            return await super().ainvoke(input, config)
+        finally:
+            _sent.reset(outer)
+
+
+class _InnerGraph(Runnable[Any, Any]):
+    """Stands in for a graph that a node runs from its own code, sync or not."""
+
+    def __init__(self, graph: Pregel[Any]) -> None:
+        self._graph = graph
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return running.get().wait_in_thread(partial(self.ainvoke, input, config, **options))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        return await self._graph.ainvoke(input, config, **options)
 
 
 class _RecordedNode(_Node):
@@ -210,5 +246,10 @@ def _place(config: RunnableConfig | None) -> str:
     """Name a node's task the same way at each resume. The ids in its namespace are random."""
     about = (config or {}).get("metadata", {})
     names = (part.partition(":")[0] for part in about["langgraph_checkpoint_ns"].split("|"))
-    sent = [str(part) for part in about["langgraph_path"] if type(part) is int]
-    return " ".join(["/".join(names), *sent])
+    return " ".join(["/".join(names), *_sends(config)])
+
+
+def _sends(config: RunnableConfig | None) -> tuple[str, ...]:
+    """Number a task among those that `Send` has started, in its graph and in each one above."""
+    path = (config or {}).get("metadata", {})["langgraph_path"]
+    return (*_sent.get(), *(str(part) for part in path if type(part) is int))

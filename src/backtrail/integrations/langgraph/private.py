@@ -1,12 +1,13 @@
 """All that is used of LangGraph and LangChain beyond their documented interfaces.
 
 Neither has a way to wrap the tools of a finished ToolNode, or to give a compiled graph another
-model. The extra `langgraph` caps their versions, and tests cover each function.
+model or subgraph. The extra `langgraph` caps their versions, and tests cover each function.
 """
 
 import inspect
+from collections.abc import Callable
 from copy import copy
-from types import MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -14,6 +15,9 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel
+
+from backtrail.integrations.harmless import closure
 
 
 def with_tools(node: ToolNode, tools: dict[str, BaseTool]) -> ToolNode:
@@ -34,6 +38,25 @@ def functions_of(node: object) -> list[object] | None:
         return None
     sync, awaitable = vars(node)["func"], vars(node)["afunc"]
     return [sync] if sync and getattr(awaitable, "__wrapped__", None) is sync else [sync, awaitable]
+
+
+def with_graphs_replaced(node: Any, stand_in: Callable[[Pregel[Any]], object]) -> Any:
+    """Copy a function's node, with a stand-in for each graph that the function names."""
+    function, *others = (each for each in functions_of(node) or [node] if each)
+    if others or not isinstance(function, FunctionType):
+        return node
+    code, held = function.__code__, closure(function)
+    names = dict(function.__globals__)
+    names |= {k: stand_in(names[k]) for k in code.co_names if isinstance(names.get(k), Pregel)}
+    cells = tuple(
+        CellType(stand_in(graph)) if isinstance(graph := held.get(name), Pregel) else cell
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+    )
+    rebound = FunctionType(code, names, function.__name__, function.__defaults__, cells)
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    twin = copy(node)
+    twin.func, twin.afunc = (rebound, None) if node.func else (None, rebound)
+    return twin
 
 
 def request_being_looked_up() -> tuple[BaseChatModel, list[BaseMessage], dict[str, Any]] | None:

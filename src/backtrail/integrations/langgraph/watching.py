@@ -1,6 +1,7 @@
 """Sees the model requests and tool calls that a graph's nodes make, through callbacks."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Thread, current_thread
@@ -28,6 +29,15 @@ class GraphRun(Running):
     """The node that new instructions are for: the first to ask a model, with tools if any exist."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     thread: Thread = field(default_factory=current_thread)
+
+    def wait_in_thread(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        """Do work on the run's event loop, for sync code that runs in a thread."""
+        if current_thread() is self.thread:
+            raise NotImplementedError(
+                "Async code has called `invoke`, which would block the run. Await `ainvoke`, or "
+                "write the node or wrap_tool_call as a sync function."
+            )
+        return asyncio.run_coroutine_threadsafe(work(), self.loop).result()
 
     @property
     def is_changed(self) -> bool:
@@ -59,8 +69,8 @@ class Watcher(BaseCallbackHandler):
 
     run_inline = raise_error = True
 
-    def __init__(self, run: GraphRun) -> None:
-        self._run, self._flow = run, run.flow
+    def __init__(self, run: GraphRun, streams: bool) -> None:
+        self._run, self._flow, self._streams = run, run.flow, streams
 
     @property
     def ignore_chain(self) -> bool:
@@ -86,7 +96,7 @@ class Watcher(BaseCallbackHandler):
         self, token: Any, *, chunk: GenerationChunk | ChatGenerationChunk | None = None, **_: Any
     ) -> None:
         """Send the model's text to whoever follows the run."""
-        if chunk and chunk.text and in_call.get() is None:
+        if self._streams and chunk and chunk.text and in_call.get() is None:
             self._flow.on_text(chunk.text)
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:

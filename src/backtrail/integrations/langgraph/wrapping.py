@@ -66,7 +66,7 @@ def durable(
         # The log is the record. This saver only carries the state across an interrupt.
         own = recorded.graph.copy({"checkpointer": InMemorySaver()})
         ours: RunnableConfig = {"configurable": {"thread_id": flow.run.id}}
-        settings = merge_configs(config, ours, {"callbacks": [Watcher(run)]})
+        settings = merge_configs(config, ours, {"callbacks": [Watcher(run, bool(stream))]})
         history, numbers = list(_history(flow.run)), count(1)
 
         async def respond(input: Json) -> object:

@@ -17,9 +17,14 @@ from backtrail.integrations.harmless import is_harmless
 from backtrail.integrations.openai_agents.models import running
 from backtrail.integrations.openai_agents.private import made_with
 from backtrail.integrations.requests import record_requests
-from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_a_call, own_code
+from backtrail.integrations.wrapped_tools import (
+    Declared,
+    ToolsOptions,
+    decline,
+    is_a_call,
+    own_code,
+)
 from backtrail.tools.context import ToolContext
-from backtrail.tools.errors import ToolError
 from backtrail.tools.execution.awaitable import awaitable
 
 _LIBRARY = "agents.exceptions", "agents.lifecycle"
@@ -84,10 +89,8 @@ async def _once(name: str, args: Json, place: str, work: Callable[[], Awaitable[
         running.set(None)  # an agent that the hook runs is a part of this call
         try:
             await work()
-        except agents.ModelBehaviorError as error:
-            if not isinstance(error.__cause__ or error.__context__, ValueError | None):
-                raise
-            raise ToolError(str(error), "invalid_input") from None
+        except agents.ModelBehaviorError as error:  # as for a handoff's invalid input
+            decline(error, str(error))
 
     if not (run := running.get()):
         await work()

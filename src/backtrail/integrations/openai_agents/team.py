@@ -3,10 +3,11 @@
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import fields
-from functools import cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, get_type_hints
 
 import agents
 from agents import FunctionTool, Handoff, Model
@@ -15,10 +16,12 @@ from agents.tool import (
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
+from pydantic import PydanticUserError, TypeAdapter
 
 from backtrail.engine.flows.failures import call_failed
 from backtrail.errors import InvalidInput
-from backtrail.events.values import storable
+from backtrail.events import Json
+from backtrail.events.values import restored, storable
 from backtrail.integrations.openai_agents.hooks import Hooks, guardrail
 from backtrail.integrations.openai_agents.models import RecordedModel, count_the_rest, running
 from backtrail.integrations.openai_agents.private import agent_of, made_with
@@ -127,6 +130,22 @@ def _plain_function(tool: FunctionTool) -> Callable[..., object] | None:
     return function if callable(function) and not function_schema(function).takes_context else None
 
 
+def _as_returned(tool: FunctionTool, output: Json) -> object:
+    """Give a stored object its class again, since the SDK words the two differently."""
+    if isinstance(output, dict | list):
+        with suppress(ValueError, KeyError, NameError, TypeError):
+            return restored(_result_type(inspect.unwrap(tool)), output)  # type: ignore[arg-type]
+    return output
+
+
+@lru_cache(maxsize=1024)
+def _result_type(function: Callable[..., object]) -> TypeAdapter[Any]:
+    hint = get_type_hints(function).get("return", Any)
+    with suppress(PydanticUserError):
+        return TypeAdapter(hint)
+    return TypeAdapter(Any)
+
+
 def _recorded_tool(tool: FunctionTool) -> FunctionTool:
     # The SDK would turn an exception or a timeout into text, and hide a write in doubt.
     raising, twin = set_function_tool_failure_error_function(copy(tool), None), copy(tool)
@@ -158,7 +177,7 @@ async def _call(tool: FunctionTool, raising: FunctionTool, ctx: Any, text: str) 
 
     seen = await run.call(tool.name, text, ctx.tool_call_id, perform, scope=run.replies)
     if not seen.error:
-        return storable(seen.output)
+        return _as_returned(tool, storable(seen.output))
     if is_for_the_model(seen):
         return seen.error.message
     error = call_failed(seen)
