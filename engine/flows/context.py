@@ -89,7 +89,8 @@ class FlowContext(Generic[DepsT]):
         text = mask(as_text(asked.input))
         key = f"model request {text[:80]!r} ({digest(text)[:8]})"
         first = _named_model(model) if isinstance(model, str) else resolve_model(model)
-        *earlier, last = first, *getattr(first, "fallbacks", ())
+        fallbacks: Sequence[Model | Provider] = getattr(first, "fallbacks", ())
+        *earlier, last = first, *fallbacks
 
         async def ask(each: Model | Provider) -> Json:
             work = partial(self._ask_model, each, asked, definition)

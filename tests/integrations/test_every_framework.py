@@ -90,6 +90,7 @@ async def test_the_options_of_a_tool_apply(engine, build, shop):
         build(tools={"lookup": {"process": True}})  # it takes the framework's context
 
 
+@pytest.mark.sweep
 async def test_a_tool_can_have_another_name_in_the_log(engine, build):
     agent = build(tools=TOOLS | {"pay": {"name": "shop_pay"}})
     run = await finish(engine, agent, await engine.run(agent, "Refund me."))
@@ -147,6 +148,7 @@ async def test_an_eval_asks_the_model_and_makes_no_write(engine, build, provider
 
 
 @pytest.mark.parametrize("change", [{"instructions": "Be rude."}, {"model": "openai-chat:other"}])
+@pytest.mark.sweep
 async def test_forks_and_evals_try_a_change(engine, build, provider, shop, change, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")

@@ -3,11 +3,15 @@
 import json
 import logging
 import os
+import sqlite3
 import subprocess
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from queue import Queue
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import httpx
@@ -30,6 +34,8 @@ from support.wrapped_agents import langchain_model
 llm, logger, sent, client = FakeListChatModel(responses=[""]), logging.getLogger(), [], httpx.Client
 prompt = ChatPromptTemplate.from_messages([("user", "{topic}")])
 chain, mailer, later = prompt | llm | StrOutputParser(), Mock(), None
+services, queue = SimpleNamespace(send=os.remove), Queue()
+database = sqlite3.Connection.__new__(sqlite3.Connection)
 SYSTEM, LEDGER = "You help {user}.", Path("ledger")
 
 
@@ -132,7 +138,15 @@ def rebound(state, runtime):
 scope = {}
 exec("def no_source(state): return state", scope)
 
-HARMLESS = [quickstart, template, routing, progress, Assistant(chain), chain, partial(quickstart)]
+HARMLESS = [
+    quickstart,
+    template,
+    routing,
+    progress,
+    Assistant(chain),
+    chain,
+    partial(cache(routing)),
+]
 HARMLESS += [langchain_model("http://127.0.0.1").with_structured_output(Route, include_raw=True)]
 WRITES = [
     *(through_a_helper, imports, counts, aliased, into_the_context, rebound, scope["no_source"]),
@@ -143,6 +157,10 @@ WRITES = [
     lambda state: mailer(state),
     lambda state: mailer.update(state),
     lambda state: later.update(state),
+    lambda state: services.send(state),
+    lambda state: json.dump(state, sys.stdout),
+    lambda state: queue.put(state),
+    lambda state: database.execute(state),
     lambda state: open("ledger", "a"),  # noqa: PTH123, SIM115
     lambda state: LEDGER.write_text("x"),
     lambda state: LEDGER.replace("x"),

@@ -260,6 +260,7 @@ async def test_each_request_of_a_node_is_a_thought_and_none_is_made_again(engine
     assert not (await Debugger(engine).replay(run, agent)).divergences
 
 
+@pytest.mark.sweep
 async def test_the_requests_of_an_agent_in_a_tool_are_counted(engine, provider):
     inner = create_agent(langchain_model(provider.url))
 

@@ -119,6 +119,7 @@ def test_what_cannot_be_durable_is_refused_when_wrapping():
         durable(Agent("a", handoffs=[Handoff("away", "", {}, notify, "b")]))
 
 
+@pytest.mark.sweep
 async def test_hooks_that_may_write_run_once_and_harmless_ones_rebuild_the_context(provider):
     done = []
 
@@ -173,6 +174,9 @@ async def test_a_session_is_read_once_and_saved_once(engine, provider):
     assert (run.output, kinds) == ("Second.", [*first, "user", "assistant"])
     assert not (await Debugger(engine).replay(run, agent)).divergences
     assert (await Debugger(engine).fork(run, agent, at=1)).status == "completed"
+    provider.requests.clear()
+    evaluation = await Debugger(engine).evaluate(agent, runs=[run.id])
+    assert (evaluation.to_json()["still_passing"], provider.asked) == ([run.id], [2])
     assert len(await session.get_items()) == 7
 
 

@@ -183,6 +183,7 @@ async def test_a_stream_handler_gets_each_event_once(engine, provider):
     assert (kinds.count("function_tool_call"), kinds.count("function_tool_result")) == (3, 3)
 
 
+@pytest.mark.sweep
 async def test_an_output_function_that_may_write_runs_once(provider):
     filed = []
 

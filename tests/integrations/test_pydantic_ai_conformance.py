@@ -59,6 +59,9 @@ def _units(event, failed):
 
 
 class TestBacktrail(DurableEngineSuite):
+    def marks(self, name):
+        return [pytest.mark.sweep] if name == "MCP" else []  # fastmcp is slow to import
+
     @pytest.fixture
     def anyio_backend(self):
         return "asyncio"

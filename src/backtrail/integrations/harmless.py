@@ -9,8 +9,10 @@ import asyncio
 import builtins
 import dis
 import inspect
+import json
 import linecache
 import os
+import pprint
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -30,9 +32,10 @@ _Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PURE_MODULES = frozenset(
     """abc base64 binascii collections copy dataclasses datetime decimal enum fractions hashlib
     itertools json logging math pprint pydantic pydantic_core random re statistics string textwrap
-    time types typing typing_extensions uuid zoneinfo""".split()  # noqa: SIM905
+    time typing typing_extensions uuid zoneinfo""".split()  # noqa: SIM905
 )
 _PURE_FUNCTIONS = asyncio.gather, asyncio.sleep, os.getenv
+_ACT_ON_ARGUMENTS = filter, json.dump, map, pprint.pprint
 _UNKNOWN_BUILTINS = "eval", "exec", "globals", "input", "setattr", "super", "vars", "__import__"
 _CONTAINERS = list, dict, set, deque, bytearray
 _DATA = str, bytes, int, float, complex, type(None), type(...), Enum
@@ -98,11 +101,13 @@ class _Reader:
         elif isinstance(value, MethodType):
             self._function(value.__func__, value.__self__)
         elif self.is_pure(value):
-            self.is_ambiguous |= value is map or value is filter  # they call what they are given
+            self.is_ambiguous |= any(value is each for each in _ACT_ON_ARGUMENTS)
         elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, type):
             self._class(value)
+        elif hasattr(type(value), "cache_info"):  # from `functools.cache`
+            self.value(value.__wrapped__)
         elif callable(value):
             self._function(type(value).__call__, value)
         else:
@@ -269,7 +274,8 @@ class _Body(ast.NodeVisitor):
             return found.__func__
         if isinstance(found, classmethod | FunctionType):
             is_bound = node.attr not in getattr(owner, "__dict__", ())
-            return MethodType(getattr(found, "__func__", found), owner) if is_bound else found
+            function = found.__func__ if isinstance(found, classmethod) else found
+            return MethodType(function, owner) if is_bound else found
         return _UNRESOLVED if inspect.isdatadescriptor(found) else found
 
 

@@ -19,6 +19,7 @@ from backtrail import (
     register_secret,
     tool,
 )
+from backtrail.engine.models.route import Route
 from backtrail.errors import InvalidInput
 from backtrail.testing import Clock, assert_fixed, assert_same, memory_engine
 from support.agents import of_type, reasons, results
@@ -175,6 +176,19 @@ async def test_parallel_model_requests_run_together_and_are_a_thought_each(engin
     await engine.send(run, "ok")
     run = await engine.run(panel, id=run.id)
     assert (run.output, made, run.cost) == (["re: a", "re: b"], ["model"] * 2, 1.0)
+
+
+async def test_a_models_fallback_is_asked_and_the_failure_is_a_thought(engine):
+    def down(run):
+        raise ToolError("busy", "unavailable")
+
+    @flow
+    async def asking(ctx):
+        return await ctx.model(Route(down, writer), "Why?")
+
+    run = await engine.run(asking)
+    thoughts = await of_type(engine, run, "thought")
+    assert [each.text for each in thoughts] == ["The model failed: busy", "re: Why?"]
 
 
 async def test_a_models_outage_is_retried_unless_the_flow_catches_it(engine):

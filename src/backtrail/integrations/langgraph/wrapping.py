@@ -72,7 +72,10 @@ def durable(
         async def respond(input: Json) -> object:
             start = _input(own, input, history, numbers)
             history.clear()
-            return (answer or _answer)(await _to_the_end(own, start, settings, flow, stream))
+            state = await _to_the_end(own, start, settings, flow, stream)
+            if wrapped.new_instructions is not None and run.lead is None:
+                raise InvalidInput(f"No recorded node of {name} has taken the new instructions.")
+            return (answer or _answer)(state)
 
         with (
             tracing_context(enabled=False),  # the log's spans are the only ones

@@ -1,5 +1,7 @@
 """A session of the SDK, read once when a run begins, and added to by a write when it answers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import agents
@@ -8,12 +10,13 @@ from agents import RunConfig, Session
 from backtrail.engine.flows.failures import call_failed
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
+from backtrail.events.values import storable
 from backtrail.integrations.openai_agents.models import TeamRun
-from backtrail.integrations.wrapped_tools import Declared
-from backtrail.tools.context import ToolContext
+from backtrail.integrations.wrapped_tools import Declared, ToolsOptions
 
-SAVE = "save_session"
-DECLARED = Declared("Add the run's messages to its session.")
+_READ, _SAVE = "read_session", "save_session"
+DECLARED = {_READ: Declared("Read the session."), _SAVE: Declared("Add to the session.")}
+OPTIONS: ToolsOptions = {_READ: {"effect": "read"}}
 
 
 def refuse_if_unsound(name: str, session: object, config: RunConfig | None) -> None:
@@ -29,18 +32,17 @@ def refuse_if_unsound(name: str, session: object, config: RunConfig | None) -> N
 async def read(run: TeamRun, session: Session, config: RunConfig) -> list[Json]:
     """Return the session's items as they were when the run began."""
     limit = getattr(config.session_settings, "limit", None)
-    items: list[Json] = await run.flow.record("session", lambda: session.get_items(limit))
-    return items
+    return list(await _call(run, _READ, session, partial(session.get_items, limit)))
 
 
 async def save(run: TeamRun, session: Session, items: list[Any]) -> None:
-    """Add items to the session. A fork or an eval is a trial, and leaves it alone."""
-    if (fork := run.flow.run.fork) and not fork.redrive:
-        return
+    """Add items to the session. A fork is a trial, and leaves it alone."""
+    if not (fork := run.flow.run.fork) or fork.redrive or fork.eval:
+        await _call(run, _SAVE, session, partial(session.add_items, items))
 
-    async def perform(_: ToolContext, __: dict[str, Any]) -> None:
-        await session.add_items(items)
 
-    args = {"session_id": session.session_id, "items": len(items)}
-    if (seen := await run.call_code(SAVE, args, SAVE, perform)).error:
+async def _call(run: TeamRun, name: str, session: Session, work: Callable[[], Any]) -> Json:
+    seen = await run.call_code(name, {"session_id": session.session_id}, name, lambda *_: work())
+    if seen.error:
         raise call_failed(seen)
+    return storable(seen.output)

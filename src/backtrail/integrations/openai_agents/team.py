@@ -64,7 +64,8 @@ class Team:
                 "max_retry_attempts, and declare its reads in tools=, which are then retried."
             )
         given = {each.name: getattr(agent, each.name) for each in fields(agent) if each.init}
-        twin = _with_recorded_servers(type(agent))(**given) if agent.mcp_servers else copy(agent)
+        kind: Any = type(agent)
+        twin = _with_recorded_servers(kind)(**given) if agent.mcp_servers else copy(agent)
         self.members[id(agent)] = agent, twin
         self.is_open |= bool(agent.mcp_servers)
         if isinstance(agent.model, Model):

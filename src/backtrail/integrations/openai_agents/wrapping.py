@@ -67,7 +67,8 @@ def durable(
         extra["hooks"] = team.hooks.recorded(extra["hooks"], "the run")
     if (given_session := extra.pop("session", None)) is not None:
         sessions.refuse_if_unsound(name, given_session, given_config)
-        team.declared[sessions.SAVE] = sessions.DECLARED
+        team.declared |= sessions.DECLARED
+        tools = {**sessions.OPTIONS, **tools}
 
     async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
         running.set(run := TeamRun(flow, wrapped, stream=stream))

@@ -87,7 +87,7 @@ class RecordedToolset(WrapperToolset[Any]):
             approved = ctx.tool_call_approved or is_approved(attempt)
             with _own_usage(ctx) as usage:
                 same = {each.name: getattr(ctx, each.name) for each in fields(ctx) if each.init}
-                own = {"tool_call_approved": approved, "pending_messages": [], "usage": usage}
+                own: Any = {"tool_call_approved": approved, "pending_messages": [], "usage": usage}
                 return await self._attempt(name, given, _ToolRunContext(**same | own), tool)
 
         seen = await run.call(name, asked, call_id, perform, scope=(ctx.run_id, ctx.run_step))
