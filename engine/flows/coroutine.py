@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import Context
+from itertools import chain, takewhile
 from time import time
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar, get_args
 
 from backtrail.engine.flows.failures import noted_error
 from backtrail.engine.flows.record import AwaitedAnswer, AwaitedCall, AwaitedWork, Perform
@@ -41,7 +42,7 @@ class Coroutine:
         """The ids of the calls that the latest model reply asked for, which belong in one step."""
         self.asides: list[Reply] = []
         """Replies that the flow does not await, as of an agent inside a tool. Each gets a turn."""
-        self.awaited: dict[Awaited, None] = {}
+        self._awaited: dict[type, dict[Any, None]] = {kind: {} for kind in get_args(Awaited)}
         self._requests, self._closed = 0, False
         self._keys: Counter[str] = Counter()
         self._results: dict[Hashable, AwaitedCall] = {}
@@ -102,8 +103,14 @@ class Coroutine:
         """Return the first such thing that fits."""
         return next(filter(fits, self._waiting(kind)), None)
 
+    def unstarted(self) -> list[AwaitedWork]:
+        """Return the work that has no task yet. All of it starts together, so it is the latest."""
+        latest = takewhile(lambda work: not work.task, reversed(self._awaited[AwaitedWork]))
+        return [work for work in latest if not work.result.done()][::-1]
+
     def _waiting(self, kind: type[_T]) -> Iterator[_T]:
-        return (each for each in self.awaited if isinstance(each, kind) and not each.result.done())
+        kinds = (some for each, some in self._awaited.items() if issubclass(each, kind))
+        return (each for each in chain(*kinds) if not each.result.done())
 
     def wake(self, _: object = None) -> None:
         """End the current wait for `news`."""
@@ -129,7 +136,7 @@ class Coroutine:
         """Unwind the flow. Whatever its `finally` blocks await of the engine is cancelled too."""
         self._closed = True
         self.task.cancel()
-        for each in self.awaited:
+        for each in chain(*self._awaited.values()):
             each.result.cancel()
         await asyncio.wait([self.task], timeout=_SECONDS_TO_UNWIND)
         if self.task.done() and not self.task.cancelled():
@@ -146,13 +153,13 @@ class Coroutine:
     async def _await(self, awaited: Awaited, result: "asyncio.Future[_T]") -> _T:
         if self._closed:
             raise asyncio.CancelledError
-        self.awaited[awaited] = None
+        self._awaited[type(awaited)][awaited] = None
         self._requests += 1
         self.wake()
         try:
             return await result
         finally:
-            del self.awaited[awaited]
+            del self._awaited[type(awaited)][awaited]
 
 
 def _stands(first: AwaitedCall) -> bool:

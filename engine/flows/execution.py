@@ -120,12 +120,12 @@ class Execution:
         while True:
             if flow.asides and not (turn.asked_model or recorded):
                 return self._aside(turn, flow.asides.pop(0))
-            if not (flow.task.done() or flow.waiting(object)):
+            if not (flow.task.done() or flow.first(object)):
                 await flow.news()
             if not self._start_work(turn, recorded):
                 return self._going_on(turn)
-            works = flow.waiting(AwaitedWork)
-            if works and not (flow.task.done() or flow.waiting(AwaitedAnswer) or _ended(works)):
+            works = flow.first(AwaitedWork)
+            if works and not (flow.task.done() or flow.first(AwaitedAnswer) or _ended(flow)):
                 await flow.news()
                 continue
             await flow.settle()
@@ -136,8 +136,8 @@ class Execution:
             if answer := self.flow.first(AwaitedAnswer):
                 self._asked = []
                 return turn.finished(answer=answer.value)
-            if works := flow.waiting(AwaitedWork):
-                if (work := _ended(works)) and not self._note(work, turn):
+            if flow.first(AwaitedWork):
+                if (work := _ended(flow)) and not self._note(work, turn):
                     return self._going_on(turn)
             elif calls := await self._step(recorded):
                 self._asked = calls
@@ -225,7 +225,7 @@ class Execution:
 
     def _start_work(self, turn: Turn, recorded: RecordedTurn | None) -> bool:
         """Start all new work. Return False if the turn must be stored first."""
-        new = [work for work in self.flow.waiting(AwaitedWork) if not work.task]
+        new = self.flow.unstarted()
         asking = [work for work in new if work.asks_model]
         goes_on = recorded and recorded.thought and recorded.thought.then
         if (turn.asked_model and asking) or (new and (goes_on or turn.is_due)):
@@ -314,8 +314,8 @@ def _task(function: Callable[[], Any], context: Context) -> "asyncio.Task[object
     return asyncio.create_task(run(), context=context)
 
 
-def _ended(works: list[AwaitedWork]) -> AwaitedWork | None:
-    return next((work for work in works if work.task and work.task.done()), None)
+def _ended(flow: Coroutine) -> AwaitedWork | None:
+    return flow.first(AwaitedWork, lambda work: bool(work.task and work.task.done()))
 
 
 def _exception(task: "asyncio.Task[Any]") -> Exception | None:
