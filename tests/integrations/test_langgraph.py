@@ -18,6 +18,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import ToolException
+from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
@@ -381,3 +382,19 @@ def test_a_nodes_result_comes_back_with_its_types():
     assert load(dump(value)) == value
     with pytest.raises(InvalidInput, match="cannot hold"):
         dump(Debugger.__new__(Debugger))
+
+
+@pytest.mark.sweep
+async def test_a_fork_gives_the_tools_to_a_model_of_another_class(engine, provider, monkeypatch):
+    class Theirs(ChatOpenAI):
+        pass
+
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    provider.turns = [[("Resolution", {"refunded": 40})]]
+    graph = create_agent(Theirs(model="gpt-4o"), [pay], response_format=ToolStrategy(Resolution))
+    agent = durable(graph, "typed")
+    run = await engine.run(agent, "Go.")
+    fork = await Debugger(engine).fork(run, agent, at=1, model="openai-chat:other")
+    first, second = provider.requests
+    assert (fork.output, second) == ({"refunded": 40}, first | {"model": "other"})

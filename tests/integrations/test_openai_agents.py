@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -207,3 +208,15 @@ async def test_a_resumed_run_sends_the_responses_api_what_the_plain_agent_does(e
     assert (await finish(engine, wrapped, await engine.run(wrapped, "Go."))).output == "Done."
     assert provider.requests[2:] == provider.requests[:2]
     assert "sealed-0" in str(provider.requests[-1])
+
+
+@pytest.mark.sweep
+async def test_a_tool_can_run_in_another_process(engine, provider):
+    @function_tool
+    def pay(amount: int) -> int:
+        return os.getpid()
+
+    provider.turns = [PAY, "{results}"]
+    agent = Agent("a", model=sdk_model(provider.url), tools=[pay])
+    run = await engine.run(durable(agent, tools={"pay": {"process": True}}), "Go.")
+    assert int(run.output) != os.getpid()

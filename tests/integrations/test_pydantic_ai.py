@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -220,3 +222,13 @@ def test_what_cannot_be_durable_is_refused_when_wrapping(agent):
         durable(agent, instructions="Be brief.")
     with pytest.raises(InvalidInput, match="needs to have a `model`"):
         durable(Agent(), "modelless")
+
+
+@pytest.mark.sweep
+async def test_a_tool_can_run_in_another_process(engine, agent):
+    @agent.tool_plain
+    def pay(amount: int) -> int:
+        return os.getpid()
+
+    run = await engine.run(durable(agent, tools={"pay": {"process": True}}), "Go.")
+    assert int(run.output) != os.getpid()

@@ -393,3 +393,9 @@ async def test_mistakes_are_named(engine):
 
 async def unlisted_copy(amount):
     await globals()["pay"]("1", amount)
+
+
+async def test_a_fork_cannot_set_the_instructions_of_a_plain_flow(engine):
+    run = await engine.run(refunds, ["1"])
+    with pytest.raises(InvalidInput, match="in its code"):
+        await Debugger(engine).fork(run, refunds, at=1, instructions="Be rude.")
