@@ -120,12 +120,12 @@ class Execution:
         while True:
             if flow.asides and not (turn.asked_model or recorded):
                 return self._aside(turn, flow.asides.pop(0))
-            if not (flow.task.done() or flow.first(object)):
+            if flow.first(object) is None and not flow.task.done():
                 await flow.news()
             if not self._start_work(turn, recorded):
                 return self._going_on(turn)
-            works = flow.first(AwaitedWork)
-            if works and not (flow.task.done() or flow.first(AwaitedAnswer) or _ended(flow)):
+            works, answer = flow.first(AwaitedWork), flow.first(AwaitedAnswer)
+            if works and not (flow.task.done() or answer or _ended(flow)):
                 await flow.news()
                 continue
             await flow.settle()
