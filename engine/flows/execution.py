@@ -19,6 +19,7 @@ from backtrail.engine.core.reply_events import MAX_CALLS
 from backtrail.engine.flows.coroutine import Body, Coroutine
 from backtrail.engine.flows.failures import ModelFailed, causes, crashed, error_note
 from backtrail.engine.flows.record import (
+    ASIDE,
     AwaitedAnswer,
     AwaitedCall,
     AwaitedWork,
@@ -26,6 +27,7 @@ from backtrail.engine.flows.record import (
     Note,
     Turn,
     call_text,
+    is_aside,
     notes_of,
 )
 from backtrail.engine.models.reply import Reply
@@ -112,24 +114,30 @@ class Execution:
         flow, turn = self.flow, Turn()
         if recorded and recorded.thought:
             await self._reuse(run, recorded.thought, turn)
+            if is_aside(recorded.thought):
+                return self._aside(turn, turn.reply)
         flow.replaying, flow.refuse = False, recorded.refuse if recorded else None
         while True:
-            if not (flow.task.done() or flow.waiting(object)):
+            if flow.asides and not (turn.asked_model or recorded):
+                return self._aside(turn, flow.asides.pop(0))
+            if flow.first(object) is None and not flow.task.done():
                 await flow.news()
             if not self._start_work(turn, recorded):
                 return self._going_on(turn)
-            works = flow.waiting(AwaitedWork)
-            if works and not (flow.task.done() or flow.waiting(AwaitedAnswer) or _ended(works)):
+            works, answer = flow.first(AwaitedWork), flow.first(AwaitedAnswer)
+            if works and not (flow.task.done() or answer or _ended(flow)):
                 await flow.news()
                 continue
             await flow.settle()
+            if flow.asides and not (turn.asked_model or recorded):
+                continue
             if flow.task.done():
                 return self._failed(turn)
             if answer := self.flow.first(AwaitedAnswer):
                 self._asked = []
                 return turn.finished(answer=answer.value)
-            if works := flow.waiting(AwaitedWork):
-                if (work := _ended(works)) and not self._note(work, turn):
+            if flow.first(AwaitedWork):
+                if (work := _ended(flow)) and not self._note(work, turn):
                     return self._going_on(turn)
             elif calls := await self._step(recorded):
                 self._asked = calls
@@ -217,7 +225,7 @@ class Execution:
 
     def _start_work(self, turn: Turn, recorded: RecordedTurn | None) -> bool:
         """Start all new work. Return False if the turn must be stored first."""
-        new = [work for work in self.flow.waiting(AwaitedWork) if not work.task]
+        new = self.flow.unstarted()
         asking = [work for work in new if work.asks_model]
         goes_on = recorded and recorded.thought and recorded.thought.then
         if (turn.asked_model and asking) or (new and (goes_on or turn.is_due)):
@@ -274,6 +282,9 @@ class Execution:
         flow.expected = [each for each in flow.expected if each not in made]
         return calls
 
+    def _aside(self, turn: Turn, reply: Reply) -> Reply:
+        return self._going_on(Turn([*turn.notes, ASIDE], reply))
+
     def _going_on(self, turn: Turn) -> Reply:
         self._asked = []
         return turn.finished(then=Then(do="continue"))
@@ -303,8 +314,8 @@ def _task(function: Callable[[], Any], context: Context) -> "asyncio.Task[object
     return asyncio.create_task(run(), context=context)
 
 
-def _ended(works: list[AwaitedWork]) -> AwaitedWork | None:
-    return next((work for work in works if work.task and work.task.done()), None)
+def _ended(flow: Coroutine) -> AwaitedWork | None:
+    return flow.first(AwaitedWork, lambda work: bool(work.task and work.task.done()))
 
 
 def _exception(task: "asyncio.Task[Any]") -> Exception | None:

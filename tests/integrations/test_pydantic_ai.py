@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -10,8 +12,10 @@ from pydantic_ai import (
     CallDeferred,
     FunctionToolset,
     InstrumentationSettings,
+    ModelResponse,
     ModelRetry,
     RunContext,
+    TextPart,
     ToolReturn,
 )
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation, durable_operation
@@ -181,6 +185,36 @@ async def test_a_stream_handler_gets_each_event_once(engine, provider):
     assert (kinds.count("function_tool_call"), kinds.count("function_tool_result")) == (3, 3)
 
 
+@pytest.mark.sweep
+async def test_an_output_function_that_may_write_runs_once(provider):
+    filed = []
+
+    def file(amount: int) -> Resolution:
+        if amount < 0:
+            raise ModelRetry("Not negative.")
+        filed.append(amount)
+        return Resolution(refunded=amount)
+
+    provider.turns = [[("final_result", {"amount": amount})] for amount in (-1, 40)]
+    agent = durable(Agent(pydantic_model(provider.url), output_type=file), "f", output=Resolution)
+    async for before, run in resumed_after_each_event(agent, "Go.", filed.clear, {"refunded": 40}):
+        assert run.result == Resolution(refunded=40)
+        assert len(filed) + any(e.type == "intent" and e.call_id == "c2-1" for e in before) <= 1
+
+
+async def test_the_tokens_of_a_delegate_are_counted(engine, agent, provider):
+    inner = Agent(pydantic_model(provider.url))
+
+    @agent.tool
+    async def pay(ctx: RunContext, amount: int) -> str:
+        said = [ModelResponse([TextPart("?")])]
+        return (await inner.run("Hi.", message_history=said, usage=ctx.usage)).output
+
+    provider.turns = [PAY, "Fine."]
+    run = await engine.run(durable(agent), "Go.")
+    assert (run.output, run.usage.input_tokens, run.cost) == ("Fine.", 300, pytest.approx(105e-5))
+
+
 def test_what_cannot_be_durable_is_refused_when_wrapping(agent):
     with pytest.raises(InvalidInput, match="message_history"):
         durable(agent, run_options={"message_history": []})
@@ -188,3 +222,13 @@ def test_what_cannot_be_durable_is_refused_when_wrapping(agent):
         durable(agent, instructions="Be brief.")
     with pytest.raises(InvalidInput, match="needs to have a `model`"):
         durable(Agent(), "modelless")
+
+
+@pytest.mark.sweep
+async def test_a_tool_can_run_in_another_process(engine, agent):
+    @agent.tool_plain
+    def pay(amount: int) -> int:
+        return os.getpid()
+
+    run = await engine.run(durable(agent, tools={"pay": {"process": True}}), "Go.")
+    assert int(run.output) != os.getpid()
