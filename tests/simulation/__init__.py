@@ -1,1 +1,1 @@
-"""A seeded simulator that drives the engine through faults. See docs/internals/simulator.md."""
+"""A seeded simulator that drives the engine through faults. See docs/internals/architecture.md."""
