@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from backtrail.engine.importers import conventions
@@ -24,6 +25,8 @@ from backtrail.engine.importers.transcript import (
 from backtrail.errors import InvalidInput
 from backtrail.events import Error, Json, Layer
 from backtrail.events.values import as_text, storable
+
+_IGNORE_REFUSALS = suppress(InvalidInput)
 
 
 class _Work(NamedTuple):
@@ -55,8 +58,8 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         or ("" if service.startswith("unknown_service") else service)
         or next((span.name for span in agents if not span.parent_id), ""),
         version=label(resource | described, *conventions.AGENT_VERSION),
-        started_at=min((span.start for span in ordered if span.start), default=None),
-        ended_at=max((span.end for span in ordered if span.end), default=None),
+        started_at=min([span.start for span in ordered if span.start], default=None),
+        ended_at=max([span.end for span in ordered if span.end], default=None),
         fields=resource | attributes,
     )
     if conversation := label(described, *conventions.CONVERSATION):
@@ -69,7 +72,7 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         question = question_in(asked) or as_text(storable(asked))
         transcript.turns[:0] = [Said("user", question)] if asked else []
     # An error below these was caught, unless they failed too.
-    outermost = [work for work in works if work.within is None and work.role != "tool"]
+    outermost = _outermost(works)
     transcript.output = _stated_output(transcript, [w.span for w in outermost if w.role == "agent"])
     roots = [span for span in ordered if not span.parent_id and conventions.role_of(span) != "tool"]
     deciding = [*(work.span for work in outermost[-1:]), *roots]
@@ -84,6 +87,22 @@ def traced_to_a_tool(error: Error, tool_errors: Iterable[Json]) -> Error:
     raised = (text for text in tool_errors if text and isinstance(text, str))
     is_a_tools = any(text in error.message or error.message in text for text in raised)
     return error.model_copy(update={"layer": "tool"}) if is_a_tools else error
+
+
+def _outermost(works: list[_Work]) -> list[_Work]:
+    """Return the work at the top of a trace, then the last agent inside each mere container.
+
+    A container holds only agents and reports nothing, as the OpenAI Agents SDK's workflow does.
+    """
+    inside: dict[str | None, list[_Work]] = defaultdict(list)
+    for work in works:
+        inside[work.within].append(work)
+    found = [work for work in inside[None] if work.role != "tool"]
+    while found and not (last := found[-1].span).failed and conventions.output_of(last) is None:
+        if {work.role for work in inside[last.id]} != {"agent"}:
+            break
+        found.append(inside[last.id][-1])
+    return found
 
 
 def _stated_output(transcript: Transcript, agents: list[Span]) -> Json:
@@ -107,7 +126,8 @@ def _find_work(ordered: list[Span], by_id: dict[str, Span]) -> list[_Work]:
     while pending:
         span, above = pending.pop()
         within[span.id] = above
-        pending += [(child, span.id if roles[span.id] else above) for child in children[span.id]]
+        for child in children.get(span.id, ()):
+            pending.append((child, span.id if roles[span.id] else above))
     return [_Work(span, role, within.get(span.id)) for span in ordered if (role := roles[span.id])]
 
 
@@ -131,15 +151,15 @@ def _without_wrappers(works: list[_Work]) -> list[_Work]:
 def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) -> None:
     asked: list[Call] = []
     unplaced: list[tuple[Reply, Call]] = []
-    seen: set[tuple[str, str]] = set()
+    said = _Said()
     calling_reply: Reply | None = None
     traced, busy_until = False, 0.0
     for span, role, _ in works:
         if role == "model":
             prompt = conventions.prompt_of(span)
-            if not seen:
+            if not said.texts:
                 transcript.input = asked_last(prompt) or None
-            transcript.turns += _newly_said(prompt, span.start, seen)
+            transcript.turns += said.new_in(prompt, span.start)
             reply, asked = _reply(span)
             transcript.turns.append(reply)
             if untyped:
@@ -183,32 +203,39 @@ def _place_untyped(
 def _conversation(messages: list[Fields], reply: Reply | None = None) -> Transcript:
     conversation = Transcript()
     for message in messages:
-        with suppress(InvalidInput):  # the spans say which calls were made
+        with _IGNORE_REFUSALS:  # the spans say which calls were made
             add_message(conversation, message, reply)
     return conversation
 
 
-def _newly_said(messages: list[Fields], at: float | None, seen: set[tuple[str, str]]) -> list[Said]:
-    prompt = _conversation([m for m in messages if role_in(unwrapped(m)) in ("user", "system")])
-    said = [t for t in prompt.turns if isinstance(t, Said) and (t.role, t.text) not in seen]
-    seen.update((turn.role, turn.text) for turn in said)
-    return [replace(turn, at=at) for turn in said]
+class _Said:
+    """What the user and the system have said in a trace's prompts so far."""
+
+    def __init__(self) -> None:
+        self.texts: set[tuple[str, str]] = set()
+        self._prompt: list[Fields] = []
+
+    def new_in(self, prompt: list[Fields], at: float | None) -> list[Said]:
+        # A prompt mostly repeats the one before it, and comparing is quicker than reading.
+        pairs, self._prompt = zip(prompt, chain(self._prompt, repeat(None)), strict=False), prompt
+        new = [m for m, old in pairs if m != old and role_in(unwrapped(m)) in ("user", "system")]
+        if not new:
+            return []
+        turns = (turn for turn in _conversation(new).turns if isinstance(turn, Said))
+        said = [Said(t.role, t.text, at) for t in turns if (t.role, t.text) not in self.texts]
+        self.texts.update((turn.role, turn.text) for turn in said)
+        return said
 
 
 def _reply(span: Span) -> tuple[Reply, list[Call]]:
     """Return a model's reply with no calls yet, and the calls that it asked for."""
-    _conversation(conventions.completion_of(span), written := Reply())
-    reply = Reply(
-        text=written.text,
-        thinking=written.thinking,
-        model=label(span.attributes, *conventions.MODEL),
-        usage=conventions.usage_in(span.attributes),
-        cost=conventions.cost_in(span.attributes),
-        error=_error(span, "thought") if span.failed else None,
-        at=span.end or span.start,
-        seconds=_seconds(span),
-    )
-    return reply, written.calls
+    _conversation(conventions.completion_of(span), reply := Reply())
+    asked, reply.calls, attributes = reply.calls, [], span.attributes
+    reply.model = label(attributes, *conventions.MODEL)
+    reply.usage, reply.cost = conventions.usage_in(attributes), conventions.cost_in(attributes)
+    reply.error = _error(span, "thought") if span.failed else None
+    reply.at, reply.seconds = span.end or span.start, _seconds(span)
+    return reply, asked
 
 
 def _call(span: Span, asked: list[Call]) -> Call:
