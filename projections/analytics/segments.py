@@ -11,8 +11,8 @@ from backtrail.projections.analytics.merging import merged_events, merged_facts
 from backtrail.projections.analytics.parquet import scan, write
 from backtrail.projections.analytics.scripts import run_script
 from backtrail.projections.analytics.snapshot import Snapshot
-from backtrail.projections.analytics.store import DERIVED_TABLES, Cursor, Manifest, Segment, Store
-from backtrail.projections.findings.effects import Declared
+from backtrail.projections.analytics.store import Cursor, Manifest, Segment, Store
+from backtrail.projections.findings.effects import Declared, Effects
 
 _MEMORY = "2GB"
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
@@ -60,20 +60,21 @@ class SegmentWriter:
                 merging = aside.start(
                     lambda db: (merged_facts(db, store, earlier), merged_events(db, store, events))
                 )
-                segment = self._write_segment(db, manifest, batch.size)
+                segment = self._write_segment(db, aside, manifest, batch.size)
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
-        due = {"families": clustered, "findings_are_due": True}
+            effects = _with_effects(db, manifest.effects)
+            has_ended = _count(db, "runs WHERE ending IS NOT NULL") > 0
+        is_due = manifest.comparison_is_due or has_ended or effects != manifest.effects
+        due = {"families": clustered, "effects": effects, "comparison_is_due": is_due}
         return manifest.model_copy(update={**moved, **grown, **due})
 
     def compare(self, manifest: Manifest) -> Manifest:
-        name, data = f"{uuid4().hex}.findings.parquet", self._store.data
-        earlier = data / manifest.findings if manifest.findings else None
-        without = manifest.model_copy(update={"findings": None, "findings_are_due": False})
-        with Snapshot(self._store, without, self._scratch).open() as db:
-            found = findings.write(db, manifest.source, self._declared, earlier, data / name)
-        return without.model_copy(update={"findings": name}) if found else without
+        effects = Effects(manifest.effects, self._declared)
+        with Snapshot(self._store, manifest, self._scratch).open(["runs"]) as db:
+            compared = findings.write(db, self._store, effects, manifest.compared)
+        return manifest.model_copy(update={"compared": compared, "comparison_is_due": False})
 
     def cluster(self, manifest: Manifest) -> Manifest:
         name = f"{uuid4().hex}.families.json"
@@ -83,7 +84,7 @@ class SegmentWriter:
             families.write(db, self._store.data / name)
         return manifest.model_copy(update={"families": name})
 
-    def _write_segment(self, db: Database, manifest: Manifest, size: int) -> Segment:
+    def _write_segment(self, db: Database, aside: Aside, manifest: Manifest, size: int) -> Segment:
         number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
         db.execute(f"SET VARIABLE batch = {number}")
         run_script(db, "touched")
@@ -92,16 +93,26 @@ class SegmentWriter:
         self._recall(db, manifest)
         is_small = size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
         self._declare_known(db, manifest.segments, is_small)
-        with unplanned(db) if is_small else nullcontext():
-            for step in ("parse", "calls", "runs", "attention", "candidates"):
-                run_script(db, step)
+        segment = Segment(first_batch=number, last_batch=number, events=0)
+
+        def stage(db: Database, script: str | None, *tables: str) -> None:
+            with unplanned(db) if is_small else nullcontext():
+                if script:
+                    run_script(db, script)
+                for table in tables:
+                    write(db, self._store, segment, table, f"FROM segment_{table}")
+
+        stage(db, "parse")
+        with aside.meanwhile(lambda db: stage(db, "decisions", "events", "replaced")):
+            stage(db, "calls")
+        stage(db, "runs")
+        with aside.meanwhile(lambda db: stage(db, "attention", "attention", "calls")):
+            stage(db, "candidates")
             families.sign(db)
-            run_script(db, "facts")
-            events = _count(db, "segment_events")
-            segment = Segment(first_batch=number, last_batch=number, events=events)
-            for table in ("events", *DERIVED_TABLES):
-                write(db, self._store, segment, table, f"FROM segment_{table}")
-        return segment
+            stage(db, "facts")
+        with aside.meanwhile(lambda db: stage(db, None, "signals", "signatures")):
+            stage(db, None, "runs")
+        return segment.model_copy(update={"events": _count(db, "segment_events")})
 
     def _recall(self, db: Database, manifest: Manifest) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""
@@ -140,6 +151,19 @@ class SegmentWriter:
                 "CREATE OR REPLACE VIEW signed AS "
                 f"SELECT digest, signature FROM {scan(self._store, earlier, 'signals')}"
             )
+
+
+def _with_effects(db: Database, known: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """Add the effects of the batch's calls. Of several for a tool, `write` sorts last and wins."""
+    effects = {agent: dict(tools) for agent, tools in known.items()}
+    found = db.execute(
+        "SELECT DISTINCT agent, tool, effect FROM calls JOIN counted USING (key) "
+        "WHERE effect IS NOT NULL"
+    )
+    for agent, tool, effect in found.fetchall():
+        tools = effects.setdefault(agent, {})
+        tools[tool] = max(effect, tools.get(tool, effect))
+    return effects
 
 
 def _count(db: Database, table: str) -> int:
