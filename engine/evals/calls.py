@@ -8,7 +8,8 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.events import Action, Effect, Observation
 from backtrail.projections.findings.effects import guessed_effect
 from backtrail.projections.findings.writes import Write, frozen
-from backtrail.projections.run.state import RunState
+from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.run.state import RunState, Step
 
 Writes: TypeAlias = frozenset[tuple[Hashable, int]]
 """What has been changed: each write's key, and how many equal ones came before it."""
@@ -34,6 +35,9 @@ class Entry(NamedTuple):
         return self.writes and self.result is not None and self.result.write_outcome == "made"
 
 
+Listed: TypeAlias = Carried[tuple[list[Entry], Writes]]
+
+
 class Calls:
     """Reads runs by what today's agent says of its tools."""
 
@@ -49,13 +53,22 @@ class Calls:
             for name, tool in self._tools.items()
         }
 
-    def of(self, run: RunState, child_of: ChildOf) -> list[Entry]:
-        """Return the calls in order. A sub-agent's own calls take the place of the call to it."""
-        entries: list[Entry] = []
-        made: Writes = frozenset()
-        for earlier in run.earlier:
-            made = self._add(entries, earlier, child_of, made, 0)
-        self._add(entries, run, child_of, made, None)
+    def of(self, run: RunState, child_of: ChildOf, listed: Listed | None = None) -> list[Entry]:
+        """Return the calls in order. A sub-agent's own calls take the place of the call to it.
+
+        `listed` keeps those of the finished steps, for a caller who asks again as the run goes on.
+        """
+        listed, finished = listed or Carried(), run.steps[:-1]
+        if kept := listed.take(finished, (run.uncorrected,), within=None):
+            done, (entries, made) = kept
+        else:
+            done, entries, made = 0, [], frozenset()
+            for earlier in run.earlier:
+                made = self._add(entries, earlier, earlier.steps, child_of, made, 0)
+        made = self._add(entries, run, finished[done:], child_of, made, None)
+        listed.keep(finished, (run.uncorrected,), (entries, made))
+        entries = entries.copy()
+        self._add(entries, run, run.steps[-1:], child_of, made, None)
         return entries
 
     def writes(self, entries: Iterable[Entry]) -> list[Write]:
@@ -72,13 +85,19 @@ class Calls:
         return (tool.effect if tool else recorded or guessed_effect(name)) != "read"
 
     def _add(
-        self, entries: list[Entry], run: RunState, child_of: ChildOf, made: Writes, at: int | None
+        self,
+        entries: list[Entry],
+        run: RunState,
+        steps: Iterable[Step],
+        child_of: ChildOf,
+        made: Writes,
+        at: int | None,
     ) -> Writes:
-        for step in run.steps:
+        for step in steps:
             first, number = len(entries), step.number if at is None else at
             for action in step.actions:
                 if action.child and (child := child_of(run, action)):
-                    self._add(entries, child, child_of, made, number)
+                    self._add(entries, child, child.steps, child_of, made, number)
                     continue
                 result = run.true_result(step, action.call_id)
                 writes = self.is_write(action.tool, action.effect) and not action.child
@@ -98,7 +117,8 @@ class Calls:
 
 def with_writes(before: Writes, entries: Iterable[Entry]) -> Writes:
     """Return what has been changed once these calls are done."""
-    for entry in entries:
-        if entry.made:
-            before |= {next((entry.key, n) for n in count() if (entry.key, n) not in before)}
-    return before
+    new: set[tuple[Hashable, int]] = set()
+    for key in (entry.key for entry in entries if entry.made):
+        numbered = ((key, n) for n in count())
+        new.add(next(each for each in numbered if each not in before and each not in new))
+    return before | new if new else before

@@ -7,7 +7,7 @@ from functools import partial
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.evals.answers import Found, find
-from backtrail.engine.evals.calls import Entry, with_writes
+from backtrail.engine.evals.calls import Entry, Listed, with_writes
 from backtrail.engine.evals.cases import Case
 from backtrail.engine.evals.user_turns import UserTurn, words
 from backtrail.engine.log.protocol import Log
@@ -17,6 +17,7 @@ from backtrail.engine.runtime.working_data import invoke_with_data
 from backtrail.events import Action, Event, Json, Observation, Then, Thought
 from backtrail.events.errors import make_error
 from backtrail.events.values import as_text
+from backtrail.projections.prompt.incremental import Carried
 from backtrail.projections.run.call_lifecycle import OpenCall
 from backtrail.projections.run.state import RunState, child_id
 from backtrail.tools.callbacks import call_like_tool
@@ -35,12 +36,15 @@ class Trial:
         self.runs: dict[str, RunState] = {}
         """The fork and its sub-agents' runs, each as it was last seen."""
         self._twins = [twin.answers for twin in case.same_world]
+        self._listed: Listed = Carried()
+        self._loaded: dict[str, int] = {}
+        """For each run, how many of its steps have sub-agents that need no more loading."""
 
     async def calls(self, run: RunState) -> list[Entry]:
         """Return the trial's calls so far. `run` is the latest state of one of its runs."""
         self.runs[run.id] = run
         await self._load_children(self.runs[self.id])
-        return self.case.calls.of(self.runs[self.id], self._child_of)
+        return self.case.calls.of(self.runs[self.id], self._child_of, self._listed)
 
     def recorded(self, entries: list[Entry], place: int) -> Found | None:
         """Return what the record has for the call at this place."""
@@ -57,7 +61,8 @@ class Trial:
             return None  # the last is the engine's own tool, which reads the run's history
         if call.has_child:
             return None
-        place = next(at for at, e in enumerate(entries) if e.run == run.id and e.action == action)
+        places = reversed(range(len(entries)))
+        place = next(n for n in places if (entries[n].run, entries[n].action) == (run.id, action))
         about: Json = {"at": now, "call_id": action.call_id, "tool": action.tool}
         if found := self.recorded(entries, place):
             return _copy(found, about)
@@ -104,8 +109,8 @@ class Trial:
         return own or self.case.original.child_of(run, action)
 
     async def _load_children(self, run: RunState) -> None:
-        first = run.fork.step if run.fork else 1
-        for step in run.steps[first - 1 :]:
+        inherited = run.fork.step - 1 if run.fork else 0
+        for step in run.steps[max(inherited, self._loaded.get(run.id, 0)) :]:
             for action in (each for each in step.actions if each.child):
                 name, result = child_id(run.id, action.call_id), step.result(action.call_id)
                 child = self.runs.get(name)
@@ -113,6 +118,7 @@ class Trial:
                     child = self.runs[name] = (await load(self._log, name))[0]
                 if child:
                     await self._load_children(child)
+        self._loaded[run.id] = len(run.steps) - 1
 
 
 def _copy(found: Found, about: Json) -> Observation:

@@ -1,6 +1,7 @@
 """What a user said in the middle of a run, and whether it still answers the agent. Pure."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -59,13 +60,15 @@ def user_turns(recording: Recording, entries: Sequence[Entry]) -> list[UserTurn]
 
 
 def _after_each_reply(recording: Recording, entries: Sequence[Entry]) -> Iterator[UserTurn]:
-    step, turn = 0, None
-    writes = with_writes(frozenset(), (entry for entry in entries if not entry.step))
+    step, turn, by_step = 0, None, defaultdict(list)
+    for entry in entries:
+        by_step[entry.step].append(entry)
+    writes = with_writes(frozenset(), by_step[0])
     for position, event in enumerate(recording.events):
         if isinstance(event, Thought) and not (event.error or event.then):
             if event.step:
                 step = event.step
-                writes = with_writes(writes, (entry for entry in entries if entry.step == step))
+                writes = with_writes(writes, by_step[step])
             turn = UserTurn(
                 recording.id, position, step, None if event.step else words(event), writes
             )

@@ -19,9 +19,14 @@ class Carried(Generic[T]):
     def __init__(self) -> None:
         self._kept: dict[int, tuple[object, tuple[object, ...], T]] = {}
 
-    def take(self, items: Sequence[object], basis: tuple[object, ...]) -> tuple[int, T] | None:
-        """Remove the cached value and return it, after the number of items that it covers."""
-        for count in range(len(items), 0, -1)[:2]:
+    def take(
+        self, items: Sequence[object], basis: tuple[object, ...], within: int | None = 2
+    ) -> tuple[int, T] | None:
+        """Remove the cached value and return it, after the number of items that it covers.
+
+        It is looked for `within` so many of the last items, or with None among them all.
+        """
+        for count in range(len(items), 0, -1)[:within]:
             kept = self._kept.pop(id(items[count - 1]), None)
             if kept and all(map(is_, kept[1], basis)):
                 return count, kept[2]
