@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
@@ -36,6 +37,7 @@ class Answer(BaseModel):
         return None if self.verdict == "cannot_tell" else self.verdict == "passed"
 
 
+@cache
 def strict_schema() -> Json:
     """Return the answer's JSON Schema as OpenAI's strict mode wants it: every field is required."""
     schema = json.loads(

@@ -101,10 +101,9 @@ class Judge:
         for run_id in dict.fromkeys(map(id_of, runs)):
             if len(chosen) == limit:
                 break
-            if not again and await self._is_judged(run_id):
+            if not (question := await self._question(run_id, again)):
                 skipped += 1
                 continue
-            question = await self._question(run_id)
             read += FIXED_TOKENS + tokens(question.text(self._prompt_tokens))
             chosen.append(run_id)
         usage = Usage(input_tokens=read, output_tokens=_USUAL_REPLY * len(chosen))
@@ -139,10 +138,9 @@ class Judge:
 
         async def judge(run_id: str) -> None:
             nonlocal failures
-            if not plan.again and await self._is_judged(run_id):
+            if not (question := await self._question(run_id, plan.again)):
                 result.already_judged += 1  # by another process, since the plan was made
                 return
-            question = await self._question(run_id)
             text = question.text(self._prompt_tokens)
             async with budget.holding(self._measure(self._most(text), unit)) as affordable:
                 if not affordable:
@@ -182,8 +180,9 @@ class Judge:
         """Write a request for each run of a plan, in OpenAI's batch format."""
         with batch.request_file(Path(path)) as file:
             for run_id in plan.runs:
-                text = (await self._question(run_id)).text(self._prompt_tokens)
-                file.write(batch.request_line(run_id, text, self.name))
+                if question := await self._question(run_id, plan.again):
+                    text = question.text(self._prompt_tokens)
+                    file.write(batch.request_line(run_id, text, self.name))
 
     async def read_replies(self, path: str | Path, *, again: bool = False) -> Judging:
         """Check each reply in a batch's output file against the log, and record those that hold."""
@@ -191,13 +190,13 @@ class Judge:
         for done, reply in enumerate(replies, 1):
             result.refused.pop(reply.run_id, None)  # a later line may be a second try
             try:
-                if not again and await self._is_judged(reply.run_id):
+                if not (question := await self._question(reply.run_id, again)):
                     result.already_judged += 1
                 elif reply.problem:
                     result.refused[reply.run_id] = reply.problem
                 else:
                     answer = Answer.model_validate(lenient.parse(reply.text))
-                    answer = checked(answer, await self._question(reply.run_id))
+                    answer = checked(answer, question)
                     await self._record(result, reply.run_id, answer, reply.model or self.name)
             except ValidationError as error:
                 result.refused[reply.run_id] = f"The answer is invalid: {explain(error)}"
@@ -236,11 +235,12 @@ class Judge:
             return self.price.of(usage)
         return usage.input_tokens + usage.output_tokens
 
-    async def _is_judged(self, run_id: str) -> bool:
-        return "judge" in standing(await self._engine.events(run_id))
-
-    async def _question(self, run_id: str) -> Question:
-        question = await question_about(self._engine, run_id)
+    async def _question(self, run_id: str, again: bool) -> Question | None:
+        """None if the judge has answered for the run, unless it is to be asked `again`."""
+        events = await self._engine.events(run_id)
+        if not again and "judge" in standing(events):
+            return None
+        question = await question_about(self._engine, run_id, events)
         run = question.run
         if run.agent == JUDGE_AGENT:
             raise InvalidInput(f"Run {run_id!r} is the judge's own. Name the run that it judged.")

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from backtrail.engine.engine import Engine
 from backtrail.engine.judge.transcript import Passage, fitted, quote, run_passages, setup_passages
 from backtrail.errors import InvalidInput
+from backtrail.events import Event
 from backtrail.projections.prompt.messages import tokens
+from backtrail.projections.run.evolve import fold
 from backtrail.projections.run.state import RunState
 
 CATEGORIES = {
@@ -89,9 +91,9 @@ class Question:
         return f"{opening}\n\nThe record:\n{record}\n\n{closing}"
 
 
-async def question_about(engine: Engine, run_id: str) -> Question:
-    """Read a run from the log, with its agent's setup and the conversation before it."""
-    run = await engine.load(run_id)
+async def question_about(engine: Engine, run_id: str, events: Sequence[Event]) -> Question:
+    """Prepare a run from its events, with its agent's setup and the conversation before it."""
+    run = await engine.services.conversations.joined(fold(RunState(run_id), events))
     if not run.ended:
         raise InvalidInput(f"Run {run_id!r} is {run.status}. Judge it once it has ended.")
     passages: list[Passage] = []
@@ -99,5 +101,5 @@ async def question_about(engine: Engine, run_id: str) -> Question:
         passages += setup_passages(await engine.services.definitions.load(run.definition))
     for turn in run.earlier:
         passages += run_passages(await engine.events(turn), earlier=True)
-    passages += run_passages(await engine.events(run))
+    passages += run_passages(events)
     return Question(run, passages)

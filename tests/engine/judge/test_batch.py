@@ -55,3 +55,14 @@ async def test_a_file_in_another_format_records_nothing(shop, failed_run, answer
     with pytest.raises(InvalidInput, match="Line 2"):
         await Judge(shop).read_replies(tmp_path / "replies.jsonl")
     assert (await shop.events("r1"))[-1].type == "verdict"
+
+
+async def test_a_run_is_read_once_to_plan_and_once_to_ask(shop, failed_run, tmp_path, monkeypatch):
+    await failed_run("r1")
+    names, read = [], shop.log.read
+    monkeypatch.setattr(shop.log, "read", lambda *args: names.append(args[0].name) or read(*args))
+
+    judge = Judge(shop)
+    await judge.write_requests(await judge.plan(["r1"]), tmp_path / "requests.jsonl")
+
+    assert names.count("r1") == 2
