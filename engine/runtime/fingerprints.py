@@ -9,7 +9,7 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from secrets import token_hex
 from urllib.parse import unquote
@@ -99,7 +99,7 @@ class Fingerprints:
         return [each for rotations in self._stored.values() for each in rotations]
 
 
-def _latest(references: dict[str, str]) -> list[str]:
+def _latest(references: Mapping[str, str]) -> list[str]:
     """The last values of each name. Publishing older ones would push these out."""
     by_name = defaultdict(list)
     for value, reference in references.items():

@@ -7,23 +7,24 @@ vault, gives nothing away, and a run can use only the credentials that it has be
 import hashlib
 import os
 from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from re import Match
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from pydantic_core import to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.agents.undo_tools import UndoTool
-from backtrail.engine.log.protocol import Log, append_at_end, digest
+from backtrail.engine.log.protocol import Conflict, Log, digest
 from backtrail.engine.runtime.services import Services
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal, Json
 from backtrail.events.commit import encode_event
 from backtrail.events.shared import SecretKept
 from backtrail.events.values import map_text
-from backtrail.projections.run.state import RunState
+from backtrail.projections.prompt.incremental import Carried
+from backtrail.projections.run.state import RunState, Step
 from backtrail.tools.secrets.masking import KEPT, Keyring, keyring, owner_id
 from backtrail.tools.tool import Tool
 
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
     from nacl.secret import SecretBox
 
 KEY_VARIABLE = "BACKTRAIL_SECRET_KEY"
+
+_T = TypeVar("_T")
+_References: TypeAlias = tuple[str, ...]
+_searched: Carried[_References] = Carried()
 
 
 def journal_of(run_id: str) -> Journal:
@@ -44,10 +49,7 @@ async def holding(log: Log, state: RunState, search: bool) -> AsyncIterator[None
     token = keyring.set(keyring.get() or Keyring())  # a sub-agent shares its parent's
     try:
         if search:
-            runs = (*state.earlier, state)
-            seen = (o for run in runs for step in run.steps for o in step.observations)
-            values = [*((run.input, run.data) for run in runs), *(o.output for o in seen)]
-            await _load(log, _references(values))
+            await _load(log, _gathered(state.earlier, _in_run) + _in_run(state))
         yield
     finally:
         with suppress(ValueError):  # an abandoned coroutine is closed in another context
@@ -68,13 +70,23 @@ async def driving(
 
 async def save(log: Log, now: float) -> None:
     """Store what has been kept since the last call. It comes before any event that refers to it."""
-    if not (ring := keyring.get()):
+    if not ((ring := keyring.get()) and ring.unsaved):
         return
-    for reference, value in ring.unsaved.copy().items():
-        ciphertext = b64encode(_box(reference).encrypt(value.encode(errors="surrogatepass")))
-        kept = SecretKept(at=now, id=digest(reference), ciphertext=ciphertext.decode())
-        await append_at_end(log, _journal(reference), [encode_event(kept)])
-        ring.unsaved.pop(reference, None)
+    async with ring.saving:  # or each of many parallel calls would store the others' too
+        for reference, value in ring.unsaved.copy().items():
+            ciphertext = b64encode(_box(reference).encrypt(value.encode(errors="surrogatepass")))
+            kept = SecretKept(at=now, id=digest(reference), ciphertext=ciphertext.decode())
+            await _append(log, ring, _journal(reference), kept)
+            ring.unsaved.pop(reference, None)
+
+
+async def _append(log: Log, ring: Keyring, journal: Journal, kept: SecretKept) -> None:
+    """Read the journal only if the keyring does not know where it ends."""
+    while True:
+        end = ring.ends.pop(journal, None) or (await log.read(journal)).end
+        with suppress(Conflict):
+            ring.ends[journal] = await log.append(journal, end, [encode_event(kept)])
+            return
 
 
 async def opened(log: Log, tool: Tool, args: Json) -> Json:
@@ -112,8 +124,28 @@ async def _load(log: Log, references: Iterable[str]) -> dict[str, str]:
     return ring.values
 
 
-def _references(value: Json) -> list[str]:
-    return [match[0] for match in KEPT.finditer(to_json(value).decode())]
+def _references(value: Json) -> _References:
+    return tuple(match[0] for match in KEPT.finditer(to_json(value).decode()))
+
+
+def _in_run(run: RunState) -> _References:
+    finished = _gathered(run.steps[:-1], _in_step, run.uncorrected)  # the last may still change
+    latest = _in_step(run.steps[-1]) if run.steps else ()
+    return _references((run.input, run.data)) + finished + latest
+
+
+def _in_step(step: Step) -> _References:
+    return _references([seen.output for seen in step.observations])
+
+
+def _gathered(
+    items: Sequence[_T], search: Callable[[_T], _References], *basis: object
+) -> _References:
+    """Search only the steps or turns that have come since the last search."""
+    done, found = _searched.take(items, basis, within=None) or (0, ())
+    found += tuple(each for item in items[done:] for each in search(item))
+    _searched.keep(items, basis, found)
+    return found
 
 
 def _journal(reference: str) -> Journal:

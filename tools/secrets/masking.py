@@ -5,10 +5,11 @@ So does a credential that a tool keeps, as `[secret:NAME:ID]`. What merely looks
 becomes `[masked:WHAT]`, and is gone. All three are markers, and no write may send one outside.
 """
 
+import asyncio
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from html import unescape
@@ -17,15 +18,16 @@ from threading import Lock
 from urllib.parse import unquote
 
 from backtrail.errors import InvalidInput
-from backtrail.events import Json
+from backtrail.events import Journal, Json, Position
 from backtrail.events.values import as_text, map_text
 from backtrail.per_process import per_process
-from backtrail.tools.secrets.patterns import SHAPES, Rule, compiled, matcher, rule_for_value
+from backtrail.tools.secrets.patterns import SHAPES, PatternSet, Rule, compiled, rule_for_value
 
 MIN_LENGTH = 6
 MAX_LENGTH = 16_384
 
 _NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
+_ONE_WORD = re.compile("[!-~]*")
 _ESCAPED = "(escaped)"
 """Follows a reference that replaced an encoded form. The plain value would be wrong there."""
 _PLAIN = f"(?!{re.escape(_ESCAPED)})"
@@ -45,14 +47,14 @@ _CREDENTIAL_VARIABLE = re.compile(
 
 
 class _Masker:
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], patterns: PatternSet) -> None:
         self.rules = rules
         self.replacements = {rule.replacement for rule in rules}
-        self.matching_rules = matcher(rule.pattern for rule in rules)
+        self.matching_rules = patterns.found_in
 
     def mask(self, data: bytes, note_escapes: bool) -> bytes:
         # A replacement can expose the start of a key that directly followed the secret before it.
-        while found := sorted(self.find(data), key=lambda at: (at[0], -at[1], at[2])):
+        while found := sorted(self.find(data), key=self.precedence):
             parts, done = [], 0
             for start, end, index in found:
                 if end > done:
@@ -63,6 +65,11 @@ class _Masker:
                     done = end
             data = b"".join([*parts, data[done:]])
         return data
+
+    def precedence(self, found: tuple[int, int, int]) -> tuple[int, ...]:
+        """The first match, then the longest, then a known value before a mere shape."""
+        start, end, index = found
+        return start, -end, not self.rules[index].value, index
 
     def find(self, data: bytes) -> Iterator[tuple[int, int, int]]:
         if not (indexes := self.matching_rules(data)):
@@ -85,20 +92,30 @@ class _Registry:
         self.lock, self.shapes = per_process(Lock), shapes
         self.values: dict[str, str] = {}
         self.rules: dict[str, Rule] = {}  # by value, so a rotated one stays masked
+        self.references: Mapping[str, str] = {}
+        self.phrases: tuple[str, ...] = ()
+        """Like `references`, it is replaced and never changed, so any thread may read it."""
         self.by_app: set[str] = set()
         """The values given to `register_secret`, as against those found in the environment."""
         self.spared: set[str] = set()
         self.masker: _Masker | None = None
+        self._patterns = PatternSet()  # rules are never removed, and a value's pattern is fixed
 
     def hide(self, value: str, reference: str) -> None:
         with self.lock():
             if (rule := rule_for_value(value, reference)) != self.rules.get(value):
+                if value not in self.rules and not _ONE_WORD.fullmatch(value):
+                    self.phrases += (value,)
                 self.rules[value] = rule
+                self.references = {**self.references, value: reference}
                 self.masker = None
 
     def current(self) -> _Masker:
         with self.lock():
-            self.masker = self.masker or _Masker([*self.rules.values(), *self.shapes])
+            if not self.masker:
+                rules = [*self.shapes, *self.rules.values()]
+                self._patterns = self._patterns.grown_to([rule.pattern for rule in rules])
+                self.masker = _Masker(rules, self._patterns)
             return self.masker
 
 
@@ -109,6 +126,9 @@ class Keyring(_Registry):
         super().__init__(shapes=())
         self.unsaved: dict[str, str] = {}
         """Like `values`, by reference."""
+        self.saving = asyncio.Lock()
+        self.ends: dict[Journal, Position] = {}
+        """Where each journal ended when a credential was last saved to it."""
 
     def add(self, reference: str, value: str) -> None:
         self.hide(value, reference)
@@ -167,9 +187,14 @@ def _checked(name: str, value: str) -> str:
     return value
 
 
-def registered_values() -> dict[str, str]:
+def registered_values() -> Mapping[str, str]:
     """Return each value that this process masks, with its reference."""
-    return {value: rule.replacement.decode() for value, rule in _registry.rules.copy().items()}
+    return _registry.references
+
+
+def registered_phrases() -> Sequence[str]:
+    """Return those of the values that hold a space, or a character that is not ASCII."""
+    return _registry.phrases
 
 
 def learn(value: str, reference: str) -> None:
@@ -232,7 +257,7 @@ def may_hold_secret(json_bytes: bytes) -> bool:
     """Scan encoded JSON for secrets. False proves that `mask` would change none of its strings."""
     if (ring := keyring.get()) and ring.rules and ring.current().matching_rules(json_bytes):
         return True
-    return (_registry.masker or _registry.current()).matching_rules(json_bytes) is not None
+    return bool((_registry.masker or _registry.current()).matching_rules(json_bytes))
 
 
 def mask(text: str) -> str:

@@ -9,16 +9,20 @@ import json
 import math
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import re2
 
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # so that any bytes can be searched
 _OPTIONS.max_mem = 256 << 20  # a ceiling, which only thousands of secrets come near
+_ONE_PASS = 16
+"""So few patterns are always one set, since every stored event is searched."""
+
+Matcher: TypeAlias = Callable[[bytes], list[int] | None]
 
 
 @lru_cache(maxsize=1024)
@@ -27,13 +31,42 @@ def compiled(pattern: str) -> Any:
     return re2.compile(pattern.encode(), _OPTIONS)
 
 
-def matcher(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
+def matcher(patterns: Iterable[str]) -> Matcher:
     """Return a function that finds, in one pass, which of the patterns occur in some bytes."""
     together = re2.Set.SearchSet(_OPTIONS)
     for pattern in patterns:
         together.Add(pattern.encode())
     together.Compile()
     return together.Match  # type: ignore[no-any-return]
+
+
+class PatternSet(NamedTuple):
+    """Patterns that are searched for together, and to which more can be added cheaply.
+
+    RE2 cannot add to a compiled set. So new patterns get a set of their own, which joins the one
+    before it when it nears that one's size. Sets and compilations both grow as the logarithm.
+    """
+
+    parts: tuple[tuple[int, Matcher], ...] = ()
+    """Each compiled set, after the index of its first pattern."""
+    size: int = 0
+
+    def grown_to(self, patterns: Sequence[str]) -> "PatternSet":
+        """Return the set of these patterns, which must begin with those that this one has."""
+        parts, first, size = list(self.parts), self.size, len(patterns)
+        if size == first:
+            return self
+        while parts and (size <= _ONE_PASS or first - parts[-1][0] <= 2 * (size - first)):
+            first, _ = parts.pop()
+        return PatternSet((*parts, (first, matcher(patterns[first:]))), size)
+
+    def found_in(self, data: bytes) -> list[int]:
+        """Return the indexes of the patterns that occur in the bytes."""
+        found: list[int] = []
+        for first, match in self.parts:
+            if indexes := match(data):
+                found += (first + index for index in indexes)
+        return found
 
 
 class Rule(NamedTuple):

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from operator import eq
 
-from backtrail.tools.secrets.masking import mask, registered_values
+from backtrail.tools.secrets.masking import mask, registered_phrases
 
 _CONTEXT_CHARS = 8192  # a shape such as a private key is known by what came before
 
@@ -13,7 +13,7 @@ class StreamMask:
 
     def __init__(self) -> None:
         self._sent = self._held = ""
-        self._phrases = [value for value in registered_values() if _last_break(value)]
+        self._phrases = registered_phrases()
 
     def add(self, piece: str) -> str:
         """Add a piece, and return the whole words that are now safe to show."""
@@ -36,9 +36,12 @@ class StreamMask:
         return None
 
     def _release(self, cut: int) -> str:
-        text, self._held = self._sent + self._held[:cut], self._held[cut:]
-        before, after = mask(self._sent), mask(text)
+        sent, new, self._held = self._sent, self._held[:cut], self._held[cut:]
+        after = mask(text := sent + new)
         self._sent = text[-_CONTEXT_CHARS:]
+        if after is text:
+            return new
+        before = mask(sent)
         same = len(before) if after.startswith(before) else _common_length(before, after)
         return after[same:]
 
