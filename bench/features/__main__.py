@@ -1,4 +1,4 @@
-"""Time each feature through Python, the CLI, HTTP and NATS, at a usual size and at ten times that.
+"""Time each feature through Python, the CLI, HTTP, NATS and MCP, at two sizes, ten times apart.
 
 A ratio near 1 is a fixed cost, and one well over 10 grows faster than the work. Each time is the
 median of up to five uses, against an embedded server that is already up and syncs every write.
@@ -18,16 +18,30 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
-from bench.features import history, long_runs, one_run, shapes, traffic
+from bench.features import (
+    flows,
+    history,
+    long_runs,
+    models,
+    one_run,
+    proving,
+    services,
+    shapes,
+    traffic,
+)
 from bench.features.feature import Table
 from bench.features.interfaces import INTERFACES
 from bench.features.measuring import measure
 
-TABLES = [*one_run.TABLES, *shapes.TABLES, *long_runs.TABLES, *history.TABLES, *traffic.TABLES]
+TOPICS = one_run, shapes, long_runs, flows, models, services, history, proving, traffic
+TABLES = [table for topic in TOPICS for table in topic.TABLES]
+MOST_GROWTH = 15
 HEADING = """\
-| Via    | Feature              | Size      |      ms | ms, 10x | Ratio | CPU ms | CPU, 10x |
-|--------|----------------------|-----------|--------:|--------:|------:|-------:|---------:|"""
-LINE = "| {:6} | {:20} | {:3} {:5} | {:7,.1f} | {:7,.1f} | {:5.1f} | {:6,.0f} | {:8,.0f} |"
+| Via    | Feature                    | Size       |      ms | ms, 10x | Ratio | CPU ms | CPU, 10x | Ratio |
+|--------|----------------------------|------------|--------:|--------:|------:|-------:|---------:|------:|"""  # noqa: E501
+LINE = (
+    "| {:6} | {:26} | {:3} {:6} | {:7,.1f} | {:7,.1f} | {:5.1f} | {:6,.0f} | {:8,.0f} | {:5.1f} |"
+)
 
 
 def selected(pattern: re.Pattern[str]) -> Iterator[tuple[Table, str]]:
@@ -54,9 +68,13 @@ async def main() -> None:
     profile = cProfile.Profile() if options.profile else nullcontext()
     if not options.json:
         print(HEADING)
+    steep = []
     for table, interface in parts:
         for row in await measure(table, interface, profile):
             print(json.dumps(row._asdict()) if options.json else LINE.format(*row), flush=True)
+            if row.cpu_ratio > MOST_GROWTH:
+                steep.append(f"{row.interface} {row.feature}")
+    print(f"Over {MOST_GROWTH} times the CPU: {'; '.join(steep) or 'none'}.", file=sys.stderr)
     if options.profile:
         pstats.Stats(profile, stream=sys.stderr).sort_stats("cumulative").print_stats(50)
 

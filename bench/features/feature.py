@@ -18,7 +18,7 @@ class Case(SimpleNamespace):
     send: Callable[..., Awaitable[Any]]
     """Takes a request as text, in the form of the interface that is being timed."""
     size: int
-    shared: dict[str, Any]
+    shared: dict[object, Any]
     """Lasts as long as the home."""
     stack: AsyncExitStack
     """Is closed after the use, off the clock."""
@@ -50,6 +50,7 @@ class Feature:
     cli: Way | None = None
     http: Way | None = None
     nats: Way | None = None
+    mcp: Way | None = None
 
 
 def as_text(name: str, given: Action, request: str, expected: str) -> Feature:
@@ -60,6 +61,26 @@ def as_text(name: str, given: Action, request: str, expected: str) -> Feature:
         lambda c, text: c.fill(expected) in text,
         cli=lambda c: c.printed(c.fill(request)),
     )
+
+
+def over_mcp(name: str, given: Action, request: str, expected: str) -> Feature:
+    """A tool of the MCP server. Its text must hold what is `expected`."""
+    return Feature(name, given, lambda c, text: c.fill(expected) in text, mcp=request)
+
+
+def once(make: Action) -> Action:
+    """Prepare only a home's first case. The later ones get the fields that `make` returned."""
+
+    async def given(c: Case) -> None:
+        if make not in c.shared:
+            c.shared[make] = await make(c) or {}
+        vars(c).update(c.shared[make])
+
+    return given
+
+
+def counts_to_size(c: Case, count: int) -> bool:
+    return count == c.size
 
 
 @dataclass(frozen=True)

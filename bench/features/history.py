@@ -18,7 +18,7 @@ from backtrail import (
     tool,
 )
 from bench.features.desk import APP, desk, task
-from bench.features.feature import Action, Case, Feature, Table, as_text
+from bench.features.feature import Action, Case, Feature, Table, as_text, once, over_mcp
 
 ONE_IN = 5
 """How many runs there are to each that failed, and to each that waits."""
@@ -38,13 +38,12 @@ async def add_runs(c: Case) -> None:
     await asyncio.gather(*map(add, range(c.size)))
 
 
-async def a_history(c: Case) -> None:
-    """The runs are made once for each home. The tables have caught up with them."""
-    if "failed" not in c.shared:
-        await add_runs(c)
-        c.shared["failed"] = [f"{c.id}-{n}" for n in range(0, c.size, ONE_IN)]
-        c.shared["mode"] = (await Review(c.engine).modes())[0].id
-    c.mode, c.failed = c.shared["mode"], c.shared["failed"]
+@once
+async def a_history(c: Case) -> dict[str, Any]:
+    """The tables have caught up with the runs."""
+    await add_runs(c)
+    failed = [f"{c.id}-{n}" for n in range(0, c.size, ONE_IN)]
+    return {"failed": failed, "mode": (await Review(c.engine).modes())[0].id}
 
 
 async def one_more_run(c: Case) -> None:
@@ -150,6 +149,12 @@ FEATURES = [
         python=lambda c: Debugger(c.engine).replay_all(desk, all=True),
         cli=f"replay --all --app {APP}",
     ),
+    over_mcp("runs", a_history, 'runs {"status": "failed"}', "reopen"),
+    over_mcp("report", a_history, 'report {"all": true}', "reopen"),
+    over_mcp("modes", a_history, "modes {}", "FM-"),
+    over_mcp("mode", a_history, 'mode {"id": "$mode"}', "reopen"),
+    over_mcp("sql", a_history, 'sql {"query": "FROM calls"}', "look_up"),
+    over_mcp("replay --mode", a_history, 'replay {"mode": "$mode"}', "still"),
     Feature("doctor", a_history, lambda c, health: health["ok"], cli="doctor"),
     Feature(
         "rebuild",

@@ -1,4 +1,4 @@
-"""The four ways in. Each opens on an engine's home, and yields what it adds to a case."""
+"""The five ways in. Each opens on an engine's home, and yields what it adds to a case."""
 
 import asyncio
 import json
@@ -17,15 +17,18 @@ from backtrail import Engine, Feed
 from bench.features.desk import APP, desk
 
 PATIENCE = 600
+PROGRAM = str(Path(sys.executable).with_name("backtrail"))
+
+
+def _environment(home: Path) -> dict[str, str]:
+    return os.environ | {"BACKTRAIL_HOME": str(home)}
 
 
 async def _start(
     home: Path, *arguments: str, stderr: int | None = None
 ) -> asyncio.subprocess.Process:
-    program = Path(sys.executable).with_name("backtrail")
-    environment = os.environ | {"BACKTRAIL_HOME": str(home)}
     return await asyncio.create_subprocess_exec(
-        program, *arguments, env=environment, stdout=PIPE, stderr=stderr
+        PROGRAM, *arguments, env=_environment(home), stdout=PIPE, stderr=stderr
     )
 
 
@@ -91,4 +94,23 @@ async def nats(engine: Engine) -> AsyncIterator[dict[str, Any]]:
         yield {"send": send, "client": client}
 
 
-INTERFACES = {each.__name__: each for each in (python, cli, http, nats)}
+@asynccontextmanager
+async def mcp(engine: Engine) -> AsyncIterator[dict[str, Any]]:
+    """A request is a tool's name and its JSON arguments."""
+    from mcp import Client, StdioServerParameters
+
+    async def send(request: str) -> str:
+        name, arguments = request.split(maxsplit=1)
+        result = await client.call_tool(name, json.loads(arguments))
+        if result.is_error:
+            raise RuntimeError(f"{request}: {result.content}")
+        return result.content[0].text
+
+    server = StdioServerParameters(
+        command=PROGRAM, args=["mcp", "--app", APP], env=_environment(engine.home)
+    )
+    async with Client(server) as client:
+        yield {"send": send}
+
+
+INTERFACES = {each.__name__: each for each in (python, cli, http, nats, mcp)}

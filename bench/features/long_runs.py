@@ -1,9 +1,11 @@
 """Long runs and conversations, where each step could come to cost more than the last."""
 
-from backtrail import Agent, Call, Engine, Reply, RunState, ask_person, tool
+from typing import Any
+
+from backtrail import Agent, Call, Engine, Reply, RunState, Suspended, Worker, ask_person, tool
 from bench.features.desk import NO_LIMIT, look_up, prose
-from bench.features.feature import Case, Feature, Table
-from bench.features.shapes import calling
+from bench.features.feature import Action, Case, Feature, Table, counts_to_size
+from bench.features.shapes import calling, succeeded
 
 TURNS_EACH = 8
 
@@ -18,12 +20,35 @@ async def ask(run: RunState) -> Reply:
 interviewer = Agent("interviewer", ask, tools=[ask_person], limits=NO_LIMIT)
 
 
-async def answer_questions(c: Case) -> RunState:
-    run = await c.engine.run(interviewer, c.size)
+async def in_rounds(c: Case, agent: Agent, task: object) -> RunState:
+    """Answer or approve whatever the run waits for, and drive it on, until it ends."""
+    run = await c.engine.run(agent, task)
     while not run.ended:
-        await c.engine.send(run, prose(len(run.steps), 20))
-        run = await c.engine.run(interviewer, id=run.id)
+        if (wait := run.waiting[0]).reason == "approval":
+            await c.engine.approve(run, wait.call_id)
+        else:
+            await c.engine.send(run, prose(len(run.steps), 20))
+        run = await c.engine.run(agent, id=run.id)
     return run
+
+
+async def a_worker(c: Case) -> None:
+    await c.stack.enter_async_context(Worker(c.engine, interviewer))
+
+
+def through_a_worker(send: Action) -> Action:
+    async def way(c: Case) -> RunState:
+        await c.engine.submit(interviewer, c.size, id=c.id)
+        async for event in c.engine.follow(c.id):
+            if isinstance(event, Suspended):
+                await send(c)
+        return await c.engine.load(c.id)
+
+    return way
+
+
+def all_steps(c: Case, run: Any) -> bool:
+    return succeeded(run) == c.size
 
 
 async def release(number: int) -> None:
@@ -69,13 +94,17 @@ async def converse_side_by_side(c: Case) -> int:
     return sum(len(run.earlier) + 1 == TURNS_EACH for run in runs)
 
 
-def counts_to_size(c: Case, count: int) -> bool:
-    return count == c.size
-
-
 ROUNDS = [
     Feature(
-        "questions, answered", None, lambda c, r: len(r["steps"]) == c.size, python=answer_questions
+        "questions, answered", None, all_steps, python=lambda c: in_rounds(c, interviewer, c.size)
+    ),
+    Feature(
+        "questions, by a worker",
+        a_worker,
+        all_steps,
+        python=through_a_worker(lambda c: c.engine.send(c.id, "17")),
+        http=through_a_worker(lambda c: c.send(f'POST /runs/{c.id}/send {{"text": "17"}}')),
+        nats=through_a_worker(lambda c: c.send(f'send {{"run_id": "{c.id}", "text": "17"}}')),
     ),
     Feature(
         "writes, undone",

@@ -42,29 +42,39 @@ class Row(NamedTuple):
     ratio: float
     cpu_ms: float
     tenfold_cpu_ms: float
+    cpu_ratio: float
 
 
 async def measure(table: Table, interface: str, profile: AbstractContextManager) -> list[Row]:
     size, unit, features = table.usual_size, table.unit, table.features
-    usual = await _timings(features, interface, size, nullcontext())
-    tenfold = await _timings(features, interface, SCALE * size, profile)
+    # A first use pays for imports, which would hide growth. A command pays for them every time.
+    usual = await _timings(features, interface, size, nullcontext(), 1 + (interface != "cli"))
+    tenfold = await _timings(features, interface, SCALE * size, profile, 1)
     return [
-        Row(interface, feature.name, size, unit, a.ms, b.ms, b.ms / a.ms, a.cpu_ms, b.cpu_ms)
+        Row(interface, feature.name, size, unit, *_growth(a.ms, b.ms), *_growth(a.cpu_ms, b.cpu_ms))
         for feature, a, b in zip(features, usual, tenfold, strict=True)
     ]
 
 
+def _growth(usual: float, tenfold: float) -> tuple[float, float, float]:
+    return usual, tenfold, tenfold / usual
+
+
 async def _timings(
-    features: list[Feature], interface: str, size: int, profile: AbstractContextManager
+    features: list[Feature],
+    interface: str,
+    size: int,
+    profile: AbstractContextManager,
+    least_uses: int,
 ) -> list[Timing]:
     timings = []
     async with _new_home(interface, size) as new_case:
         for feature in features:
             uses, enough = [], time.perf_counter() + SECONDS_A_FIGURE
-            while len(uses) < MOST_USES and time.perf_counter() < enough:
+            while len(uses) < (MOST_USES if time.perf_counter() < enough else least_uses):
                 async with AsyncExitStack() as stack:
                     uses.append(await _use(feature, interface, new_case(stack=stack), profile))
-            timings.append(median_low(uses))
+            timings.append(Timing(*map(median_low, zip(*uses, strict=True))))
     return timings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from backtrail import Debugger, Engine, Review, RunState
 from bench.features.desk import APP, desk, task
-from bench.features.feature import Action, Case, Check, Feature, Table, as_text
+from bench.features.feature import Action, Case, Check, Feature, Table, as_text, over_mcp
 
 
 async def a_task(c: Case) -> None:
@@ -185,6 +185,10 @@ FEATURES = [
         http="GET /diff?a=$id&b=$id-b",
     ),
     as_text("diff", two_runs, "diff $id $id-b", "reopen"),
+    over_mcp("show", a_run(), 'run {"id": "$id"}', "Step 2"),
+    over_mcp("show --at", a_run(), 'run {"id": "$id", "step": $size}', "Step $size"),
+    over_mcp("diff", two_runs, 'diff {"a": "$id", "b": "$id-b"}', "reopen"),
+    over_mcp("replay", a_run(), 'replay {"runs": ["$id"]}', "same"),
     Feature(
         "pin",
         a_reviewed_failure,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from backtrail import Feed, Trigger, Worker, import_files
+from backtrail import Feed, Retention, Trigger, Worker, import_files
 from backtrail.errors import RunNotFound
 from bench.features.desk import desk, order, prose, refusal, task
 from bench.features.feature import Action, Case, Feature, Table
@@ -85,6 +85,11 @@ async def transcripts(c: Case) -> None:
     c.path.write_text("\n".join(transcript(*each) for each in enumerate(ids(c))))
 
 
+async def an_import(c: Case) -> None:
+    await transcripts(c)
+    await import_files(c.engine.log, c.path)
+
+
 async def traces(c: Case) -> None:
     now = time.time_ns()
 
@@ -148,6 +153,27 @@ FEATURES = [
         lambda c, summary: summary["added"] == c.size,
         python=lambda c: import_files(c.engine.log, c.path),
         cli="import $path",
+    ),
+    Feature(
+        "import --dry-run",
+        transcripts,
+        lambda c, summary: summary["added"] == c.size,
+        python=lambda c: import_files(c.engine.log, c.path, dry_run=True),
+        cli="import $path --dry-run",
+    ),
+    Feature(
+        "import again",
+        an_import,
+        lambda c, summary: (summary["added"], summary["already_there"]) == (0, c.size),
+        python=lambda c: import_files(c.engine.log, c.path),
+        cli="import $path",
+    ),
+    Feature(
+        "import --undo",
+        an_import,
+        lambda c, done: len(done["runs"]) == c.size,
+        python=lambda c: Retention(c.engine).undo_import(),
+        cli="import --undo last",
     ),
     Feature("OTLP intake", traces, lambda c, steps: steps == [STEPS] * c.size, http=export_traces),
 ]
