@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -119,6 +120,7 @@ def test_what_cannot_be_durable_is_refused_when_wrapping():
         durable(Agent("a", handoffs=[Handoff("away", "", {}, notify, "b")]))
 
 
+@pytest.mark.sweep
 async def test_hooks_that_may_write_run_once_and_harmless_ones_rebuild_the_context(provider):
     done = []
 
@@ -173,6 +175,9 @@ async def test_a_session_is_read_once_and_saved_once(engine, provider):
     assert (run.output, kinds) == ("Second.", [*first, "user", "assistant"])
     assert not (await Debugger(engine).replay(run, agent)).divergences
     assert (await Debugger(engine).fork(run, agent, at=1)).status == "completed"
+    provider.requests.clear()
+    evaluation = await Debugger(engine).evaluate(agent, runs=[run.id])
+    assert (evaluation.to_json()["still_passing"], provider.asked) == ([run.id], [2])
     assert len(await session.get_items()) == 7
 
 
@@ -203,3 +208,15 @@ async def test_a_resumed_run_sends_the_responses_api_what_the_plain_agent_does(e
     assert (await finish(engine, wrapped, await engine.run(wrapped, "Go."))).output == "Done."
     assert provider.requests[2:] == provider.requests[:2]
     assert "sealed-0" in str(provider.requests[-1])
+
+
+@pytest.mark.sweep
+async def test_a_tool_can_run_in_another_process(engine, provider):
+    @function_tool
+    def pay(amount: int) -> int:
+        return os.getpid()
+
+    provider.turns = [PAY, "{results}"]
+    agent = Agent("a", model=sdk_model(provider.url), tools=[pay])
+    run = await engine.run(durable(agent, tools={"pay": {"process": True}}), "Go.")
+    assert int(run.output) != os.getpid()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,8 @@ import pytest
 
 from backtrail import Agent, Call, Engine, Reply, ToolContext, Worker, tool
 from backtrail.engine.ops.doctor import examine
+from backtrail.engine.server import keeper
+from backtrail.engine.server.binary import find_binary
 from backtrail.errors import RunNotFound, ServerError
 from support.names import BLOB_BUCKET, BLOB_STREAM, LOG_STREAMS
 from support.nats import (
@@ -138,6 +141,8 @@ def small_disk(tmp_path, home):
 
 
 async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
+    if not find_binary().version.startswith("2.10."):
+        pytest.skip("A later server does not say that its disk is full.")
     shop, ballast = Shop(), small_disk / "ballast"
     ballast.write_bytes(bytes(6_000_000))
     async with Engine(small_disk / "home") as engine, Worker(engine, shop.agent):
@@ -154,6 +159,45 @@ async def test_a_really_full_disk_loses_nothing(small_disk, caplog):
         assert all([(await engine.load(run_id)).input for run_id in stored])
         with pytest.raises(RunNotFound):
             await engine.load(f"{len(stored)}")
+
+
+@pytest.mark.sweep
+async def test_the_embedded_server_goes_on_once_a_full_disk_has_room(small_disk):
+    shop, ballast = Shop(), small_disk / "ballast"
+    async with Engine(small_disk / "home") as engine, Worker(engine, shop.agent):
+        await shop.start_paying(engine)
+        ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - len(RESULT) // 2))
+        shop.gate.set()
+        await asyncio.sleep(20 * keeper.WATCH_SECONDS)  # for the result's write to fail
+        ballast.unlink()
+        await shop.check(engine)
+        assert not await engine.log.audit.unacknowledged()
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "source",
+    ["observability/deploy/nats.conf", "docs/operate/server.md", "docs/operate/workers.md"],
+)
+async def test_our_server_settings_restart_on_a_half_full_disk(small_disk, home, source):
+    text = (Path(__file__).parents[3] / source).read_text("utf-8")
+    [settings] = re.findall(r"^jetstream \{.*?\}", text, re.DOTALL | re.MULTILINE)
+    settings = re.sub(r"store_dir: [\w/]+", "store_dir: store", settings)
+
+    async def submit(size):
+        async with Engine(home, server.url) as engine:
+            return (await engine.load(await engine.submit(IDLE, "x" * size))).input
+
+    with NatsServer(small_disk / "nats", text=settings) as server:
+        await submit(shutil.disk_usage(small_disk).total // 2)
+        server.restart()
+        assert await submit(1) == "x"
+
+        if find_binary().version.startswith("2.10."):  # which is why the setting is there
+            server.text = re.sub(r"max_file_store: \w+,?", "", settings)
+            server.restart()
+            with pytest.raises(ServerError, match="`max_file_store`"):
+                await submit(1)
 
 
 @pytest.mark.sweep
