@@ -125,4 +125,4 @@ WAITS = [
     Feature("flow, timers", None, counts_to_size, python=woken_by_a_worker),
 ]
 
-TABLES = [Table(30, "steps", STEPS), Table(50, "calls", CALLS_AT_ONCE), Table(20, "waits", WAITS)]
+TABLES = [Table(30, "steps", STEPS), Table(50, "calls", CALLS_AT_ONCE), Table(30, "waits", WAITS)]
