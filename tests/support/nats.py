@@ -149,7 +149,7 @@ def embedded_processes(folder):
     """The live keepers and servers of the homes in `folder`, by role."""
     found = {"keeper": [], "server": []}
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, FileNotFoundError):  # psutil 6, for one that is ending
             if Path(process.cwd()).is_relative_to(Path(folder).resolve()):
                 command = process.cmdline()
                 if any(word.endswith("keeper.py") for word in command):
