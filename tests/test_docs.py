@@ -1,8 +1,8 @@
 """Every example in the README and in docs/ runs, each page in an empty folder.
 
 A python block whose first line is `# NAME.py` is saved as that file. The page's other python blocks
-are one script, run where the first of them stands. In console blocks, each `$ ` line is run by a shell.
-No other block is run. A loopback server answers for Anthropic's models.
+are one script, run where the first of them stands. The `$ ` lines of console blocks are run by one
+shell. No other block is run. A loopback server answers for Anthropic's models.
 """
 
 import os
