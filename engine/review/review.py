@@ -151,6 +151,16 @@ class Review:
         fields = {"cause": cause, "fix": fix, "owner": owner, "test": test, "title": title}
         return await self._edit(lambda view, at: edits.note(view, mode, fields, by, at))
 
+    async def add_test(self, mode: str, test: str, *, by: str = "") -> ModeDetail:
+        """Add a test to those that are noted on a mode, whatever others add at the same time."""
+
+        def edit(view: View, at: float) -> ModeEvent:
+            noted = filter(None, view.catalog.find(mode).notes.test.split(", "))
+            tests = ", ".join(dict.fromkeys([*noted, test]))
+            return edits.note(view, mode, {"test": tests}, by, at)
+
+        return await self._edit(edit)
+
     async def resolve(self, mode: str, *, version: str = "", by: str = "") -> ModeDetail:
         """Mark a mode as fixed. It regresses if it fails a later run on `version` or newer."""
         return await self._edit(
