@@ -172,8 +172,8 @@ class Debugger:
 
         return Evals(self._engine, self.progress)
 
-    async def diff(self, a: Run, b: Run) -> Comparison:
-        """Compare two runs step by step."""
+    async def diff(self, a: Run | Recording, b: Run | Recording) -> Comparison:
+        """Compare two runs step by step. A recording is not read again."""
         declared = declared_writes((await self._engine.log.read(REVIEW_JOURNAL)).events)
         left, right = await self._recording(a), await self._recording(b)
         return await asyncio.to_thread(compare, left, right, declared)
@@ -197,7 +197,7 @@ class Debugger:
         code = CurrentCode(agent, tools, model)
         pinned = await pinning.pin(recording, earlier, code, app, Path(folder), mode, overwrite)
         if mode and (path := pinned.test_file.as_posix()) not in tests:
-            await self._review().note(mode, test=", ".join([*tests, path]), by=by)
+            await self._review().add_test(mode, path, by=by)
         return pinned
 
     async def plan_redrive(
@@ -275,8 +275,8 @@ class Debugger:
         await self._engine.services.definitions.fingerprints.recognise(events, events[0].at)
         await self._engine.log.append(run_journal(run_id), START, [encode(e)[1] for e in events])
 
-    async def _recording(self, run: Run) -> Recording:
-        recording = await self._recordings.one(id_of(run))
+    async def _recording(self, run: Run | Recording) -> Recording:
+        recording = run if isinstance(run, Recording) else await self._recordings.one(id_of(run))
         if not recording.start.imported:
             return recording
         review = await self._engine.log.read(REVIEW_JOURNAL)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from secrets import token_hex
 
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
@@ -75,14 +76,14 @@ async def pin(
     listed = "".join(f"        {argument},\n" for argument in arguments)
     test = _TEST.format(about=about, assertion=assertion, name=name, arguments=listed)
     try:
-        if test_file.exists() and test_file.read_bytes() != test.encode() and not overwrite:
-            raise InvalidInput(
-                f"{test_file} exists with other content. "
-                "To replace it, add --force (`overwrite` in Python and the API)."
-            )
         folder.mkdir(parents=True, exist_ok=True)
-        fixture.write_bytes(fixture_text(recording, earlier).encode())
-        test_file.write_bytes(test.encode())
+        draft = folder / f".{token_hex(8)}"  # another process may be reading the fixture
+        draft.write_bytes(fixture_text(recording, earlier).encode())
+        try:
+            _write_test(test_file, test.encode(), overwrite)
+            draft.replace(fixture)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InvalidInput(f"The test cannot be written to {folder}: {error.strerror}.") from None
     return Pinned(
@@ -94,6 +95,19 @@ async def pin(
         passes=passes,
         replay=result,
     )
+
+
+def _write_test(path: Path, test: bytes, overwrite: bool) -> None:
+    """Create the file exclusively, so that of two different pins at once, one is refused."""
+    try:
+        with path.open("wb" if overwrite else "xb") as file:
+            file.write(test)
+    except FileExistsError:
+        if path.read_bytes() != test:
+            raise InvalidInput(
+                f"{path} exists with other content. "
+                "To replace it, add --force (`overwrite` in Python and the API)."
+            ) from None
 
 
 async def _with_all_that_replays(recording: Recording, code: CurrentCode) -> CurrentCode:

@@ -1,12 +1,12 @@
 """Records a person's decision about a run, and says so if someone had taken it before."""
 
-import asyncio
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
+
+from fastapi import HTTPException
 
 from backtrail import events
-from backtrail.engine.runtime.commands import Approve, Decision, Reject, Resolve, Send
-from backtrail.engine.runtime.loading import load, run_journal
+from backtrail.engine.runtime.commands import Approve, Decision, GiveVerdict, Reject, Resolve, Send
+from backtrail.engine.runtime.loading import load
 from backtrail.errors import InvalidInput
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
@@ -17,7 +17,6 @@ from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.shared_review import EditConflict
 from backtrail.projections.run.state import RunState, child_id
 
-_TURNS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 _VERBS = {
     "approved": "Approved",
     "rejected": "Rejected",
@@ -41,6 +40,8 @@ async def decide(
     path, _, call_id = about.rpartition("/")
     owner = child_id(run_id, path) if path else run_id
     await check_tenant(console, caller, owner)
+    if caller.tenant and isinstance(decision, GiveVerdict) and decision.mode is not None:
+        raise HTTPException(403, "The team's modes cover all tenants. Give a cause instead.")
 
     def alike(found: Sequence[events.Event]) -> list[events.Decision]:
         return [
@@ -49,19 +50,23 @@ async def decide(
             if isinstance(event, kind) and (not call_id or vars(event)["call_id"] == call_id)
         ]
 
-    # In turns, so that two requests under one name can tell whose event was stored.
-    async with _TURNS.setdefault(owner, asyncio.Lock()):
+    async def guard(run: RunState) -> None:
+        """Runs inside the log's compare-and-set, so no process can decide in between."""
+        nonlocal position
+        position = run.events
         if seen is not None:
             _refuse_if_overtaken((await engine.events(run_id))[seen:], decision.by)
-        if isinstance(decision, Send):  # two messages are never one decision
-            return Decided.of(await engine.apply(run_id, decision, remote=True))
-        before, end = await load(engine.log, owner)
-        if isinstance(decision, Resolve):
-            decision = _with_checked_output(console, before, call_id, decision)
-        reply = Decided.of(await engine.apply(run_id, decision, remote=True))
-        added = alike((await engine.log.read(run_journal(owner), end)).events)
-    if not any(event.by == decision.by for event in added):
-        earlier = alike(await engine.events(owner))
+
+    if isinstance(decision, Resolve):
+        run, _ = await load(engine.log, owner)
+        decision = _with_checked_output(console, run, call_id, decision)
+    position = 0
+    reply = Decided.of(await engine.apply(run_id, decision, remote=True, guard=guard))
+    if isinstance(decision, Send):  # two messages are never one decision
+        return reply
+    stored = await engine.events(owner)
+    if not any(event.by == decision.by for event in alike(stored[position:])):
+        earlier = alike(stored[:position])
         reply.already = in_words(earlier[-1]) if earlier else "The run was already stopping"
     return reply
 

@@ -2,10 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 from secrets import token_hex
 from typing import Annotated
-from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
@@ -24,7 +22,6 @@ from backtrail.projections.run.state import RunState
 router = APIRouter(prefix="/api", tags=["debugging"])
 
 _ZIP = "application/zip"
-_PIN_TURNS: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
 @router.get("/runs/{run}/at/{step}")
@@ -37,7 +34,7 @@ async def at(console: Console, run_id: RunId, step: int) -> Moment:
 async def diff(console: Console, caller: CurrentCaller, a: str, b: str) -> Comparison:
     """Compare two runs, step by step."""
     await check_tenant(console, caller, a, b)
-    return await console.debugger.diff(a, b)
+    return await console.debugger.diff(await console.recording(a), await console.recording(b))
 
 
 @router.post("/runs/{run}/replay")
@@ -59,14 +56,15 @@ async def fork(
 ) -> Run:
     """A new run that keeps the steps before `at`. Needs `serve APP`."""
     agent = console.agent_of(await console.recording(run_id))
-    check_new_id(caller, body.id)
-    fork_id = f"{run_id}.fork-{token_hex(3)}" if body.id is None else body.id
+    check_new_id(caller, body.id, prefix := f"{run_id}.fork-")
+    fork_id = prefix + token_hex(3) if body.id is None else body.id
     if await _load_if_exists(console, fork_id):
         raise HTTPException(409, f"There is already a run {fork_id!r}. Use another id.")
     options = dict(body.model_copy(update={"id": fork_id}))
     forking = asyncio.create_task(console.debugger.fork(run_id, agent, **options))
     while not (await asyncio.wait([forking], timeout=0.05))[0]:
-        if not wait and (begun := await _load_if_exists(console, fork_id)):
+        begun = None if wait else await _load_if_exists(console, fork_id)
+        if begun and begun.fork and begun.fork.parent == run_id:  # else another took the id first
             console.engine.services.spawn(asyncio.wait_for(forking, None))
             return Run.of(begun)
     return Run.of(forking.result())
@@ -88,9 +86,7 @@ async def pin(
     """Write a test to the server's `--pins` folder, and note it on the mode. Needs `serve APP`."""
     console.agent_of(await console.recording(run_id))  # refuses a server with no APP
     options = dict(caller.signed(body))
-    # In turns, since each pin adds its test to the list that it read from the mode's notes.
-    async with _PIN_TURNS.setdefault(Path(console.pins), asyncio.Lock()):
-        return await console.debugger.pin(run_id, console.app or "", console.pins, **options)
+    return await console.debugger.pin(run_id, console.app or "", console.pins, **options)
 
 
 @router.post(
