@@ -171,4 +171,5 @@ def _first_repeat(run: RunState) -> int:
 
 
 def _worded(error: Error) -> str:
-    return f"{error.kind}: {' '.join(error.message[:500].split())}"
+    named = f"{error.type}: " if error.kind == "internal" and error.lacks_its_class else ""
+    return f"{error.kind}: {named}{' '.join(error.message[:500].split())}"
