@@ -78,4 +78,5 @@ def _field_problem(problem: Mapping[str, Any]) -> str:
     field = f"The field “{names[0]}”" if names else "The request"
     known = {"missing": "is missing", "extra_forbidden": "is not one that this takes"}
     otherwise = "is refused: " + problem["msg"].replace("Input should", "it should", 1)
+    otherwise = otherwise.replace("a valid dictionary", "a JSON object")
     return f"{field} {known.get(problem['type'], otherwise)}."

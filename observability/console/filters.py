@@ -1,13 +1,18 @@
 """Query parameters that the pages and the API share."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import date, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from fastapi import Query
+from fastapi import Depends, Query
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from backtrail.errors import InvalidInput
+from backtrail.observability.console.callers import CurrentCaller
 from backtrail.projections.report.period import Owner, Scope
+
+_LAST_YEAR = 8999
 
 
 class _Filter(BaseModel):
@@ -25,7 +30,6 @@ class Whose(_Filter):
 
     tenant: str | None = None
     metadata: list[str] = Field(default=[], description="KEY=VALUE, once for each key.")
-    _sees_modes: bool = True  # modes span tenants, so their titles are not a tenant's to see
 
     @field_validator("metadata")
     @classmethod
@@ -42,14 +46,6 @@ class Whose(_Filter):
                     f"Expected metadata as KEY=VALUE, once for each key; found {pair!r}."
                 )
         return Owner(tenant=self.tenant, metadata=fields)
-
-    def limited_to(self, tenant: str | None) -> Self:
-        """Return the filter as a caller with this tenant may use it."""
-        if not tenant:
-            return self
-        limited = self.model_copy(update={"tenant": tenant})
-        limited._sees_modes = False
-        return limited
 
 
 class SqlFilter(Whose):
@@ -69,19 +65,25 @@ class Period(Whose):
     until: str | None = Field(
         default=None, description="Runs that started before this date or time."
     )
-    through: date | None = Field(
-        default=None, lt=date(8999, 1, 1), description="The last day, in place of `until`."
-    )
+    through: str | None = Field(default=None, description="The last day, in place of `until`.")
     all: bool = False
 
     @property
     def scope(self) -> Scope:
-        if self.through and (self.since or "")[:10] > str(self.through):
+        until = _day_after(self.through) if self.through else self.until
+        if self.through and until and (self.since or "")[:10] >= until:
             raise InvalidInput(f"The last day, {self.through}, is before the first, {self.since}.")
-        until = str(self.through + timedelta(days=1)) if self.through else self.until
         scope = Scope(agent=self.agent, week=self.week, since=self.since, until=until, all=self.all)
         scope["tenant"], scope["metadata"] = self.tenant, self.owner["metadata"]
         return scope
+
+
+def _day_after(day: str) -> str:
+    """Checked here and not by the field's type, so that a page can refuse it and keep its form."""
+    with suppress(ValueError):
+        if (last := date.fromisoformat(day)).year < _LAST_YEAR:
+            return str(last + timedelta(days=1))
+    raise InvalidInput(f"Expected the last day as a date such as 2026-12-31; found {day!r}.")
 
 
 class Paging(_Filter):
@@ -108,8 +110,7 @@ class RunFilter(PagedPeriod):
     @property
     def arguments(self) -> dict[str, Any]:
         """The filter as `Review.runs` takes it."""
-        own = self.model_dump(exclude=set(Period.model_fields))
-        return own | dict(self.scope) | {"search_modes": self._sees_modes}
+        return self.model_dump(exclude=set(Period.model_fields)) | dict(self.scope)
 
 
 class InboxFilter(Whose, Paging):
@@ -119,14 +120,20 @@ class InboxFilter(Whose, Paging):
     reason: Literal["approval", "input", "in_doubt"] | None = None
     agent: str | None = None
 
-    @property
-    def is_narrowed(self) -> bool:
-        return bool(self.model_dump(exclude_defaults=True, exclude=set(Paging.model_fields)))
+
+def _limited(model: type[Whose]) -> Callable[..., Awaitable[Whose]]:
+    """Return a dependency that reads a filter, and holds it to the caller's tenant."""
+
+    async def read(caller: CurrentCaller, wanted: Whose) -> Whose:
+        return wanted.model_copy(update={"tenant": caller.tenant}) if caller.tenant else wanted
+
+    read.__annotations__["wanted"] = Annotated[model, Query()]
+    return read
 
 
-PeriodQuery = Annotated[Period, Query()]
+PeriodQuery = Annotated[Period, Depends(_limited(Period))]
 PagingQuery = Annotated[Paging, Query()]
-PagedQuery = Annotated[PagedPeriod, Query()]
-SqlQuery = Annotated[SqlFilter, Query()]
-InboxQuery = Annotated[InboxFilter, Query()]
-RunQuery = Annotated[RunFilter, Query()]
+PagedQuery = Annotated[PagedPeriod, Depends(_limited(PagedPeriod))]
+SqlQuery = Annotated[SqlFilter, Depends(_limited(SqlFilter))]
+InboxQuery = Annotated[InboxFilter, Depends(_limited(InboxFilter))]
+RunQuery = Annotated[RunFilter, Depends(_limited(RunFilter))]

@@ -27,13 +27,13 @@ _ROUTES = {
         *("GET /api/diff", "GET /api/status", "GET /compare", "GET /reference"),
         *("GET /runs/{run}", "GET /runs/{run}/outcome"),
         *("GET /", "GET /runs", "GET /inbox", "GET /api/runs", "GET /api/inbox"),
-    ],
-    # Modes are made of all tenants' failures, and so are their titles and notes.
-    Rule("viewer", tenants=False): [
-        *("GET /unexplained", "GET /api/unexplained", "GET /mode-choices"),
-        *("GET /api/report", "GET /api/modes", f"GET {_MODE}", "POST /api/sql"),
+        *("GET /unexplained", "GET /api/unexplained", "GET /runs/{run}/mode"),
+        *("GET /api/report", "GET /api/modes", f"GET {_MODE}"),
         *("GET /report", "GET /report.{format}", "GET /modes", "GET /modes/{mode}"),
-        *("GET /runs/{run}/mode", "GET /sql", "GET /sql.csv"),
+    ],
+    # A query can read the files behind the tables, which hold all tenants' runs.
+    Rule("viewer", tenants=False): [
+        *("POST /api/sql", "GET /sql", "GET /sql.csv", "GET /mode-choices"),
         *("GET /evals", "GET /evals/cases"),
     ],
     Rule("approver", tenants=True): [f"POST {_RUN}/{name}" for name in _DECISIONS],
@@ -70,11 +70,14 @@ async def authorize(request: Request, console: Console) -> None:
 async def check_tenant(console: ConsoleServices, caller: Caller, *run_ids: str) -> None:
     """Answer for another tenant's run as for one that does not exist."""
     for run_id in run_ids if caller.tenant else ():
-        if (await console.engine.load(run_id)).tenant != caller.tenant:
+        if (await console.recording(run_id)).state.tenant != caller.tenant:
             raise RunNotFound(run_id)
 
 
-def check_new_id(caller: Caller, run_id: str | None) -> None:
-    """Keep a tenant from taking an id that another tenant's sub-agent will need."""
-    if caller.tenant and "/" in (run_id or ""):
+def check_new_id(caller: Caller, run_id: str | None, own_prefix: str = "") -> None:
+    """Keep a tenant from taking an id that another tenant's sub-agent will need.
+
+    `own_prefix` may hold slashes, since no sub-agent's id begins with it.
+    """
+    if caller.tenant and "/" in (run_id or "").removeprefix(own_prefix):
         raise HTTPException(403, f"Ids with a slash are for sub-agents; found {run_id!r}.")

@@ -8,12 +8,12 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import PackageLoader
 from pydantic_core import from_json, to_json
-from rich.cells import cell_len, set_cell_size
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from backtrail.events import Json
 from backtrail.events.values import as_text
+from backtrail.observability.console.names import labels, within
 from backtrail.projections.report import text
 from backtrail.projections.report.formats.as_html import environment
 from backtrail.projections.run.state import child_id
@@ -24,10 +24,13 @@ LITERAL = "="
 """Goes before an id that cannot stand alone in a path. In any other id it is percent-encoded."""
 _SHORT = 90
 _COMMAND_LINE_ADVICE = {
-    " `backtrail runs` lists them.": "",
-    ". `backtrail show` lists them": "",
-    "add --force (`overwrite` in Python and the API)": "tick “Replace” (`overwrite` in the API)",
-    "add --run-model (`model` in Python and the API)": "tick “Also run the model”",
+    r"\. `backtrail \w+` lists them": "",
+    r" To list them: backtrail sql .*": "",
+    r"add --force \(`overwrite` in Python and": "tick “Replace” (`overwrite` in",
+    r"add --run-model \(`model` in Python and the API\)": "tick “Also run the model”",
+    r"add --tool (\S+) \(`tools` in Python and the API\)": r"tick “\1”",
+    r"`backtrail eval`": "an eval",
+    r"and `resolve` it": "and say so below",
 }
 
 
@@ -49,17 +52,8 @@ def run_link(run_id: str, /, **query: object) -> str:
 def without_commands(message: str) -> str:
     """Return one of the engine's messages, with its advice put as a page can follow it."""
     for advice, instead in _COMMAND_LINE_ADVICE.items():
-        message = message.replace(advice, instead)
+        message = re.sub(advice, instead, message)
     return message
-
-
-def within(name: str, columns: int) -> str:
-    """Shorten a name in the middle, since long names tend to differ at either end."""
-    name = text.one_line(name, 1000)
-    if cell_len(name) <= columns:
-        return name
-    half = (columns - 1) // 2
-    return f"{set_cell_size(name, half).strip()}…{set_cell_size(name[::-1], half).strip()[::-1]}"
 
 
 def _moment(seconds: float, zone: tzinfo) -> str:
@@ -109,6 +103,7 @@ _templates.filters |= {
     "when": _when,
     "moment": _moment,
     "within": within,
+    "labels": labels,
     "without_commands": without_commands,
     "span": _span,
     "describe": describe,

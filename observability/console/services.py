@@ -19,6 +19,7 @@ from backtrail.engine.engine import Engine
 from backtrail.engine.nats.stream_log import JetStreamLog
 from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.resilience.breakers import breaker_names
+from backtrail.engine.review.review import Review
 from backtrail.engine.runtime.loading import run_journal
 from backtrail.engine.workers.registry import is_served
 from backtrail.errors import InvalidInput
@@ -28,6 +29,7 @@ from backtrail.observability.console.facets import Facets, with_facets
 from backtrail.observability.console.queries import Queries
 from backtrail.observability.console.rendering import LITERAL
 from backtrail.observability.console.shared_review import SharedReview
+from backtrail.observability.console.tenant_review import TenantReview
 from backtrail.projections.report.listings import computed_findings
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
@@ -59,6 +61,14 @@ class ConsoleServices:
         self.queries = Queries(self.review)
         self._runs: dict[str, tuple[Recording, Position]] = {}
         self._computed: dict[str, list[Finding]] = {}
+        self._edition = ""
+        self._tenant_reviews: dict[str, TenantReview] = {}
+
+    def review_for(self, tenant: str | None) -> Review:
+        """Return the review as a caller who is limited to this tenant, or to none, may read it."""
+        if tenant and tenant not in self._tenant_reviews:
+            self._tenant_reviews[tenant] = TenantReview(self.engine, tenant)
+        return self._tenant_reviews[tenant] if tenant else self.review
 
     def agent(self, name: str | None) -> Agent:
         """Return the agent of that name, or with no name, the only one."""
@@ -69,13 +79,16 @@ class ConsoleServices:
         if name is None and len(self.agents) == 1:
             return self.agents[0]
         if name is None or name not in self.by_name:
-            found = "none" if name is None else repr(name)
-            raise InvalidInput(f"Expected an agent among {', '.join(self.by_name)}; found {found}.")
+            problem = "Name an agent" if name is None else f"The console has no agent {name!r}"
+            raise InvalidInput(f"{problem}. It has the code of: {', '.join(self.by_name)}.")
         return self.by_name[name]
 
     def agent_of(self, recording: Recording) -> Agent:
-        name, imported = recording.start.agent, recording.start.imported
-        return self.agent(None if imported and name not in self.by_name else name)
+        """Return a run's agent. The only one that is served also stands in for an imported one."""
+        stands_in = recording.start.imported and len(self.agents) == 1
+        if (name := recording.start.agent) in self.by_name or not stands_in:
+            return self.agent(name)
+        return self.agents[0]
 
     def tool_for(self, run: RunState, call_id: str) -> Tool | None:
         """Return the tool of an open call, if the console has its code."""
@@ -105,6 +118,8 @@ class ConsoleServices:
     async def recording(self, run_id: str) -> Recording:
         """Return a run's recording. It is cached, so stepping through a run reads it once."""
         log, journal = self.engine.log, run_journal(run_id)
+        if (edition := await log.edition()) != self._edition:  # a run may have been erased
+            self._edition, self._runs, self._computed = edition, {}, {}
         known, end = self._runs.pop(run_id, (None, START))
         if not known or (await log.read(journal, end)).events:
             events, end = await log.read(journal)
@@ -134,12 +149,12 @@ class ConsoleServices:
         times = [await breakers.open_until(name) for name in breaker_names(tool, tenant)]
         return any(until and until > self.clock() for until in times)
 
-    async def read(self, read: Callable[[View], T], tenant: str | None = None) -> tuple[T, Facets]:
+    async def read(self, read: Callable[[View], T], tenant: str | None) -> tuple[T, Facets]:
         """Return the result of `read` and the filters' choices, from one view of the tables."""
-        return await self.review.read(partial(with_facets, read, tenant))
+        return await self.review_for(tenant).read(partial(with_facets, read, tenant))
 
     async def try_read(
-        self, read: Callable[[View], T], tenant: str | None = None
+        self, read: Callable[[View], T], tenant: str | None
     ) -> tuple[T | None, Facets, InvalidInput | None]:
         """Do as `read` does, but return a refusal, so that a page can still show its filters."""
         try:
@@ -164,6 +179,10 @@ async def _console(request: Request) -> ConsoleServices:
     return console
 
 
+async def _review(request: Request) -> Review:
+    return (await _console(request)).review_for(request.state.caller.tenant)
+
+
 def run_id_of(segment: str) -> str:
     """Return the run id that a segment of a path stands for."""
     return unquote(segment.removeprefix(LITERAL))
@@ -174,6 +193,7 @@ async def _run_id(run: str) -> str:
 
 
 Console = Annotated[ConsoleServices, Depends(_console)]
+CallersReview = Annotated[Review, Depends(_review)]
 RunId = Annotated[str, Depends(_run_id)]
 
 

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from backtrail.observability.console import requests
 from backtrail.observability.console.callers import CurrentCaller
 from backtrail.observability.console.filters import PagedQuery, PeriodQuery
-from backtrail.observability.console.services import Console
+from backtrail.observability.console.services import CallersReview, Console
 from backtrail.projections.report.listings import ModeDetail
 from backtrail.projections.report.model import ModeReport, Report
 from backtrail.projections.report.period import Owner
@@ -18,29 +18,27 @@ router = APIRouter(prefix="/api", tags=["review"])
 
 
 @router.get("/report")
-async def report(console: Console, period: PeriodQuery) -> Report:
+async def report(review: CallersReview, period: PeriodQuery) -> Report:
     """Return the report, by default for the current week."""
-    return await console.review.report(**period.scope)
+    return await review.report(**period.scope)
 
 
 @router.get("/unexplained")
-async def unexplained(console: Console, wanted: PagedQuery) -> list[UnexplainedRun]:
+async def unexplained(review: CallersReview, wanted: PagedQuery) -> list[UnexplainedRun]:
     """List the failed runs with no known cause, the most representative first."""
-    return await console.review.unexplained(
-        limit=wanted.limit, offset=wanted.offset, **wanted.scope
-    )
+    return await review.unexplained(limit=wanted.limit, offset=wanted.offset, **wanted.scope)
 
 
 @router.get("/modes")
-async def modes(console: Console, period: PeriodQuery) -> list[ModeReport]:
+async def modes(review: CallersReview, period: PeriodQuery) -> list[ModeReport]:
     """List the failure modes, by default for all time."""
-    return await console.review.modes(**period.scope)
+    return await review.modes(**period.scope)
 
 
 @router.get("/modes/{mode}")
-async def mode(console: Console, mode: str, period: PeriodQuery) -> ModeDetail:
+async def mode(review: CallersReview, mode: str, period: PeriodQuery) -> ModeDetail:
     """One mode, with its evidence, signatures and history."""
-    return await console.review.mode(mode, **period.scope)
+    return await review.mode(mode, **period.scope)
 
 
 @router.post("/modes/{mode}/note")

@@ -20,7 +20,7 @@ from backtrail.observability.console.filters import InboxQuery, RunQuery
 from backtrail.observability.console.permissions import check_new_id, check_tenant
 from backtrail.observability.console.rendering import link
 from backtrail.observability.console.responses import Decided, OpenDecision, Run
-from backtrail.observability.console.services import Console, RunId
+from backtrail.observability.console.services import CallersReview, Console, RunId
 from backtrail.observability.console.status import CurrentStatus, Status
 from backtrail.projections.report.listings import RunSummary
 
@@ -41,11 +41,9 @@ async def status(found: CurrentStatus) -> Status:
 
 
 @router.get("/inbox", name="inbox")
-async def decisions(
-    response: Response, console: Console, caller: CurrentCaller, wanted: InboxQuery
-) -> list[OpenDecision]:
+async def decisions(response: Response, console: Console, wanted: InboxQuery) -> list[OpenDecision]:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, more, _ = await inbox.decisions(console, wanted.limited_to(caller.tenant))
+    found, more, _ = await inbox.decisions(console, wanted)
     if more:
         query = wanted.model_dump(exclude_defaults=True) | {"offset": wanted.offset + wanted.limit}
         address = link("/api/inbox", **query)
@@ -54,9 +52,9 @@ async def decisions(
 
 
 @router.get("/runs")
-async def runs(console: Console, caller: CurrentCaller, wanted: RunQuery) -> list[RunSummary]:
+async def runs(review: CallersReview, wanted: RunQuery) -> list[RunSummary]:
     """List runs, the latest first."""
-    return await console.review.runs(**wanted.limited_to(caller.tenant).arguments)
+    return await review.runs(**wanted.arguments)
 
 
 @router.post("/runs", status_code=202)

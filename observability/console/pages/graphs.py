@@ -3,15 +3,20 @@
 from collections import Counter
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from backtrail.engine.workflows.graph import Graph
+from backtrail.observability.console.names import labels
 from backtrail.projections.run.state import RunState
 
-NODE_WIDTH, NODE_HEIGHT = 132, 28
-_COLUMN, _ROW = NODE_WIDTH + 44, NODE_HEIGHT + 12
+_HEIGHT, _ROW, _GAP = 28, 40, 44
+_LEAST_WIDTH, _PADDING, _CELL_WIDTH = 132, 32, 7.5
+_LABEL_CELLS = 24
 
 
 class _Node(NamedTuple):
     name: str
+    label: str
     x: int
     y: int
     status: str
@@ -31,34 +36,49 @@ class Drawing(NamedTuple):
     edges: list[_Edge]
     width: int
     height: int
-    node_size: tuple[int, int] = NODE_WIDTH, NODE_HEIGHT
+    node_size: tuple[int, int]
 
 
 def draw(graph: Graph, run: RunState) -> Drawing:
     """Lay out a workflow, with each node in a column after those that it depends on."""
+    reached, label = _reached(run), labels((step.name for step in graph.order), _LABEL_CELLS)
+    width = max(_LEAST_WIDTH, _PADDING + round(_CELL_WIDTH * max(map(cell_len, label.values()))))
+    nodes: dict[str, _Node] = {}
+    edges, filled = [], Counter[int]()
+    for step in graph.order:
+        links = [link for link in step.links if link.source in nodes]
+        x = max((nodes[link.source].x + width + _GAP for link in links), default=0)
+        y, progress = filled[x] * _ROW, reached.get(step.name, ("not run", None))
+        filled[x] += 1
+        nodes[step.name] = node = _Node(step.name, label[step.name], x, y, *progress)
+        edges += [_Edge(_curve(nodes[link.source], node, width), link.strength) for link in links]
+    height = (max(filled.values()) - 1) * _ROW + _HEIGHT
+    return Drawing(list(nodes.values()), edges, max(filled) + width, height, (width, _HEIGHT))
+
+
+def _reached(run: RunState) -> dict[str, tuple[str, int | None]]:
+    """Return the status of each node that was called, and the run's step in which it was."""
+    undone = {
+        action.undoes
+        for action in (run.undo.actions if run.undo else ())
+        if run.undo and (seen := run.undo.result(action.call_id)) and not seen.error
+    }
     reached: dict[str, tuple[str, int | None]] = {}
     for turn in run.steps:
         for action in turn.actions:
             seen = turn.result(action.call_id)
             status = "waiting" if seen is None else "failed" if seen.error else "done"
-            reached[action.provider_id] = status, turn.number
-    nodes: dict[str, _Node] = {}
-    edges, filled = [], Counter[int]()
-    for step in graph.order:
-        links = [link for link in step.links if link.source in nodes]
-        x = max((nodes[link.source].x + _COLUMN for link in links), default=0)
-        y, progress = filled[x] * _ROW, reached.get(step.name, ("not run", None))
-        filled[x] += 1
-        nodes[step.name] = node = _Node(step.name, x, y, *progress)
-        edges += [_Edge(_curve(nodes[link.source], node), link.strength) for link in links]
-    height = (max(filled.values()) - 1) * _ROW + NODE_HEIGHT
-    return Drawing(list(nodes.values()), edges, max(filled) + NODE_WIDTH, height)
+            reached[action.provider_id] = (
+                "undone" if action.call_id in undone else status,
+                turn.number,
+            )
+    return reached
 
 
-def _curve(source: _Node, target: _Node) -> str:
-    left, right = source.x + NODE_WIDTH, target.x
-    start, end = source.y + NODE_HEIGHT // 2, target.y + NODE_HEIGHT // 2
-    if right - left > _COLUMN:  # it passes other nodes, so it keeps to the gap below their row
+def _curve(source: _Node, target: _Node, width: int) -> str:
+    left, right = source.x + width, target.x
+    start, end = source.y + _HEIGHT // 2, target.y + _HEIGHT // 2
+    if right - left > _GAP:  # it passes other nodes, so it keeps to the gap below their row
         gap = start + _ROW // 2
         return (
             f"M{left} {start}C{left + 22} {start} {left + 14} {gap} {left + 44} {gap}H{right - 44}"

@@ -5,7 +5,6 @@ from starlette.responses import HTMLResponse, PlainTextResponse
 
 from backtrail.errors import InvalidInput
 from backtrail.observability.console import inbox
-from backtrail.observability.console.callers import CurrentCaller
 from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import InboxQuery
 from backtrail.observability.console.services import LIVE, Console, RunId
@@ -15,13 +14,11 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/inbox", dependencies=LIVE)
-async def decisions(
-    request: Request, console: Console, caller: CurrentCaller, wanted: InboxQuery
-) -> HTMLResponse:
+async def decisions(request: Request, console: Console, wanted: InboxQuery) -> HTMLResponse:
     """List the pending decisions."""
     found, problem = inbox.Page([], more=False, total=0), None
     try:
-        found = await inbox.decisions(console, wanted.limited_to(caller.tenant))
+        found = await inbox.decisions(console, wanted)
     except InvalidInput as error:
         problem = error
     return form_page(

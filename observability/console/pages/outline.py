@@ -91,6 +91,10 @@ class Outline:
         return max(abs(part.seconds or 0) for part in self.parts[1 : self.last])
 
     @property
+    def tools(self) -> set[str]:
+        return {action.tool for step in self.run.steps for action in step.actions}
+
+    @property
     def focus(self) -> int:
         """The part to open first: the one that failed, one with an open call, or the end."""
         if self.fault:

@@ -9,11 +9,12 @@ from pydantic_core import to_json
 from starlette.responses import HTMLResponse
 
 from backtrail.errors import InvalidInput
+from backtrail.observability.console.callers import CurrentCaller
 from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import PagedQuery, PeriodQuery, SqlQuery
 from backtrail.observability.console.pages.reference import routes
 from backtrail.observability.console.rendering import download, page
-from backtrail.observability.console.services import LIVE, Console
+from backtrail.observability.console.services import LIVE, CallersReview, Console
 from backtrail.projections.report import formats
 from backtrail.projections.report.build import build_report, stand_in_week
 from backtrail.projections.report.formats.as_csv import sheet
@@ -30,7 +31,9 @@ _WEEK = timedelta(weeks=1)
 
 
 @router.get("/report", dependencies=LIVE)
-async def report(request: Request, console: Console, period: PeriodQuery) -> HTMLResponse:
+async def report(
+    request: Request, console: Console, caller: CurrentCaller, period: PeriodQuery
+) -> HTMLResponse:
     """Show the report for a period."""
 
     def read(view: View) -> tuple[Report, bool]:
@@ -39,7 +42,7 @@ async def report(request: Request, console: Console, period: PeriodQuery) -> HTM
             scope["week"] = week
         return build_report(view, scope, now), bool(week)
 
-    both, facets, problem = await console.try_read(read)
+    both, facets, problem = await console.try_read(read, caller.tenant)
     found, is_fallback = both or (None, False)
     start = found.period.since if found and not period.since else None
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
@@ -57,9 +60,9 @@ async def report(request: Request, console: Console, period: PeriodQuery) -> HTM
 
 
 @router.get("/report.{format}")
-async def report_file(console: Console, format: str, period: PeriodQuery) -> Response:
+async def report_file(review: CallersReview, format: str, period: PeriodQuery) -> Response:
     """Download the report in a format."""
-    found = await console.review.report(**period.scope)
+    found = await review.report(**period.scope)
     days = (
         f"{found.period.since:%Y-%m-%d} to {last}"
         if found.period.since and (last := _last_day(found))
@@ -78,21 +81,23 @@ def _last_day(report: Report | None) -> date | None:
 
 
 @router.get("/modes", dependencies=LIVE)
-async def modes(request: Request, console: Console, wanted: PagedQuery) -> HTMLResponse:
+async def modes(request: Request, review: CallersReview, wanted: PagedQuery) -> HTMLResponse:
     """List the failure modes."""
-    found = await console.review.modes(**wanted.scope)
+    found = await review.modes(**wanted.scope)
     return page(request, "modes.html", modes=found, wanted=wanted)
 
 
 @router.get("/mode-choices")
 async def mode_choices(request: Request, console: Console) -> HTMLResponse:
     """List the modes that a finding can name, as options."""
-    _, facets = await console.read(lambda view: None)
+    _, facets = await console.read(lambda view: None, tenant=None)
     return page(request, "mode_choices.html", facets=facets)
 
 
 @router.get("/modes/{mode}", dependencies=LIVE)
-async def mode(request: Request, console: Console, mode: str, period: PeriodQuery) -> HTMLResponse:
+async def mode(
+    request: Request, console: Console, caller: CurrentCaller, mode: str, period: PeriodQuery
+) -> HTMLResponse:
     """Show one failure mode."""
 
     def read(view: View) -> dict[str, object]:
@@ -103,18 +108,20 @@ async def mode(request: Request, console: Console, mode: str, period: PeriodQuer
             "splits": view.catalog.splits(found),
         }
 
-    values, facets = await console.read(read)
+    values, facets = await console.read(read, caller.tenant)
     return page(request, "mode.html", facets=facets, period=period, **values)
 
 
 @router.get("/unexplained", dependencies=LIVE)
-async def queue(request: Request, console: Console, wanted: PagedQuery) -> HTMLResponse:
+async def queue(
+    request: Request, console: Console, caller: CurrentCaller, wanted: PagedQuery
+) -> HTMLResponse:
     """List the failed runs with no known cause."""
 
     def read(view: View) -> list[UnexplainedRun]:
         return unexplained(view, wanted.scope, console.clock(), wanted.limit, wanted.offset)
 
-    found, facets, problem = await console.try_read(read)
+    found, facets, problem = await console.try_read(read, caller.tenant)
     return form_page(request, "unexplained.html", problem, runs=found, facets=facets, wanted=wanted)
 
 

@@ -6,11 +6,14 @@ from fastapi import APIRouter, HTTPException, Request
 from starlette.responses import HTMLResponse, RedirectResponse
 
 from backtrail.engine.agents.agent import Agent
+from backtrail.engine.flows.waits import WAITS
+from backtrail.engine.models.protocol import Program
 from backtrail.engine.replay.current_code import has_function_model, runnable
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.replay.time_travel import moment
 from backtrail.engine.workflows.planning import graph_of
+from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Observation
 from backtrail.observability.console import inbox, requests
@@ -21,7 +24,13 @@ from backtrail.observability.console.pages.graphs import draw
 from backtrail.observability.console.pages.outline import Outline
 from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.rendering import page
-from backtrail.observability.console.services import LIVE, Console, ConsoleServices, RunId
+from backtrail.observability.console.services import (
+    LIVE,
+    CallersReview,
+    Console,
+    ConsoleServices,
+    RunId,
+)
 from backtrail.projections.report.listings import RUN_STATES, RunSummary, list_runs, primary_mode
 from backtrail.projections.review.view import View
 from backtrail.projections.run.blame import failed
@@ -42,7 +51,7 @@ async def runs(
 
     def read(view: View) -> list[RunSummary]:
         # One more than is shown tells whether there is a next page.
-        one_more = wanted.limited_to(caller.tenant).arguments
+        one_more = wanted.arguments
         one_more["limit"] += 1
         return list_runs(view, console.clock(), **one_more)
 
@@ -84,6 +93,8 @@ async def run(
         no_agent = str(error)
     shows_progress = (number, tab) == (outline.last, "step") and not state.ended
     graph = graph_of(agent, state) if agent and not pane else None
+    definition = recording.definitions[state.definition]
+    is_flow = {tool.name for tool in WAITS} <= {tool.name for tool in definition.tools}
     return page(
         request,
         "pane.html" if pane else "run.html",
@@ -94,7 +105,8 @@ async def run(
         tab=tab,
         full=full,
         moment=moment(recording, max(number, 1)) if tab in ("prompt", "state") else None,
-        instructions=recording.definitions[state.definition].instructions,
+        instructions=definition.instructions,
+        is_program=is_flow or bool(agent and isinstance(agent.model, Program | Workflow)),
         pending=await inbox.pending(console, recording),
         agent=agent,
         no_agent=no_agent,
@@ -110,9 +122,9 @@ async def run(
 
 
 @router.get("/runs/{run}/mode")
-async def its_mode(console: Console, run_id: RunId) -> RedirectResponse:
+async def its_mode(review: CallersReview, run_id: RunId) -> RedirectResponse:
     """Redirect to the run's failure mode, so that the run's page never waits for the tables."""
-    if not (mode := await console.review.read(lambda view: primary_mode(view, run_id))):
+    if not (mode := await review.read(lambda view: primary_mode(view, run_id))):
         raise HTTPException(404, f"Run {run_id!r} is not counted under a failure mode.")
     return RedirectResponse(f"/modes/{mode}")
 
@@ -154,7 +166,7 @@ async def side_by_side(
         problem,
         peers=[peer for peer in peers if peer.id != a],
         **({"version": None} if all(each.state.ended for each in pair) else {}),  # it is final
-        comparison=await console.debugger.diff(a, b) if pair else None,
+        comparison=await console.debugger.diff(*pair) if pair else None,
         runs=[each.state for each in pair],
     )
 

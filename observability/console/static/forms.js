@@ -116,7 +116,7 @@ async function send(form, button) {
 
 async function submit(form, button) {
   const question = button?.dataset.confirm ?? form.querySelector(":checked[data-confirm]")?.dataset.confirm;
-  if (form.ariaBusy || button?.ariaDisabled || (question && !confirm(question))) return;
+  if (form.ariaBusy || (question && !confirm(question))) return;
   steadying(() => form.querySelector("[role=alert]")?.remove());
   form.ariaBusy = "true";
   try {
@@ -138,9 +138,11 @@ export function handleForms() {
     event.preventDefault();
     submit(event.target, event.submitter);
   });
-  // The second half of a double click is never meant as a request of its own.
+  // The second half of a double click is never meant as a request of its own, and a click on a button
+  // that has just moved may be meant for another. A key, whose `detail` is 0, cannot miss.
   document.addEventListener("click", (event) => {
-    if (event.detail > 1 && event.target.closest("form[data-post] button")) event.preventDefault();
+    const button = event.target.closest("form[data-post] button");
+    if (button && event.detail > (button.ariaDisabled ? 0 : 1)) event.preventDefault();
   });
   document.addEventListener("formdata", ({ formData }) => {
     for (const [field, value] of [...formData]) if (!value) formData.delete(field);
