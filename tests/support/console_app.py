@@ -4,6 +4,9 @@ import asyncio
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, TypeAdapter
 
 from backtrail import (
     Agent,
@@ -21,6 +24,7 @@ from backtrail import (
     ask_person,
     failed,
     first,
+    flow,
     planning_agent,
     ref,
     tool,
@@ -82,6 +86,28 @@ async def charge(amount: int) -> Receipt:
     return Receipt(1)
 
 
+@tool(timeout=0.05, breaker=Breaker(failures=1, cooldown=3600))
+async def transfer(amount: int) -> str:
+    """Send money so slowly that the breaker opens."""
+    await asyncio.sleep(60)
+    return "sent"
+
+
+def _stall_on_seven(number):
+    if number == 7:
+        Path("validating").touch()
+        while not Path("validated").exists():
+            time.sleep(0.05)
+    return number
+
+
+@tool(timeout=0.05, breaker=None)
+async def invoice() -> Annotated[int, AfterValidator(_stall_on_seven)]:
+    """A write whose result takes the console as long to check as a test likes."""
+    await asyncio.sleep(60)
+    return 1
+
+
 @tool(effect="read", breaker=Breaker(failures=1, cooldown=3600), optional=True)
 def stock() -> int:
     """Ask a warehouse that is down."""
@@ -92,6 +118,12 @@ def stock() -> int:
 def echo(value: object, note: str = "") -> object:
     """Give the value back."""
     return value
+
+
+@tool(effect="read")
+def receipt() -> Receipt:
+    """Read a reply that lacks a field."""
+    return TypeAdapter(Receipt).validate_python({"total": 1})
 
 
 @tool(effect="read")
@@ -112,8 +144,9 @@ def release(item: str) -> None:
 
 
 @tool(undo=release)
-def reserve(item: str) -> None:
+def reserve(item: str) -> str:
     """Set an item aside."""
+    return item
 
 
 @tool(effect="read")
@@ -144,11 +177,48 @@ clerk = Agent(
     obeying,
     tools=[
         *(wire, charge, echo, complain, post, reserve, hold, publish, ask_person),
+        *(transfer, invoice, receipt),
         support.as_tool("delegate", "Refund."),
     ],
     limits=Limits(steps=5000, repeats=None),
 )
 keeper = Agent("keeper", obeying, tools=[stock], lean_mode=LeanMode(min_calls=1))
+hasty = Agent("hasty", obeying, tools=[publish], limits=Limits(wait=5))
+personal = Agent("personal", obeying, tools=[echo], instructions=lambda run: f"Serve {run.id}.")
+
+
+@flow(tools=[lookup])
+async def coded(order: str):
+    return await lookup(order)
+
+
+def _lookup_named(name):
+    def look() -> None:
+        """Look for an order."""
+
+    return tool(name=name, effect="read")(look)
+
+
+LONG_NAMES = [
+    f"look_up_the_order_{end}"
+    for place in ("north", "south")
+    for end in (f"in_the_warehouse_at_{place}", f"in_{place}_and_report_to_the_desk")
+]
+CHINESE_NAMES = [
+    name.format(place)
+    for place in "北南"
+    for name in (
+        "在仓库里查询这位客户的全部订单{}区",
+        "在仓库里查询这位客户{}区的全部订单和退款记录",
+    )
+]
+_looks = list(map(_lookup_named, LONG_NAMES))
+wordy = Agent("wordy", obeying, tools=_looks)
+charted = Workflow("charted", [Step(name, _looks[0], {}) for name in LONG_NAMES + CHINESE_NAMES])
+booking = Workflow(
+    "booking",
+    [Step("keep", reserve, {"item": "lamp"}), Step("send", post, {"parcel": ref("keep")})],
+)
 
 
 class Chatty(Provider):
@@ -179,3 +249,4 @@ PLAN = {
 }
 planner = planning_agent("planner", lambda run: Reply(answer=PLAN), tools=[lookup, echo])
 agents = [support, clerk, keeper, Agent("chatty", Chatty()), purchase.agent(), planner]
+agents += [hasty, personal, coded, wordy, charted.agent(), booking.agent()]

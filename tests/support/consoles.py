@@ -14,12 +14,13 @@ from backtrail.observability.console.tokens import TokenStore
 from support.nats import wait_until
 
 APP = f"{Path(__file__).with_name('console_app.py')}:agents"
+PROGRAM = Path(sysconfig.get_path("scripts")) / "backtrail"
 
 
 class Console(httpx.Client):
-    def __init__(self, folder, process):
+    def __init__(self, folder, process, environment):
         about = json.loads(process.stdout.readline())
-        self.folder, self.process = folder, process
+        self.folder, self.process, self.environment = folder, process, environment
         self.address, self.link, self.token = about["address"], about["link"], about["token"]
         self.ingest_token = about["ingest_token"]
         headers = {"authorization": f"Bearer {self.token}"}
@@ -52,6 +53,15 @@ class Console(httpx.Client):
         self.start(agent, input, id, **options)
         return self.until(id, "completed", "failed", "waiting")
 
+    def failing(self, message, id=None, **options):
+        """Fail a run with this error, and return the id of its mode."""
+        self.run("clerk", [["complain", {"message": message}]], id or message, **options)
+        return self.mode_of(id or message)
+
+    def mode_of(self, run_id):
+        reply = self.get(f"/runs/{quote(run_id, safe='')}/mode")
+        return reply.headers["location"].removeprefix("/modes/")
+
     def paid(self, run_id):
         ledger = self.folder / "ledger"
         lines = ledger.read_text().splitlines() if ledger.exists() else []
@@ -62,15 +72,15 @@ class Console(httpx.Client):
 def serving(folder, *arguments, **variables):
     """With its home in `folder`. The caller ends the embedded server."""
     environment = {k: v for k, v in os.environ.items() if k != "BACKTRAIL_NATS_URL"}
-    program = Path(sysconfig.get_path("scripts")) / "backtrail"
+    environment |= {"BACKTRAIL_HOME": str(folder / "home")} | variables
     with subprocess.Popen(
-        [program, "serve", *arguments, "--port", "0", "--json"],
+        [PROGRAM, "serve", *arguments, "--port", "0", "--json"],
         cwd=folder,
-        env=environment | {"BACKTRAIL_HOME": str(folder / "home")} | variables,
+        env=environment,
         stdout=subprocess.PIPE,
     ) as process:
         try:
-            with Console(folder, process) as console:
+            with Console(folder, process, environment) as console:
                 yield console
         finally:
             process.kill()

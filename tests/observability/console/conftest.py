@@ -17,6 +17,13 @@ def console(tmp_path_factory):
     stop_embedded(folder)
 
 
+@pytest.fixture(scope="session")
+def second_console(console):
+    """Another process on the same log. Browsers on this machine count as its trusted proxy."""
+    with serving(console.folder, APP, "--no-worker", "--trusted-proxy", "127.0.0.1") as second:
+        yield second
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Only for a module, since Playwright's event loop would be in the way of async tests."""

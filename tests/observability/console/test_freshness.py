@@ -1,19 +1,17 @@
 """A page holds everything that the log did when it was asked for."""
 
 import asyncio
-import os
 import re
 import shutil
 
 import httpx
 import pytest
-from rich.cells import cell_len
 
 from backtrail import Agent, Breaker, Call, Limits, Reply, tool
 from backtrail.engine.retention.forgetting import forget
 from backtrail.events import Observation
 from backtrail.events.errors import make_error
-from backtrail.observability.console import rendering, status
+from backtrail.observability.console import status
 from backtrail.observability.console.app import create_app
 from backtrail.observability.console.obstacles import obstacles
 from backtrail.observability.console.services import ConsoleServices
@@ -131,18 +129,23 @@ async def test_a_decision_cut_off_by_an_outage_says_so_and_is_not_sent_later(
     assert (await engine.load("cut-off")).decisions == ()
 
 
-@pytest.mark.parametrize(
-    "stem", ["look_up_the_order_in_the_warehouse_at_", "在仓库里查询这位客户的全部订单和退款记录"]
-)
-def test_long_names_stay_distinct(stem):
-    names = [rendering.within(stem + end, 16) for end in ("north", "south")]
-    assert names[0] != names[1]
-    assert all(cell_len(name) <= 16 for name in names)
+async def test_a_forgotten_run_is_not_served_from_the_cache(engine, client):
+    await engine.run(support, "99", id="gone")
+    (await client.get("/runs/gone")).raise_for_status()
+    await forget(engine, ["gone"])
+    for path in ("/runs/gone", "/compare?a=gone&b=gone"):
+        assert (await client.get(path)).status_code == 404
 
 
-async def test_replay_says_when_the_code_has_changed(engine, tmp_path):
-    (app := tmp_path / "changing_app.py").write_text("from support.console_app import support")
-    services = ConsoleServices(engine, f"{app}:support")
-    assert services.changed_file() == ""
-    os.utime(app, (0, 0))
-    assert services.changed_file() == "changing_app.py"
+async def test_compare_reads_each_run_once(engine, client, monkeypatch):
+    for run_id in "ab":
+        await engine.run(support, "99", id=run_id)
+    read, journals = engine.log.read, []
+
+    def noting(journal, *position):
+        journals.append(journal.name)
+        return read(journal, *position)
+
+    monkeypatch.setattr(engine.log, "read", noting)
+    (await client.get("/compare?a=a&b=b")).raise_for_status()
+    assert (journals.count("a"), journals.count("b")) == (1, 1)

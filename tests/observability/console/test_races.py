@@ -71,8 +71,7 @@ def test_steering_a_run(race, console, button, said):
 @pytest.fixture
 def mode(console, request):
     message = request.node.name.replace("_", " ").partition("[")[0]
-    console.run("clerk", [["complain", {"message": message}]], request.node.name)
-    return console.read("/api/runs", search=request.node.name)[0]["mode_id"]
+    return console.failing(message, request.node.name)
 
 
 def test_both_texts_of_a_note_are_kept(race, page, console, mode):
@@ -140,8 +139,7 @@ def test_two_findings(race, page, console):
 
 
 def test_two_merges(race, console, mode):
-    console.run("clerk", [["complain", {"message": "a crate went missing"}]], "race-crate")
-    joining = console.read("/api/runs", search="race-crate")[0]["mode_id"]
+    joining = console.failing("a crate went missing")
 
     def merging(page):
         page.get_by_label("Mode to merge in").select_option(joining)
@@ -243,6 +241,17 @@ def test_each_person_makes_one_fork(admins, console):
     ids = opened(admins, "fork-")
     assert len(ids) == 2
     assert {run["id"] for run in console.read("/api/runs", search="race-two.fork")} == ids
+
+
+def test_a_tenant_s_fork_of_a_sub_agent_is_made_once(browser, console):
+    console.start("clerk", [["delegate", {"task": "17"}]], "race-boss", tenant="forking")
+    console.until("race-boss", "completed")
+    token = console.add_token("forker", "admin", "forking")
+    with visiting(browser, console, token) as first, visiting(browser, console, token) as second:
+        address = "/runs/race-boss%2Fc1-1?step=2&tab=fork"
+        sent_by_both((first, second), address, lambda page: None, "Fork from step 2")
+        assert len(opened((first, second), "fork-")) == 2
+    assert len(console.read("/api/runs", search="race-boss/c1-1.fork")) == 2
 
 
 def test_pins_at_once_are_all_noted(admins, console, mode, request):

@@ -6,9 +6,12 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+from fastapi.routing import iter_route_contexts
 
+from backtrail import Engine
 from backtrail.errors import InvalidInput
-from backtrail.observability.console.pages import evals, inbox, review, runs
+from backtrail.observability.console.app import create_app
+from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.tokens import TokenStore
 
 DECISIONS = "approve|reject|resolve|send|pause|resume|cancel|verdict"
@@ -26,13 +29,20 @@ def client(console, token=None, source="127.0.0.1", **headers):
 
 @pytest.fixture(scope="module")
 def routes(console):
-    api = console.read("/api/openapi.json")["paths"]
-    found = [(method.upper(), path) for path, methods in api.items() for method in methods]
-    pages = [route for module in (evals, inbox, review, runs) for route in module.router.routes]
-    return found + [(min(route.methods), route.path) for route in pages] + [("POST", "/v1/logs")]
+    """Every route of the app itself, so that a new one is tried with no change here."""
+    app = create_app(ConsoleServices(Engine(home=console.folder / "home")), console.token)
+    found = [
+        (method, route.path)
+        for route in iter_route_contexts(app.routes)
+        for method in (route.methods or set()) - {"HEAD"}
+    ]
+    assert {("GET", "/evals/cases"), ("POST", "/v1/logs"), ("GET", "/healthz")} < set(found)
+    return found
 
 
 def roles_of(method, path):
+    if path == "/healthz":
+        return {"ingest", "viewer", "approver", "admin"}
     if path.startswith("/v1/"):
         return {"ingest", "admin"}
     if method == "GET" or path == "/api/sql":
@@ -65,16 +75,16 @@ def test_the_exporters_token_only_sends_traces(console):
 def test_a_tenants_token_reaches_nothing_of_another(console, routes):
     console.run("support", "18", "acme-1", tenant="acme")
     console.run("support", "18", "zeta-hidden", tenant="zeta")
-    console.run("clerk", [["complain", {"message": "zeta-hidden"}]], "zeta-2", tenant="zeta")
+    mode = console.failing("zeta-hidden", "zeta-2", tenant="zeta")
     before = console.state("zeta-hidden")
     query = {"a": "acme-1", "b": "zeta-hidden", "all": 1, "q": "FROM runs"}
     with client(console, console.add_token("acme admin", "admin", "acme")) as acme:
         for method, path in routes:
-            address = path.format(run="zeta-hidden", mode="none", step=1, format="md")
+            address = path.format(run="zeta-hidden", mode=mode, step=1, format="md")
             body = {"call_id": "c2-1"} if method == "POST" else None
             for more in ({}, {"tenant": "zeta"}):
                 reply = acme.request(method, address, params=query | more, json=body)
-                if "{run}" in path or path in ("/compare", "/api/diff"):
+                if "{run}" in path or "{mode}" in path or path in ("/compare", "/api/diff"):
                     assert reply.status_code in (403, 404), path
                 else:
                     assert "zeta-" not in reply.text, path
@@ -92,6 +102,11 @@ def test_a_tenants_token_reaches_nothing_of_another(console, routes):
         statuses = [acme.post("/api/runs", json=start | each).status_code for each in refused]
         assert statuses == [403, 404, 409, 403]
         assert acme.post("/api/runs", json=start).json()["tenant"] == "acme"
+        joining = {"passed": False, "mode": mode}
+        assert acme.post("/api/runs/acme-1/verdict", json=joining).status_code == 403
+        for fork_id in ("zeta-2/c9-1", "acme-1.fork-1/c1-1"):
+            fork = {"at": 1, "id": fork_id}
+            assert acme.post("/api/runs/acme-1/fork", json=fork).status_code == 403
         acme.post("/api/runs/acme-1/approve", json={"call_id": "c2-1"}).raise_for_status()
     assert console.state("zeta-hidden") == before
 

@@ -1,6 +1,7 @@
 """Nothing moves or vanishes under the reader."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -16,11 +17,6 @@ def tickets(console, name, count=3):
     for run_id in ids:
         console.run("support", "18", run_id)
     return ids
-
-
-def mode_of(console, message):
-    console.run("clerk", [["complain", {"message": message}]], message)
-    return console.read("/api/runs", search=message)[0]["mode_id"]
 
 
 def test_a_card_keeps_its_place_when_one_above_is_decided(page, console):
@@ -57,12 +53,47 @@ def test_two_taps_on_a_phone_approve_one_ticket(browser, console, team):
 @sweep
 def test_the_keyboard_keeps_its_place_in_the_inbox(page, console):
     ids = tickets(console, "keys")
-    page.goto("/inbox?search=+keys-+&reason=approval")
-    for key in ("j", "j", "Enter", "Tab", "Enter"):
-        page.keyboard.press(key)
+    console.run("keeper", [["stock", {}]], "brings-a-banner")
+    page.clock.install()
+    with held_back(page, "**/api/status"):
+        page.goto("/inbox?search=+keys-+&reason=approval")
+        page.clock.pause_at(datetime.now(UTC) + timedelta(minutes=1))
+        for key in ("j", "j", "Enter", "Tab"):
+            page.keyboard.press(key)
+    # The banner has moved the buttons, so they take no click. A key cannot have missed.
+    expect(page.locator("button:focus")).to_have_attribute("aria-disabled", "true")
+    page.keyboard.press("Enter")
     expect(card(page, ids[1])).to_contain_text("Approved by ana")
     page.keyboard.press("j")
     expect(card(page, ids[2])).to_be_focused()
+
+
+@sweep
+def test_a_click_on_a_button_that_has_just_moved_decides_nothing(page, console):
+    [run_id] = tickets(console, "moved", 1)
+    console.run("keeper", [["stock", {}]], "brings-a-banner")
+    page.clock.install()
+    with held_back(page, "**/api/status"):
+        page.goto("/inbox?search=moved-")
+        page.clock.pause_at(datetime.now(UTC) + timedelta(minutes=1))
+    approve = page.get_by_role("button", name="Approve")
+    expect(approve).to_have_attribute("aria-disabled", "true")
+    approve.click(force=True)
+    page.clock.resume()
+    press(page, "Reject")
+    expect(card(page, run_id)).to_contain_text("Rejected by ana")
+
+
+@sweep
+def test_a_slow_pane_ends_on_the_selected_step(page, console):
+    console.run("clerk", [["echo", {"value": f"value {n}"}] for n in (1, 2, 3)], "slow-pane")
+    page.goto("/runs/slow-pane?step=0")
+    with held_back(page, re.compile("pane=1")):
+        page.keyboard.type("jjjk")
+        expect(page.locator("#pane")).to_have_attribute("aria-busy", "true")
+    expect(page.locator("#tab-step")).to_have_text("Step 2")
+    for part in ("#pane", "#steps [aria-current]"):
+        expect(page.locator(part)).to_contain_text("value 2")
 
 
 @sweep
@@ -98,7 +129,7 @@ def test_a_message_is_typed_while_the_run_goes_on(page, console):
 
 @sweep
 def test_typing_during_a_save_and_drafts_of_notes(page, console):
-    mode, twin = mode_of(console, "the lift is stuck"), mode_of(console, "nobody signs for it")
+    mode, twin = console.failing("the lift is stuck"), console.failing("nobody signs for it")
     page.goto(f"/modes/{mode}")
     cause = page.get_by_label("Root cause")
     cause.fill("Old")
@@ -118,7 +149,7 @@ def test_typing_during_a_save_and_drafts_of_notes(page, console):
 
 @sweep
 def test_undoing_a_merge_gives_each_mode_its_notes_back(page, console):
-    mode, merged = mode_of(console, "the van has no fuel"), mode_of(console, "labels peel off")
+    mode, merged = console.failing("the van has no fuel"), console.failing("labels peel off")
     console.post(f"/api/modes/{merged}/note", json={"cause": "Glue", "owner": "bo"})
     before = [console.read(f"/api/modes/{each}") | {"history": []} for each in (mode, merged)]
     console.post(f"/api/modes/{mode}/merge", json={"ids": [merged]})
@@ -130,7 +161,7 @@ def test_undoing_a_merge_gives_each_mode_its_notes_back(page, console):
 
 @sweep
 def test_text_whose_field_is_gone_is_kept(page, console):
-    mode, larger = mode_of(console, "a pallet fell over"), mode_of(console, "wrong dock again")
+    mode, larger = console.failing("a pallet fell over"), console.failing("wrong dock again")
     page.goto("/modes?limit=1000")
     page.locator(f"#cause-{mode}").click()
     page.keyboard.type("Too hi")

@@ -1,0 +1,95 @@
+"""A console whose worker is gone, whose code has changed, or whose NATS is away."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from support import console_app
+from support.browsing import card, press, visiting
+from support.consoles import serving
+from support.nats import NatsServer, wait_until
+
+pytestmark = pytest.mark.sweep
+
+
+@pytest.fixture(scope="module")
+def nats(tmp_path_factory):
+    with NatsServer(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def console(nats, tmp_path_factory):
+    """One with no worker. The one before it was killed in the middle of its runs."""
+    folder = tmp_path_factory.mktemp("deserted")
+    shutil.copy(console_app.__file__, folder / "desk.py")
+    with serving(folder, "desk.py:agents", "--worker", BACKTRAIL_NATS_URL=nats.url) as console:
+        console.run("support", "18", "outage")
+        console.run("clerk", [["invoice", {}]], "cut-off")
+        console.start("chatty", "Hello", "orphan")
+        wait_until(lambda: "is on it" in console.get("/runs/orphan").text, "a worker")
+        console.run("hasty", [["publish", {"value": 1}]], "expiring")
+    with serving(folder, "desk.py:agents", BACKTRAIL_NATS_URL=nats.url) as console:
+        yield console
+
+
+@pytest.fixture
+def page(browser, console, request):
+    with visiting(browser, console, console.add_token(request.node.name[:60], "admin")) as page:
+        yield page
+
+
+def test_no_worker_is_said_to_be_on_it(page):
+    page.goto("/runs/orphan")
+    expect(page.locator("#pane")).to_contain_text("is gone. No worker serves chatty")
+    page.goto("/inbox")
+    expect(card(page, "outage").locator(".obstacle")).to_contain_text("No worker serves support")
+
+
+def test_replay_and_fork_say_which_code_they_use(page, console):
+    page.goto("/runs/outage?tab=replay")
+    expect(page.locator("#replay")).to_contain_text("the code that the console loaded at 20")
+    expect(page.locator("#pane .notice")).to_have_count(0)
+    os.utime(console.folder / "desk.py", (0, 0))
+    for tab in ("fork", "replay"):
+        page.goto(f"/runs/outage?tab={tab}")
+        expect(page.locator("#pane .notice")).to_contain_text("desk.py has changed since")
+
+
+def test_an_outage_is_told_and_stores_nothing(page, console, nats):
+    page.goto("/inbox?search=outage")
+    nats.kill()
+    expect(page.locator("#banner")).to_contain_text("NATS is not answering")
+    press(page, "Approve")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was stored")
+    assert page.goto("/healthz").status == page.goto("/inbox?search=outage").status == 503
+    nats.start()
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    assert console.get("/healthz").status_code == 200
+    assert console.state("outage")["decisions"] == []
+
+
+def test_a_decision_that_an_outage_cuts_off_may_have_been_stored(page, console, nats):
+    page.goto("/inbox?search=cut-off")
+    page.get_by_label("Result").fill("7")
+    page.on("dialog", lambda dialog: dialog.accept())
+    with page.expect_request("**/resolve"):
+        press(page, "It happened")
+    wait_until((console.folder / "validating").exists, "the decision to be under way")
+    nats.kill()
+    (console.folder / "validated").touch()
+    expect(page.get_by_role("alert")).to_contain_text("may have been stored")
+    nats.start()
+    expect(page.locator("#banner")).to_be_empty()
+    assert console.state("cut-off")["decisions"] == []
+    press(page, "It happened")
+    expect(card(page, "cut-off")).to_contain_text("Resolved as happened")
+
+
+def test_a_card_says_that_its_time_has_run_out(page):
+    page.goto("/inbox?search=expiring")
+    expect(page.locator(".obstacle")).to_contain_text("The time to answer has run out")
+    press(page, "Approve")
+    expect(page.get_by_role("alert")).to_contain_text("has run out")
