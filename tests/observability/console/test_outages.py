@@ -81,6 +81,7 @@ def test_a_decision_that_an_outage_cuts_off_may_have_been_stored(page, console, 
     nats.kill()
     (console.folder / "validated").touch()
     expect(page.get_by_role("alert")).to_contain_text("may have been stored")
+    expect(page.locator("#banner")).to_contain_text("NATS is not answering")
     nats.start()
     expect(page.locator("#banner")).to_be_empty()
     assert console.state("cut-off")["decisions"] == []
