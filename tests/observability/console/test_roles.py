@@ -1,5 +1,6 @@
 """Who may do what."""
 
+import asyncio
 import json
 import re
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from backtrail import Engine
+from backtrail.engine.runtime.backend import Backend
 from backtrail.errors import InvalidInput
 from backtrail.observability.console.app import create_app
 from backtrail.observability.console.services import ConsoleServices
@@ -30,7 +32,12 @@ def client(console, token=None, source="127.0.0.1", **headers):
 @pytest.fixture(scope="module")
 def routes(console):
     """Every route of the app itself, so that a new one is tried with no change here."""
-    app = create_app(ConsoleServices(Engine(home=console.folder / "home")), console.token)
+
+    async def build():
+        async with Engine(home=console.folder / "home", backend=Backend()) as engine:
+            return create_app(ConsoleServices(engine), console.token)
+
+    app = asyncio.run(build())
     found = [
         (method, route.path)
         for route in iter_route_contexts(app.routes)
