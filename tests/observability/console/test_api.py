@@ -99,7 +99,7 @@ def test_merging_and_splitting_modes(console):
         ("/api/report?week=soon", None, 400, "ISO week"),
         ("/api/report?since=soon", None, 400, "Expected `since` as a date"),
         ("/api/runs?limit=0", None, 422, "limit"),
-        ("/api/runs", {"agent": "nobody"}, 400, "among support"),
+        ("/api/runs", {"agent": "nobody"}, 400, "no agent 'nobody'"),
         ("/api/runs", {"agent": "support", "inptu": "17"}, 422, "inptu"),
         ("/api/runs/x/resolve", {"call_id": "c1-1", "happened": "no"}, 422, "happened"),
         ("/api/sql", {"query": "DROP VIEW runs"}, 400, "one SELECT"),
