@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import MAX_NESTING
@@ -18,6 +20,10 @@ from backtrail.events.values import MAX_NESTING
 MAX_RECORD_SIZE = 128 * 2**20
 """Characters of JSON in one record, and bytes in all the records of one run."""
 TOO_DEEP = f"it nests over the limit of {MAX_NESTING} levels"
+NOT_DECODED = (
+    "it holds bytes that are not UTF-8, or not in the encoding given. Save the file as UTF-8, or "
+    "name its encoding, such as --encoding cp1252"
+)
 
 _BINARY = "the file is not JSON text. Unpack an archive first; `backtrail restore` reads a backup"
 CHUNK = 2**18
@@ -57,7 +63,7 @@ def _check_decoded(text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise InvalidInput("it holds bytes that are not UTF-8; save the file as UTF-8") from None
+        raise InvalidInput(NOT_DECODED) from None
 
 
 class Scanner:
@@ -81,13 +87,28 @@ class Scanner:
             return
         while opener := self._peek():
             if opener == "{":
-                yield from self._record(0)
+                yield from (line,) if (line := self._whole_line()) else self._record(0)
             elif self._opens_list():
                 yield from self._items()
             else:
                 yield self._other_text()
         if self._failure:
             raise self._failure
+
+    def _whole_line(self) -> Record | None:
+        """Read a line that is one object, with a faster parser than `_value`'s."""
+        if self._at and self._buffer[self._at - 1] != "\n":
+            return None
+        if (end := self._buffer.find("\n", self._at)) < 0 and self._grow(1):
+            end = self._buffer.find("\n", self._at)
+        if not 0 < end - self._at <= _WHOLE_OBJECT:
+            return None
+        try:
+            record = Record(from_json(self._buffer[self._at : end]), self.line())
+        except (ValueError, TypeError):  # `_value` will read it, or say what is wrong
+            return None
+        self._at = self._counted = end
+        return record
 
     def _other_text(self) -> Broken:
         """Lines that are not JSON are refused together."""

@@ -63,6 +63,10 @@ def import_(
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="File the runs under this tenant.")
     ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of files that are not UTF-8 or UTF-16, such as cp1252."),
+    ] = None,
     dry_run: DryRunOption = False,
     undo: Annotated[
         str | None,
@@ -104,6 +108,7 @@ def import_(
                 task=task,
                 expected=expected,
                 tenant=tenant,
+                encoding=encoding,
                 dry_run=dry_run,
                 progress=advance,
             )
@@ -185,7 +190,7 @@ def _print_summary(summary: "ImportSummary") -> None:
             calls = plural(run.tool_calls, "call")
             print(printable(f"  {run.id} of {run.agent}, {run.started_at}, {calls}: {run.input!r}"))
         print("Nothing was stored.")
-    elif summary.added:
-        if summary.import_id:
-            print(f"To take it back: backtrail import --undo {summary.import_id}")
+    if summary.import_id:
+        print(f"To take it back: backtrail import --undo {summary.import_id}")
+    if summary.added and not summary.dry_run:
         print("Next: backtrail report --all")
