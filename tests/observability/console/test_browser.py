@@ -245,7 +245,8 @@ def test_markup_in_every_recorded_field_stays_text(page, console):
         ):
             response = page.goto(address)
             assert response.status == (404 if "missing" in address else 200), address
-            assert "<img src=" in page.locator("main").text_content(), address
+            shown = page.locator("main").text_content()
+            assert "></tex" in shown, address  # a list shortens a long name in the middle
             assert page.locator("img.live, main script").count() == 0, address
             assert page.evaluate("window.hit") is None
         assert ours.requests == []
