@@ -55,7 +55,8 @@ def test_the_inbox_is_searched_and_filtered_and_shows_a_whole_task(page, console
     console.run("clerk", [["ask_person", {"question": "Which?"}]], "sifted-2")
     console.run("support", "18", "sifted-3")
     page.goto("/inbox")
-    page.keyboard.type("/sifted-\n")
+    with page.expect_navigation():
+        page.keyboard.type("/sifted-\n")
     expect(page.locator("#total")).to_have_text("3 open decisions")
     expect(card(page, "sifted-1")).to_contain_text(task)
     for label, choice, left in (("Agent", "clerk", 2), ("Kind", "Questions", 1)):
