@@ -21,6 +21,7 @@ from support.docs_model import SupportModel
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPT = "page_examples.py"
+SLOW = "tutorial.md", "evals.md"
 
 
 def read_examples(text):
@@ -63,7 +64,11 @@ def run_examples(text, folder):
 
 
 @pytest.mark.usefixtures("home")  # Clears BACKTRAIL_*, and stops the page's servers.
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.sweep] * (page.name in SLOW)) for page in PAGES],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_examples(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     with SupportModel() as model:

@@ -22,6 +22,7 @@ def session():
         yield command, shown
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("home")
 def test_the_walkthrough(demo, tmp_path):
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -53,7 +53,7 @@ async def test_a_file_as_people_save_it_holds_the_same_runs(importer, form):
         (b'{"messages": "hello"}', "messages is 'hello'"),
         (b'{"messages": [{"role": "user", "content": "a"}, 5]}', "message 2 is 5"),
         (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"),
-        (b'{"a":' * 5000 + b"1" + b"}" * 5000, "limit of 100 levels"),
+        (json.dumps(chat(output=[])).replace("[]", "[" * 5000 + "]" * 5000).encode(), "100 levels"),
         (b'{"n": %b}' % (b"9" * 5000), "too many digits"),
         (json.dumps(chat(success="maybe")).encode(), "success is 'maybe'"),
         (json.dumps(chat(output=json.loads("[" * 200 + "]" * 200))).encode(), "100 levels"),

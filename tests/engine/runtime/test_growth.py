@@ -33,8 +33,9 @@ talker = Agent("talker", answer)
 def events_read(monkeypatch):
     counts, read = [], MemoryLog.read
 
-    async def counted(*args):
-        counts.append(len((tail := await read(*args)).events))
+    async def counted(log, journal, *after):
+        tail = await read(log, journal, *after)
+        counts.append(len(tail.events) * (journal.space == "run"))
         return tail
 
     monkeypatch.setattr(MemoryLog, "read", counted)

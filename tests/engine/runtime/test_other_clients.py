@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import inspect
 import socket
 from urllib.request import urlopen
 
@@ -39,7 +40,7 @@ def with_urllib(method, url):
 
 @pytest.fixture(params=[with_aiohttp, with_async_httpx, with_httpx, with_requests, with_urllib])
 def send(request):
-    if asyncio.iscoroutinefunction(request.param):
+    if inspect.iscoroutinefunction(request.param):
         return request.param
     return lambda *given: asyncio.to_thread(request.param, *given)
 
