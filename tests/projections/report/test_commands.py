@@ -13,8 +13,8 @@ def paid_if_promised(run):
 """
 
 
-async @pytest.mark.sweep
-def test_the_report_on_tau_bench(engine, cli, home, shared_data, tmp_path):
+@pytest.mark.sweep
+async def test_the_report_on_tau_bench(engine, cli, home, shared_data, tmp_path):
     transcripts = shared_data / "transcripts" / "taubench_airline_gpt4o.json.gz"
     assert cli("import", transcripts, "--success", "reward").returncode == 0
     report = json.loads(cli("report", "--all", "--json").stdout)
