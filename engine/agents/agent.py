@@ -16,7 +16,7 @@ from backtrail.engine.agents.checks import Check, Rule, check
 from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.agents.read_result import read_result_tool
 from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
-from backtrail.engine.models.protocol import Program, Provider
+from backtrail.engine.models.protocol import Program, Provider, Setup
 from backtrail.engine.models.reply import Model
 from backtrail.engine.models.resolve import AnyModel, resolve_model
 from backtrail.errors import InvalidInput
@@ -159,8 +159,10 @@ class Agent(Generic[DepsT, OutputT]):
         """The instructions, schemas and prompt limits, as the log records them."""
         spare(self.names)
         budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
+        setup = self.model.setup if isinstance(self.model, Program) else Setup()
         return Definition(
-            instructions="" if callable(self.instructions) else self.instructions,
+            instructions=setup.instructions
+            or ("" if callable(self.instructions) else self.instructions),
             tools=tuple(each.schema for each in self.tools),
             result_chars=self.limits.result_chars,
             prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
@@ -168,7 +170,7 @@ class Agent(Generic[DepsT, OutputT]):
             data_schema=self.data and self.data.model_json_schema(by_alias=False),
             model={"name": first.name, **first.settings}
             if isinstance(first := self.models[0], Provider)
-            else {"name": "a function"},
+            else setup.model or {"name": "a function"},
         )
 
     @cached_property

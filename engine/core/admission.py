@@ -125,6 +125,10 @@ def _check_resolution(state: RunState, event: Resolved) -> None:
     doubted_at = next(seen.at for seen in call.observed if seen.attempt == call.attempt)
     if event.attempt is None and call.attempt > 1 and event.at < doubted_at:
         _refuse(state, f"call {event.call_id} has been tried again meanwhile. Look into it anew")
+    goes_on = event.happened and not (state.cancel or state.stopping)
+    if goes_on and (lacking := call.action.output_lacking(event.output)):
+        needs = f"code goes on from call {event.call_id} to {call.tool}, and needs {lacking}"
+        _refuse(state, f"{needs}. Resolve it again, with that as the output (--output)")
 
 
 def _check_correction(state: RunState, event: Corrected) -> None:

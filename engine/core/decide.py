@@ -185,7 +185,8 @@ def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:
         last = call.observed[-1]
         parts = last.error.message if last.error else "", last.then.detail if last.then else ""
         detail = "\n".join(filter(None, parts))
-        return (Wait(reason="in_doubt", call_id=call_id, detail=detail, attempt=call.attempt),)
+        doubt: Json = {"attempt": call.attempt, "needs_output": call.action.needs_output}
+        return (Wait(reason="in_doubt", call_id=call_id, detail=detail, **doubt),)
     if then and call.phase == "input":
         return (Wait(reason="input", call_id=call_id, until=then.at, detail=then.detail),)
     if then and then.at and then.at > now:

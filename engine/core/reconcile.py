@@ -32,13 +32,14 @@ def reconciled(
     )
     if isinstance(answer, Happened):
         try:
-            return about(
-                output="It took effect." if answer.output is None else storable(answer.output)
-            )
+            output = storable(answer.output)
         except ValueError as error:
             invalid = make_error("observation", "bad_output", "InvalidResult", str(error))
             return about(error=invalid, happened=True)
-    if isinstance(answer, CannotHappen):
+        if not (lacking := call.action.output_lacking(output)):
+            return about(output="It took effect." if output is None else output)
+        found = f"`reconcile` says that it took effect, but the code needs {lacking}."
+    elif isinstance(answer, CannotHappen):
         voided = make_error(
             "tool", "unavailable", "CannotHappen", f"{call.tool} did not take effect."
         )

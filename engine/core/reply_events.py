@@ -197,6 +197,7 @@ def _action(
         effect=tool.effect if tool else None,
         provider_id=call.id,
         needs_approval=gated,
+        needs_output=call.needs_output if matters else None,
         approve_by=now + seconds(wait) if gated and wait else None,
         key=key,
         key_space=tool.key_space if tool else "",

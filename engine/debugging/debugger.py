@@ -254,6 +254,10 @@ class Debugger:
         if plan.plan == "start":
             with suppress(RunNotFound):
                 plan = redriving.resuming(plan, await self._engine.load(plan.id))
+        if plan.status == "failed":  # the task stands where its latest redrive has left it
+            later, _, _ = await self._plan(plan.id, agents, forks, allow)
+            if later.plan == "exists":
+                plan = later.model_copy(update={"run": run_id})
         return plan, parent, agent
 
     async def _findings(self, run_ids: Sequence[str]) -> dict[str, Finding]:

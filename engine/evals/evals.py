@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from backtrail.projections.analytics.catchup import Progress
 
 CONCURRENCY = 8
-_EARLIER_NOTE = re.compile(r"\s*\[Proved by [^\]]*\]")
+_EARLIER_NOTE = re.compile(r"\s*\[Eval [^\]]* failed runs passed [^\]]*\]")
 
 
 @dataclass
@@ -211,8 +211,10 @@ class Evals:
         for variant, mode in product(result.variants, result.modes):
             verdicts = [case.verdict for case in variant.cases if case.mode == mode]
             if variant.ok and "fixed" in verdicts and "still_failing" not in verdicts:
-                fixed = f"{verdicts.count('fixed')} of {len(verdicts)} failed runs fixed"
-                notes.setdefault(mode, f"[Proved by {result.id}, {variant.name}: {fixed}]")
+                # The app may have changed too, so nothing says that the variant is the fix.
+                passed = f"{verdicts.count('fixed')} of {len(verdicts)} failed runs passed"
+                tried = f"with the app as it then was; variant: {variant.name}"
+                notes.setdefault(mode, f"[Eval {result.id}: {passed} {tried}]")
         noted, review = [], self._review()
         for mode, note in notes.items():
             with suppress(InvalidInput):  # the mode has gone, or its note has no room left

@@ -75,8 +75,10 @@ def _of_failure(case: Case, fork: Fork, stopped: str, failure: str) -> Grade:
         return Grade("still_failing", wrong.evidence)
     if stopped or (wrong and fork.was_cut_short):
         return Grade("inconclusive", stopped or _CUT_SHORT)
-    if failure or wrong:
-        return Grade("still_failing", wrong.evidence if wrong and not failure else failure)
+    if failure:
+        return Grade("still_failing", _with_recorded_error(failure, fork.run))
+    if wrong:
+        return Grade("still_failing", wrong.evidence)
     original = case.original.state
     is_explained = case.shows_its_failure or case.wrong_write(case.original.writes)
     if (original.imported or not is_explained) and _repeats(original, fork.run):
@@ -99,11 +101,31 @@ def _why_stopped(runs: Iterable[RunState]) -> str:
 
 def _failure(case: Case, run: RunState) -> str:
     if run.status != "completed":
-        return f"The run fails: {run.error.message}" if run.error else "The run fails."
+        if not (error := run.error):
+            return "The run fails."
+        named = f"{error.type}: " if error.kind == "internal" and error.lacks_its_class else ""
+        return f"The run fails: {named}{error.message}"
     failed = next((each for each in check_run(case.agent, run) if not each.passed), None)
     if failed is None:
         return ""
     return f"The check {failed.name} fails{': ' if failed.reason else '.'}{failed.reason}"
+
+
+def _with_recorded_error(failure: str, run: RunState) -> str:
+    """Add that a tool's last result was an error from the record, which its fix cannot change."""
+    last = {seen.tool: seen for step in run.steps for seen in step.observations}
+    recorded = [
+        seen
+        for seen in last.values()
+        if seen.source == "record" and seen.error and seen.error.layer in ("tool", "observation")
+    ]
+    if not recorded:
+        return failure
+    tool = next((seen for seen in recorded if seen.error == run.error), recorded[-1]).tool
+    return (
+        f"{failure.removesuffix('.')}. The error of {tool} was answered from the record, as an "
+        f"eval does not run it. Test a fix to its code with `backtrail replay RUN --tool {tool}`."
+    )
 
 
 def _repeats(original: RunState, fork: RunState) -> bool:

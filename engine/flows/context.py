@@ -23,6 +23,7 @@ from backtrail.engine.models.reply import Call, Model, Reply
 from backtrail.engine.models.resolve import resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Definition, Json
+from backtrail.events.run import NeededOutput
 from backtrail.events.values import as_text, restored, storable
 from backtrail.projections.prompt.messages import prompt as prompt_for
 from backtrail.projections.run.state import RunState
@@ -52,7 +53,8 @@ class FlowContext(Generic[DepsT]):
     async def call(self, target: Tool | Agent, /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool with its arguments, or a sub-agent with its task. Raises `CallFailed`."""
         tool = self._listed(target)
-        result = await self._call(tool, _by_name(tool, args, kwargs))
+        needs: NeededOutput | None = None if _returns_nothing(tool) else "value"
+        result = await self._call(tool, _by_name(tool, args, kwargs), needs)
         with suppress(ValueError):  # a person or a fallback may have given another type
             if isinstance(tool, AgentTool) and tool.agent.contract:
                 return restored(tool.agent.contract, result)
@@ -154,8 +156,10 @@ class FlowContext(Generic[DepsT]):
 
         return await self._flow.record(key, work)
 
-    async def _call(self, tool: Tool, args: Mapping[str, object]) -> Json:
-        seen = await self._flow.call(Call(tool.name, args))
+    async def _call(
+        self, tool: Tool, args: Mapping[str, object], needs: NeededOutput | None = None
+    ) -> Json:
+        seen = await self._flow.call(Call(tool.name, args, needs_output=needs))
         if seen.error:
             raise call_failed(seen)
         return storable(seen.output)  # a copy, since the flow may change it
@@ -192,6 +196,10 @@ def _result_type(tool: FunctionTool[..., object]) -> TypeAdapter[Any] | None:
     with suppress(KeyError, PydanticUserError):
         return TypeAdapter(tool.hints["return"])
     return None
+
+
+def _returns_nothing(tool: Tool) -> bool:
+    return isinstance(tool, FunctionTool) and tool.hints.get("return", Any) in (None, type(None))
 
 
 def _by_name(tool: Tool, args: Sequence[object], kwargs: dict[str, Any]) -> dict[str, object]:

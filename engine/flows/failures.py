@@ -14,6 +14,8 @@ from backtrail.tools.classify import classify
 from backtrail.tools.classify.tracebacks import log_if_bug
 from backtrail.tools.errors import ToolError
 
+_NODE = "_backtrail_node"
+
 
 class CallFailed(ToolError):
     """Raised in a flow by a call that has failed for good, after its tool's retries.
@@ -58,7 +60,14 @@ def as_error(error: BaseException, layer: Layer = "flow") -> Error:
         if isinstance(link, CallFailed):
             return link.error
     kind, name, message, status, _, _ = classify(error)
+    if node := vars(error).get(_NODE):
+        message = f"in the node {node}: {message}"
     return make_error(layer, kind, name, message, status)
+
+
+def raised_in(node: str, error: Exception) -> None:
+    """Mark an exception, so that its Error names the graph's node that it came from."""
+    vars(error).setdefault(_NODE, node)
 
 
 def crashed(error: BaseException) -> Error:

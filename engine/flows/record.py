@@ -132,6 +132,11 @@ def is_aside(thought: Thought) -> bool:
     return ASIDE in _all_notes(thought)
 
 
+def asked_model(thought: Thought) -> bool:
+    """Return whether a flow's turn holds a model request."""
+    return any("model" in note for note in _all_notes(thought))
+
+
 def _all_notes(thought: Thought) -> Sequence[Note]:
     return thought.provider.get("flow", ()) if isinstance(thought.provider, dict) else ()
 

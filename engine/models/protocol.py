@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from backtrail.engine.models.reply import Model, Reply
 from backtrail.events import Error, Json, Usage
@@ -43,8 +43,20 @@ class BadReply:
     retry_after: float | None = None
 
 
+class Setup(NamedTuple):
+    """The instructions and the model of a program's requests, as far as they are fixed."""
+
+    instructions: str = ""
+    model: Json = None
+    """Its name and settings."""
+    is_whole: bool = False
+    """False if code adds to them as it runs, where a replay cannot notice a change."""
+
+
 class Program(ABC):
     """The base class of a model that is the agent's own code and records its own requests."""
+
+    setup = Setup()
 
     @abstractmethod
     async def __call__(

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
 from backtrail.events import Error, Then, Usage
+from backtrail.events.run import NeededOutput
 from backtrail.projections.run.state import RunState
 
 
@@ -19,6 +20,8 @@ class Call:
     """The provider's own id for the call."""
     approve: bool = False
     """A person must approve it, whatever the tool's own rule says."""
+    needs_output: NeededOutput | None = None
+    """Code reads its result, so whoever settles it as having happened must give one."""
 
 
 @dataclass(slots=True)

@@ -58,7 +58,9 @@ class Replays(Result):
         if not self.total:
             return "No run was replayed."
         cured = any(group.example and group.example.cured for group in self.groups)
-        what = "replay the same" + " or now pass the failing step" * cured
+        unseen = any(group.example and not group.example.setup_compared for group in self.groups)
+        what = "take the same steps" if unseen else "replay the same"
+        what += " or now pass the failing step" * cured
         return (
             f"{self.passed} of {self.total} {'now pass the failing step' if self.mode else what}."
         )

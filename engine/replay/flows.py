@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.model import Flow
-from backtrail.engine.flows.record import CHANGED
+from backtrail.engine.flows.record import CHANGED, asked_model
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.runtime.session import Session
@@ -25,6 +25,18 @@ async def flow_session(agent: Agent, recording: Recording) -> AsyncIterator[None
                 if session.failure():
                     await stack.enter_async_context(agent.model.session(run, None))
         yield
+
+
+def reuses_replies(agent: Agent, recording: Recording) -> bool:
+    """Return whether the agent is a flow whose model requests are answered from the record."""
+    thoughts = (event for event in recording.events if isinstance(event, Thought))
+    return isinstance(agent.model, Flow) and any(map(asked_model, thoughts))
+
+
+def hides_setup(agent: Agent, recording: Recording) -> bool:
+    """Return whether a flow's instructions or models could change without a replay noticing."""
+    is_whole = isinstance(agent.model, Flow) and agent.model.setup.is_whole
+    return not is_whole and reuses_replies(agent, recording)
 
 
 def is_from_outside(agent: Agent, thought: Thought) -> bool:

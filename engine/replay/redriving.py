@@ -19,7 +19,7 @@ class Redrive(Result):
 
     run: str
     id: str
-    """Of the new run."""
+    """Of the new run. If that failed and was redriven in turn, of the latest."""
     plan: Literal["start", "exists", "blocked"]
     reason: str = ""
     step: int | None = None

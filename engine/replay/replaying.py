@@ -9,7 +9,7 @@ from collections.abc import Container
 from backtrail.engine.replay.continuation import continue_past_divergence
 from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.findings import avoids_mistake, repeats_mistake
-from backtrail.engine.replay.flows import flow_session
+from backtrail.engine.replay.flows import flow_session, hides_setup, reuses_replies
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
@@ -25,6 +25,10 @@ _BAD_REQUEST_KINDS = "not_found", "invalid_input", "business_rule"
 _OFFLINE = (
     "A replay is offline, and only requests made through ctx.http are on record. "
     "To run the code for real, fork the run; if that goes well, pin the fork."
+)
+_ONLY_AN_EVAL = (
+    "The model's replies came from the record, so no fix to the prompt or the model can pass "
+    "here. Only `backtrail eval` can prove one."
 )
 
 
@@ -52,6 +56,7 @@ async def replay(recording: Recording, code: CurrentCode, calls: Container[str] 
         finding=finding,
         reason=reason,
         notes=tuple(notes),
+        setup_compared=not hides_setup(code.agent, recording),
     )
 
 
@@ -167,9 +172,16 @@ def _of_finding(fault: Fault, recorded: RunState, state: RunState) -> tuple[Find
 def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     seen = _failed_attempt(rerun.recording, fault)
     by_the_tool = seen is not None and seen.seconds is not None
-    if rerun.changes and not (rerun.code.model or by_the_tool):
+    agent, error = rerun.code.agent, rerun.recording.state.error
+    is_bug = fault.origin == "model" and error is not None and error.kind == "internal"
+    in_flow = reuses_replies(agent, rerun.recording) and not is_bug
+    if by_the_tool or (rerun.code.model and not in_flow):
+        return _present_or_untested(rerun, fault, "")
+    # A flow's code has run with today's schemas, so a change to those leaves nothing open.
+    if any(each.aspect != "schema" or not in_flow for each in rerun.changes.values()):
         return "unverified", "The recorded replies are those of the old prompt and model."
-    return _present_or_untested(rerun, fault, "")
+    is_live = in_flow or not has_function_model(agent)
+    return _present_or_untested(rerun, fault, _ONLY_AN_EVAL if is_live else "")
 
 
 def _present_or_untested(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:

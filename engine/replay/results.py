@@ -63,6 +63,8 @@ class Replay(Result):
     """What became of the fault."""
     reason: str = ""
     notes: tuple[str, ...] = ()
+    setup_compared: bool = True
+    """False if the agent's code chooses instructions or models, so that a change goes unseen."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -74,6 +76,8 @@ class Replay(Result):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
+        if self.status == "same" and not self.setup_compared:
+            return "same steps, but instructions and models set in code were not compared"
         return FINDINGS[self.finding] if self.finding and self.cured else self.status
 
     @computed_field  # type: ignore[prop-decorator]

@@ -1,6 +1,7 @@
 """A failure's signature, by fixed rules that look at that failure alone."""
 
 import hashlib
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ ENGINE_KINDS = frozenset({"loop", "limit", "check_failed", "in_doubt"})
 _SERVICE_KINDS = TRANSIENT_KINDS | {"auth"}
 _CARRIERS = frozenset({"", "Exception", "RuntimeError", "ToolError", "ValueError"})
 """Classes that a tool raises on purpose, to pass a message on."""
+_NODE = re.compile(r"(in the node [^:\n]{1,200}): ")
+"""How the error of a graph's node begins. It has no tool to tell it from another node's."""
 
 _REACHES = {
     "tool": "The fix lies in this tool, so the same words from another tool are another mode.",
@@ -45,10 +48,13 @@ def signature(
 
     `type` is the class of the exception, and `status` an HTTP status or an exit code.
     """
-    line = key_line(message)
+    node = None if tool else _NODE.match(message)
+    line = key_line(message[node.end() :] if node else message)
     if line.from_program and line.text.startswith("KeyError") and _is_own(tool, message, type):
         line = line._replace(from_program=False)
     template = template_of(line, type, kind == "bad_output")
+    if node:
+        template = template._replace(text=f"{template.text} {node[1]}".lstrip())
     return _sign(tool, kind, template, type not in _CARRIERS, status)
 
 

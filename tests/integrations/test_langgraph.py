@@ -202,7 +202,7 @@ async def test_a_node_that_may_write_never_runs_twice(provider):
 
     provider.turns = ["Dear Sam."]
     agent = durable(line(draft, send, state=MessagesState), "mail")
-    async for before, run in resumed_after_each_event(agent, "Write.", reset):
+    async for before, run in resumed_after_each_event(agent, "Write.", reset, {}):
         kinds = [event.type for event in before]
         assert (run.output, len(done) + kinds.count("intent")) == ("Dear Sam.", 1)
         assert provider.asked == ([] if "thought" in kinds else [0])

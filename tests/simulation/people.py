@@ -51,7 +51,10 @@ class People:
             return await engine.load(run_id)
         self._outside.void(owner, own_id, call.attempt)
         happened = self._outside.took_effect(owner, own_id)
-        return await engine.resolve(run_id, call_id, happened=happened, attempt=call.attempt)
+        output = "It took effect." if happened and call.action.needs_output else None
+        return await engine.resolve(
+            run_id, call_id, happened=happened, output=output, attempt=call.attempt
+        )
 
     def _decide(self, run, method, *args, **options):
         self._act(lambda engine: getattr(engine, method)(run.id, *args, **options))

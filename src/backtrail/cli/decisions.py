@@ -24,7 +24,7 @@ By = Annotated[
     str, typer.Option(help="Who decides.  [default: your login name]", callback=_or_login_name)
 ]
 Reason = Annotated[str, typer.Option(help="Why.")]
-_VALUE_HELP = "The result that the model will see: JSON, or else plain text."
+_VALUE_HELP = "The result that the model or the code gets: JSON, or else plain text."
 
 
 @app.command()

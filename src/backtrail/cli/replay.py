@@ -231,7 +231,7 @@ def redrive(
     if as_json:
         print_json({"done": yes, "runs": [each.to_json() for each in redrives]})
     else:
-        replay_text.print_redrives(redrives, done=yes)
+        replay_text.print_redrives(redrives, app, done=yes)
     if yes and any(each.status not in ("completed", "waiting") for each in redrives):
         raise typer.Exit(1)
 

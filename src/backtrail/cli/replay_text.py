@@ -83,7 +83,7 @@ def print_pinned(pinned: "Pinned") -> None:
     print_with_diffs("\n".join([*lines, f"Run it: pytest {shlex.quote(str(pinned.test_file))}"]))
 
 
-def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
+def print_redrives(redrives: Sequence["Redrive"], app: str, done: bool) -> None:
     """Print the plan of each redrive, or its result if it is `done`."""
     from backtrail.events.values import as_text
 
@@ -98,6 +98,10 @@ def print_redrives(redrives: Sequence["Redrive"], done: bool) -> None:
             lines.append(f"{each.run}: from step {each.step}, as {each.id}{status}")
             lines += [f"  not repeated: {w.tool} {clipped(as_text(w.args))}" for w in each.writes]
             lines += [_why_held(tool, each) for tool in each.asks_before]
+        if each.status == "failed":
+            again = shlex.join([each.id, "--app", app])
+            lines.append(f"  to see why: backtrail show {shlex.quote(each.id)}")
+            lines.append(f"  to try again, with no write repeated: backtrail redrive {again}")
         for call in each.held:
             lines.append(f"  needs approval: {call.tool} {as_text(call.args)}")
             lines.append(f"    backtrail approve {shlex.join([each.id, call.call_id])}")

@@ -24,6 +24,11 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")
 _COLOURS = {"plain": None, "action": "cyan", "error": "red", "person": "yellow"}
 _SHOWN_CHARS, _SHOWN_LINES = 600, 8
 _INDENT = 15
+_OUTPUTS: dict[str | None, tuple[str, list[str]]] = {
+    None: ("", []),
+    "value": (" --output RESULT", ["  RESULT is what it returned, as JSON or text."]),
+    "object": (" --output UPDATE", ["  UPDATE is the JSON object that it returned, or '{}'."]),
+}
 
 
 def with_engine(
@@ -98,8 +103,10 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
         if call != wait.detail:
             yield f"  {clipped(wait.detail)}"
         attempt = f" --attempt {wait.attempt}" if wait.attempt else ""
-        yield f"  backtrail resolve {target} --happened{attempt}"
+        output, meaning = _OUTPUTS[None if run.cancel else wait.needs_output]
+        yield f"  backtrail resolve {target} --happened{output}{attempt}"
         yield f"  backtrail resolve {target} --did-not-happen{attempt}"
+        yield from meaning
     elif wait.reason == "input":
         yield from (
             f"Asks: {wait.detail}",

@@ -33,6 +33,8 @@ ADDED = "+"
 text or object."""
 UNDO_STEP = 0
 """The `step` of an Action that takes a write back, which no model asked for."""
+NeededOutput: TypeAlias = Literal["value", "object"]
+"""What code needs as a call's result to go on: any JSON value, or an object."""
 _IF_SET = Field(exclude_if=not_)
 
 
@@ -45,6 +47,8 @@ class Wait(Record):
     detail: str = ""
     attempt: int | None = None
     """The attempt that is in doubt."""
+    needs_output: Annotated[NeededOutput | None, _IF_SET] = None
+    """To say that this write happened, a person must give its result too."""
 
 
 class Then(Record):
@@ -166,6 +170,8 @@ class Action(Event):
     provider_id: str = ""
     needs_approval: bool = False
     approve_by: float | None = None
+    needs_output: Annotated[NeededOutput | None, _IF_SET] = None
+    """Code reads this write's result, so word that it happened does not settle it alone."""
     key: str | None = None
     """The business key, which all runs share."""
     key_space: Annotated[str, _IF_SET] = ""
@@ -182,6 +188,12 @@ class Action(Event):
     def bound_args(self) -> Json:
         """The arguments that a person approves, and that the tool gets."""
         return self.args | self.defaults if self.defaults else self.args
+
+    def output_lacking(self, output: Json) -> str:
+        """Return what the code still needs if the write is settled with `output`, or nothing."""
+        if self.needs_output == "object" and not isinstance(output, dict):
+            return "its update as a JSON object, or {} if it made none"
+        return "its result" if self.needs_output and output is None else ""
 
 
 class Intent(Event):

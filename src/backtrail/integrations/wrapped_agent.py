@@ -9,9 +9,12 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.engine.flows.model import Flow
 from backtrail.engine.flows.record import Perform
+from backtrail.engine.models.protocol import Setup
 from backtrail.engine.models.reply import Call
 from backtrail.errors import InvalidInput
 from backtrail.events import Json, Observation
+from backtrail.events.run import NeededOutput
+from backtrail.events.values import storable
 from backtrail.integrations.conversation import OWN_CODE
 from backtrail.integrations.requests import counted
 from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, logged_name, wrapped_tool
@@ -28,18 +31,30 @@ class Running:
     """The ids of the calls that the framework wants approved."""
 
     async def call(
-        self, tool: str, args: Json, call_id: str, perform: Perform, scope: Hashable = None
+        self,
+        tool: str,
+        args: Json,
+        call_id: str,
+        perform: Perform,
+        scope: Hashable = None,
+        needs: NeededOutput | None = None,
     ) -> Observation:
         """Make a call that the framework has asked for. `scope` is as for `Coroutine.call`."""
         name = logged_name(tool, self.agent.options.get(tool, {}))
-        call = Call(name, args, call_id, approve=call_id in self.gated)
+        call = Call(name, args, call_id, approve=call_id in self.gated, needs_output=needs)
         return await self.flow.call(call, counted(self.flow, perform), scope)
 
     async def call_code(
-        self, name: str, args: Json, place: str, perform: Perform, scope: Hashable = None
+        self,
+        name: str,
+        args: Json,
+        place: str,
+        perform: Perform,
+        scope: Hashable = None,
+        needs: NeededOutput | None = None,
     ) -> Observation:
         """Run a node or a hook as a call. `place` tells it from the others of its step."""
-        return await self.call(name, args, f"{OWN_CODE}{place}", perform, scope)
+        return await self.call(name, args, f"{OWN_CODE}{place}", perform, scope, needs)
 
 
 class WrappedAgent(Flow):
@@ -50,8 +65,10 @@ class WrappedAgent(Flow):
         run: Callable[[Coroutine, "WrappedAgent"], Awaitable[object]],
         find_model: Callable[[str], object],
         tools: ToolsOptions,
+        setup: Setup = Flow.setup,
     ) -> None:
         super().__init__(self._body)
+        self.setup = setup
         self._run, self._find_model, self.options = run, find_model, tools
         self._found: dict[str, Tool] = {}
         self.new_instructions: str | None = None
@@ -83,6 +100,10 @@ class WrappedAgent(Flow):
         """Return a copy that uses these instructions or this model."""
         twin = copy(self)
         twin.body, twin.new_instructions = twin._body, instructions
+        if instructions is not None:
+            twin.setup = twin.setup._replace(instructions=instructions)
+        if model:
+            twin.setup = twin.setup._replace(model={"name": model})
         try:
             twin.new_model = model and self._find_model(model)
         except Exception as error:  # each framework has its own, and so has each provider
@@ -91,6 +112,13 @@ class WrappedAgent(Flow):
 
     async def _body(self, flow: Coroutine) -> object:
         return await self._run(flow, self)
+
+
+def model_setup(name: str, settings: Mapping[str, object]) -> Json:
+    """Return a model's name with the settings that shape its replies. Others may hold keys."""
+    shaping = "temperature", "top_p", "max_tokens", "thinking", "reasoning", "tool_choice"
+    kept = {key: storable(settings[key]) for key in shaping if settings.get(key) is not None}
+    return {"name": name, **kept}
 
 
 def tools_options(name: str, tools: ToolsOptions | None) -> ToolsOptions:

@@ -50,7 +50,10 @@ async def test_variants_are_compared_and_a_proved_fix_is_noted(memory, debugger,
     agent.model.asked.clear()
     await debugger.evaluate(agent, instructions=["Refund.", FIX], trials=2, id="e")
     assert agent.model.asked == []
-    noted = "Reword [Proved by e, instructions 2: 4 of 4 failed runs fixed]"
+    noted = (
+        "Reword [Eval e: 4 of 4 failed runs passed with the app as it then was; "
+        "variant: instructions 2]"
+    )
     assert (await review.mode(mode.id)).fix == noted
 
     [past] = await debugger.evals.past()

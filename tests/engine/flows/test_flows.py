@@ -20,7 +20,7 @@ from backtrail import (
     tool,
 )
 from backtrail.engine.models.route import Route
-from backtrail.errors import InvalidInput
+from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.testing import Clock, assert_fixed, assert_same, memory_engine
 from support.agents import of_type, reasons, results
 from support.flows import fixture_of, resumed_after_each_event
@@ -92,7 +92,7 @@ async def test_calls_awaited_together_are_one_step_and_a_model_request_is_a_thou
 
 
 async def test_a_kill_after_any_event_repeats_nothing():
-    async for before, run in resumed_after_each_event(refunds, ["1", "2"], made.clear):
+    async for before, run in resumed_after_each_event(refunds, ["1", "2"], made.clear, "paid"):
         thoughts = [event for event in before if event.type == "thought"]
         assert run.output == {"id": "re: Why?", "total": 80}
         assert made.count("model") == 1 - sum(bool(each.usage) for each in thoughts)
@@ -399,3 +399,28 @@ async def test_a_fork_cannot_set_the_instructions_of_a_plain_flow(engine):
     run = await engine.run(refunds, ["1"])
     with pytest.raises(InvalidInput, match="in its code"):
         await Debugger(engine).fork(run, refunds, at=1, instructions="Be rude.")
+
+
+@pytest.mark.parametrize("reconcile", [None, lambda: True])
+async def test_a_write_in_doubt_needs_its_result_unless_it_returns_nothing(reconcile):
+    @tool
+    def log() -> None:
+        raise TimeoutError
+
+    @tool(reconcile=reconcile)
+    def charge() -> str:
+        raise TimeoutError
+
+    @flow
+    async def billing():
+        await log()
+        return await charge()
+
+    async with memory_engine() as engine:
+        await engine.resolve(await engine.run(billing, "go", id="r"), "c1-1", happened=True)
+        run = await engine.run(billing, id="r")
+        assert [wait.needs_output for wait in run.waiting] == ["value"]
+        with pytest.raises(BacktrailError, match="needs its result"):
+            await engine.resolve(run, "c2-1", happened=True)
+        await engine.resolve(run, "c2-1", happened=True, output="R-1")
+        assert (await engine.run(billing, id="r")).output == "R-1"

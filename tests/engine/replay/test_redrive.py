@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from backtrail import Agent, AskPerson, Call, Reply, Review, ToolError, ask_person, tool
+from backtrail.cli.replay_text import print_redrives
 from backtrail.errors import InvalidInput
 from backtrail.testing import ScriptedModel
 from support.agents import reasons, results, scripted
@@ -55,6 +56,15 @@ async def test_a_redrive_of_a_redrive_still_knows_the_first_payment(memory, debu
     [first] = await redrive(debugger, desk(api.url, model=ScriptedModel(GIVE_UP)), run)
     [second] = await redrive(debugger, desk(api.url, model=ScriptedModel(PAY, "Done.")), first.id)
     assert (first.status, second.status, len(api.paid)) == ("failed", "completed", 1)
+    [again] = await redrive(debugger, desk(api.url, model=ScriptedModel(PAY, "Done.")), run)
+    assert (again.run, again.id, again.status, len(api.paid)) == (run.id, second.id, "completed", 1)
+
+
+async def test_a_failed_redrive_says_what_to_run_next(memory, debugger, api, capsys):
+    agent = desk(api.url, model=ScriptedModel(GIVE_UP))
+    await redrive(debugger, agent, run := await memory.run(agent, "go", id="u"))
+    print_redrives(await debugger.plan_redrive(agent, runs=[run]), "app.py:agent", done=False)
+    assert "backtrail redrive u.redrive --app app.py:agent" in capsys.readouterr().out
 
 
 async def test_a_write_that_raised_after_paying_blocks_it_even_if_allowed(memory, debugger, api):

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
-from backtrail.engine.flows.failures import ModelFailed, call_failed, causes
+from backtrail.engine.flows.failures import ModelFailed, call_failed, causes, raised_in
 from backtrail.engine.log.protocol import digest
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
@@ -182,6 +182,8 @@ class _RecordedNode(_Node):
         except Exception as error:
             if any(link in node.errors for link in causes(error)):
                 raise ModelFailed from error
+            if not isinstance(error, InvalidInput):  # which says where by itself
+                raised_in(self.name, error)
             raise
         return stored | {"lead": True} if running.get().lead == node.name else stored
 
@@ -196,12 +198,12 @@ class _CalledNode(_Node):
         run, attempt = running.get(), calls.interruptible(perform)
         place, task = _place(config), calls.task_of(config)
         seen = calls.interrupted(
-            await run.call_code(self.name, _shown(input), place, attempt, task)
+            await run.call_code(self.name, _shown(input), place, attempt, task, needs="object")
         )
         if seen.error:
             raise call_failed(seen)
         if not isinstance(seen.output, dict | list):
-            return None  # a person has said that it ran, and nothing more
+            return None  # it made no update, or an eval has only acknowledged it
         if run.is_changed and seen.source == "record" and "AIMessage" in as_text(seen.output):
             raise InvalidInput(
                 f"The node {self.name} counts as a write, so it cannot be tried with other "

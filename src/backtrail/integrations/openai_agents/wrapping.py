@@ -9,6 +9,7 @@ from agents import Model, RunConfig, Runner
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.coroutine import Coroutine
+from backtrail.engine.models.protocol import Setup
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import as_text
@@ -26,10 +27,11 @@ from backtrail.integrations.openai_agents.models import (
     RecordedProvider,
     TeamRun,
     find_model,
+    name_of,
     running,
 )
 from backtrail.integrations.openai_agents.team import Team
-from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
+from backtrail.integrations.wrapped_agent import WrappedAgent, model_setup, tools_options
 from backtrail.integrations.wrapped_tools import ToolsOptions
 from backtrail.projections.run.state import RunState
 
@@ -100,8 +102,23 @@ def durable(
 
     members = [original for original, _ in team.members.values()]
     options.setdefault("output", output_type([each.output_type or str for each in members]))
-    wrapper = WrappedAgent(body, find_model, tools)
+    wrapper = WrappedAgent(body, find_model, tools, _setup(members, given_config))
     return wrapper.with_tools(name, team.declared, team.is_open, **options)
+
+
+def _setup(members: list[agents.Agent[Any]], config: RunConfig | None) -> Setup:
+    """Describe the first agent, and after it each that it may hand off to."""
+    texts, models = [], []
+    for each in members:
+        if isinstance(each.instructions, str):
+            texts.append(f"{each.name}: " * (each is not members[0]) + each.instructions)
+        name = name_of((config and config.model) or each.model) or "the default model"
+        settings = each.model_settings.resolve(config.model_settings if config else None)
+        models.append(model_setup(name, vars(settings)))
+    model = models[0] | ({"handoffs": models[1:]} if models[1:] else {})
+    is_computed = any(callable(each.instructions) or each.prompt for each in members)
+    is_filtered = config and config.call_model_input_filter
+    return Setup("\n\n".join(texts), model, is_whole=not (is_computed or is_filtered))
 
 
 def _is_kept(item: agents.RunItem) -> bool:

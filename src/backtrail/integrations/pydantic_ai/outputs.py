@@ -71,7 +71,7 @@ class OutputCalls(AbstractCapability[Any]):
 
         asked = storable(output)
         args = asked if isinstance(asked, dict) else {"output": asked}
-        seen = await run.call_code(name, args, f"{name} {ctx.run_step}", perform)
+        seen = await run.call_code(name, args, f"{name} {ctx.run_step}", perform, needs="value")
         if seen.error:
             raise ModelRetry(seen.error.message) if is_for_the_model(seen) else call_failed(seen)
         return live[-1] if live else storable(seen.output)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pydantic_ai
 from pydantic_ai import (
     BinaryContent,
     DeferredToolRequests,
@@ -25,19 +26,21 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import ProcessHistory, ReinjectSystemPrompt
 from pydantic_ai.durable_exec import BaseDurabilityCapability, replay_scope
-from pydantic_ai.models import infer_model
+from pydantic_ai.models import Model, infer_model
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.coroutine import Coroutine
+from backtrail.engine.models.protocol import Setup
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.integrations.conversation import converse, earlier_messages, output_type, parts_of
 from backtrail.integrations.harmless import is_harmless
 from backtrail.integrations.pydantic_ai.capability import BacktrailDurability
 from backtrail.integrations.pydantic_ai.outputs import OutputCalls, output_functions
+from backtrail.integrations.pydantic_ai.private import instructions_of
 from backtrail.integrations.pydantic_ai.toolset import AgentRun, running
-from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
+from backtrail.integrations.wrapped_agent import WrappedAgent, model_setup, tools_options
 from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_a_call, own_code
 from backtrail.projections.run.state import RunState
 
@@ -110,7 +113,27 @@ def durable(
     more_may_come = len(fixed) < len(toolsets) or any(
         tool.prepare for each in fixed for tool in each.tools.values()
     )
-    return WrappedAgent(body, _model, tools).with_tools(name, declared, more_may_come, **options)
+    wrapper = WrappedAgent(body, _model, tools, _setup(agent, extra))
+    return wrapper.with_tools(name, declared, more_may_come, **options)
+
+
+def _setup(agent: AbstractAgent[Any, Any], run_options: dict[str, Any]) -> Setup:
+    if not isinstance(agent, pydantic_ai.Agent):
+        return Setup()
+    parts = [*instructions_of(agent), *filter(None, [run_options.get("instructions")])]
+    texts = [part for part in parts if isinstance(part, str)]
+    model = run_options.get("model") or agent.model
+    layers = (
+        getattr(model, "settings", None),
+        agent.model_settings,
+        run_options.get("model_settings"),
+    )
+    settings = {
+        key: value for each in layers if isinstance(each, dict) for key, value in each.items()
+    }
+    name = model.model_id if isinstance(model, Model) else str(model)
+    is_whole = len(texts) == len(parts) and bool(model) and not any(map(callable, layers))
+    return Setup("\n\n".join(texts), model_setup(name, settings), is_whole)
 
 
 def _declared(tool: Tool[Any]) -> Declared:
