@@ -267,9 +267,9 @@ async def test_a_waiting_flow_holds_no_memory_and_its_cleanup_calls_nothing(engi
 
     tasks = len(asyncio.all_tasks())
     run = await engine.run(waiting)
+    assert len(asyncio.all_tasks()) <= tasks + 1  # first, as collected clients close in tasks
     gc.collect()
     assert (kept[0](), made) == (None, [])
-    assert len(asyncio.all_tasks()) <= tasks + 1
     await engine.send(run, "ok")
     await engine.run(waiting, id=run.id)
     assert made == [("1", 1)]
