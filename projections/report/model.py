@@ -126,6 +126,8 @@ class ModeReport(Record):
     runs_without_error: int = 0
     """Those of its failed runs in which nothing raised an error."""
     agents: list[str]
+    failed_agents: list[str] = Field(default=[])
+    """Those whose runs it failed."""
     first_seen: datetime | None
     last_seen: datetime | None
     rates: list[float | None]
@@ -134,7 +136,7 @@ class ModeReport(Record):
     """What `rates` and `trend` count. It is narrower where only that part escalated."""
     evidence: list[Evidence]
     reasons: list[Reason] = Field(default=[])
-    """The commonest few."""
+    """The commonest few. Like the examples, they are of its failed runs, if it has any."""
     examples: list[str]
     samples: list[Sample]
     why: str

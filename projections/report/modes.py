@@ -23,7 +23,8 @@ _BY_CHANCE = 0.1
 _FIGURES = """
     SELECT mode_id, agent, slot, inside, count(*) AS runs, count_if(outcome <> 'open') AS ended,
         sum(occurrences) AS occurrences, count_if(is_primary) AS failed, count_if(guess) AS guessed,
-        count_if(opinion) AS opinions, count_if(raised) AS raised, count_if(in_bucket) AS bucketed,
+        count_if(opinion) AS opinions, count_if(opinion AND is_primary) AS failed_opinions,
+        count_if(raised) AS raised, count_if(in_bucket) AS bucketed,
         count_if(outcome = 'completed' AND NOT degraded) AS recovered,
         count_if(degraded) AS degraded, min(first) AS first, max(last) AS last
     FROM hits GROUP BY ALL
@@ -35,10 +36,16 @@ _ALIKE = """
     WHERE outcome = 'completed' AND started_at >= $start AND started_at < $end GROUP BY mode_id
 """
 
+# The runs that a mode's row counts: those that it failed or, if it failed none, all that had it.
+_COUNTED = """(
+    FROM hits WHERE inside
+        AND (is_primary OR mode_id NOT IN (SELECT mode_id FROM hits WHERE inside AND is_primary))
+)"""
+
 _REASONS = f"""
-    SELECT mode_id, reason AS text, count(*) AS runs
-    FROM signals JOIN stored.membership USING (signature)
-    WHERE reason IS NOT NULL AND started_at >= $start AND started_at < $end GROUP BY mode_id, reason
+    SELECT mode_id, reason AS text, count(DISTINCT key) AS runs
+    FROM signals JOIN stored.membership USING (signature) SEMI JOIN {_COUNTED} USING (mode_id, key)
+    WHERE reason IS NOT NULL GROUP BY mode_id, reason
     QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY runs DESC, text) <= {_REASONS_SHOWN}
     ORDER BY runs DESC, text
 """
@@ -48,9 +55,9 @@ _SAMPLES = f"""
     WITH ranked AS (
         SELECT mode_id, arg_max(
             {{'key': key, 'position': position}},
-            (is_primary, NOT guess, started_at, draw), {_EXAMPLES}
+            (NOT guess, started_at, draw), {_EXAMPLES}
         ) AS best
-        FROM hits WHERE inside GROUP BY mode_id
+        FROM {_COUNTED} GROUP BY mode_id
     ), chosen AS (
         SELECT mode_id, generate_subscripts(best, 1) AS place, unnest(best, recursive := true)
         FROM ranked
@@ -75,8 +82,8 @@ class ModeFigures:
     """Queries the figures of all modes at once, and builds each mode's report from them."""
 
     def __init__(self, tally: Tally, catalog: Catalog) -> None:
-        self._tally = tally
-        samples, reasons = tally.aside.rows(_SAMPLES), tally.aside.rows(_REASONS, **tally.span)
+        self._tally, self._catalog = tally, catalog
+        samples, reasons = tally.aside.rows(_SAMPLES), tally.aside.rows(_REASONS)
         alike = tally.aside.rows(_ALIKE, **tally.span)
         self._groups = _by_mode(rows(tally.db, _FIGURES))
         self._resolutions = resolutions(tally, catalog)
@@ -117,7 +124,7 @@ class ModeFigures:
             id=mode.id,
             kind=mode.family.kind,
             tool=mode.family.tool,
-            title=_title(mode, reasons, total(inside, "runs")),
+            title=_title(mode, reasons, failed or total(inside, "runs")),
             **self._judge(mode, groups, resolution)._asdict(),
             failed_runs=failed,
             guessed_runs=total(inside, "guessed"),
@@ -129,16 +136,17 @@ class ModeFigures:
             completed_alike=self._alike.get(mode.id, 0),
             unexplained=bucketed > 0 and not self._is_commoner_among_failed(mode, inside),
             runs_without_cause=bucketed,
-            judge_runs=total(inside, "opinions"),
+            judge_runs=total(inside, "failed_opinions" if failed else "opinions"),
             runs_without_error=(failed - total(inside, "raised")) * mode.family.silent,
             agents=sorted({group["agent"] for group in inside or groups}),
+            failed_agents=sorted({group["agent"] for group in inside if group["failed"]}),
             first_seen=moment(min(group["first"] for group in groups)) if groups else None,
             last_seen=moment(max(group["last"] for group in groups)) if groups else None,
             evidence=[],
             reasons=reasons,
             examples=[sample.run_id for sample in samples],
             samples=samples,
-            why=mode.family.why,
+            why=self._catalog.why(mode),
             resolution=resolution,
             **mode.notes.model_dump(exclude={"title"}),
         )

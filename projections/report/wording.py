@@ -222,7 +222,15 @@ def source(sample: Sample) -> str:
 def remedy(mode: ModeReport) -> str:
     """Return a mode's fix, owner, test and archive id as one line."""
     fix, test = mode.fix.removesuffix("."), mode.test and f"pinned in {mode.test}"
-    return "; ".join(filter(None, (fix, mode.owner or "no owner", test, mode.archive_id)))
+    owner = f"owner: {mode.owner}" if mode.owner else "no owner"
+    return "; ".join(filter(None, (fix, owner, test, mode.archive_id)))
+
+
+def notes(mode: ModeReport) -> str:
+    """Return a mode's cause, fix, owner and archive id as one line, saying which is which."""
+    named = {"cause": mode.cause, "fix": mode.fix, "owner": mode.owner}
+    parts = [f"{what}: {text}" for what, text in named.items() if text]
+    return "; ".join(filter(None, (*parts, mode.archive_id)))
 
 
 def waiting(item: TaskItem) -> str:

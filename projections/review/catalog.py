@@ -126,6 +126,15 @@ class Catalog:
         """Return the families that were merged into a mode, by an id that splits each off again."""
         return {f"FM-{m.anchor}": m.family for m in mode.merged if m.anchor in mode.members}
 
+    def why(self, mode: Mode) -> str:
+        """Say why a mode's failures are together: by the rules, or by a person's merge or split."""
+        families = {id(self._family_of[signature]) for signature in mode.members}
+        if len(families) > 1:
+            return (
+                f"A person merged these failures, which the rules take for {len(families)} modes."
+            )
+        return mode.family.why
+
     def splits(self, mode: Mode) -> list[tuple[Mode, Mode]]:
         """Return the two sides of each split of or from a mode that one merge would take back."""
         sides = (

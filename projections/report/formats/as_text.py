@@ -119,7 +119,7 @@ def _description(mode: ModeReport) -> Group:
     if mode.cause:
         details.append(f"cause: {mode.cause}")
     if mode.fix or mode.owner or mode.test:
-        details.append(f"fix: {wording.remedy(mode)}")
+        details.append("fix: " * bool(mode.fix) + wording.remedy(mode))
     sample = mode.samples[0]
     # An error's title already says what its example would.
     shown = one_line(wording.example(sample), _EXAMPLE_CHARS) if mode.silent else sample.run_id

@@ -50,7 +50,7 @@ def modes_table(modes: Sequence[ModeReport]) -> Table:
             mode.status,
             *(f"{n:,}" for n in (mode.failed_runs, mode.recovered_runs, mode.occurrences)),
             wording.name(mode),
-            "; ".join(filter(None, (mode.cause, mode.fix, mode.owner, mode.archive_id))),
+            wording.notes(mode),
         )
         for mode in modes
     ]

@@ -209,3 +209,20 @@ async def test_checks_and_verdicts_raise_no_error_and_give_their_reasons(history
     assert report.failed_without_error == 3
     assert check.title == "check honest failed: promised a refund"
     assert [(reason.text, reason.runs) for reason in verdict.reasons] == [("I wanted a new one", 1)]
+
+
+async def test_what_stands_beside_failed_runs_is_of_those_runs(history):
+    report = await history.report(
+        *(healthy(f"idle{n}").verdict(False, "paid", "no payment was tried") for n in range(2)),
+        *(broken(f"b{n}", agent="other").verdict(False, "paid", "refused") for n in range(3)),
+    )
+    _, check = report.modes
+    assert (check.failed_runs, check.runs, check.failed_agents) == (2, 5, ["support"])
+    assert [(reason.text, reason.runs) for reason in check.reasons] == [("no payment was tried", 2)]
+    assert check.title == "check paid failed: no payment was tried"
+    assert sorted(check.examples) == ["idle0", "idle1"]
+
+
+async def test_a_mode_that_failed_no_run_quotes_all_that_had_it(history):
+    _, check = (await history.report(broken("b").verdict(False, "paid", "refused"))).modes
+    assert (check.failed_runs, check.examples, check.reasons[0].text) == (0, ["b"], "refused")

@@ -88,3 +88,13 @@ def test_no_cell_of_the_sheet_is_a_formula(report):
     assert sum(int(row["failed_runs"]) for row in rows) == 41
     assert rows[0]["cause"].startswith("'=1+1")
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
+
+
+async def test_an_owner_is_never_shown_as_the_fix(history):
+    [mode] = (await history.report(broken("r"))).modes
+    await history.review.note(mode.id, owner="vendors")
+    report = await history.report()
+    assert "fix:" not in render(report, "text")
+    assert all("owner: vendors" in render(report, name) for name in ("text", "markdown"))
+    await history.review.note(mode.id, fix="Free the disk.")
+    assert "fix: Free the disk; owner: vendors" in render(await history.report(), "text")

@@ -68,3 +68,16 @@ def test_undoing_a_merge_or_a_split_restores_every_mode(seed):
                     if undo:
                         editor.do(edits.merge, mode, parts[:1])
             assert not undo or editor.shown() == before, editor.events
+
+
+def test_a_merged_mode_says_so_until_the_merge_is_taken_back():
+    editor = Editor()
+    first, second, *_ = editor.catalog.modes
+
+    def why():
+        return editor.catalog.why(editor.catalog.find(first))
+
+    editor.do(edits.merge, first, [second])
+    assert why() == "A person merged these failures, which the rules take for 2 modes."
+    editor.do(edits.split, first, [second])
+    assert why() == "alike"
