@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
+    BOOLEANS,
     Fields,
     as_object,
     brief,
@@ -29,15 +30,15 @@ RUN_ID_KEYS = (
     *("id", "run_id", "runId", "trace_id", "traceId"),
     *("conversation_id", "conversationId", "session_id", "sessionId"),
 )
-_START_KEYS = (
+START_KEYS = (
     *("started_at", "startedAt", "start_time", "startTime"),
     *("created_at", "createdAt", "timestamp", "created", "date"),
 )
-_END_KEYS = ("ended_at", "endedAt", "end_time", "endTime", "finished_at", "completed_at")
+END_KEYS = ("ended_at", "endedAt", "end_time", "endTime", "finished_at", "completed_at")
 _RESPONSE_KEYS = ("response", "response_body", "completion", "output", "outputs")
 _SYSTEM_KEYS = ("system", "system_prompt", "instructions", "systemInstruction")
 _SEARCH_DEPTH = 4
-_NOT_METADATA = ("id", "agent", "version", "success", "messages", *_START_KEYS, *_END_KEYS)
+_NOT_METADATA = ("id", "agent", "version", "success", "messages", *START_KEYS, *END_KEYS)
 
 
 class Conversation(NamedTuple):
@@ -84,8 +85,8 @@ def described(record: Fields) -> Transcript:
         tenant=label(about, "tenant"),
         task=own_task(about),
         expected=expected_calls("expected", expected) if lists_calls(expected) else None,
-        started_at=stated_moment(about, *_START_KEYS),
-        ended_at=moment(first(about, *_END_KEYS)),
+        started_at=stated_moment(about, *START_KEYS),
+        ended_at=moment(first(about, *END_KEYS)),
         fields=record,
         metadata=small_values(about, _NOT_METADATA),
     )
@@ -107,7 +108,8 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
     _add_response(transcript, response, _add_messages(transcript, answered, written))
     if request and first(record, *_RESPONSE_KEYS) and not (answered or response.get("error")):
         transcript.notes.append("responses hold no message that could be read")
-    if error := first(record, "error", "exception") or response.get("error"):
+    error = first(record, "error", "exception") or response.get("error")
+    if error and not (isinstance(error, str) and BOOLEANS.get(error.lower()) is False):
         transcript.error = stated_error(error, "thought" if response.get("error") else "flow")
 
     replies = transcript.replies()

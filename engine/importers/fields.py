@@ -29,9 +29,15 @@ _METADATA_FIELDS, _METADATA_CHARS = 20, 200
 _LONGEST_LITERAL = 2**22  # Python's parser needs about a hundred times the text's size
 _MAX_TOKENS = 2**31
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_TRUE_FALSE = """true/false wahr/falsch vrai/faux verdadero/falso verdadeiro/falso vero/falso
+    waar/onwaar sant/falskt sand/falsk sann/usann tosi/epätosi prawda/fałsz pravda/nepravda
+    igaz/hamis doğru/yanliş истина/ложь істина/хибність"""
+BOOLEANS = {word: not at for pair in _TRUE_FALSE.split() for at, word in enumerate(pair.split("/"))}
+"""TRUE and FALSE as spreadsheets save them in each language, after `str.lower`."""
 _OUTCOME_WORDS = {
-    **dict.fromkeys(("true", "yes", "pass", "passed", "success", "succeeded", "completed"), True),
-    **dict.fromkeys(("false", "no", "fail", "failed", "failure", "error"), False),
+    **BOOLEANS,
+    **dict.fromkeys(("yes", "pass", "passed", "success", "succeeded", "completed"), True),
+    **dict.fromkeys(("no", "fail", "failed", "failure", "error"), False),
     **dict.fromkeys(("", "null", "none", "unknown", "n/a", "nan"), None),
 }
 
@@ -205,7 +211,10 @@ def outcome(name: str, value: Json) -> bool | None:
         return None
     if isinstance(value, str) and (word := value.strip().lower()) in _OUTCOME_WORDS:
         return _OUTCOME_WORDS[word]
-    raise InvalidInput(f"{name} is {brief(value)}; expected true, false, a number or null")
+    raise InvalidInput(
+        f"{name} is {brief(value)}, which is no known word for an outcome; expected true, false, "
+        "a number or null. In a spreadsheet of any language, 1 and 0 will do"
+    )
 
 
 def tokens(*counts: Json) -> int:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,6 +12,7 @@ SEARCHED_LINES = 20
 _SEPARATORS = ",;\t|"
 _LONGEST_HEADER = 2**17
 _ATTRIBUTES = "attributes."
+_HINT = re.compile(r"\ufeff?sep=.\s*")
 
 
 class Header(NamedTuple):
@@ -23,6 +24,8 @@ class Header(NamedTuple):
     separator: str
     is_padded: bool
     """A space follows each separator."""
+    row: int = 0
+    """Its number in a spreadsheet, where a cell may span lines and a `sep=` line is hidden."""
 
 
 class Headings:
@@ -45,7 +48,9 @@ class Headings:
         meant = {heading: self._name(heading) for heading in header.names}
         uses = Counter(meant.values())
         names = [meant[each] if uses[meant[each]] == 1 else each for each in header.names]
-        return header._replace(names=[name or f"column{n}" for n, name in enumerate(names)])
+        names = [name or f"column{n}" for n, name in enumerate(names)]
+        shown = [line for line in row_starts(lines[: header.line]) if not _HINT.fullmatch(line)]
+        return header._replace(names=names, row=len(shown))
 
     def _count_known(self, header: Header) -> int:
         return len(self._known.keys() & map(_bare, header.names))
@@ -54,6 +59,15 @@ class Headings:
         if heading.lower().startswith(_ATTRIBUTES) and not heading.startswith(_ATTRIBUTES):
             heading = heading.lower().replace(" ", "_")
         return self._known.get(_bare(heading), heading)
+
+
+def row_starts(lines: Iterable[str]) -> Iterator[str]:
+    """Yield the lines that start a row, and not those that go on with a quoted cell."""
+    quotes = 0
+    for line in lines:
+        if quotes % 2 == 0:
+            yield line
+        quotes += line.count('"')
 
 
 def _as_header(number: int, line: str) -> Header:

@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
+from backtrail.engine.importers.dates import ORDERS
 from backtrail.engine.importers.exports import Exported
 from backtrail.engine.importers.fields import (
     brief,
@@ -48,6 +49,7 @@ async def import_files(
     expected: str | None = None,
     tenant: str | None = None,
     encoding: str | None = None,
+    date_order: str | None = None,
     dry_run: bool = False,
     progress: Progress = lambda done, total: None,
 ) -> ImportSummary:
@@ -69,6 +71,7 @@ async def import_files(
         expected,
         tenant,
         _text_encoding(encoding),
+        _date_order(date_order),
     )
     files, grade_files = list_files(paths), list_files([outcomes] if outcomes else [])
     graders = {file.resolve() for file in grade_files}  # they may lie among the runs
@@ -91,6 +94,7 @@ class _Options:
     expected: str | None
     tenant: str | None
     encoding: str | None
+    date_order: str | None
 
 
 class _Import:
@@ -118,7 +122,9 @@ class _Import:
             "--expected": options.expected,
         }
         named = {option: name for option, name in fields.items() if name}
-        sources = Sources(self._spool, summary, progress, options.encoding, named.values())
+        sources = Sources(
+            self._spool, summary, progress, options.encoding, options.date_order, named.values()
+        )
         runs: Iterable[Found] = map(_with_scores, sources.read(files))
         for option, name in named.items():
             runs = self._require_field(option, name, runs)
@@ -260,6 +266,12 @@ def _text_encoding(name: str | None) -> str | None:
     except (LookupError, ValueError):
         raise InvalidInput(f"--encoding is {brief(name)}; expected one such as cp1252.") from None
     return name
+
+
+def _date_order(order: str | None) -> str | None:
+    if order and order.lower() not in ORDERS:
+        raise InvalidInput(f"--date-order is {brief(order)}; expected one of {', '.join(ORDERS)}.")
+    return order and order.lower()
 
 
 def _undated(at: datetime | str | float | None) -> float:

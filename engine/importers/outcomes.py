@@ -121,8 +121,8 @@ def _table_rows(
             lines = io.StringIO("".join(text), newline="").readlines()
         header = headings.header_in(lines)
         rows = csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True)
-        for row in rows:
+        for number, row in enumerate(rows, header.row + 1):
             if any(cells := [cell.strip() for cell in row]):
-                yield header.line + rows.line_num, dict(zip(header.names, cells, strict=False))
+                yield number, dict(zip(header.names, cells, strict=False))
     except (csv.Error, *DAMAGE) as error:
         raise InvalidInput(f"Cannot read {path}: {error}. Nothing was imported.") from None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from backtrail.engine.importers.fields import BOOLEANS
 from backtrail.events import Json
 
 _JUDGEMENTS = {
@@ -12,7 +13,7 @@ _JUDGEMENTS = {
     **dict.fromkeys(("thumbs_up", "👍"), True),
     **dict.fromkeys(("thumbs_down", "👎"), False),
 }
-_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+_ANSWERS = {"yes": True, "no": False, **BOOLEANS}
 _MORE_IS_BETTER = re.compile(
     r"\b(?:correct|success|succeed|pass(?:ed|es)?\b|accura|(?:re)?solved|reward|helpful|feedback"
     r"|thumbs? up|thumbs\b|exact match|match\b|relevan|faithful|grounded|safe|valid|ok\b|approved"

@@ -33,6 +33,7 @@ _SUFFIXES = (*records.SUFFIXES, *tables.SUFFIXES, eval_archives.SUFFIX, ".traj")
 _REFUSALS = InvalidInput, RecursionError, NoRun
 _WRAPPER_DEPTH = 3
 _UNKNOWN_LISTED = 3
+_MESSAGE = '{"role": "user", "content": "Hi"}'
 
 
 def list_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -60,8 +61,10 @@ class Sources:
         summary: ImportSummary,
         progress: Progress,
         encoding: str | None,
+        date_order: str | None,
         named_fields: Collection[str],
     ) -> None:
+        self._date_order = date_order
         self._encoding, self._headings = encoding, Headings([*COLUMNS, *named_fields])
         self._summary, self._progress = summary, progress
         self._exchanges = Exchanges(spool, summary, keeps_bodies=bool(named_fields))
@@ -109,7 +112,7 @@ class Sources:
 
     def _records_of(self, file: Path, progress: Callable[[int], None]) -> Iterator[Record | Broken]:
         if _plain_name(file).endswith(tables.SUFFIXES):
-            return tables.read_rows(file, self._headings, self._encoding)
+            return tables.read_rows(file, self._headings, self._encoding, self._date_order)
         if _plain_name(file).endswith(eval_archives.SUFFIX):
             return eval_archives.read_samples(file)
         return records.read_records(file, _may_be_run, self._encoding, progress)
@@ -154,12 +157,17 @@ class Sources:
         if self._unknown[file] > _UNKNOWN_LISTED:
             self._summary.refused += 1
         elif "messages" in record:
-            expected = 'a list of messages such as {"role": "user", "content": "Hi"}'
+            expected = f"a list of messages such as {_MESSAGE}"
             raise InvalidInput(f"messages is {brief(record['messages'])}; expected {expected}")
         else:
-            known = f". Backtrail reads {NAMES}, and its own exports"
-            found = f"the format is unknown: found the keys {brief(list(record))}"
-            raise InvalidInput(found + known * (self._unknown[file] == 1))
+            is_table = _plain_name(Path(file)).endswith(tables.SUFFIXES)
+            has, holder = ("cells under", "column") if is_table else ("the keys", "field")
+            found = f"the format is unknown: found {has} {brief(list(record))}, but no `messages`"
+            advice = (
+                f". A conversation needs a `messages` {holder} that holds JSON such as "
+                f"[{_MESSAGE}]. Backtrail reads {NAMES}, and its own exports"
+            )
+            raise InvalidInput(found + advice * (self._unknown[file] == 1))
 
     def _joined(self, known: Format, pieces: DiskGroups[Any]) -> Iterator[Found]:
         assert known.join

@@ -9,8 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from backtrail.engine.importers.dates import TableDates
 from backtrail.engine.importers.fields import Fields, as_object, brief, parsed
-from backtrail.engine.importers.headers import SEARCHED_LINES, Header, Headings
+from backtrail.engine.importers.headers import SEARCHED_LINES, Header, Headings, row_starts
 from backtrail.engine.importers.records import open_text
 from backtrail.engine.importers.scanner import DAMAGE, MAX_RECORD_SIZE, NOT_DECODED, Broken, Record
 from backtrail.errors import InvalidInput
@@ -28,8 +29,32 @@ _CSV = """FROM read_csv(?, delim = ?, columns = ?, max_line_size = {0}, buffer_s
     null_padding = true, parallel = false)"""
 
 
-def read_rows(path: Path, headings: Headings, encoding: str | None) -> Iterator[Record | Broken]:
-    """Yield each row as a record without its empty cells. Its `line` is the row's number."""
+def read_rows(
+    path: Path, headings: Headings, encoding: str | None, date_order: str | None
+) -> Iterator[Record | Broken]:
+    """Yield each row as a record without its empty cells. Its `line` is a spreadsheet's row."""
+
+    def all_rows() -> Iterator[tuple[int, Fields]]:
+        if not path.is_file():
+            raise InvalidInput("a pipe's dates cannot be compared first. Add --date-order")
+        rows = _rows(path, headings, encoding)
+        return (row for row in rows if not isinstance(row, Broken))
+
+    dates = TableDates(date_order, all_rows)
+    for row in _rows(path, headings, encoding):
+        if isinstance(row, Broken):
+            yield row
+            continue
+        number, cells = row
+        try:
+            yield Record(dates.rewritten(cells), number)
+        except InvalidInput as error:
+            yield Broken(str(error), number)
+
+
+def _rows(
+    path: Path, headings: Headings, encoding: str | None
+) -> Iterator[tuple[int, Fields] | Broken]:
     import duckdb
 
     from backtrail.projections.analytics.database import start
@@ -44,7 +69,7 @@ def read_rows(path: Path, headings: Headings, encoding: str | None) -> Iterator[
             )
             for number, row in enumerate(rows, 1):
                 if row:
-                    yield Record(row, number)
+                    yield number, row
     except UnicodeError:
         yield Broken(NOT_DECODED, number + 1)
     except (duckdb.Error, InvalidInput, *DAMAGE) as error:
@@ -74,22 +99,33 @@ def _parquet_rows(db: "DuckDBPyConnection", path: Path) -> Iterator[Fields]:
 def _csv_rows(
     db: "DuckDBPyConnection", path: Path, headings: Headings, encoding: str | None
 ) -> Iterator[Fields]:
-    """DuckDB holds thousands of rows at once, and a trace's are large, so it is given parts."""
+    """Yield every row that a spreadsheet shows. Those down to the header are empty.
+
+    DuckDB holds thousands of rows at once, and a trace's are large, so it is given parts.
+    """
     header: Header | None = None
     with open_text(path, encoding) as text, TemporaryDirectory() as folder:
         for part in _parts(map(io.IncrementalNewlineDecoder(None, True).decode, text)):
             if header is None:
                 header = headings.header_in(part.split("\n", SEARCHED_LINES))
                 part = "".join(part.split("\n", header.line)[header.line :])
+                yield from ({} for _ in range(header.row))
+            # DuckDB skips empty lines, unless the table has only one column.
+            starts = row_starts(part.removesuffix("\n").split("\n"))
+            skipped = (not line and len(header.names) > 1 for line in starts)
             if not part.strip():
+                yield from ({} for _ in starts)
                 continue
             (file := Path(folder, "part.csv")).write_bytes(data := part.encode())
             columns = {f"c{number}": "VARCHAR" for number in range(len(header.names))}
             for row in _fetch(db, _CSV.format(len(data) + 2**16), file, header.separator, columns):
+                while next(skipped, False):
+                    yield {}
                 if header.is_padded:
                     row = [cell and cell.removeprefix(" ") for cell in row]
                 cells = {name: cell for name, cell in zip(header.names, row, strict=True) if cell}
                 yield {} if all(map(str.isspace, cells.values())) else cells
+            yield from ({} for _ in skipped)
 
 
 def _parts(text: Iterator[str]) -> Iterator[str]:

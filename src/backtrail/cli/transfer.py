@@ -67,6 +67,10 @@ def import_(
         str | None,
         typer.Option(metavar="NAME", help="Of files that are not UTF-8 or UTF-16, such as cp1252."),
     ] = None,
+    date_order: Annotated[
+        str | None,
+        typer.Option(metavar="ORDER", help="Of a table's dates like 01/02/2026: mdy, dmy or ymd."),
+    ] = None,
     dry_run: DryRunOption = False,
     undo: Annotated[
         str | None,
@@ -109,6 +113,7 @@ def import_(
                 expected=expected,
                 tenant=tenant,
                 encoding=encoding,
+                date_order=date_order,
                 dry_run=dry_run,
                 progress=advance,
             )

@@ -1,10 +1,12 @@
 import csv
 import io
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from backtrail.engine.importers import import_files
 from backtrail.errors import InvalidInput
 from support.transcripts import T0, calls_of, chat, says, user
 
@@ -103,3 +105,76 @@ async def test_langfuses_ui_writes_json_into_cells_and_a_column_for_each_score(
         "scores.tone",
     ]
     assert calls_of(run)[1] == ("find", {"number": "71"}, "KeyError: '71'")
+
+
+def column(name, *cells):
+    rows = ([f"r{n}", cell, MESSAGES] for n, cell in enumerate(cells))
+    return written([["ID", name, "Messages"], *rows]).encode()
+
+
+async def starts(importer):
+    runs = sorted((await importer.runs()).items())
+    return [f"{datetime.fromtimestamp(run.started_at, UTC):%F %R}" for _, run in runs]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        {"01/02/2026": "2026-01-02 00:00", "12/30/2026 9:00": "2026-12-30 09:00"},
+        {"01.02.2026": "2026-02-01 00:00", "30.12.2026 09:00:05": "2026-12-30 09:00"},
+        {"12/30/26 12:05 AM": "2026-12-30 00:05", "1/2/26 1:00:00 pm": "2026-01-02 13:00"},
+        {"2026/1/2 9:00": "2026-01-02 09:00", "3/3/2026": "2026-03-03 00:00"},
+    ],
+)
+async def test_dates_are_read_in_the_one_order_that_fits_their_file(importer, dates):
+    assert (await importer(column("Started At", *dates), name="a.csv")).problems == []
+    assert await starts(importer) == list(dates.values())
+
+
+async def test_a_date_that_reads_two_ways_is_never_guessed(importer):
+    importer.write("a.csv", column("Date", "12/30/2026"))
+    importer.write("b.csv", column("Date", "2026-12-30", "01/02/2026"))
+    [problem] = (await importer(name="", dry_run=True)).problems
+    assert "b.csv:3: date is '01/02/2026'" in problem
+    assert "--date-order mdy for 2026-01-02 or --date-order dmy for 2026-02-01" in problem
+    [problem] = (await importer(name="", date_order="dmy")).problems
+    assert "a.csv:2: date is '12/30/2026', which is no date with --date-order dmy" in problem
+    assert await starts(importer) == ["2026-12-30 00:00", "2026-02-01 00:00"]
+    with pytest.raises(InvalidInput, match="--date-order is 'us'"):
+        await importer(name="", date_order="us")
+
+
+async def test_a_file_is_never_read_in_two_orders(importer):
+    summary = await importer(column("Date", "12/30/2026", "1/2/2026", "30/12/2026"), name="a.csv")
+    assert (summary.added, summary.refused) == (0, 3)
+    assert "mixes orders: row 4 has '30/12/2026', which is not month first" in summary.problems[0]
+
+
+async def test_booleans_are_read_in_a_spreadsheets_language(importer):
+    words = "WAHR", "VRAI", "ИСТИНА", "DOĞRU", "FALSCH", "FALSO", "YANLIŞ", "VIELLEICHT"
+    summary = await importer(column("Success", *words), name="a.csv")
+    assert (summary.completed, summary.failed, summary.refused) == (4, 3, 1)
+    assert "'VIELLEICHT', which is no known word for an outcome" in summary.problems[0]
+
+
+async def test_false_in_a_column_of_errors_is_no_error(importer):
+    summary = await importer(column("Error", "FALSE", "FALSCH", "timed out"), name="a.csv")
+    assert (summary.unknown, summary.failed) == (2, 1)
+
+
+async def test_a_table_with_no_conversation_is_told_which_column_it_lacks(importer):
+    summary = await importer(b"ID,Input,Output,Success\nd1,Book,Done,TRUE\n", name="a.csv")
+    assert "needs a `messages` column" in summary.problems[0]
+
+
+@pytest.mark.parametrize("part", [1, 2**20])
+async def test_errors_give_the_row_that_a_spreadsheet_shows(importer, monkeypatch, part):
+    rows = [["Week\n1"], [], ["id", "success", "note", "messages"], []]
+    rows += [["a", "?", "two\n\nlines", MESSAGES], [], [], [""] * 4, ["b", "?", "", MESSAGES]]
+    table = ("sep=;\r\n" + written(rows, ";")).encode()
+    monkeypatch.setattr("backtrail.engine.importers.tables._PART", part * 60)
+    for summary in (
+        await importer(table, name="a.csv"),
+        await import_files(importer.log, outcomes=importer.folder / "a.csv"),
+    ):
+        assert [each.split(":")[1] for each in summary.problems] == ["5", "9"]
