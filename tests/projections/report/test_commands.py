@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from backtrail import Review, export_log, import_files
 from support.history import History, Run, broken, memory_engine
 
