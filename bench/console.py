@@ -13,6 +13,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import statistics
 import sys
 import tempfile
@@ -107,7 +108,9 @@ def requests(run: str, other: str, mode: str, minor_mode: str) -> dict[str, tupl
     }
 
 
-async def time_pages(engine: Engine, client: httpx.AsyncClient, server: psutil.Process) -> float:
+async def time_pages(
+    engine: Engine, client: httpx.AsyncClient, server: psutil.Process, only: str
+) -> float:
     async def visit(path: str, body: object) -> tuple[float, float]:
         await asyncio.sleep(READ_FOR)
         cpu = sum(server.cpu_times()[:2])
@@ -123,6 +126,8 @@ async def time_pages(engine: Engine, client: httpx.AsyncClient, server: psutil.P
     await asyncio.sleep(2)  # to open the link
     print(f"{'milliseconds':<26}{'first':>8}{'median':>8}{'slowest':>8}{'CPU':>8}")
     for name, request in requests(run.id, other.id, largest.id, smallest.id).items():
+        if not re.search(only, request[0]):
+            continue
         took, cpu = zip(*[await visit(*request) for _ in range(TRIES)], strict=True)
         figures = took[0], statistics.median(took), max(took), statistics.median(cpu)
         print(f"{name:<26}" + "".join(f"{figure:>8.0f}" for figure in figures), flush=True)
@@ -159,7 +164,7 @@ async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:
     print(f"the last of {TRACES} traces is in the log after {time.perf_counter() - began:.1f} s")
 
 
-async def main(home: Path, events: int) -> float:
+async def main(home: Path, events: int, only: str) -> float:
     async with Engine(home=home) as engine:
         if not any(await engine.log.ends()):
             await fill(engine.log, events, whole=True)
@@ -180,7 +185,7 @@ async def main(home: Path, events: int) -> float:
             headers = {"authorization": f"Bearer {about['token']}"}
             client = httpx.AsyncClient(base_url=about["address"], headers=headers, timeout=None)
             async with client:
-                slowest = await time_pages(engine, client, psutil.Process(server.pid))
+                slowest = await time_pages(engine, client, psutil.Process(server.pid), only)
                 await time_traces(engine, client)
         finally:
             server.terminate()
@@ -192,7 +197,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--home", type=Path, help="keep the log here, and use it again next time")
+    parser.add_argument("--only", default="", help="a pattern for the paths to time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        slowest = asyncio.run(main(options.home or Path(folder), options.events))
+        slowest = asyncio.run(main(options.home or Path(folder), options.events, options.only))
     sys.exit(slowest > TARGET_MS)

@@ -17,6 +17,14 @@ from backtrail.projections.findings.effects import Declared, Effects
 _MEMORY = "2GB"
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
 _LARGE_SEGMENT = 50_000
+# Whether a run of the batch has expected calls, shares its task, or had an outcome before.
+_COMPARABLE = """
+    WITH ended AS (SELECT task_key, has_expected FROM segment_runs WHERE outcome <> 'open')
+    SELECT bool_or(has_expected) OR count(task_key) > count(DISTINCT task_key) OR EXISTS (
+        FROM {earlier} WHERE outcome IN ('completed', 'failed')
+            AND (task_key IN (SELECT task_key FROM ended) OR key IN (FROM segment_replaced))
+    ) FROM ended
+"""
 
 
 class Batch:
@@ -65,8 +73,8 @@ class SegmentWriter:
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
             effects = _with_effects(db, manifest.effects)
-            has_ended = _count(db, "runs WHERE ending IS NOT NULL") > 0
-        is_due = manifest.comparison_is_due or has_ended or effects != manifest.effects
+            is_due = manifest.comparison_is_due or effects != manifest.effects
+            is_due = is_due or self._changes_comparisons(db, earlier)
         due = {"families": clustered, "effects": effects, "comparison_is_due": is_due}
         return manifest.model_copy(update={**moved, **grown, **due})
 
@@ -114,6 +122,15 @@ class SegmentWriter:
         with aside.meanwhile(lambda db: stage(db, tables=["signals", "signatures"])):
             stage(db, tables=["runs"])
         return segment.model_copy(update={"events": _count(db, "segment_events")})
+
+    def _changes_comparisons(self, db: Database, earlier: Sequence[Segment]) -> bool:
+        if not _count(db, "runs WHERE ending IS NOT NULL"):
+            return False
+        if not earlier:
+            return True
+        query = _COMPARABLE.format(earlier=scan(self._store, earlier, "runs"))
+        [(found,)] = db.execute(query).fetchall()
+        return bool(found)
 
     def _recall(self, db: Database, manifest: Manifest) -> None:
         """Fetch what earlier segments hold of the runs that this batch goes on with."""

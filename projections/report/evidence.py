@@ -8,7 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
+from threading import Lock
+from typing import NamedTuple
 
+from cachetools import LRUCache
+
+from backtrail.per_process import per_process
 from backtrail.projections.analytics.database import load
 from backtrail.projections.report.contrast import SIGNIFICANCE, contrast
 from backtrail.projections.report.deploys import Deploys, Run
@@ -56,11 +61,15 @@ _SAMPLE = f"""
 """
 _RUNS = """
     SELECT key, started_at, version, model FROM runs
-    SEMI JOIN (SELECT key FROM cases UNION ALL SELECT unnest(keys) FROM controls) USING (key)
+    SEMI JOIN (
+        FROM (SELECT mode_id, key FROM cases UNION ALL SELECT mode_id, unnest(keys) FROM controls)
+        SEMI JOIN wanted USING (mode_id)
+    ) USING (key)
 """
 _CALLS = f"""
     WITH sampled AS (
-        SELECT key FROM cases UNION ALL SELECT unnest(keys[:{_CONTROLS}]) FROM controls
+        SELECT key FROM cases SEMI JOIN wanted USING (mode_id)
+        UNION ALL SELECT unnest(keys[:{_CONTROLS}]) FROM controls SEMI JOIN wanted USING (mode_id)
     )
     SELECT key, position, call_id, step, tool, status = 'ok', if(strlen(args) <= 4000, args, NULL),
         result_shape, reply_shape
@@ -69,64 +78,99 @@ _CALLS = f"""
 """
 
 
+class _Sample(NamedTuple):
+    """All that a mode's evidence follows from. Within a source, a key fixes its run's events."""
+
+    source: str
+    cases: tuple[tuple[int, str, str | None], ...]
+    """Each one's key, and the tool and the call that failed."""
+    controls: tuple[int, ...]
+    first_seen: str
+    """With its offset, since the evidence gives it as a local time."""
+    regressed_in: str
+
+
+_remembered = per_process(lambda: (Lock(), LRUCache[_Sample, list[Evidence]](256)))
+"""New runs seldom change a sample, so the console seldom has to compare it again."""
+
+
 class Comparisons:
     """Finds evidence for the first `most` modes, and for as many flagged ones."""
 
     def __init__(self, tally: Tally, modes: Sequence[ModeReport], most: int) -> None:
         large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
-        self._cases: dict[str, list[tuple[int, str, str | None]]] = defaultdict(list)
-        self._deploys: dict[str, Deploys] = {}
-        if wanted := {mode.id for mode in large[:most] + [m for m in large if m.flagged][:most]}:
-            self._draw(tally, wanted)
+        wanted = large[:most] + [mode for mode in large if mode.flagged][:most]
+        self._samples = _draw(tally, wanted) if wanted else {}
+        lock, remembered = _remembered()
+        with lock:
+            self._known = {name: remembered.get(each) for name, each in self._samples.items()}
+        if new := {name: self._samples[name] for name, old in self._known.items() if old is None}:
+            self._read(tally, new)
 
     def with_evidence(self, mode: ModeReport) -> ModeReport:
-        if mode.id not in self._deploys:
+        if mode.id not in self._samples:
             return mode
-        return mode.model_copy(update={"evidence": self._evidence(mode)})
+        if (evidence := self._known[mode.id]) is None:
+            evidence, (lock, remembered) = self._evidence(mode), _remembered()
+            with lock:
+                remembered[self._samples[mode.id]] = evidence
+        return mode.model_copy(update={"evidence": list(evidence)})
 
-    def _draw(self, tally: Tally, wanted: set[str]) -> None:
-        db, period = tally.db, tally.period
-        load(db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in wanted))
-        shares = ((agent, _POOL / size) for agent, size in _pool_sizes(tally).items())
-        load(db, "pools", {"agent": "TEXT", "share": "DOUBLE"}, shares)
-        db.execute("SET VARIABLE since = ?::DOUBLE", [min(period.start, period.edges[-3])])
-        db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
-        db.execute(_SAMPLE)
+    def _read(self, tally: Tally, samples: dict[str, _Sample]) -> None:
+        load(tally.db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in samples))
         calls = tally.aside.start(lambda aside: aside.execute(_CALLS).fetchall())
-        drawn = db.execute("SELECT mode_id, key, tool, call_id FROM cases ORDER BY draw")
-        for mode_id, key, tool, call_id in drawn.fetchall():
-            self._cases[mode_id].append((key, tool, call_id))
-        self._controls: dict[str, list[int]] = dict(db.execute("FROM controls").fetchall())
         self._runs = {
             key: Run(started_at, labels_of(version, model))
-            for key, started_at, version, model in db.execute(_RUNS).fetchall()
+            for key, started_at, version, model in tally.db.execute(_RUNS).fetchall()
         }
-        self._deploys = {  # while the calls are being read
-            mode_id: Deploys(*self._sides(mode_id))
-            for mode_id in self._controls
-            if len(self._cases[mode_id]) >= _FEWEST_RUNS
-        }
+        # While the calls are being read.
+        self._deploys = {name: Deploys(*self._sides(each)) for name, each in samples.items()}
         by_run = groupby(sorted(calls.result()), itemgetter(0))
         self._calls = {key: list(own) for key, own in by_run}
 
     def _evidence(self, mode: ModeReport) -> list[Evidence]:
-        cases, controls = self._cases[mode.id], self._controls[mode.id]
-        _, tool, _ = cases[0]
-        deploys = self._deploys[mode.id]
+        sample, deploys = self._samples[mode.id], self._deploys[mode.id]
+        _, tool, _ = sample.cases[0]
         found = contrast(
-            [self._facts(*case) for case in cases],
-            [self._facts(key, tool, None) for key in controls[:_CONTROLS]],
+            [self._facts(*case) for case in sample.cases],
+            [self._facts(key, tool, None) for key in sample.controls[:_CONTROLS]],
             ruled_out=deploys.confounded,
         )
-        suspect = mode.resolution.regressed_in if mode.resolution else ""
-        return _onset(mode, *self._sides(mode.id)) + found + deploys.steps(suspect)
+        return _onset(mode, *self._sides(sample)) + found + deploys.steps(sample.regressed_in)
 
-    def _sides(self, mode_id: str) -> tuple[list[Run], list[Run]]:
-        cases = [self._runs[key] for key, _, _ in self._cases[mode_id]]
-        return cases, [self._runs[key] for key in self._controls[mode_id]]
+    def _sides(self, sample: _Sample) -> tuple[list[Run], list[Run]]:
+        cases = [self._runs[key] for key, _, _ in sample.cases]
+        return cases, [self._runs[key] for key in sample.controls]
 
     def _facts(self, key: int, tool: str, call_id: str | None) -> Facts:
         return facts(self._runs[key].labels, self._calls.get(key, ()), tool, call_id)
+
+
+def _draw(tally: Tally, modes: Sequence[ModeReport]) -> dict[str, _Sample]:
+    """Return the sample of each mode that has enough runs on both sides."""
+    db, period = tally.db, tally.period
+    load(db, "wanted", {"mode_id": "TEXT"}, {(mode.id,) for mode in modes})
+    shares = ((agent, _POOL / size) for agent, size in _pool_sizes(tally).items())
+    load(db, "pools", {"agent": "TEXT", "share": "DOUBLE"}, shares)
+    db.execute("SET VARIABLE since = ?::DOUBLE", [min(period.start, period.edges[-3])])
+    db.execute("SET VARIABLE until = ?::DOUBLE", [period.end])
+    db.execute(_SAMPLE)
+    cases = defaultdict(list)
+    drawn = db.execute("SELECT mode_id, key, tool, call_id FROM cases ORDER BY draw")
+    for mode_id, key, tool, call_id in drawn.fetchall():
+        cases[mode_id].append((key, tool, call_id))
+    controls = dict(db.execute("FROM controls").fetchall())
+    return {
+        mode.id: _Sample(
+            tally.source,
+            tuple(cases[mode.id]),
+            tuple(controls[mode.id]),
+            str(mode.first_seen),
+            mode.resolution.regressed_in if mode.resolution else "",
+        )
+        for mode in modes
+        if mode.id in controls and len(cases[mode.id]) >= _FEWEST_RUNS
+    }
 
 
 def _pool_sizes(tally: Tally) -> Counter[str]:

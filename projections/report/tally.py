@@ -39,6 +39,7 @@ class Tally:
 
     def __init__(self, view: View, period: Period) -> None:
         self.db, self.aside, self.period = view.db, view.aside, period
+        self.source = f"{view.snapshot.store.data} {view.snapshot.manifest.source}"
         self.span = {"start": period.start, "end": period.end}
         place = f"{slot_sql(period.edges)} AS slot, started_at >= $start AS inside"
         groups = self.aside.rows(_GROUPS.format(place=place), **self.span)
