@@ -123,6 +123,8 @@ class ModeReport(Record):
     """Those of its failed runs that are here only for what they did."""
     judge_runs: int = 0
     """Runs that are here on a model's opinion."""
+    failed_by_judge: int = 0
+    """Those of them that are among its failed runs."""
     runs_without_error: int = 0
     """Those of its failed runs in which nothing raised an error."""
     agents: list[str]

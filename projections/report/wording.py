@@ -195,7 +195,8 @@ def guess_basis(mode: ModeReport) -> str:
 
 def others(mode: ModeReport) -> list[str]:
     """Describe the runs that had the mode but did not fail by it, or that the judge put there."""
-    opinions = [f"a model's opinion, for {plural(mode.judge_runs, 'run')}"] * bool(mode.judge_runs)
+    judged = mode.failed_by_judge if mode.failed_runs else mode.judge_runs
+    opinions = [f"a model's opinion, for {plural(judged, 'run')}"] * bool(judged)
     if mode.completed_alike:
         return [*opinions, f"{plural(mode.completed_alike, 'completed run')} did the same"]
     more = " more" if mode.failed_runs else ""

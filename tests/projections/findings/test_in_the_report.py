@@ -106,6 +106,7 @@ async def test_people_outrank_all_and_the_judge_is_marked_and_counted_apart(hist
         ("the disk is full", 0, 0),
     ]
     assert report.modes[0].id == mode.id
+    assert "a model's opinion, for 1 run" in render(report, "text")
     assert (report.runs.total, report.runs.unknown, report.failed_without_error) == (7, 2, 4)
     assert list(report.judge.model_dump().values()) == [5, 1, 1, 1, 1, 1, 0, 0]
     for form in ("text", "html", "markdown", "digest"):
