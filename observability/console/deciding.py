@@ -50,6 +50,8 @@ async def decide(
             if isinstance(event, kind) and (not call_id or vars(event)["call_id"] == call_id)
         ]
 
+    position = 0
+
     async def guard(run: RunState) -> None:
         """Runs inside the log's compare-and-set, so no process can decide in between."""
         nonlocal position
@@ -60,7 +62,6 @@ async def decide(
     if isinstance(decision, Resolve):
         run, _ = await load(engine.log, owner)
         decision = _with_checked_output(console, run, call_id, decision)
-    position = 0
     reply = Decided.of(await engine.apply(run_id, decision, remote=True, guard=guard))
     if isinstance(decision, Send):  # two messages are never one decision
         return reply

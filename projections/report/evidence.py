@@ -34,10 +34,14 @@ _CALLS_PER_RUN = 200
 
 _SAMPLE = f"""
     CREATE OR REPLACE TABLE cases AS
-    WITH drawn AS (
+    WITH fatal AS (  -- their rows count failed runs, so that is what their evidence is about
+        SELECT mode_id FROM hits WHERE inside AND is_primary
+        GROUP BY mode_id HAVING count(*) >= {_FEWEST_RUNS}
+    ), drawn AS (
         SELECT mode_id, unnest(min_by(key, draw, {_CASES})) AS key
         FROM hits SEMI JOIN wanted USING (mode_id)
-        WHERE started_at >= getvariable('since') GROUP BY mode_id
+        WHERE started_at >= getvariable('since') AND (is_primary OR mode_id NOT IN (FROM fatal))
+        GROUP BY mode_id
     ), located AS (
         SELECT mode_id, key, agent, draw, coalesce(tool, '') AS tool, call_id
         FROM (SELECT mode_id, key, position FROM hits SEMI JOIN drawn USING (mode_id, key))
