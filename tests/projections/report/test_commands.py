@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from backtrail import Review, export_log, import_files
 from support.history import History, Run, broken, memory_engine
 
@@ -13,6 +15,7 @@ def paid_if_promised(run):
 """
 
 
+@pytest.mark.sweep
 async def test_the_report_on_tau_bench(engine, cli, home, shared_data, tmp_path):
     transcripts = shared_data / "transcripts" / "taubench_airline_gpt4o.json.gz"
     assert cli("import", transcripts, "--success", "reward").returncode == 0
