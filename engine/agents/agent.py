@@ -159,7 +159,7 @@ class Agent(Generic[DepsT, OutputT]):
         """The instructions, schemas and prompt limits, as the log records them."""
         spare(self.names)
         budgets = (model.prompt_tokens for model in self.models if isinstance(model, Provider))
-        setup = self.model.setup if isinstance(self.model, Program) else Setup()
+        setup = self.program.setup if self.program else Setup()
         return Definition(
             instructions=setup.instructions
             or ("" if callable(self.instructions) else self.instructions),

@@ -1,11 +1,12 @@
 """Runs that this process keeps in memory, so that the next turn does not read them all again."""
 
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from backtrail.engine.log.protocol import Log, digest
 from backtrail.engine.runtime.loading import load, refresh, run_journal
@@ -34,7 +35,10 @@ class OpenRuns:
 
     def keep(self, state: RunState, end: Position) -> None:
         if state.events > _FEW_EVENTS and not state.ended:
-            self._kept[digest(state.id)] = replace(state, earlier=(), read_output=None), end
+            # The caller gets `state` too, and must not be able to change what the run does next.
+            calls, data = deepcopy(state.calls), from_json(to_json(state.data))
+            kept = replace(state, calls=calls, data=data, earlier=(), read_output=None)
+            self._kept[digest(state.id)] = kept, end
 
     async def take(self, id_digest: str) -> tuple[RunState, Position] | None:
         """Return a kept run, brought up to date. It is not kept again unless `keep` says so."""

@@ -69,6 +69,19 @@ async def test_a_kept_run_that_another_process_forgets_is_gone(engine, home):
         await engine.send("r", "Still there?")
 
 
+async def test_a_kept_run_goes_on_with_its_recorded_arguments():
+    @tool(approve=lambda amount: amount == 20)
+    async def pay(amount: int) -> int:
+        return amount
+
+    agent = scripted(*(Call("pay", {"amount": n}) for n in range(21)), tools=[pay], limits=LONG)
+    async with Engine(backend=Backend()) as engine:
+        run = await engine.run(agent, "go")
+        run.steps[-1].actions[0].args["amount"] = 1000
+        await engine.approve(run, "c21-1")
+        assert results(await engine.run(agent, id=run.id))[-1] == 20
+
+
 async def test_many_conversations_read_each_turn_once(events_read):
     async with Engine(backend=Backend()) as engine:
         runs = [None] * 200
