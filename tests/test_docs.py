@@ -21,7 +21,6 @@ from support.docs_model import SupportModel
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPT = "page_examples.py"
-SLOW = "tutorial.md", "evals.md"
 
 
 def read_examples(text):
@@ -66,7 +65,7 @@ def run_examples(text, folder):
 @pytest.mark.usefixtures("home")  # Clears BACKTRAIL_*, and stops the page's servers.
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.sweep] * (page.name in SLOW)) for page in PAGES],
+    [PAGES[0], *(pytest.param(page, marks=pytest.mark.sweep) for page in PAGES[1:])],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_examples(page, tmp_path, monkeypatch):
