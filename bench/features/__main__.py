@@ -72,7 +72,8 @@ async def main() -> None:
     for table, interface in parts:
         for row in await measure(table, interface, profile):
             print(json.dumps(row._asdict()) if options.json else LINE.format(*row), flush=True)
-            if row.cpu_ratio > MOST_GROWTH:
+            # Another process's CPU comes in ticks of 10 ms, which short uses fall between.
+            if row.cpu_ratio > MOST_GROWTH and row.tenfold_ms > 50:
                 steep.append(f"{row.interface} {row.feature}")
     print(f"Over {MOST_GROWTH} times the CPU: {'; '.join(steep) or 'none'}.", file=sys.stderr)
     if options.profile:

@@ -114,7 +114,8 @@ class Claims:
         self._held.add(claim)
         runner = None
         try:
-            end = await services.log.append(Journal(state.id), end, [data for _, data in encoded])
+            with services.open_runs.appending(state.id):
+                end = await services.log.append(Journal(state.id), end, [b for _, b in encoded])
             drive_child = partial(self.drive_until_idle, patience=patience, caller=caller)
             runner = Runner(services, agent, state, end, patience, drive_child, caller)
             self._runners[runner] = state.id

@@ -115,7 +115,8 @@ async def _commit(
         after = fold(state, (each for each, _ in encoded))
         wake = None if after.ended else Wake(state.agent)
         try:
-            end = await log.append(Journal(state.id), end, [data for _, data in encoded], wake)
+            with services.open_runs.appending(state.id):
+                end = await log.append(Journal(state.id), end, [data for _, data in encoded], wake)
         except Conflict:
             state, end = await refresh(log, state, end)
             continue

@@ -1,6 +1,7 @@
 """Runs that this process keeps in memory, so that the next turn does not read them all again."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
@@ -10,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from backtrail.engine.log.protocol import Log, digest
 from backtrail.engine.runtime.loading import load, refresh, run_journal
-from backtrail.errors import BacktrailError, InvalidInput
+from backtrail.errors import BacktrailError, InvalidInput, ServerError
 from backtrail.events import Position
 from backtrail.projections.run.state import RunState
 
@@ -22,7 +23,7 @@ _SAMPLED_STEPS = 4
 
 
 class OpenRuns:
-    """Long runs that have not ended, as this process last left them.
+    """Long runs that have waited, as this process last left them.
 
     Only for those who go on to append, since the log then refuses a state that it does not hold.
     """
@@ -34,21 +35,37 @@ class OpenRuns:
         )
 
     def keep(self, state: RunState, end: Position) -> None:
-        if state.events > _FEW_EVENTS and not state.ended:
-            # The caller gets `state` too, and must not be able to change what the run does next.
-            calls, data = deepcopy(state.calls), from_json(to_json(state.data))
-            kept = replace(state, calls=calls, data=data, earlier=(), read_output=None)
-            self._kept[digest(state.id)] = kept, end
+        if state.events <= _FEW_EVENTS:
+            return
+        known = self._kept.get(key := digest(state.id))
+        # One that has waited stays past its end, since its old wake-ups will still ask for it.
+        if known[1].seq < end.seq if known else not state.ended:
+            self._kept[key] = _apart(state), end
 
-    async def take(self, id_digest: str) -> tuple[RunState, Position] | None:
-        """Return a kept run, brought up to date. It is not kept again unless `keep` says so."""
-        if kept := self._kept.pop(id_digest, None):
-            with suppress(BacktrailError):  # reading it whole will say what is wrong
-                return await refresh(self._log, *kept)
-        return None
+    def drop(self, run_id: str) -> None:
+        self._kept.pop(digest(run_id), None)
+
+    async def get(self, id_digest: str) -> tuple[RunState, Position] | None:
+        """Return a kept run, brought up to date."""
+        if not (kept := self._kept.get(id_digest)):
+            return None
+        try:
+            return await refresh(self._log, _apart(kept[0]), kept[1])
+        except BacktrailError:  # reading it whole will say what is wrong
+            self.drop(kept[0].id)
+            return None
+
+    @contextmanager
+    def appending(self, run_id: str) -> Iterator[None]:
+        """Drop the run if the server refuses the append, since it may have lost what was kept."""
+        try:
+            yield
+        except ServerError:
+            self.drop(run_id)
+            raise
 
     async def load(self, run_id: str) -> tuple[RunState, Position]:
-        return await self.take(digest(run_journal(run_id).name)) or await load(self._log, run_id)
+        return await self.get(digest(run_journal(run_id).name)) or await load(self._log, run_id)
 
 
 @dataclass(eq=False)
@@ -102,6 +119,12 @@ class Conversations:
             by_run.update((run.id, kept) for run in newest_first)
         self._kept[id(kept)] = kept
         return kept.runs[: count + len(newest_first)]
+
+
+def _apart(run: RunState) -> RunState:
+    """Copy what the run will act on, so that no caller can change it in the cache."""
+    calls, data = deepcopy(run.calls), from_json(to_json(run.data))
+    return replace(run, calls=calls, data=data, earlier=(), read_output=None)
 
 
 def _size(run: RunState) -> int:

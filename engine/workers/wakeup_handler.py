@@ -60,7 +60,7 @@ class WakeUpHandler:
 
     async def handle(self, wake_up: WakeUp, share: Share, tries: int) -> float | None:
         """Drive the run if it can go on. Return the seconds until the next try, if any."""
-        found = await self._services.open_runs.take(wake_up.run) or await self._find(wake_up.run)
+        found = await self._services.open_runs.get(wake_up.run) or await self._find(wake_up.run)
         if found is None or found[1].seq < wake_up.seq:
             # A former leader may have answered. If it stays so, the run was erased or rolled back.
             if tries < _TRIES_TO_FIND:

@@ -1,5 +1,7 @@
 """A turn late in a long run or conversation reads and checks no more than an early one."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,6 +59,17 @@ async def test_answers_do_not_read_the_run_again_and_miss_nothing_of_others(even
         assert sum(events_read) < 2 * run.events
         assert run.output == [f"a{n}" for n in range(100)]
         assert run == await other.load("r")
+
+
+async def test_a_run_stays_kept_however_often_it_is_only_looked_at(events_read):
+    async with Engine(backend=Backend()) as engine:
+        await interviewed([engine], 20, 10)
+        events_read.clear()
+        await asyncio.gather(*(engine.run(interviewer, id="r") for _ in range(3)))
+        await engine.cancel("r")
+        for _ in range(2):
+            assert (await engine.run(interviewer, id="r")).ended
+    assert sum(events_read) == 0
 
 
 async def test_a_kept_run_that_another_process_forgets_is_gone(engine, home):
