@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -20,10 +21,10 @@ def load_app(app: str) -> object:
     try:
         module = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
     except RuntimeError as error:
-        if "asyncio.run() cannot be called" not in str(error):
+        if not (runner := re.search(r"[\w.]+\(\)(?= cannot be called)", str(error))):
             raise
         raise InvalidInput(
-            f'Importing {source} calls asyncio.run(). Put that under `if __name__ == "__main__":`.'
+            f'Importing {source} calls {runner[0]}. Put that under `if __name__ == "__main__":`.'
         ) from None
     if not hasattr(module, name):
         agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
@@ -40,7 +41,11 @@ def load_agents(app: str) -> list[Agent]:
     # A trigger, a schedule or a projection names the agents that it needs.
     agents = [agent for part in parts for agent in getattr(part, "needs", [part])]
     if not (agents and all(isinstance(agent, Agent) for agent in agents)):
-        raise InvalidInput(f"{app} is a {type(found).__name__}, not an Agent or a list of them.")
+        kind = f"{type(found).__module__}.{type(found).__name__}".removeprefix("builtins.")
+        raise InvalidInput(
+            f"{app} is a {kind}, not an Agent or a list of them. Wrap another framework's agent "
+            "in `durable(...)`, from backtrail.integrations."
+        )
     KeySpaces().add(member for agent in agents for member in agent.family)
     return list(dict.fromkeys(agents))
 

@@ -126,10 +126,13 @@ def build_cases(
             records[run_id, agent] = RecordedRun(run_id, recordings, calls[agent])
         return records[run_id, agent]
 
+    # An import's agent may have any name. Beside runs of the app's own, it is another agent.
+    names = {recordings[chosen.run].state.agent for chosen in selection.cases}
+    for_imports = None if names & by_name.keys() - {"imported"} else agents[0]
     cases, skipped = [], defaultdict(list)
     for chosen in selection.cases:
         run = recordings[chosen.run].state
-        agent = by_name.get(run.agent, agents[0] if run.imported else None)
+        agent = by_name.get(run.agent, for_imports if run.imported else None)
         if agent is None:
             skipped[f"the app has no agent {run.agent!r}"].append(run.id)
         elif not run.ended or run.status == "cancelled":

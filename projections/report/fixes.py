@@ -24,6 +24,8 @@ _RUNS_SINCE = """
     FROM (
         SELECT DISTINCT mode_id, agent, fixed_at FROM hits JOIN marks USING (mode_id) WHERE recent
     ) JOIN runs USING (agent)
+    -- A run that had the mode, and failed under another, says nothing either way.
+    ANTI JOIN (FROM hits WHERE outcome = 'failed' AND NOT is_primary) USING (mode_id, key)
     WHERE started_at > fixed_at AND started_at < $end AND outcome <> 'open' GROUP BY ALL
 """
 

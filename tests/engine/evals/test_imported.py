@@ -106,3 +106,11 @@ async def test_the_airline_runs(memory, debugger, shared_data):
     assert set(better.still_passing) == airline.passed
     assert set(better.fixed) <= with_twin
     assert len(better.fixed) > len(with_twin) / 2
+
+
+@pytest.mark.usefixtures("chats")
+async def test_another_agents_imports_are_not_sent_to_the_model(memory, debugger, scripted):
+    await memory.run(scripted("Hello."), "Hi.", id="own")
+    result = await debugger.evaluate(agent := scripted("Hello."))
+    assert [case.run for case in result.cases] == ["own"]
+    assert [run.input for run in agent.model.seen] == ["Hi."]
