@@ -87,9 +87,14 @@ def partition_of(name_digest: str, partitions: int = PARTITIONS) -> int:
     return int(name_digest[:2], 16) % partitions
 
 
-async def append_at_end(log: Log, journal: Journal, events: Sequence[bytes]) -> None:
-    """Append events that hold whatever others have appended meanwhile."""
+async def append_at_end(
+    log: Log, journal: Journal, events: Sequence[bytes], end: Position | None = None
+) -> Position:
+    """Append events that hold whatever others have appended meanwhile. Return the new end.
+
+    `end` is where the journal last ended, if that is known. It spares reading the journal.
+    """
     while True:
         with suppress(Conflict):
-            await log.append(journal, (await log.read(journal)).end, events)
-            return
+            return await log.append(journal, end or (await log.read(journal)).end, events)
+        end = None

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.agents.undo_tools import UndoTool
-from backtrail.engine.log.protocol import Conflict, Log, digest
+from backtrail.engine.log.protocol import Log, append_at_end, digest
 from backtrail.engine.runtime.services import Services
 from backtrail.errors import InvalidInput
 from backtrail.events import Journal, Json
@@ -76,17 +76,10 @@ async def save(log: Log, now: float) -> None:
         for reference, value in ring.unsaved.copy().items():
             ciphertext = b64encode(_box(reference).encrypt(value.encode(errors="surrogatepass")))
             kept = SecretKept(at=now, id=digest(reference), ciphertext=ciphertext.decode())
-            await _append(log, ring, _journal(reference), kept)
+            journal = _journal(reference)
+            end = ring.ends.pop(journal, None)
+            ring.ends[journal] = await append_at_end(log, journal, [encode_event(kept)], end)
             ring.unsaved.pop(reference, None)
-
-
-async def _append(log: Log, ring: Keyring, journal: Journal, kept: SecretKept) -> None:
-    """Read the journal only if the keyring does not know where it ends."""
-    while True:
-        end = ring.ends.pop(journal, None) or (await log.read(journal)).end
-        with suppress(Conflict):
-            ring.ends[journal] = await log.append(journal, end, [encode_event(kept)])
-            return
 
 
 async def opened(log: Log, tool: Tool, args: Json) -> Json:
