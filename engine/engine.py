@@ -20,13 +20,14 @@ from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
 from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
 from backtrail.engine.runtime.following import Followed, Until, follow
+from backtrail.engine.runtime.given_results import with_fitting_output
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.mode_names import with_known_mode
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
-from backtrail.events import START, DataEdited, RunEvent, RunStarted
+from backtrail.events import START, DataEdited, Resolved, RunEvent, RunStarted
 from backtrail.events.errors import explain
 from backtrail.events.findings import Finding, FindingFields
 from backtrail.events.values import storable
@@ -344,6 +345,8 @@ class Engine:
             event = await with_known_mode(self.log, self.home, event)
         elif remote and isinstance(decision, Resolve):
             decision.refuse_if_ambiguous(await self.load(run))
+        if isinstance(event, Resolved):
+            event = await with_fitting_output(self.services, id_of(run), event)
         state = await interventions.append(self.services, id_of(run), event, guard)
         return await self.services.conversations.joined(state)
 

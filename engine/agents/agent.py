@@ -15,6 +15,7 @@ from typing_extensions import TypeForm, TypeVar
 from backtrail.engine.agents.checks import Check, Rule, check
 from backtrail.engine.agents.handoffs import Handoff
 from backtrail.engine.agents.read_result import read_result_tool
+from backtrail.engine.agents.result_types import result_schemas
 from backtrail.engine.agents.undo_tools import UndoTool, undo_tool
 from backtrail.engine.models.protocol import Program, Provider, Setup
 from backtrail.engine.models.reply import Model
@@ -168,6 +169,7 @@ class Agent(Generic[DepsT, OutputT]):
             prompt_tokens=self.limits.prompt_tokens or next(budgets, None),
             output_schema=self.contract and self.contract.json_schema(),
             data_schema=self.data and self.data.model_json_schema(by_alias=False),
+            result_schemas=result_schemas(self.tools),
             model={"name": first.name, **first.settings}
             if isinstance(first := self.models[0], Provider)
             else setup.model or {"name": "a function"},

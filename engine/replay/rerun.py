@@ -99,7 +99,8 @@ class Rerun:
         if len(claims) < 2:
             return set()
         team = [CurrentCode(member).definition for member in self.code.agent.team.values()]
-        team += [each.model_copy(update={"model": None}) for each in team]  # as old logs have them
+        as_in_old_logs: dict[str, object] = {"model": None, "result_schemas": {}}
+        team += [each.model_copy(update=as_in_old_logs) for each in team]
         alike = {c for c in claims if self.recording.definitions[c[1]] in team}
         ours = {claim for claim in alike if claim[0] == self.code.agent.version} or alike
         return claims - ours if ours else set()

@@ -1,6 +1,9 @@
 """Events that belong to no single run: agent definitions, business keys and secrets."""
 
+from operator import not_
 from typing import Literal
+
+from pydantic import Field
 
 from backtrail.events.base import Effect, Event, Json, Record
 
@@ -26,6 +29,8 @@ class Definition(Record):
     data_schema: Json = None
     model: Json = None
     """The first model's name and settings, so that a replay notices a change."""
+    result_schemas: dict[str, Json] = Field(default_factory=dict, exclude_if=not_)
+    """By tool, what a result that a person gives must fit."""
 
 
 class LogCreated(Event):

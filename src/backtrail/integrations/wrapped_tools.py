@@ -1,10 +1,13 @@
 """Another framework's tools as the engine's: it decides when they run, and the framework how."""
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from types import SimpleNamespace
+from typing import Any, NoReturn, TypeAlias, get_type_hints
 
 from backtrail.engine.flows.record import CHANGED, Perform
 from backtrail.errors import InvalidInput
@@ -16,6 +19,10 @@ from backtrail.tools.function import FunctionTool, tool
 from backtrail.tools.policy import FailedAttempt, Policy
 from backtrail.tools.tool import Arguments, Tool, ToolOptions
 from backtrail.tools.waits import Ask
+
+MODEL_SECONDS = 600
+"""The timeout of code that may ask a model."""
+_ENVELOPE = re.compile(r"\b(pydantic_ai|langgraph|langchain_core)\.")
 
 
 class WrappedOptions(ToolOptions, total=False):
@@ -38,6 +45,8 @@ class Declared:
     timeout: float | None = None
     function: Callable[..., object] | None = None
     """The user's own function, if it takes nothing from the framework."""
+    returns: Any = Any
+    """The type to which a result that a person gives is held."""
 
 
 class Approval(Ask):
@@ -96,6 +105,7 @@ def wrapped_tool(name: str, declared: Declared, given: WrappedOptions, perform: 
         run=perform,
         function=function,
         takes_context=True,
+        hints={"return": declared.returns},
         **options,
     )
 
@@ -110,9 +120,20 @@ def is_a_call(options: WrappedOptions | None, is_harmless: Callable[[], bool]) -
     return not is_harmless() if options is None else options != {"effect": "read"}
 
 
-def own_code(what: str) -> Declared:
-    """Declare a node or a hook as a tool. It may ask a model, so it gets as long as one does."""
-    return Declared(what, timeout=600)
+def own_code(what: str, returns: Any = Any) -> Declared:
+    """Declare a node or a hook as a tool."""
+    return Declared(what, timeout=MODEL_SECONDS, returns=returns)
+
+
+def return_type(function: Callable[..., object] | None) -> Any:
+    """Return the type of a function's result, or Any if it is unknown or a framework's envelope."""
+    hint = getattr(function, "__annotations__", {}).get("return", Any)
+    holder = SimpleNamespace(__annotations__={"return": hint})  # the others may not resolve
+    with suppress(NameError, TypeError):
+        names = getattr(function and inspect.unwrap(function), "__globals__", {})
+        hint = get_type_hints(holder, names, include_extras=True)["return"]
+        return Any if _ENVELOPE.search(repr(hint)) else hint
+    return Any
 
 
 def decline(signal: Exception, message: str) -> NoReturn:
