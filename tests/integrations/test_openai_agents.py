@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -5,11 +6,12 @@ from pathlib import Path
 import pytest
 from agents import (
     Agent,
+    AgentOutputSchema,
     GuardrailFunctionOutput,
     Handoff,
     HostedMCPTool,
     ModelProvider,
-    OpenAIResponsesModel,
+    OpenAIProvider,
     RunConfig,
     RunContextWrapper,
     RunHooks,
@@ -23,6 +25,7 @@ from agents import (
 )
 from agents.mcp import MCPServerStdio
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from backtrail import Debugger
 from backtrail.errors import InvalidInput
@@ -69,7 +72,7 @@ async def test_a_guardrail_is_asked_once_and_can_fail_the_run(engine, provider):
         asked.append(
             (await Runner.run(judge, [{"role": "assistant", "content": "?"}])).final_output
         )
-        return GuardrailFunctionOutput(None, tripwire_triggered="rude" in str(input))
+        return GuardrailFunctionOutput(object(), tripwire_triggered="rude" in str(input))
 
     provider.turns = [PAY, "Fine."]
     agent = durable(
@@ -77,35 +80,113 @@ async def test_a_guardrail_is_asked_once_and_can_fail_the_run(engine, provider):
     )
     run = await finish(engine, agent, await engine.run(agent, "Go."))
     assert (run.output, asked) == ("Fine.", ["Fine."])
-    assert (await engine.run(agent, "rude")).error.type == "InputGuardrailTripwireTriggered"
+    error = (await engine.run(agent, "rude")).error
+    assert error.type == "InputGuardrailTripwireTriggered"
+    assert error.message == "The guardrail polite was tripped."
 
 
 async def test_a_reads_exception_goes_to_the_tools_own_error_function(engine, provider):
-    @function_tool(failure_error_function=lambda ctx, error: f"{isinstance(error, KeyError)}")
+    @function_tool(failure_error_function=lambda ctx, error: f"No {error.name}.")
     def lookup() -> str:
-        raise KeyError("total")
+        raise NameError("It is gone.", name="total")
+
+    provider.turns = [[("lookup", {})], PAY, "{results}"]
+    theirs = Agent("a", model=sdk_model(provider.url), tools=[lookup, pay])
+    agent = durable(theirs, tools={"lookup": {"effect": "read"}})
+    run = await finish(engine, agent, await engine.run(agent, "Go."))
+    assert (run.output, results(run)) == ("No total. | paid", ["NameError", "paid"])
+
+
+@pytest.mark.parametrize(
+    ("options", "ending"),
+    [
+        ({"timeout_error_function": lambda ctx, error: f"{error.timeout_seconds} s"}, "0.01 s"),
+        ({"timeout_behavior": "raise_exception"}, None),
+    ],
+)
+async def test_a_read_that_times_out_ends_as_its_tool_says(engine, provider, options, ending):
+    @function_tool(timeout=0.01, **options)
+    async def lookup() -> str:
+        await asyncio.Event().wait()
 
     provider.turns = [[("lookup", {})], "{results}"]
-    agent = Agent("a", model=sdk_model(provider.url), tools=[lookup])
-    run = await engine.run(durable(agent, tools={"lookup": {"effect": "read"}}), "Go.")
-    assert (run.output, results(run)) == ("True", ["KeyError"])
+    theirs = Agent("a", model=sdk_model(provider.url), tools=[lookup])
+    run = await engine.run(durable(theirs, tools={"lookup": {"effect": "read"}}), "Go.")
+    assert (run.ended, run.output) == (True, ending)
 
 
-async def test_an_agent_as_a_tool_is_one_call(engine, provider):
-    inner = Agent("inner", model=sdk_model(provider.url))
-    provider.turns = [[("helper", {"input": "Hi."})], "{results}"]
-    tool = inner.as_tool(
-        "helper", "Helps.", input_builder=lambda _: [{"role": "assistant", "content": "?"}]
-    )
-    run = await engine.run(durable(Agent("a", model=sdk_model(provider.url), tools=[tool])), "Go.")
-    assert (run.status, results(run), provider.asked) == ("completed", [""], [0, 1, 1]), run.error
-    assert (run.usage.input_tokens, run.cost) == (300, pytest.approx(105e-5))
+async def test_a_rule_for_approval_is_not_passed_by_a_value_of_another_type(engine, provider):
+    async def is_final(ctx, args, call_id):
+        return args["final"] is True
+
+    @function_tool(needs_approval=is_final)
+    def close(final: bool) -> str:
+        return "closed"
+
+    provider.turns = [[("close", {"final": False})], [("close", {"final": "true"})], "Done."]
+    run = await engine.run(durable(Agent("a", model=sdk_model(provider.url), tools=[close])), "Go.")
+    assert (results(run), reasons(run)) == (["closed"], ["approval"])
+
+
+async def test_tools_get_their_own_defaults_and_may_return_any_object(engine, provider):
+    class Order(TypedDict):
+        id: int
+
+    def sender(default):
+        @function_tool(strict_mode=False)
+        def send(currency: str = default) -> object:
+            return ValueError(currency)
+
+        return send
+
+    @function_tool(strict_mode=False)
+    def find(note: str = None) -> Order:  # noqa: RUF013
+        return {"id": 1, "note": note}
+
+    europe = Agent("europe", model=sdk_model(provider.url), tools=[sender("EUR"), find])
+    theirs = Agent("a", model=sdk_model(provider.url), tools=[sender("USD")], handoffs=[europe])
+    provider.turns = [[("transfer_to_europe", {})], [("send", {}), ("find", {})], "{results}"]
+    run = await engine.run(durable(theirs), "Go.")
+    assert run.output == (await Runner.run(theirs, "Go.")).final_output
+    assert run.output.endswith("EUR | {'id': 1, 'note': None}")
+
+
+async def test_a_tool_that_a_subclass_adds_is_paid_once(engine, provider):
+    sent = []
+
+    @function_tool
+    def send() -> None:
+        sent.append(1)
+
+    class Growing(Agent):
+        async def get_all_tools(self, run_context):
+            return [*await super().get_all_tools(run_context), send]
+
+    provider.turns = [[("send", {})], PAY, '{"refunded": 40}']
+    loose = AgentOutputSchema(Resolution, strict_json_schema=False)
+    agent = durable(Growing("a", model=sdk_model(provider.url), tools=[pay], output_type=loose))
+    run = await finish(engine, agent, await engine.run(agent, "Go."))
+    assert (run.result, sent) == (Resolution(refunded=40), [1])
+
+
+async def test_a_result_that_becomes_the_answer_is_needed_and_checked(engine, provider):
+    @function_tool
+    def pay(amount: int) -> Resolution:
+        raise TimeoutError
+
+    provider.turns = [PAY]
+    stops = {"tool_use_behavior": "stop_on_first_tool", "output_type": Resolution}
+    agent = durable(Agent("a", model=sdk_model(provider.url), tools=[pay], **stops))
+    run = await engine.run(agent, "Go.")
+    for output, refusal in (None, "needs its result"), ("paid", "does not fit what pay returns"):
+        with pytest.raises(InvalidInput, match=refusal):
+            await engine.resolve(run, "c1-1", happened=True, output=output)
+    assert (await finish(engine, agent, run, {"refunded": 40})).result == Resolution(refunded=40)
 
 
 def test_what_cannot_be_durable_is_refused_when_wrapping():
-    hosted = HostedMCPTool(
-        {"type": "mcp", "server_label": "shop", "server_url": "http://127.0.0.1"}
-    )
+    hosted = HostedMCPTool({"type": "mcp", "server_label": "shop", "require_approval": "never"})
+    durable(Agent("a", tools=[hosted]), tools={"shop": {"effect": "read"}})
     with pytest.raises(InvalidInput, match="HostedMCPTool of agent b"):
         durable(Agent("a", handoffs=[Agent("b", tools=[hosted])]))
     with pytest.raises(InvalidInput, match="max_retry_attempts"):
@@ -128,6 +209,9 @@ async def test_hooks_that_may_write_run_once_and_harmless_ones_rebuild_the_conte
         async def on_agent_start(self, context, agent):
             context.context["agent"] = agent.name
 
+        async def on_handoff(self, context, from_agent, to_agent):
+            done.append(to_agent.name)
+
         async def on_tool_start(self, context, agent, tool):
             done.append(tool.name)
 
@@ -142,7 +226,9 @@ async def test_hooks_that_may_write_run_once_and_harmless_ones_rebuild_the_conte
     agent = durable(triage, deps=lambda run: {}, run_options={"hooks": Audit()})
     async for before, run in resumed_after_each_event(agent, "Go.", done.clear, "refunds"):
         begun = [event.tool for event in before if event.type == "intent" and event.tool != "who"]
-        assert (run.output[-7:], done) == ("refunds", ["paged", "who"][len(begun) :]), run.error
+        assert (run.output[-7:], done) == ("refunds", ["paged", "refunds", "who"][len(begun) :]), (
+            run.error
+        )
 
 
 async def test_a_tools_guardrail_is_asked_once(engine, provider):
@@ -202,9 +288,10 @@ async def test_a_resumed_run_sends_the_responses_api_what_the_plain_agent_does(e
         return "paid"
 
     provider.turns = [PAY, "Done."]
-    agent = Agent("a", model=OpenAIResponsesModel("gpt-4o", client(provider.url)), tools=[pay])
-    await Runner.run(agent, "Go.")
-    wrapped = durable(agent, tools={"pay": {"approve": True}})
+    agent = Agent("a", prompt={"id": "stored"}, tools=[pay])  # so the SDK sends no default settings
+    config = {"model_provider": OpenAIProvider(openai_client=client(provider.url))}
+    await Runner.run(agent, "Go.", run_config=config)
+    wrapped = durable(agent, tools={"pay": {"approve": True}}, run_options={"run_config": config})
     assert (await finish(engine, wrapped, await engine.run(wrapped, "Go."))).output == "Done."
     assert provider.requests[2:] == provider.requests[:2]
     assert "sealed-0" in str(provider.requests[-1])

@@ -12,6 +12,7 @@ from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.events import Definition, Json
 from backtrail.events.values import Image, as_text
 from backtrail.projections.prompt.messages import PromptMessage, prompt
+from backtrail.projections.run.chain import Chain
 from backtrail.projections.run.state import RunState
 
 Parts: TypeAlias = Sequence[str | Image]
@@ -48,7 +49,9 @@ def earlier_messages(run: RunState) -> Iterator[PromptMessage]:
     """Yield the conversation that a run continues, without the calls that no model asked for."""
     if not run.earlier:
         return
-    for message in prompt(RunState(run.id, earlier=run.earlier), _WHOLE).messages:
+    # A framework's model is not told of working data, which may hold fields of the context.
+    earlier = tuple(replace(each, data=None, data_history=Chain()) for each in run.earlier)
+    for message in prompt(RunState(run.id, earlier=earlier), _WHOLE).messages:
         calls = tuple(call for call in message.calls if _is_the_models(call.provider_id))
         if calls or (message.text and message.role != "tool"):
             yield replace(message, calls=calls)

@@ -12,10 +12,10 @@ from agents.lifecycle import AgentHooksBase, RunHooksBase
 from backtrail.engine.flows.failures import call_failed
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
-from backtrail.events.values import storable
+from backtrail.events.values import UnstorableValue, storable
 from backtrail.integrations.harmless import is_harmless
-from backtrail.integrations.openai_agents.models import running
 from backtrail.integrations.openai_agents.private import made_with
+from backtrail.integrations.openai_agents.running import running
 from backtrail.integrations.requests import record_requests
 from backtrail.integrations.wrapped_tools import (
     Declared,
@@ -77,16 +77,15 @@ def _parts(value: object) -> tuple[()] | None:
     return () if isinstance(value, agents.Agent) else None  # only a Runner makes one act
 
 
-async def _hook(name: str, owner: str, hook: Any, ctx: Any, *given: Any, **named: Any) -> None:
-    subjects = (*given, *named.values())
+async def _hook(name: str, owner: str, hook: Any, /, *given: Any, **named: Any) -> None:
+    ctx, *subjects = *given, *named.values()  # the SDK gives some hooks their context by name
     about = [each.name for each in subjects if isinstance(each, agents.Agent | agents.FunctionTool)]
     place = f"{name} of {owner} {getattr(ctx, 'tool_call_id', '')}".strip()
-    await _once(name, {"of": owner, "about": about}, place, partial(hook, ctx, *given, **named))
+    await _once(name, {"of": owner, "about": about}, place, partial(hook, *given, **named))
 
 
 async def _once(name: str, args: Json, place: str, work: Callable[[], Awaitable[object]]) -> None:
     async def perform(_: ToolContext, __: dict[str, Any]) -> None:
-        running.set(None)  # an agent that the hook runs is a part of this call
         try:
             await work()
         except agents.ModelBehaviorError as error:  # as for a handoff's invalid input
@@ -104,18 +103,29 @@ def guardrail(given: Any) -> Any:
     of_a_tool = isinstance(given, agents.ToolInputGuardrail | agents.ToolOutputGuardrail)
 
     async def judged(*subjects: Any) -> Any:
+        if not (run := running.get()):
+            return await judge(*subjects)
+
         async def work() -> Json:
             running.set(None)
             verdict = await judge(*subjects)
             ruling = verdict.behavior if of_a_tool else verdict.tripwire_triggered
-            return [storable(verdict.output_info), ruling]
+            return [stored_or_text(verdict.output_info), ruling, run.context.changes()]
 
-        if not (run := running.get()):
-            return await judge(*subjects)
+        key = f"{run.path}guardrail {name}"
         if of_a_tool:
-            key = f"guardrail {name} of {subjects[0].context.tool_call_id}"
-            return agents.ToolGuardrailFunctionOutput(*await record_requests(run.flow, key, work))
-        verdict = await record_requests(run.flow, f"guardrail {name}", work)
-        return agents.GuardrailFunctionOutput(*verdict)
+            key += f" of {subjects[0].context.tool_call_id}"
+        info, ruling, changes = await record_requests(run.flow, key, work)
+        run.context.restore(changes)
+        kind = agents.ToolGuardrailFunctionOutput if of_a_tool else agents.GuardrailFunctionOutput
+        return kind(info, ruling)
 
     return replace(given, guardrail_function=judged, name=name)
+
+
+def stored_or_text(value: object) -> Json:
+    """Return a value as JSON. The SDK takes any object, and gives the model its text."""
+    try:
+        return storable(value)
+    except UnstorableValue:
+        return str(value)

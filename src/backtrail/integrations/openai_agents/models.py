@@ -1,78 +1,53 @@
 """Makes each model request of an OpenAI Agents SDK run a Thought."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Any
 
 import agents
-from agents import Model, ModelProvider, ModelResponse, ModelSettings
+from agents import Model, ModelProvider, ModelResponse
 from openai.types.responses import Response
 
 from backtrail.engine.models.reply import Reply
 from backtrail.events import Json, Usage
 from backtrail.events.values import storable
+from backtrail.integrations.openai_agents.running import TeamRun, running
 from backtrail.integrations.requests import cost_of, count
-from backtrail.integrations.wrapped_agent import Running
 
 
-@dataclass
-class TeamRun(Running):
-    """The Backtrail run that the code of an agent and its handoffs is in."""
+def recorded_model(model: Model) -> Model:
+    """Return a copy whose replies are recorded. Inside a call they are only counted.
 
-    stream: bool | Callable[[Any], object] = False
-    connections: AsyncExitStack = field(default_factory=AsyncExitStack)
-    """Keeps the MCP servers that the run has used connected."""
-    servers: set[int] = field(default_factory=set)
-    replies: int = 0
-    asked: set[str] = field(default_factory=set)
-    """The ids of the calls in the latest reply."""
+    It keeps its class, from which the SDK takes default settings and a key for the prompt cache.
+    """
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model), get_response=partial(_respond, model))
+    return twin
 
 
-running: ContextVar[TeamRun | None] = ContextVar("running", default=None)
+async def _respond(model: Model, *args: Any, **options: Any) -> ModelResponse:
+    if not (run := running.get()):
+        response = await model.get_response(*args, **options)
+        count(_reply(response, name_of(model)))
+        return response
+    live: list[ModelResponse] = []
 
+    async def work() -> Reply:
+        if run.stream:
+            live.append(await _streamed(run, model.stream_response(*args, **options)))
+        else:
+            live.append(await model.get_response(*args, **options))
+        # A hook runs again at a resume, and might then draw another random number.
+        changes = run.context.changes()
+        return _reply(live[0], name_of(model), **({"context": changes} if changes else {}))
 
-class RecordedModel(Model):
-    """A model whose replies are recorded. Inside a tool or a guardrail they are only counted."""
-
-    def __init__(self, wrapped: Model) -> None:
-        self._wrapped = wrapped
-
-    def get_default_model_settings(self) -> ModelSettings | None:
-        """Return the wrapped model's."""
-        return self._wrapped.get_default_model_settings()
-
-    def get_retry_advice(self, request: Any) -> Any:
-        """Return the wrapped model's."""
-        return self._wrapped.get_retry_advice(request)
-
-    def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
-        """Stream the wrapped model's reply. Only a run inside a tool asks for this."""
-        return self._wrapped.stream_response(*args, **options)
-
-    async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
-        """Return the recorded reply, or else ask for it."""
-        if not (run := running.get()):
-            response = await self._wrapped.get_response(*args, **options)
-            count(_reply(response, name_of(self._wrapped)))
-            return response
-        live: list[ModelResponse] = []
-
-        async def work() -> Reply:
-            if run.stream:
-                live.append(await _streamed(run, self._wrapped.stream_response(*args, **options)))
-            else:
-                live.append(await self._wrapped.get_response(*args, **options))
-            return _reply(live[0], name_of(self._wrapped))
-
-        stored = await run.flow.record("model request", work, asks_model=True)
-        calls = [item for item in stored["output"] if item["type"] == "function_call"]
-        handoffs = {handoff.tool_name for handoff in options.get("handoffs", ())}
-        run.flow.expected = [call["call_id"] for call in calls if call["name"] not in handoffs]
-        run.asked, run.replies = set(run.flow.expected), run.replies + 1
-        return live[0] if live else _response(stored)
+    stored = await run.flow.record(f"{run.path}model request", work, asks_model=True)
+    run.context.restore(stored.get("context", {}))
+    calls = [item for item in stored["output"] if item["type"] == "function_call"]
+    handoffs = {handoff.tool_name for handoff in options.get("handoffs", ())}
+    run.expect([call["call_id"] for call in calls if call["name"] not in handoffs])
+    return live[0] if live else _response(stored)
 
 
 class RecordedProvider(ModelProvider):
@@ -83,7 +58,7 @@ class RecordedProvider(ModelProvider):
 
     def get_model(self, model_name: str | None) -> Model:
         """Return the wrapped provider's model, wrapped."""
-        return RecordedModel(self._wrapped.get_model(model_name))
+        return recorded_model(self._wrapped.get_model(model_name))
 
 
 def find_model(name: str) -> Model:
@@ -126,7 +101,7 @@ async def _streamed(run: TeamRun, events: AsyncIterator[Any]) -> ModelResponse:
     return ModelResponse(whole.output, _usage(storable(whole.usage) or {}), whole.id)
 
 
-def _reply(response: ModelResponse, model: str) -> Reply:
+def _reply(response: ModelResponse, model: str, **more: Json) -> Reply:
     output = [
         item.model_dump(mode="json", exclude_unset=True, warnings=False) for item in response.output
     ]
@@ -146,6 +121,7 @@ def _reply(response: ModelResponse, model: str) -> Reply:
             "usage": counts,
             "id": response.response_id,
             "end_turn": response.end_turn,
+            **more,
         },
         model=model,
         usage=usage,
@@ -164,4 +140,6 @@ def _usage(counts: Json) -> agents.Usage:
     usage = agents.Usage(requests=1, **tokens)
     cached = (counts.get("input_tokens_details") or {}).get("cached_tokens")
     usage.input_tokens_details.cached_tokens = cached or 0
+    reasoning = (counts.get("output_tokens_details") or {}).get("reasoning_tokens")
+    usage.output_tokens_details.reasoning_tokens = reasoning or 0
     return usage

@@ -11,7 +11,7 @@ from backtrail.engine.flows.failures import call_failed
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.events.values import storable
-from backtrail.integrations.openai_agents.models import TeamRun
+from backtrail.integrations.openai_agents.running import TeamRun
 from backtrail.integrations.wrapped_tools import Declared, ToolsOptions
 
 _READ, _SAVE = "read_session", "save_session"

@@ -1,36 +1,22 @@
-"""Copies an agent and those that it hands off to, so that each tool call is an Action."""
+"""Copies an agent, and those that it hands off or delegates to, to record what they do."""
 
-import inspect
-import json
-from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
-from dataclasses import fields
-from functools import cache, lru_cache, partial
-from typing import Any, get_type_hints
+from functools import cache
+from typing import Any, TypeAlias
 
 import agents
 from agents import FunctionTool, Handoff, Model
-from agents.function_schema import function_schema
-from agents.tool import (
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
-from pydantic import PydanticUserError, TypeAdapter
 
-from backtrail.engine.flows.failures import call_failed
 from backtrail.errors import InvalidInput
-from backtrail.events import Json
-from backtrail.events.values import restored, storable
+from backtrail.integrations.openai_agents import calls
 from backtrail.integrations.openai_agents.hooks import Hooks, guardrail
-from backtrail.integrations.openai_agents.models import RecordedModel, count_the_rest, running
-from backtrail.integrations.openai_agents.private import agent_of, made_with
+from backtrail.integrations.openai_agents.models import recorded_model
+from backtrail.integrations.openai_agents.private import agent_of, made_with, with_agent
+from backtrail.integrations.openai_agents.running import running
 from backtrail.integrations.openai_agents.servers import connected
-from backtrail.integrations.requests import replies
-from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_for_the_model
-from backtrail.tools.context import ToolContext
-from backtrail.tools.errors import ToolError
+from backtrail.integrations.wrapped_tools import Declared, ToolsOptions
 
+_Agent: TypeAlias = agents.Agent[Any]
 _HOSTED = (
     agents.WebSearchTool,
     agents.FileSearchTool,
@@ -42,58 +28,92 @@ _HOSTED = (
 
 
 class Team:
-    """Copies of an agent and of those that it hands off to, which record what they do."""
+    """Copies of an agent and of those that it leads to, and what they declare."""
 
     def __init__(self, options: ToolsOptions) -> None:
         self._options = options
-        self.members: dict[int, tuple[agents.Agent[Any], agents.Agent[Any]]] = {}
+        self.members: dict[int, tuple[_Agent, _Agent]] = {}
         self.declared: dict[str, Declared] = {}
         self.hooks = Hooks(options, self.declared)
         self.is_open = False
         """Whether some tools are known only during a run."""
 
-    def recorded(self, agent: agents.Agent[Any]) -> agents.Agent[Any]:
+    def recorded(self, agent: _Agent) -> _Agent:
         """Return the copy of an agent. Raises for what cannot be made durable."""
+        if is_recorded(agent):
+            return agent
         if id(agent) in self.members:
             return self.members[id(agent)][1]
-        if type(agent).__name__ == "SandboxAgent":
+        kind: Any = type(agent)
+        if any(base.__name__ == "SandboxAgent" for base in kind.__mro__):
             raise InvalidInput(f"The sandbox of agent {agent.name} cannot be made durable.")
         for server in (s for s in agent.mcp_servers if getattr(s, "max_retry_attempts", 0)):
             raise InvalidInput(
                 f"The MCP server {server.name} would repeat a write that has failed. Leave out its "
                 "max_retry_attempts, and declare its reads in tools=, which are then retried."
             )
-        given = {each.name: getattr(agent, each.name) for each in fields(agent) if each.init}
-        kind: Any = type(agent)
-        twin = _with_recorded_servers(kind)(**given) if agent.mcp_servers else copy(agent)
+        twin = copy(agent)
+        twin.__class__ = _recording(kind)
+        vars(twin)["_backtrail_options"] = self._options
         self.members[id(agent)] = agent, twin
-        self.is_open |= bool(agent.mcp_servers)
+        self.is_open |= (
+            bool(agent.mcp_servers) or kind.get_all_tools is not agents.Agent.get_all_tools
+        )
         if isinstance(agent.model, Model):
-            twin.model = RecordedModel(agent.model)
-        twin.tools = [self._tool(agent, each) for each in agent.tools]
+            twin.model = recorded_model(agent.model)
+        twin.tools = [self.tool(agent, each) for each in agent.tools]
         twin.handoffs = [self._handoff(each) for each in agent.handoffs]
         twin.hooks = agent.hooks and self.hooks.recorded(agent.hooks, agent.name)
         twin.input_guardrails = list(map(guardrail, agent.input_guardrails))
         twin.output_guardrails = list(map(guardrail, agent.output_guardrails))
         return twin
 
-    def _tool(self, agent: agents.Agent[Any], tool: Any) -> Any:
-        if isinstance(tool, _HOSTED):
+    def answering(self, first: _Agent) -> list[_Agent]:
+        """Return the agents that may give the run's answer."""
+        found = {id(first): first}
+        for agent in (pending := [first]):
+            for each in agent.handoffs:
+                to = made_with(each)[0] if isinstance(each, Handoff) else each
+                if to and id(to) not in found:
+                    pending.append(found.setdefault(id(to), to))
+        return pending
+
+    def tool(self, agent: _Agent, tool: Any) -> Any:
+        """Return what stands in for one of an agent's tools."""
+        if isinstance(tool, _HOSTED) or calls.is_recorded(tool):
             return tool
+        if isinstance(tool, agents.HostedMCPTool):
+            return self._hosted_server(agent, tool)
         if not isinstance(tool, FunctionTool):
             raise InvalidInput(
                 f"The {type(tool).__name__} of agent {agent.name} cannot be made durable, since "
                 "its calls cannot be recorded before they run. Use a function tool."
             )
-        schema = tool.params_json_schema
-        given = schema.get("properties", {})
-        defaults = {key: each["default"] for key, each in given.items() if "default" in each}
-        function = _plain_function(tool) if "process" in self._options.get(tool.name, {}) else None
-        self.declared.setdefault(
-            tool.name,
-            Declared(tool.description, schema, defaults.__or__, tool.timeout_seconds, function),
-        )
-        return _recorded_tool(tool)
+        name = tool.qualified_name
+        if inner := agent_of(tool):
+            is_one_call = tool.needs_approval or name in self._options
+            if not is_one_call and (twin := with_agent(tool, self.recorded)):
+                return calls.delegating(tool, twin)
+            if any(getattr(each, "needs_approval", False) for each in inner.tools):
+                raise calls.nested_approval(inner)
+        new = calls.declared(tool, in_a_process="process" in self._options.get(name, {}))
+        first = self.declared.setdefault(name, new)
+        if (first.parameters, first.returns) != (new.parameters, new.returns):
+            # Different tools have this name, and neither may get the other's defaults.
+            self.declared[name] = Declared(first.description, timeout=first.timeout)
+        return calls.recorded(tool)
+
+    def _hosted_server(self, agent: _Agent, tool: agents.HostedMCPTool) -> agents.HostedMCPTool:
+        label = tool.tool_config["server_label"]
+        is_read = self._options.get(label) == {"effect": "read"}
+        if not (is_read and tool.tool_config.get("require_approval") == "never"):
+            raise InvalidInput(
+                f"The HostedMCPTool of agent {agent.name} runs inside a model request, which may "
+                f'be repeated. If it only reads, say so with tools={{"{label}": {{"effect": '
+                '"read"}} and require_approval="never". Otherwise put it in mcp_servers.'
+            )
+        self.declared[label] = Declared(f"The hosted MCP server {label}.")
+        return tool
 
     def _handoff(self, handoff: Any) -> Any:
         if not isinstance(handoff, Handoff):
@@ -103,7 +123,7 @@ class Team:
         self.is_open |= target is None
         invoke = self.hooks.handoff(handoff)
 
-        async def hand_over(*given: Any) -> agents.Agent[Any]:
+        async def hand_over(*given: Any) -> _Agent:
             to = await invoke(*given)
             return (self if id(to) in self.members else Team(self._options)).recorded(to)
 
@@ -112,79 +132,22 @@ class Team:
         return twin
 
 
+def is_recorded(agent: object) -> bool:
+    """Return whether the agent is a team's copy."""
+    return hasattr(agent, "_backtrail_options")
+
+
 @cache
-def _with_recorded_servers(kind: Any) -> type[agents.Agent[Any]]:
-    class WithRecordedServers(kind):  # type: ignore[misc]
-        async def get_mcp_tools(self, run_context: Any) -> list[Any]:
+def _recording(kind: Any) -> type[_Agent]:
+    class Recording(kind):  # type: ignore[misc]
+        async def get_all_tools(self, run_context: Any) -> list[Any]:
+            """Record also the tools that a server, a subclass or a hook gives during a run."""
             run = running.get()
-            assert run
-            for server in (each for each in self.mcp_servers if id(each) not in run.servers):
-                await run.connections.enter_async_context(connected(server))
-                run.servers.add(id(server))
-            return list(map(_recorded_tool, await super().get_mcp_tools(run_context)))
+            for server in self.mcp_servers:
+                if run and id(server) not in run.servers:
+                    await run.connections.enter_async_context(connected(server))
+                    run.servers.add(id(server))
+            late = Team(self._backtrail_options)
+            return [late.tool(self, each) for each in await super().get_all_tools(run_context)]
 
-    return WithRecordedServers
-
-
-def _plain_function(tool: FunctionTool) -> Callable[..., object] | None:
-    function = inspect.unwrap(tool)  # type: ignore[arg-type]
-    return function if callable(function) and not function_schema(function).takes_context else None
-
-
-def _as_returned(tool: FunctionTool, output: Json) -> object:
-    """Give a stored object its class again, since the SDK words the two differently."""
-    if isinstance(output, dict | list):
-        with suppress(ValueError, KeyError, NameError, TypeError):
-            return restored(_result_type(inspect.unwrap(tool)), output)  # type: ignore[arg-type]
-    return output
-
-
-@lru_cache(maxsize=1024)
-def _result_type(function: Callable[..., object]) -> TypeAdapter[Any]:
-    hint = get_type_hints(function).get("return", Any)
-    with suppress(PydanticUserError):
-        return TypeAdapter(hint)
-    return TypeAdapter(Any)
-
-
-def _recorded_tool(tool: FunctionTool) -> FunctionTool:
-    # The SDK would turn an exception or a timeout into text, and hide a write in doubt.
-    raising, twin = set_function_tool_failure_error_function(copy(tool), None), copy(tool)
-    twin.on_invoke_tool, twin.timeout_seconds = partial(_call, tool, raising), None
-    twin.tool_input_guardrails = list(map(guardrail, tool.tool_input_guardrails or ()))
-    twin.tool_output_guardrails = list(map(guardrail, tool.tool_output_guardrails or ()))
-    return twin
-
-
-async def _call(tool: FunctionTool, raising: FunctionTool, ctx: Any, text: str) -> Any:
-    run = running.get()
-    assert run
-
-    async def perform(_: ToolContext, args: dict[str, Any]) -> object:
-        running.set(None)  # an agent that the tool runs is a part of this call
-        inner, shared = agent_of(tool), ctx.usage
-        ctx.usage = agents.Usage() if inner else shared  # or calls beside it would add to it too
-        try:
-            return await raising.on_invoke_tool(ctx, json.dumps(args))
-        except agents.ModelBehaviorError as error:
-            if not str(error).startswith(f"Invalid JSON input for tool {tool.name}"):
-                raise
-            raise ToolError(str(error), "invalid_input", happened=False) from None
-        finally:
-            if inner:
-                count_the_rest(ctx.usage, replies.get() or (), inner.model)
-                shared.add(ctx.usage)
-                ctx.usage = shared
-
-    seen = await run.call(tool.name, text, ctx.tool_call_id, perform, scope=run.replies)
-    if not seen.error:
-        return _as_returned(tool, storable(seen.output))
-    if is_for_the_model(seen):
-        return seen.error.message
-    error = call_failed(seen)
-    told = await maybe_invoke_function_tool_failure_error_function(
-        function_tool=tool, context=ctx, error=error
-    )
-    if told is None:
-        raise error
-    return told
+    return Recording

@@ -21,21 +21,28 @@ from backtrail.integrations.conversation import (
     parts_of,
 )
 from backtrail.integrations.openai_agents import sessions
+from backtrail.integrations.openai_agents.calls import nested_approval
+from backtrail.integrations.openai_agents.context import ContextData, ContextFields
 from backtrail.integrations.openai_agents.hooks import guardrail
 from backtrail.integrations.openai_agents.models import (
-    RecordedModel,
     RecordedProvider,
-    TeamRun,
     find_model,
     name_of,
-    running,
+    recorded_model,
 )
-from backtrail.integrations.openai_agents.team import Team
+from backtrail.integrations.openai_agents.running import TeamRun, running
+from backtrail.integrations.openai_agents.team import Team, is_recorded
 from backtrail.integrations.wrapped_agent import WrappedAgent, model_setup, tools_options
 from backtrail.integrations.wrapped_tools import ToolsOptions
 from backtrail.projections.run.state import RunState
 
 _RUN_OPTIONS = {"max_turns", "hooks", "run_config", "error_handlers", "session"}
+_TRIPPED = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
 
 
 def durable(
@@ -63,6 +70,8 @@ def durable(
         )
     team = Team(tools := tools_options(name, tools))
     first, given_config = team.recorded(agent), extra.pop("run_config", None)
+    if isinstance(given_config, dict):
+        given_config = RunConfig(**given_config)
     if given_config and given_config.sandbox:
         raise InvalidInput(f"The sandbox of agent {name} cannot be made durable.")
     if extra.get("hooks"):
@@ -72,8 +81,14 @@ def durable(
         team.declared |= sessions.DECLARED
         tools = {**sessions.OPTIONS, **tools}
 
+    keeps_context = "deps" in options and options.setdefault("data", ContextData) is ContextData
+
     async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
-        running.set(run := TeamRun(flow, wrapped, stream=stream))
+        carried = flow.run.earlier[-1].data if flow.run.earlier and keeps_context else None
+        context = ContextFields(
+            flow.deps if keeps_context else None, (carried or {}).get("context", {})
+        )
+        running.set(run := TeamRun(flow, wrapped, context=context, stream=stream))
         active, history = first, list(_history(flow.run))
         if wrapped.new_instructions is not None:
             active = Team(tools).recorded(agent)
@@ -98,16 +113,20 @@ def durable(
             return result.final_output
 
         async with run.connections:
-            return await converse(flow, respond)
+            try:
+                return await converse(flow, respond)
+            except _TRIPPED as tripped:
+                _name_the_guardrail(tripped)
+                raise
 
     members = [original for original, _ in team.members.values()]
-    options.setdefault("output", output_type([each.output_type or str for each in members]))
+    options.setdefault("output", output_type(list(map(_answer_type, team.answering(agent)))))
     wrapper = WrappedAgent(body, find_model, tools, _setup(members, given_config))
     return wrapper.with_tools(name, team.declared, team.is_open, **options)
 
 
 def _setup(members: list[agents.Agent[Any]], config: RunConfig | None) -> Setup:
-    """Describe the first agent, and after it each that it may hand off to."""
+    """Describe the first agent, and after it each that it may hand off or delegate to."""
     texts, models = [], []
     for each in members:
         if isinstance(each.instructions, str):
@@ -121,6 +140,17 @@ def _setup(members: list[agents.Agent[Any]], config: RunConfig | None) -> Setup:
     return Setup("\n\n".join(texts), model, is_whole=not (is_computed or is_filtered))
 
 
+def _answer_type(agent: agents.Agent[Any]) -> object:
+    given = agent.output_type
+    return given.output_type if isinstance(given, agents.AgentOutputSchema) else given or str
+
+
+def _name_the_guardrail(tripped: Any) -> None:
+    """The SDK names only its class, and the report would take all guardrails for one."""
+    guardrail = getattr(tripped, "guardrail_result", tripped).guardrail
+    tripped.args = (f"The guardrail {guardrail.get_name()} was tripped.",)
+
+
 def _is_kept(item: agents.RunItem) -> bool:
     return not isinstance(item, agents.ToolApprovalItem)
 
@@ -129,11 +159,8 @@ def _with_gates(run: TeamRun, result: agents.RunResult) -> Any:
     """Pass the SDK's approvals on to the calls' own Actions, which wait for a person."""
     state = result.to_state()
     for item in result.interruptions:
-        if item.call_id not in run.asked:
-            raise InvalidInput(
-                f"{item.name} needs approval inside an agent that is used as a tool, which cannot "
-                "wait. Hand off to that agent, or set `approve` on the tool that runs it."
-            )
+        if not (item.call_id and is_recorded(item.agent)):
+            raise nested_approval(item.agent)
         run.gated.add(item.call_id)
         state.approve(item)
     return state
@@ -143,7 +170,7 @@ def _config(given: RunConfig, new_model: Model | None) -> RunConfig:
     model = new_model or given.model
     return replace(
         given,
-        model=RecordedModel(model) if isinstance(model, Model) else model,
+        model=recorded_model(model) if isinstance(model, Model) else model,
         model_provider=RecordedProvider(given.model_provider),
         input_guardrails=list(map(guardrail, given.input_guardrails or ())),
         output_guardrails=list(map(guardrail, given.output_guardrails or ())),
