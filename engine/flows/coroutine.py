@@ -45,7 +45,7 @@ class Coroutine:
         self._awaited: dict[type, dict[Any, None]] = {kind: {} for kind in get_args(Awaited)}
         self._requests, self._closed = 0, False
         self._keys: Counter[str] = Counter()
-        self._results: dict[Hashable, AwaitedCall] = {}
+        self._results: dict[Hashable, asyncio.Future[Observation]] = {}
         self._news = asyncio.Event()
         self.task = asyncio.create_task(self._main(body), context=context)
         self.task.add_done_callback(self.wake)
@@ -63,8 +63,8 @@ class Coroutine:
         if scope is not None:
             same = scope, call.tool, call.id, as_text(call.args)
             if (first := self._results.get(same)) and _stands(first):
-                return first.result.result()
-            self._results[same] = awaited
+                return first.result()
+            self._results[same] = awaited.result  # not the call, which holds its framework's state
         return await self._await(awaited, awaited.result)
 
     async def record(
@@ -139,8 +139,8 @@ class Coroutine:
         for each in chain(*self._awaited.values()):
             each.result.cancel()
         await asyncio.wait([self.task], timeout=_SECONDS_TO_UNWIND)
-        if self.task.done() and not self.task.cancelled():
-            self.task.exception()
+        with suppress(Exception, asyncio.CancelledError):
+            self.task.exception()  # until it is taken, the task holds every frame of the flow
 
     async def _main(self, body: Body) -> NoReturn:
         try:
@@ -162,7 +162,5 @@ class Coroutine:
             del self._awaited[type(awaited)][awaited]
 
 
-def _stands(first: AwaitedCall) -> bool:
-    if not first.result.done() or first.result.cancelled():
-        return False
-    return first.result.result().write_outcome != "not_made"
+def _stands(first: "asyncio.Future[Observation]") -> bool:
+    return first.done() and not first.cancelled() and first.result().write_outcome != "not_made"
