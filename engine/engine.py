@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
@@ -25,6 +26,7 @@ from backtrail.engine.runtime.mode_names import with_known_mode
 from backtrail.engine.runtime.reused_ids import refuse_if_different
 from backtrail.engine.runtime.run_start import started
 from backtrail.engine.runtime.services import Services, telemetry_is_configured
+from backtrail.engine.runtime.streaming import REPEAT, repeat_replies
 from backtrail.errors import InvalidInput, RunNotFound, ServerError
 from backtrail.events import START, DataEdited, RunEvent, RunStarted
 from backtrail.events.errors import explain
@@ -106,12 +108,12 @@ class Engine:
             stack.push_async_callback(close_http)
             stack.push_async_callback(close_model_connections)
             stack.push_async_callback(services.close)
-            await stack.enter_async_context(
-                backend.signals.listen(interventions.NUDGE, self._on_nudge)
-            )
-            await stack.enter_async_context(
-                backend.signals.listen(CHANGED, services.kv_cache.on_signal)
-            )
+            for topic, receive in (
+                (interventions.NUDGE, self._on_nudge),
+                (CHANGED, services.kv_cache.on_signal),
+                (REPEAT, partial(repeat_replies, services)),
+            ):
+                await stack.enter_async_context(backend.signals.listen(topic, receive))
             self._open = backend, services, stack
             stack.callback(setattr, self, "_open", None)
             if self._telemetry and telemetry_is_configured():

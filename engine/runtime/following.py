@@ -14,14 +14,7 @@ from pydantic_core import from_json
 from backtrail.engine.log.encode import encode
 from backtrail.engine.runtime.loading import load, run_journal
 from backtrail.engine.runtime.services import Services
-from backtrail.engine.runtime.streaming import (
-    Partial,
-    Progress,
-    Signal,
-    Token,
-    live_topic,
-    repeat_topic,
-)
+from backtrail.engine.runtime.streaming import REPEAT, Partial, Progress, Signal, Token, live_topic
 from backtrail.engine.runtime.subagent_updates import has_moved
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import START, Json, RunEnded, RunEvent
@@ -58,7 +51,7 @@ async def follow(
         while True:
             if replies.is_behind and time.monotonic() - asked_at >= _ASK_EVERY:
                 replies.is_behind, asked_at = False, time.monotonic()
-                services.signals.send(repeat_topic(run_id), b"")
+                services.signals.send(REPEAT, run_id.encode())
             events, end = await services.log.read(journal, end)
             await asyncio.sleep(0)  # signals that were sent before these events are delivered
             noted.clear()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 
 from backtrail.engine.resilience.alerts import Alerts
@@ -53,6 +53,8 @@ class Services:
         self.result_cache = ResultCache(backend.kv, clock)
         self.rate_limiter = RateLimiter()
         self.alerts = Alerts()
+        self.open_replies: set[Callable[[str], None]] = set()
+        """For each reply that is streaming in, what repeats it to the followers of a run."""
         self.traced = call_context if telemetry_is_configured() else _untraced
         self._background: dict[asyncio.Task[object], None] = {}
 

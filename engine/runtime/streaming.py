@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from secrets import token_hex
 from typing import Literal
 
@@ -16,6 +16,8 @@ from backtrail.events.base import Record
 from backtrail.projections.run.state import RunState
 from backtrail.tools.secrets.stream import StreamMask
 
+REPEAT = "repeat"
+"""The signal with which a follower asks for a run's replies so far."""
 _LIVE_CHARS = 10_000
 _CHILD_ID = re.compile(r"/c\d+-\d+$")
 
@@ -68,9 +70,10 @@ def live_topic(run_id: str) -> str:
     return f"live.{digest(run_id)}"
 
 
-def repeat_topic(run_id: str) -> str:
-    """Return where a follower asks for the replies so far."""
-    return f"repeat.{digest(run_id)}"
+def repeat_replies(services: Services, run_id: bytes) -> None:
+    """Answer a `REPEAT` signal."""
+    for repeat in services.open_replies:
+        repeat(run_id.decode())
 
 
 def send_live(services: Services, run_id: str, kind: type[Progress], **fields: Json) -> None:
@@ -95,21 +98,20 @@ class ReplyStream:
     async def open(self) -> AsyncIterator[None]:
         """Repeat the reply so far to whoever asks, until the block ends."""
         self._audience += await _ancestors(self._services, self._run)
-        async with AsyncExitStack() as stack:
-            for run_id in self._audience:
-
-                def repeat(_: bytes, run_id: str = run_id) -> None:
-                    self._send(run_id, "".join(self._sent), 0)
-
-                await stack.enter_async_context(
-                    self._services.signals.listen(repeat_topic(run_id), repeat)
-                )
+        self._services.open_replies.add(self._repeat)
+        try:
             yield
-            self._show(self._mask.rest())
+        finally:
+            self._services.open_replies.remove(self._repeat)
+        self._show(self._mask.rest())
 
     def add(self, piece: str) -> None:
         """Take the next piece of the reply's text."""
         self._show(self._mask.add(piece))
+
+    def _repeat(self, run_id: str) -> None:
+        if run_id in self._audience:
+            self._send(run_id, "".join(self._sent), 0)
 
     def _show(self, text: str) -> None:
         if text:
