@@ -10,6 +10,7 @@ from pydantic_ai import (
     AgentStreamEvent,
     DeferredToolRequests,
     DeferredToolResults,
+    ModelRequestContext,
     ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
@@ -32,6 +33,7 @@ from pydantic_ai.durable_exec import (
     ModelRequestId,
     RoleBasedOperationConfig,
 )
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import AbstractToolset
 
 from backtrail.engine.flows.waits import wait_for_answer, wait_for_approval, wait_for_time
@@ -65,7 +67,7 @@ class BacktrailDurability(BaseDurabilityCapability[Any]):
         """`stream` is as for `durable`. The options are `name` and `models`."""
         handler = partial(_show, stream if callable(stream) else None) if stream else None
         super().__init__(event_stream_handler=handler, **options)
-        self._has_handler = callable(stream)
+        self._stream = stream
         self._backend = _Backend(
             agent_name="",
             config=RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None),
@@ -84,11 +86,19 @@ class BacktrailDurability(BaseDurabilityCapability[Any]):
         """Make each tool call an Action."""
         return RecordedToolset(toolset)
 
-    def wrap_run_event_stream(
-        self, ctx: RunContext[Any], *, stream: AsyncIterable[AgentStreamEvent]
-    ) -> AsyncIterable[AgentStreamEvent]:
-        """Pass the run's events to the user's handler. With none, skip that work."""
-        return super().wrap_run_event_stream(ctx, stream=stream) if self._has_handler else stream
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        """Whether the run's events have a reader. The model's text alone needs none of them."""
+        return callable(self._stream)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Have the reply streamed, if only its text is wanted."""
+        request = await super().prepare_model_request(ctx, request_context)
+        if self._stream is True and self.in_durable_context:
+            request.model = _Streamed(request.model)
+        return request
 
     async def durable_sleep(self, seconds: float) -> None:
         """Wait on a timer of the run, as between polls of a provider's background job."""
@@ -120,6 +130,16 @@ async def _answer(run: AgentRun, call: ToolCallPart) -> tuple[str, Any]:
     question = {"question": f"What is the result of {call.tool_name} {as_text(call.args)}?"}
     seen = await run.flow.call(Call(wait_for_answer.name, question, call.tool_call_id))
     return call.tool_call_id, ToolFailed(seen.error.message) if seen.error else seen.output
+
+
+class _Streamed(WrapperModel):
+    """Streams each request, in a run that takes whole replies."""
+
+    async def request(self, *args: Any, **options: Any) -> ModelResponse:
+        async with self.wrapped.request_stream(*args, **options) as stream:
+            async for _ in stream:  # a failure partway is raised here
+                pass
+        return stream.get()
 
 
 class _Backend(JournalCallableOperationBackend[None]):
