@@ -62,12 +62,12 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
     modes = by_weight(map(figures.report, figures.present))
     # Other threads keep a second core busy while the samples are drawn, and then compared.
     repeats = view.aside.start(lambda db: task_results(db, tally.span))
-    strong_leads = view.aside.start(lambda db: leads(db, tally.span))
+    days = view.aside.start(tally.days)
     act_today = view.aside.start(lambda db: tasks(db, period, now))
     judge = view.aside.start(lambda db: judge_report(db, tally.span))
-    by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
-    days = view.aside.start(tally.days)
     comparisons = Comparisons(tally, modes, _MODES_WITH_EVIDENCE)
+    by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
+    strong_leads = view.aside.start(lambda db: leads(db, tally.span))
     modes, agents = list(map(comparisons.with_evidence, modes)), by_agent.result()
     unexplained = sum(mode.runs_without_cause for mode in modes)
     previous = f"the {'week' if period.weekly else 'period'} before"

@@ -6,6 +6,7 @@ id, so the evidence costs the same at any size and is the same each time.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from threading import Lock
@@ -123,14 +124,23 @@ class Comparisons:
     def _read(self, tally: Tally, samples: dict[str, _Sample]) -> None:
         load(tally.db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in samples))
         calls = tally.aside.start(lambda aside: aside.execute(_CALLS).fetchall())
-        self._runs = {
+        runs = {
             key: Run(started_at, labels_of(version, model))
             for key, started_at, version, model in tally.db.execute(_RUNS).fetchall()
         }
         # While the calls are being read.
-        self._deploys = {name: Deploys(*self._sides(each)) for name, each in samples.items()}
-        by_run = groupby(sorted(calls.result()), itemgetter(0))
-        self._calls = {key: list(own) for key, own in by_run}
+        self._sides = {
+            name: ([runs[key] for key, _, _ in each.cases], [runs[key] for key in each.controls])
+            for name, each in samples.items()
+        }
+        self._deploys = {name: Deploys(*sides) for name, sides in self._sides.items()}
+        by_run = {key: list(own) for key, own in groupby(sorted(calls.result()), itemgetter(0))}
+
+        @cache  # modes of one tool share most of their controls
+        def facts_of(key: int, tool: str, call_id: str | None) -> Facts:
+            return facts(runs[key].labels, by_run.get(key, ()), tool, call_id)
+
+        self._facts = facts_of
 
     def _evidence(self, mode: ModeReport) -> list[Evidence]:
         sample, deploys = self._samples[mode.id], self._deploys[mode.id]
@@ -140,14 +150,7 @@ class Comparisons:
             [self._facts(key, tool, None) for key in sample.controls[:_CONTROLS]],
             ruled_out=deploys.confounded,
         )
-        return _onset(mode, *self._sides(sample)) + found + deploys.steps(sample.regressed_in)
-
-    def _sides(self, sample: _Sample) -> tuple[list[Run], list[Run]]:
-        cases = [self._runs[key] for key, _, _ in sample.cases]
-        return cases, [self._runs[key] for key in sample.controls]
-
-    def _facts(self, key: int, tool: str, call_id: str | None) -> Facts:
-        return facts(self._runs[key].labels, self._calls.get(key, ()), tool, call_id)
+        return _onset(mode, *self._sides[mode.id]) + found + deploys.steps(sample.regressed_in)
 
 
 def _draw(tally: Tally, modes: Sequence[ModeReport]) -> dict[str, _Sample]:
