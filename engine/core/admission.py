@@ -128,7 +128,7 @@ def _check_resolution(state: RunState, event: Resolved) -> None:
     goes_on = event.happened and not (state.cancel or state.stopping)
     if goes_on and (lacking := call.action.output_lacking(event.output)):
         needs = f"code goes on from call {event.call_id} to {call.tool}, and needs {lacking}"
-        _refuse(state, f"{needs}. Resolve it again, with that as the output (--output)")
+        _refuse(state, f"{needs}. Resolve it again, with that as its output")
 
 
 def _check_correction(state: RunState, event: Corrected) -> None:

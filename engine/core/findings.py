@@ -25,7 +25,7 @@ def _placed(state: RunState, finding: Finding) -> Finding:
     step, last = finding.step, len(state.steps)
     if finding.call_id is not None:
         if not (found := state.find(finding.call_id)):
-            raise ValueError(f"it has no call {finding.call_id!r}. `backtrail show` lists them")
+            raise ValueError(f"it has no call {finding.call_id!r}. Take one from its steps")
         action = found[1]
         if step not in (None, action.step):
             raise ValueError(f"call {action.call_id} is in step {action.step}, not {step}")

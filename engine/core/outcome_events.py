@@ -116,7 +116,7 @@ def _choose(
 
 
 def _how_to_settle(tool: Tool, call: OpenCall) -> str:
-    settle = "Find out whether it took effect, and `resolve` it."
+    settle = "Find out whether it took effect, and resolve it."
     if call.action.undoes:
         return settle
     ways = [

@@ -27,8 +27,7 @@ _OPEN = f"stored.attention WHERE topic IN {_REASONS} AND call_id NOT LIKE '%/%'"
 _CONDITIONS = {
     "reason": "topic = $reason",
     "agent": "agent = $agent",
-    "search": """(contains(lower(concat_ws(' ', run_id, agent, tool, args, detail)), lower($search))
-        OR key IN (SELECT key FROM stored.runs WHERE contains(lower(task), lower($search))))""",
+    "search": "contains(searched, lower($search))",
 }
 
 

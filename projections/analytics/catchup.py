@@ -18,7 +18,7 @@ from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
 from backtrail.projections.findings.effects import Declared, declared_writes
 
-CACHE_FORMAT = 13
+CACHE_FORMAT = 14
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
 BATCH_BYTES = 48 * 2**20
 

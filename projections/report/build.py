@@ -113,7 +113,7 @@ def _warnings(gaps: int, unreadable: int) -> list[str]:
     if gaps:
         warnings.append(
             f"The log has a gap in {plural(gaps, 'run')}, counted as unknown and only in part. "
-            'To list them: backtrail sql "SELECT run_id FROM runs WHERE has_gap"'
+            "This SQL lists them: SELECT run_id FROM runs WHERE has_gap"
         )
     if unreadable:
         warnings.append(

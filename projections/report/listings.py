@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from backtrail.errors import InvalidInput
 from backtrail.events.base import Record
-from backtrail.events.findings import Finding
+from backtrail.events.findings import JUDGE_AGENT, Finding
 from backtrail.events.review import ModeEvent
 from backtrail.events.values import valid_text
 from backtrail.projections.analytics.database import load, rows
@@ -28,13 +28,18 @@ RUN_STATES = ("completed", "failed", "unknown", "cancelled", "open", "running", 
 _PRIMARIES = "stored.signals JOIN stored.membership USING (signature) WHERE is_primary"
 _MENTIONS = """key IN (
     SELECT key FROM stored.runs
-    WHERE contains(lower(concat_ws(' ', run_id, task, agent, version, error_kind,
+    WHERE contains(lower(concat_ws(' ', run_id, task, agent, version, tenant, error_kind,
         error_message)), lower($search))
     UNION ALL SELECT key FROM stored.calls
     WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
     UNION ALL SELECT key FROM stored.signals
     WHERE contains(lower(concat_ws(' ', tool, kind, error_type, message, reason)), lower($search))
     UNION ALL SELECT key FROM {titled}
+)"""
+# One eval or judging makes hundreds of runs, which would push the real ones off the page.
+_IS_LISTED = f"""(
+    NOT in_eval AND (agent <> '{JUDGE_AGENT}' OR agent = $named_agent)
+    OR contains(lower(run_id), lower($named_id))
 )"""
 
 
@@ -98,6 +103,8 @@ def list_runs(
 
     `search` looks in the id, the start of the input, calls and errors, ignoring case. With
     `search_modes` it also looks in the title and id of the mode that failed a run.
+    An eval's forks and the judge's runs are left out, unless `search` is found in their id or
+    `agent` names the judge.
     """
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
@@ -123,7 +130,8 @@ def list_runs(
                 coalesce(task, '') AS task, ended_at - started_at AS seconds,
                 tool_calls, tool_errors, cost::DOUBLE AS cost, fork, has_gap, tenant
             FROM stored.runs WHERE started_at >= $start AND started_at < $end
-                AND {owned(scope)} {"".join(f" AND {filters[name][0]}" for name in given)}
+                AND {_IS_LISTED} AND {owned(scope)}
+                {"".join(f" AND {filters[name][0]}" for name in given)}
             ORDER BY started_at DESC, id LIMIT $limit OFFSET $offset
         )
         SELECT * EXCLUDE (key) FROM listed
@@ -131,6 +139,8 @@ def list_runs(
         """,
         start=period.start,
         end=period.end,
+        named_agent=given.get("agent", ""),
+        named_id=given.get("search"),
         **page(limit, offset),
         **given,
     )

@@ -11,7 +11,7 @@ WHERE rank IS NOT NULL GROUP BY key;
 
 CREATE VIEW segment_runs AS
 SELECT key, batches, run_id, agent, version, model, status, outcome, started_at, ended_at,
-    imported, fork, forked_from, redrive, parent_id,
+    imported, fork, forked_from, redrive, in_eval, parent_id,
     has_gap, events, steps, tool_calls, tool_errors, asked_person, lean,
     outcome = 'completed' AND stood_in AS degraded,
     outcome = 'completed' AND NOT stood_in AND met_error AS recovered,

@@ -31,7 +31,8 @@ WITH totals AS (
         '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
             "tenant": "TEXT", "task": "TEXT", "expected": "JSON", "metadata": "JSON",
             "continues": "TEXT", "input": "JSON", "data": "JSON",
-            "fork": {"redrive": "BOOLEAN", "parent": "TEXT"}, "parent": {"run_id": "TEXT"}}'
+            "fork": {"redrive": "BOOLEAN", "parent": "TEXT", "eval": "TEXT"},
+            "parent": {"run_id": "TEXT"}}'
     ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
     FROM parsed WHERE type = 'run.started' GROUP BY key
 ), claims AS (
@@ -97,6 +98,7 @@ SELECT * EXCLUDE (start) REPLACE (
     END AS task_key,
     start.fork.redrive IS TRUE AS redrive,
     start.fork.parent AS forked_from,
+    start.fork.eval IS NOT NULL AS in_eval,
     start.parent.run_id AS parent_id,
     coalesce(start_time, first_time) AS started_at,
     coalesce(ending, if(key IN (SELECT key FROM waits), 'waiting', 'running')) AS status,
