@@ -56,6 +56,7 @@ def reply_events(
         model=bad.model,
         usage=bad.usage,
         cost=bad.cost,
+        provider=bad.provider if agent.program else None,
         seconds=round(now - began, 6),
     )
     return [thought]
@@ -75,6 +76,7 @@ def _invalid(reply: object, cause: Exception) -> BadReply:
         model=mask(str(reply.model)),
         usage=reply.usage if isinstance(reply.usage, Usage) and _adds_up(reply.usage) else None,
         cost=reply.cost if _is_amount(reply.cost) else None,
+        provider=storable(reply.provider) if missed else None,
     )
 
 

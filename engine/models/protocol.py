@@ -41,6 +41,7 @@ class BadReply:
     usage: Usage | None = None
     cost: float | None = None
     retry_after: float | None = None
+    provider: Json = None
 
 
 class Setup(NamedTuple):
