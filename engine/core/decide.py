@@ -135,6 +135,8 @@ def _go_on_with_calls(
 def _did_not_succeed(result: Observation) -> bool:
     """A write whose result is only malformed has succeeded. One that fails its check has not."""
     error = result.error
+    if error and error.is_question and result.write_outcome == "not_made":
+        return False
     failed_check = error and error.layer == "observation" and error.kind != "bad_output"
     return bool(failed_check or (error and result.write_outcome != "made"))
 

@@ -27,8 +27,8 @@ Kind: TypeAlias = Literal[
     "unknown",
 ]
 TRANSIENT_KINDS: frozenset[Kind] = frozenset({"timeout", "network", "rate_limit", "unavailable"})
-STOPPED, GAVE_UP = "Stopped", "GaveUp"
-"""The two types of error that the rules act on. See `Error.is_stop` and `Error.is_giving_up`."""
+STOPPED, GAVE_UP, STOPPED_TO_ASK = "Stopped", "GaveUp", "StoppedToAsk"
+"""The types of error that the rules act on. See the properties of `Error`."""
 
 
 class Record(BaseModel):
@@ -71,6 +71,11 @@ class Error(Record):
     def is_giving_up(self) -> bool:
         """Whether the model said that it cannot do the task."""
         return self.type == GAVE_UP
+
+    @property
+    def is_question(self) -> bool:
+        """Whether a framework's call ended to ask a person, and is made again after the answer."""
+        return self.type == STOPPED_TO_ASK
 
 
 class Usage(Record):
