@@ -67,26 +67,16 @@ class Review:
         search: str | None = None,
         limit: int | None = None,
         offset: int = 0,
-        search_modes: bool = True,
         **scope: Unpack[Scope],
     ) -> list[RunSummary]:
         """List runs, the latest first, by default of all time.
 
         With `mode`, only the failed runs whose primary mode it is. `search` also finds the title
-        of that mode, unless `search_modes` is false.
+        of that mode. An eval's forks and the judge's runs are listed only if asked for by name.
         """
         return await self.read(
             lambda view: listings.list_runs(
-                view,
-                self._clock(),
-                status,
-                mode,
-                version,
-                search,
-                limit,
-                offset,
-                search_modes,
-                **scope,
+                view, self._clock(), status, mode, version, search, limit, offset, **scope
             )
         )
 

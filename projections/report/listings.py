@@ -96,21 +96,19 @@ def list_runs(
     search: str | None,
     limit: int | None,
     offset: int,
-    search_modes: bool = True,
     **scope: Unpack[Scope],
 ) -> list[RunSummary]:
     """Return the runs that match every filter, the latest first.
 
-    `search` looks in the id, the start of the input, calls and errors, ignoring case. With
-    `search_modes` it also looks in the title and id of the mode that failed a run.
-    An eval's forks and the judge's runs are left out, unless `search` is found in their id or
-    `agent` names the judge.
+    `search` looks in the id, the start of the input, calls, errors, and the title and id of the
+    mode that failed a run, ignoring case. An eval's forks and the judge's runs are left out,
+    unless `search` is found in their id or `agent` names the judge.
     """
     if status is not None and status not in RUN_STATES:
         raise InvalidInput(f"Expected a status among {', '.join(RUN_STATES)}; found {status!r}.")
     period = period_for(view, or_all(scope), now)
     search = (search or "").strip()
-    titled = _titled(view, search) if search and search_modes else "(SELECT 0 AS key LIMIT 0)"
+    titled = _titled(view, search) if search else "(SELECT 0 AS key LIMIT 0)"
     filters = {
         "agent": ("agent = $agent", scope.get("agent")),
         "version": ("version = $version", version),

@@ -93,7 +93,7 @@ def choose(
 
     if until and until.timestamp() <= since.timestamp():
         raise InvalidInput(f"`until` ({_short(until)}) must be after `since` ({_short(since)}).")
-    label = f"{_short(since)} until {_short(until)}" if until else f"since {_short(since)}"
+    label = _between(since, until) if until else f"since {_short(since)}"
     last = datetime.fromtimestamp(max(now, latest or 0, since.timestamp()), zone)
     edges = _edges(since, until or datetime.combine(last + timedelta(days=1), time(), zone))
     return Period(label, zone, edges[-2], end, edges, weekly=False)
@@ -163,6 +163,14 @@ def _moment(value: str | datetime | None, zone: tzinfo, option: str) -> datetime
             f"found {value!r}."
         )
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def _between(since: datetime, until: datetime) -> str:
+    """Name whole days by the first and the last, since `until` is no part of the period."""
+    if since.time() != time() or until.time() != time():
+        return f"{_short(since)} until {_short(until)}"
+    first, last = since.date(), until.date() - timedelta(days=1)
+    return str(first) if first == last else f"{first} to {last}"
 
 
 def _short(moment: datetime) -> str:

@@ -133,7 +133,7 @@ def fix_result(mode: ModeReport) -> str:
     elif result.runs_since is None:
         verdict = "has not been seen to fail"
     else:
-        verdict = "is untested: no run has had it yet"
+        verdict = "is untested: no run since has had it"
     return f"{fix} {verdict}"
 
 

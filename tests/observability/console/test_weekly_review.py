@@ -91,7 +91,7 @@ def test_a_fix_is_tested_only_by_a_version_that_has_it(page, console, jam):
     page.goto(f"/modes/{jam}")
     page.get_by_label("Fixed in version").fill("1.5")
     press(page, "Resolve")
-    expect(about).to_contain_text("The fix in version 1.5 is untested: no run has had it yet")
+    expect(about).to_contain_text("The fix in version 1.5 is untested: no run since has had it")
     assert last_week() == before
 
     older = [record("packer", 0, False, JAM, each) for each in ("1.4.1-hotfix", "1.5.0-rc1", "")]

@@ -100,7 +100,7 @@ async def test_a_fix_that_no_run_has_had_is_untested(history):
     report = await history.report(healthy("still old", version="1.4", at=FRIDAY + HOUR))
     for name in ("html", "markdown", "text", "digest"):
         text = " ".join(render(report, name).split())
-        assert "the fix in version 1.5 is untested: no run has had it yet" in text
+        assert "the fix in version 1.5 is untested: no run since has had it" in text
         assert "has held" not in text
 
 
@@ -111,7 +111,6 @@ async def test_search_finds_a_mode_by_its_title(history):
     await review.note(mode.id, title="Stale  leases")
     for text in ("stale LEASES", mode.id):
         assert [run.id for run in await review.runs(search=text)] == ["a"]
-    assert await review.runs(search="stale leases", search_modes=False) == []
 
 
 async def test_downloads_keep_long_notes(history):

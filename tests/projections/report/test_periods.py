@@ -64,3 +64,15 @@ async def test_odd_filters_are_read_or_refused_in_plain_words(history):
         await review.runs(limit=-1)
     with pytest.raises(InvalidInput, match="`offset` from 0"):
         await review.unexplained(offset=2**63)
+
+
+@pytest.mark.parametrize(
+    ("until", "label"),
+    [
+        ("2026-12-04", "2026-12-03"),
+        ("2026-12-10", "2026-12-03 to 2026-12-09"),
+        ("2026-12-10T12:00", "2026-12-03 until 2026-12-10 12:00"),
+    ],
+)
+def test_a_range_is_named_by_the_days_that_it_holds(until, label):
+    assert choose({"since": "2026-12-03", "until": until}, UTC, MONDAY, lambda: None).label == label
