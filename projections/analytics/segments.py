@@ -1,8 +1,9 @@
 """Turns a batch of commits into a segment. The rules are in `sql/`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TypeAlias
 from uuid import uuid4
 
 from backtrail.projections.analytics import families, findings
@@ -14,13 +15,17 @@ from backtrail.projections.analytics.snapshot import Snapshot
 from backtrail.projections.analytics.store import Cursor, Manifest, Segment, Store
 from backtrail.projections.findings.effects import Declared, Effects
 
+_Effects: TypeAlias = dict[str, dict[str, str]]
+_Stage: TypeAlias = Callable[[Database, str | None, Sequence[str]], None]
+"""Runs a script, and stores the tables that are then ready."""
+
 _MEMORY = "2GB"
 _SMALL_BYTES, _SMALL_EVENTS = 2**17, 1000
 _LARGE_SEGMENT = 50_000
 # Whether a run of the batch has expected calls, shares its task, or had an outcome before.
 _COMPARABLE = """
-    WITH ended AS (SELECT task_key, has_expected FROM segment_runs WHERE outcome <> 'open')
-    SELECT bool_or(has_expected) OR count(task_key) > count(DISTINCT task_key) OR EXISTS (
+    WITH ended AS (SELECT task_key, expected FROM runs WHERE outcome <> 'open')
+    SELECT count(expected) > 0 OR count(task_key) > count(DISTINCT task_key) OR EXISTS (
         FROM {earlier} WHERE outcome IN ('completed', 'failed')
             AND (task_key IN (SELECT task_key FROM ended) OR key IN (FROM segment_replaced))
     ) FROM ended
@@ -68,13 +73,15 @@ class SegmentWriter:
                 merging = aside.start(
                     lambda db: (merged_facts(db, store, earlier), merged_events(db, store, events))
                 )
-                segment = self._write_segment(db, aside, manifest, batch.size)
+                segment, stage = self._begin(db, manifest, batch.size)
+                _derive_runs(db, aside, stage)
+                news = aside.start(lambda db: self._news_to_compare(db, manifest))
+                _derive_failures(db, aside, stage)
+            segment = segment.model_copy(update={"events": _count(db, "segment_events")})
             earlier, events = merging.result()
             grown = {"segments": (*earlier, segment), "event_segments": (*events, segment)}
             clustered = None if _count(db, "segment_signatures") else manifest.families
-            effects = _with_effects(db, manifest.effects)
-            is_due = manifest.comparison_is_due or effects != manifest.effects
-            is_due = is_due or self._changes_comparisons(db, earlier)
+        effects, is_due = news.result()
         due = {"families": clustered, "effects": effects, "comparison_is_due": is_due}
         return manifest.model_copy(update={**moved, **grown, **due})
 
@@ -92,7 +99,7 @@ class SegmentWriter:
             families.write(db, self._store.data / name)
         return manifest.model_copy(update={"families": name})
 
-    def _write_segment(self, db: Database, aside: Aside, manifest: Manifest, size: int) -> Segment:
+    def _begin(self, db: Database, manifest: Manifest, size: int) -> tuple[Segment, _Stage]:
         number = manifest.segments[-1].last_batch + 1 if manifest.segments else 1
         db.execute(f"SET VARIABLE batch = {number}")
         run_script(db, "touched")
@@ -103,25 +110,20 @@ class SegmentWriter:
         self._declare_known(db, manifest.segments, is_small)
         segment = Segment(first_batch=number, last_batch=number, events=0)
 
-        def stage(db: Database, name: str | None = None, tables: Sequence[str] = ()) -> None:
-            """Run a script, and store the tables that are then ready."""
+        def stage(db: Database, name: str | None, tables: Sequence[str]) -> None:
             with unplanned(db) if is_small else nullcontext():
                 if name:
                     run_script(db, name)
                 for table in tables:
                     write(db, self._store, segment, table, f"FROM segment_{table}")
 
-        stage(db, "parse")
-        with aside.meanwhile(lambda db: stage(db, "decisions", ["events", "replaced"])):
-            stage(db, "calls")
-        stage(db, "runs")
-        with aside.meanwhile(lambda db: stage(db, "attention", ["attention", "calls"])):
-            stage(db, "candidates")
-            families.sign(db)
-            stage(db, "facts")
-        with aside.meanwhile(lambda db: stage(db, tables=["signals", "signatures"])):
-            stage(db, tables=["runs"])
-        return segment.model_copy(update={"events": _count(db, "segment_events")})
+        return segment, stage
+
+    def _news_to_compare(self, db: Database, manifest: Manifest) -> tuple[_Effects, bool]:
+        """Return the tools' effects with the batch's, and whether runs must be compared again."""
+        effects = _with_effects(db, manifest.effects)
+        is_due = manifest.comparison_is_due or effects != manifest.effects
+        return effects, is_due or self._changes_comparisons(db, manifest.segments)
 
     def _changes_comparisons(self, db: Database, earlier: Sequence[Segment]) -> bool:
         if not _count(db, "runs WHERE ending IS NOT NULL"):
@@ -171,12 +173,27 @@ class SegmentWriter:
             )
 
 
-def _with_effects(db: Database, known: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+def _derive_runs(db: Database, aside: Aside, stage: _Stage) -> None:
+    stage(db, "parse", [])
+    with aside.meanwhile(lambda db: stage(db, "decisions", ["events", "replaced"])):
+        stage(db, "calls", [])
+    stage(db, "runs", [])
+
+
+def _derive_failures(db: Database, aside: Aside, stage: _Stage) -> None:
+    with aside.meanwhile(lambda db: stage(db, "attention", ["attention", "calls"])):
+        stage(db, "candidates", [])
+        families.sign(db)
+        stage(db, "facts", [])
+    with aside.meanwhile(lambda db: stage(db, None, ["signals", "signatures"])):
+        stage(db, None, ["runs"])
+
+
+def _with_effects(db: Database, known: _Effects) -> _Effects:
     """Add the effects of the batch's calls. Of several for a tool, `write` sorts last and wins."""
     effects = {agent: dict(tools) for agent, tools in known.items()}
     found = db.execute(
-        "SELECT DISTINCT agent, tool, effect FROM calls JOIN counted USING (key) "
-        "WHERE effect IS NOT NULL"
+        "SELECT DISTINCT agent, tool, effect FROM segment_calls WHERE effect NOT NULL"
     )
     for agent, tool, effect in found.fetchall():
         tools = effects.setdefault(agent, {})
