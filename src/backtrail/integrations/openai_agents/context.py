@@ -19,6 +19,8 @@ from backtrail.events.values import restored, storable
 
 Changes: TypeAlias = Mapping[str, Json]
 """By field: its `value`, a `version` that orders parallel calls, and a digest of what it `was`."""
+_MAX_KEYS = 1000
+"""A larger dict is a table, and to go through it would slow every step."""
 
 
 class ContextData(BaseModel):
@@ -74,6 +76,8 @@ class ContextFields:
 
     def _look(self) -> dict[str, _Field]:
         context = self._context
+        if isinstance(context, dict) and len(context) > _MAX_KEYS:
+            return {}
         if is_dataclass(context):
             found = {each.name: getattr(context, each.name, None) for each in fields(context)}
         else:
