@@ -15,6 +15,7 @@ from backtrail.engine.evals.grading import Grade
 from backtrail.engine.evals.isolation import RecordedWorld
 from backtrail.engine.evals.results import AnsweredCall, TrialResult
 from backtrail.engine.evals.trials import Trial
+from backtrail.engine.flows.original import Original, following
 from backtrail.engine.log.protocol import Conflict
 from backtrail.engine.replay.forking import Edits, opening
 from backtrail.engine.runtime import interventions
@@ -64,7 +65,8 @@ class Forks:
             return TrialResult(verdict="inconclusive", reason=str(broken))
         self._world.enter(trial)
         try:
-            run = await self._finished(trial, agent)
+            with following(Original(trial.id, case.original.recording.events, is_offline=False)):
+                run = await self._finished(trial, agent)
         finally:
             self._world.leave(trial)
         if run and run.ended:

@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,7 +15,14 @@ from typing_extensions import TypeForm, TypeVar
 
 from backtrail.engine.agents.agent import Agent, AgentTool
 from backtrail.engine.flows.coroutine import Coroutine
-from backtrail.engine.flows.failures import CallFailed, call_failed
+from backtrail.engine.flows.failures import (
+    CallFailed,
+    Unusable,
+    call_failed,
+    error_note,
+    noted_error,
+)
+from backtrail.engine.flows.original import original_of
 from backtrail.engine.flows.waits import wait_for_answer, wait_for_approval, wait_for_time
 from backtrail.engine.log.protocol import digest
 from backtrail.engine.models.protocol import BadReply, Provider, Request
@@ -23,19 +30,22 @@ from backtrail.engine.models.reply import Call, Model, Reply
 from backtrail.engine.models.resolve import resolve_model
 from backtrail.errors import InvalidInput
 from backtrail.events import Definition, Json
+from backtrail.events.round_trip import Readers
 from backtrail.events.run import NeededOutput
 from backtrail.events.values import as_text, restored, storable
 from backtrail.projections.prompt.messages import prompt as prompt_for
 from backtrail.projections.run.state import RunState
-from backtrail.tools.classify import ClassifiedError, Failure
+from backtrail.tools.classify.tracebacks import log_if_bug
 from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.execution.durations import Seconds, seconds
-from backtrail.tools.function import FunctionTool
+from backtrail.tools.function import FunctionTool, in_flow, read_by
 from backtrail.tools.secrets.masking import mask
 from backtrail.tools.tool import Tool
 
 DepsT = TypeVar("DepsT", covariant=True, default=Any)
 _T = TypeVar("_T")
+
+_DRAWS = "now", "random", "uuid"
 
 _named_model = lru_cache(maxsize=64)(resolve_model)  # a provider keeps its connections
 _adapter: Callable[[Any], TypeAdapter[Any]] = lru_cache(maxsize=256)(TypeAdapter)
@@ -49,12 +59,15 @@ class FlowContext(Generic[DepsT]):
         self.deps: DepsT = flow.deps
         self.run_id, self.tenant = flow.run.id, flow.run.tenant
         self.metadata: Mapping[str, Json] = storable(flow.run.metadata or {})
+        original = original_of(flow.run)
+        self._drawn = {key: original.values(key) for key in _DRAWS} if original else {}
+        """An eval repeats the original's time and chance, or its calls would match no record."""
 
     async def call(self, target: Tool | Agent, /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool with its arguments, or a sub-agent with its task. Raises `CallFailed`."""
         tool = self._listed(target)
         needs: NeededOutput | None = None if _returns_nothing(tool) else "value"
-        result = await self._call(tool, _by_name(tool, args, kwargs), needs)
+        result = await self._call(tool, _whole(tool, _by_name(tool, args, kwargs)), needs)
         with suppress(ValueError):  # a person or a fallback may have given another type
             if isinstance(tool, AgentTool) and tool.agent.contract:
                 return restored(tool.agent.contract, result)
@@ -96,7 +109,7 @@ class FlowContext(Generic[DepsT]):
 
         async def ask(each: Model | Provider) -> Json:
             work = partial(self._ask_model, each, asked, definition)
-            return await self._flow.record(key, work, asks_model=True)
+            return await self._recorded(key, work, asks_model=True)
 
         for each in earlier:
             with suppress(Exception):  # it is recorded, as a Thought of its own
@@ -143,7 +156,12 @@ class FlowContext(Generic[DepsT]):
     async def record(self, function: Callable[..., object], /, *args: object) -> Json:
         """Call a function that changes nothing outside, and keep its result as JSON."""
         name = getattr(function, "__name__", type(function).__name__)
-        return await self._flow.record(name, partial(awaitable(function, name), *args))
+
+        async def work() -> object:
+            in_flow.set(_read_only)
+            return await awaitable(function, name)(*args)
+
+        return await self._recorded(name, work)
 
     def messages(self) -> list[str]:
         """Take the messages that people have sent to the run, other than answers."""
@@ -151,10 +169,25 @@ class FlowContext(Generic[DepsT]):
         return taken
 
     async def _noted(self, key: str, read: Callable[[], Json]) -> Json:
+        drawn = next(self._drawn[key], None) if self._drawn else None
+
         async def work() -> Json:
-            return read()
+            return read() if drawn is None else drawn
 
         return await self._flow.record(key, work)
+
+    async def _recorded(
+        self, key: str, work: Callable[[], Awaitable[object]], asks_model: bool = False
+    ) -> Json:
+        """Raise an error as a resume would, so that `except` goes the same way both times."""
+        try:
+            return await self._flow.record(key, work, asks_model)
+        except CallFailed:
+            raise
+        except Exception as error:
+            failed = noted_error(error_note(error, "flow"))
+            log_if_bug(error, failed.kind)
+            raise failed from error
 
     async def _call(
         self, tool: Tool, args: Mapping[str, object], needs: NeededOutput | None = None
@@ -183,12 +216,39 @@ class FlowContext(Generic[DepsT]):
         else:
             reply = await awaitable(model, "model")(asked)
         if isinstance(reply, BadReply):
-            error = reply.error
-            failure = error.kind, error.type, error.message, error.status, reply.retry_after
-            raise ClassifiedError(Failure(*failure))
+            raise Unusable(reply)
         if not isinstance(reply, Reply) or reply.calls or reply.error or reply.gave_up:
             raise ValueError(f"expected a Reply with an answer, but got {reply!r:.200}")
         return replace(reply, thought=reply.thought or as_text(storable(reply.answer)))
+
+
+def _read_only(tool: FunctionTool[..., object], /, *args: Any, **kwargs: Any) -> object:
+    if tool.effect != "read":
+        raise InvalidInput(
+            f"ctx.record cannot run the write {tool.name}, which a crash or a fork would repeat. "
+            f"Use `await {tool.name}(...)`."
+        )
+    return tool.function(*args, **kwargs)
+
+
+def with_whole_result(tool: Tool) -> Tool:
+    """Return the tool, refusing a result that would reach the flow as something else."""
+    returns = isinstance(tool, FunctionTool) and _result_type(tool)
+    return read_by(tool, readers_of(returns)) if returns else tool
+
+
+@lru_cache(maxsize=1024)
+def readers_of(kind: TypeAdapter[Any]) -> Readers:
+    """Return what checks that a value comes back from the log whole, as this type."""
+    return Readers.of([kind]).also([kind])
+
+
+def _whole(tool: Tool, args: dict[str, object]) -> dict[str, object]:
+    """Raise `LostValue` for an argument that would reach its tool as something else."""
+    if isinstance(tool, AgentTool) and (check := getattr(tool.agent.model, "checked_input", None)):
+        return {name: check(value) for name, value in args.items()}
+    kinds = tool.model_parameters if isinstance(tool, FunctionTool) else {}
+    return {k: readers_of(kinds[k]).checked(v) if k in kinds else v for k, v in args.items()}
 
 
 @lru_cache(maxsize=1024)

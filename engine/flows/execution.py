@@ -4,10 +4,13 @@ Invariants:
 - The coroutine gets one work's result or one step's results at a time, and only once it has
   settled. A resume gives them in the same order, so concurrent branches meet the same results.
 - A Thought with an error is no turn of the flow. The coroutine that led to it is dropped.
+- A call that is in a step always gives its result. A coroutine that stops waiting for one, as at
+  an `asyncio.timeout`, is dropped, and the next one gets the result at once.
 - Only what is new in the run is read, so a step costs the same however many came before.
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
@@ -17,7 +20,7 @@ from typing import Any, TypeVar
 
 from backtrail.engine.core.reply_events import MAX_CALLS
 from backtrail.engine.flows.coroutine import Body, Coroutine
-from backtrail.engine.flows.failures import ModelFailed, causes, crashed, error_note
+from backtrail.engine.flows.failures import ModelFailed, Unusable, causes, crashed, error_note
 from backtrail.engine.flows.record import (
     ASIDE,
     AwaitedAnswer,
@@ -37,12 +40,18 @@ from backtrail.projections.run.state import Remark, RunState, Step
 from backtrail.tools.context import ToolContext
 from backtrail.tools.function import in_flow
 
+logger = logging.getLogger("backtrail")
+
 _T = TypeVar("_T")
 
 _SECONDS_FOR_RECORDED = 0.5
 """A flow that waits for something else gets this long to ask for what the log has next."""
 _SECONDS_FOR_EXPECTED = 0.02
 """A framework may refuse some of a reply's calls, or make them one by one."""
+_ABANDONED = (
+    "Run %s stopped waiting for %s, as at an asyncio.timeout. That cannot be recorded, so the "
+    "flow gets the call's result. Use the tool's own `timeout`."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,9 @@ class Execution:
         """Whether the run still holds all that the flow has seen. A conflict can drop a turn."""
         if run.uncorrected is not self._corrections or len(run.steps) < self._steps:
             return False
-        if self.flow.task.done():
+        if abandoned := _abandoned(self._asked or ()):
+            logger.warning(_ABANDONED, run.id, abandoned.call.tool)
+        if abandoned or self.flow.task.done():
             return False
         remarks, step = self._next_in(run)
         if self._asked is None:
@@ -97,9 +108,10 @@ class Execution:
             asked = await self._follow(run, step.reply, step.actions)
             if len(step.observations) < len(step.actions):
                 return
+            if abandoned := _abandoned(asked):  # it would go on as if the call had not been made
+                raise FlowChanged(run.id, step.number, str(abandoned), ["no longer waits for it"])
             for awaited, seen in zip(asked, step.observations, strict=True):
-                if not awaited.result.done():
-                    awaited.result.set_result(seen)
+                awaited.result.set_result(seen)
             self._steps, self._remarks, self._asked = self._steps + 1, 0, None
 
     async def perform(self, ctx: ToolContext, args: dict[str, Any]) -> object:
@@ -251,6 +263,8 @@ class Execution:
         note: Note = {"key": work.key, **({"model": True} if asked else {})}
         if isinstance(error, ModelFailed) and isinstance(error.__cause__, Exception):
             error = error.__cause__
+        if isinstance(error, Unusable):
+            turn.reply = error.paid
         if isinstance(result, Reply):
             turn.reply, result = result, result.answer
         try:
@@ -312,6 +326,10 @@ def _task(function: Callable[[], Any], context: Context) -> "asyncio.Task[object
             raise RuntimeError(f"the function raised {error!r}") from error
 
     return asyncio.create_task(run(), context=context)
+
+
+def _abandoned(calls: Sequence[AwaitedCall]) -> AwaitedCall | None:
+    return next((each for each in calls if each.result.cancelled()), None)
 
 
 def _ended(flow: Coroutine) -> AwaitedWork | None:

@@ -4,13 +4,15 @@ import builtins
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 from backtrail.engine.flows.record import Note
+from backtrail.engine.models.protocol import BadReply
+from backtrail.engine.models.reply import Reply
 from backtrail.events import Error, Json, Layer, Observation
 from backtrail.events.errors import make_error
 from backtrail.events.values import storable
-from backtrail.tools.classify import classify
+from backtrail.tools.classify import ClassifiedError, Failure, classify
 from backtrail.tools.classify.tracebacks import log_if_bug
 from backtrail.tools.errors import ToolError
 
@@ -29,9 +31,30 @@ class CallFailed(ToolError):
     def __str__(self) -> str:
         return self.error.message
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"The log does not keep the `{name}` of a {type(self).__name__}. "
+            "Use its `kind`, `status` or text, or let the tool return what the flow needs."
+        )
+
 
 class ModelFailed(Exception):
     """Raised by work, from a model's error, so that the engine may ask again."""
+
+
+class Unusable(ClassifiedError):
+    """Raised by work for a model's reply that cannot be used, and was paid for all the same."""
+
+    def __init__(self, reply: BadReply) -> None:
+        error = reply.error
+        failure = error.kind, error.type, error.message, error.status, reply.retry_after
+        super().__init__(Failure(*failure))
+        self.reply = reply
+
+    @property
+    def paid(self) -> Reply:
+        """What the request cost."""
+        return Reply(model=self.reply.model, usage=self.reply.usage, cost=self.reply.cost)
 
 
 def call_failed(seen: Observation) -> CallFailed:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_origin, get_type_hints, overload
 from pydantic import TypeAdapter
 
 from backtrail.engine.agents.agent import Agent, AgentTool
-from backtrail.engine.flows.context import FlowContext
+from backtrail.engine.flows.context import FlowContext, readers_of, with_whole_result
 from backtrail.engine.flows.coroutine import Coroutine
 from backtrail.engine.flows.model import Flow
 from backtrail.errors import InvalidInput
@@ -87,7 +87,8 @@ def flow(
 
     if (returns := hints.get("return")) not in (None, type(None), Any, object):
         options.setdefault("output", returns)
-    return Flow(body).agent(name, tools=listed, **options)
+    model = Flow(body, *map(readers_of, inputs.values()))
+    return model.agent(name, tools=[with_whole_result(each) for each in listed], **options)
 
 
 class _DirectCalls:

@@ -11,14 +11,16 @@ from typing import Any
 from backtrail.engine.agents.agent import Agent, Limits
 from backtrail.engine.flows.coroutine import Body
 from backtrail.engine.flows.execution import Execution, RecordedTurn
+from backtrail.engine.flows.failures import Unusable
 from backtrail.engine.flows.live_text import LiveText
 from backtrail.engine.flows.record import CHANGED, FlowChanged
 from backtrail.engine.flows.waits import WAITS
-from backtrail.engine.models.protocol import Program
+from backtrail.engine.models.protocol import BadReply, Program
 from backtrail.engine.models.reply import Reply
 from backtrail.errors import InvalidInput
 from backtrail.events import Action, Event, Then, Thought
 from backtrail.events.errors import make_error
+from backtrail.events.round_trip import Readers
 from backtrail.projections.run.state import RunState
 from backtrail.tools.classify import ClassifiedError, Failure, classify
 from backtrail.tools.context import ToolContext
@@ -33,8 +35,8 @@ _recorded: ContextVar[RecordedTurn | None] = ContextVar("recorded", default=None
 class Flow(Program):
     """A model whose replies are what an async function awaits."""
 
-    def __init__(self, body: Body) -> None:
-        self.body = body
+    def __init__(self, body: Body, input: Readers | None = None) -> None:
+        self.body, self._input = body, input
         self.origin = self
         """A copy with another model or prompt shares this flow's tools, and so its origin."""
 
@@ -47,6 +49,10 @@ class Flow(Program):
         # No model sees the engine's prompt or its warning about a loop, and code may repeat a call.
         limits = replace(limits or Limits(steps=DEFAULT_STEPS), repeats=None, prompt_tokens=None)
         return Agent(name, self, tools=[*tools, *WAITS], limits=limits, **options)
+
+    def checked_input(self, input: object) -> object:
+        """Return the input, unless a model in it would not reach the function whole."""
+        return self._input.checked(input) if self._input else input
 
     def tool_named(self, name: str) -> Tool | None:
         """Return None, since the agent lists all of a plain flow's tools."""
@@ -72,7 +78,7 @@ class Flow(Program):
         run: RunState,
         clock: Callable[[], float] = time,
         stream: Callable[[], Any] | None = None,
-    ) -> Reply:
+    ) -> Reply | BadReply:
         async with self._holding(run) as held:
             try:
                 execution = await held.caught_up(run)
@@ -84,6 +90,8 @@ class Flow(Program):
             held.is_sound = False
             try:
                 reply = await execution.take_turn(run, _recorded.get())
+            except Unusable as unusable:
+                return unusable.reply
             finally:
                 await text.close()
             held.is_sound = not reply.error

@@ -64,7 +64,7 @@ class Program(ABC):
         run: RunState,
         clock: Callable[[], float] = ...,
         stream: Callable[[], Any] | None = None,
-    ) -> Reply:
+    ) -> Reply | BadReply:
         """Take one turn. `stream` makes a `ReplyStream`, for a model's text as it comes in."""
 
     @abstractmethod

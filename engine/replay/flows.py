@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.model import Flow
+from backtrail.engine.flows.original import Original, following
 from backtrail.engine.flows.record import CHANGED, asked_model
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
@@ -19,6 +20,7 @@ async def flow_session(agent: Agent, recording: Recording) -> AsyncIterator[None
     async with AsyncExitStack() as stack:
         if isinstance(agent.model, Flow):
             run = evolve(recording.blank, recording.start)
+            stack.enter_context(following(Original(run.id, recording.events, is_offline=True)))
             with offline():
                 session = await stack.enter_async_context(Session(agent))
                 await session.open(run)
