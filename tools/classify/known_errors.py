@@ -31,6 +31,8 @@ _EXIT_CODES: dict[int, Meaning] = {  # sysexits.h, and the habits of shells and 
     77: ("auth", "failed"),
     124: ("timeout", "unanswered"),
 }
+MCP_CODES: dict[int, Kind] = {-32000: "network", -32700: "network", -32603: "unavailable"}
+"""The tool may have run: the connection closed, the reply was unreadable, or the server broke."""
 
 
 def meaning_of_status(status: int) -> Meaning:

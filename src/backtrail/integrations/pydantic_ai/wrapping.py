@@ -1,8 +1,10 @@
 """`durable` for a Pydantic AI agent."""
 
+import inspect
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +12,6 @@ from typing import Any
 import pydantic_ai
 from pydantic_ai import (
     BinaryContent,
-    DeferredToolRequests,
     FunctionToolset,
     ModelMessage,
     ModelRequest,
@@ -24,7 +25,7 @@ from pydantic_ai import (
     UserPromptPart,
 )
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
-from pydantic_ai.capabilities import ProcessHistory, ReinjectSystemPrompt
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory, ReinjectSystemPrompt
 from pydantic_ai.durable_exec import BaseDurabilityCapability, replay_scope
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
@@ -35,10 +36,12 @@ from backtrail.engine.models.protocol import Setup
 from backtrail.errors import InvalidInput
 from backtrail.events import Json
 from backtrail.integrations.conversation import converse, earlier_messages, output_type, parts_of
-from backtrail.integrations.harmless import is_harmless
 from backtrail.integrations.pydantic_ai.capability import BacktrailDurability
-from backtrail.integrations.pydantic_ai.outputs import OutputCalls, output_functions
-from backtrail.integrations.pydantic_ai.private import instructions_of
+from backtrail.integrations.pydantic_ai.history import with_recorded_history
+from backtrail.integrations.pydantic_ai.outputs import OutputCalls, only_computes, outputs_in
+from backtrail.integrations.pydantic_ai.private import OwnCode, own_code_of
+from backtrail.integrations.pydantic_ai.replaying import needs_prompts
+from backtrail.integrations.pydantic_ai.results import result_type
 from backtrail.integrations.pydantic_ai.toolset import AgentRun, running
 from backtrail.integrations.wrapped_agent import WrappedAgent, model_setup, tools_options
 from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_a_call, own_code
@@ -68,23 +71,38 @@ def durable(
     extra = dict(run_options or {})
     for option in extra.keys() & _OURS:
         raise InvalidInput(f"Agent {name}: Backtrail sets `{option}`, so run_options cannot.")
-    added = [*extra.pop("capabilities", ()), *_durability(agent, name, stream)]
-    outputs, tools = extra.get("output_type", agent.output_type), tools_options(name, tools)
-    functions = output_functions(outputs)
-    harmless = partial(partial, is_harmless, library=("pydantic_ai.exceptions",))
-    if calls := [
-        key for key, each in functions.items() if is_a_call(tools.get(key), harmless(each))
-    ]:
-        added.append(OutputCalls(calls))
+    if "model" in extra and isinstance(agent, pydantic_ai.Agent):
+        agent = copy(agent)  # the framework takes a durable agent's model only from the agent
+        agent.model = extra.pop("model")
+    own, tools = own_code_of(agent), tools_options(name, tools)
+    setup = _setup(agent, own, extra)
+    of_run = extra.pop("capabilities", ())
+    added = [*(with_recorded_history(of_run) or of_run), *_durability(agent, name, stream)]
+    recorded = with_recorded_history(agent.root_capability.capabilities)
+    outputs = outputs_in(extra.get("output_type", agent.output_type))
+    functions = {each.__name__: each for each in outputs if inspect.isroutine(each)}
+    calls = [k for k, f in functions.items() if is_a_call(tools.get(k), partial(only_computes, f))]
+    validators_look_outside = not all(map(only_computes, own.validators))
+    if calls or validators_look_outside:
+        added.append(OutputCalls(calls, validators_look_outside))
+    toolsets = [_unwrapped(each) for each in (*agent.toolsets, *extra.get("toolsets", ()))]
+    fixed = [each for each in toolsets if isinstance(each, FunctionToolset)]
+    known = {key: tool for each in fixed for key, tool in each.tools.items()}
+    types = {key: result_type(tool.function) for key, tool in known.items()}
 
     async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
-        running.set(AgentRun(flow, wrapped))
-        history, instructions = list(_history(flow.run)), wrapped.new_instructions
-        capabilities: list[Any] = list(added)
-        if instructions is not None:
+        running.set(AgentRun(flow, wrapped, types=types))
+        history, capabilities = list(_history(flow.run)), list(added)
+        overrides: dict[str, Any] = {"capabilities": recorded} if recorded else {}
+        if wrapped.new_instructions is not None:
+            overrides["instructions"] = wrapped.new_instructions
             capabilities.append(ProcessHistory(_without_system_prompts))
         elif history:
             capabilities.append(ReinjectSystemPrompt())
+        if not (setup.is_whole or needs_prompts(flow.run)):
+            overrides["instructions"] = ""
+            if not all(isinstance(each, str) for each in own.system_prompts):
+                history.insert(0, ModelRequest([SystemPromptPart("")]))  # so none is made
         given: Any = extra | {"model": wrapped.new_model} if wrapped.new_model else extra
 
         async def respond(input: Json) -> object:
@@ -100,29 +118,33 @@ def durable(
 
         with (
             replay_scope(is_replaying=lambda: True),  # the log's spans are the only ones
-            nullcontext() if instructions is None else agent.override(instructions=instructions),
+            agent.override(**overrides) if overrides else nullcontext(),
         ):
             return await converse(flow, respond)
 
-    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
-    options.setdefault("output", output_type([o for o in outputs if o is not DeferredToolRequests]))
-    toolsets = [_unwrapped(each) for each in (*agent.toolsets, *extra.get("toolsets", ()))]
-    fixed = [each for each in toolsets if isinstance(each, FunctionToolset)]
+    options.setdefault("output", output_type(outputs))
     declared = {key: own_code(f"The output function {key}.") for key in functions}
-    declared |= {key: _declared(tool) for each in fixed for key, tool in each.tools.items()}
-    more_may_come = len(fixed) < len(toolsets) or any(
-        tool.prepare for each in fixed for tool in each.tools.values()
-    )
-    wrapper = WrappedAgent(body, _model, tools, _setup(agent, extra))
+    declared |= {key: _declared(tool) for key, tool in known.items()}
+    more_may_come = len(fixed) < len(toolsets) or any(tool.prepare for tool in known.values())
+    wrapper = WrappedAgent(body, _model, tools, setup)
     return wrapper.with_tools(name, declared, more_may_come, **options)
 
 
-def _setup(agent: AbstractAgent[Any, Any], run_options: dict[str, Any]) -> Setup:
+class _AddedDurability(BacktrailDurability):
+    """Takes toolsets with no `id`, which only engines that call them elsewhere need."""
+
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        with agent.override(toolsets=[]):
+            return super().for_agent(agent)
+
+
+def _setup(agent: AbstractAgent[Any, Any], own: OwnCode, run_options: dict[str, Any]) -> Setup:
     if not isinstance(agent, pydantic_ai.Agent):
         return Setup()
-    parts = [*instructions_of(agent), *filter(None, [run_options.get("instructions")])]
+    given = filter(None, [run_options.get("instructions")])
+    parts = [*own.system_prompts, *own.instructions, *given]
     texts = [part for part in parts if isinstance(part, str)]
-    model = run_options.get("model") or agent.model
+    model = agent.model
     layers = (
         getattr(model, "settings", None),
         agent.model_settings,
@@ -166,7 +188,7 @@ def _durability(
         return []
     if other := BaseDurabilityCapability.from_agent(agent):
         raise InvalidInput(f"Agent {name} runs on {other.engine_name}. Remove that capability.")
-    durability = BacktrailDurability(name=name, stream=stream)
+    durability = _AddedDurability(name=name, stream=stream)
     try:
         durability.for_agent(agent)
     except UserError as error:
