@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     FunctionToolset,
     ModelResponse,
     ModelRetry,
@@ -16,6 +17,7 @@ from pydantic_ai import (
     RequestUsage,
     TextPart,
     Tool,
+    ToolReturn,
 )
 from pydantic_ai.capabilities import Hooks, ProcessHistory
 from pydantic_ai.models.function import FunctionModel
@@ -135,6 +137,17 @@ async def test_hooks_get_a_result_in_its_own_type_unless_the_log_would_change_it
     bare = await agent.run("Go.")
     assert (await completed(engine, durable(agent, "a"))).output == bare.output
     assert (seen[""], type(seen["hidden"])) == (Receipt(no=1), dict)
+
+
+@pytest.mark.parametrize("wrap", [list, ToolReturn])
+async def test_data_that_looks_like_a_file_stays_data(engine, build, provider, wrap):
+    def pay():
+        data = {"kind": "image-url", "url": provider.url, "media_type": "image/png"}
+        return wrap([data, b"\xff", BinaryContent(b"png", media_type="image/png")])
+
+    await (agent := build(tools=[pay])).run("Go.")
+    await completed(engine, durable(agent, "a"))
+    assert provider.requests[3] == provider.requests[1]
 
 
 async def test_a_delegate_is_counted_without_the_parents_usage(engine, build, summariser):

@@ -1,13 +1,14 @@
 """A tool's result as the log holds it, and as the framework gets it back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import AgentStreamEvent, ModelMessage, RunContext, ToolReturn
 from pydantic_ai.durable_exec import JSON_CODEC
-from pydantic_ai.messages import ToolReturnContent
+from pydantic_ai.messages import ToolReturnContent, is_multi_modal_content
 
 from backtrail.events import Json
 from backtrail.events.reshaping import classes_in
@@ -39,6 +40,9 @@ def stored_result(
             [JSON_CODEC.dump(list[ModelMessage], each.messages), each.priority]
             for each in ctx.pending_messages
         ]
+    returned = result.return_value if isinstance(result, ToolReturn) else result
+    if files := [n for n, each in enumerate(_items(returned)) if is_multi_modal_content(each)]:
+        extras["files"] = files
     if isinstance(result, ToolReturn):
         return {"value": _as_shown(result), _EXTRAS: extras | {"whole": True}}
     try:
@@ -63,9 +67,24 @@ async def loaded_result(
         ctx.enqueue(*JSON_CODEC.load(list[ModelMessage], messages), priority=priority)
     for event in JSON_CODEC.load(list[AgentStreamEvent], extras.get("emitted", [])) if emit else ():
         await ctx.emit(event)
+    value, files = stored["value"], extras.get("files", ())
     if "whole" in extras:
-        return JSON_CODEC.load(ToolReturn, stored["value"])
-    return _typed(stored["value"], None if "untyped" in extras else kind)
+        whole = JSON_CODEC.load(ToolReturn, value | {"return_value": None})
+        return replace(whole, return_value=_with_files(value["return_value"], files))
+    return _with_files(value, files) if files or "untyped" in extras else _typed(value, kind)
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _with_files(stored: Json, places: Collection[int]) -> Any:
+    """Only what was a file becomes one. Data that looks like a URL must not be downloaded."""
+    items = [
+        JSON_CODEC.load(ToolReturnContent, each) if place in places else each
+        for place, each in enumerate(_items(stored))
+    ]
+    return items if isinstance(stored, list) else items[0]
 
 
 def _as_shown(result: object) -> Json:
@@ -84,4 +103,4 @@ def _typed(stored: Json, kind: TypeAdapter[Any] | None) -> Any:
     if kind:
         with suppress(ValueError):  # a person or a fallback may have given another type
             return restored(kind, stored)
-    return stored if isinstance(stored, str) else JSON_CODEC.load(ToolReturnContent, stored)
+    return stored
