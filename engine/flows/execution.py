@@ -11,7 +11,7 @@ Invariants:
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -185,19 +185,27 @@ class Execution:
         edited = run.fork is not None and run.fork.step == thought.step
         asked: dict[AwaitedCall, None] = {}
 
-        def call_for(action: Action) -> AwaitedCall | None:
-            def fits(loosely: bool, call: AwaitedCall) -> bool:
-                return call not in asked and call.is_recorded_as(action, loosely)
-
-            first = self.flow.first
-            same = first(AwaitedCall, partial(fits, False))
-            return same or first(AwaitedCall, partial(fits, edited))
-
         for action in actions:
-            text = partial(call_text, action.tool, action.args)
-            asked[await self._recorded(run, partial(call_for, action), text)] = None
+            find = partial(self._call_for, action, actions, asked, edited)
+            asked[await self._recorded(run, find, partial(call_text, action.tool, action.args))] = (
+                None
+            )
         self._asked = list(asked)
         return self._asked
+
+    def _call_for(
+        self, action: Action, step: Sequence[Action], taken: Container[object], edited: bool = False
+    ) -> AwaitedCall | None:
+        """Find an action's call. Arguments count first, since parallel agents may share ids."""
+
+        def is_same(call: AwaitedCall) -> bool:
+            return call not in taken and call.is_recorded_as(action)
+
+        def is_alike(call: AwaitedCall) -> bool:
+            may_differ = call not in taken and call.is_named_as(action) and (edited or call.call.id)
+            return bool(may_differ) and (edited or not any(map(call.is_recorded_as, step)))
+
+        return self.flow.first(AwaitedCall, is_same) or self.flow.first(AwaitedCall, is_alike)
 
     async def _give(self, run: RunState, note: Note) -> None:
         await self.flow.settle()
@@ -283,14 +291,19 @@ class Execution:
     async def _step(self, recorded: RecordedTurn | None) -> list[AwaitedCall]:
         """Return the calls that make the next step, or none if the flow is still adding some."""
         flow = self.flow
-        as_recorded = [a.provider_id for a in recorded.actions if a.provider_id] if recorded else []
-        places = {each: place for place, each in enumerate(as_recorded or flow.expected)}
         calls = flow.waiting(AwaitedCall)
-        if calls and places.keys() - {each.call.id for each in calls}:
-            if await flow.news(_SECONDS_FOR_RECORDED if as_recorded else _SECONDS_FOR_EXPECTED):
+        if as_recorded := [a for a in recorded.actions if a.provider_id] if recorded else []:
+            found: dict[AwaitedCall | None, None] = {}
+            for action in as_recorded:
+                found[self._call_for(action, as_recorded, found)] = None
+            if calls and None in found and await flow.news(_SECONDS_FOR_RECORDED):
                 return []
-        elif as_recorded:
-            calls = [each for each in calls if each.call.id in places]
+            others = [each for each in calls if each not in found] if None in found else []
+            return [*filter(None, found), *others][:MAX_CALLS]
+        places = {each: place for place, each in enumerate(flow.expected)}
+        is_partial = calls and places.keys() - {each.call.id for each in calls}
+        if is_partial and await flow.news(_SECONDS_FOR_EXPECTED):
+            return []
         calls = sorted(calls, key=lambda each: places.get(each.call.id, len(places)))[:MAX_CALLS]
         made = {each.call.id for each in calls}
         flow.expected = [each for each in flow.expected if each not in made]

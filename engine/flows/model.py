@@ -48,7 +48,8 @@ class Flow(Program):
             raise InvalidInput(f"{name} asks its models itself, so it takes no `{option}`.")
         # No model sees the engine's prompt or its warning about a loop, and code may repeat a call.
         limits = replace(limits or Limits(steps=DEFAULT_STEPS), repeats=None, prompt_tokens=None)
-        return Agent(name, self, tools=[*tools, *WAITS], limits=limits, **options)
+        model: Any = self  # unlike a model function, it may give a BadReply
+        return Agent(name, model, tools=[*tools, *WAITS], limits=limits, **options)
 
     def checked_input(self, input: object) -> object:
         """Return the input, unless a model in it would not reach the function whole."""

@@ -56,14 +56,16 @@ class AwaitedCall:
     context: Context = field(default_factory=copy_context)
     result: "asyncio.Future[Observation]" = field(default_factory=_future)
 
-    def is_recorded_as(self, action: Action, edited: bool) -> bool:
-        """Whether the action is this call: by its id, or else by arguments that no fork edited."""
-        call = self.call
-        if (call.tool, call.id) != (action.tool, action.provider_id):
-            return False
-        if call.id or edited or action.args == call.args:
-            return True
-        return bool(action.args == map_text(call.args, mask))
+    def is_named_as(self, action: Action) -> bool:
+        """Whether the action has this call's tool and id."""
+        return (self.call.tool, self.call.id) == (action.tool, action.provider_id)
+
+    def is_recorded_as(self, action: Action) -> bool:
+        """Whether the action is this call, with the same arguments."""
+        args = self.call.args
+        return self.is_named_as(action) and bool(
+            action.args == args or action.args == map_text(args, mask)
+        )
 
     def __str__(self) -> str:
         return call_text(self.call.tool, self.call.args)

@@ -184,8 +184,8 @@ def _meaning_of(error: BaseException) -> _Meaning | None:
         meaning = known.meaning_of_status(429 if reply.is_throttled else reply.status)
         return _Meaning(*meaning, reply.status, reply.retry_after)
     for name in known.class_names(error):
-        if name == "mcp.MCPError" and (kind := known.MCP_CODES.get(getattr(error, "code", 0))):
-            return _Meaning(kind, "unanswered")
+        if name == "mcp.MCPError" and (code := getattr(error, "code", 0)) in known.MCP_CODES:
+            return _Meaning(known.MCP_CODES[code], "unanswered")
         if name in known.CLASSES:
             return _Meaning(*known.CLASSES[name])
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:

@@ -3,12 +3,14 @@ import gc
 import weakref
 from contextlib import suppress
 from datetime import timedelta
+from itertools import cycle
 
 import pytest
 from pydantic import BaseModel
 
 from backtrail import (
     Agent,
+    Call,
     CallFailed,
     Debugger,
     FlowContext,
@@ -20,6 +22,7 @@ from backtrail import (
     register_secret,
     tool,
 )
+from backtrail.engine.flows.model import Flow
 from backtrail.engine.models.protocol import BadReply, Provider
 from backtrail.engine.models.route import Route
 from backtrail.errors import BacktrailError, InvalidInput
@@ -527,3 +530,21 @@ async def test_a_tool_with_a_key_and_a_typed_result_serves_two_flows(engine):
 
     assert [(await engine.run(flow(ordering, name=name))).output for name in "ab"] == [1, 1]
     assert made == ["1"]
+
+
+async def test_calls_that_share_an_id_are_told_apart_by_their_arguments(engine):
+    orders = cycle(["12", "21", "21"])
+
+    async def body(running):
+        async def one(order_id):
+            seen = await running.call(Call("lookup", {"order_id": order_id}, "call_0"))
+            return order_id == seen.output["id"]
+
+        same = await asyncio.gather(*map(one, next(orders)))
+        await running.call(Call("pay", {"order_id": "1", "amount": 99}))
+        return same
+
+    agent = Flow(body).agent("twins", [lookup, pay])
+    run = await finish(engine, agent, await engine.run(agent))
+    assert run.output == [True, True]
+    assert not (await Debugger(engine).replay(run, agent)).divergences
