@@ -4,11 +4,14 @@ Invariants:
 - The coroutine gets one work's result or one step's results at a time, and only once it has
   settled. A resume gives them in the same order, so concurrent branches meet the same results.
 - A Thought with an error is no turn of the flow. The coroutine that led to it is dropped.
+- A call that is in a step always gives its result. A coroutine that stops waiting for one, as at
+  an `asyncio.timeout`, is dropped, and the next one gets the result at once.
 - Only what is new in the run is read, so a step costs the same however many came before.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Container, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +20,7 @@ from typing import Any, TypeVar
 
 from backtrail.engine.core.reply_events import MAX_CALLS
 from backtrail.engine.flows.coroutine import Body, Coroutine
-from backtrail.engine.flows.failures import ModelFailed, causes, crashed, error_note
+from backtrail.engine.flows.failures import ModelFailed, Unusable, causes, crashed, error_note
 from backtrail.engine.flows.record import (
     ASIDE,
     AwaitedAnswer,
@@ -37,12 +40,18 @@ from backtrail.projections.run.state import Remark, RunState, Step
 from backtrail.tools.context import ToolContext
 from backtrail.tools.function import in_flow
 
+logger = logging.getLogger("backtrail")
+
 _T = TypeVar("_T")
 
 _SECONDS_FOR_RECORDED = 0.5
 """A flow that waits for something else gets this long to ask for what the log has next."""
 _SECONDS_FOR_EXPECTED = 0.02
 """A framework may refuse some of a reply's calls, or make them one by one."""
+_ABANDONED = (
+    "Run %s stopped waiting for %s, as at an asyncio.timeout. That cannot be recorded, so the "
+    "flow gets the call's result. Use the tool's own `timeout`."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,9 @@ class Execution:
         """Whether the run still holds all that the flow has seen. A conflict can drop a turn."""
         if run.uncorrected is not self._corrections or len(run.steps) < self._steps:
             return False
-        if self.flow.task.done():
+        if abandoned := _abandoned(self._asked or ()):
+            logger.warning(_ABANDONED, run.id, abandoned.call.tool)
+        if abandoned or self.flow.task.done():
             return False
         remarks, step = self._next_in(run)
         if self._asked is None:
@@ -97,9 +108,10 @@ class Execution:
             asked = await self._follow(run, step.reply, step.actions)
             if len(step.observations) < len(step.actions):
                 return
+            if abandoned := _abandoned(asked):  # it would go on as if the call had not been made
+                raise FlowChanged(run.id, step.number, str(abandoned), ["no longer waits for it"])
             for awaited, seen in zip(asked, step.observations, strict=True):
-                if not awaited.result.done():
-                    awaited.result.set_result(seen)
+                awaited.result.set_result(seen)
             self._steps, self._remarks, self._asked = self._steps + 1, 0, None
 
     async def perform(self, ctx: ToolContext, args: dict[str, Any]) -> object:
@@ -173,19 +185,27 @@ class Execution:
         edited = run.fork is not None and run.fork.step == thought.step
         asked: dict[AwaitedCall, None] = {}
 
-        def call_for(action: Action) -> AwaitedCall | None:
-            def fits(loosely: bool, call: AwaitedCall) -> bool:
-                return call not in asked and call.is_recorded_as(action, loosely)
-
-            first = self.flow.first
-            same = first(AwaitedCall, partial(fits, False))
-            return same or first(AwaitedCall, partial(fits, edited))
-
         for action in actions:
-            text = partial(call_text, action.tool, action.args)
-            asked[await self._recorded(run, partial(call_for, action), text)] = None
+            find = partial(self._call_for, action, actions, asked, edited)
+            asked[await self._recorded(run, find, partial(call_text, action.tool, action.args))] = (
+                None
+            )
         self._asked = list(asked)
         return self._asked
+
+    def _call_for(
+        self, action: Action, step: Sequence[Action], taken: Container[object], edited: bool = False
+    ) -> AwaitedCall | None:
+        """Find an action's call. Arguments count first, since parallel agents may share ids."""
+
+        def is_same(call: AwaitedCall) -> bool:
+            return call not in taken and call.is_recorded_as(action)
+
+        def is_alike(call: AwaitedCall) -> bool:
+            may_differ = call not in taken and call.is_named_as(action) and (edited or call.call.id)
+            return bool(may_differ) and (edited or not any(map(call.is_recorded_as, step)))
+
+        return self.flow.first(AwaitedCall, is_same) or self.flow.first(AwaitedCall, is_alike)
 
     async def _give(self, run: RunState, note: Note) -> None:
         await self.flow.settle()
@@ -251,6 +271,8 @@ class Execution:
         note: Note = {"key": work.key, **({"model": True} if asked else {})}
         if isinstance(error, ModelFailed) and isinstance(error.__cause__, Exception):
             error = error.__cause__
+        if isinstance(error, Unusable):
+            turn.reply = error.paid
         if isinstance(result, Reply):
             turn.reply, result = result, result.answer
         try:
@@ -269,14 +291,19 @@ class Execution:
     async def _step(self, recorded: RecordedTurn | None) -> list[AwaitedCall]:
         """Return the calls that make the next step, or none if the flow is still adding some."""
         flow = self.flow
-        as_recorded = [a.provider_id for a in recorded.actions if a.provider_id] if recorded else []
-        places = {each: place for place, each in enumerate(as_recorded or flow.expected)}
         calls = flow.waiting(AwaitedCall)
-        if calls and places.keys() - {each.call.id for each in calls}:
-            if await flow.news(_SECONDS_FOR_RECORDED if as_recorded else _SECONDS_FOR_EXPECTED):
+        if as_recorded := [a for a in recorded.actions if a.provider_id] if recorded else []:
+            found: dict[AwaitedCall | None, None] = {}
+            for action in as_recorded:
+                found[self._call_for(action, as_recorded, found)] = None
+            if calls and None in found and await flow.news(_SECONDS_FOR_RECORDED):
                 return []
-        elif as_recorded:
-            calls = [each for each in calls if each.call.id in places]
+            others = [each for each in calls if each not in found] if None in found else []
+            return [*filter(None, found), *others][:MAX_CALLS]
+        places = {each: place for place, each in enumerate(flow.expected)}
+        is_partial = calls and places.keys() - {each.call.id for each in calls}
+        if is_partial and await flow.news(_SECONDS_FOR_EXPECTED):
+            return []
         calls = sorted(calls, key=lambda each: places.get(each.call.id, len(places)))[:MAX_CALLS]
         made = {each.call.id for each in calls}
         flow.expected = [each for each in flow.expected if each not in made]
@@ -312,6 +339,10 @@ def _task(function: Callable[[], Any], context: Context) -> "asyncio.Task[object
             raise RuntimeError(f"the function raised {error!r}") from error
 
     return asyncio.create_task(run(), context=context)
+
+
+def _abandoned(calls: Sequence[AwaitedCall]) -> AwaitedCall | None:
+    return next((each for each in calls if each.result.cancelled()), None)
 
 
 def _ended(flow: Coroutine) -> AwaitedWork | None:
