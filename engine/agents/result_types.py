@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import TypeAdapter
 
 from backtrail.events import Json
 from backtrail.tools.function import FunctionTool
@@ -17,6 +17,6 @@ def result_schemas(tools: Iterable[Tool]) -> dict[str, Json]:
     for tool in tools:
         hint = tool.hints.get("return", Any) if isinstance(tool, FunctionTool) else Any
         if hint not in (Any, object, None, type(None)):
-            with suppress(PydanticUserError):  # it holds a class that pydantic does not know
+            with suppress(Exception):  # a type with no schema must not keep the agent from running
                 schemas[tool.name] = TypeAdapter(hint).json_schema()
     return schemas

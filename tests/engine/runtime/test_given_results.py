@@ -1,5 +1,7 @@
 """A result that a person gives is held to the tool's return type, with no agent at hand."""
 
+from enum import Enum
+
 import pytest
 from pydantic import BaseModel
 
@@ -43,3 +45,9 @@ async def test_a_sub_agents_call_is_held_to_its_own_tool(timeless):
     with pytest.raises(InvalidInput, match="does not fit what pay returns"):
         await timeless.resolve(run, run.waiting[0].call_id, happened=True, output="paid")
     await timeless.resolve(run, run.waiting[0].call_id, happened=True, output={"number": 7})
+
+
+async def test_a_type_with_no_schema_takes_any_result(timeless):
+    run = await timeless.run(agent := payer(Enum("Odd", {"one": object()})), "Go.")
+    await timeless.resolve(run, "c1-1", happened=True, output="paid")
+    assert (await timeless.run(agent, id=run.id)).output == "Done."
