@@ -8,6 +8,7 @@ from types import CoroutineType
 from typing import Any
 
 from backtrail.events import Error, Exchange, Json, Layer
+from backtrail.events.base import STOPPED_TO_ASK
 from backtrail.events.errors import explain, make_error
 from backtrail.events.values import storable
 from backtrail.events.writes import write_outcome
@@ -138,6 +139,8 @@ def raised(tool: Tool, ctx: ToolContext, error: BaseException, layer: Layer = "t
     log_if_bug(error, kind)
     if layer == "observation" and end != "nothing_done":  # the tool gave a result, so it ran
         end = "result" if end in ("result", "tool_error") else "other"
+    if name == STOPPED_TO_ASK:  # the call waits for a person, and its tool has not failed
+        layer = "flow"
     atomic = tool.atomic or tool.effect == "read"
     write = write_outcome(end, atomic=atomic, accepted=any(map(_was_accepted, ctx.exchanges)))
     happened, declined = {"made": True, "not_made": False}.get(write), write == "declined"

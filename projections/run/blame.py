@@ -19,7 +19,7 @@ from backtrail.events import (
     Observation,
     Thought,
 )
-from backtrail.events.base import STOPPED, Record
+from backtrail.events.base import STOPPED, STOPPED_TO_ASK, Record
 from backtrail.events.findings import standing
 from backtrail.projections.run.call_keys import step_key
 from backtrail.projections.run.state import RunState
@@ -33,7 +33,7 @@ WAITS = "ask", "sleep", "queue", "approve"
 SETTLING_SOURCES = "reconcile", "person", "late"
 """These say what became of an attempt, and never fail one."""
 EXPIRED = "NoAnswer"
-CUT_OFF = "Rejected", "Skipped", STOPPED
+CUT_OFF = "Rejected", "Skipped", STOPPED, STOPPED_TO_ASK
 """The engine's errors for a call that it did not let finish, which is no failure of the tool."""
 
 FindingOrigin: TypeAlias = Literal["person", "expected", "twin", "judge"]
