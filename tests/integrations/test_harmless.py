@@ -18,10 +18,12 @@ import httpx
 import pytest
 from langchain.chat_models import init_chat_model
 from langchain.tools import tool
+from langchain_core.embeddings import FakeEmbeddings
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.vectorstores import InMemoryVectorStore
 from langgraph.config import get_store, get_stream_writer
 from langgraph.graph import END, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -36,6 +38,7 @@ prompt = ChatPromptTemplate.from_messages([("user", "{topic}")])
 chain, mailer, later = prompt | llm | StrOutputParser(), Mock(), None
 services, queue = SimpleNamespace(send=os.remove), Queue()
 database = sqlite3.Connection.__new__(sqlite3.Connection)
+models, documents = {"small": llm}, InMemoryVectorStore(FakeEmbeddings(size=1))
 SYSTEM, LEDGER = "You help {user}.", Path("ledger")
 
 
@@ -146,6 +149,9 @@ HARMLESS = [
     Assistant(chain),
     chain,
     partial(cache(routing)),
+    lambda state: models[state["size"]].invoke(", ".join(state["items"])),
+    lambda state: documents.similarity_search(state["topic"]),
+    lambda state: documents.as_retriever().invoke(state["topic"]),
 ]
 HARMLESS += [langchain_model("http://127.0.0.1").with_structured_output(Route, include_raw=True)]
 WRITES = [
@@ -177,6 +183,10 @@ WRITES = [
     lambda state, runtime: list(map(runtime.context.send, state)),
     lambda state, runtime: print(state, file=runtime.context.file),
     lambda state, config: config["configurable"]["ledger"].append(state),
+    lambda state, runtime: runtime.context.job.start(),
+    lambda state, runtime: runtime.context.chat.join("general"),
+    lambda state: documents.add_texts(["x"]),
+    lambda state: {"pay": pay}["pay"].invoke(state),
     lambda state: not_defined_yet(state),  # noqa: F821
 ]
 

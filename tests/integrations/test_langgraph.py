@@ -1,8 +1,5 @@
-import operator
 import os
-from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
@@ -16,25 +13,19 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from backtrail import Debugger
 from backtrail.errors import InvalidInput
 from backtrail.integrations.langgraph import durable
-from backtrail.integrations.langgraph.values import dump, load
 from support.agents import of_type, reasons, results
 from support.flows import finish, resumed_after_each_event
+from support.graphs import PAY, READ, State, agreed, answered, done, line, pay, with_tools
 from support.wrapped_agents import langchain_model
-
-PAY = [("pay", {"amount": 40})]
-READ = {"effect": "read"}
-done = []
 
 
 @pytest.fixture(autouse=True)
@@ -42,41 +33,12 @@ def nothing_done():
     done.clear()
 
 
-@tool
-def pay(amount: int) -> str:
-    """Pay."""
-    done.append(amount)
-    if amount > 100:
-        raise ToolException("Too much.")
-    return "paid"
-
-
 class Resolution(BaseModel):
     refunded: int
 
 
-class State(TypedDict, total=False):
-    items: list[int]
-    seen: Annotated[list, operator.add]
-
-
-def line(*nodes, state=State, **options):
-    return (
-        StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile(**options)
-    )
-
-
-def with_tools(provider, *tools):
-    model = langchain_model(provider.url).bind_tools(tools)
-    builder = StateGraph(MessagesState).add_node("tools", ToolNode(tools).with_fallbacks([]))
-    builder.add_node("chat", lambda state: {"messages": [model.invoke(state["messages"])]})
-    builder.add_edge(START, "chat").add_edge("tools", "chat")
-    return builder.add_conditional_edges("chat", tools_condition).compile()
-
-
-async def answered(engine, agent, run, text):
-    assert reasons(run) == ["input"], run.error or run.said
-    return await engine.run(agent, id=(await engine.send(run, text)).id)
+def nothing(state):
+    done.append(None)
 
 
 async def test_a_structured_response_is_the_result(engine, provider):
@@ -171,15 +133,18 @@ async def test_a_subgraphs_tools_are_recorded(engine, provider):
 
 
 async def test_what_would_go_unrecorded_is_refused_by_name(engine, provider):
-    def direct(state):
-        pay.invoke({"amount": 1})
+    @wrap_tool_call
+    async def bypass(request, handler):
+        return await pay.ainvoke(request.tool_call)
 
-    inner = line(direct)
+    inner = line(nothing)
 
     def nested(state):
         done.append(inner.invoke(state))
 
-    run = await engine.run(durable(inner, "direct", tools={"direct": {"effect": "read"}}), {})
+    provider.turns = [PAY]
+    graph = create_agent(langchain_model(provider.url), [pay], middleware=[bypass])
+    run = await engine.run(durable(graph, "bypass"), "Go.")
     assert ("tool pay is called outside a ToolNode" in run.error.message, done) == (True, [])
     with pytest.raises(InvalidInput, match="node nested calls a graph"):
         durable(line(nested), "nested")
@@ -271,7 +236,7 @@ async def test_the_requests_of_an_agent_in_a_tool_are_counted(engine, provider):
         return inner.invoke({"messages": [("assistant", "?")]})["messages"][-1].text
 
     provider.turns = [[("helper", {})], "Fine."]
-    agent = durable(with_tools(provider, helper), "outer")
+    agent = durable(with_tools(provider, helper), "outer", tools={"helper": {}})
     run = await engine.run(agent, "Go.")
     assert (run.output, run.usage.input_tokens, run.cost) == ("Fine.", 300, pytest.approx(105e-5))
     assert not (await Debugger(engine).replay(run, agent)).divergences
@@ -294,9 +259,11 @@ async def test_an_interrupt_that_would_repeat_an_inner_write_leaves_it_in_doubt(
         return str(inner.invoke({}))
 
     provider.turns = [[("helper", {})]]
-    run = await engine.run(durable(with_tools(provider, helper), "outer"), "Go.")
+    run = await engine.run(
+        durable(with_tools(provider, helper), "outer", tools={"helper": {}}), "Go."
+    )
     assert (reasons(run), done) == (["in_doubt"], ["inner"])
-    assert "Add that graph as a node" in run.waiting[0].detail
+    assert "after first, second had begun" in run.waiting[0].detail
 
 
 @pytest.mark.sweep
@@ -315,10 +282,7 @@ async def test_graphs_that_sent_nodes_run_keep_their_own_results_across_interrup
     builder = StateGraph(State).add_node(caller)
     builder.add_conditional_edges(START, lambda state: [Send("caller", n) for n in state["items"]])
     agent = durable(builder.compile(), "fanned")
-    run = await engine.run(agent, {"items": [1, 2]})
-    while not run.ended:
-        run = await engine.send(run, "yes", call_id=run.waiting[0].call_id)
-        run = await engine.run(agent, id=run.id)
+    run = await agreed(engine, agent, {"items": [1, 2]})
     assert (run.output["seen"], sorted(done)) == ([[1, "yes"], [2, "yes"]], [1, 2]), run.error
 
 
@@ -368,20 +332,6 @@ async def test_a_tool_can_run_in_another_process(engine, provider):
     provider.turns = [[("where", {})], "{results}"]
     agent = durable(with_tools(provider, where), "far", tools={"where": {"process": True}})
     assert int((await engine.run(agent, "Go.")).output) != os.getpid()
-
-
-@dataclass
-class Point:
-    on: date
-
-
-def test_a_nodes_result_comes_back_with_its_types():
-    call = {"name": "pay", "args": {"$type": "x"}, "id": "1"}
-    value = [AIMessage("Hi.", tool_calls=[call]), {1: (2, {3})}, Point(date.min), b"\xff"]
-    value = Command(update={"a": value, "b": Resolution(refunded=1)}, goto=[Send("n", None)])
-    assert load(dump(value)) == value
-    with pytest.raises(InvalidInput, match="cannot hold"):
-        dump(Debugger.__new__(Debugger))
 
 
 @pytest.mark.sweep

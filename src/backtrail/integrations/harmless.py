@@ -41,20 +41,23 @@ _CONTAINERS = list, dict, set, deque, bytearray
 _DATA = str, bytes, int, float, complex, type(None), type(...), Enum
 
 _AMBIGUOUS = frozenset(
-    """add append clear copy discard extend index insert pop remove replace reverse setdefault sort
-    update abatch ainvoke astream batch invoke stream""".split()  # noqa: SIM905
+    """add append clear copy discard end extend index insert join pop remove replace reverse
+    setdefault sort start update abatch ainvoke astream batch invoke stream""".split()  # noqa: SIM905
 )
 """Harmless on a function's own list or on a model, but a database client has such methods too."""
 _READS = {
     *(name for kind in (str, datetime, timedelta, re.Match) for name in dir(kind)),
-    *"""asearch bind bind_tools decode dict format_messages get items json keys model_copy
-    model_dump model_dump_json model_validate model_validate_json pretty_print pretty_repr search
-    text to_messages values with_config with_retry with_structured_output""".split(),  # noqa: SIM905
+    *"""asearch bind bind_tools decode dict final format_messages get items json keys model_copy
+    model_dump model_dump_json model_validate model_validate_json pretty_print pretty_repr result
+    search text to_messages values with_config with_retry with_structured_output""".split(),  # noqa: SIM905
 } - _AMBIGUOUS
 _OF_MODELS = "bind_tools", "with_structured_output"
 _GIVEN = "context", "deps", "store", "configurable"
 """Where frameworks hand a function the user's own objects."""
-_LITERALS = ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.JoinedStr
+_LITERALS = (
+    *(ast.Constant, ast.JoinedStr, ast.List, ast.Dict, ast.Set),
+    *(ast.ListComp, ast.DictComp, ast.SetComp),
+)
 _UNRESOLVED = object()
 
 
@@ -62,12 +65,18 @@ class _Unknown(Exception):
     pass
 
 
-def is_harmless(code: object, library: tuple[str, ...] = (), parts: Parts = lambda _: None) -> bool:
+def is_harmless(
+    code: object,
+    library: tuple[str, ...] = (),
+    parts: Parts = lambda _: None,
+    without: Collection[str] = (),
+) -> bool:
     """Return whether code is known to change nothing outside the run.
 
-    `library` names the framework's modules whose functions and classes are trusted.
+    `library` names the framework's modules whose functions and classes are trusted, and `without`
+    those of the standard library that are not, such as `random`.
     """
-    reader = _Reader(library, parts)
+    reader = _Reader(library, parts, _PURE_MODULES.difference(without))
     try:
         reader.value(code)
     except (_Unknown, RecursionError):
@@ -78,8 +87,8 @@ def is_harmless(code: object, library: tuple[str, ...] = (), parts: Parts = lamb
 class _Reader:
     """Follows all that some code names. Raises `_Unknown` at the first thing that may write."""
 
-    def __init__(self, library: tuple[str, ...], parts: Parts) -> None:
-        self._library, self._parts = library, parts
+    def __init__(self, library: tuple[str, ...], parts: Parts, pure: Collection[str]) -> None:
+        self._library, self._parts, self._pure = library, parts, pure
         self._seen: dict[int, object] = {}
         self._methods: set[tuple[object, int]] = set()
         self.has_handle = False
@@ -125,7 +134,7 @@ class _Reader:
         module = value.__name__ if inspect.ismodule(value) else getattr(named, "__module__", None)
         if module == "builtins":
             return named is value and value.__name__ not in _UNKNOWN_BUILTINS
-        return str(module).partition(".")[0].lstrip("_") in _PURE_MODULES
+        return str(module).partition(".")[0].lstrip("_") in self._pure
 
     def is_known(self, value: Any) -> bool:
         """Whether it is text, a model or the like, whose `invoke` or `replace` writes nothing."""
@@ -185,7 +194,7 @@ class _Body(ast.NodeVisitor):
         self._outer |= dict.fromkeys(code.co_freevars, _UNRESOLVED) | closure(function)
         if owner is not _UNRESOLVED and code.co_argcount:
             self._outer[code.co_varnames[0]] = owner
-        self._own: Collection[str] = ()
+        self._own: Collection[str] = ()  # which `_made_here` reads
         self._own = self._made_here()
 
     def read(self) -> None:
@@ -242,8 +251,10 @@ class _Body(ast.NodeVisitor):
     def _is_safe(self, node: ast.expr) -> bool:
         """Whether an expression gives a model, or a value that the function has made itself."""
         for link in _chain(node):
-            if isinstance(link, ast.Subscript):
-                return False
+            if isinstance(link, ast.Subscript):  # as in `models[name]`
+                held = self._resolved(link.value)
+                values = list(held.values()) if isinstance(held, dict) else []
+                return bool(values) and all(map(self._reader.is_known, values))
             if isinstance(link, ast.Attribute) and link.attr in _OF_MODELS:
                 return True
             if (value := self._resolved(link)) is not _UNRESOLVED:

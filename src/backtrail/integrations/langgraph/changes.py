@@ -20,7 +20,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from backtrail.integrations.langgraph.private import request_being_looked_up
-from backtrail.integrations.langgraph.watching import current_node, running
+from backtrail.integrations.langgraph.watching import current_node, running, watcher
 
 _PROVIDERS = {"openai-chat": "openai", "google": "google_genai"}
 
@@ -77,6 +77,7 @@ def _unwatched() -> Context:
     """The graph's callbacks see the node's own request, and must not see this one as well."""
     context = copy_context()
     context.run(var_child_runnable_config.set, None)
+    context.run(watcher.set, None)
     return context
 
 

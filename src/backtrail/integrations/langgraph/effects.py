@@ -1,9 +1,9 @@
 """Tells the nodes that only compute or ask a model from those that may write."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from langchain.chat_models import init_chat_model
@@ -25,10 +25,13 @@ from langchain_core.runnables import (
 )
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.vectorstores import VectorStore
 from langgraph.pregel import Pregel
 
 from backtrail.integrations import harmless
 from backtrail.integrations.langgraph.private import functions_of
+from backtrail.integrations.langgraph.rebinding import rebound
+from backtrail.integrations.langgraph.tasks import TaskBody
 
 _LIBRARY = (
     *(f"langchain.{name}" for name in ("agents", "chat_models")),
@@ -37,15 +40,20 @@ _LIBRARY = (
     "langchain_core.runnables.config",
     "langgraph.runtime",
 )
-_NO_MODELS = "langchain_core.messages", "langgraph.graph.message", "langgraph.types"
+_NO_MODELS = (
+    *(f"langgraph.{name}" for name in ("config", "errors", "func", "graph.message", "types")),
+    *("langchain_core.messages", "langchain_core.runnables.config", "langgraph_supervisor"),
+)
+_ROUTERS = "langchain.agents", "langgraph.prebuilt", "langgraph_swarm"
+_RANDOM, _CLOCKS = ("random", "uuid"), ("datetime", "time")
+_DATA = BaseMessage, Document
 _READS = (
     BaseLanguageModel,
     BaseLLMOutputParser,
-    BaseMessage,
     BasePromptTemplate,
     BaseRetriever,
-    Document,
     Embeddings,
+    *_DATA,
 )
 
 
@@ -54,23 +62,47 @@ def is_harmless(node: Runnable[Any, Any]) -> bool:
     return _parts(node) is not None and harmless.is_harmless(node, _LIBRARY, _parts)
 
 
-def only_runs(node: Runnable[Any, Any], graphs: type) -> bool:
-    """Return whether a node does nothing but compute, and run graphs of this type."""
+def only_runs(code: object, is_allowed: Callable[[object], bool]) -> bool:
+    """Return whether code does nothing but compute, and run allowed objects that it names itself.
 
-    def parts(value: object) -> Iterable[object] | None:
-        return () if isinstance(value, graphs) else functions_of(value)
+    One that a helper function names does not count, since no stand-in can reach it.
+    """
 
-    return harmless.is_harmless(node, _NO_MODELS, parts)
+    def allowed() -> None:
+        pass
+
+    def parts(value: Any) -> Iterable[object] | None:
+        return () if value is allowed else _plain_parts(value)
+
+    marked = rebound(code, lambda value: allowed if is_allowed(value) else value)
+    return harmless.is_harmless(marked, _NO_MODELS, parts, without=_RANDOM)
+
+
+def only_computes(edge: Runnable[Any, Any]) -> bool:
+    """Return whether a conditional edge changes nothing, and decides by the state alone."""
+    library = *_NO_MODELS, *_ROUTERS
+    return harmless.is_harmless(edge, library, _plain_parts, without=(*_RANDOM, *_CLOCKS))
+
+
+def _plain_parts(value: object) -> Iterable[object] | None:
+    return () if _is_a(value, _DATA) else functions_of(value)
+
+
+def _is_a(value: object, kinds: tuple[type, ...]) -> bool:
+    """Whether it is an instance of one of these classes, or is such a class."""
+    return issubclass(value if isinstance(value, type) else type(value), kinds)
 
 
 def _parts(value: Any) -> Iterable[object] | None:
     """Return what an object runs. A tool, a store or any other is unknown."""
-    if isinstance(value, _READS) or (isinstance(value, type) and issubclass(value, _READS)):
+    if _is_a(value, _READS):
         return ()
     if value is init_chat_model or type(value).__module__ == init_chat_model.__module__:
         return ()
     if isinstance(value, itemgetter) or _is_a_providers(value):
         return ()
+    if isinstance(value, MethodType) and isinstance(value.__self__, VectorStore):
+        return () if re.search("search|as_retriever", value.__name__) else None
     parts: list[Any] | None = _steps(value)
     if parts is None or any(isinstance(p, Runnable) and _parts(p) is None for p in parts):
         return None
@@ -99,6 +131,8 @@ def _steps(value: Any) -> list[Any] | None:
             return [value.default]
         case RunnableLambda() | RunnablePassthrough():
             return [getattr(value, "func", None), getattr(value, "afunc", None)]
+        case TaskBody():
+            return [value.function]
         case Pregel():
             return [node.bound for name, node in value.nodes.items() if name != "__start__"]
     return functions_of(value)

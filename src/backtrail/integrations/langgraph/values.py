@@ -1,7 +1,9 @@
 """A node's or a tool's result as JSON, and back. Nothing is pickled, so secrets can be masked."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 from uuid import uuid4
@@ -13,7 +15,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from backtrail.events import Json
 from backtrail.events.values import UnstorableValue, restored, storable
 
-_TYPE = "$type"
+TYPE = "$type"
 _FIELDS: dict[type, tuple[str, ...]] = {
     Command: ("graph", "update", "resume", "goto"),
     Send: ("node", "arg"),
@@ -27,56 +29,75 @@ _classes: dict[str, type] = {}
 """Those that this process has stored, since one that is defined in a function has no path."""
 
 
-def dump(value: Any) -> Json:
-    """Return a value as JSON that names its types."""
+def dump(value: Any, paths: Mapping[str, str]) -> Json:
+    """Return a value as JSON that names its types. `paths` has the input's messages, by id."""
     kind = type(value)
     if value is None or kind in (str, int, bool, float):
         return value
     if kind is list:
-        return [dump(item) for item in value]
+        return [dump(item, paths) for item in value]
     if isinstance(value, dict):
-        if _TYPE not in value and all(type(key) is str for key in value):
-            return {key: dump(item) for key, item in value.items()}
-        return {_TYPE: "dict", "value": [dump(list(pair)) for pair in value.items()]}
+        if TYPE not in value and all(type(key) is str for key in value):
+            return {key: dump(item, paths) for key, item in value.items()}
+        return {TYPE: "dict", "value": [dump(list(pair), paths) for pair in value.items()]}
     if kind in _COLLECTIONS:
-        return {_TYPE: kind.__name__, "value": dump(list(value))}
+        return {TYPE: kind.__name__, "value": dump(list(value), paths)}
     if kind in _FIELDS:
-        fields = {name: getattr(value, name) for name in _FIELDS[kind]}
-        return {_TYPE: kind.__name__, "value": dump(fields)}
+        held = {name: getattr(value, name) for name in _FIELDS[kind]}
+        return {TYPE: kind.__name__, "value": dump(held, paths)}
+    if isinstance(value, str) and not isinstance(value, Enum):  # such as a message's `text`
+        return str(value)
     name = f"{kind.__module__}:{kind.__qualname__}"
     _classes[name] = kind
     if isinstance(value, BaseMessage):
         value.id = value.id or str(uuid4())  # or each resume would give it another
-    if isinstance(value, BaseModel):
-        return {_TYPE: name, "fields": dump(dict(value))}
+        place = {"path": paths[value.id]} if value.id in paths else {}
+        return {TYPE: name, "fields": dump(dict(value), paths), **place}
+    if isinstance(value, BaseModel):  # as an update, it leaves alone a None that was never set
+        given = sorted(value.model_fields_set)
+        return {TYPE: name, "fields": dump(dict(value), paths), "set": given}
+    if is_dataclass(kind):
+        held = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {TYPE: name, "fields": dump(held, paths)}
     try:
         _adapter(kind)
     except PydanticUserError:
         raise UnstorableValue(f"a graph's state cannot hold a {name}: it is not JSON") from None
-    return {_TYPE: name, "value": storable(value)}
+    return {TYPE: name, "value": storable(value)}
 
 
-def load(stored: Json, messages: list[BaseMessage] | None = None) -> Any:
+def load(
+    stored: Json, id_at: Callable[[str], str | None], messages: list[BaseMessage] | None = None
+) -> Any:
     """Return the value that `dump` was given. Its `messages` are collected on the way."""
     if isinstance(stored, list):
-        return [load(item, messages) for item in stored]
+        return [load(item, id_at, messages) for item in stored]
     if not isinstance(stored, dict):
         return stored
-    if _TYPE not in stored:
-        return {key: load(item, messages) for key, item in stored.items()}
-    name = stored[_TYPE]
+    if TYPE not in stored:
+        return {key: load(item, id_at, messages) for key, item in stored.items()}
+    name = stored[TYPE]
     if name == "dict":
-        return dict(load(stored["value"], messages))
+        return dict(load(stored["value"], id_at, messages))
     if kind := _BY_NAME.get(name):
-        value = load(stored["value"], messages)
+        value = load(stored["value"], id_at, messages)
         return kind(**value) if kind in _FIELDS else kind(value)
     kind = _class_named(name)
-    if issubclass(kind, BaseModel):
-        value = kind.model_construct(**load(stored["fields"]))  # its validators have run once
-        if messages is not None and isinstance(value, BaseMessage):
-            messages.append(value)
+    if "fields" not in stored:
+        return restored(_adapter(kind), stored["value"])
+    # Its validators, or its `__post_init__`, have run once.
+    held = load(stored["fields"], id_at, messages)
+    if not issubclass(kind, BaseModel):
+        value = object.__new__(kind)
+        for key, item in held.items():
+            object.__setattr__(value, key, item)
         return value
-    return restored(_adapter(kind), stored["value"])
+    value = kind.model_construct(set(stored.get("set", held)), **held)
+    if isinstance(value, BaseMessage):
+        value.id = ("path" in stored and id_at(stored["path"])) or value.id
+        if messages is not None:
+            messages.append(value)
+    return value
 
 
 def _class_named(name: str) -> type:

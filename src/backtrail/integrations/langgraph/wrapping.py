@@ -4,7 +4,6 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from itertools import count
 from typing import Any
 
 from langchain_core.messages import (
@@ -12,11 +11,12 @@ from langchain_core.messages import (
     BaseMessage,
     HumanMessage,
     ToolMessage,
-    convert_to_messages,
+    messages_from_dict,
 )
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 from langsmith import tracing_context
@@ -32,8 +32,8 @@ from backtrail.events import Json
 from backtrail.events.values import as_text, storable
 from backtrail.integrations.conversation import converse, data_url, earlier_messages, parts_of
 from backtrail.integrations.langgraph.changes import changed_requests, find_model
-from backtrail.integrations.langgraph.nodes import RecordedGraph
-from backtrail.integrations.langgraph.watching import GraphRun, Watcher, running
+from backtrail.integrations.langgraph.graph import RecordedGraph
+from backtrail.integrations.langgraph.watching import GraphRun, Watcher, running, watcher
 from backtrail.integrations.wrapped_agent import WrappedAgent, tools_options
 from backtrail.integrations.wrapped_tools import ToolsOptions
 from backtrail.projections.run.state import RunState
@@ -55,27 +55,30 @@ def durable(
     output from the final state, and the other options are those of `Agent`. `deps` gives the
     graph's context. With `stream`, the model's text reaches `engine.follow`.
     """
-    if not (isinstance(graph, Pregel) and hasattr(graph, "builder")):
-        raise InvalidInput(f"durable takes a compiled StateGraph, not {graph!r:.80}.")
+    if not isinstance(graph, Pregel):
+        raise InvalidInput(
+            f"durable takes a compiled StateGraph or an @entrypoint, not {graph!r:.80}."
+        )
     if (name := name or graph.get_name()) == "LangGraph":
         raise InvalidInput('The graph has no name. Give it one, as in durable(graph, "support").')
     recorded = RecordedGraph(graph, tools := tools_options(name, tools))
 
     async def body(flow: Coroutine, wrapped: WrappedAgent) -> object:
         running.set(run := GraphRun(flow, wrapped, has_tools=bool(recorded.tools)))
+        watcher.set(Watcher(run, bool(stream)))
         # The log is the record. This saver only carries the state across an interrupt.
         own = recorded.graph.copy({"checkpointer": InMemorySaver()})
         ours: RunnableConfig = {"configurable": {"thread_id": flow.run.id}}
-        settings = merge_configs(config, ours, {"callbacks": [Watcher(run, bool(stream))]})
-        history, numbers = list(_history(flow.run)), count(1)
+        settings = merge_configs(config, ours)
+        history = list(_history(flow.run))
 
         async def respond(input: Json) -> object:
-            start = _input(own, input, history, numbers)
+            start = _input(own, input, history)
             history.clear()
             state = await _to_the_end(own, start, settings, flow, stream)
             if wrapped.new_instructions is not None and run.lead is None:
                 raise InvalidInput(f"No recorded node of {name} has taken the new instructions.")
-            return (answer or _answer)(state)
+            return _without_ids((answer or _answer)(state))
 
         with (
             tracing_context(enabled=False),  # the log's spans are the only ones
@@ -84,7 +87,8 @@ def durable(
             return await converse(flow, respond)
 
     declared = recorded.tools | recorded.nodes
-    return WrappedAgent(body, find_model, tools).with_tools(name, declared, False, **options)
+    wrapped = WrappedAgent(body, find_model, tools, recorded.setup)
+    return wrapped.with_tools(name, declared, False, **options)
 
 
 async def _to_the_end(
@@ -135,12 +139,12 @@ def _gate_calls(run: GraphRun, value: Any) -> list[Json]:
     """Pass the approvals of HumanInTheLoopMiddleware on to the calls' own Actions."""
     if not (isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}):
         return []
-    names = [request["name"] for request in value["action_requests"]]
+    calls = [(request["name"], request["args"]) for request in value["action_requests"]]
     may_approve = all("approve" in each["allowed_decisions"] for each in value["review_configs"])
-    if not (may_approve and set(names) <= set(run.asked.values())):
+    if not (may_approve and all(call in run.asked.values() for call in calls)):
         return []
-    run.gated |= {call_id for call_id, name in run.asked.items() if name in names}
-    return [{"type": "approve"} for _ in names]
+    run.gated |= {call_id for call_id, call in run.asked.items() if call in calls}
+    return [{"type": "approve"} for _ in calls]
 
 
 async def _wait(flow: Coroutine, tool: str, **args: str) -> Json:
@@ -150,25 +154,40 @@ async def _wait(flow: Coroutine, tool: str, **args: str) -> Json:
     return seen.output
 
 
-def _input(
-    graph: Pregel[Any], input: Json, history: Sequence[BaseMessage], numbers: Iterator[int]
-) -> Any:
+def _input(graph: Pregel[Any], input: Json, history: Sequence[BaseMessage]) -> Any:
     """An object is the graph's input as it is. Anything else is the user's message."""
-    state = storable(input) if isinstance(input, dict) else {}
-    if "messages" not in graph.channels:
-        if isinstance(input, dict) or input is None:
-            return state
-        raise InvalidInput(f"The graph has no `messages`, so it takes no text like {input!r:.80}.")
-    given = state.get("messages", [])
+    if not isinstance(graph, CompiledStateGraph):  # an @entrypoint takes any value but None
+        return {} if input is None else _with_messages(storable(input))
+    state = _with_messages(storable(input)) if isinstance(input, dict) else {}
     if not isinstance(input, dict) and (parts := parts_of(input)):
+        if "messages" not in graph.channels:
+            raise InvalidInput(f"The graph has no `messages`, so it takes no text: {input!r:.80}.")
         blocks = [_block(part) for part in parts]
-        given = [HumanMessage(parts[0] if parts == [as_text(input)] else blocks)]
-    given = [given] if isinstance(given, str | dict) else given
-    pairs = (tuple(each) if isinstance(each, list) else each for each in given)
-    messages = [*history, *convert_to_messages(pairs)]
-    for message in messages:  # a recorded node may name one, so its id must not be random
-        message.id = message.id or f"input-{next(numbers)}"
-    return state | {"messages": messages}
+        state = {"messages": [HumanMessage(parts[0] if parts == [as_text(input)] else blocks)]}
+    if history and "messages" in graph.channels:
+        given = state.get("messages", [])
+        state["messages"] = [*history, *(given if isinstance(given, list) else [given])]
+    return state
+
+
+def _with_messages(value: Json) -> Any:
+    """Return stored input with LangChain's messages as objects again."""
+    if isinstance(value, list):
+        return [_with_messages(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() >= {"type", "content", "additional_kwargs", "response_metadata"}:
+        return messages_from_dict([{"type": value["type"], "data": value}])[0]
+    return {key: _with_messages(item) for key, item in value.items()}
+
+
+def _without_ids(value: Any) -> Any:
+    """A message's id may be random, and a replay must give the same answer."""
+    if isinstance(value, BaseMessage):
+        return value.model_copy(update={"id": None})
+    if isinstance(value, dict):
+        return {key: _without_ids(item) for key, item in value.items()}
+    return [_without_ids(item) for item in value] if isinstance(value, list) else value
 
 
 def _block(part: Any) -> Json:
