@@ -21,7 +21,7 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel, field_validator
 
 from backtrail import Debugger, Review
-from backtrail.errors import InvalidInput
+from backtrail.errors import BacktrailError, InvalidInput
 from backtrail.integrations.langgraph import durable
 from backtrail.integrations.langgraph.given import Given
 from support.graphs import PAY, READ, State, agreed, done, line, pay, with_tools
@@ -190,6 +190,21 @@ async def test_only_the_calls_that_middleware_picks_wait_for_approval(engine, pr
     graph = create_agent(langchain_model(provider.url), [pay], middleware=[gate])
     run = await engine.run(durable(graph, "picky"), "Go.")
     assert ([wait.call_id for wait in run.waiting], done) == (["c1-2"], [1])
+
+
+async def test_a_write_in_doubt_is_settled_with_what_its_tool_returns(engine, provider):
+    @tool
+    def charge() -> dict[str, int]:
+        """Charge."""
+        raise TimeoutError
+
+    provider.turns = [[("charge", {})], "{results}"]
+    agent = durable(with_tools(provider, charge), "charging")
+    run = await engine.run(agent, "Go.")
+    with pytest.raises(BacktrailError):
+        await engine.resolve(run, "c1-1", happened=True, output="done")
+    await engine.resolve(run, "c1-1", happened=True, output={"cents": 1})
+    assert (await engine.run(agent, id=run.id)).output == '{"cents":1}'
 
 
 async def test_writes_that_each_ask_first_are_all_made(engine, provider):

@@ -23,7 +23,7 @@ from backtrail.integrations.langgraph.given import Given
 from backtrail.integrations.langgraph.interrupts import interrupted, interruptible
 from backtrail.integrations.langgraph.places import inside, task_of
 from backtrail.integrations.langgraph.watching import Attempt, current_attempt, running
-from backtrail.integrations.wrapped_tools import Declared, decline, is_for_the_model
+from backtrail.integrations.wrapped_tools import Declared, decline, is_for_the_model, return_type
 from backtrail.tools.context import ToolContext
 
 _WHOLE = "langgraph"
@@ -47,11 +47,13 @@ class _Parsed(dict[str, Any]):
 
 def declared(tool: BaseTool) -> Declared:
     """Return what a tool says about itself."""
-    schema, function = tool.tool_call_schema, None if _injected(tool) else function_of(tool)
+    schema, function = tool.tool_call_schema, function_of(tool)
+    returns = return_type(function) if tool.response_format == "content" else Any
+    about = partial(Declared, tool.description, returns=returns)
     if not tool.args_schema:  # LangChain checks nothing, and the model sees other names
-        return Declared(tool.description, convert_to_openai_function(tool)["parameters"])
+        return about(convert_to_openai_function(tool)["parameters"])
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return Declared(tool.description, schema if isinstance(schema, dict) else {})
+        return about(schema if isinstance(schema, dict) else {})
 
     def parse(args: dict[str, Json]) -> dict[str, Any]:
         """Arguments that the tool would refuse are refused before its Intent, so never in doubt."""
@@ -59,7 +61,7 @@ def declared(tool: BaseTool) -> Declared:
         parsed.given = args
         return parsed
 
-    return Declared(tool.description, schema.model_json_schema(), parse, function=function)
+    return about(schema.model_json_schema(), parse, function=None if _injected(tool) else function)
 
 
 class _RecordedTool(BaseTool):
