@@ -22,7 +22,7 @@ from backtrail.engine.replay.pinning import Pinned
 from backtrail.engine.replay.recording import Recording, Recordings
 from backtrail.engine.replay.redriving import Redrive
 from backtrail.engine.replay.replaying import replay, retest
-from backtrail.engine.replay.results import Replay
+from backtrail.engine.replay.results import MODEL_NOT_RUN, Replay
 from backtrail.engine.replay.time_travel import Moment, moment
 from backtrail.engine.replay.writes import Forks, with_effects, writes_of
 from backtrail.engine.runtime.concurrency import for_each
@@ -46,10 +46,6 @@ if TYPE_CHECKING:  # these bring DuckDB with them, which one run's replay does w
     from backtrail.projections.review.view import View
 
 _REDRIVES_AT_ONCE = 8
-_MODEL_NOT_RUN = (
-    "The model function's replies came from the record. "
-    "To run it too, add --run-model (`model` in Python and the API)."
-)
 
 
 class Debugger:
@@ -77,7 +73,7 @@ class Debugger:
         result = await replay(await self.explained(run), code)
         if result.divergences or code.model or not has_function_model(agent):
             return result
-        return result.model_copy(update={"notes": (*result.notes, _MODEL_NOT_RUN)})
+        return result.model_copy(update={"notes": (*result.notes, MODEL_NOT_RUN)})
 
     async def retest(self, run: Run, agent: Agent, *, tools: Collection[str] = ()) -> Replay:
         """Test whether a failed run's fault remains. Its failing read and a model function run."""

@@ -109,8 +109,8 @@ class History:
         variants = events[-1].variants if events and isinstance(events[-1], EvalGraded) else ()
         numbered = {str(place): cases for place, cases in enumerate(variants, 1)}
         if (cases := numbered.get(number or "1")) is None:
-            raise InvalidInput(
-                f"There is no finished eval or variant {ref!r:.80}. `backtrail evals` lists them."
+            raise InvalidInput(f"There is no finished eval or variant {ref!r:.80}.").advising(
+                "`backtrail evals` lists them."
             )
         return list(cases)
 

@@ -105,9 +105,8 @@ def _write_test(path: Path, test: bytes, overwrite: bool) -> None:
     except FileExistsError:
         if path.read_bytes() != test:
             raise InvalidInput(
-                f"{path} exists with other content. "
-                "To replace it, add --force (`overwrite` in Python and the API)."
-            ) from None
+                f"{path} exists with other content. To replace it, choose to overwrite."
+            ).advising("That is --force.") from None
 
 
 async def _with_all_that_replays(recording: Recording, code: CurrentCode) -> CurrentCode:

@@ -13,7 +13,7 @@ from backtrail.engine.replay.flows import flow_session, hides_setup, reuses_repl
 from backtrail.engine.replay.offline import offline
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.rerun import Rerun
-from backtrail.engine.replay.results import Finding, Replay
+from backtrail.engine.replay.results import ONLY_AN_EVAL, TOOL_NOT_RUN, Finding, Replay
 from backtrail.errors import InvalidInput
 from backtrail.events import DEGRADED_SOURCES, Error, Observation
 from backtrail.projections.run.blame import Fault, failed_attempts
@@ -25,10 +25,6 @@ _BAD_REQUEST_KINDS = "not_found", "invalid_input", "business_rule"
 _OFFLINE = (
     "A replay is offline, and only requests made through ctx.http are on record. "
     "To run the code for real, fork the run; if that goes well, pin the fork."
-)
-_ONLY_AN_EVAL = (
-    "The model's replies came from the record, so no fix to the prompt or the model can pass "
-    "here. Only `backtrail eval` can prove one."
 )
 
 
@@ -181,7 +177,7 @@ def _unchanged(rerun: Rerun, fault: Fault) -> tuple[Finding, str]:
     if any(each.aspect != "schema" or not in_flow for each in rerun.changes.values()):
         return "unverified", "The recorded replies are those of the old prompt and model."
     is_live = in_flow or not has_function_model(agent)
-    return _present_or_untested(rerun, fault, _ONLY_AN_EVAL if is_live else "")
+    return _present_or_untested(rerun, fault, ONLY_AN_EVAL if is_live else "")
 
 
 def _present_or_untested(rerun: Rerun, fault: Fault, reason: str) -> tuple[Finding, str]:
@@ -194,8 +190,7 @@ def _present_or_untested(rerun: Rerun, fault: Fault, reason: str) -> tuple[Findi
         return "present", reason
     if seen.tool not in runnable(rerun.code.agent):
         return "untested", f"{seen.tool} is no @tool function, so only a fork can run it."
-    how = f"add --tool {seen.tool} (`tools` in Python and the API)"
-    return "untested", f"To run the current {seen.tool} against its record, {how}."
+    return "untested", f"{seen.tool} was answered from the record. {TOOL_NOT_RUN}"
 
 
 def _passes(rerun: Rerun, fault: Fault, state: RunState) -> bool:

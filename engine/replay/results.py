@@ -1,5 +1,6 @@
 """What a replay finds."""
 
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from pydantic import computed_field
@@ -16,6 +17,13 @@ Finding: TypeAlias = Literal["present", "untested", "unverified", "step_fixed", 
 
 INSTRUCTIONS_CHANGED = "the instructions changed"
 USE_EVAL = "Only a live model can tell what that does: try it with `backtrail eval`."
+# These hold on every interface. A replay's text for the terminal adds the commands.
+ONLY_AN_EVAL = (
+    "The model's replies came from the record, so no fix to the prompt or the model can pass "
+    "here. Only an eval can prove one."
+)
+MODEL_NOT_RUN = "The model function's replies came from the record. You can choose to run it too."
+TOOL_NOT_RUN = "To test its current code, choose it as a tool to run."
 _FOR_THE_MODEL = "prompt", "model", "schema"
 
 FINDINGS: dict[Finding, str] = {
@@ -103,5 +111,14 @@ class Replay(Result):
         if self.fault and self.finding:
             lines.append(f"It had failed at step {self.fault.step}: {self.fault.message}")
             lines.append(f"Now: {FINDINGS[self.finding]}. {self.reason}".rstrip())
-        lines += [USE_EVAL] * any(each.aspect in _FOR_THE_MODEL for each in self.divergences)
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *self._command_advice()])
+
+    def _command_advice(self) -> Iterator[str]:
+        if any(each.aspect in _FOR_THE_MODEL for each in self.divergences):
+            yield USE_EVAL
+        elif ONLY_AN_EVAL in self.reason:
+            yield "To run an eval, use `backtrail eval`."
+        if TOOL_NOT_RUN in self.reason:
+            yield "To run a tool, add --tool NAME (`tools` in Python)."
+        if MODEL_NOT_RUN in self.notes:
+            yield "To run the model, add --run-model (`model` in Python)."

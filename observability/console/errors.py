@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from backtrail.errors import BacktrailError, InvalidInput, ServerError
-from backtrail.observability.console.rendering import page, without_commands
+from backtrail.observability.console.rendering import page
 from backtrail.observability.console.shared_review import EditConflict
 
 HANDLED = BacktrailError, HTTPException, RequestValidationError
@@ -46,7 +46,7 @@ def status_of(error: Exception) -> int:
 
 def refusal(request: Request, error: Exception) -> Response:
     """Return the response for an error, with the HTTP status that fits it."""
-    status, message, headers = status_of(error), without_commands(str(error)), None
+    status, message, headers = status_of(error), str(error), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
@@ -67,8 +67,7 @@ def form_page(
     request: Request, template: str, problem: Exception | None, /, **values: object
 ) -> HTMLResponse:
     """Render a page that has a form. With a `problem`, the form stays and the page says why."""
-    said = without_commands(str(problem)) if problem else ""
-    response = page(request, template, problem=said, **values)
+    response = page(request, template, problem=str(problem or ""), **values)
     response.status_code = status_of(problem) if problem else 200
     return response
 

@@ -23,15 +23,6 @@ STATIC = Path(__file__).parent / "static"
 LITERAL = "="
 """Goes before an id that cannot stand alone in a path. In any other id it is percent-encoded."""
 _SHORT = 90
-_COMMAND_LINE_ADVICE = {
-    r"\. `backtrail \w+` lists them": "",
-    r" To list them: backtrail sql .*": "",
-    r"add --force \(`overwrite` in Python and": "tick “Replace” (`overwrite` in",
-    r"add --run-model \(`model` in Python and the API\)": "tick “Also run the model”",
-    r"add --tool (\S+) \(`tools` in Python and the API\)": r"tick “\1”",
-    r"`backtrail eval`": "an eval",
-    r"and `resolve` it": "and say so below",
-}
 
 
 def _segment(name: str) -> str:
@@ -47,13 +38,6 @@ def link(path: str, /, **query: object) -> str:
 def run_link(run_id: str, /, **query: object) -> str:
     """Return the address of a run's page."""
     return link(f"/runs/{_segment(run_id)}", **query)
-
-
-def without_commands(message: str) -> str:
-    """Return one of the engine's messages, with its advice put as a page can follow it."""
-    for advice, instead in _COMMAND_LINE_ADVICE.items():
-        message = re.sub(advice, instead, message)
-    return message
 
 
 def _moment(seconds: float, zone: tzinfo) -> str:
@@ -104,7 +88,6 @@ _templates.filters |= {
     "moment": _moment,
     "within": within,
     "labels": labels,
-    "without_commands": without_commands,
     "span": _span,
     "describe": describe,
 }

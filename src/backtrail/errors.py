@@ -1,8 +1,18 @@
 """Errors that Backtrail raises. Each says what was expected, what was found, and what to do."""
 
+from typing import Self
+
 
 class BacktrailError(Exception):
     """The base of them all. The command line prints these without a traceback."""
+
+    command_advice = ""
+    """What only the command line adds. The message itself holds on every interface."""
+
+    def advising(self, command_advice: str) -> Self:
+        """Return this error, with what to do about it on the command line."""
+        self.command_advice = command_advice
+        return self
 
 
 class InvalidInput(BacktrailError, ValueError):
@@ -13,7 +23,8 @@ class RunNotFound(BacktrailError, LookupError):
     """No run has this id."""
 
     def __init__(self, run_id: str) -> None:
-        super().__init__(f"There is no run {run_id!r}. `backtrail runs` lists them.")
+        super().__init__(f"There is no run {run_id!r}.")
+        self.advising("`backtrail runs` lists them.")
 
 
 class NotCompleted(BacktrailError):

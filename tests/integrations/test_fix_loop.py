@@ -105,7 +105,7 @@ async def test_a_replay_notices_other_instructions_and_models(engine, provider, 
         return await debugger.replay(run, build(url, checks=[paid], **changes))
 
     same = await replayed()
-    assert (same.summary, "Only `backtrail eval` can prove" in str(same)) == ("same", True)
+    assert (same.summary, "`backtrail eval`" in str(same)) == ("same", True)
     assert (await replayed(model="b")).divergence.aspect == "model"
     reworded = (await replayed(instructions="Always pay.")).divergence
     assert (reworded.aspect, "+Always pay." in reworded.diff) == ("prompt", True)
@@ -122,7 +122,7 @@ async def test_a_replay_of_a_graph_says_what_it_cannot_compare(engine, provider)
     provider.turns, agent = ["No."], with_custom_graph(provider.url, checks=[paid])
     result = await Debugger(engine).replay(await engine.run(agent, "Go."), agent)
     assert result.summary.endswith("instructions and models set in code were not compared")
-    assert (result.finding, "Only `backtrail eval`" in result.reason) == ("present", True)
+    assert (result.finding, "Only an eval" in result.reason) == ("present", True)
 
 
 async def test_an_eval_says_that_a_tool_s_error_came_from_the_record(engine, provider):

@@ -100,5 +100,6 @@ def main() -> None:
     try:
         app()
     except BacktrailError as error:
-        print_error(f"{error} {_log_in_use()}" if isinstance(error, RunNotFound) else str(error))
+        where = _log_in_use() if isinstance(error, RunNotFound) else ""
+        print_error(" ".join(filter(None, (str(error), error.command_advice, where))))
         sys.exit(1)

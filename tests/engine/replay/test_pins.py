@@ -92,8 +92,9 @@ async def test_an_edited_test_is_not_overwritten(memory, debugger, app, tmp_path
     assert await debugger.pin(run, app, tmp_path) == pinned
     pinned.test_file.write_text("# mine")
 
-    with pytest.raises(InvalidInput, match="--force"):
+    with pytest.raises(InvalidInput, match="choose to overwrite") as refused:
         await debugger.pin(run, app, tmp_path)
+    assert "--force" in refused.value.command_advice
     with pytest.raises(InvalidInput, match="cannot be written"):
         await debugger.pin(run, app, pinned.test_file)
     assert pinned.test_file.read_text() == "# mine"

@@ -105,7 +105,7 @@ def test_replay_and_the_pinned_test(page, console):
     (console.folder / "tests" / "pinned" / "test_to_pin.py").write_text("# edited since")
     press(page, "Download the test")
     expect(page.get_by_role("alert")).to_contain_text("exists")
-    page.get_by_label("Replace an earlier pin").check()
+    page.get_by_label("Overwrite an earlier pin").check()
     with page.expect_download() as download:
         press(page, "Download the test")
     expect(page.get_by_role("alert")).to_contain_text("The test fails")

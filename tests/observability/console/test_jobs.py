@@ -123,7 +123,7 @@ def test_a_run_is_started_with_json_and_its_failed_write_is_replayed(page):
     expect(page.locator("#summary .badge")).to_have_text("failed")
     page.locator("#tab-replay").click()
     press(page, "Replay")
-    expect(page.locator("#replayed")).to_contain_text("against its record, tick “post”.")
+    expect(page.locator("#replayed")).to_contain_text("post was answered from the record.")
     page.on("dialog", lambda dialog: dialog.accept())
     for name in ("replay", "pin"):
         page.locator(f"#{name}").get_by_label("post").check()

@@ -271,5 +271,5 @@ def test_pins_at_once_are_all_noted(admins, console, mode, request):
     first.goto("/runs/race-pin?tab=replay")
     first.locator("#pin").get_by_label("complain").check()
     press(first, "Download the test")
-    expect(first.get_by_role("alert")).to_contain_text("tick “Replace”")
+    expect(first.get_by_role("alert")).to_contain_text("choose to overwrite")
     assert console.read(f"/api/modes/{mode}")["test"] == tests
