@@ -12,6 +12,7 @@ from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.observability.console.callers import Caller
 from backtrail.observability.console.permissions import check_tenant
+from backtrail.observability.console.requests import Premise
 from backtrail.observability.console.responses import Decided
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.shared_review import EditConflict
@@ -32,7 +33,7 @@ async def decide(
     caller: Caller,
     run_id: str,
     decision: Decision,
-    seen: int | None = None,
+    premise: Premise,
 ) -> Decided:
     """Apply a decision. The engine takes one that already stands without recording it again."""
     engine, kind = console.engine, type(decision.event(0))
@@ -56,8 +57,15 @@ async def decide(
         """Runs inside the log's compare-and-set, so no process can decide in between."""
         nonlocal position
         position = run.events
-        if seen is not None:
-            _refuse_if_overtaken((await engine.events(run_id))[seen:], decision.by)
+        if premise.seen is not None:
+            _refuse_if_overtaken((await engine.events(run_id))[premise.seen :], decision.by)
+        if isinstance(decision, Approve | Reject):
+            _refuse_if_asked_anew(run, call_id, premise.decided)
+        if isinstance(decision, Send) and run.questions and not premise.answers:
+            raise EditConflict(
+                "Not sent: the run has asked a question, and would take this as the answer. "
+                "Answer that on its card first."
+            )
 
     if isinstance(decision, Resolve):
         run, _ = await load(engine.log, owner)
@@ -77,6 +85,17 @@ def _refuse_if_overtaken(unseen: Sequence[events.Event], by: str) -> None:
         raise EditConflict(
             f"Not saved, since you had not seen this. {in_words(others[-1])}. "
             "Send yours again to replace it."
+        )
+
+
+def _refuse_if_asked_anew(run: RunState, call_id: str, decided: int | None) -> None:
+    """A second approval of one request must not pass for that of the next, which has a warning."""
+    call, taken = run.calls.get(call_id), [d for d in run.decisions if d.call_id == call_id]
+    if call and call.phase == "approval" and not call.answer and len(taken) > (decided or 0):
+        how = f", and send yours with ?decided={len(taken)}" if decided is None else ""
+        raise EditConflict(
+            f"Yours was not recorded, since it had been decided. {in_words(taken[-1])}. "
+            f"The call now asks again: read why{how}."
         )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from backtrail.engine.runtime.commands import Command, Submit
 
@@ -12,6 +12,22 @@ class Submission(Submit):
 
     agent: str | None = Field(default=None, description="Needed where APP holds several.")
     id: str | None = Field(default=None, description="An id that exists starts nothing.")
+
+
+class Premise(BaseModel):
+    """What a decision takes for granted. It is refused if the run has moved on from that."""
+
+    seen: int | None = Field(
+        default=None,
+        ge=0,
+        description="How many events you saw. Another's decision since is a conflict.",
+    )
+    decided: int | None = Field(
+        default=None,
+        ge=0,
+        description="To approve or reject a call that asks again: how many decisions it has had.",
+    )
+    answers: bool = Field(default=True, description="Whether a message may answer a question.")
 
 
 class Signed(Command):

@@ -157,6 +157,14 @@ def hold(until: str) -> str:
     return until
 
 
+@tool(approve=True, key=lambda args: args.order)
+def settle(ctx: ToolContext, order: str) -> None:
+    """Pay, and then be declined, so that a later call with its key asks for a second approval."""
+    with Path("ledger").open("a") as ledger:
+        print(ctx.run.id, 1, file=ledger)
+    raise ToolError("no receipt was printed", kind="business_rule")
+
+
 @tool(approve=True)
 def publish(value: object) -> None:
     """Wait for approval."""
@@ -177,7 +185,7 @@ clerk = Agent(
     obeying,
     tools=[
         *(wire, charge, echo, complain, post, reserve, hold, publish, ask_person),
-        *(transfer, invoice, receipt),
+        *(transfer, invoice, receipt, settle),
         support.as_tool("delegate", "Refund."),
     ],
     limits=Limits(steps=5000, repeats=None),

@@ -28,10 +28,6 @@ router = APIRouter(prefix="/api", tags=["runs"])
 
 _HEARTBEAT_SECONDS = 15
 _EVENT_STREAM = "text/event-stream"
-_Seen = Annotated[
-    int | None,
-    Query(ge=0, description="How many events you saw. Another's decision since is a conflict."),
-]
 
 
 @router.get("/status")
@@ -167,10 +163,10 @@ def _add_decision_route(name: str, model: type[Decision]) -> None:
         console: Console,
         caller: CurrentCaller,
         run_id: RunId,
+        premise: Annotated[requests.Premise, Query()],
         body: Decision = default,
-        seen: _Seen = None,
     ) -> Decided:
-        return await deciding.decide(console, caller, run_id, caller.signed(body), seen)
+        return await deciding.decide(console, caller, run_id, caller.signed(body), premise)
 
     decide.__annotations__["body"] = model
     router.post(f"/runs/{{run}}/{name}", name=name, description=model.__doc__)(decide)

@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse, RedirectResponse
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.flows.waits import WAITS
 from backtrail.engine.models.protocol import Program
-from backtrail.engine.replay.current_code import has_function_model, runnable
+from backtrail.engine.replay.current_code import CurrentCode, has_function_model, runnable
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import FINDINGS
 from backtrail.engine.replay.time_travel import moment
@@ -174,12 +174,13 @@ async def side_by_side(
 def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
     seen = [event for event in recording.events if type(event) is Observation]
     used, erred = {each.tool for each in seen}, {each.tool for each in seen if each.error}
-    tools = runnable(agent).values()
+    tools = [tool for tool in runnable(agent).values() if tool not in WAITS]
     return {
         # A write may act again, so it is offered only where there is a fault to look into.
         "rerunnable": [t for t in tools if t.name in (used if t.effect == "read" else erred)],
-        # The test of a failed run runs it anyway.
-        "can_run_model": has_function_model(agent) and not failed(recording.state),
+        # A flow, a workflow and the test of a failed run do so anyway.
+        "can_run_model": has_function_model(agent)
+        and not (CurrentCode(agent).model or failed(recording.state)),
     }
 
 

@@ -25,11 +25,11 @@ export async function markIfDecided(card) {
   if (hadFocus) card.focus({ preventScroll: true });
 }
 
-// Runs `change`. Buttons that it moves or adds take no click for a moment, since one that was
-// meant for something else may be on its way.
+// Runs `change`. If it moves or adds a data-steady row, that row's buttons take no click for a
+// moment, since one that was meant for something else may be on its way.
 export function steadying(change) {
   const places = () =>
-    new Map([...document.querySelectorAll(".choices")].map((row) => [row, row.getBoundingClientRect().top]));
+    new Map([...document.querySelectorAll("[data-steady]")].map((row) => [row, row.getBoundingClientRect().top]));
   const before = places();
   change();
   for (const [row, top] of places()) {

@@ -1,5 +1,5 @@
 // The entry point, and the keyboard.
-import { handleDrafts } from "./drafts.js";
+import { handleDrafts, keepDraft } from "./drafts.js";
 import { handleForms } from "./forms.js";
 import { watchStatus } from "./live.js";
 import { sleep } from "./page.js";
@@ -31,11 +31,13 @@ async function openMark() {
   early = null;
   if (!mark) return;
   openNote(mark);
-  if (typed) mark.querySelector("textarea").value += typed;
+  const cause = mark.querySelector("textarea");
+  cause.value += typed ?? "";
+  keepDraft(cause);
 }
 
-function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
-  if (target.closest("dialog")) return null;
+function actionFor({ key, target, ctrlKey, metaKey, altKey, isComposing }) {
+  if (isComposing || target.closest("dialog")) return null; // an input method has its own Esc and Enter
   if (early !== null && key.length === 1 && !ctrlKey && !metaKey) return () => (early += key);
   if (key === "Escape") {
     return () => {
@@ -48,7 +50,7 @@ function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   }
   if (ctrlKey || metaKey || altKey) {
     // A form with several buttons, such as Approve and Reject, has no safe default.
-    const buttons = target.form?.querySelectorAll("button") ?? [];
+    const buttons = target.form?.querySelectorAll("button:not([type=reset])") ?? [];
     return key === "Enter" && buttons.length === 1 && (() => buttons[0].click());
   }
   if (target.matches("input:not([type=range]), textarea, select")) return null;

@@ -1,9 +1,11 @@
 // Text that has been typed and not sent. It outlasts a refresh, another step, tab or page, and
 // the loss of its field. A field's defaultValue is the text that its reader began from.
+// The text fields of a data-post form have drafts, and so has any field with data-draft.
 import { byId, element } from "./page.js";
 
 const PREFIX = "draft ";
 export const TEXT_FIELD = "textarea, input:not([type=hidden], [type=checkbox], [type=range])";
+const DRAFTED = `form[data-post] :is(${TEXT_FIELD}), [data-draft]`;
 
 export function isEdited(field) {
   if (field.type === "checkbox") return field.checked !== field.defaultChecked;
@@ -12,26 +14,33 @@ export function isEdited(field) {
 }
 
 const keyOf = ({ form, name, dataset }) =>
-  PREFIX + JSON.stringify([form.dataset.post.split("?")[0], form.getAttribute("id"), dataset.in, name]);
-const fieldsIn = (root) => [...root.querySelectorAll(`form[data-post] :is(${TEXT_FIELD})`)];
+  PREFIX + JSON.stringify([form.dataset.post?.split("?")[0] ?? location.href, form.getAttribute("id"), dataset.in, name]);
+const fieldsIn = (root) => [...root.querySelectorAll(DRAFTED)];
+const stateOf = ({ type, checked, value, defaultValue }) => (type === "checkbox" ? { checked } : { defaultValue, value });
 
 export function keepDraft(field) {
-  if (!field.matches(TEXT_FIELD) || !field.form?.dataset.post) return;
+  if (!field.matches(DRAFTED)) return;
   if (!isEdited(field)) return dropDraft(field);
   try {
-    sessionStorage.setItem(keyOf(field), JSON.stringify([field.defaultValue, field.value]));
+    sessionStorage.setItem(keyOf(field), JSON.stringify(stateOf(field)));
   } catch {
     dropDraft(field); // the browser has no room for it, and an older draft would mislead
   }
+  field.dataset.unsaved = "";
 }
 
-export const dropDraft = (field) => sessionStorage.removeItem(keyOf(field));
+function dropDraft(field) {
+  sessionStorage.removeItem(keyOf(field));
+  delete field.dataset.unsaved;
+}
+
+export const dropDrafts = (form) => fieldsIn(form).forEach(dropDraft);
 
 export function restoreDrafts(root) {
   for (const field of fieldsIn(root)) {
     const draft = sessionStorage.getItem(keyOf(field));
     if (!draft || isEdited(field)) continue;
-    [field.defaultValue, field.value] = JSON.parse(draft);
+    Object.assign(field, JSON.parse(draft)).dataset.unsaved = "";
     field.closest(".note")?.setAttribute("open", "");
   }
 }
@@ -40,7 +49,7 @@ export function restoreDrafts(root) {
 // to say move to a box.
 export function rescuing(change) {
   const [box, focused] = [byId("rescued"), document.activeElement];
-  const inUse = fieldsIn(document).filter(isEdited);
+  const inUse = fieldsIn(document).filter((field) => field.matches(TEXT_FIELD) && isEdited(field));
   const messages = [...document.querySelectorAll("form [role=alert]")];
   change();
   for (const message of messages.filter((each) => !each.isConnected)) {

@@ -5,7 +5,7 @@
 //   data-opens, data-into, data-download  what to do with the reply. Otherwise the page is refreshed.
 import { bodyOf, forgetRequest, identified } from "./bodies.js";
 import { markIfDecided, steadying } from "./cards.js";
-import { TEXT_FIELD, dropDraft, isEdited, keepDraft } from "./drafts.js";
+import { TEXT_FIELD, dropDrafts, isEdited, keepDraft } from "./drafts.js";
 import { refresh, showStatus } from "./live.js";
 import { byId, element, parse, refusalIn, toast } from "./page.js";
 import { isQueued, nextInQueue } from "./queue.js";
@@ -39,7 +39,7 @@ function forgetSent(form, sent) {
   for (const [field, text] of sent) {
     if (field.dataset.changed === "checked") field.defaultValue = text;
     else if (form.closest(".decision") || form.dataset.opens) {
-      dropDraft(field);
+      dropDrafts(form);
       continue;
     } else if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
     keepDraft(field);
@@ -49,7 +49,7 @@ function forgetSent(form, sent) {
 function keepBothTexts(form, current) {
   for (const [name, theirs] of Object.entries(current)) {
     const field = form.elements[name];
-    const both = [theirs, field.value].filter(Boolean).join(field.type === "textarea" ? "\n" : ", ");
+    const both = [theirs, field.value].filter(Boolean).join("\n");
     Object.assign(field, { defaultValue: theirs, value: both });
     keepDraft(field);
   }
@@ -75,7 +75,7 @@ async function take(form, response, sent) {
     return new Promise((resolve) => addEventListener("pageshow", resolve, { once: true }));
   }
   if (already) return;
-  if (opens) form.reset();
+  if (opens) form.reset(); // a choice of modes or signatures, which has been acted on
   const folded = form.closest("details");
   if (folded && ![...sent.keys()].some(isEdited)) {
     const hadFocus = folded.contains(document.activeElement);
@@ -134,9 +134,13 @@ export function handleForms() {
   name?.addEventListener("input", () => localStorage.setItem("by", name.value));
 
   document.addEventListener("submit", (event) => {
-    if (!event.target.dataset.post) return;
+    if (!event.target.dataset.post) return dropDrafts(event.target);
     event.preventDefault();
     submit(event.target, event.submitter);
+  });
+  document.addEventListener("reset", ({ target }) => {
+    dropDrafts(target);
+    refresh(); // the draft may have begun from an older text
   });
   // The second half of a double click is never meant as a request of its own, and a click on a button
   // that has just moved may be meant for another. A key, whose `detail` is 0, cannot miss.
@@ -144,8 +148,11 @@ export function handleForms() {
     const button = event.target.closest("form[data-post] button");
     if (button && event.detail > (button.ariaDisabled ? 0 : 1)) event.preventDefault();
   });
+  // Empty filters stay out of the address.
   document.addEventListener("formdata", ({ formData }) => {
-    for (const [field, value] of [...formData]) if (!value) formData.delete(field);
+    const filled = [...formData].filter(([, value]) => value);
+    for (const name of [...formData.keys()]) formData.delete(name); // which takes all of that name
+    for (const [name, value] of filled) formData.append(name, value);
   });
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-filters] select")) target.form.requestSubmit();

@@ -26,6 +26,9 @@ async function loadPane() {
   }
   byId("pane").ariaBusy = null;
   loading = false;
+  // The pane's forms now count as having seen someone else's finding, so the page must show it.
+  const { stream, events } = byId("summary").dataset;
+  if (!stream && events !== byId("pane").dataset.events) refresh();
 }
 
 // An address with no step follows the run. That ends once the reader turns to the step shown.
@@ -84,16 +87,18 @@ function follow() {
     box.hidden = !box.textContent;
     box.scrollTop = box.scrollHeight;
   };
+  // The browser does not try again by itself once it was refused, as in an outage.
+  const retry = ({ target }) => target.readyState === EventSource.CLOSED && setTimeout(connect, RETRY_MS);
   // A browser allows few connections to one host, so a hidden tab gives its own back.
   const connect = () => {
     const { stream, events } = byId("summary").dataset;
     if (Number(events) < seen) later();
-    if (source?.readyState === EventSource.CLOSED) source = null; // it was refused, as in an outage
+    if (source?.readyState === EventSource.CLOSED) source = null;
     if (document.hidden || !stream) {
       source?.close();
       source = null;
     } else if (!source) {
-      source = Object.assign(new EventSource(`${stream}?after=${seen}`), { onmessage: receive });
+      source = Object.assign(new EventSource(`${stream}?after=${seen}`), { onmessage: receive, onerror: retry });
     }
   };
   document.addEventListener("visibilitychange", connect);

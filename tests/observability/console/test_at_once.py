@@ -130,7 +130,7 @@ def test_a_mode_takes_one_of_two_edits(people, console, first, second, before, w
             form.locator("select").select_option(other)
         elif first == "split":
             form.locator(f"#signature-{signature}").check()
-        form.get_by_role("button").click()
+        form.get_by_role("button").first.click()
 
     [winner] = at_once(people, address, act)
     history = [e for each in (mode, other) for e in console.read(f"/api/modes/{each}")["history"]]
@@ -140,7 +140,7 @@ def test_a_mode_takes_one_of_two_edits(people, console, first, second, before, w
 @pytest.mark.parametrize("form", EACH_THEIR_OWN)
 def test_each_gets_a_run_or_a_replay(people, console, form):
     def act(page, name, number):
-        opened(page, form, "at once" * (form != "replay")).get_by_role("button").click()
+        opened(page, form, "at once" * (form != "replay")).get_by_role("button").first.click()
 
     console.run("support", "17", "own")
     assert at_once(people, EACH_THEIR_OWN[form], act) == {*people}

@@ -9,6 +9,7 @@ from backtrail.engine.review.review import Review
 from backtrail.engine.runtime.commands import Approve, GiveVerdict
 from backtrail.observability.console.callers import Caller
 from backtrail.observability.console.deciding import decide
+from backtrail.observability.console.requests import Premise
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.observability.console.shared_review import EditConflict
 from support.console_app import support
@@ -39,7 +40,7 @@ async def test_a_verdict_replaces_none_that_was_not_seen(engine, overtaken, find
     overtaken(lambda: engine.verdict(run, True, by="bo"))
     verdict = GiveVerdict(passed=False, by="ana", **finding)
     with pytest.raises(EditConflict, match="Judged as passed by bo"):
-        await decide(ConsoleServices(engine), ANA, run.id, verdict, seen=run.events)
+        await decide(ConsoleServices(engine), ANA, run.id, verdict, Premise(seen=run.events))
     assert len(await engine.events(run)) == run.events + 1
 
 
@@ -47,7 +48,7 @@ async def test_one_name_in_two_places_is_told_which_was_recorded(engine, overtak
     run = await engine.run(support, "18")
     overtaken(lambda: engine.approve(run, "c2-1", by="ana", reason="first"))
     approval = Approve(call_id="c2-1", by="ana", reason="second")
-    reply = await decide(ConsoleServices(engine), ANA, run.id, approval)
+    reply = await decide(ConsoleServices(engine), ANA, run.id, approval, Premise())
     assert reply.already == "Approved by ana: first"
 
 

@@ -104,7 +104,7 @@ def test_a_message_is_typed_while_the_run_goes_on(page, console):
     (console.folder / "go-0").touch()
     expect(page.locator("#step-2")).to_contain_text("go-1")
     page.keyboard.type(" j2")
-    with held_back(page, "**/send"):
+    with held_back(page, "**/send?*"):
         page.keyboard.press("Control+Enter")
         page.keyboard.type("more")
     expect(page.get_by_label("Message")).to_have_value("more")
