@@ -4,7 +4,6 @@ import weakref
 from datetime import timedelta
 
 import pytest
-from pydantic import BaseModel
 
 from backtrail import (
     Agent,
@@ -14,58 +13,16 @@ from backtrail import (
     Limits,
     Reply,
     ToolError,
-    Usage,
     flow,
     register_secret,
     tool,
 )
 from backtrail.engine.models.route import Route
 from backtrail.errors import BacktrailError, InvalidInput
-from backtrail.testing import Clock, assert_fixed, assert_same, memory_engine
+from backtrail.testing import assert_fixed, assert_same, memory_engine
 from support.agents import of_type, reasons, results
+from support.flow_tools import Order, lookup, made, pay, writer
 from support.flows import fixture_of, resumed_after_each_event
-
-
-class Order(BaseModel):
-    id: str
-    total: int
-
-
-made = []
-
-
-@tool(effect="read")
-def lookup(order_id: str) -> Order:
-    if order_id == "missing":
-        raise KeyError(order_id)
-    return Order(id=order_id, total=40)
-
-
-@tool(approve=lambda args: args.amount > 50)
-async def pay(order_id: str, amount: int) -> str:
-    made.append((order_id, amount))
-    return f"paid {amount}"
-
-
-def writer(run):
-    made.append("model")
-    return Reply(answer=f"re: {run.input}", model="m", usage=Usage(input_tokens=7), cost=0.5)
-
-
-@pytest.fixture(autouse=True)
-def nothing_made():
-    made.clear()
-
-
-@pytest.fixture
-def clock():
-    return Clock()
-
-
-@pytest.fixture
-async def engine(clock):
-    async with memory_engine(clock) as engine:
-        yield engine
 
 
 def calls(run):
