@@ -114,7 +114,7 @@ def in_words(decision: events.Decision) -> str:
 def _with_checked_output(
     console: ConsoleServices, run: RunState, call_id: str, decision: Resolve
 ) -> Resolve:
-    """Hold a person's result to the tool's return type, as the tool's own would have been."""
+    """Run the return type's own validators on a person's result. The engine has only its schema."""
     tool = console.tool_for(run, call_id)
     if decision.output is None or not (decision.happened and tool and tool.validate_result):
         return decision

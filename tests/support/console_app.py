@@ -149,6 +149,17 @@ def reserve(item: str) -> str:
     return item
 
 
+async def recall(item: str) -> None:
+    """Take an item back, slowly."""
+    await asyncio.sleep(60)
+
+
+@tool(undo=recall, timeout=0.5, breaker=None)
+async def lend(item: str) -> str:
+    """Hand an item out."""
+    return item
+
+
 @tool(effect="read")
 def hold(until: str) -> str:
     """Wait until a file exists."""
@@ -185,7 +196,7 @@ clerk = Agent(
     obeying,
     tools=[
         *(wire, charge, echo, complain, post, reserve, hold, publish, ask_person),
-        *(transfer, invoice, receipt, settle),
+        *(transfer, invoice, receipt, settle, lend),
         support.as_tool("delegate", "Refund."),
     ],
     limits=Limits(steps=5000, repeats=None),

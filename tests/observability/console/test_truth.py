@@ -143,3 +143,26 @@ def test_an_agent_that_is_code_shows_no_prompt_as_sent_and_offers_none_to_edit(p
     console.run("personal", [["echo", {"value": 1}]], "by-function")
     page.goto("/runs/by-function?step=1&tab=fork")
     expect(page.get_by_label("Instructions")).to_have_value("")
+
+
+@sweep
+def test_an_undo_in_doubt_of_a_cancelled_run_is_said_to_be_tried_again(page, console):
+    def undos():
+        events = console.read("/api/runs/lent/events")
+        return sum(e["type"] == "intent" and e["tool"] == "undo_lend" for e in events)
+
+    console.run("clerk", [["lend", {"item": "lamp"}], ["publish", {"value": 1}]], "lent")
+    console.post("/api/runs/lent/cancel").raise_for_status()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto("/inbox?search=lent&reason=in_doubt")
+    press(card(page, "lent"), "It did not: try again")
+    expect(card(page, "lent")).to_have_count(2)
+    assert undos() == 2
+
+
+@sweep
+def test_a_pause_says_that_it_does_not_reach_sub_agents(page, console):
+    console.run("clerk", [["delegate", {"task": "18"}]], "paused-parent")
+    page.goto("/runs/paused-parent")
+    press(page, "Pause")
+    expect(page.locator("#summary")).to_contain_text("Its sub-agents go on")
