@@ -149,12 +149,31 @@ def reserve(item: str) -> str:
     return item
 
 
+async def recall(item: str) -> None:
+    """Take an item back, slowly."""
+    await asyncio.sleep(60)
+
+
+@tool(undo=recall, timeout=0.5, breaker=None)
+async def lend(item: str) -> str:
+    """Hand an item out."""
+    return item
+
+
 @tool(effect="read")
 def hold(until: str) -> str:
     """Wait until a file exists."""
     while not Path(until).exists():
         time.sleep(0.05)
     return until
+
+
+@tool(approve=True, key=lambda args: args.order)
+def settle(ctx: ToolContext, order: str) -> None:
+    """Pay, and then be declined, so that a later call with its key asks for a second approval."""
+    with Path("ledger").open("a") as ledger:
+        print(ctx.run.id, 1, file=ledger)
+    raise ToolError("no receipt was printed", kind="business_rule")
 
 
 @tool(approve=True)
@@ -177,7 +196,7 @@ clerk = Agent(
     obeying,
     tools=[
         *(wire, charge, echo, complain, post, reserve, hold, publish, ask_person),
-        *(transfer, invoice, receipt),
+        *(transfer, invoice, receipt, settle, lend),
         support.as_tool("delegate", "Refund."),
     ],
     limits=Limits(steps=5000, repeats=None),
