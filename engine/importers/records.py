@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from backtrail.engine.importers.scanner import CHUNK, DAMAGE, Broken, Record, Scanner
+from backtrail.engine.importers.scanner import CHUNK, DAMAGE, Broken, Record, Scanner, Wraps
 from backtrail.events import Json
 
 SUFFIXES = (".jsonl", ".json", ".ndjson")
@@ -43,12 +43,13 @@ def read_records(
     is_record: Callable[[Json], bool],
     encoding: str | None = None,
     on_progress: Callable[[int], None] = lambda position: None,
+    wraps: Wraps | None = None,
 ) -> Generator[Record | Broken, None, None]:
     """Yield the file's records, and a `Broken` for each part that cannot be read."""
     scanner = None
     try:
         with open_text(path, encoding, on_progress) as text:
-            scanner = Scanner(text, is_record)
+            scanner = Scanner(text, is_record, wraps)
             yield from scanner.records()
     except DAMAGE as error:
         reason = f"the file is cut short or damaged, and was read no further ({error})"

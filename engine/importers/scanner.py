@@ -33,6 +33,9 @@ _FILLER = re.compile(r"[\s,\x1e\ufeff]*")
 DAMAGE = (OSError, EOFError, zlib.error, UnicodeError)
 _decode = json.JSONDecoder().raw_decode
 
+Wraps = Callable[[dict[str, Json], str, Json], bool]
+"""Given an object's members so far, a list's key and its first item: does it list records?"""
+
 
 class Record(NamedTuple):
     """A JSON value, and its place in the file."""
@@ -69,8 +72,11 @@ def _check_decoded(text: str) -> None:
 class Scanner:
     """Splits text into JSON records, and goes on after a broken one."""
 
-    def __init__(self, text: Iterator[str], is_record: Callable[[Json], bool]) -> None:
+    def __init__(
+        self, text: Iterator[str], is_record: Callable[[Json], bool], wraps: Wraps | None = None
+    ) -> None:
         self._text, self._is_record = text, is_record
+        self._wraps: Wraps = wraps or (lambda members, key, item: is_record(item))
         self._buffer, self._at, self._dropped = "", 0, 0
         self._line, self._counted = 1, 0
         self._arrays = 0
@@ -156,7 +162,7 @@ class Scanner:
             if not isinstance(key, str) or self._peek() != ":":
                 raise InvalidInput(f"not valid JSON: expected a key on line {self.line()}")
             self._at += 1
-            if self._peek() == "[" and not self._is_record(members) and self._lists_records():
+            if self._peek() == "[" and self._lists_records(members, key):
                 wraps = True
                 for item in self._items():
                     yield item._replace(wrapper=members) if isinstance(item, Record) else item
@@ -167,10 +173,13 @@ class Scanner:
         if not wraps or self._is_record(members):
             yield Record(members, line, array)
 
-    def _lists_records(self) -> bool:
+    def _lists_records(self, members: dict[str, Json], key: str) -> bool:
+        if self._is_record(members):
+            return False
         self._grow(_WHOLE_OBJECT - (len(self._buffer) - self._at))
         try:
-            return self._is_record(_decode(self._buffer, self._past_filler(self._at + 1))[0])
+            item = _decode(self._buffer, self._past_filler(self._at + 1))[0]
+            return self._wraps(members, key, item)
         except (ValueError, RecursionError):
             return False
 

@@ -115,7 +115,7 @@ class Sources:
             return tables.read_rows(file, self._headings, self._encoding, self._date_order)
         if _plain_name(file).endswith(eval_archives.SUFFIX):
             return eval_archives.read_samples(file)
-        return records.read_records(file, _may_be_run, self._encoding, progress)
+        return records.read_records(file, _may_be_run, self._encoding, progress, _lists_runs)
 
     def _dispatch(self, value: Json, place: str, origin: Origin, depth: int = 0) -> Iterator[Found]:
         try:
@@ -209,9 +209,14 @@ def _is_named(wrapper: Fields) -> bool:
     return bool(label(wrapper, *RUN_ID_KEYS))
 
 
-def _may_be_run(value: Json) -> bool:
+def _may_be_run(value: Json, in_named: bool = False) -> bool:
     """Tell whether a value, which may be only the start of one, is a record and no wrapper."""
-    return _is_record(value) or (isinstance(value, dict) and describes_spans(value))
+    return _is_record(value, in_named) or (isinstance(value, dict) and describes_spans(value))
+
+
+def _lists_runs(wrapper: Fields, key: str, item: Json) -> bool:
+    """Judge as `_wrapped` does, from only the start of an object that is too large to hold."""
+    return not _is_step(key, item) and _may_be_run(item, _is_named(wrapper))
 
 
 def _is_record(value: Json, in_named: bool = False) -> bool:
@@ -226,15 +231,17 @@ def _is_record(value: Json, in_named: bool = False) -> bool:
     return is_commit(value) or bool(known and not known.is_line)
 
 
-def _is_transcript(value: Json) -> bool:
-    return isinstance(value, dict) and format_of(value, Origin()) is transcripts.FORMAT
+def _is_step(key: str, item: Json) -> bool:
+    """Tell whether a list's item is a step of one run, which only quotes its prompt."""
+    is_listed = key in transcripts.STEP_LISTS and isinstance(item, dict)
+    return is_listed and format_of(item, Origin()) is transcripts.FORMAT
 
 
 def _wrapped(wrapper: Fields, is_named: bool, path: str = "") -> Iterator[tuple[str, Json]]:
     """Yield the items of lists such as that in `{"runs": [...]}`, if most are records."""
     for key, value in wrapper.items():
         if isinstance(value, list):
-            if key in transcripts.STEP_LISTS and any(map(_is_transcript, value[:20])):
+            if any(_is_step(key, item) for item in value[:20]):
                 continue
             if sum(1 if _is_record(item, is_named) else -1 for item in value[:20]) >= 0:
                 yield from ((f"{path}{key}[{index}]", item) for index, item in enumerate(value))

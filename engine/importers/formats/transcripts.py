@@ -15,7 +15,10 @@ _OF_A_TRACE = frozenset(
     }
 )
 STEP_LISTS = frozenset(
-    {"spans", "observations", "steps", "children", "calls", "generations", "events", "nodes"}
+    {
+        *("spans", "observations", "steps", "children", "calls", "generations", "events"),
+        *("nodes", "trajectory"),
+    }
 )
 """What tracers call the parts of one run."""
 _CONVERSATIONS = {"messages", "traj", "trajectory", "history", "conversation", "conversations"}

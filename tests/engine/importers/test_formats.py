@@ -264,3 +264,21 @@ async def test_real_exports_match_their_published_counts(importer, shared_data):
         counts = {"runs": summary.added} | vars(summary)
         for key in ("runs", "tool_calls", "tool_errors", "completed", "failed"):
             assert (name, counts[key], summary.problems) == (name, expected[key], [])
+
+
+@pytest.mark.parametrize("key", ["query", "messages"])
+async def test_a_large_run_whose_steps_quote_their_prompts_is_one_run(importer, monkeypatch, key):
+    [record] = records("swe_agent.traj")
+    steps = [step | {key: [user("Hi"), says("Hello")]} for step in record.pop("trajectory")]
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 20)
+    run = await importer.only({"trajectory": steps} | record)
+    assert (run.agent, len(calls_of(run))) == ("swe-agent", len(run.steps))
+
+
+@pytest.mark.parametrize(
+    "record", [{"steps": [chat()]}, {"id": "t", "turns": [{"input": [user("Hi")]}]}]
+)
+async def test_an_unknown_format_is_refused_at_any_size(importer, monkeypatch, record):
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 20)
+    summary = await importer(record)
+    assert (summary.added, summary.refused) == (0, 1)
