@@ -1,21 +1,26 @@
 """A conversation that is written an event or a message at a time, as Claude Code writes it."""
 
+import heapq
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from backtrail.engine.importers.chats import find_messages
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
     Fields,
+    as_object,
     fingerprint,
     first,
     label,
-    moment,
     number,
+    stated_moment,
     usage_of,
 )
 from backtrail.engine.importers.formats import mini_swe_agent
 from backtrail.engine.importers.formats.format import Format, Origin, Piece
-from backtrail.engine.importers.messages import add_message, is_message
+from backtrail.engine.importers.messages import add_message, is_message, role_in, text_of, unwrapped
+from backtrail.engine.importers.tasks import own_task
 from backtrail.engine.importers.transcript import Reply, Transcript
 from backtrail.engine.importers.written_calls import WrittenCalls
 
@@ -33,6 +38,8 @@ _BOOKKEEPING = {
     *("system", "stream_event", "progress", "tool_progress", "attachment", "summary"),
     *_ITS_OWN_EVENTS,
 }
+_COMMAND = re.compile(r"<(?:command-name|command-message|bash-input)>")
+_COMMAND_OUTPUT = re.compile(r"<(?:local-command|bash)-std(?:out|err)>")
 
 
 def _is_claude_code(record: Fields, origin: Origin) -> bool:
@@ -71,14 +78,16 @@ def _read_event(record: Fields, origin: Origin) -> Iterator[Piece]:
 
 def _join_messages(events: list[Fields]) -> Transcript:
     if not mini_swe_agent.is_trajectory(events):
-        return _join(events)
+        transcript = _join(events)
+        transcript.task = own_task(transcript.fields)
+        return transcript
     transcript = mini_swe_agent.read_trajectory({"messages": events})
     transcript.digest, transcript.format = fingerprint(events), mini_swe_agent.FORMAT.name
     return transcript
 
 
 def _join(events: list[Fields]) -> Transcript:
-    times = [moment(first(event, "timestamp", "created_at")) for event in events]
+    times = [stated_moment(event, "timestamp", "created_at") for event in events]
     transcript = Transcript(
         id=label(events[0], *_CONVERSATION_KEYS),
         digest=fingerprint([label(event, "uuid") or event for event in events]),
@@ -86,30 +95,71 @@ def _join(events: list[Fields]) -> Transcript:
         ended_at=max(filter(None, times), default=None),
     )
     replies: dict[str, Reply] = {}  # one reply is written as an event for each of its parts
-    results = []
+    results, last_own = [], None
+    local = _local_commands(events)
     written = WrittenCalls(transcript, map(_message, events))
-    for event, at in zip(events, times, strict=True):
-        kind = label(event, "type")
-        transcript.fields |= event
-        if message := _message(event):
-            if _is_from_the_harness(event, message):
+    for event, at in _in_order(events, times):
+        kind, message = label(event, "type"), _message(event)
+        if not message or role_in(unwrapped(message)) != "tool":  # a tool's success is no run's
+            transcript.fields |= event
+        if message:
+            if id(event) in local or _is_from_the_harness(event, message):
                 message = message | {"role": "system"}
             reply_id = label(message, "id")
             reply = add_message(transcript, message, replies.get(reply_id), at)
             written.after_message()
             if reply and reply_id:
                 replies[reply_id] = reply
+            if reply and event.get("isApiErrorMessage"):
+                reply.error = stated_error(reply.text, "thought")
+            if reply and not (event.get("isSidechain") or event.get("parent_tool_use_id")):
+                last_own = reply
         elif kind == "result":
             results.append(event)
         elif kind not in _BOOKKEEPING:
             transcript.notes.append(f"stream events of type {kind[:60]!a} were left out")
+    if last_own:  # a nested agent may go on after it
+        transcript.error = last_own.error
+        transcript.output = None if last_own.calls or last_own.error else last_own.text or None
     if results:
         _add_ending(transcript, results)
     fields = transcript.fields
     is_claude_code = "claude_code_version" in fields or "parentUuid" in fields
     transcript.agent = label(fields, "agent") or ("claude-code" if is_claude_code else "")
+    transcript.tenant = label(fields, "tenant")
     transcript.version = label(fields, "claude_code_version", "version")
     return transcript
+
+
+def _in_order(
+    events: list[Fields], times: list[float | None]
+) -> Iterator[tuple[Fields, float | None]]:
+    """Nested agents have files of their own, which may be read before or after the session's."""
+
+    def time_of(pair: tuple[Fields, float | None]) -> float:
+        return pair[1] or 0
+
+    timed = list(zip(events, times, strict=True))
+    own = [(event, at) for event, at in timed if not (at and event.get("isSidechain"))]
+    nested = [(event, at) for event, at in timed if at and event.get("isSidechain")]
+    return iter(heapq.merge(own, sorted(nested, key=time_of), key=time_of) if nested else own)
+
+
+def _local_commands(events: list[Fields]) -> set[int]:
+    """Return the `id` of each command, such as /clear, that asks no model, and of its output."""
+    found = set()
+    for before, event in pairwise(events):
+        if _COMMAND_OUTPUT.match(_typed(event)):
+            found.add(id(event))
+            if _COMMAND.match(_typed(before)):
+                found.add(id(before))
+    return found
+
+
+def _typed(event: Fields) -> str:
+    if "parentUuid" not in event or event.get("type") == "assistant":
+        return ""
+    return text_of((as_object(event.get("message")) or event).get("content"))
 
 
 def _message(event: Fields) -> Fields | None:
@@ -153,5 +203,5 @@ MESSAGES = Format(
     _join_messages,
     is_line=True,
     is_generic=True,
-    columns="role content tool_calls tool_call_id thread_id",
+    columns="role content tool_calls tool_call_id is_error thread_id",
 )

@@ -1,3 +1,5 @@
+import pytest
+
 from support.transcripts import T0, calls_of, says, user
 
 
@@ -53,3 +55,50 @@ async def test_each_line_that_is_a_list_of_messages_is_a_run(importer):
     await importer([user("a"), says("1")], [user("b"), says("2")])
     runs = (await importer.runs()).values()
     assert {(run.input, run.output) for run in runs} == {("a", "1"), ("b", "2")}
+
+
+def saved(second, message, **fields):
+    """A line of one of Claude Code's session files."""
+    line = {"parentUuid": None, "uuid": f"u{second}", "timestamp": T0 + second}
+    return event("s", message, **line, **fields)
+
+
+@pytest.mark.parametrize("name", ["agent-1.jsonl", "z.jsonl"])
+async def test_a_nested_agents_file_takes_its_place_in_the_session(importer, name):
+    own = user("Fix it"), uses("m1", "a", "Task"), gives("a", "started"), says("Fixed.")
+    importer.write("s.jsonl", *map(saved, (0, 1, 2, 6), own))
+    nested = {3: user("Search"), 4: uses("m2", "b", "Grep"), 5: gives("b", "x"), 7: says("Found.")}
+    importer.write(name, *(saved(*each, isSidechain=True) for each in nested.items()))
+    run = await importer.only(name="")
+    assert (run.input, run.output) == ("Fix it", "Fixed.")
+    assert calls_of(run) == [("Task", {}, "started"), ("Grep", {}, "x")]
+
+
+async def test_a_local_command_is_not_the_task(importer):
+    typed = [
+        *("<command-name>/clear</command-name>", "<local-command-stdout></local-command-stdout>"),
+        *("<bash-input>ls</bash-input>", "<bash-stdout>a.py</bash-stdout>"),
+        review := "<command-name>/review</command-name>",
+    ]
+    lines = [saved(second, user(text)) for second, text in enumerate(typed)]
+    assert (await importer.only(*lines, saved(9, says("Fine.")))).input == review
+
+
+async def test_an_api_error_is_no_answer(importer):
+    lines = saved(0, user("Hi")), saved(1, says("API Error: 529"), isApiErrorMessage=True)
+    run = await importer.only(*lines)
+    assert (run.status, run.output, run.error.message) == ("failed", None, "API Error: 529")
+    run = await importer.only(*lines, saved(2, user("Again")), saved(3, says("Hello")))
+    assert (run.status, run.output) == ("unknown", "Hello")
+
+
+async def test_loose_messages_name_their_tenant_and_task_but_a_tool_gives_no_outcome(importer):
+    result = {"role": "tool", "tool_call_id": "a", "content": "ok", "success": True}
+    asked = user("Hi") | {"tenant": "acme", "task_id": 7}
+    run = await importer.only(asked, uses("m1", "a", "find"), result)
+    assert (run.tenant, run.task, run.status) == ("acme", "7", "unknown")
+
+
+async def test_loose_messages_with_an_unreadable_date_are_not_dated_today(importer):
+    [problem] = (await importer(user("Hi") | {"timestamp": "28 Dec 2026"})).problems
+    assert "expected an ISO 8601 date" in problem
