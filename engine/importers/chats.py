@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from backtrail.engine.importers.failures import stated_error
 from backtrail.engine.importers.fields import (
-    BOOLEANS,
     Fields,
     as_object,
     brief,
     fingerprint,
     first,
+    is_set,
     label,
     moment,
     number,
@@ -109,12 +109,12 @@ def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcrip
     if request and first(record, *_RESPONSE_KEYS) and not (answered or response.get("error")):
         transcript.notes.append("responses hold no message that could be read")
     error = first(record, "error", "exception") or response.get("error")
-    if error and not (isinstance(error, str) and BOOLEANS.get(error.lower()) is False):
+    if is_set(error):
         transcript.error = stated_error(error, "thought" if response.get("error") else "flow")
 
     replies = transcript.replies()
     for reply in replies:
-        reply.model = reply.model or label(holder, "model") or label(about, "model")
+        reply.model = reply.model or label(holder, "model", "modelId") or label(about, "model")
     if replies and not any(reply.usage for reply in replies):
         replies[-1].usage = usage_of(about.get("usage"))
     cost = first(about, "cost", "cost_usd", "total_cost", "total_cost_usd")
@@ -163,7 +163,8 @@ def _response(record: Fields) -> Fields:
 
 def _messages_in(response: Fields) -> list[Fields]:
     choice = next(iter(objects_in(first(response, "choices", "candidates"))), {})
-    single = first(choice, "message", "content") or response.get("message") or response
+    holder = as_object(response.get("output")) | response  # Bedrock's is a level down
+    single = first(choice, "message", "content") or holder.get("message") or response
     return [single] if is_message(single) else objects_in(response.get("output"))
 
 
@@ -191,5 +192,6 @@ def _add_response(transcript: Transcript, response: Fields, last: Reply | None) 
     created = moment(first(response, "created", "created_at"))
     transcript.started_at = transcript.started_at or created
     if last:
-        last.model = label(response, "model") or last.model
-        last.usage = usage_of(response.get("usage")) or last.usage
+        last.model = label(response, "model", "modelVersion", "model_version") or last.model
+        used = first(response, "usage", "usageMetadata", "usage_metadata")
+        last.usage = usage_of(used) or last.usage

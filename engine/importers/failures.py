@@ -2,7 +2,7 @@
 
 import re
 
-from backtrail.engine.importers.fields import as_object, label, parsed
+from backtrail.engine.importers.fields import as_object, is_set, label, parsed
 from backtrail.engine.importers.transcript import Result
 from backtrail.events import Error, Json, Layer
 from backtrail.events.values import as_text, storable
@@ -64,4 +64,4 @@ def _is_plainly_an_error(output: Json) -> bool:
             return False
     body = as_object(parsed(output))
     stated = body.get("error") or body.get("isError") or body.get("is_error")
-    return label(body, "status") == "error" or (bool(stated) and not isinstance(stated, float))
+    return label(body, "status") == "error" or (is_set(stated) and not isinstance(stated, float))

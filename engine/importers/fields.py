@@ -34,6 +34,10 @@ _TRUE_FALSE = """true/false wahr/falsch vrai/faux verdadero/falso verdadeiro/fal
     igaz/hamis doğru/yanliş истина/ложь істина/хибність"""
 BOOLEANS = {word: not at for pair in _TRUE_FALSE.split() for at, word in enumerate(pair.split("/"))}
 """TRUE and FALSE as spreadsheets save them in each language, after `str.lower`."""
+_UNSET = {
+    *("", "0", "0.0", "no", "null", "none", "n/a", "nan"),
+    *(word for word, value in BOOLEANS.items() if not value),
+}
 _OUTCOME_WORDS = {
     **BOOLEANS,
     **dict.fromkeys(("yes", "pass", "passed", "success", "succeeded", "completed"), True),
@@ -81,6 +85,13 @@ def number(value: Json) -> float | None:
     except (TypeError, ValueError, OverflowError):
         is_decimal = isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value)
         return number(value.replace(",", ".")) if is_decimal else None
+
+
+def is_set(flag: Json) -> bool:
+    """Tell whether a flag or an error is there. Tables write its absence as `FALSE`, `0` or NaN."""
+    if not flag or flag != flag:
+        return False
+    return not isinstance(flag, str) or flag.strip().lower() not in _UNSET
 
 
 def parsed(value: Json) -> Json:
@@ -171,6 +182,8 @@ def moment(value: Json) -> float | None:
     """Return seconds since 1970, from ISO 8601 (UTC by default) or an epoch count in any unit."""
     if value is None:
         return None
+    if type(value) is int and 10**7 < value < 10**8:  # 20261228 is a day, not seconds in 1970
+        value = str(value)
     if isinstance(value, str) and (":" in value or len(value) == 8 or not _EPOCH.fullmatch(value)):
         try:
             date = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
@@ -238,8 +251,9 @@ def usage_of(value: Json) -> Usage | None:
     """Return the token counts in any provider's usage object."""
     if not (usage := as_object(value)):
         return None
-    if "promptTokenCount" in usage or "prompt_token_count" in usage:  # Gemini
+    if "promptTokenCount" in usage or "inputTokens" in usage or "promptTokens" in usage:
         usage = snake_cased(usage)
+    if "prompt_token_count" in usage:  # Gemini
         written = usage.get("candidates_token_count"), usage.get("thoughts_token_count")
         counts = "prompt_token_count", "written", "cached_content_token_count"
         return usage_from(usage | {"written": tokens(*written)}, *counts)
@@ -247,10 +261,10 @@ def usage_of(value: Json) -> Usage | None:
         first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
     )
     cached = usage.get("cache_read_input_tokens")
-    # Only Anthropic's count leaves out the tokens that were read from or written to the cache.
-    whole = usage.get("prompt_tokens") or tokens(
-        usage.get("input_tokens"), cached, usage.get("cache_creation_input_tokens")
-    )
+    stored = first(usage, "cache_creation_input_tokens", "cache_write_input_tokens")
+    # Only Anthropic and Bedrock leave out the tokens that were read from or written to the cache.
+    whole = usage.get("prompt_tokens") or tokens(usage.get("input_tokens"), cached, stored)
+    cached = cached or usage.get("cached_input_tokens")
     return Usage(
         input_tokens=tokens(whole),
         output_tokens=tokens(first(usage, "output_tokens", "completion_tokens")),

@@ -11,6 +11,7 @@ from backtrail.engine.importers.fields import (
     as_object,
     brief,
     first,
+    is_set,
     label,
     moment,
     objects_in,
@@ -42,6 +43,7 @@ _RESULTS = {
     *(f"{call}_output" for call in ("function_call", "custom_tool_call", *_BUILT_IN_CALLS)),
     *_FLAGGED_RESULTS,
 }
+_VERCEL_OUTPUTS = {"text", "json", "content", "error-text", "error-json"}
 _THINKING = {"thinking", "reasoning", "redacted_thinking"}
 _UNTYPED_PARTS = (
     *("functionCall", "function_call", "toolUse"),
@@ -265,6 +267,12 @@ def _add_call(transcript: Transcript, reply: Reply, call: Fields) -> None:
 
 def _add_result(transcript: Transcript, kind: str, source: Fields, at: float | None) -> None:
     output = first(source, "content", "output", "result", "response", "value", "parts", "error")
+    failed = _error_flag(kind, source)
+    typed = as_object(source.get("output")) if kind == "tool-result" else {}
+    if "value" in typed and label(typed, "type") in _VERCEL_OUTPUTS:
+        output, failed = typed["value"], typed["type"].startswith("error")
+    elif failed and not output and isinstance(source.get("error"), str | dict):
+        output = source["error"]
     if isinstance(output, list) and output and len(parts := objects_in(output)) == len(output):
         texts = [_part_text(*_typed(p)) if "type" in p or len(p) == 1 else None for p in parts]
         if None not in texts:
@@ -273,14 +281,14 @@ def _add_result(transcript: Transcript, kind: str, source: Fields, at: float | N
     transcript.answer(
         call_id or (label(source, "id") if kind or "name" not in source else ""),
         label(source, "name", "toolName", "tool_name"),
-        Result(output, _error_flag(kind, source), at=at),
+        Result(output, failed, at=at),
     )
 
 
 def _error_flag(kind: str, source: Fields) -> bool | None:
     flag = first(source, "is_error", "isError", "error")
     if flag is not None:
-        return flag not in (False, "", "false", "False")
+        return is_set(flag)
     if (status := source.get("status")) in ("error", "success"):
         return bool(status == "error")
     return False if kind in _FLAGGED_RESULTS else None

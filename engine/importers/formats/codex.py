@@ -141,9 +141,9 @@ def _settle(result: Result, failed: bool | None) -> None:
     if "output" in body and "metadata" in body:
         result.output, code = body["output"], as_object(body["metadata"]).get("exit_code")
     elif isinstance(result.output, str):
-        head, _, output = result.output.partition("\nOutput:\n")
-        if found := _EXIT_CODE.search(head[:300]):
-            result.output, code = output, int(found[1][:9])
+        head, is_wrapped, output = result.output.partition("\nOutput:")
+        if is_wrapped and (found := _EXIT_CODE.search(head[:300])):
+            result.output, code = output.removeprefix("\n"), int(found[1][:9])
     result.failed = bool(code) if failed is None and code is not None else failed
     if result.failed and code:
         result.output = f"Exit code {code}\n{text_of(result.output)}".strip()

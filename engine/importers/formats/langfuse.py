@@ -13,6 +13,7 @@ from backtrail.engine.importers.fields import (
     as_object,
     decoded,
     first,
+    is_set,
     label,
     moment,
     number,
@@ -140,7 +141,7 @@ def _join(rows: list[tuple[str, Fields]]) -> Transcript:
 def _span(trace_id: str, row: Fields, ids: set[str]) -> Span:
     source = _source_attributes(row["metadata"]) if "metadata" in row else {}
     kind, parent = label(row, "type"), label(row, "parent_observation_id")
-    if parent not in ids and row.get("is_root_observation") in (True, "true"):
+    if parent not in ids and is_set(row.get("is_root_observation")):
         parent = ""  # it is a span of some other service
     attributes = (
         {name: source[name] for name in _KEPT_ATTRIBUTES if name in source} if source else {}

@@ -6,6 +6,7 @@ from backtrail.engine.importers.conventions import Role
 from backtrail.engine.importers.fields import (
     Fields,
     as_object,
+    is_set,
     label,
     literal,
     moment,
@@ -102,7 +103,7 @@ def _span(run: Fields) -> Span:
         attributes=attributes | {"tool_call.id": label(extra, "tool_call_id")},
         resource={},
         events=[],
-        failed=bool(run.get("error")) or run.get("status") == "error",
+        failed=is_set(run.get("error")) or run.get("status") == "error",
         status_message=label(run, "error"),
     )
 

@@ -9,6 +9,7 @@ from backtrail.engine.importers.fields import (
     as_object,
     fingerprint,
     first,
+    is_set,
     label,
     number,
     objects_in,
@@ -93,7 +94,7 @@ def _read_run(record: Fields, origin: Origin) -> Iterator[Transcript]:
     transcript.fields, transcript.task = record, label(record, "instance_id")
     for path in ("report.resolved", "test_result.report.resolved", "resolved"):
         transcript.scores += (Score("resolved", value) for value in values_at(record, path))
-    if error := record.get("error"):
+    if is_set(error := record.get("error")):
         transcript.error = stated_error(error, "flow")
     cost = number(as_object(record.get("metrics")).get("accumulated_cost"))
     transcript.set_totals(None, cost or None)

@@ -89,7 +89,7 @@ def _add_response(transcript: Transcript, message: Fields) -> None:
 def _add_request_part(transcript: Transcript, part: Fields) -> None:
     kind, content, at = part.get("part_kind"), part.get("content"), moment(part.get("timestamp"))
     if kind in ("tool-return", "retry-prompt") and (tool := label(part, "tool_name")):
-        failed = kind == "retry-prompt" or part.get("outcome") not in (None, "success")
+        failed = kind == "retry-prompt" or part.get("outcome") not in (None, "success", "skipped")
         transcript.answer(label(part, "tool_call_id"), tool, Result(content, failed, at=at))
     elif text := _text(content):
         transcript.turns.append(Said("user" if kind == "user-prompt" else "system", text, at))

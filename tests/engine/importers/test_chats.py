@@ -242,3 +242,63 @@ async def test_values_that_json_cannot_hold_are_stored(importer):
 async def test_a_run_that_ends_with_a_call_has_no_output(importer):
     messages = [user("Hi"), says("Which order?"), user("17"), *MESSAGES[1:3]]
     assert (await importer.only({"messages": messages})).output is None
+
+
+async def test_vercels_typed_outputs_are_unwrapped_and_flag_errors(importer):
+    outputs = {"error-text": "no parcel", "error-json": {"code": 4}, "text": "ok", "json": [1]}
+    calls = [{"type": "tool-call", "toolCallId": kind, "toolName": "f"} for kind in outputs]
+    results = [
+        {"type": "tool-result", "toolCallId": kind, "output": {"type": kind, "value": value}}
+        for kind, value in outputs.items()
+    ]
+    used = {"inputTokens": 10, "outputTokens": 3, "cachedInputTokens": 2}
+    messages = [user("Hi"), says(calls), {"role": "tool", "content": results}]
+    summary = await importer({"messages": messages, "usage": used})
+    [run] = (await importer.runs()).values()
+    assert [call[2] for call in calls_of(run)] == ["no parcel", '{"code":4}', "ok", [1]]
+    assert (summary.tool_errors, run.tokens) == (2, (10, 3, 2))
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {
+            "output": {"message": says([{"toolUse": {"toolUseId": "a", "name": "f"}}])},
+            "usage": {"inputTokens": 6, "outputTokens": 3, "cacheReadInputTokens": 4},
+        },
+        {
+            "candidates": [
+                {"content": {"role": "model", "parts": [{"functionCall": {"name": "f"}}]}}
+            ],
+            "usageMetadata": {
+                "promptTokenCount": 10,
+                "candidatesTokenCount": 3,
+                "cachedContentTokenCount": 4,
+            },
+        },
+    ],
+)
+async def test_logged_responses_of_bedrock_and_gemini(importer, response):
+    run = await importer.only({"request": {"messages": [user("Hi")]}, "response": response})
+    assert (calls_of(run), run.tokens) == ([("f", {}, None)], (10, 3, 4))
+
+
+def answered(**result):
+    call = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f"}}]}
+    return [user("Hi"), call, {"role": "tool", "tool_call_id": "a", **result}]
+
+
+@pytest.mark.parametrize("unset", ["FALSE", "FALSCH", "0", "None", "no", float("nan"), {}])
+async def test_a_flag_that_a_table_left_unset_is_no_error(importer, unset):
+    summary = await importer({"error": unset, "messages": answered(content="ok", is_error=unset)})
+    assert (summary.unknown, summary.tool_errors) == (1, 0)
+
+
+async def test_an_error_beside_an_empty_result_is_its_message(importer):
+    run = await importer.only({"messages": answered(content="", error="No parcel")})
+    assert calls_of(run) == [("f", {}, "No parcel")]
+
+
+async def test_a_day_that_was_saved_as_a_number(importer):
+    run = await importer.only({"date": 20261228, "messages": [user("Hi")]})
+    assert run.started_at == 1_798_416_000

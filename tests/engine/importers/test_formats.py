@@ -282,3 +282,28 @@ async def test_an_unknown_format_is_refused_at_any_size(importer, monkeypatch, r
     monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 20)
     summary = await importer(record)
     assert (summary.added, summary.refused) == (0, 1)
+
+
+async def test_langsmith_runs_from_a_data_frame_have_nan_for_no_error(importer):
+    await importer(*({"error": float("nan")} | run for run in records("langsmith.jsonl")))
+    [run] = (await importer.runs()).values()
+    assert run.status == "unknown"
+
+
+async def test_a_call_that_pydantic_ai_skipped_is_no_error(importer):
+    names = {"tool_name": "find", "tool_call_id": "a"}
+    skipped = {"part_kind": "tool-return", "content": "Tool not executed", "outcome": "skipped"}
+    asks = {"kind": "response", "parts": [names | {"part_kind": "tool-call"}]}
+    summary = await importer([asks, {"kind": "request", "parts": [names | skipped]}])
+    assert (summary.tool_calls, summary.tool_errors) == (1, 0)
+
+
+async def test_a_codex_result_that_only_mentions_an_exit_code_is_kept(importer):
+    text = "Last build\nExit code: 1\nNo space left"
+    items = (
+        {"type": "function_call", "name": "ci", "call_id": "a"},
+        {"type": "function_call_output", "call_id": "a", "output": text},
+    )
+    lines = ({"type": "response_item", "payload": item} for item in items)
+    run = await importer.only({"type": "session_meta", "payload": {"id": "s"}}, *lines)
+    assert calls_of(run) == [("ci", {}, text)]
