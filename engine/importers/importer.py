@@ -29,7 +29,7 @@ from backtrail.engine.importers.summary import ImportSummary
 from backtrail.engine.importers.tasks import expected_calls, task_name
 from backtrail.engine.importers.timeline import events_of
 from backtrail.engine.importers.transcript import Said, Transcript
-from backtrail.engine.importers.writer import SHARED_ID, Names, Writer
+from backtrail.engine.importers.writer import Names, Writer
 from backtrail.engine.log.protocol import Log
 from backtrail.errors import InvalidInput
 from backtrail.events.values import valid_text
@@ -103,7 +103,8 @@ class _Import:
         self._summary = summary
         self._writer = Writer(log, self._summary)
         self._grades = DiskMap[Grade](spool)
-        self._digests = DiskMap[str](spool)
+        self._digests = DiskMap[tuple[str, float | None]](spool)
+        """For each id given, its run's digest and the time of its first dated turn."""
 
     async def run(
         self, files: list[Path], grade_files: list[Path], progress: Progress
@@ -171,7 +172,10 @@ class _Import:
         if run.is_only_scores:
             run_id = valid_text(options.id_prefix + run.id)
             if not self._grades.get(run_id):
-                self._grades[run_id] = Grade(run_id, *verdict_of(run.scores), "")
+                passed, reason = verdict_of(run.scores)
+                if name := options.success:
+                    passed, reason = outcome(name, next(values_at(run.fields, name), None)), ""
+                self._grades[run_id] = Grade(run_id, passed, reason, "")
             return None
         formats[run.format] = formats.get(run.format, 0) + 1
         names = self._names(run)
@@ -187,9 +191,7 @@ class _Import:
         self._settle_outcome(names.given, run)
         events = events_of(run, options.undated, options.error_pattern)
         await self._writer.add_run(place, names, events)
-        self._digests[names.given] = run.digest
-        if names.own_is_taken:
-            run.notes.append(SHARED_ID)
+        self._digests[names.given] = run.digest, run.first_turn_at()
         for note in run.notes:
             self._summary.note(note)
         return None
@@ -201,9 +203,10 @@ class _Import:
             own = label({name: next(values_at(run.fields, name), None)}, name)
         own = valid_text(self._options.id_prefix + (own or run.digest))
         earlier, variant = self._digests.get(own), f"{own}~{run.digest[:8]}"
-        if earlier and (earlier == run.digest or self._digests.get(variant)):
+        if earlier and (earlier[0] == run.digest or self._digests.get(variant)):
             return None
-        return Names(own, variant, bool(earlier), run.id_may_repeat, run.is_dated())
+        may_be_copy = bool(earlier and earlier[1] and earlier[1] == run.first_turn_at())
+        return Names(own, variant, bool(earlier), run.id_may_repeat, run.is_dated(), may_be_copy)
 
     def _settle_outcome(self, run_id: str, run: Transcript) -> None:
         name = self._options.success or "success"

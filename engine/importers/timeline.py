@@ -27,7 +27,7 @@ def events_of(
 ) -> list[Event]:
     """Return a transcript's events. A turn with no time takes that of the turn before it."""
     turns = transcript.turns
-    now = transcript.started_at or next((turn.at for turn in turns if turn.at), undated)
+    now = transcript.started_at or transcript.first_turn_at() or undated
     said = (turn for turn in turns if isinstance(turn, Said) and turn.role == "user")
     opening = next((turn for turn in said if transcript.input in (None, turn.text)), None)
     events: list[Event] = [

@@ -66,7 +66,7 @@ def read_trace(spans: Iterable[Span], tools_may_be_untyped: bool = False) -> Tra
         transcript.metadata["conversation_id"] = conversation
 
     is_untyped = tools_may_be_untyped and not any(work.role == "tool" for work in works)
-    _add_turns(transcript, _without_wrappers(works), ordered.copy() if is_untyped else [])
+    _add_turns(transcript, _without_wrappers(works), ordered if is_untyped else [])
     if not transcript.has_input():
         asked = _first_given(map(conventions.input_of, agents))
         question = question_in(asked) or as_text(storable(asked))
@@ -154,6 +154,9 @@ def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) 
     said = _Said()
     calling_reply: Reply | None = None
     traced, busy_until = False, 0.0
+    by_name: dict[str, list[Span]] = defaultdict(list)
+    for span in untyped:
+        by_name[span.name].append(span)
     for span, role, _ in works:
         if role == "model":
             prompt = conventions.prompt_of(span)
@@ -165,7 +168,7 @@ def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) 
             if untyped:
                 _place_untyped(transcript, unplaced, prompt)
                 unplaced += ((reply, call) for call in asked)
-                _place_named(transcript, unplaced, untyped)
+                _place_named(transcript, unplaced, by_name)
             calling_reply, traced = (None, False) if reply.error else (reply, True)
         elif role == "tool":
             # With no model span to go by, calls that overlap in time are one step.
@@ -177,12 +180,12 @@ def _add_turns(transcript: Transcript, works: list[_Work], untyped: list[Span]) 
 
 
 def _place_named(
-    transcript: Transcript, unplaced: list[tuple[Reply, Call]], spans: list[Span]
+    transcript: Transcript, unplaced: list[tuple[Reply, Call]], by_name: dict[str, list[Span]]
 ) -> None:
     """Add each call that a later span with its tool's name stands for."""
     for reply, call in unplaced.copy():
-        later = (s for s in spans if s.name == call.tool and (s.end or 0) >= (reply.at or 0))
-        if span := next(later, None):
+        spans = by_name[call.tool]
+        if span := next((s for s in spans if (s.end or 0) >= (reply.at or 0)), None):
             spans.remove(span)
             unplaced.remove((reply, call))
             transcript.ask(reply, _call(span, [call]))

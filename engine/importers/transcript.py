@@ -121,7 +121,10 @@ class Transcript:
         return not (self.has_input() or self.replies() or self.error or self.output)
 
     def is_dated(self) -> bool:
-        return bool(self.started_at or any(turn.at for turn in self.turns))
+        return bool(self.started_at or self.first_turn_at())
+
+    def first_turn_at(self) -> float | None:
+        return next((turn.at for turn in self.turns if turn.at), None)
 
     def has_asked(self, call_id: str) -> bool:
         return call_id in self._calls_by_id

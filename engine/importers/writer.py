@@ -39,7 +39,7 @@ _IN_FLIGHT_BYTES = 4 * 2**20  # as objects, their events take several times that
 _SECONDS_TO_CLOSE = 3
 _LARGE_COMMIT = 2**19
 _EXAMPLES, _EXAMPLE_CHARS = 5, 80
-SHARED_ID = "runs share an id with a different run, and are stored as ID~HASH"
+_SHARED_ID = "runs share an id with a different run, and are stored as ID~HASH"
 
 
 class Names(NamedTuple):
@@ -52,6 +52,8 @@ class Names(NamedTuple):
     """It also gets the variant if an earlier import has taken its own."""
     is_dated: bool
     """Its start is known, and so tells it from another run of that id."""
+    may_be_copy: bool
+    """The run that took its id began at the same moment, and may be the same session."""
 
     @property
     def given(self) -> str:
@@ -71,6 +73,8 @@ class Writer:
         self.an_unmatched_id = ""
 
     async def add_run(self, place: str, names: Names, events: list[Event]) -> None:
+        if names.may_be_copy:
+            await self.drain()  # the other copy must be stored first
         masked, encoded = zip(*map(encode, events), strict=True)
         work = partial(self._add_run, place, names, masked, encoded)
         await self._start(place, work, sum(map(len, encoded)))
@@ -129,12 +133,14 @@ class Writer:
             is_free &= not (stored and name == names.given)
             if _digest(stored) == _digest(events) and _is_same_tenant(stored, events):
                 return await self._compare(name, stored, events)
-        if is_free and await self._create(names.given, events, encoded):
+        if names.may_be_copy and await self._extend(names.own, events, names.is_dated):
             return None
+        if is_free and await self._create(names.given, events, encoded):
+            return self._summary.note(_SHARED_ID) if names.own_is_taken else None
         if await self._extend(names.given, events, names.is_dated):
             return None
         if names.may_repeat and await self._create(names.variant, events, encoded):
-            return self._summary.note(SHARED_ID)
+            return self._summary.note(_SHARED_ID)
         return self._summary.refuse(
             place,
             f"the log has a run {brief(names.given)} with other content, and keeps it. "

@@ -307,3 +307,10 @@ async def test_a_codex_result_that_only_mentions_an_exit_code_is_kept(importer):
     lines = ({"type": "response_item", "payload": item} for item in items)
     run = await importer.only({"type": "session_meta", "payload": {"id": "s"}}, *lines)
     assert calls_of(run) == [("ci", {}, text)]
+
+
+async def test_the_named_score_decides_in_a_table_that_comes_later(importer):
+    await importer({"id": "t1", "messages": [user("Hi")]})
+    row = {"traceId": "t1", "dataType": "NUMERIC"}
+    scores = row | {"name": "quality", "value": 1}, row | {"name": "correctness", "value": 0}
+    assert (await importer.only(*scores, success="scores.quality")).outcome == "completed"

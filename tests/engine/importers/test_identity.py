@@ -62,3 +62,12 @@ async def test_a_longer_run_of_another_day_is_no_growth(importer):
     await importer(first := chat())
     later = chat(started_at=T0 + 86_400, messages=[*first["messages"], user("And 18?")])
     assert (await importer(later)).refused == 1
+
+
+async def test_copies_of_a_growing_session_in_one_import_are_one_run(importer):
+    turns = [user("Hi") | {"timestamp": T0}, says("Hello"), user("And 18?"), says("Lost.")]
+    copies = [{"id": "s", "messages": turns[:length]} for length in (2, 4, 3)]
+    for extended in (1, 0):
+        summary = await importer(*copies)
+        assert (summary.extended, summary.notes, summary.problems) == (extended, {}, [])
+    assert [(run.id, run.output) for run in (await importer.runs()).values()] == [("s", "Lost.")]
