@@ -264,3 +264,53 @@ async def test_real_exports_match_their_published_counts(importer, shared_data):
         counts = {"runs": summary.added} | vars(summary)
         for key in ("runs", "tool_calls", "tool_errors", "completed", "failed"):
             assert (name, counts[key], summary.problems) == (name, expected[key], [])
+
+
+@pytest.mark.parametrize("key", ["query", "messages"])
+async def test_a_large_run_whose_steps_quote_their_prompts_is_one_run(importer, monkeypatch, key):
+    [record] = records("swe_agent.traj")
+    steps = [step | {key: [user("Hi"), says("Hello")]} for step in record.pop("trajectory")]
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 20)
+    run = await importer.only({"trajectory": steps} | record)
+    assert (run.agent, len(calls_of(run))) == ("swe-agent", len(run.steps))
+
+
+@pytest.mark.parametrize(
+    "record", [{"steps": [chat()]}, {"id": "t", "turns": [{"input": [user("Hi")]}]}]
+)
+async def test_an_unknown_format_is_refused_at_any_size(importer, monkeypatch, record):
+    monkeypatch.setattr(scanner, "_WHOLE_OBJECT", 20)
+    summary = await importer(record)
+    assert (summary.added, summary.refused) == (0, 1)
+
+
+async def test_langsmith_runs_from_a_data_frame_have_nan_for_no_error(importer):
+    await importer(*({"error": float("nan")} | run for run in records("langsmith.jsonl")))
+    [run] = (await importer.runs()).values()
+    assert run.status == "unknown"
+
+
+async def test_a_call_that_pydantic_ai_skipped_is_no_error(importer):
+    names = {"tool_name": "find", "tool_call_id": "a"}
+    skipped = {"part_kind": "tool-return", "content": "Tool not executed", "outcome": "skipped"}
+    asks = {"kind": "response", "parts": [names | {"part_kind": "tool-call"}]}
+    summary = await importer([asks, {"kind": "request", "parts": [names | skipped]}])
+    assert (summary.tool_calls, summary.tool_errors) == (1, 0)
+
+
+async def test_a_codex_result_that_only_mentions_an_exit_code_is_kept(importer):
+    text = "Last build\nExit code: 1\nNo space left"
+    items = (
+        {"type": "function_call", "name": "ci", "call_id": "a"},
+        {"type": "function_call_output", "call_id": "a", "output": text},
+    )
+    lines = ({"type": "response_item", "payload": item} for item in items)
+    run = await importer.only({"type": "session_meta", "payload": {"id": "s"}}, *lines)
+    assert calls_of(run) == [("ci", {}, text)]
+
+
+async def test_the_named_score_decides_in_a_table_that_comes_later(importer):
+    await importer({"id": "t1", "messages": [user("Hi")]})
+    row = {"traceId": "t1", "dataType": "NUMERIC"}
+    scores = row | {"name": "quality", "value": 1}, row | {"name": "correctness", "value": 0}
+    assert (await importer.only(*scores, success="scores.quality")).outcome == "completed"
