@@ -6,10 +6,11 @@ from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import aiohttp
 import httpx
+from pydantic_ai import UserError
 from pydantic_core import to_json
 
 from backtrail.engine.models.draft import Draft
@@ -18,6 +19,7 @@ from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.wires.base import Options, Wire
 from backtrail.engine.models.wires.event_stream import DONE, EventReader, error_body
 from backtrail.engine.models.wires.profiles import model_profile
+from backtrail.engine.models.wires.schemas import accepted_schema
 from backtrail.engine.models.wires.transport import Response, Transport
 from backtrail.events import Json, ToolSchema
 from backtrail.events.values import as_text
@@ -99,8 +101,11 @@ class DirectWire(Wire[bytes]):
 
     def parameters(self, tool: ToolSchema) -> Json:
         """Return a tool's schema without the keywords that this model refuses."""
-        transformer: Any = self.profile.get("json_schema_transformer")
-        return transformer(tool.parameters, strict=False).walk() if transformer else tool.parameters
+        schema = tool.parameters
+        if transformer := self.profile.get("json_schema_transformer"):
+            with suppress(UserError):  # it cannot inline a recursive schema
+                schema = transformer(schema, strict=False).walk()
+        return accepted_schema(schema)
 
     async def exchange(
         self, head: Head, items: list[bytes], options: Options, draft: Draft

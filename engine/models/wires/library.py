@@ -33,6 +33,7 @@ from backtrail.engine.models.draft import Draft, Piece, Tokens
 from backtrail.engine.models.settings import Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn, document_text
 from backtrail.engine.models.wires.base import Options, Wire
+from backtrail.engine.models.wires.schemas import accepted_schema
 from backtrail.engine.models.wires.single_request import single_request
 from backtrail.events import Json, ToolSchema
 from backtrail.events.attachments import Attachment, Document
@@ -70,7 +71,7 @@ class Library(Wire[ModelMessage]):
             ToolDefinition(
                 name=tool.name,
                 description=tool.description,
-                parameters_json_schema=tool.parameters,
+                parameters_json_schema=accepted_schema(tool.parameters),
                 strict=False,
             )
             for tool in tools
