@@ -53,10 +53,15 @@ _STATUS_IN_STREAM = {
 _RETRY_DELAY = re.compile(r'"retryDelay":"(\d+(?:\.\d+)?)s"')
 _REFUSED = {
     "signatures": r"bound to a different conversation|(?:invalid|corrupted)[^.]{0,20}signature"
+    r"|signature is not valid|invalid .data. in .redacted_thinking"
+    r"|thinking. blocks[^.]{0,60}cannot be modified"
     r"|encrypted.content[^.]{0,80}not be (?:verified|decrypted)"
     r"|provided without its required",
     "thinking": r"(?s)^(?!.*(?:missing|must be passed|is required))"
     r".*\b(?:reasoning(?:_content)?|extra_content)\b",
+    "no_thinking": r"missing .?reasoning_content|reasoning_content[^.]{0,40}(?:missing|passed)",
+    "unsigned_calls": r"missing a .?thought_signature",
+    "user_after_results": r"unexpected role .user. after role .tool",
     "stream": r"\b(?:stream(?:ing|_options)?|include_usage)\b",
     "tools": r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
     r"[^.]{0,40}\b(?:tools(?![\w[]|\.\d)|tool.(?:use|call|choice)|function.call)"

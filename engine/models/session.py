@@ -25,6 +25,9 @@ _MOST_FORMS = 256
 _WITHOUT = {
     "signatures": "without that thinking",
     "thinking": "without its earlier thinking",
+    "no_thinking": "with blank thinking where a reply has none",
+    "unsigned_calls": "with a stand-in signature where a call has none",
+    "user_after_results": "with a reply between results and the user's next message",
     "stream": "for whole replies",
     "tools": "in the JSON mode",
     "schema": "without a schema for its reply",
@@ -44,14 +47,15 @@ class Session:
         """`advice` is added to the error when the server knows no such path or model."""
         self._wire, self._signer, self._settings = wire, signer, settings
         self._host, self._advice = host, advice
-        self._lacks = {"tools"} if settings.mode == "json" else set()
+        if settings.mode == "json":
+            wire.lacks |= {"tools"}
         self._refused_signatures: set[str] = set()
         self._blanks: dict[object, tuple[Transcript, object]] = {}
         self._lock = per_process(Lock)
 
     async def reply(self, request: Request, key: str) -> Reply | BadReply:
         """Request a reply. A feature that the server refuses is left out from then on."""
-        style, lacks = self._style(request), frozenset(self._lacks)
+        style, lacks = self._style(request), self._wire.lacks
         request.on_wording(style)
         transcript = transcribe(self._blank(request, style), request.prompt.messages)
         wording = transcript.form.wording
@@ -72,7 +76,7 @@ class Session:
                 raise ConnectionError("the stream ended before the reply did")
         except Exception as error:
             failure = failure_of(error, self._host)
-            raise ClassifiedError(self._learn(failure, transcript, options)) from None
+            raise ClassifiedError(self._learn(failure, transcript, options, lacks)) from None
         finally:
             live.flush()
         pieces = draft.finished()
@@ -85,7 +89,7 @@ class Session:
         return replace(reply, model=self._signer.name)
 
     def _style(self, request: Request) -> Style:
-        if "tools" in self._lacks:
+        if "tools" in self._wire.lacks:
             return "json"
         if not self._wire.binds_thinking:
             return "fixed_tools"
@@ -104,7 +108,7 @@ class Session:
         with self._lock():
             kept = self._blanks.pop(key, None)
             if kept is None:
-                signer = None if "thinking" in self._lacks else self._signer
+                signer = None if "thinking" in self._wire.lacks else self._signer
                 wording = Wording(prompt, schema, style)
                 form = Form(self._wire, wording, signer, self._refused_signatures, is_unchanged)
                 kept = Transcript(form), sources  # held, so that their ids stay theirs
@@ -128,9 +132,12 @@ class Session:
         room -= min(prompt_tokens // 4 + 64, room // 2)  # the prompt's size is only an estimate
         return min(wanted or context // 4 or 1, room)
 
-    def _learn(self, failure: Failure, sent: Transcript, options: Options) -> Failure:
+    def _learn(
+        self, failure: Failure, sent: Transcript, options: Options, lacks: frozenset[str]
+    ) -> Failure:
         """Note a feature that the server has refused, and return the failure to record."""
-        feature = next((f for f in self._features(sent, options) if refuses(failure, f)), None)
+        used = self._features(sent, options, lacks)
+        feature = next((each for each in used if refuses(failure, each)), None)
         if feature is None:
             advice = self._advice if failure.status in (404, 405) else ""
             return failure._replace(message=f"{failure.message} {advice}".strip())
@@ -141,18 +148,18 @@ class Session:
             if feature == "signatures":
                 self._refused_signatures.update(sent.signed)
             else:
-                self._lacks.add(feature)
+                self._wire.lacks |= {feature}
             self._blanks.clear()
         message = f"{failure.message} The model is asked again {_WITHOUT[feature]}."
         return Failure("invalid_input", FEATURE_REFUSED, message, failure.status)
 
-    def _features(self, sent: Transcript, options: Options) -> Iterator[str]:
-        """Yield what a request used that it could do without."""
+    def _features(self, sent: Transcript, options: Options, lacks: frozenset[str]) -> Iterator[str]:
+        """Yield what a request may have used that it could do without."""
         used = {
             "signatures": sent.signed,
-            "thinking": sent.signed and "thinking" in self._wire.optional,
-            "stream": options.streams and "stream" in self._wire.optional,
+            "thinking": sent.signed,
             "tools": sent.form.wording.tools,
             "schema": options.response_schema,
         }
-        return (feature for feature, is_used in used.items() if is_used)
+        features = "signatures", *self._wire.optional, "tools"
+        return (each for each in features if each not in lacks and used.get(each, True))

@@ -1,6 +1,6 @@
 """A conversation as alternating turns, in a form that the strictest server takes.
 
-Each call has a valid name, an object of arguments, and a well-formed id that no other call has.
+Each call has a valid name, an object of arguments, and an id that no other call has.
 """
 
 import re
@@ -70,18 +70,17 @@ class CallIds:
         self._taken: set[str] = set()
         self._latest: dict[str, str] = {}
 
-    def assign(self, action: Action) -> str:
+    def assign(self, action: Action, is_signed: bool) -> str:
+        """A signed call keeps an id of any form, since its signature may refer to it."""
         wire_id, number = action.provider_id, len(self._taken) + len(self._earlier)
-        while not self._is_free(wire_id):
+        if not (is_signed or _WELL_FORMED_ID.fullmatch(wire_id)):
+            wire_id = ""
+        while not wire_id or wire_id in self._taken or wire_id in self._earlier:
             number += 1
             wire_id = f"call{number:05}"  # Mistral takes nine letters and digits, nothing else
         self._taken.add(wire_id)
         self._latest[action.call_id] = wire_id
         return wire_id
-
-    def _is_free(self, wire_id: str) -> bool:
-        is_taken = wire_id in self._taken or wire_id in self._earlier
-        return not is_taken and bool(_WELL_FORMED_ID.fullmatch(wire_id))
 
     def of(self, action: Action) -> str:
         return self._latest[action.call_id]
@@ -106,7 +105,8 @@ def reply_parts(
             yield ReplyPart(part, part.thinking)
         elif part.kind == "call":
             call = next(calls)
-            yield ReplyPart(part, "", ids.assign(call), _name(call), _arguments(call))
+            call_id = ids.assign(call, is_signed=part is not _CALL)
+            yield ReplyPart(part, "", call_id, _name(call), _arguments(call))
         else:
             end = len(text) if index == last_text else part.length
             piece, text = text[:end], text[end:]

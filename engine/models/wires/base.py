@@ -43,6 +43,8 @@ class Wire(ABC, Generic[Item]):
     media_types: Sequence[str] = (*PICTURES, PDF)
     optional: Sequence[str] = ()
     """The features of a request that some servers of this API refuse."""
+    lacks: frozenset[str] = frozenset()
+    """The features that this server has refused."""
     max_tokens: int | None = None
     """The default."""
 

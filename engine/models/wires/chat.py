@@ -27,6 +27,8 @@ _THINKING_FIELDS = "reasoning_content", "reasoning"
 _DETAILS = "reasoning_details"
 """Where OpenRouter keeps the signed thinking that Claude and Gemini want back."""
 _CACHE_READ_FIELDS = "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""Google's stand-in signature, for calls that another model made."""
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -40,7 +42,7 @@ class Chat(DirectWire):
         "seed": "seed",
         "stop": "stop",
     }
-    optional = "thinking", "stream", "schema"
+    optional = "thinking", "no_thinking", "unsigned_calls", "user_after_results", "stream", "schema"
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(endpoint, settings, "/chat/completions")
@@ -80,6 +82,8 @@ class Chat(DirectWire):
         if said := [_content(each) for each in turn.after_results()]:
             only_text = all(part["type"] == "text" for part in said)  # which all servers take
             content = "\n\n".join(part["text"] for part in said) if only_text else said
+            if messages and "user_after_results" in self.lacks:  # Mistral's models
+                messages.append({"role": "assistant", "content": "OK"})
             messages.append({"role": "user", "content": content})
         return encoded(messages)
 
@@ -101,6 +105,10 @@ class Chat(DirectWire):
                 message[stored.id] = message.get(stored.id, "") + part.text
             else:
                 texts.append(f"{_OPEN}{part.text}{_CLOSE}")
+        if "no_thinking" in self.lacks:  # DeepSeek and Kimi
+            message.setdefault("reasoning_content", " ")
+        if "unsigned_calls" in self.lacks and "tool_calls" in message:
+            message["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return encoded([message | {"content": "\n\n".join(texts) or None}])
 
     def fold(self, draft: Draft) -> "_Fold":

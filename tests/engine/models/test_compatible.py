@@ -1,6 +1,7 @@
 """Servers that speak Chat Completions in their own way."""
 
 import json
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -9,8 +10,8 @@ from hypothesis import strategies as st
 from backtrail import Usage
 from backtrail.engine.models import lenient
 from support.model_protocols import chunk
-from support.model_requests import ask, ask_again, failure, user
-from support.model_servers import Raw
+from support.model_requests import ask, ask_again, failure, step, user
+from support.model_servers import Raw, Turn
 
 ONE, TWO = '{"order": 1}', '{"order": 2}'
 
@@ -158,3 +159,56 @@ async def test_ollama_is_not_sent_a_prompt_that_it_would_cut(chat):
     assert (refused.type, chat.requests) == ("ContextWindowExceeded", [])
     assert "context=" in refused.message
     assert (await ask(chat.model("ollama:small", context=16_384), long)).answer == "done"
+
+
+def calls_in(body):
+    return [message for message in body["messages"] if "tool_calls" in message]
+
+
+def lacks_thinking(body):
+    return not all(message.get("reasoning_content") for message in calls_in(body))
+
+
+def lacks_signature(body):
+    return not all("extra_content" in message["tool_calls"][0] for message in calls_in(body))
+
+
+def has_user_after_result(body):
+    return ("tool", "user") in pairwise(message["role"] for message in body["messages"])
+
+
+@pytest.mark.parametrize(
+    ("is_refused", "complaint"),
+    [
+        (lacks_thinking, "Missing `reasoning_content` field in the assistant message at index 2."),
+        (lacks_thinking, "The `reasoning_content` in the thinking mode must be passed back"),
+        (lacks_thinking, "thinking is enabled but reasoning_content is missing in assistant tool"),
+        (lacks_signature, "Function call is missing a thought_signature in functionCall parts."),
+        (has_user_after_result, "Unexpected role 'user' after role 'tool'"),
+    ],
+)
+async def test_a_server_with_rules_of_its_own_takes_over_a_run(chat, is_refused, complaint):
+    chat.play(Turn("", [("lookup", {})], "Hmm."))
+    model = chat.model()
+    own = step(("lookup", {}, "b"), provider=(await ask(model)).provider)
+    history = user("Hi"), *step(("lookup", {}, "a")), *own, user("Hurry")
+    chat.objects_to = lambda body: is_refused(body) and complaint
+    assert (await ask_again(model, *history)).answer == "done"
+    assert calls_in(chat.requests[-1])[1]["reasoning_content"] == "Hmm."
+    chat.objects_to = lambda body: complaint
+    assert (await failure(model, *history)).type == "RequestRefused"
+
+
+async def test_a_call_keeps_the_id_that_its_signature_names(chat, monkeypatch):
+    monkeypatch.setattr(chat, "check", lambda body: None)  # OpenAI's limit on ids is not everyone's
+    long_id = "tool_look_up_an_order_by_number_" + "x" * 20
+    details = [{"type": "reasoning.encrypted", "id": long_id, "data": "c2ln"}]
+    chat.play(
+        Raw([chunk("stop", reasoning_details=details, tool_calls=[fragment(ONE, id=long_id)])])
+    )
+    model = chat.model()
+    history = user("Hi"), *step(("lookup", {}, long_id), provider=(await ask(model)).provider)
+    await ask(model, *history)
+    assert chat.sent().count(long_id) == 3  # the signature, the call and the result
+    await ask(chat.model("openai-chat:other"), *history)
+    assert long_id not in chat.sent()

@@ -11,7 +11,7 @@ from backtrail import Call, Usage
 from backtrail.projections.prompt.messages import PromptMessage
 from backtrail.tools.secrets.masking import register_secret
 from support.model_protocols import PROTOCOLS
-from support.model_requests import ask, failure, lookup, step, user
+from support.model_requests import ask, ask_again, failure, lookup, step, user
 from support.model_servers import Raw, Turn
 
 LOOKUP = "lookup", {"order": 7}
@@ -202,3 +202,16 @@ async def test_an_anthropic_server_may_ignore_stream(anthropic):
     assert reply.calls == [Call(*LOOKUP, "t")]
     assert reply.usage == Usage(input_tokens=3, output_tokens=2)
     assert len(anthropic.requests) == 1
+
+
+async def test_thinking_that_the_server_turns_down_is_left_out(server):
+    for complaint in (
+        "Unable to submit request because Thought signature is not valid.",
+        "messages.1.content.0: Invalid `data` in `redacted_thinking` block",
+        "`redacted_thinking` blocks in the latest assistant message cannot be modified",
+    ):
+        server.play(Turn("", [LOOKUP], "Hmm."), server.error(400, complaint))
+        model = server.model(thinking=True)
+        own = step((*LOOKUP, "a"), provider=(await ask(model)).provider)
+        assert (await ask_again(model, user("Hi"), *own)).answer == "done"
+        assert ("Hmm." in server.sent(-2), "Hmm." in server.sent()) == (True, False)
