@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -71,6 +71,8 @@ class Tokens:
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int | None = None
+    """Those of the writes that are kept for an hour, which costs more."""
 
 
 class Draft:
@@ -83,6 +85,8 @@ class Draft:
         self.refusal = ""
         self.model = ""
         self.tokens = Tokens()
+        self.tier: object = None
+        """The service tier or speed that the reply is billed at, such as `flex` or `fast`."""
         self.tools = tools
         self._on_text = on_text
         self._by_index: dict[object, Piece] = {}
@@ -168,7 +172,17 @@ class Draft:
             elif piece.kind == "text":
                 piece.fragments = _without_echo(list(filter(None, piece.fragments)))
             kept.append(piece)
-        return kept
+        return kept if calls else _without_commentary(kept)
+
+
+def _without_commentary(pieces: list[Piece]) -> list[Piece]:
+    """OpenAI's models may remark on their work, or give the answer twice, before the final one."""
+    phases = [piece.details and piece.details.get("phase") for piece in pieces]
+    if "commentary" not in phases or "final_answer" not in phases:
+        return pieces
+    # Without its id, which is refused when the items before it are missing.
+    final = zip(pieces, phases, strict=True)
+    return [replace(piece, id=None) for piece, phase in final if phase == "final_answer"]
 
 
 def _without_echo(fragments: list[str]) -> list[str]:

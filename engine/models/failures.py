@@ -39,7 +39,10 @@ _PHRASES: dict[str, tuple[Kind, str]] = {
     ),
     # Some are a 429 that no waiting cures.
     r"insufficient_(?:quota|balance)|billing_(?:error|hard_limit)|credit balance is too low"
+    r"|credit_balance_exhausted|(?:spend|usage)_limit_(?:exceeded|reached)|exceeded_current_quota"
+    r"|reached your specified[^.]{0,20} usage limits"
     r'|"quotaId":"\w*PerDay': ("limit", "QuotaExceeded"),
+    r'"code":"content_filter"': ("business_rule", "Refused"),
     r"API_KEY_INVALID|invalid_api_key": ("auth", ""),
     r"model_not_found|model identifier is invalid": ("not_found", ""),
     # Groq checks the model's calls itself.

@@ -53,9 +53,11 @@ class Anthropic(DirectWire):
         self._fields = {"model": self.model, "stream": True} | self.sampling(refused)
         samples = (self._fields | settings.extra_body).keys() & {"temperature", "top_p", "top_k"}
         self._version = _VERSION_WITH_SAMPLING if samples else _VERSION
-        if knows("anthropic_supports_effort") and isinstance(settings.thinking, str):
+        cannot_stop = settings.thinking is False and knows("thinking_always_enabled")
+        wanted = "low" if cannot_stop else settings.thinking
+        if knows("anthropic_supports_effort") and isinstance(wanted, str):
             effort = resolve_anthropic_effort(
-                settings.thinking,
+                wanted,
                 supports_xhigh=knows("anthropic_supports_xhigh_effort", False),
                 supports_max=knows("anthropic_supports_max_effort", True),
             )
@@ -215,3 +217,4 @@ class _Fold:
         written = count(usage, "cache_creation_input_tokens")
         total = count(usage, "input_tokens") + read + written
         self._draft.tokens = Tokens(total, count(usage, "output_tokens"), read, written)
+        self._draft.tier = usage.get("speed")

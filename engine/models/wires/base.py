@@ -14,6 +14,7 @@ from backtrail.events import Json, ToolSchema
 
 PICTURES = "image/png", "image/jpeg", "image/gif", "image/webp"
 PDF = "application/pdf"
+_USUAL_TIERS = None, "default", "standard"
 
 Item = TypeVar("Item")
 
@@ -76,6 +77,8 @@ class Wire(ABC, Generic[Item]):
     def list_price(self, draft: Draft) -> float | None:
         """Return what a reply costs at the model's list price, if genai-prices knows that."""
         used, model = draft.tokens, draft.model or self.model
+        tier = None if draft.tier in _USUAL_TIERS else str(draft.tier).lower()
+        context = {"service_tier": tier, "speed": tier} if tier else None
         sellers: tuple[dict[str, Any], ...] = (
             {"provider_api_url": self.url},
             {"provider_id": self.vendor},
@@ -87,6 +90,7 @@ class Wire(ABC, Generic[Item]):
                     output_tokens=used.output,
                     cache_read_tokens=used.cache_read,
                     cache_write_tokens=used.cache_write,
+                    cache_write_1h_tokens=used.cache_write_1h,
                 )
-                return float(calc_price(usage, model, **seller).total_price)
+                return float(calc_price(usage, model, price_context=context, **seller).total_price)
         return None

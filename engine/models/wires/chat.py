@@ -29,6 +29,10 @@ _DETAILS = "reasoning_details"
 _CACHE_READ_FIELDS = "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 """Google's stand-in signature, for calls that another model made."""
+_TAKE_STOP = "o1", "o3-mini"
+"""OpenAI's later reasoning models refuse it."""
+_TAKE_NO_EFFORT = "gpt-3", "gpt-4"
+"""By name, since a profile does not tell them from other makers' models, which may take one."""
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -49,8 +53,13 @@ class Chat(DirectWire):
         # OpenAI's reasoning models refuse `max_tokens`, and many servers know no other name for it.
         reasons = self.vendor == "openai" and self.profile.get("supports_thinking")
         self._limit = "max_completion_tokens" if reasons else "max_tokens"
-        self._fields = self.sampling(openai.refused_sampling(settings, self.profile))
-        self._fields |= without_none({"reasoning_effort": openai.effort(settings, self.profile)})
+        refused = openai.refused_sampling(settings, self.profile)
+        if self.profile.get("openai_supports_reasoning") and not self.model.startswith(_TAKE_STOP):
+            refused += ("stop",)
+        self._fields = self.sampling(refused)
+        effort = openai.effort(settings, self.profile)
+        if effort and not self.model.startswith(_TAKE_NO_EFFORT):  # only Responses takes `max`
+            self._fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
         if self.vendor == "ollama":
             self.media_types = PICTURES
 
@@ -139,6 +148,7 @@ class _Fold:
         draft.model = chunk.get("model") or draft.model
         if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self._add_usage(usage)
+            draft.tier = chunk.get("service_tier") or draft.tier
         listed: list[Json] = []
         for choice in chunk.get("choices") or ():
             if self._has_alternatives and choice.get("index"):

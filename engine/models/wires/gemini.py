@@ -25,6 +25,11 @@ _UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 """Google's stand-in signature, for calls that another model made."""
 _LEVELS = "minimal", "low", "medium", "high"
 _BUDGETS = {"minimal": 128, "low": 2048, "medium": 8192, "high": 24_576}
+_API_RULES: dict[str, dict[str, Json]] = {
+    "gemini-2.5-flash": {"thinking_always_enabled": True},
+    "gemini-2.5-flash-lite": {"google_minimal_thinking_budget": 512},
+}
+"""Limits of Google's own API, which Pydantic AI keeps in its model class and not in a profile."""
 
 
 class Gemini(DirectWire):
@@ -43,6 +48,7 @@ class Gemini(DirectWire):
         name = endpoint.model if "/" in endpoint.model else f"models/{endpoint.model}"
         path = f"/v1beta/{quote(name)}:streamGenerateContent?alt=sse"
         super().__init__(endpoint, settings, path)
+        self.profile = {**self.profile, **_API_RULES.get(self.model, {})}
         self._config = self.sampling()
         if settings.thinking is not None and self.profile.get("supports_thinking"):
             self._config["thinkingConfig"] = self._thinking(settings.thinking)
@@ -176,6 +182,7 @@ class _Fold:
 
     def end(self, marked: bool) -> None:
         usage = self._usage
+        self._draft.tier = usage.get("serviceTier")
         self._draft.tokens = Tokens(
             count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),
             count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount"),

@@ -192,6 +192,11 @@ def _fill(draft: Draft, response: ModelResponse, is_streamed: bool, model: Model
         reason = None  # Pydantic AI takes a stream that was cut for one that stopped
     draft.stop = str(reason or ("" if may_be_cut else "stop"))
     draft.refusal, draft.model = str(details.get("refusal") or ""), response.model_name or ""
+    draft.tier = details.get("speed") or details.get("service_tier")
     draft.tokens = Tokens(
-        used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+        used.input_tokens,
+        used.output_tokens,
+        used.cache_read_tokens,
+        used.cache_write_tokens,
+        getattr(used, "cache_write_1h_tokens", None),
     )

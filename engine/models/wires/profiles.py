@@ -30,6 +30,8 @@ def model_profile(vendor: str, model: str) -> Mapping[str, Any]:
         profile: dict[str, Any] = {**openai_model_profile(model)}
         if _NO_MINIMAL_EFFORT.match(model):
             profile["openai_supports_minimal_reasoning_effort"] = False
+        if model.startswith(("gpt-6.2-", "gpt-6.3-")):
+            profile["openai_responses_stable_instructions_as_input"] = True
         return profile
     # Only its provider class knows which family each of Ollama's names belongs to.
     return infer_provider_class(vendor).model_profile(model) or {}

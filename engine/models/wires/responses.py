@@ -62,6 +62,9 @@ class Responses(DirectWire):
             | {"parameters": self.parameters(tool), "strict": False}
             for tool in tools
         ]
+        if instructions and self.profile.get("openai_responses_stable_instructions_as_input"):
+            # These models put `instructions` after the input, where they are never cached.
+            return head_of({"tools": functions}, [{"role": "system", "content": instructions}])
         return head_of({"instructions": instructions, "tools": functions})
 
     def user(self, turn: UserTurn) -> list[bytes]:
@@ -204,7 +207,7 @@ class _Fold:
         why = (response.get("incomplete_details") or {}).get("reason")
         for reason in why, response.get("status"), ending:
             draft.stop_for(reason)
-        draft.model = response.get("model") or ""
+        draft.model, draft.tier = response.get("model") or "", response.get("service_tier")
         read = count(usage, "input_tokens")
         draft.tokens = Tokens(
             read,

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx2
 import pytest
-from pydantic_ai import ModelRequest, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai import ModelRequest, ModelResponse, RequestUsage, TextPart, ToolCallPart
 from pydantic_ai.direct import model_request
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.concurrency import ConcurrencyLimitedModel
@@ -157,3 +157,16 @@ async def test_claude_is_asked_to_cache_unless_the_model_says_otherwise(anthropi
 def test_a_named_model_serves_one_loop_after_another(chat):
     model = chat.model("vllm:tiny")
     assert [asyncio.run(ask(model)).answer for _ in range(2)] == ["done", "done"]
+
+
+async def test_a_cache_write_for_an_hour_costs_double():
+    used = RequestUsage(input_tokens=1000, cache_write_tokens=1000, cache_write_1h_tokens=1000)
+
+    class Claude(FunctionModel):
+        system = "anthropic"
+
+    model = Claude(
+        lambda messages, info: ModelResponse([TextPart("Hi")], usage=used),
+        model_name="claude-sonnet-4-5",
+    )
+    assert (await ask(provider(model))).cost == pytest.approx(2 * 3 / 1000)

@@ -38,7 +38,7 @@ def test_the_provider_class_would_change_no_request(name, monkeypatch):
         for model, thinking in product(models, [None, False, "minimal", "max"]):
             wire = kind(Endpoint(api, model, api.url, ""), Settings(thinking=thinking, top_p=1))
             fields = wire.fields(Options("", 99_999, 1, True, True, None))
-            yield fields, wire.head("", [tool]), wire.binds_thinking
+            yield fields, wire.head("Help.", [tool]), wire.binds_thinking
 
     ours = list(requests())
     monkeypatch.setattr(

@@ -128,9 +128,23 @@ async def test_a_server_that_is_down_is_named(server):
 
 
 async def test_an_exhausted_quota_is_not_transient(chat):
-    chat.play(Raw({"error": {"message": "Pay.", "code": "insufficient_quota"}}, 429))
-    found = await failure(chat.model())
-    assert (found.kind, found.type) == ("limit", "QuotaExceeded")
+    model = chat.model()
+    for error in (
+        {"code": "insufficient_quota"},
+        {"code": "credit_balance_exhausted"},
+        {"code": "project_spend_limit_exceeded"},
+        {"type": "exceeded_current_quota_error"},
+        {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}},
+        {"message": "You have reached your specified workspace API usage limits."},
+    ):
+        chat.play(Raw({"error": {"message": "Pay."} | error}, 429))
+        found = await failure(model)
+        assert (found.kind, found.type) == ("limit", "QuotaExceeded"), error
+
+
+async def test_a_prompt_that_azure_filters_is_refused(chat):
+    chat.play(Raw({"error": {"message": "Filtered.", "code": "content_filter"}}, 400))
+    assert (await failure(chat.model())).type == "Refused"
 
 
 async def test_an_error_inside_a_stream_is_transient(anthropic):

@@ -9,7 +9,7 @@ from backtrail.engine.models.providers import provider
 from backtrail.engine.models.settings import APIS
 from backtrail.errors import InvalidInput
 from backtrail.tools.secrets.masking import mask
-from support.model_protocols import Responses
+from support.model_protocols import Gemini, Responses
 from support.model_requests import ask, failure, step, user
 from support.model_servers import Raw, Turn
 
@@ -162,3 +162,33 @@ async def test_tenants_share_no_cached_reply(chat):
     model = chat.model(cache=True)
     answers = [(await ask(model, tenant=t)).answer for t in ("acme", "zeta", None, "acme")]
     assert answers == ["For Acme.", "For Zeta.", "For nobody.", "For Acme."]
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "sent"),
+    [
+        ("gpt-4o", False, {"stop": ["END"]}),
+        ("gpt-6-astra", "max", {"reasoning_effort": "xhigh"}),
+        ("qwen3", "low", {"stop": ["END"], "reasoning_effort": "low"}),
+    ],
+)
+async def test_chat_completions_get_no_setting_that_the_model_refuses(chat, name, thinking, sent):
+    await ask(chat.model(f"openai-chat:{name}", thinking=thinking, stop="END"))
+    assert {k: v for k, v in chat.requests[0].items() if k in ("stop", "reasoning_effort")} == sent
+
+
+async def test_the_least_thinking_is_what_the_model_takes(anthropic):
+    await ask(anthropic.model("anthropic:claude-opus-5-5", thinking=False))
+    assert anthropic.requests[0]["output_config"] == {"effort": "low"}
+    with Gemini() as server:
+        await ask(server.model("google:gemini-2.5-flash", thinking=False))
+        await ask(server.model("google:gemini-2.5-flash-lite", thinking="minimal"))
+    sent = [body["generationConfig"]["thinkingConfig"] for body in server.requests]
+    assert [config["thinkingBudget"] for config in sent] == [128, 512]
+
+
+async def test_instructions_go_where_the_model_caches_them():
+    with Responses() as server:
+        await ask(server.model("openai:gpt-6.2-sol"))
+    [body] = server.requests
+    assert (body.get("instructions"), body["input"][0]["content"]) == (None, "Help.")

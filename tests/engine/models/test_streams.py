@@ -1,11 +1,13 @@
 """Streams that are malformed, cut short or counted oddly."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.engine.models.wires.event_stream import DONE, EventReader
-from support.model_protocols import Anthropic, Gemini, Responses, chunk
+from support.model_protocols import Anthropic, Chat, Gemini, Responses, chunk
 from support.model_requests import ask, failure
 from support.model_servers import Raw, Turn
 
@@ -162,3 +164,36 @@ async def test_geminis_errors_are_read_from_their_details():
         model = server.model()
         assert (await failure(model)).retry_after == 9
         assert (await failure(model)).type == "NotAuthorized"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "name", "beside", "tier", "factor"),
+    [
+        (Chat, "openai-chat:gpt-5", "usage", {"service_tier": "priority"}, 2),
+        (Responses, "openai:gpt-5", "usage", {"service_tier": "flex"}, 0.5),
+        (Responses, "openai:gpt-5", "usage", {"service_tier": "default"}, 1),
+        (Anthropic, "anthropic:claude-opus-5-5", "input_tokens", {"speed": "fast"}, 2),
+        (Gemini, "google:gemini-4-argon", "promptTokenCount", {"serviceTier": "flex"}, 0.5),
+    ],
+)
+async def test_a_reply_is_priced_at_its_tier(protocol, name, beside, tier, factor):
+    with protocol() as server:
+        model = server.model(name)
+        usual = await ask(model)
+        events = json.dumps(list(server.events(Turn("done"))))
+        server.play(Raw(json.loads(events, object_hook=lambda o: o | tier if beside in o else o)))
+        assert (await ask(model)).cost == pytest.approx(usual.cost * factor)
+
+
+@pytest.mark.parametrize("has_call", [False, True])
+async def test_commentary_is_no_part_of_an_answer(has_call):
+    output = [
+        {"type": "message", "id": phase, "phase": phase, "content": [{"text": text}]}
+        for phase, text in (("commentary", "Checking. "), ("final_answer", "Shipped."))
+    ]
+    output += [{"type": "function_call", "name": "lookup", "arguments": ONE}] * has_call
+    with Responses() as server:
+        server.play(Raw({"output": output}))
+        reply = await ask(server.model())
+    expected = ("Checking. Shipped.", None) if has_call else ("", "Shipped.")
+    assert (reply.thought, reply.answer) == expected
