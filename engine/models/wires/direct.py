@@ -17,7 +17,7 @@ from backtrail.engine.models.draft import Draft
 from backtrail.engine.models.failures import ProviderError
 from backtrail.engine.models.settings import Endpoint, Settings
 from backtrail.engine.models.wires.base import Options, Wire
-from backtrail.engine.models.wires.event_stream import DONE, EventReader, error_body
+from backtrail.engine.models.wires.event_stream import DONE, EventReader, error_body, unexpected
 from backtrail.engine.models.wires.profiles import model_profile
 from backtrail.engine.models.wires.schemas import accepted_schema
 from backtrail.engine.models.wires.transport import Response, Transport
@@ -187,8 +187,7 @@ def _add(events: Iterable[Json], fold: Fold) -> bool:
             if fold.add(event):
                 return True
         except (AttributeError, TypeError, LookupError, ValueError) as cause:
-            start = as_text(event)[:60]
-            raise httpx.RemoteProtocolError(f"expected a reply, but found {start!r}") from cause
+            raise unexpected("a reply", as_text(event)) from cause
     return False
 
 

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from backtrail.engine.models.failures import ProviderError
 from backtrail.events import Json
+from backtrail.tools.secrets.masking import MAX_LENGTH, mask
 
 MAX_REPLY_BYTES = 256 * 2**20
 DONE = "[DONE]"
@@ -113,9 +114,14 @@ def parsed(data: bytes) -> Iterator[Json]:
         try:
             value, at = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError):
-            found = text[at : at + 60]
-            raise httpx.RemoteProtocolError(f"expected JSON, but found {found!r}") from None
+            raise unexpected("JSON", text[at:]) from None
         yield value
+
+
+def unexpected(expected: str, found: str) -> httpx.RemoteProtocolError:
+    """Return an error that quotes the start of what a server sent."""
+    start = mask(found[: 2 * MAX_LENGTH])[:60]  # a key that is cut in two would not be masked
+    return httpx.RemoteProtocolError(f"expected {expected}, but found {start!r}")
 
 
 def error_body(data: bytes) -> Json:

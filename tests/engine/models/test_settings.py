@@ -192,3 +192,12 @@ async def test_instructions_go_where_the_model_caches_them():
         await ask(server.model("openai:gpt-6.2-sol"))
     [body] = server.requests
     assert (body.get("instructions"), body["input"][0]["content"]) == (None, "Help.")
+
+
+async def test_a_quoted_reply_shows_no_part_of_a_key(chat):
+    key = "Zq8w7Lm3Xv9Tk2Rb5Np4Hd6Fs1Gc0JyAe"
+    model, echo = chat.model(api_key=key), f"This gateway does not know the key {key}"
+    for reply in Raw(f"<p>{echo}</p>"), Raw([{"choices": echo}]):
+        chat.play(reply)
+        message = (await failure(model)).message
+        assert ("know the key" in message, key[:6] in message) == (True, False)
