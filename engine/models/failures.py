@@ -39,7 +39,10 @@ _PHRASES: dict[str, tuple[Kind, str]] = {
     ),
     # Some are a 429 that no waiting cures.
     r"insufficient_(?:quota|balance)|billing_(?:error|hard_limit)|credit balance is too low"
+    r"|credit_balance_exhausted|(?:spend|usage)_limit_(?:exceeded|reached)|exceeded_current_quota"
+    r"|reached your specified[^.]{0,20} usage limits"
     r'|"quotaId":"\w*PerDay': ("limit", "QuotaExceeded"),
+    r'"code":"content_filter"': ("business_rule", "Refused"),
     r"API_KEY_INVALID|invalid_api_key": ("auth", ""),
     r"model_not_found|model identifier is invalid": ("not_found", ""),
     # Groq checks the model's calls itself.
@@ -53,10 +56,15 @@ _STATUS_IN_STREAM = {
 _RETRY_DELAY = re.compile(r'"retryDelay":"(\d+(?:\.\d+)?)s"')
 _REFUSED = {
     "signatures": r"bound to a different conversation|(?:invalid|corrupted)[^.]{0,20}signature"
+    r"|signature is not valid|invalid .data. in .redacted_thinking"
+    r"|thinking. blocks[^.]{0,60}cannot be modified"
     r"|encrypted.content[^.]{0,80}not be (?:verified|decrypted)"
     r"|provided without its required",
     "thinking": r"(?s)^(?!.*(?:missing|must be passed|is required))"
     r".*\b(?:reasoning(?:_content)?|extra_content)\b",
+    "no_thinking": r"missing .?reasoning_content|reasoning_content[^.]{0,40}(?:missing|passed)",
+    "unsigned_calls": r"missing a .?thought_signature",
+    "user_after_results": r"unexpected role .user. after role .tool",
     "stream": r"\b(?:stream(?:ing|_options)?|include_usage)\b",
     "tools": r"(?:not support|(?:unsupported|unknown|unrecognized) (?:param|field|request))"
     r"[^.]{0,40}\b(?:tools(?![\w[]|\.\d)|tool.(?:use|call|choice)|function.call)"

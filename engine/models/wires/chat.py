@@ -27,6 +27,12 @@ _THINKING_FIELDS = "reasoning_content", "reasoning"
 _DETAILS = "reasoning_details"
 """Where OpenRouter keeps the signed thinking that Claude and Gemini want back."""
 _CACHE_READ_FIELDS = "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""Google's stand-in signature, for calls that another model made."""
+_TAKE_STOP = "o1", "o3-mini"
+"""OpenAI's later reasoning models refuse it."""
+_TAKE_NO_EFFORT = "gpt-3", "gpt-4"
+"""By name, since a profile does not tell them from other makers' models, which may take one."""
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -40,15 +46,20 @@ class Chat(DirectWire):
         "seed": "seed",
         "stop": "stop",
     }
-    optional = "thinking", "stream", "schema"
+    optional = "thinking", "no_thinking", "unsigned_calls", "user_after_results", "stream", "schema"
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(endpoint, settings, "/chat/completions")
         # OpenAI's reasoning models refuse `max_tokens`, and many servers know no other name for it.
         reasons = self.vendor == "openai" and self.profile.get("supports_thinking")
         self._limit = "max_completion_tokens" if reasons else "max_tokens"
-        self._fields = self.sampling(openai.refused_sampling(settings, self.profile))
-        self._fields |= without_none({"reasoning_effort": openai.effort(settings, self.profile)})
+        refused = openai.refused_sampling(settings, self.profile)
+        if self.profile.get("openai_supports_reasoning") and not self.model.startswith(_TAKE_STOP):
+            refused += ("stop",)
+        self._fields = self.sampling(refused)
+        effort = openai.effort(settings, self.profile)
+        if effort and not self.model.startswith(_TAKE_NO_EFFORT):  # only Responses takes `max`
+            self._fields["reasoning_effort"] = "xhigh" if effort == "max" else effort
         if self.vendor == "ollama":
             self.media_types = PICTURES
 
@@ -80,6 +91,8 @@ class Chat(DirectWire):
         if said := [_content(each) for each in turn.after_results()]:
             only_text = all(part["type"] == "text" for part in said)  # which all servers take
             content = "\n\n".join(part["text"] for part in said) if only_text else said
+            if messages and "user_after_results" in self.lacks:  # Mistral's models
+                messages.append({"role": "assistant", "content": "OK"})
             messages.append({"role": "user", "content": content})
         return encoded(messages)
 
@@ -101,6 +114,10 @@ class Chat(DirectWire):
                 message[stored.id] = message.get(stored.id, "") + part.text
             else:
                 texts.append(f"{_OPEN}{part.text}{_CLOSE}")
+        if "no_thinking" in self.lacks:  # DeepSeek and Kimi
+            message.setdefault("reasoning_content", " ")
+        if "unsigned_calls" in self.lacks and "tool_calls" in message:
+            message["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return encoded([message | {"content": "\n\n".join(texts) or None}])
 
     def fold(self, draft: Draft) -> "_Fold":
@@ -131,6 +148,7 @@ class _Fold:
         draft.model = chunk.get("model") or draft.model
         if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self._add_usage(usage)
+            draft.tier = chunk.get("service_tier") or draft.tier
         listed: list[Json] = []
         for choice in chunk.get("choices") or ():
             if self._has_alternatives and choice.get("index"):

@@ -33,6 +33,7 @@ from backtrail.engine.models.draft import Draft, Piece, Tokens
 from backtrail.engine.models.settings import Settings
 from backtrail.engine.models.turns import ReplyPart, UserTurn, document_text
 from backtrail.engine.models.wires.base import Options, Wire
+from backtrail.engine.models.wires.schemas import accepted_schema
 from backtrail.engine.models.wires.single_request import single_request
 from backtrail.events import Json, ToolSchema
 from backtrail.events.attachments import Attachment, Document
@@ -70,7 +71,7 @@ class Library(Wire[ModelMessage]):
             ToolDefinition(
                 name=tool.name,
                 description=tool.description,
-                parameters_json_schema=tool.parameters,
+                parameters_json_schema=accepted_schema(tool.parameters),
                 strict=False,
             )
             for tool in tools
@@ -191,6 +192,11 @@ def _fill(draft: Draft, response: ModelResponse, is_streamed: bool, model: Model
         reason = None  # Pydantic AI takes a stream that was cut for one that stopped
     draft.stop = str(reason or ("" if may_be_cut else "stop"))
     draft.refusal, draft.model = str(details.get("refusal") or ""), response.model_name or ""
+    draft.tier = details.get("speed") or details.get("service_tier")
     draft.tokens = Tokens(
-        used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+        used.input_tokens,
+        used.output_tokens,
+        used.cache_read_tokens,
+        used.cache_write_tokens,
+        getattr(used, "cache_write_1h_tokens", None),
     )

@@ -11,7 +11,7 @@ from backtrail import Call, Usage
 from backtrail.projections.prompt.messages import PromptMessage
 from backtrail.tools.secrets.masking import register_secret
 from support.model_protocols import PROTOCOLS
-from support.model_requests import ask, failure, lookup, step, user
+from support.model_requests import ask, ask_again, failure, lookup, step, user
 from support.model_servers import Raw, Turn
 
 LOOKUP = "lookup", {"order": 7}
@@ -128,9 +128,23 @@ async def test_a_server_that_is_down_is_named(server):
 
 
 async def test_an_exhausted_quota_is_not_transient(chat):
-    chat.play(Raw({"error": {"message": "Pay.", "code": "insufficient_quota"}}, 429))
-    found = await failure(chat.model())
-    assert (found.kind, found.type) == ("limit", "QuotaExceeded")
+    model = chat.model()
+    for error in (
+        {"code": "insufficient_quota"},
+        {"code": "credit_balance_exhausted"},
+        {"code": "project_spend_limit_exceeded"},
+        {"type": "exceeded_current_quota_error"},
+        {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}},
+        {"message": "You have reached your specified workspace API usage limits."},
+    ):
+        chat.play(Raw({"error": {"message": "Pay."} | error}, 429))
+        found = await failure(model)
+        assert (found.kind, found.type) == ("limit", "QuotaExceeded"), error
+
+
+async def test_a_prompt_that_azure_filters_is_refused(chat):
+    chat.play(Raw({"error": {"message": "Filtered.", "code": "content_filter"}}, 400))
+    assert (await failure(chat.model())).type == "Refused"
 
 
 async def test_an_error_inside_a_stream_is_transient(anthropic):
@@ -202,3 +216,16 @@ async def test_an_anthropic_server_may_ignore_stream(anthropic):
     assert reply.calls == [Call(*LOOKUP, "t")]
     assert reply.usage == Usage(input_tokens=3, output_tokens=2)
     assert len(anthropic.requests) == 1
+
+
+async def test_thinking_that_the_server_turns_down_is_left_out(server):
+    for complaint in (
+        "Unable to submit request because Thought signature is not valid.",
+        "messages.1.content.0: Invalid `data` in `redacted_thinking` block",
+        "`redacted_thinking` blocks in the latest assistant message cannot be modified",
+    ):
+        server.play(Turn("", [LOOKUP], "Hmm."), server.error(400, complaint))
+        model = server.model(thinking=True)
+        own = step((*LOOKUP, "a"), provider=(await ask(model)).provider)
+        assert (await ask_again(model, user("Hi"), *own)).answer == "done"
+        assert ("Hmm." in server.sent(-2), "Hmm." in server.sent()) == (True, False)
