@@ -185,7 +185,9 @@ def _meaning_of(error: BaseException) -> _Meaning | None:
         return _Meaning(*meaning, reply.status, reply.retry_after)
     for name in known.class_names(error):
         if name == "mcp.MCPError" and (code := getattr(error, "code", 0)) in known.MCP_CODES:
-            return _Meaning(known.MCP_CODES[code], "unanswered")
+            # The SDK also reports a refused connection as a closed one, with that as the cause.
+            is_refusal = error.__cause__ and _request(error.__cause__) == "refused"
+            return None if is_refusal else _Meaning(known.MCP_CODES[code], "unanswered")
         if name in known.CLASSES:
             return _Meaning(*known.CLASSES[name])
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:

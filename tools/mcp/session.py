@@ -25,6 +25,7 @@ from backtrail.errors import BacktrailError
 from backtrail.events import Json, Kind
 from backtrail.per_process import per_process
 from backtrail.tools.classify import classify
+from backtrail.tools.classify.known_errors import MCP_CODES
 from backtrail.tools.errors import ToolError
 from backtrail.tools.execution.threads import require_threads
 
@@ -35,10 +36,8 @@ _MAX_PAGES = 1_000
 _KINDS: dict[int, Kind] = {
     types.INVALID_PARAMS: "invalid_input",
     types.METHOD_NOT_FOUND: "not_found",
-    types.INTERNAL_ERROR: "unavailable",  # as with a 5xx, the tool may have run
-    types.PARSE_ERROR: "network",  # the SDK's code for a reply that it cannot read
     types.REQUEST_TIMEOUT: "timeout",
-    types.CONNECTION_CLOSED: "network",
+    **MCP_CODES,
 }
 _STATUSES_TO_KEEP = frozenset({401, 403, 429, 502, 503, 504})
 
