@@ -300,3 +300,8 @@ def _exact(value: Any) -> Any:
     is_integer = getattr(getattr(value, "dtype", None), "kind", None) in ("i", "u")
     is_numpy = is_integer and type(value).__module__ == "numpy"
     return value.tolist() if is_numpy and (abs(value) > 2**53).any() else value
+
+
+def returns_nothing(tool: Tool) -> bool:
+    """Return whether a tool is declared `-> None`."""
+    return isinstance(tool, FunctionTool) and tool.hints.get("return", Any) in (None, type(None))

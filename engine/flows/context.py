@@ -38,7 +38,7 @@ from backtrail.projections.run.state import RunState
 from backtrail.tools.classify.tracebacks import log_if_bug
 from backtrail.tools.execution.awaitable import awaitable
 from backtrail.tools.execution.durations import Seconds, seconds
-from backtrail.tools.function import FunctionTool, in_flow, read_by
+from backtrail.tools.function import FunctionTool, in_flow, read_by, returns_nothing
 from backtrail.tools.secrets.masking import mask
 from backtrail.tools.tool import Tool
 
@@ -66,7 +66,7 @@ class FlowContext(Generic[DepsT]):
     async def call(self, target: Tool | Agent, /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool with its arguments, or a sub-agent with its task. Raises `CallFailed`."""
         tool = self._listed(target)
-        needs: NeededOutput | None = None if _returns_nothing(tool) else "value"
+        needs: NeededOutput | None = None if returns_nothing(tool) else "value"
         result = await self._call(tool, _whole(tool, _by_name(tool, args, kwargs)), needs)
         with suppress(ValueError):  # a person or a fallback may have given another type
             if isinstance(tool, AgentTool) and tool.agent.contract:
@@ -256,10 +256,6 @@ def _result_type(tool: FunctionTool[..., object]) -> TypeAdapter[Any] | None:
     with suppress(KeyError, PydanticUserError):
         return TypeAdapter(tool.hints["return"])
     return None
-
-
-def _returns_nothing(tool: Tool) -> bool:
-    return isinstance(tool, FunctionTool) and tool.hints.get("return", Any) in (None, type(None))
 
 
 def _by_name(tool: Tool, args: Sequence[object], kwargs: dict[str, Any]) -> dict[str, object]:

@@ -35,6 +35,9 @@ class Graph:
                         f"The names are: {', '.join([INPUT, *self.steps][:50])}."
                     )
                 self._uses[link.source].append(link)
+        data = [answer, *([step.when, step.args] for step in steps)]
+        self.read_outputs = {link.source for link in links(data) if link.strength != "error"}
+        """The steps whose output is used, and not only waited for."""
         self.order = self._sorted()
         self.dependants: dict[str, list[int]] = defaultdict(list)
         """For each step, the places in `order` of those that mention it."""

@@ -22,6 +22,7 @@ from backtrail.events.errors import make_error
 from backtrail.projections.prompt.incremental import Carried
 from backtrail.projections.run.state import RunState
 from backtrail.projections.run.state import Step as Turn
+from backtrail.tools.function import returns_nothing
 
 
 class _Ready(NamedTuple):
@@ -68,10 +69,14 @@ class Progress:
         said = {"Skip": list(self._skipped), "Run": [each.step.name for each in starting]}
         return Reply(
             thought=" ".join(f"{verb} {', '.join(n)}." for verb, n in said.items() if n),
-            calls=[Call(step.tool.name, args, id=step.name) for _, step, args in starting],
+            calls=[self._call(step, args) for _, step, args in starting],
             answer=None if starting else self._answer(),
             provider={"skipped": self._skipped} if self._skipped else None,
         )
+
+    def _call(self, step: Step, args: dict[str, Any]) -> Call:
+        is_used = step.name in self._graph.read_outputs and not returns_nothing(step.tool)
+        return Call(step.tool.name, args, id=step.name, needs_output="value" if is_used else None)
 
     def _note_turn(self, turn: Turn) -> None:
         self._skipped = {}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from backtrail import Agent, Engine, Reply, Step, ToolError, Workflow, failed, first, ref, tool
 from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.runtime.backend import Backend
+from backtrail.errors import InvalidInput
 
 
 @tool(effect="read", on={"transient": ()}, breaker=None)
@@ -295,3 +296,17 @@ def test_any_graph_runs_each_step_once_and_after_its_sources(graph):
     doomed = any(step[1] and name not in weak - strong for name, step in graph.items())
     assert done.status == ("failed" if doomed else "completed")
     assert doomed or ended == set(graph)
+
+
+async def test_a_write_in_doubt_needs_its_output_only_if_that_is_used(quick):
+    def agent(then):
+        return Workflow("w", [Step("pay", write, {"fail": "timeout"}), then]).agent()
+
+    waited_for = await quick.run(agent(Step("ship", read, needs="pay")), "go")
+    await quick.resolve(waited_for, "c1-1", happened=True)
+
+    used = await quick.run(shipper := agent(Step("ship", read, {"value": ref("pay")})), "go")
+    with pytest.raises(InvalidInput, match="needs its result"):
+        await quick.resolve(used, "c1-1", happened=True)
+    await quick.resolve(used, "c1-1", happened=True, output="receipt 7")
+    assert (await quick.run(shipper, id=used.id)).output == "receipt 7"
