@@ -66,8 +66,9 @@ def settle(
 
 def from_record(call: OpenCall, now: float) -> Observation:
     """Answer a fork's write with the result that its parent recorded."""
-    assert call.recorded
-    return _about(call, now)(attempt=1, output=call.recorded.output, source="record")
+    write = call.recorded
+    assert write
+    return _about(call, now)(attempt=1, output=write.output, data=write.data, source="record")
 
 
 def newly_gated(agent: Agent, state: RunState, call: OpenCall, now: float) -> Observation | None:

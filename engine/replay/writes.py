@@ -78,7 +78,8 @@ def writes_of(run: RunState, agent: Agent) -> Writes:
             found.undone.append(action)
         elif made:
             output = "It took effect." if made.error else made.output
-            write = RecordedWrite(tool=action.tool, args=action.args, output=output)
+            data = seen.data if seen and made is seen else None  # a late result holds none
+            write = RecordedWrite(tool=action.tool, args=action.args, output=output, data=data)
             found.standing.append((action, write))
         elif seen is None:
             call = run.calls[action.call_id]

@@ -14,6 +14,8 @@ class RecordedWrite(Record):
     tool: str
     args: Json = None
     output: Json = None
+    data: Annotated[dict[str, Json] | None, Field(exclude_if=not_)] = None
+    """What it changed in the working data."""
 
 
 class Fork(Record):

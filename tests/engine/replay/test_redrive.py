@@ -2,8 +2,19 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from pydantic import BaseModel
 
-from backtrail import Agent, AskPerson, Call, Reply, Review, ToolError, ask_person, tool
+from backtrail import (
+    Agent,
+    AskPerson,
+    Call,
+    Reply,
+    Review,
+    ToolContext,
+    ToolError,
+    ask_person,
+    tool,
+)
 from backtrail.cli.replay_text import print_redrives
 from backtrail.errors import InvalidInput
 from backtrail.testing import ScriptedModel
@@ -58,6 +69,24 @@ async def test_a_redrive_of_a_redrive_still_knows_the_first_payment(memory, debu
     assert (first.status, second.status, len(api.paid)) == ("failed", "completed", 1)
     [again] = await redrive(debugger, desk(api.url, model=ScriptedModel(PAY, "Done.")), run)
     assert (again.run, again.id, again.status, len(api.paid)) == (run.id, second.id, "completed", 1)
+
+
+async def test_a_write_from_the_record_changes_the_working_data_as_it_did(memory, debugger):
+    class Receipts(BaseModel):
+        numbers: list[int] = []
+
+    @tool
+    def pay(ctx: ToolContext) -> None:
+        ledger.append(1)
+        ctx.data.numbers.append(len(ledger))
+
+    def agent(last):
+        return Agent("test", ScriptedModel(Call("pay"), last), tools=[pay], data=Receipts)
+
+    ledger = []
+    run = await memory.run(agent(GIVE_UP), "go")
+    fork = await debugger.fork(run, agent("Done."), at=1)
+    assert (fork.status, fork.data, ledger) == ("completed", {"numbers": [1]}, [1])
 
 
 async def test_a_failed_redrive_says_what_to_run_next(memory, debugger, api, capsys):
