@@ -71,6 +71,20 @@ async def test_the_next_turn_has_it_and_neither_the_model_nor_the_log_has_more(e
     assert "given by deps" not in str(await engine.events(first))
 
 
+async def test_no_dependency_or_credential_is_stored_with_a_field_that_changes(engine, provider):
+    @function_tool
+    def log_in(ctx: RunContextWrapper) -> str:
+        ctx.context["customers"] = [*ctx.context["customers"], "bo"]
+        ctx.context |= {"api_token": "hush", "headers": {"Authorization": "hush"}, "seat": "1A"}
+        return "in"
+
+    provider.turns = [[("log_in", {})], "Done."]
+    theirs = Agent("a", model=sdk_model(provider.url), tools=[log_in])
+    run = await engine.run(durable(theirs, deps=lambda run: {"customers": ["hush"]}), "Go.")
+    assert list(run.data["context"]) == ["seat"]
+    assert "hush" not in str(await engine.events(run))
+
+
 async def test_a_shared_context_is_not_set_back(engine, provider):
     provider.turns, shared = [[CHOOSE], [BOOK], "{results}"], Counter()
     agent = booking(provider, lambda run: shared)

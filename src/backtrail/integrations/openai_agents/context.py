@@ -1,10 +1,11 @@
 """Records what a run's code sets in its context, and sets it again in a resumed run.
 
-The context itself comes from `deps` and is never stored. It may be shared between runs, so a field
-is set only if `deps` gave it the value that it had before the run first changed it.
+What `deps` gives is never stored, so neither is a list, a dict or a model that it has filled. The
+context may be shared between runs, so a field is set only if `deps` gave it the value that it had
+before the run first changed it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
@@ -16,6 +17,7 @@ from pydantic_core import to_json
 
 from backtrail.events import Json
 from backtrail.events.values import restored, storable
+from backtrail.tools.secrets.http_credentials import Scrubber
 
 Changes: TypeAlias = Mapping[str, Json]
 """By field: its `value`, a `version` that orders parallel calls, and a digest of what it `was`."""
@@ -41,6 +43,7 @@ class ContextFields:
     def __init__(self, context: Any, of_earlier_runs: Changes) -> None:
         self._context = context
         self._given = self._seen = self._look()
+        self._filled = {name for name, field in self._given.items() if _is_filled(field.value)}
         self.latest: dict[str, Json] = {}
         self._was: dict[str, str] = {}
         self.restore(of_earlier_runs)
@@ -51,10 +54,12 @@ class ContextFields:
         before, self._seen, found = self._seen, self._look(), {}
         for name, now in self._seen.items():
             old = before.get(name)
-            if old and old.value is now.value and old.content == now.content:
+            is_same = old and old.value is now.value and old.content == now.content
+            if is_same or name in self._filled:
                 continue
             with suppress(ValueError, TypeError):  # a client, or anything else that is not data
-                if self._typed(name, value := storable(now.value)) == now.value:
+                value = storable(now.value)
+                if self._typed(name, value) == now.value and not _has_credential(name, value):
                     was = self._was.get(name) or self._digest(name)
                     found[name] = {"value": value, "version": self._version(name) + 1, "was": was}
         self.latest |= found
@@ -102,6 +107,17 @@ class ContextFields:
     def _typed(self, name: str, value: Json) -> object:
         kind: Any = type(self._context)
         return restored(_adapter(kind, name), value)
+
+
+def _is_filled(value: object) -> bool:
+    has_parts = isinstance(value, Collection | BaseModel) or is_dataclass(value)
+    return has_parts and not isinstance(value, str) and bool(value)
+
+
+def _has_credential(name: str, value: Json) -> bool:
+    """A marker in its place would be restored as if it were the credential."""
+    content = to_json({name: value})
+    return Scrubber().data(content) != content
 
 
 def _content(value: object) -> bytes:
