@@ -31,8 +31,13 @@ _EXIT_CODES: dict[int, Meaning] = {  # sysexits.h, and the habits of shells and 
     77: ("auth", "failed"),
     124: ("timeout", "unanswered"),
 }
-MCP_CODES: dict[int, Kind] = {-32000: "network", -32700: "network", -32603: "unavailable"}
-"""The tool may have run: the connection closed, the reply was unreadable, or the server broke."""
+MCP_CODES: dict[int, Kind] = {
+    -32000: "network",  # the connection closed
+    -32001: "timeout",
+    -32603: "unavailable",  # the server broke
+    -32700: "network",  # the reply was unreadable
+}
+"""The errors after which the tool may have run."""
 
 
 def meaning_of_status(status: int) -> Meaning:

@@ -36,7 +36,6 @@ _MAX_PAGES = 1_000
 _KINDS: dict[int, Kind] = {
     types.INVALID_PARAMS: "invalid_input",
     types.METHOD_NOT_FOUND: "not_found",
-    types.REQUEST_TIMEOUT: "timeout",
     **MCP_CODES,
 }
 _STATUSES_TO_KEEP = frozenset({401, 403, 429, 502, 503, 504})

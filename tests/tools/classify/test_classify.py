@@ -13,6 +13,7 @@ import httpx
 import httpx2
 import pytest
 import requests
+from mcp import MCPError
 
 from backtrail.tools import classify as module
 from backtrail.tools.classify import classify, register_classifier
@@ -204,6 +205,21 @@ def test_a_classifier_speaks_only_for_the_request_that_failed(monkeypatch):
     monkeypatch.setattr(module, "_classifiers", [])
     register_classifier(lambda _: ToolError("locked", "unavailable", happened=False))
     assert meaning(classify(RuntimeError())) == ("unavailable", "refusal")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause", "end"),
+    [
+        (-32000, None, "other"),
+        (-32000, httpx2.ReadError(""), "other"),
+        (-32000, httpx2.ConnectError(""), "tool_error"),
+        (-32001, None, "other"),
+        (-32602, None, "tool_error"),
+    ],
+)
+def test_an_mcp_call_that_may_have_run_is_not_declined(code, cause, end):
+    error = chained(MCPError(code, "Failed."), cause=cause)
+    assert classify(chained(ToolError("No."), cause=error)).end == end
 
 
 def test_no_http_library_is_imported():
