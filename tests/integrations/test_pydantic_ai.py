@@ -232,3 +232,16 @@ async def test_a_tool_can_run_in_another_process(engine, agent):
 
     run = await engine.run(durable(agent, tools={"pay": {"process": True}}), "Go.")
     assert int(run.output) != os.getpid()
+
+
+async def test_a_result_that_a_person_gives_must_fit_the_tool(engine, agent):
+    @agent.tool_plain
+    def pay(amount: int) -> Resolution:
+        raise TimeoutError
+
+    run = await engine.run(wrapped := durable(agent), "Go.")
+    call_id = run.waiting[0].call_id
+    with pytest.raises(InvalidInput, match="does not fit what pay returns"):
+        await engine.resolve(run, call_id, happened=True, output="paid")
+    await engine.resolve(run, call_id, happened=True, output={"refunded": 40})
+    assert (await engine.run(wrapped, id=run.id)).output == '{"refunded":40}'

@@ -44,7 +44,13 @@ from backtrail.integrations.pydantic_ai.replaying import needs_prompts
 from backtrail.integrations.pydantic_ai.results import result_type
 from backtrail.integrations.pydantic_ai.toolset import AgentRun, running
 from backtrail.integrations.wrapped_agent import WrappedAgent, model_setup, tools_options
-from backtrail.integrations.wrapped_tools import Declared, ToolsOptions, is_a_call, own_code
+from backtrail.integrations.wrapped_tools import (
+    Declared,
+    ToolsOptions,
+    is_a_call,
+    own_code,
+    return_type,
+)
 from backtrail.projections.run.state import RunState
 
 _OURS = {"deps", "message_history", "conversation", "deferred_tool_results", "event_stream_handler"}
@@ -160,7 +166,8 @@ def _setup(agent: AbstractAgent[Any, Any], own: OwnCode, run_options: dict[str, 
 
 def _declared(tool: Tool[Any]) -> Declared:
     schema, function = tool.function_schema.json_schema, None if tool.takes_ctx else tool.function
-    return Declared(tool.description or "", schema, dict, tool.timeout, function)
+    returns = return_type(tool.function)
+    return Declared(tool.description or "", schema, dict, tool.timeout, function, returns)
 
 
 def _model(name: str) -> str:
