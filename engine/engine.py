@@ -19,7 +19,7 @@ from backtrail.engine.models.resolve import close_model_connections
 from backtrail.engine.resilience.kv_cache import CHANGED
 from backtrail.engine.runtime import interventions, working_data
 from backtrail.engine.runtime.backend import Backend, open_nats
-from backtrail.engine.runtime.commands import DECISIONS, Command, Decision, Resolve, Submit
+from backtrail.engine.runtime.commands import DECISIONS, Approve, Command, Decision, Resolve, Submit
 from backtrail.engine.runtime.following import Followed, Until, follow
 from backtrail.engine.runtime.given_results import with_fitting_output
 from backtrail.engine.runtime.loading import load, run_journal
@@ -237,9 +237,15 @@ class Engine:
         """
         return follow(self.services, id_of(run), until, after)
 
-    async def approve(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
-        """Let a call run with its recorded arguments."""
-        return await self._decide(run, "approve", call_id=call_id, by=by, reason=reason)
+    async def approve(
+        self, run: Run, call_id: str, *, decided: int | None = None, by: str = "", reason: str = ""
+    ) -> RunState:
+        """Let a call run with its recorded arguments.
+
+        Given how many times it had been `decided`, this is refused if it has asked again since.
+        """
+        said = {"call_id": call_id, "decided": decided, "by": by, "reason": reason}
+        return await self._decide(run, "approve", **said)
 
     async def reject(self, run: Run, call_id: str, *, by: str = "", reason: str = "") -> RunState:
         """Refuse a call. The model is told the reason."""
@@ -347,6 +353,8 @@ class Engine:
             event = await with_known_mode(self.log, self.home, event)
         elif remote and isinstance(decision, Resolve):
             decision.refuse_if_ambiguous(await self.load(run))
+        elif isinstance(decision, Approve) and (remote or decision.decided is not None):
+            guard = interventions.checking(decision.refuse_if_asked_anew, guard)
         if isinstance(event, Resolved):
             event = await with_fitting_output(self.services, id_of(run), event)
         state = await interventions.append(self.services, id_of(run), event, guard)

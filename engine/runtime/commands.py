@@ -66,6 +66,22 @@ class Approve(_Reasoned):
 
     event_type = events.Approved
     call_id: str
+    decided: int | None = Field(
+        default=None, ge=0, description="For a call that asks again: how many decisions it has had."
+    )
+
+    def refuse_if_asked_anew(self, run: RunState) -> None:
+        """Refuse an approval that may be a repeat, meant for the call's earlier request."""
+        call_id = self.call_id.rpartition("/")[2]
+        call, taken = run.calls.get(call_id), [d for d in run.decisions if d.call_id == call_id]
+        is_asking = call and call.phase == "approval" and not call.answer
+        if call and is_asking and len(taken) > (self.decided or 0):
+            why = call.observed[-1].then.detail if call.observed[-1].then else ""
+            how = f' To approve that, add "decided": {len(taken)}.' * (self.decided is None)
+            raise InvalidInput(
+                "Yours was not recorded, since it had been decided. Approved by "
+                f"{taken[-1].by or 'someone'}. The call now asks again. {why}{how}"
+            ).advising(f"To approve that, add --decided {len(taken)}.")
 
 
 class Reject(_Reasoned):

@@ -24,6 +24,17 @@ Guard: TypeAlias = Callable[[RunState], Awaitable[None]]
 """Awaited before each try to append, with the state that the event would follow."""
 
 
+def checking(check: Callable[[RunState], None], guard: Guard | None) -> Guard:
+    """Return a guard that also makes this check."""
+
+    async def both(state: RunState) -> None:
+        check(state)
+        if guard:
+            await guard(state)
+
+    return both
+
+
 async def append(
     services: Services, run_id: str, event: Event, guard: Guard | None = None
 ) -> RunState:

@@ -59,8 +59,6 @@ async def decide(
         position = run.events
         if premise.seen is not None:
             _refuse_if_overtaken((await engine.events(run_id))[premise.seen :], decision.by)
-        if isinstance(decision, Approve | Reject):
-            _refuse_if_asked_anew(run, call_id, premise.decided)
         if isinstance(decision, Send) and run.questions and not premise.answers:
             raise EditConflict(
                 "Not sent: the run has asked a question, and would take this as the answer. "
@@ -85,17 +83,6 @@ def _refuse_if_overtaken(unseen: Sequence[events.Event], by: str) -> None:
         raise EditConflict(
             f"Not saved, since you had not seen this. {in_words(others[-1])}. "
             "Send yours again to replace it."
-        )
-
-
-def _refuse_if_asked_anew(run: RunState, call_id: str, decided: int | None) -> None:
-    """A second approval of one request must not pass for that of the next, which has a warning."""
-    call, taken = run.calls.get(call_id), [d for d in run.decisions if d.call_id == call_id]
-    if call and call.phase == "approval" and not call.answer and len(taken) > (decided or 0):
-        how = f", and send yours with ?decided={len(taken)}" if decided is None else ""
-        raise EditConflict(
-            f"Yours was not recorded, since it had been decided. {in_words(taken[-1])}. "
-            f"The call now asks again: read why{how}."
         )
 
 

@@ -22,11 +22,6 @@ class Premise(BaseModel):
         ge=0,
         description="How many events you saw. Another's decision since is a conflict.",
     )
-    decided: int | None = Field(
-        default=None,
-        ge=0,
-        description="To approve or reject a call that asks again: how many decisions it has had.",
-    )
     answers: bool = Field(default=True, description="Whether a message may answer a question.")
 
 

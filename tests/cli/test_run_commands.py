@@ -42,6 +42,10 @@ def refund(amount: int) -> str:
 def flaky() -> str:
     raise TimeoutError("no reply")
 
+@tool(approve=True, key=lambda args: "one")
+def settle() -> str:
+    raise ToolError("Closed.")
+
 def rules(run):
     calls = {
         "refund": Call("refund", {"amount": 500}),
@@ -52,7 +56,7 @@ def rules(run):
     seen = run.steps[0].observations[0]
     return Reply(answer=seen.output, gave_up=bool(seen.error))
 
-support = Agent("support", rules, tools=[refund, flaky, hang, ask_person], version="1.4")
+support = Agent("support", rules, tools=[refund, settle, flaky, hang, ask_person], version="1.4")
 """
 
 
@@ -67,6 +71,21 @@ def backtrail(cli, tmp_path):
         return json.loads(result.stdout) if "--json" in arguments else result.stdout + result.stderr
 
     return run
+
+
+@pytest.mark.sweep
+def test_a_repeated_approval_does_not_pass_for_that_of_a_second_request(backtrail):
+    for run in "declined", "anew":
+        backtrail("run", "email.py:support", "settle", "--id", run)
+        backtrail("approve", run, "c1-1", "--by", "bo")
+        backtrail("run", "email.py:support", "--id", run, code=int(run == "declined"))
+    assert "backtrail approve anew c1-1 --decided 1" in backtrail("show", "anew")
+
+    refusal = " ".join(backtrail("approve", "anew", "c1-1", code=1).split())
+    assert "Approved by bo" in refusal
+    assert "may have changed something first. To approve that, add --decided 1" in refusal
+    backtrail("approve", "anew", "c1-1", "--decided", "1")
+    assert "Closed." in backtrail("run", "email.py:support", "--id", "anew", code=1)
 
 
 def test_run_approve_resume_and_show(backtrail):

@@ -29,10 +29,18 @@ _VALUE_HELP = "The result that the model or the code gets: JSON, or else plain t
 
 @app.command()
 def approve(
-    run: RunArgument, call: Call, by: By = "", reason: Reason = "", as_json: JsonOption = False
+    run: RunArgument,
+    call: Call,
+    decided: Annotated[
+        int, typer.Option(help="For a call that asks again: how many decisions it has had.")
+    ] = 0,
+    by: By = "",
+    reason: Reason = "",
+    as_json: JsonOption = False,
 ) -> None:
     """Let a call run with its recorded arguments. This is final."""
-    print_run(with_engine(lambda e: e.approve(run, call, by=by, reason=reason)), as_json)
+    state = with_engine(lambda e: e.approve(run, call, decided=decided, by=by, reason=reason))
+    print_run(state, as_json)
 
 
 @app.command()

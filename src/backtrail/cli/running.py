@@ -93,11 +93,12 @@ def _advice(run: "RunState", wait: "Wait") -> Iterator[str]:
         # Never clipped, and on one line: this is what a person approves.
         call = f"{action.tool} {as_text(action.args)}"
     if wait.reason == "approval":
-        yield from (
-            f"Needs approval: {call}",
-            f"  backtrail approve {target}",
-            f"  backtrail reject {target}",
-        )
+        yield f"Needs approval: {call}"
+        if wait.detail not in ("", call):
+            yield f"  {clipped(wait.detail)}"
+        decided = sum(each.call_id == wait.call_id for each in run.decisions)
+        yield f"  backtrail approve {target}" + f" --decided {decided}" * bool(decided)
+        yield f"  backtrail reject {target}"
     elif wait.reason == "in_doubt":
         yield f"In doubt: {call}"
         if call != wait.detail:

@@ -23,10 +23,10 @@ def test_a_second_approval_does_not_pass_for_that_of_a_later_request(page, conso
         wait_until(lambda: "declined" in console.get("/runs/anew").text, "the second request")
         press(card(page, "anew"), "Approve")
         expect(page.get_by_role("alert")).to_contain_text("Approved by bo. The call now asks again")
-    assert "?decided=1" in approve("anew").json()["message"]
+    assert '"decided": 1' in approve("anew").json()["message"]
     assert console.paid("anew") == []
 
-    again = card(page, "anew").filter(has_text="may have changed something")
+    again = card(page, "anew").filter(has_text="may have changed", has_not_text="Yours was not")
     press(again, "Approve")
     console.until("anew", "failed")
     assert console.paid("anew") == [1]
