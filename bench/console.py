@@ -2,7 +2,7 @@
 
     python bench/console.py --events 1000000
 
-Runs are added to the log all the while, step by step, so each request first has to catch up. The
+Unless `--still`, runs are added all the while, step by step, so each request has to catch up. The
 server warms itself up as it starts, and keeps the four runs that it showed last, so only the first
 request for a run reads all of it. `first` is this script's first visit to that path. `CPU` is the
 server's, over all its threads. It exits with 1 if any request took longer than the target.
@@ -109,7 +109,7 @@ def requests(run: str, other: str, mode: str, minor_mode: str) -> dict[str, tupl
 
 
 async def time_pages(
-    engine: Engine, client: httpx.AsyncClient, server: psutil.Process, only: str
+    engine: Engine, client: httpx.AsyncClient, server: psutil.Process, only: str, still: bool
 ) -> float:
     async def visit(path: str, body: object) -> tuple[float, float]:
         await asyncio.sleep(READ_FOR)
@@ -122,7 +122,8 @@ async def time_pages(
     run, other = await review.runs(status="failed", week=WEEK, limit=2)
     largest, *_, smallest = await review.modes()
     await review.resolve(smallest.id)
-    writing, slowest = asyncio.create_task(keep_writing(engine)), 0.0
+    writing = asyncio.Future() if still else asyncio.create_task(keep_writing(engine))
+    slowest = 0.0
     await asyncio.sleep(2)  # to open the link
     print(f"{'milliseconds':<26}{'first':>8}{'median':>8}{'slowest':>8}{'CPU':>8}")
     for name, request in requests(run.id, other.id, largest.id, smallest.id).items():
@@ -164,7 +165,7 @@ async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:
     print(f"the last of {TRACES} traces is in the log after {time.perf_counter() - began:.1f} s")
 
 
-async def main(home: Path, events: int, only: str) -> float:
+async def main(home: Path, events: int, only: str, still: bool) -> float:
     async with Engine(home=home) as engine:
         if not any(await engine.log.ends()):
             await fill(engine.log, events, whole=True)
@@ -185,7 +186,7 @@ async def main(home: Path, events: int, only: str) -> float:
             headers = {"authorization": f"Bearer {about['token']}"}
             client = httpx.AsyncClient(base_url=about["address"], headers=headers, timeout=None)
             async with client:
-                slowest = await time_pages(engine, client, psutil.Process(server.pid), only)
+                slowest = await time_pages(engine, client, psutil.Process(server.pid), only, still)
                 await time_traces(engine, client)
         finally:
             server.terminate()
@@ -198,7 +199,9 @@ if __name__ == "__main__":
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--home", type=Path, help="keep the log here, and use it again next time")
     parser.add_argument("--only", default="", help="a pattern for the paths to time")
+    parser.add_argument("--still", action="store_true", help="add no runs meanwhile")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        slowest = asyncio.run(main(options.home or Path(folder), options.events, options.only))
+        home = options.home or Path(folder)
+        slowest = asyncio.run(main(home, options.events, options.only, options.still))
     sys.exit(slowest > TARGET_MS)
