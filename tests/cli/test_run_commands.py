@@ -111,6 +111,7 @@ def test_run_approve_resume_and_show(backtrail):
     assert [line.split()[1] for line in backtrail("events", "ticket 1", "-f").splitlines()] == types
 
 
+@pytest.mark.sweep
 def test_resolve_pause_correct_and_resume(backtrail):
     assert "In doubt: flaky" in backtrail("run", "email.py:support", "flaky", "--id", "r")
     assert "exactly one" in backtrail("resolve", "r", "c1-1", code=1)
@@ -122,6 +123,7 @@ def test_resolve_pause_correct_and_resume(backtrail):
     assert backtrail("run", "email.py:support", "--id", "r", "--json")["output"] == {"id": 7}
 
 
+@pytest.mark.sweep
 def test_submit_send_and_cancel(backtrail):
     assert (
         backtrail("submit", "email.py:support", "ask", "--id", "r", "--json")["status"] == "running"
@@ -131,6 +133,7 @@ def test_submit_send_and_cancel(backtrail):
     assert backtrail("cancel", "r", "--json")["status"] == "cancelled"
 
 
+@pytest.mark.sweep
 def test_failures_exit_non_zero_and_say_why(backtrail):
     assert "There is no tool 'nope'" in backtrail("run", "email.py:support", "nope", code=1)
     assert "The agents there: email.py:support" in backtrail("run", "email.py", "hi", code=1)
@@ -160,6 +163,7 @@ def test_version(backtrail):
     assert backtrail("--version") == f"backtrail {version('backtrail')}\n"
 
 
+@pytest.mark.sweep
 def test_run_shows_steps_as_they_come_and_an_interrupt_says_how_to_go_on(backtrail, home, tmp_path):
     argv = [Path(sysconfig.get_path("scripts")) / "backtrail", "run", "email.py:support", "hang"]
     env = os.environ | {"BACKTRAIL_HOME": str(home)}
@@ -184,6 +188,7 @@ def test_a_missing_run_names_the_home_on_a_terminal_that_is_not_unicode(cli, hom
     assert str(home) in backtrail("show", "other", code=1)
 
 
+@pytest.mark.sweep
 def test_a_secret_that_only_the_app_knows_is_kept_from_its_model(backtrail):
     backtrail("run", "email.py:support", "ask", "--id", "t")
     backtrail("send", "t", "It is pssw0rd-crm.")

@@ -105,6 +105,7 @@ def refund_script(cents):
     )
 
 
+@pytest.mark.sweep
 async def test_two_shops_refund_order_17_through_a_killed_worker(engine, model, worker, shops):
     acme, globex = shops
     model.play(*refund_script(9000))
@@ -137,6 +138,7 @@ async def test_two_shops_refund_order_17_through_a_killed_worker(engine, model, 
     assert [event.attempt for event in attempts if event.call_id == call] == [1, 2]
 
 
+@pytest.mark.sweep
 def test_a_later_turn_streams_and_knows_the_first(model, worker, shops):
     acme, _ = shops
     first = say(acme, "I am Ada.")

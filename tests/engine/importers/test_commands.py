@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from support.transcripts import chat
 
 
+@pytest.mark.sweep
 def test_import_then_export_into_another_home(cli, importer, tmp_path):
     large = chat("large", "x" * 3 * 2**20)
     importer.write("runs.jsonl", chat("a", "Error: no", success=False), b"\x1b[2J oops\n", large)

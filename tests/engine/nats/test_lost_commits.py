@@ -131,7 +131,11 @@ async def assert_held(engine, stream):
 
 
 @pytest.mark.parametrize("state", ["stopped", "no index", "killed"])
-@pytest.mark.parametrize("block", [0, 1, -1], ids=["first", "middle", "last"])
+@pytest.mark.parametrize(
+    "block",
+    [pytest.param(0, marks=pytest.mark.sweep), pytest.param(1, marks=pytest.mark.sweep), -1],
+    ids=["first", "middle", "last"],
+)
 @pytest.mark.parametrize("damage", [os.unlink, truncate, flip])
 async def test_a_damaged_block_holds_all_writes(stopped, home, damage, block, state):
     if state == "killed":

@@ -73,6 +73,7 @@ async def test_namespaces_on_one_account_never_meet(tmp_path, home):
             assert len(streams) == len(engines) * (len(Names().streams) + 1) + 1
 
 
+@pytest.mark.sweep
 async def test_a_home_keeps_namespaces_apart(tmp_path, home, monkeypatch):
     large = "x" * 2**21
     monkeypatch.setenv("BACKTRAIL_NAMESPACE", "staging")

@@ -48,6 +48,7 @@ def as_rebuilt(message):
 
 
 @pytest.mark.parametrize(("name", "count"), [("airline_gpt4o", 200), ("retail", 100)])
+@pytest.mark.sweep
 async def test_tau_bench_is_rebuilt_and_replays(memory, debugger, shared_data, name, count):
     file = shared_data / "transcripts" / f"taubench_{name}.json.gz"
     conversations = [record["traj"] for record in json.loads(gzip.decompress(file.read_bytes()))]

@@ -108,6 +108,7 @@ def test_processes_that_start_together_share_one_server(home):
     assert len(addresses) == len(servers) == 1
 
 
+@pytest.mark.sweep
 async def test_it_outlives_its_starter_and_ends_after_the_last_user(home, tmp_path):
     async def survive(ending):
         folder = tmp_path / ending.name

@@ -64,6 +64,7 @@ async def test_the_nearest_home_wins(ledger, below, tmp_path):
 @pytest.mark.parametrize(
     "command", ["backup saved", "export", "runs", "doctor", "connection", f"run {APP} --id r"]
 )
+@pytest.mark.sweep
 def test_a_command_that_adds_nothing_makes_no_home(cli, tmp_path, command):
     result = cli(*command.split(), env=UNNAMED)
     assert result.returncode == 1

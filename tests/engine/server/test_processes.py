@@ -48,6 +48,7 @@ def python(home, tmp_path):
 
 
 @pytest.mark.parametrize("program", ["http", "helper_processes", "held_lock"])
+@pytest.mark.sweep
 def test_a_child_neither_uses_nor_harms_what_its_parent_holds(python, program):
     with http_server() as url:
         done, _ = python("-m", "support.forking_app", program, url)

@@ -20,6 +20,7 @@ async def claims(engine, run):
     return [event for event in await engine.events(run) if isinstance(event, Claimed)]
 
 
+@pytest.mark.sweep
 async def test_a_long_or_blocking_tool_runs_once(engine, fleet):
     await fleet.start(2)
     for number, name in enumerate(("slow", "blocking"), 1):
@@ -34,6 +35,7 @@ async def test_a_long_or_blocking_tool_runs_once(engine, fleet):
     await queued(engine, 0)
 
 
+@pytest.mark.sweep
 async def test_a_frozen_worker_is_replaced_and_starts_nothing_more(engine, fleet):
     [frozen] = await fleet.start()
     await engine.submit(SCRIPTED, ["slow_read", "quick"], id="read")
@@ -77,6 +79,7 @@ async def test_runs_resume_after_a_kill_behind_each_commit(engine, fleet):
         assert made == [step.actions[0].call_id for step in run.steps]
 
 
+@pytest.mark.sweep
 async def test_only_the_run_that_kills_workers_fails(engine, fleet):
     innocent = [await engine.submit(SCRIPTED, ["bystander"]) for _ in range(2)]
     await engine.submit(SCRIPTED, ["deadly"], id="guilty")
@@ -113,6 +116,7 @@ async def test_one_signal_drains_and_a_second_exits(engine, fleet):
     assert await asyncio.to_thread(second.process.wait) > 128
 
 
+@pytest.mark.sweep
 async def test_doctor_finds_a_stranded_run_and_resume_calls_a_worker(engine, fleet, cli):
     code = (
         "import asyncio, backtrail\n"

@@ -168,6 +168,7 @@ def test_the_inbox_links_to_its_next_page(console):
     assert seen + page.json() == console.read("/api/inbox")
 
 
+@pytest.mark.sweep
 def test_an_empty_home_without_an_app_and_a_restart(home, tmp_path):
     times = {"startTimeUnixNano": 1798000000 * 10**9, "endTimeUnixNano": 1798000001 * 10**9}
     span = {"traceId": "ab", "spanId": "1", "name": "x", "attributes": {"gen_ai.tool.name": "x"}}

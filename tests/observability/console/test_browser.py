@@ -6,10 +6,13 @@ import sys
 from urllib.parse import quote, urlencode
 from zipfile import ZipFile
 
+import pytest
 from playwright.sync_api import expect
 
 from support.browsing import press
 from support.order_desk import order_api
+
+pytestmark = pytest.mark.sweep
 
 TABS = "step", "prompt", "state", "events", "fork", "replay"
 

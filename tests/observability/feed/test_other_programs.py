@@ -43,6 +43,7 @@ def node_modules():
     return folder / "node_modules"
 
 
+@pytest.mark.sweep
 def test_a_node_client_starts_a_run_sees_its_events_and_approves(node_modules, home, tmp_path):
     save_example(tmp_path, "app.py")
     save_example(tmp_path, "client.mjs")
@@ -63,6 +64,7 @@ def test_a_node_client_starts_a_run_sees_its_events_and_approves(node_modules, h
     assert output == "Refunded 250 for order 17."
 
 
+@pytest.mark.sweep
 def test_the_feed_alone_keeps_the_server_up_for_clients(cli, home, tmp_path):
     env = os.environ | {"BACKTRAIL_HOME": str(home)}
     with subprocess.Popen([COMMAND, "feed"], env=env, stderr=subprocess.PIPE, text=True) as feed:

@@ -43,6 +43,7 @@ async def ask(client, name, fails=False, **arguments):
     return result.content[0].text
 
 
+@pytest.mark.sweep
 async def test_a_coding_agent_goes_from_a_mode_to_a_fix(engine, home, tmp_path):
     app = tmp_path / "shop.py"
     app.write_text(APP)

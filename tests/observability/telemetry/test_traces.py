@@ -280,6 +280,7 @@ asyncio.run(main())
 '''
 
 
+@pytest.mark.sweep
 def test_a_plain_script_that_is_killed_and_run_again_leaves_one_trace(home, collector, cli):
     endings = [subprocess.run([sys.executable, "-c", SCRIPT, home]).returncode for _ in range(2)]
     assert endings == [-9, 0]

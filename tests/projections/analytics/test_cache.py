@@ -147,6 +147,7 @@ async def test_a_kill_during_catch_up_loses_and_doubles_nothing(engine, home):
     assert not list(home.glob("analytics/leases/*"))
 
 
+@pytest.mark.sweep
 async def test_reports_and_queries_answer_while_events_pour_in(engine, cli):
     history, done = History(engine), asyncio.Event()
     written = 0
