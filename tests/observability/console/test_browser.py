@@ -20,7 +20,8 @@ TABS = "step", "prompt", "state", "events", "fork", "replay"
 def test_from_the_report_to_a_fork_an_approval_and_a_root_cause(page, console):
     console.run("support", "99", "lost-order")
     page.goto("/report?all=1&agent=support")
-    page.locator(".modes .what > a", has_text="not found").first.click()
+    mode = console.mode_of("lost-order")  # other tests add modes with the same words
+    page.locator(f".modes .what > a[href^='/modes/{mode}']", has_text="not found").click()
     page.get_by_role("link", name="List them").click()
     page.get_by_role("link", name="lost-order", exact=True).click()
     expect(page.locator("#summary .badge")).to_have_text("failed")
