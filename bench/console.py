@@ -109,25 +109,26 @@ def requests(run: str, other: str, mode: str, minor_mode: str) -> dict[str, tupl
 
 
 async def time_pages(
-    engine: Engine, client: httpx.AsyncClient, server: psutil.Process, only: str, still: bool
+    engine: Engine, client: httpx.AsyncClient, server: psutil.Process, options: argparse.Namespace
 ) -> float:
     async def visit(path: str, body: object) -> tuple[float, float]:
         await asyncio.sleep(READ_FOR)
-        cpu = sum(server.cpu_times()[:2])
-        reply = await client.request("POST" if body else "GET", path, json=body)
-        took = reply.raise_for_status().elapsed.total_seconds()
+        cpu, method = sum(server.cpu_times()[:2]), "POST" if body else "GET"
+        asking = (client.request(method, path, json=body) for _ in range(options.readers))
+        replies = await asyncio.gather(*asking)
+        took = max(reply.raise_for_status().elapsed.total_seconds() for reply in replies)
         return 1000 * took, 1000 * (sum(server.cpu_times()[:2]) - cpu)
 
     review = Review(engine)
     run, other = await review.runs(status="failed", week=WEEK, limit=2)
     largest, *_, smallest = await review.modes()
     await review.resolve(smallest.id)
-    writing = asyncio.Future() if still else asyncio.create_task(keep_writing(engine))
+    writing = asyncio.Future() if options.still else asyncio.create_task(keep_writing(engine))
     slowest = 0.0
     await asyncio.sleep(2)  # to open the link
     print(f"{'milliseconds':<26}{'first':>8}{'median':>8}{'slowest':>8}{'CPU':>8}")
     for name, request in requests(run.id, other.id, largest.id, smallest.id).items():
-        if not re.search(only, request[0]):
+        if not re.search(options.only, request[0]):
             continue
         took, cpu = zip(*[await visit(*request) for _ in range(TRIES)], strict=True)
         figures = took[0], statistics.median(took), max(took), statistics.median(cpu)
@@ -165,10 +166,10 @@ async def time_traces(engine: Engine, client: httpx.AsyncClient) -> None:
     print(f"the last of {TRACES} traces is in the log after {time.perf_counter() - began:.1f} s")
 
 
-async def main(home: Path, events: int, only: str, still: bool) -> float:
+async def main(home: Path, options: argparse.Namespace) -> float:
     async with Engine(home=home) as engine:
         if not any(await engine.log.ends()):
-            await fill(engine.log, events, whole=True)
+            await fill(engine.log, options.events, whole=True)
         if not (await engine.log.read(Journal("long"))).events:
             await add_long_run(engine)
             await add_approvals(engine)
@@ -186,7 +187,7 @@ async def main(home: Path, events: int, only: str, still: bool) -> float:
             headers = {"authorization": f"Bearer {about['token']}"}
             client = httpx.AsyncClient(base_url=about["address"], headers=headers, timeout=None)
             async with client:
-                slowest = await time_pages(engine, client, psutil.Process(server.pid), only, still)
+                slowest = await time_pages(engine, client, psutil.Process(server.pid), options)
                 await time_traces(engine, client)
         finally:
             server.terminate()
@@ -200,8 +201,9 @@ if __name__ == "__main__":
     parser.add_argument("--home", type=Path, help="keep the log here, and use it again next time")
     parser.add_argument("--only", default="", help="a pattern for the paths to time")
     parser.add_argument("--still", action="store_true", help="add no runs meanwhile")
+    parser.add_argument("--readers", type=int, default=1, help="ask at once; the slowest counts")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         home = options.home or Path(folder)
-        slowest = asyncio.run(main(home, options.events, options.only, options.still))
+        slowest = asyncio.run(main(home, options))
     sys.exit(slowest > TARGET_MS)

@@ -45,7 +45,7 @@ async def find_stuck(services: Services, log: JetStreamLog, snapshot: Snapshot) 
     """Return the runs that are stranded, have no worker, or cannot be loaded."""
 
     def candidates() -> list[tuple[str, str, bool]]:
-        with snapshot.open() as db:
+        with snapshot.open(["runs", "events"]) as db:
             return db.execute(_CANDIDATES, {"now": services.clock()}).fetchall()
 
     found = await asyncio.to_thread(candidates)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
+from operator import ge
 from pathlib import Path
 from typing import Protocol, TypeAlias
 from zlib import crc32
@@ -18,7 +19,7 @@ from backtrail.projections.analytics.store import Cursor, Manifest, Store
 from backtrail.projections.clustering import RULES_VERSION
 from backtrail.projections.findings.effects import Declared, declared_writes
 
-CACHE_FORMAT = 14
+CACHE_FORMAT = 15
 """Any change to what the segments hold, or to how it is derived, needs a new number."""
 BATCH_BYTES = 48 * 2**20
 
@@ -43,8 +44,11 @@ class CommitSource(Protocol):
 async def caught_up(
     log: CommitSource, folder: Path, *, rebuild: bool = False, progress: Progress | None = None
 ) -> AsyncIterator[Snapshot]:
-    """Update the cache, and yield a fixed view of at least all that the log held on entry."""
-    store = Store(folder)
+    """Update the cache, and yield a fixed view of at least all that the log held on entry.
+
+    Callers that wait for the lock together share one update, even while the log goes on growing.
+    """
+    store, on_entry = Store(folder), await log.ends()
     with _explained(folder), ExitStack() as leases:
         async with store.locked():
             edition, ends, declared = await log.edition(), await log.ends(), await _declared(log)
@@ -54,6 +58,8 @@ async def caught_up(
                 manifest and manifest.source == source and await _matches_log(log, manifest, ends)
             ):
                 manifest = Manifest(source=source, cursors=(Cursor(),) * len(ends))
+            elif all(map(ge, reached := [cursor.seq for cursor in manifest.cursors], on_entry)):
+                ends = reached
             with store.lease(manifest) as scratch:
                 writer = SegmentWriter(store, scratch, declared)
                 manifest = await _extend(log, store, writer, manifest, ends, scratch, progress)

@@ -34,6 +34,7 @@ def start(memory: str) -> Database:
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "memory_limit": memory,
+            "async_threads": 0,  # a local file is read sooner than a thread is woken
             "temp_directory": "",
         }
     )

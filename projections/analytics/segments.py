@@ -59,6 +59,8 @@ class SegmentWriter:
         earlier = manifest.segments
         with connect(self._scratch, _MEMORY) as db:
             db.execute("SET preserve_insertion_order = false")
+            # Handing a few rows from thread to thread takes longer than working on them.
+            db.execute("SET threads = 1" if batch.size < _SMALL_BYTES else "RESET threads")
             db.execute(
                 script("commits"),
                 {"path": str(batch.path), "longest": max(batch.longest + 1, 2**22)},

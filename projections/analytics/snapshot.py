@@ -11,7 +11,6 @@ from backtrail.projections.analytics.parquet import scan
 from backtrail.projections.analytics.store import FACT_TABLES, Manifest, Store
 
 _MEMORY = "640MB"
-_TABLES = ("events", *FACT_TABLES)
 # A finding takes the place of the primary failure that its run has by itself.
 _WITH_FINDINGS = """
     SELECT own.* REPLACE (
@@ -55,7 +54,7 @@ class Snapshot:
         compared = sorted(db.execute(query).fetchall()) if self.findings else []
         return families.read(self.store.data / self.manifest.families, compared)
 
-    def views(self, tables: Iterable[str] = _TABLES) -> str:
+    def views(self, tables: Iterable[str]) -> str:
         """Return the SQL that defines these tables in the schema `stored`."""
         return f"""
             CREATE SCHEMA stored;
@@ -64,7 +63,7 @@ class Snapshot:
         """
 
     @contextmanager
-    def open(self, tables: Iterable[str] = _TABLES) -> Iterator[Database]:
+    def open(self, tables: Iterable[str] = FACT_TABLES) -> Iterator[Database]:
         with connect(self.scratch, _MEMORY) as db:
             db.execute(self.views(tables))
             yield db

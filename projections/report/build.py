@@ -25,7 +25,6 @@ from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
 _MODES_WITH_EVIDENCE = 12
-_BY_JUDGE = "SELECT count(*) AS runs FROM hits WHERE inside AND is_primary AND opinion"
 
 
 def period_for(view: View, scope: Scope, now: float) -> Period:
@@ -67,7 +66,7 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
     judge = view.aside.start(lambda db: judge_report(db, tally.span))
     comparisons = Comparisons(tally, modes, _MODES_WITH_EVIDENCE)
     by_agent = view.aside.start(lambda db: agent_reports(db, tally, view.settings))
-    strong_leads = view.aside.start(lambda db: leads(db, tally.span))
+    strong_leads = view.aside.start(lambda db: leads(db, tally))
     modes, agents = list(map(comparisons.with_evidence, modes)), by_agent.result()
     unexplained = sum(mode.runs_without_cause for mode in modes)
     previous = f"the {'week' if period.weekly else 'period'} before"
@@ -88,7 +87,7 @@ def build_report(view: View, scope: Scope, now: float) -> Report:
         target=agents[0].target if len(agents) == 1 else view.settings.default.target,
         failed_without_error=sum(mode.runs_without_error for mode in modes),
         explained=runs.failed - unexplained,
-        explained_by_judge=rows(view.db, _BY_JUDGE)[0]["runs"],
+        explained_by_judge=sum(mode.failed_by_judge for mode in modes),
         unexplained=unexplained,
         leads=strong_leads.result(),
         tasks=repeats.result(),

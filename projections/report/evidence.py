@@ -39,14 +39,15 @@ _SAMPLE = f"""
         SELECT mode_id FROM hits WHERE inside AND is_primary
         GROUP BY mode_id HAVING count(*) >= {_FEWEST_RUNS}
     ), drawn AS (
-        SELECT mode_id, unnest(min_by(key, draw, {_CASES})) AS key
+        SELECT mode_id,
+            unnest(min_by({{'key': key, 'position': position}}, draw, {_CASES}), recursive := true)
         FROM hits SEMI JOIN wanted USING (mode_id)
         WHERE started_at >= getvariable('since') AND (is_primary OR mode_id NOT IN (FROM fatal))
         GROUP BY mode_id
     ), located AS (
         SELECT mode_id, key, agent, draw, coalesce(tool, '') AS tool, call_id
-        FROM (SELECT mode_id, key, position FROM hits SEMI JOIN drawn USING (mode_id, key))
-        JOIN signals USING (key, position) JOIN stored.membership USING (signature, mode_id)
+        FROM drawn JOIN signals USING (key, position)
+        JOIN stored.membership USING (signature, mode_id)
     ), main AS (  -- one agent and one tool, so that neither can pass for a cause
         SELECT mode_id, agent, tool FROM located GROUP BY mode_id, agent, tool
         QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY count(*) DESC, agent, tool) = 1

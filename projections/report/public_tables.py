@@ -25,7 +25,8 @@ def public_tables(view: View, query: str, now: float, owner: Owner) -> tuple[str
     # Counting the modes takes longer than most queries. `query_table` can hide a table's name.
     modes = list_modes(view, scope, now) if re.search("modes|query", query, re.IGNORECASE) else []
     load(view.db, "modes", _MODE_COLUMNS, ([getattr(m, c) for c in _MODE_COLUMNS] for m in modes))
-    setup = [view.snapshot.views(), f"SET TimeZone = {quoted(view.settings.timezone)};"]
+    stored = view.snapshot.views(["events", "runs", "calls", "signals"])
+    setup = [stored, f"SET TimeZone = {quoted(view.settings.timezone)};"]
     for table in ("stored.membership", "modes"):
         path = view.snapshot.scratch / f"{table}.parquet"
         view.db.execute(f"COPY {table} TO {quoted(path)}")

@@ -14,36 +14,38 @@ WITH totals AS (
         sum(child_cost)::DECIMAL(38, 9) AS child_cost,
         bool_or(from_child AND parsed.child_cost IS NULL) AS child_unpriced,
         bool_or(next IN ('ask', 'approve') OR needs_approval IS TRUE OR type = 'resolved') AS asked,
-        bool_or(topic IS NOT DISTINCT FROM 'lean_mode') AS lean
-    FROM parsed GROUP BY key
-), thoughts AS (
-    SELECT key, max(position) AS last_thought, bool_or(next = 'fallback') AS changed_model,
-        max(position) FILTER (kind IS NULL OR error_type = $GAVE_UP) AS last_reply,
+        bool_or(topic IS NOT DISTINCT FROM 'lean_mode') AS lean,
+        list_sort(list_distinct(list(batch))) AS batches,
+        max(position) FILTER (type = 'thought') AS last_thought,
+        max(position) FILTER (type = 'thought' AND (kind IS NULL OR error_type = $GAVE_UP))
+            AS last_reply,
+        bool_or(type = 'thought' AND next = 'fallback') AS changed_model,
         -- A model that stood in must not be blamed for the failure of the first.
-        coalesce(arg_min(model, position) FILTER (next = 'fallback'), arg_max(model, position))
-            AS model
-    FROM parsed WHERE type = 'thought' GROUP BY key
-), places AS (
-    SELECT key, list(batch ORDER BY batch) AS batches
-    FROM (SELECT DISTINCT key, batch FROM parsed) GROUP BY key
+        coalesce(
+            arg_min(model, position) FILTER (type = 'thought' AND next = 'fallback'),
+            arg_max(model, position) FILTER (type = 'thought')
+        ) AS model,
+        min(time) FILTER (type = 'run.started') AS start_time,
+        arg_min(data, position) FILTER (type = 'run.started') AS started,
+        arg_max(data, position) FILTER (type = 'run.claimed') AS claimed,
+        max(position) FILTER (type = 'run.ended') AS end_position
+    FROM parsed GROUP BY key
 ), starts AS (
-    SELECT key, min(time) AS start_time, arg_min(json_transform(data,
-        '{"agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
+    SELECT * EXCLUDE (started, claimed), left(started ->> 'input', 300) AS task,
+        json_transform(started, '{
+            "agent": "TEXT", "version": "TEXT", "imported": "BOOLEAN",
             "tenant": "TEXT", "task": "TEXT", "expected": "JSON", "metadata": "JSON",
             "continues": "TEXT", "input": "JSON", "data": "JSON",
             "fork": {"redrive": "BOOLEAN", "parent": "TEXT", "eval": "TEXT"},
-            "parent": {"run_id": "TEXT"}}'
-    ), position) AS start, arg_min(left(data ->> 'input', 300), position) AS task
-    FROM parsed WHERE type = 'run.started' GROUP BY key
-), claims AS (
-    SELECT key, arg_max(coalesce(data ->> 'version', ''), position) AS claimed_version
-    FROM parsed WHERE type = 'run.claimed' GROUP BY key
+            "parent": {"run_id": "TEXT"}
+        }') AS start,
+        CASE WHEN claimed NOT NULL THEN coalesce(claimed ->> 'version', '') END AS claimed_version
+    FROM totals
 ), endings AS (
     SELECT key, time AS ended_at, position AS end_position, data ->> 'status' AS ending,
         layer AS error_layer, kind AS error_kind, error_type, status AS error_status,
         message AS error_message, left(data ->> 'output', 300) AS answer
     FROM parsed WHERE type = 'run.ended'
-    QUALIFY position = max(position) OVER (PARTITION BY key)
 ), judged AS (
     SELECT key, bool_and(passed) FILTER (name = '') AS passed,
         bool_or(NOT passed AND name <> '') AS failed_check,
@@ -109,10 +111,8 @@ SELECT * EXCLUDE (start) REPLACE (
         WHEN passed THEN 'completed'
         ELSE ending
     END AS outcome
-FROM touched JOIN totals USING (key) JOIN places USING (key)
-LEFT JOIN thoughts USING (key) LEFT JOIN starts USING (key) LEFT JOIN claims USING (key)
-LEFT JOIN endings USING (key) LEFT JOIN judged USING (key) LEFT JOIN work USING (key)
-LEFT JOIN opinions USING (key);
+FROM touched JOIN starts USING (key) LEFT JOIN endings USING (key, end_position)
+LEFT JOIN judged USING (key) LEFT JOIN work USING (key) LEFT JOIN opinions USING (key);
 
 CREATE VIEW segment_calls AS
 SELECT key, run_id, agent, tenant, started_at, position, time, call_id, step, tool, effect, args,

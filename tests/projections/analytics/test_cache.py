@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 
@@ -12,6 +13,7 @@ from backtrail.engine.log.protocol import PARTITIONS
 from backtrail.events import Journal
 from backtrail.projections.analytics import catchup, merging, segments
 from backtrail.projections.analytics.catchup import caught_up
+from backtrail.projections.analytics.store import Store
 from support.history import History, Run, append, broken, healthy, memory_engine
 from support.names import locate
 
@@ -38,9 +40,9 @@ asyncio.run(main())
 """
 
 
-def varied_runs(count):
+def varied_runs(total):
     rng = random.Random(7)
-    for n in range(count):
+    for n in range(total):
         run = Run(f"r{n}", version=rng.choice("12"))
         for _ in range(rng.randrange(4)):
             if rng.random() < 0.4:
@@ -87,6 +89,25 @@ async def test_the_lag_counts_commits_that_the_tables_lack(tmp_path):
         await history.report(healthy("a"))
         assert await history.review.lag() == 0
         assert await (await history.add(healthy("b"), broken("c"))).lag() == 2
+
+
+async def test_readers_that_wait_together_share_one_catch_up(tmp_path, monkeypatch):
+    async with memory_engine(tmp_path) as engine:
+        history, edition, numbers = History(engine), engine.log.edition, count()
+        await history.report(healthy("first"))
+        review = await history.add(healthy("before they asked"))
+
+        async def growing():  # each reader asks for the edition when its turn comes
+            await history.add(healthy(f"later {next(numbers)}"))
+            return await edition()
+
+        monkeypatch.setattr(engine.log, "edition", growing)
+        async with Store(tmp_path / "analytics").locked():
+            reading = asyncio.gather(*(review.runs() for _ in range(4)))
+            await asyncio.sleep(0)
+        for runs in await reading:
+            assert {run.id for run in runs} == {"first", "before they asked", "later 0"}
+        assert len(await review.runs()) == 7
 
 
 async def test_a_damaged_or_foreign_cache_is_made_again(tmp_path):
