@@ -34,6 +34,5 @@ def gap(journal: Journal, missing: int, before: int) -> DamagedLog:
 def lost_end(journal: Journal) -> DamagedLog:
     """Return the error for commits that are missing at the end."""
     return DamagedLog(
-        f"The log of {journal} has lost its newest commits, so its state cannot be known. "
-        "`backtrail doctor` says what is missing."
-    )
+        f"The log of {journal} has lost its newest commits, so its state cannot be known."
+    ).with_remedy("`backtrail doctor` says what is missing.")

@@ -22,9 +22,7 @@ class WasForgotten(RunNotFound):
     """The journal has been erased."""
 
     def __init__(self, journal: Journal) -> None:
-        BacktrailError.__init__(
-            self, f"The {journal} was erased by `backtrail forget`, and its name stays taken."
-        )
+        BacktrailError.__init__(self, f"The {journal} was erased, and its name stays taken.")
 
 
 class Wake(NamedTuple):

@@ -192,8 +192,8 @@ def error_code(reply: Reply) -> int | None:
 
 def not_permitted(action: str) -> ServerError:
     """Return the error to raise when the user's permissions lack something."""
-    return ServerError(
-        f"NATS does not permit this user to {action}. Add it to the user's permissions. "
+    return ServerError(f"NATS does not permit this user to {action}.").with_remedy(
+        "Add it to the user's permissions. "
         "`backtrail doctor --permissions` prints all that are needed."
     )
 
@@ -202,11 +202,12 @@ def refusal(reply: Reply, what: str) -> ServerError:
     """Return the error to raise for a refused request, with advice where the cause is known."""
     message = f"NATS refused {what}: {reply['error'].get('description')}."
     if "maximum bytes exceeded" in message:
-        message += (
-            " The stream is at its `max_bytes`. Nothing acknowledged is lost: raise the limit with "
-            "`nats stream edit STREAM --max-bytes`. `backtrail doctor` names the stream."
+        full = f"{message} The stream is at its `max_bytes`. Nothing acknowledged is lost."
+        return ServerError(full).with_remedy(
+            "Raise the limit with `nats stream edit STREAM --max-bytes`. "
+            "`backtrail doctor` names the stream."
         )
-    elif (code := error_code(reply)) in OUT_OF_SPACE:
+    if (code := error_code(reply)) in OUT_OF_SPACE:
         message += (
             " Its disk or storage quota is probably full. Nothing acknowledged is lost: "
             "free some space, and run again."

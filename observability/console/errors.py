@@ -1,5 +1,6 @@
 """An error as a response: JSON for a program, and a page for a person."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -14,8 +15,11 @@ from backtrail.errors import BacktrailError, InvalidInput, ServerError
 from backtrail.observability.console.rendering import page
 from backtrail.observability.console.shared_review import EditConflict
 
+logger = logging.getLogger("backtrail.console")
+
 HANDLED = BacktrailError, HTTPException, RequestValidationError
 MAYBE_STORED = "This may have been stored, or may yet be. Look again before you decide otherwise."
+_TELL_THE_OPERATOR = "Tell whoever runs this console: its output says what to do."
 _STATUSES = (LookupError, 404), (EditConflict, 409), (InvalidInput, 400), (ServerError, 503)
 
 
@@ -47,6 +51,9 @@ def status_of(error: Exception) -> int:
 def refusal(request: Request, error: Exception) -> Response:
     """Return the response for an error, with the HTTP status that fits it."""
     status, message, headers = status_of(error), str(error), None
+    if isinstance(error, BacktrailError) and error.remedy:
+        logger.error("%s", error)
+        message = message.removesuffix(error.remedy) + _TELL_THE_OPERATOR
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):

@@ -81,9 +81,8 @@ def _explained(folder: Path) -> Iterator[None]:
         yield
     except (OSError, duckdb.IOException, duckdb.InvalidInputException) as error:
         raise BacktrailError(
-            f"The analytics cache in {folder} cannot be used: {error}. The log is unharmed. "
-            "See that the disk has room, then run `backtrail rebuild`."
-        ) from error
+            f"The analytics cache in {folder} cannot be used: {error}. The log is unharmed."
+        ).with_remedy("See that the disk has room, then run `backtrail rebuild`.") from error
 
 
 async def _matches_log(log: CommitSource, manifest: Manifest, ends: list[int]) -> bool:

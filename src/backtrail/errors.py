@@ -8,10 +8,17 @@ class BacktrailError(Exception):
 
     command_advice = ""
     """What only the command line adds. The message itself holds on every interface."""
+    remedy = ""
+    """The end of the message, if it is for an operator. The console logs it, and shows the rest."""
 
     def advising(self, command_advice: str) -> Self:
         """Return this error, with what to do about it on the command line."""
         self.command_advice = command_advice
+        return self
+
+    def with_remedy(self, remedy: str) -> Self:
+        """Return this error, its message ending with what the installation's operator should do."""
+        self.args, self.remedy = (f"{self} {remedy}",), remedy
         return self
 
 

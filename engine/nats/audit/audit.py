@@ -80,9 +80,8 @@ class Audit:
                     await self.share_marks()
         if losses := list(self.absences.pending.values()):
             raise LostCommits(
-                f"{losses[0].detail} No write starts until a person has acknowledged the loss. "
-                f"`backtrail doctor` says all that is known. {HOW_TO_GO_ON}"
-            )
+                f"{losses[0].detail} No write starts until a person has acknowledged the loss."
+            ).with_remedy(f"`backtrail doctor` says all that is known. {HOW_TO_GO_ON}")
 
     async def unacknowledged(self) -> list[str]:
         """Read every commit, and describe each loss that nobody has acknowledged."""

@@ -89,6 +89,21 @@ def test_a_decision_that_an_outage_cuts_off_may_have_been_stored(page, console, 
     expect(card(page, "cut-off")).to_contain_text("Resolved as happened")
 
 
+def test_a_fault_for_the_operator_is_told_without_commands(browser, nats, tmp_path, capfd):
+    with (
+        serving(tmp_path, BACKTRAIL_NATS_URL=nats.url) as console,
+        visiting(browser, console, console.token) as page,
+    ):
+        page.goto("/report")
+        manifest = tmp_path / "home" / "analytics" / "manifest.json"
+        manifest.with_suffix(".draft").mkdir()  # then no new one can be written
+        manifest.unlink()
+        assert page.goto("/report").status == 500
+        expect(page.locator("main")).to_contain_text("unharmed. Tell whoever runs this console")
+        expect(page.locator("main")).not_to_contain_text("backtrail rebuild")
+    assert "then run `backtrail rebuild`" in capfd.readouterr().err
+
+
 def test_a_card_says_that_its_time_has_run_out(page):
     page.goto("/inbox?search=expiring")
     expect(page.locator(".obstacle")).to_contain_text("The time to answer has run out")
