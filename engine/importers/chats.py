@@ -34,6 +34,7 @@ START_KEYS = (
     *("started_at", "startedAt", "start_time", "startTime"),
     *("created_at", "createdAt", "timestamp", "created", "date"),
 )
+_DAYS_OF_THIS_CENTURY = range(36_526, 73_051)
 END_KEYS = ("ended_at", "endedAt", "end_time", "endTime", "finished_at", "completed_at")
 _RESPONSE_KEYS = ("response", "response_body", "completion", "output", "outputs")
 _SYSTEM_KEYS = ("system", "system_prompt", "instructions", "systemInstruction")
@@ -85,11 +86,22 @@ def described(record: Fields) -> Transcript:
         tenant=label(about, "tenant"),
         task=own_task(about),
         expected=expected_calls("expected", expected) if lists_calls(expected) else None,
-        started_at=stated_moment(about, *START_KEYS),
+        started_at=_start(about),
         ended_at=moment(first(about, *END_KEYS)),
         fields=record,
         metadata=small_values(about, _NOT_METADATA),
     )
+
+
+def _start(about: Fields) -> float | None:
+    """A sheet that is saved as JSON or Parquet may hold its dates as counts of days."""
+    seconds = stated_moment(about, *START_KEYS)
+    if seconds and int(seconds) in _DAYS_OF_THIS_CENTURY:
+        raise InvalidInput(
+            f"its start is {seconds}, which may be a spreadsheet's count of days; expected an "
+            "ISO 8601 date, such as 2026-12-28T09:00:00Z"
+        )
+    return seconds
 
 
 def read_chat(record: Fields, holder: Fields, messages: list[Json]) -> Transcript:

@@ -15,7 +15,7 @@ from backtrail.engine.importers.fields import (
     stated_moment,
     usage_from,
 )
-from backtrail.engine.importers.formats.format import Format, Origin, Piece
+from backtrail.engine.importers.formats.format import FORK_HISTORY, Format, Origin, Piece
 from backtrail.engine.importers.messages import add_message, is_message, text_of
 from backtrail.engine.importers.transcript import Reply, Result, Said, Transcript
 from backtrail.events import Json
@@ -26,6 +26,7 @@ _Line: TypeAlias = tuple[str, Json, Json]
 _NAME = "Codex CLI"
 _ADDED_BY_CODEX = re.compile(r"<[a-z]+[_ ][a-z_ ]+>|<skill>|# AGENTS\.md instructions")
 _AFTER_EDITOR_CONTEXT = "## My request for Codex:"
+_UUID_7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)$", re.MULTILINE)
 
 
@@ -49,8 +50,19 @@ def _read(record: Fields, origin: Origin) -> Iterator[Piece]:
         if not origin.session.endswith(f" {label(header, 'id')}"):
             origin.open_session(_NAME, f"{label(header, 'id')} {label(header, 'forked_from_id')}")
         yield Piece(origin.session, ("header", None, header))
-    elif line := _line(record):
+        return
+    payload = as_object(record.get("payload"))
+    if record.get("type") == "turn_context" or payload.get("type") == "task_started":
+        began = _made_at(label(payload, "turn_id")) or moment(payload.get("started_at"))
+        yield Piece(origin.session, ("turn", began, None))
+    if line := _line(record):
         yield Piece(origin.session, line)
+
+
+def _made_at(uuid: str) -> float | None:
+    """Return the time that a UUID of version 7 holds."""
+    found = _UUID_7.match(uuid)
+    return int(found[1] + found[2], 16) / 1000 if found else None
 
 
 def _line(record: Fields) -> _Line | None:
@@ -90,7 +102,7 @@ def _join(lines: list[_Line]) -> Transcript:
     )
     model, failed, typed = "", dict[str, bool](), set[str]()
     counted, responses = None, set[str]()
-    for kind, key, value in lines:
+    for kind, key, value in _own_lines(lines, transcript):
         if kind == "item" and (reply := add_message(transcript, value, at=key)):
             reply.model, transcript.error = model, None
         elif kind == "model":
@@ -118,6 +130,21 @@ def _join(lines: list[_Line]) -> Transcript:
         if call.result:
             _settle(call.result, failed.get(call.id))
     return transcript
+
+
+def _own_lines(lines: list[_Line], transcript: Transcript) -> list[_Line]:
+    """A fork begins with a copy of its parent's lines. Only its turns' ids keep their old times."""
+    if not transcript.fields.get("forked_from_id"):
+        return lines
+    forked_at = _made_at(transcript.id) or transcript.started_at or 0
+    turns = {n: at for n, (kind, at, _) in enumerate(lines) if kind == "turn" and at}
+    if not turns:
+        transcript.notes.append("forked sessions do not show where their parents' history ends")
+        return lines
+    start = next((n for n, at in turns.items() if at >= forked_at), len(lines))
+    transcript.notes += [FORK_HISTORY] * any(kind == "item" for kind, _, _ in lines[:start])
+    # The fork may repeat the parent's last count, which must then be known.
+    return [line for line in lines[:start] if line[0] == "counted"] + lines[start:]
 
 
 def _count(transcript: Transcript, used: Fields) -> None:

@@ -45,6 +45,10 @@ class NoRun(Exception):
     """The pieces are sound, but hold no work of an agent. The message is a note for the summary."""
 
 
+FORK_HISTORY = "forked sessions were stored without the history that they copied from their parents"
+"""The note for it. Those calls were made and paid for once, and count in the parent's run."""
+
+
 class Format(NamedTuple):
     """How to recognise a format's records, and make transcripts of them."""
 

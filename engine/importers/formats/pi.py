@@ -13,7 +13,7 @@ from backtrail.engine.importers.fields import (
     stated_moment,
     tokens,
 )
-from backtrail.engine.importers.formats.format import Format, Origin, Piece
+from backtrail.engine.importers.formats.format import FORK_HISTORY, Format, Origin, Piece
 from backtrail.engine.importers.messages import text_of
 from backtrail.engine.importers.transcript import Call, Reply, Result, Said, Transcript
 from backtrail.events import Usage
@@ -44,8 +44,9 @@ def _join(entries: list[Fields]) -> Transcript:
         agent="pi",
         fields=header,
     )
-    asked = None
-    for entry in entries:
+    asked, own = None, _own_entries(entries)
+    transcript.notes += [FORK_HISTORY] * (len(own) < len(entries))
+    for entry in own:
         message, at = as_object(entry.get("message")), stated_moment(entry, "timestamp")
         role, content = message.get("role"), message.get("content")
         if role == "user":
@@ -62,6 +63,14 @@ def _join(entries: list[Fields]) -> Transcript:
         elif text := label(entry, "summary") or text_of(content or entry.get("content")):
             transcript.turns.append(Said("system", text, at))
     return transcript
+
+
+def _own_entries(entries: list[Fields]) -> list[Fields]:
+    """A fork begins with copies of its parent's entries, which keep their times."""
+    is_fork = label(entries[0], "parentSession", "branchedFrom")
+    if not (forked_at := is_fork and stated_moment(entries[0], "timestamp")):
+        return entries
+    return [e for e in entries if (stated_moment(e, "timestamp") or forked_at) >= forked_at]
 
 
 def _add_reply(transcript: Transcript, message: Fields, at: float | None) -> None:

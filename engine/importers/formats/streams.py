@@ -18,7 +18,7 @@ from backtrail.engine.importers.fields import (
     usage_of,
 )
 from backtrail.engine.importers.formats import mini_swe_agent
-from backtrail.engine.importers.formats.format import Format, Origin, Piece
+from backtrail.engine.importers.formats.format import FORK_HISTORY, Format, NoRun, Origin, Piece
 from backtrail.engine.importers.messages import add_message, is_message, role_in, text_of, unwrapped
 from backtrail.engine.importers.tasks import own_task
 from backtrail.engine.importers.transcript import Reply, Transcript
@@ -38,13 +38,16 @@ _BOOKKEEPING = {
     *("system", "stream_event", "progress", "tool_progress", "attachment", "summary"),
     *_ITS_OWN_EVENTS,
 }
+_SUBAGENT_NOTE, _INDEX = "agent-*.meta.json", "sessions-index.json"
 _COMMAND = re.compile(r"<(?:command-name|command-message|bash-input)>")
 _COMMAND_OUTPUT = re.compile(r"<(?:local-command|bash)-std(?:out|err)>")
 
 
 def _is_claude_code(record: Fields, origin: Origin) -> bool:
     if not (kind := label(record, "type")):
-        return False
+        return origin.path.match(_SUBAGENT_NOTE) or (
+            origin.path.name == _INDEX and "entries" in record
+        )
     if origin.opened_by == _CLAUDE_CODE or kind in _ITS_OWN_EVENTS or "leafUuid" in record:
         return True
     if "session_id" not in record and "sessionId" not in record:
@@ -57,6 +60,8 @@ def _is_claude_code(record: Fields, origin: Origin) -> bool:
 
 
 def _read_claude_code(record: Fields, origin: Origin) -> Iterator[Piece]:
+    if "type" not in record:
+        raise NoRun("files that only describe Claude Code's sessions were left out")
     origin.opened_by = _CLAUDE_CODE
     # It writes a second copy of each tool result.
     return _read_event({key: value for key, value in record.items() if key not in _ECHOES}, origin)
@@ -86,13 +91,15 @@ def _join_messages(events: list[Fields]) -> Transcript:
     return transcript
 
 
-def _join(events: list[Fields]) -> Transcript:
+def _join(lines: list[Fields]) -> Transcript:
+    events = [event for event in lines if "forkedFrom" not in event]
     times = [stated_moment(event, "timestamp", "created_at") for event in events]
     transcript = Transcript(
-        id=label(events[0], *_CONVERSATION_KEYS),
+        id=label(lines[0], *_CONVERSATION_KEYS),
         digest=fingerprint([label(event, "uuid") or event for event in events]),
         started_at=min(filter(None, times), default=None),
         ended_at=max(filter(None, times), default=None),
+        notes=[FORK_HISTORY] * (len(events) < len(lines)),
     )
     replies: dict[str, Reply] = {}  # one reply is written as an event for each of its parts
     results, last_own = [], None

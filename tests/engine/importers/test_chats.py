@@ -213,6 +213,12 @@ async def test_an_undated_run_takes_the_given_date_and_an_unclear_date_is_refuse
     assert "runs.jsonl:2: started_at is '01/02/2026'" in summary.problems[0]
 
 
+@pytest.mark.parametrize("days", [46384, 46384.375])
+async def test_a_spreadsheets_count_of_days_is_not_taken_for_a_time_in_1970(importer, days):
+    summary = await importer(chat(started_at=days))
+    assert (summary.added, "spreadsheet's count of days" in summary.problems[0]) == (0, True)
+
+
 async def test_a_request_log_counts_each_conversation_once(importer):
     def exchange(sent, second):
         usage = {"prompt_tokens": 10, "completion_tokens": 1}
