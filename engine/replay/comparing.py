@@ -184,6 +184,8 @@ def _outcome(run: RunState, action: Action, seen: Observation | None, begun: set
     if seen is None:
         phase = run.calls[action.call_id].phase
         return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
+    if seen.error and seen.error.layer == "flow" and seen.write_outcome == "not_made":
+        return "not run"  # it was rejected, skipped or stopped
     if seen.write_outcome != "made":
         return "in doubt" if seen.write_outcome == "in_doubt" else "failed"
     if seen.source in ("stand_in", "acknowledgement"):

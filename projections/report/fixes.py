@@ -40,7 +40,9 @@ def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
     }
     if not marks:
         return {}
-    seen = {mode_id for (mode_id,) in db.execute("SELECT DISTINCT mode_id FROM hits").fetchall()}
+    firsts = db.execute("SELECT mode_id, agent, min(started_at) FROM hits GROUP BY ALL").fetchall()
+    began = {(mode_id, agent): at for mode_id, agent, at in firsts}
+    seen = {mode_id for mode_id, _ in began}
     since = min(period.start, period.edges[-3])
     recent = {mode_id for mode_id, mark in marks.items() if mode_id in seen and since <= mark.at}
     columns = {"mode_id": "TEXT", "fixed_at": "DOUBLE", "recent": "BOOLEAN"}
@@ -59,8 +61,9 @@ def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
     def with_fix(groups: list[Row]) -> dict[str, list[Row]]:
         kept = defaultdict(list)
         for group in groups:
-            mark = marks[group["mode_id"]]
-            if has_fix(group["version"], mark.version, mark.at, first_seen[group["agent"]]):
+            mark, agent = marks[group["mode_id"]], group["agent"]
+            had_mode = began[group["mode_id"], agent] <= mark.at
+            if has_fix(group["version"], mark.version, mark.at, first_seen[agent], had_mode):
                 kept[group["mode_id"]].append(group)
         return kept
 

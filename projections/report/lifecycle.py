@@ -13,6 +13,11 @@ _BASELINE_SLOTS = 4
 _FALSE_ALARMS = 0.02
 """The chance that a week without change gets an escalation, over all its modes."""
 _NEW_BY_CHANCE = 0.01
+_PRE_RELEASE = re.compile(
+    r"-(?:0$|(?:alpha|beta|rc|dev|pre|preview|snapshot|canary|nightly|next|experimental)"
+    r"(?![a-z])[.-]?(\d{0,20}))",
+    re.IGNORECASE,
+)
 _GROWTH = 1.5
 _GROWTH_ON_LAST = 1.2
 
@@ -54,7 +59,13 @@ def escalation(series: Series, tests: int) -> tuple[float, float] | None:
     return last_rate, rate
 
 
-def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[str, float]) -> bool:
+def has_fix(
+    version: str,
+    fixed_in: str,
+    fixed_at: float,
+    first_seen: Mapping[str, float],
+    had_mode: bool = False,
+) -> bool:
     """Return whether `version` includes the fix that was made in `fixed_in`.
 
     Numbered versions are compared as numbers, and others by when the agent first ran them.
@@ -63,14 +74,21 @@ def has_fix(version: str, fixed_in: str, fixed_at: float, first_seen: Mapping[st
         return True
     ours, theirs = _number(version), _number(fixed_in)
     if ours and theirs:
-        return ours >= theirs
+        # An agent that had the mode, and has only ever had later numbers, counts in its own way.
+        lowest = min(filter(None, map(_number, first_seen)), default=ours)
+        if lowest <= theirs or not had_mode:
+            return ours >= theirs
     return bool(version) and first_seen[version] > first_seen.get(fixed_in, fixed_at)
 
 
 def _number(version: str) -> Version | None:
     """A suffix that is no pre-release, such as `-hotfix`, leaves the number as it is."""
     number = re.split("[-+ ]", version)[0]
-    for text in (version, number) if "." in number or number.lstrip("vV").isdecimal() else ():
+    early = _PRE_RELEASE.match(version, len(number))
+    # PEP 440 takes a bare number after a hyphen for a later release, and SemVer for an earlier.
+    texts = (version,) * (not early or early[0] != "-0")
+    texts += (f"{number}.dev{early[1] or 0}" if early else number,)
+    for text in texts if "." in number or number.lstrip("vV").isdecimal() else ():
         with suppress(InvalidVersion):
             return Version(text)
     return None

@@ -85,19 +85,23 @@ def changes(report: Report) -> list[str]:
     """Return a line for each flagged mode, missed target, costly agent and slowed tool."""
     lines = []
     order = ("regressed", "new", "escalating")
+    whole = "" if report.period.previous else " in the whole period"  # not only the title's week
     for mode in sorted((m for m in report.modes if m.flagged), key=lambda m: order.index(m.status)):
         weight = (
             plural(mode.failed_runs, "failed run") if mode.failed_runs else plural(mode.runs, "run")
         )
-        lines.append(f"{_status_change(mode)}, {weight}: {mode.id} {name(mode)}")
+        lines.append(f"{_status_change(mode)}, {weight}{whole}: {mode.id} {name(mode)}")
     for agent in report.agents:
         rate, target = agent.completion_rate, percent(agent.target)
         if len(report.agents) > 1 and rate is not None and rate < agent.target:
-            lines.append(f"{agent.agent} completed {percent(rate)}, under its target of {target}")
+            lines.append(
+                f"{agent.agent} completed {percent(rate)}{whole}, under its target of {target}"
+            )
         if agent.too_costly:
             lines.append(
                 f"{agent.agent} costs {dollars(agent.cost_per_completed)} for each completed "
-                f"run, over {percent(COSTLY_SHARE)} of a person's {dollars(agent.human_cost)}"
+                f"run{whole}, over {percent(COSTLY_SHARE)} of a person's "
+                f"{dollars(agent.human_cost)}"
             )
         lines += [
             f"{tool.tool} of {agent.agent} has slowed: "

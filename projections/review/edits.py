@@ -13,6 +13,7 @@ from backtrail.events.review import (
     ModeSplit,
     ReviewConfigured,
 )
+from backtrail.projections.review.catalog import Notes
 from backtrail.projections.review.settings import zone
 from backtrail.projections.review.view import View
 
@@ -77,6 +78,13 @@ def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> Mo
     # The id of a mode that was merged in stands for all of it; a signature only for itself.
     by_id = all(part.strip().upper().startswith("FM-") for part in parts)
     unmerge = by_id and all(map(mode.merged_with, leaving))
+    staying = [mode.merged_with(each) for each in sorted(mode.members.keys() - set(leaving))]
+    is_reviewed = mode.marks or mode.notes != Notes()
+    if is_reviewed and not unmerge and all(staying) and (guest := staying[0]):
+        raise InvalidInput(
+            f"Nothing was split: the notes and status of {mode.id} would stay with only the "
+            f"failures that were merged into it. Undo the merge of FM-{guest.anchor} instead."
+        )
     anchors = tuple(map(view.anchor, leaving))
     return ModeSplit(at=at, by=by, mode=view.anchor(mode.anchor), parts=anchors, unmerge=unmerge)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from backtrail import InvalidInput
 from backtrail.projections.report import wording
 from backtrail.projections.report.formats import render
 from support.history import FRIDAY, HOUR, MONDAY, WEEK, Run, broken, healthy
@@ -138,3 +139,12 @@ async def test_a_merge_takes_a_split_back_exactly(history, leaving):
     assert await review.report() == between != before
     await review.merge(whole.id, first.id)
     assert await review.report() == before
+
+
+async def test_a_split_does_not_leave_notes_with_only_the_failure_that_was_merged_in(history):
+    review = await history.add(broken("a"), broken("b"), broken("c", "card declined", "pay"))
+    disk, card = [await review.note(mode.id, cause=mode.title) for mode in await review.modes()]
+    await review.merge(disk.id, card.id)
+    with pytest.raises(InvalidInput, match=f"Undo the merge of {card.id}"):
+        await review.split(disk.id, disk.signatures[0].id)
+    assert (await review.split(disk.id, card.id)).cause == card.title

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from backtrail import InvalidInput
 from backtrail.events.review import Anchor
 from backtrail.projections.analytics.families import Family, Member
 from backtrail.projections.review import edits
@@ -64,7 +65,11 @@ def test_undoing_a_merge_or_a_split_restores_every_mode(seed):
                         editor.do(edits.split, mode, [f"FM-{modes[other].anchor}"])
                 case "split" if len(members) > 1:
                     parts = rng.sample(members, rng.randrange(1, len(members)))
-                    editor.do(edits.split, mode, parts)
+                    try:
+                        editor.do(edits.split, mode, parts)
+                    except InvalidInput:  # it would leave notes with a mode that was merged in
+                        assert all(map(modes[mode].merged_with, set(members) - set(parts)))
+                        continue
                     if undo:
                         editor.do(edits.merge, mode, parts[:1])
             assert not undo or editor.shown() == before, editor.events
