@@ -13,11 +13,11 @@ from backtrail.engine.agents.agent import Agent
 from backtrail.engine.core.reply_events import not_run
 from backtrail.engine.core.settle import ask_approval
 from backtrail.engine.log.encode import encode
-from backtrail.engine.log.protocol import Conflict, WasForgotten, digest
+from backtrail.engine.log.protocol import Conflict, Log, WasForgotten, digest
 from backtrail.engine.runtime.loading import load
 from backtrail.engine.runtime.services import Services
 from backtrail.errors import DamagedLog, RunNotFound
-from backtrail.events import Journal, KeyReserved, Observation, Then
+from backtrail.events import Action, Journal, KeyReserved, Observation, Then
 from backtrail.events.errors import make_error
 from backtrail.events.values import storable
 from backtrail.projections.run.call_lifecycle import OpenCall
@@ -51,9 +51,7 @@ async def _reserve(
     services: Services, agent: Agent, run: RunState, call: OpenCall, args: Arguments
 ) -> Observation | None:
     action, log, began, run_id = call.action, services.log, services.clock(), run.id
-    owner_of = "" if run.tenant is None else f"{digest(run.tenant)}/"  # no key space holds a slash
-    journal = Journal(f"{owner_of}{action.key_space or action.tool}:{action.key}", "key")
-    args_hash = _hash(args)
+    journal, args_hash = _journal(run, action), _hash(args)
     about = partial(Observation, call_id=action.call_id, tool=action.tool, source="key")
     while True:
         (events, end), now = await log.read(journal), services.clock()
@@ -88,6 +86,24 @@ async def _reserve(
             then = Then(do="queue", at=now + delay, detail=f"{held}, which has no result yet.")
             return about(at=now, attempt=0, final=False, then=then)
         await asyncio.sleep(min(0.01 + (now - began) / 4, 1))
+
+
+async def holder(
+    log: Log, run: RunState, action: Action
+) -> tuple[KeyReserved, Observation | None] | None:
+    """Return the other call that holds an action's key now, and its result if it is settled."""
+    events = (await log.read(_journal(run, action))).events if action.key is not None else ()
+    owner = events[-1] if events else None
+    mine = run.id, action.call_id
+    if not isinstance(owner, KeyReserved) or (owner.run_id, owner.call_id) == mine:
+        return None
+    result, released = standing((await load(log, owner.run_id))[0], owner.call_id)
+    return None if released else (owner, result)
+
+
+def _journal(run: RunState, action: Action) -> Journal:
+    owner_of = "" if run.tenant is None else f"{digest(run.tenant)}/"  # no key space holds a slash
+    return Journal(f"{owner_of}{action.key_space or action.tool}:{action.key}", "key")
 
 
 def _may_take_over(run: RunState, call: OpenCall, owner: RunState, question: str) -> bool:

@@ -28,7 +28,9 @@ def _fitting(tool: str, schema: Json, output: Json) -> Json:
         return output
     if type(output) is int and validator.is_valid(str(output)):
         return str(output)  # a receipt such as 1017, typed with no quotes
+    field = ".".join(map(str, error.absolute_path))
+    where = f"In its field “{field}”, " if field else ""
     raise InvalidInput(
         f"The result does not fit what {tool} returns, so nothing was recorded. "
-        f"At {error.json_path}: {error.message:.300}. Give it as JSON of that type."
+        f"{where}{error.message:.300}. Give it as JSON of that type."
     )

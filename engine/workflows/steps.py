@@ -135,12 +135,16 @@ def _names(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
+def tool_name(step: str) -> str:
+    """Return the name of the tool that a step's function or agent becomes. It has to be ASCII."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", step)[:50]
+    return name if name == step else f"{name}_{crc32(ascii(step).encode()):08x}"
+
+
 def _as_tool(step: str, do: object) -> tuple[Literal["tool", "function", "agent"], Tool]:
     if isinstance(do, Tool):
         return "agent" if isinstance(do, AgentTool) else "tool", do
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", step)[:50]
-    if name != step:
-        name += f"_{crc32(ascii(step).encode()):08x}"
+    name = tool_name(step)
     if isinstance(do, Agent):
         return "agent", do.as_tool(name, task=Any)
     if callable(do):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
-from urllib.parse import urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -87,6 +87,8 @@ class AccessMiddleware:
             return self._sign_in(request, request.query_params["token"].strip())
         if not (caller := self._authenticator.caller(request)):
             raise _unknown(self._why_unknown(request))
+        if unquote(headers.get("backtrail-caller", quote(caller.name))) != caller.name:
+            raise _unknown(f"This page was not opened by {caller.name}. Reload it.")
         if caller.role == "ingest" and not path.startswith("/v1/"):
             raise HTTPException(403, _ONLY_TRACES)
         request.state.caller = caller

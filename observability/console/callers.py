@@ -42,7 +42,8 @@ class Caller:
     def signed(self, body: _Body) -> _Body:
         """Return a request's body with `by` set. Only the owner may choose the name."""
         chosen = vars(body)["by"].strip() if self.is_owner else ""
-        return body.model_copy(update={"by": chosen or self.name})
+        is_seen = any(char.isprintable() and not char.isspace() for char in chosen)
+        return body.model_copy(update={"by": chosen if is_seen else self.name})
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ async def decide(
         position = run.events
         if premise.seen is not None:
             _refuse_if_overtaken((await engine.events(run_id))[premise.seen :], decision.by)
+        if isinstance(decision, Send) and decision.call_id not in (None, *run.questions):
+            _refuse_if_answered(await engine.events(run_id), decision)
         if isinstance(decision, Send) and run.questions and not premise.answers:
             raise EditConflict(
                 "Not sent: the run has asked a question, and would take this as the answer. "
@@ -84,6 +86,14 @@ def _refuse_if_overtaken(unseen: Sequence[events.Event], by: str) -> None:
             f"Not saved, since you had not seen this. {in_words(others[-1])}. "
             "Send yours again to replace it."
         )
+
+
+def _refuse_if_answered(stored: Sequence[events.Event], answer: Send) -> None:
+    for event in stored if not answer.key else ():  # a repeat with a key is ignored, not refused
+        if isinstance(event, events.Message) and event.call_id == answer.call_id:
+            raise InvalidInput(
+                f"Yours was not recorded, since it had been decided. {in_words(event)}"
+            )
 
 
 def in_words(decision: events.Decision) -> str:

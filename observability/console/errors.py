@@ -20,6 +20,7 @@ logger = logging.getLogger("backtrail.console")
 HANDLED = BacktrailError, HTTPException, RequestValidationError
 MAYBE_STORED = "This may have been stored, or may yet be. Look again before you decide otherwise."
 _TELL_THE_OPERATOR = "Tell whoever runs this console: its output says what to do."
+_TITLES = {401: "Sign in", 422: "This address has a mistake"}
 _STATUSES = (LookupError, 404), (EditConflict, 409), (InvalidInput, 400), (ServerError, 503)
 
 
@@ -50,7 +51,7 @@ def status_of(error: Exception) -> int:
 
 def refusal(request: Request, error: Exception) -> Response:
     """Return the response for an error, with the HTTP status that fits it."""
-    status, message, headers = status_of(error), str(error), None
+    status, message, headers, without = status_of(error), str(error), None, None
     if isinstance(error, BacktrailError) and error.remedy:
         logger.error("%s", error)
         message = message.removesuffix(error.remedy) + _TELL_THE_OPERATOR
@@ -58,13 +59,15 @@ def refusal(request: Request, error: Exception) -> Response:
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
         status, message = 422, " ".join(map(_field_problem, error.errors()[:5]))
+        without = _without_refused(request, error)
     elif isinstance(error, ServerError) and request.method == "POST":
         message = f"{message} {MAYBE_STORED}"
     if is_for_a_program(request):
         body = Refusal(message=message, current=vars(error).get("current"))
         return JSONResponse(body.model_dump(exclude_none=True), status, headers)
-    title = "Sign in" if status == 401 else HTTPStatus(status).phrase
-    response = page(request, "refusal.html", title=title, message=message, status=status)
+    title = _TITLES.get(status) or HTTPStatus(status).phrase
+    said = {"title": title, "message": message, "status": status, "without": without}
+    response = page(request, "refusal.html", **said)
     response.status_code = status
     response.headers.update(headers or {})
     return response
@@ -77,6 +80,12 @@ def form_page(
     response = page(request, template, problem=str(problem or ""), **values)
     response.status_code = status_of(problem) if problem else 200
     return response
+
+
+def _without_refused(request: Request, error: RequestValidationError) -> str:
+    """Return the address with only the filters that were taken."""
+    refused = [str(part) for problem in error.errors() for part in problem["loc"][1:2]]
+    return f"?{request.url.remove_query_params(refused).query}"
 
 
 def _field_problem(problem: Mapping[str, Any]) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from backtrail.engine.replay.recording import Recording
+from backtrail.engine.runtime.business_keys import holder
 from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Action, Intent, Message, Observation, Wait
 from backtrail.observability.console.deciding import in_words
 from backtrail.observability.console.filters import InboxFilter
-from backtrail.observability.console.obstacles import obstacles
+from backtrail.observability.console.obstacles import key_in_the_way, obstacles
 from backtrail.observability.console.responses import OpenDecision
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.analytics.database import rows
@@ -24,10 +25,17 @@ from backtrail.tools.tool import Tool
 _REASONS = "approval", "input", "in_doubt"
 # A sub-agent's wait is repeated in its parent as "c1-1/c2-1". It is listed under its own run.
 _OPEN = f"stored.attention WHERE topic IN {_REASONS} AND call_id NOT LIKE '%/%'"
+_IN_DOUBT = """
+    SELECT key, run_id, call_id, started_at
+    FROM stored.attention JOIN stored.runs USING (key, run_id) WHERE topic = 'in_doubt'
+"""
+_SHORTEST_KEY = 8
 _CONDITIONS = {
     "reason": "topic = $reason",
     "agent": "agent = $agent",
-    "search": "contains(searched, lower($search))",
+    # A card puts a space after each of JSON's colons.
+    "search": """(contains(searched, lower($search)) OR list_contains($keyed, key)
+        OR contains(searched, replace(lower($search), '": ', '":')))""",
 }
 
 
@@ -67,8 +75,7 @@ class Pending:
 
     @property
     def idempotency_key(self) -> str:
-        run, call_id = self.run, self.action.call_id
-        return ToolContext(run.id, call_id, run_started_at=run.started_at).idempotency_key
+        return _idempotency_key(self.run.id, self.action.call_id, self.run.started_at)
 
     def reply(self) -> OpenDecision:
         return OpenDecision(
@@ -110,6 +117,9 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
     for wait in waits:
         call = run.calls[wait.call_id or ""]
         is_open = await console.breaker_is_open(call.tool, run.tenant)
+        in_the_way = [*obstacles(run, wait, now, has_worker=has_worker, breaker_is_open=is_open)]
+        if wait.reason == "approval" and not call.observed:  # a later asking says why by itself
+            in_the_way += await _key_obstacle(console, run, call.action)
         found.append(
             Pending(
                 run,
@@ -118,12 +128,22 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
                 call.action,
                 call.observed,
                 [intent for intent in intents if intent.call_id == wait.call_id],
-                list(obstacles(run, wait, now, has_worker=has_worker, breaker_is_open=is_open)),
+                in_the_way,
                 wait.reason == "in_doubt"
                 and _takes_only_text(console.tool_for(run, call.action.call_id)),
             )
         )
     return found
+
+
+async def _key_obstacle(console: ConsoleServices, run: RunState, action: Action) -> list[str]:
+    try:
+        held = await holder(console.engine.log, run, action)
+    except (DamagedLog, RunNotFound):
+        return [
+            "The call that had its business key is no longer on record, so it will not be made."
+        ]
+    return [key_in_the_way(*held)] if held else []
 
 
 def _takes_only_text(tool: Tool | None) -> bool:
@@ -160,7 +180,7 @@ async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
     """Return one page of pending decisions. It counts runs, with writes in doubt first."""
 
     def waiting_runs(view: View) -> tuple[list[str], int]:
-        matching, given = _matching(wanted)
+        matching, given = _matching(view, wanted)
         found = rows(
             view.db,
             f"SELECT run_id FROM {matching} GROUP BY run_id ORDER BY "
@@ -184,10 +204,26 @@ async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
 
 def count_decisions(view: View, wanted: InboxFilter) -> int:
     """Return the number of pending decisions that match a filter."""
-    matching, given = _matching(wanted)
+    matching, given = _matching(view, wanted)
     return int(rows(view.db, f"SELECT count(*) AS n FROM {matching}", **given)[0]["n"])
 
 
-def _matching(wanted: InboxFilter) -> tuple[str, dict[str, str]]:
+def _matching(view: View, wanted: InboxFilter) -> tuple[str, dict[str, object]]:
     given = wanted.model_dump(include=set(_CONDITIONS), exclude_none=True)
-    return " AND ".join([_OPEN, owned(wanted.owner), *(_CONDITIONS[name] for name in given)]), given
+    sql = " AND ".join([_OPEN, owned(wanted.owner), *(_CONDITIONS[name] for name in given)])
+    return sql, given | ({"keyed": _keyed(view, wanted.search)} if wanted.search else {})
+
+
+def _keyed(view: View, search: str) -> list[int]:
+    """Return the runs with a write in doubt whose idempotency key begins with this text."""
+    if len(search) < _SHORTEST_KEY:
+        return []
+    return [
+        key
+        for key, run_id, call_id, started_at in view.db.execute(_IN_DOUBT).fetchall()
+        if _idempotency_key(run_id, call_id, started_at).startswith(search.lower())
+    ]
+
+
+def _idempotency_key(run_id: str, call_id: str, started_at: float) -> str:
+    return ToolContext(run_id, call_id, run_started_at=started_at).idempotency_key

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len, set_cell_size
 
+from backtrail.engine.workflows.steps import tool_name
+from backtrail.events import Action
 from backtrail.projections.report.text import one_line
 
 _WHOLE = 200
@@ -23,3 +25,8 @@ def labels(names: Iterable[str], columns: int) -> dict[str, str]:
     short = {name: within(name, columns) for name in set(names)}
     uses = Counter(short.values())
     return {name: within(name, _WHOLE) if uses[text] > 1 else text for name, text in short.items()}
+
+
+def called(action: Action) -> str:
+    """Return a call's tool, or its workflow step if the tool's name is only a spelling of that."""
+    return action.provider_id if tool_name(action.provider_id) == action.tool else action.tool

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backtrail.events import Action, Rejected, Wait
+from backtrail.events import Action, KeyReserved, Observation, Rejected, Wait
 from backtrail.projections.run.state import RunState
 
 
@@ -29,6 +29,16 @@ def obstacles(
         yield f"The circuit breaker of {call.tool} is open, so nothing is sent until it closes."
     if wait.reason == "approval" and call.action.effect != "read":
         yield from _writes_in_the_way(run, call.action)
+
+
+def key_in_the_way(owner: KeyReserved, result: Observation | None) -> str:
+    """Say what another call's hold on the business key means for one that is approved."""
+    held = f"Its business key belongs to call {owner.call_id} of run {owner.run_id}"
+    if result is None:
+        return f"{held}, which has no result yet. This one is not made while that holds the key."
+    if result.write_outcome == "declined":
+        return f"{held}, which may have changed something. Making this one takes its own approval."
+    return f"{held}, so this one will not be made, even if approved."
 
 
 def _writes_in_the_way(run: RunState, action: Action) -> Iterator[str]:

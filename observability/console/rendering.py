@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from backtrail.events import Json
 from backtrail.events.values import as_text
-from backtrail.observability.console.names import labels, within
+from backtrail.observability.console.names import called, labels, within
 from backtrail.projections.report import text
 from backtrail.projections.report.formats.as_html import environment
 from backtrail.projections.run.state import child_id
@@ -88,6 +88,7 @@ _templates.filters |= {
     "moment": _moment,
     "within": within,
     "labels": labels,
+    "called": called,
     "span": _span,
     "describe": describe,
 }

@@ -5,9 +5,10 @@ from typing import Literal
 
 from backtrail.engine.review.review import Review
 from backtrail.errors import InvalidInput
-from backtrail.events.review import ModeMarked, ModeNoted
+from backtrail.events.review import ModeMarked, ModeNoted, ModesMerged
 from backtrail.projections.report.listings import ModeDetail
 from backtrail.projections.review import edits
+from backtrail.projections.review.catalog import Mode
 from backtrail.projections.review.view import View
 
 
@@ -28,11 +29,12 @@ class SharedReview(Review):
         """Record a note, unless a field in `was` no longer holds that text."""
 
         def edit(view: View, at: float) -> ModeNoted:
-            found = view.catalog.find(mode)
+            found = _as_seen(view, mode) if was else view.catalog.find(mode)
             current = {
                 name: text
                 for name, text in found.notes
                 if name in was
+                and (text or name != "title")  # with none noted, the author saw the rules' title
                 and (mine := fields.get(name)) is not None
                 and _words(text) not in (_words(was[name]), _words(mine))
             }
@@ -62,13 +64,29 @@ class SharedReview(Review):
         """Mark a mode, unless its history has more than `marks` such events by now."""
 
         def edit(view: View, at: float) -> ModeMarked:
-            made = [e for e in view.catalog.find(mode).history if isinstance(e, ModeMarked)]
+            found = view.catalog.find(mode) if marks is None else _as_seen(view, mode)
+            made = [e for e in found.history if isinstance(e, ModeMarked)]
             if marks is not None and len(made) > marks:
                 who, what = made[-1].by or "someone", made[-1].status
                 raise EditConflict(f"Not saved. Meanwhile {who} marked this mode as {what}.")
             return edits.mark(view, mode, status, by, at, version=version, reason=reason)
 
         return await self._edit(edit)
+
+
+def _as_seen(view: View, name: str) -> Mode:
+    """Return the mode, unless the one that the author saw has become part of another."""
+    found = view.catalog.find(name)
+    if found.has_replaced(name):
+        merges = [event for event in found.history if isinstance(event, ModesMerged)]
+        how = (
+            f"{merges[-1].by or 'someone'} merged this mode" if merges else "this mode was grouped"
+        )
+        raise EditConflict(
+            f"Not saved. Meanwhile {how} into {found.id}, “{found.label}”. Send yours again to "
+            "apply it there."
+        )
+    return found
 
 
 def _words(text: str) -> str:

@@ -32,6 +32,7 @@ _MENTIONS = """key IN (
         error_message)), lower($search))
     UNION ALL SELECT key FROM stored.calls
     WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
+        OR contains(lower(args), replace(lower($search), '": ', '":'))  -- as a page indents it
     UNION ALL SELECT key FROM stored.signals
     WHERE contains(lower(concat_ws(' ', tool, kind, error_type, message, reason)), lower($search))
     UNION ALL SELECT key FROM {titled}

@@ -57,6 +57,12 @@ class Mode:
         """The signature by which an event names this mode."""
         return self.namesake if self.namesake in self.members else min(self.members)
 
+    def has_replaced(self, name: str) -> bool:
+        """Tell whether a name that finds this mode is the id of another, now a part of it."""
+        ours, theirs = _digits(self.id), _digits(name)
+        is_id = name.strip().upper().startswith("FM-")
+        return is_id and not (ours.startswith(theirs) or theirs.startswith(ours))
+
     def merged_with(self, signature: str) -> "Mode | None":
         """Return the merged mode that this signature names, or else the smallest that has it."""
         present = (other for other in reversed(self.merged) if other.anchor in self.members)

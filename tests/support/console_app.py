@@ -234,6 +234,7 @@ CHINESE_NAMES = [
 _looks = list(map(_lookup_named, LONG_NAMES))
 wordy = Agent("wordy", obeying, tools=_looks)
 charted = Workflow("charted", [Step(name, _looks[0], {}) for name in LONG_NAMES + CHINESE_NAMES])
+counting = Workflow("counting", [Step("查询库存", lambda: 1 / 0)])
 booking = Workflow(
     "booking",
     [Step("keep", reserve, {"item": "lamp"}), Step("send", post, {"parcel": ref("keep")})],
@@ -268,4 +269,4 @@ PLAN = {
 }
 planner = planning_agent("planner", lambda run: Reply(answer=PLAN), tools=[lookup, echo])
 agents = [support, clerk, keeper, Agent("chatty", Chatty()), purchase.agent(), planner]
-agents += [hasty, personal, coded, wordy, charted.agent(), booking.agent()]
+agents += [hasty, personal, coded, wordy, charted.agent(), booking.agent(), counting.agent()]

@@ -22,6 +22,7 @@ from backtrail.events import (
     Verdict,
 )
 from backtrail.events.findings import Finding
+from backtrail.observability.console.names import called
 from backtrail.projections.run.blame import fault_of
 from backtrail.projections.run.state import Step
 from backtrail.projections.run.timeline import Entry, timeline
@@ -90,9 +91,16 @@ class Outline:
     def longest(self) -> float:
         return max(abs(part.seconds or 0) for part in self.parts[1 : self.last])
 
+    @cached_property
+    def tools(self) -> dict[str, str]:
+        """The name to show for each tool that was called."""
+        return {action.tool: called(action) for step in self.run.steps for action in step.actions}
+
     @property
-    def tools(self) -> set[str]:
-        return {action.tool for step in self.run.steps for action in step.actions}
+    def fault_message(self) -> str:
+        assert self.fault
+        tool = self.fault.tool
+        return self.fault.message.replace(tool, self.tools.get(tool, tool), 1)
 
     @property
     def focus(self) -> int:

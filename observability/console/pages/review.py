@@ -104,6 +104,7 @@ async def mode(
         found = view.catalog.find(mode)
         return {
             "mode": mode_detail(view, mode, period.scope, console.clock()),
+            "former": mode if found.has_replaced(mode) else "",
             "merged": view.catalog.merged_in(found),
             "splits": view.catalog.splits(found),
         }

@@ -1,5 +1,6 @@
 """The pages about runs. They only read: their forms post to the API."""
 
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request
@@ -17,7 +18,7 @@ from backtrail.engine.workflows.workflow import Workflow
 from backtrail.errors import InvalidInput, RunNotFound
 from backtrail.events import Observation
 from backtrail.observability.console import inbox, requests
-from backtrail.observability.console.callers import CurrentCaller
+from backtrail.observability.console.callers import Caller, CurrentCaller
 from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import RunQuery
 from backtrail.observability.console.pages.graphs import draw
@@ -149,6 +150,7 @@ async def side_by_side(
 ) -> HTMLResponse:
     """Compare two runs."""
     pair, peers, problem = [], [], None
+    a, b = [await _pasted(console, caller, run_id) for run_id in (a, b)]
     try:
         await check_tenant(console, caller, *filter(None, (a, b)))
         if a and b:
@@ -169,6 +171,15 @@ async def side_by_side(
         comparison=await console.debugger.diff(*pair) if pair else None,
         runs=[each.state for each in pair],
     )
+
+
+async def _pasted(console: ConsoleServices, caller: Caller, run_id: str) -> str:
+    """Drop the space around an id, unless a run has that very id."""
+    with suppress(RunNotFound):
+        if run_id != run_id.strip():
+            await check_tenant(console, caller, run_id)
+            return (await console.recording(run_id)).state.id
+    return run_id.strip()
 
 
 def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:

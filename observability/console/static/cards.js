@@ -19,6 +19,7 @@ export async function markIfDecided(card) {
   const outcome = await load(card.dataset.outcome);
   if (!outcome) return;
   card.classList.add("decided");
+  steadying(() => card.querySelector(".unsure")?.remove());
   const hadFocus = card.querySelector("button:focus");
   for (const button of card.querySelectorAll("button")) button.disabled = true;
   Object.assign(card.querySelector(".outcome"), { textContent: outcome, title: outcome });
@@ -33,10 +34,13 @@ export function steadying(change) {
   const before = places();
   change();
   for (const [row, top] of places()) {
-    if (Math.abs(top - before.get(row)) < 2) continue;
-    const disable = (state) => row.querySelectorAll("button").forEach((button) => (button.ariaDisabled = state));
-    disable("true");
-    clearTimeout(row.settling);
-    row.settling = setTimeout(() => disable(null), SETTLE_MS);
+    if (!before.has(row) || Math.abs(top - before.get(row)) >= 2) hold(row);
   }
+}
+
+export function hold(row) {
+  const disable = (state) => row.querySelectorAll("button, a").forEach((each) => (each.ariaDisabled = state));
+  disable("true");
+  clearTimeout(row.settling);
+  row.settling = setTimeout(() => disable(null), SETTLE_MS);
 }

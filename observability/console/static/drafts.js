@@ -16,16 +16,27 @@ export function isEdited(field) {
 const keyOf = ({ form, name, dataset }) =>
   PREFIX + JSON.stringify([form.dataset.post?.split("?")[0] ?? location.href, form.getAttribute("id"), dataset.in, name]);
 const fieldsIn = (root) => [...root.querySelectorAll(DRAFTED)];
-const stateOf = ({ type, checked, value, defaultValue }) => (type === "checkbox" ? { checked } : { defaultValue, value });
+const isPosted = (field) => field.matches(TEXT_FIELD) && "post" in field.form.dataset;
+const draftAt = (key) => JSON.parse(sessionStorage.getItem(key));
+
+function stateOf(field) {
+  const { type, checked, value, defaultValue } = field;
+  const page = isPosted(field) ? location.pathname + location.search : undefined;
+  return type === "checkbox" ? { checked } : { defaultValue, value, page };
+}
+
+function store(key, draft) {
+  try {
+    sessionStorage.setItem(key, JSON.stringify(draft));
+  } catch {
+    sessionStorage.removeItem(key); // the browser has no room for it, and an older draft would mislead
+  }
+}
 
 export function keepDraft(field) {
   if (!field.matches(DRAFTED)) return;
   if (!isEdited(field)) return dropDraft(field);
-  try {
-    sessionStorage.setItem(keyOf(field), JSON.stringify(stateOf(field)));
-  } catch {
-    dropDraft(field); // the browser has no room for it, and an older draft would mislead
-  }
+  store(keyOf(field), stateOf(field));
   field.dataset.unsaved = "";
 }
 
@@ -38,40 +49,77 @@ export const dropDrafts = (form) => fieldsIn(form).forEach(dropDraft);
 
 export function restoreDrafts(root) {
   for (const field of fieldsIn(root)) {
-    const draft = sessionStorage.getItem(keyOf(field));
-    if (!draft || isEdited(field)) continue;
-    Object.assign(field, JSON.parse(draft)).dataset.unsaved = "";
+    const { page, ...draft } = draftAt(keyOf(field)) ?? {};
+    if (!Object.keys(draft).length || isEdited(field)) continue;
+    keepDraft(Object.assign(field, draft));
     field.closest(".note")?.setAttribute("open", "");
   }
 }
 
-// Runs `change`. If that removes a form in use, its unsent text, the caret and what the form had
-// to say move to a box.
+// Lists the unsent texts whose fields are not on this page, so that none is ever out of reach.
+export function listLoose() {
+  const [box, list] = [byId("rescued"), byId("loose")];
+  const here = new Set(fieldsIn(document).map(keyOf));
+  const loose = Object.keys(sessionStorage).filter((key) => key.startsWith(PREFIX) && !here.has(key) && draftAt(key).page);
+  for (const item of [...list.children]) if (!loose.includes(item.dataset.key)) item.remove();
+  list.append(...loose.filter((key) => !itemOf(key)).map(looseItem));
+  box.hidden = !loose.length && !box.querySelector("[role=alert]");
+  if (box.hidden) box.open = false;
+}
+
+const itemOf = (key) => [...byId("loose").children].find((item) => item.dataset.key === key);
+
+function looseItem(key) {
+  const { value, page } = draftAt(key);
+  const [item, copy] = [element("div", "stack"), element("textarea", "", value)];
+  const [row, discard] = [element("div", "row"), element("button", "end", "Discard it")];
+  item.dataset.key = key;
+  item.appendChild(element("label", "", "Text that was not sent")).append(copy);
+  item.appendChild(row).append(Object.assign(element("a", "", "Where it was typed"), { href: page }), discard);
+  copy.addEventListener("input", () => store(key, { ...draftAt(key), value: copy.value }));
+  discard.addEventListener("click", () => {
+    sessionStorage.removeItem(key);
+    listLoose();
+  });
+  return item;
+}
+
+// Runs `change`. If that removes a form in use, the box opens with its unsent text, the caret and
+// what the form had to say.
 export function rescuing(change) {
   const [box, focused] = [byId("rescued"), document.activeElement];
-  const inUse = fieldsIn(document).filter((field) => field.matches(TEXT_FIELD) && isEdited(field));
+  const inUse = fieldsIn(document).filter((field) => isPosted(field) && isEdited(field));
+  const keys = new Map(inUse.map((field) => [field, keyOf(field)]));
   const messages = [...document.querySelectorAll("form [role=alert]")];
   change();
-  for (const message of messages.filter((each) => !each.isConnected)) {
-    box.append(message);
-    box.hidden = false;
+  const [gone, said] = [inUse, messages].map((nodes) => nodes.filter((each) => !each.isConnected));
+  for (const [field, key] of keys) {
+    if (!field.isConnected || key === keyOf(field)) continue;
+    sessionStorage.removeItem(key); // the form now posts elsewhere, as after a merge
+    keepDraft(field);
   }
-  for (const field of inUse.filter((each) => !each.isConnected)) {
-    const copy = element("textarea", "", field.value);
-    box.appendChild(element("label", "", "Text that was not sent")).append(copy);
-    box.hidden = false;
-    if (field !== focused) continue;
-    copy.focus();
-    copy.setSelectionRange(field.selectionStart, field.selectionEnd);
-  }
+  byId("loose").before(...said);
+  listLoose();
+  box.open ||= gone.length + said.length > 0;
+  const copy = gone.includes(focused) && itemOf(keys.get(focused))?.querySelector("textarea");
+  if (!copy) return;
+  copy.focus();
+  copy.setSelectionRange(focused.selectionStart, focused.selectionEnd);
 }
 
 export function handleDrafts() {
+  const { caller } = document.body.dataset;
+  if (caller && sessionStorage.getItem("caller") !== caller) {
+    sessionStorage.clear(); // one person's text must not be sent under another's name
+    sessionStorage.setItem("caller", caller);
+  }
   restoreDrafts(document);
+  listLoose();
   document.addEventListener("input", ({ target }) => keepDraft(target));
-  byId("rescued").querySelector("button").addEventListener("click", () => {
-    byId("rescued").replaceChildren(byId("rescued").firstElementChild);
-    byId("rescued").hidden = true;
+  byId("rescued").addEventListener("toggle", ({ target }) => {
+    if (target.open) return;
+    for (const message of target.querySelectorAll("[role=alert]")) message.remove();
+    listLoose();
   });
   byId("sign-out")?.addEventListener("submit", () => {
     sessionStorage.clear();

@@ -4,14 +4,15 @@
 //   data-explains  in the queue of unexplained failures, the next one opens.
 //   data-opens, data-into, data-download  what to do with the reply. Otherwise the page is refreshed.
 import { bodyOf, forgetRequest, identified } from "./bodies.js";
-import { markIfDecided, steadying } from "./cards.js";
+import { hold, markIfDecided, steadying } from "./cards.js";
 import { TEXT_FIELD, dropDrafts, isEdited, keepDraft } from "./drafts.js";
 import { refresh, showStatus } from "./live.js";
-import { byId, element, parse, refusalIn, toast } from "./page.js";
+import { ask, byId, element, parse, refusalIn, toast } from "./page.js";
 import { isQueued, nextInQueue } from "./queue.js";
 
 const NO_REPLY = "The console did not answer, so this may or may not have been stored. Look again before you repeat it.";
 const SIGNED_OUT = "You are signed out, so nothing was stored. Reload the page to sign in: your text is kept.";
+const UNSURE = "problem unsure"; // a card drops such a message once it knows what became of it
 let messages = 0;
 
 function say(form, text, tone = "problem") {
@@ -93,12 +94,12 @@ async function send(form, button) {
   const { body, id } = identified(form, bodyOf(form, button, by));
   const sent = new Map(fields.map((field) => [field, field.value]));
   const request = { method: "POST", headers: { "content-type": "application/json" }, body };
-  let response = await fetch(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
+  let response = await ask(button?.dataset.post ?? form.dataset.post, request).catch(() => null);
   if (response?.status === 409 && id && form.dataset.opens === "run") {
-    const earlier = await fetch(`/api/runs/${encodeURIComponent(id)}`); // made by a try that got no reply
+    const earlier = await ask(`/api/runs/${encodeURIComponent(id)}`); // made by a try that got no reply
     if (earlier.ok) response = earlier;
   }
-  if (!response) return say(form, NO_REPLY);
+  if (!response) return say(form, NO_REPLY, UNSURE);
   if (response.status === 401) return say(form, SIGNED_OUT);
   if (response.ok) {
     forgetRequest(form);
@@ -106,8 +107,12 @@ async function send(form, button) {
   } else {
     const { message, current } = await refusalIn(response);
     if (current) keepBothTexts(form, current);
+    if (response.status >= 500) {
+      say(form, message, UNSURE);
+      return showStatus();
+    }
     say(form, current ? `${message} The field now holds both texts: edit it, and save again.` : message);
-    if (response.status >= 500) return showStatus();
+    if (response.status === 409) hold(form); // sending again overrules it, so a second tap must not
   }
   const card = form.closest(".decision");
   if (card) await markIfDecided(card);
@@ -145,7 +150,7 @@ export function handleForms() {
   // The second half of a double click is never meant as a request of its own, and a click on a button
   // that has just moved may be meant for another. A key, whose `detail` is 0, cannot miss.
   document.addEventListener("click", (event) => {
-    const button = event.target.closest("form[data-post] button");
+    const button = event.target.closest("form[data-post] button, a[aria-disabled]");
     if (button && event.detail > (button.ariaDisabled ? 0 : 1)) event.preventDefault();
   });
   // Empty filters stay out of the address.

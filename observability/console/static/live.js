@@ -1,13 +1,16 @@
 // Brings a page up to date. The server renders all markup, and Idiomorph changes only the elements
 // that differ, so the focus, the caret, a drag and the scroll stay where they are.
 import { mergeCards, steadying } from "./cards.js";
-import { TEXT_FIELD, isEdited, rescuing, restoreDrafts } from "./drafts.js";
-import { byId, element, load, parse, refusalIn, sleep } from "./page.js";
+import { TEXT_FIELD, isEdited, listLoose, rescuing, restoreDrafts } from "./drafts.js";
+import { ask, byId, element, load, parse, refusalIn, sleep } from "./page.js";
 
 const READERS_ATTRIBUTES = ["open", "aria-busy", "aria-disabled"];
 const isKept = (node) => node.matches?.("[data-kept]");
 const isInUse = (node) =>
   node.matches?.(`${TEXT_FIELD}, select, [type=checkbox]`) && (node === document.activeElement || isEdited(node));
+
+// A form's address says what its writer had seen. It moves on only once a refusal has told them more.
+const isBegun = (form) => form.querySelector("[data-unsaved]") && !form.querySelector("[role=alert]");
 
 const callbacks = {
   beforeNodeMorphed(old, fresh) {
@@ -17,18 +20,20 @@ const callbacks = {
     return false;
   },
   beforeNodeRemoved: (node) => !isKept(node),
-  beforeAttributeUpdated: (name) => !READERS_ATTRIBUTES.includes(name),
+  beforeAttributeUpdated: (name, node) => !READERS_ATTRIBUTES.includes(name) && !(name === "data-post" && isBegun(node)),
 };
 
 const morph = (old, fresh) => Idiomorph.morph(old, fresh, { callbacks, restoreFocus: false });
 
 export function update(old, fresh) {
   const focused = document.activeElement;
-  const top = focused.getBoundingClientRect().top;
+  const [top, hadFocus] = [focused.getBoundingClientRect().top, old.contains(focused)];
   steadying(() => {
     morph(old, fresh);
     restoreDrafts(old);
-    if (!focused.isConnected || !old.contains(focused)) return;
+    listLoose();
+    if (!hadFocus) return;
+    if (!focused.isConnected || focused.disabled) return Object.assign(old, { tabIndex: -1 }).focus({ preventScroll: true });
     focused.focus({ preventScroll: true }); // some browsers drop it when an element is moved
     if (focused.matches(TEXT_FIELD)) scrollBy(0, focused.getBoundingClientRect().top - top);
   });
@@ -59,7 +64,7 @@ const REST = 4; // times as long as a refresh took, so that an open page never k
 const STALE = "This page may be out of date.";
 
 export async function showStatus() {
-  const response = await fetch("/api/status").catch(() => null);
+  const response = await ask("/api/status").catch(() => null);
   if (!response) return announce([`The console cannot be reached. ${STALE}`]);
   if (response.status === 401) return announce([`You are signed out. ${STALE} Reload it to sign in.`]);
   if (!response.ok) return announce([`${(await refusalIn(response)).message} ${STALE}`]);

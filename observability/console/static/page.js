@@ -8,10 +8,16 @@ export function element(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
+// The request names whom the page was made for, since another tab can sign someone else in.
+export function ask(address, options = {}) {
+  const { caller } = document.body.dataset;
+  return fetch(address, { ...options, headers: { ...options.headers, ...(caller && { "backtrail-caller": caller }) } });
+}
+
 // Returns the text of a page, or null if the console did not give it.
 export async function load(address) {
   try {
-    const response = await fetch(address);
+    const response = await ask(address);
     return response.ok ? await response.text() : null;
   } catch {
     return null;

@@ -33,15 +33,19 @@ WITH waiting AS (
     SELECT key, topic, time, data ->> 'text' AS detail FROM parsed
     WHERE type = 'notice' AND topic = 'alert'
 ), inputs AS (
-    SELECT key, any_value(data ->> 'input') AS input FROM parsed SEMI JOIN waiting USING (key)
-    WHERE type = 'run.started' GROUP BY key
+    SELECT key, any_value(data ->> 'input') AS input, arg_max(data ->> 'text', position) AS thought,
+        arg_max(data ->> 'key', position) AS business_key
+    FROM parsed SEMI JOIN waiting USING (key)
+    WHERE type IN ('run.started', 'thought', 'action') GROUP BY key
 ), items AS (
     FROM waiting UNION ALL BY NAME FROM unsettled
     UNION ALL BY NAME FROM contradicted UNION ALL BY NAME FROM alerts
 )
 SELECT key, run_id, agent, topic, call_id, items.tool, items.time, left(detail, 500) AS detail,
     left(args, 500) AS args,
-    lower(concat_ws(' ', run_id, agent, tenant, items.tool, args, detail, input)) AS searched,
+    lower(concat_ws(
+        ' ', run_id, agent, tenant, items.tool, args, detail, input, thought, business_key
+    )) AS searched,
     -- A fork is an experiment, unless it has really written.
     fork AND NOT redrive AND topic IN ('approval', 'input', 'alert') AS experiment
 FROM items JOIN runs USING (key) LEFT JOIN calls USING (key, call_id) LEFT JOIN inputs USING (key);

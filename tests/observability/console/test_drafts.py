@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from support.browsing import press
+from support.browsing import card, press
 
 pytestmark = pytest.mark.sweep
 
@@ -85,3 +85,43 @@ def test_a_flow_is_offered_only_the_choices_that_change_its_replay(page, console
     console.run("coded", "17", "coded-choices")
     page.goto("/runs/coded-choices?tab=replay")
     expect(page.locator("#replay [type=checkbox]")).to_have_count(1)
+
+
+def test_text_stays_in_reach_after_its_mode_is_merged_from_another_page(page, console):
+    mode, larger = console.failing("the ramp is icy"), console.failing("no driver came")
+    page.goto(f"/modes/{mode}")
+    page.locator("[name=cause]").fill("No grit")
+    expect(page.locator("#rescued")).to_be_hidden()
+    page.goto(f"/modes/{larger}")
+    page.get_by_label("Mode to merge in").select_option(mode)
+    press(page, "Merge in")
+    expect(page.get_by_text("Undo the merge")).to_be_visible()
+    page.reload()
+    page.get_by_text("Unsent text").click()
+    expect(page.get_by_label("Text that was not sent")).to_have_value("No grit")
+    press(page, "Discard it")
+    page.reload()
+    expect(page.locator("#rescued")).to_be_hidden()
+
+
+def test_a_reason_outlasts_its_card_and_sent_text_does_not(page, console):
+    for run_id in ("reason-left", "reason-sent"):
+        console.run("support", "18", run_id)
+    page.goto("/inbox?search=reason-")
+    card(page, "reason-left").get_by_label("Reason").fill("Ask finance")
+    card(page, "reason-sent").get_by_label("Reason").fill("Fine")
+    press(card(page, "reason-sent"), "Approve")
+    expect(card(page, "reason-sent")).to_contain_text("Approved by ana")
+    console.post("/api/runs/reason-left/approve", json={"call_id": "c2-1"}).raise_for_status()
+    page.reload()
+    expect(page.get_by_label("Text that was not sent")).to_have_value("Ask finance")
+
+
+def test_a_first_title_is_saved_with_the_other_notes(page, console):
+    mode = console.failing("the scales are off")
+    page.goto(f"/modes/{mode}")
+    page.locator("[name=cause]").fill("Dust")
+    page.locator("[name=title]").fill("Wrong weights")
+    press(page, "Save")
+    expect(page.locator("h1")).to_contain_text("Wrong weights")
+    assert console.read(f"/api/modes/{mode}")["cause"] == "Dust"

@@ -79,3 +79,23 @@ def test_a_tenant_goes_from_its_report_to_its_runs(browser, console):
         page.goto("/inbox")
         expect(page.locator("#rest")).to_contain_text("Nothing waits for you")
         assert page.goto("/runs/tram-theirs").status == 404
+
+
+def test_a_page_does_not_act_for_the_next_person_to_sign_in(page, console, team):
+    console.run("support", "18", "two-tabs")
+    page.goto("/inbox?search=two-tabs")
+    page.get_by_label("Reason").fill("Ana's words")
+    page.context.new_page().goto(f"/?token={team['bo']}")
+    press(page, "Approve")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was stored")
+    assert console.state("two-tabs")["decisions"] == []
+    page.reload()
+    expect(page.locator("#who")).to_contain_text("bo")
+    expect(page.get_by_label("Reason")).to_be_empty()
+
+
+def test_a_viewer_cannot_type_a_note(browser, console):
+    mode = console.failing("the lift is stuck")
+    with visiting(browser, console, console.add_token("onlooker", "viewer")) as page:
+        page.goto(f"/modes/{mode}")
+        expect(page.locator("[name=cause]")).not_to_be_editable()

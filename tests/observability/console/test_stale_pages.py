@@ -1,5 +1,7 @@
 """What a person sends is taken for what they saw, though the run has moved on since."""
 
+import time
+
 import pytest
 from playwright.sync_api import expect
 
@@ -81,3 +83,50 @@ def test_the_banner_is_in_sight_far_down_a_page(page):
     page.goto("/reference")
     page.locator(".route").last.scroll_into_view_if_needed()
     expect(page.locator("#banner p")).to_be_in_viewport()
+
+
+def test_a_verdict_that_was_begun_replaces_none_that_came_meanwhile(page, console):
+    console.run("support", "17", "begun")
+    page.goto("/runs/begun")
+    page.get_by_text("Judge", exact=True).click()
+    page.get_by_label("Did it do its job?").fill("Too late")
+    console.post("/api/runs/begun/verdict", json={"passed": True, "by": "bo"}).raise_for_status()
+    page.locator("#step-1").click()
+    expect(page.locator("#summary")).to_contain_text("Judged as passed by bo")
+    press(page, "It did not")
+    expect(page.get_by_role("alert")).to_contain_text("you had not seen this")
+    assert console.state("begun")["outcome"] == "completed"
+    press(page, "It did not")
+    expect(page.locator("#summary .badge")).to_have_text("failed")
+
+
+def test_a_second_tap_does_not_overrule_a_conflict(page, console):
+    console.run("support", "17", "tapped")
+    page.clock.install()
+    page.goto("/runs/tapped")
+    page.get_by_text("Judge", exact=True).click()
+    console.post("/api/runs/tapped/verdict", json={"passed": True, "by": "bo"}).raise_for_status()
+    page.clock.pause_at(time.time() + 60)
+    press(page, "It did not")
+    expect(page.locator("#judged")).to_be_visible()
+    page.get_by_role("button", name="It did not").click(force=True)
+    expect(page.get_by_role("alert")).to_contain_text("you had not seen this")
+    assert console.state("tapped")["outcome"] == "completed"
+
+
+def test_a_note_does_not_follow_a_merge_unasked(page, console):
+    mode, larger = console.failing("the seal is torn"), console.failing("a hinge squeaks")
+    page.goto(f"/modes/{mode}")
+    page.locator("[name=fix]").fill("Tape it")
+    merge = {"ids": [mode], "by": "bo"}
+    console.post(f"/api/modes/{larger}/merge", json=merge).raise_for_status()
+    expect(page.locator("#former")).to_contain_text(f"{mode} is now part of this mode")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text(f"bo merged this mode into {larger}")
+    assert console.read(f"/api/modes/{larger}")["fix"] == ""
+    expect(page.locator("#notes")).to_have_attribute("data-post", f"/api/modes/{larger}/note")
+    press(page, "Save")
+    expect(page.locator(".toast")).to_be_visible()
+    assert console.read(f"/api/modes/{larger}")["fix"] == "Tape it"
+    page.reload()
+    expect(page.locator("#rescued")).to_be_hidden()

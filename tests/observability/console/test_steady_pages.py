@@ -224,3 +224,12 @@ def test_the_owner_is_asked_for_a_name_once_and_can_sign_out(browser, console):
         page.get_by_label("Token").fill("not the token")
         press(page, "Sign in")
         expect(page.locator("#refusal")).to_contain_text("That token is wrong")
+
+
+@sweep
+def test_the_keyboard_stays_near_a_button_that_is_disabled_by_its_press(page, console):
+    console.run("support", "18", "focus-kept")
+    page.goto("/runs/focus-kept")
+    page.locator("#pause").press("Enter")
+    expect(page.locator("#pause")).to_be_disabled()
+    expect(page.locator("#summary")).to_be_focused()

@@ -166,3 +166,71 @@ def test_a_pause_says_that_it_does_not_reach_sub_agents(page, console):
     page.goto("/runs/paused-parent")
     press(page, "Pause")
     expect(page.locator("#summary")).to_contain_text("Its sub-agents go on")
+
+
+@pytest.mark.parametrize("suffix", ["SNAPSHOT", "canary.3", "nightly", "alpha.x", "0", "rc1"])
+def test_a_pre_release_lacks_the_fix_of_its_release(suffix):
+    seen = {"1.4": 0, f"1.5.0-{suffix}": 9, "1.5.0-premium": 9, f"1.6.0-{suffix}": 9}
+    assert [has_fix(version, "1.5.0", 1, seen) for version in seen] == [False, False, True, True]
+
+
+def test_an_agent_with_numbers_of_its_own_has_the_fix_only_in_a_new_version():
+    seen = {"7.0": 0, "7.1": 9}
+    assert [has_fix(version, "1.5", 1, seen, had_mode=True) for version in seen] == [False, True]
+    assert has_fix("7.0", "1.5", 1, seen, had_mode=False)
+
+
+@sweep
+def test_a_card_says_that_another_call_holds_its_business_key(page, console):
+    for run_id in ("key-first", "key-second"):
+        console.run("clerk", [["settle", {"order": "shared"}]], run_id)
+    page.goto("/inbox?search=key-second")
+    expect(page.locator(".obstacle")).to_have_count(0)
+    console.post("/api/runs/key-first/approve", json={"call_id": "c1-1"}).raise_for_status()
+    expect(page.locator(".obstacle")).to_contain_text("belongs to call c1-1 of run key-first")
+
+
+@sweep
+def test_the_inbox_finds_what_a_card_shows(page, console):
+    console.run("clerk", [["wire", {"amount": 7731}]], "found-by-key")
+    page.goto("/inbox?search=found-by-key")
+    key = page.locator("dt:text('Idempotency key') + dd code").inner_text()
+    for text in (key, '"amount": 7731'):
+        page.get_by_label("Search").fill(text)
+        with page.expect_navigation():
+            press(page, "Filter")
+        expect(page.locator(".decision")).to_contain_text(["found-by-key"])
+    console.run("support", "18", "found-by-thought")
+    found = console.read("/api/inbox", search="pay it back", limit=1000)
+    assert "found-by-thought" in {each["run_id"] for each in found}
+
+
+@sweep
+def test_compare_takes_a_pasted_id_and_tags_a_skipped_write_as_not_run(page, console):
+    console.run("clerk", [["post", {"parcel": "a"}, "reserve", {"item": "b"}]], "skipping")
+    page.goto("/compare?a=+skipping+&b=skipping")
+    expect(page.locator(".pair .card").first.locator(".tag")).to_have_text(["failed", "not run"])
+
+
+@sweep
+def test_a_mistake_in_an_address_keeps_its_other_filters(page):
+    page.goto("/runs?limit=abc&search=lamp")
+    page.get_by_role("link", name="Open the page without that").click()
+    expect(page.get_by_label("Search")).to_have_value("lamp")
+
+
+@sweep
+def test_a_function_step_is_shown_by_its_own_name(page, console):
+    console.run("counting", "go", "named-steps")
+    page.goto("/runs/named-steps")
+    expect(page.locator("#step-1 b")).to_have_text("查询库存")
+    expect(page.locator("#summary .notice")).to_contain_text("Failed at step 1: 查询库存")
+
+
+def test_a_late_answer_is_told_who_had_answered(console):
+    asking = [["ask_person", {"question": text}] for text in ("Who?", "When?")]
+    console.run("clerk", asking, "answered")
+    answer = {"call_id": "c1-1", "text": "Globex", "by": "bo"}
+    console.post("/api/runs/answered/send", json=answer).raise_for_status()
+    refused = console.post("/api/runs/answered/send", json=answer | {"text": "Acme"})
+    assert refused.json()["message"].endswith("Answered by bo: Globex")

@@ -82,6 +82,12 @@ def test_a_week_shows_its_dates_and_names_its_download(page):
     assert re.fullmatch(rf"report-.*{day:%G-W%V}\.csv", download.value.suggested_filename)
 
 
+@pytest.mark.usefixtures("jam")
+def test_the_report_of_all_time_says_which_counts_are_not_the_weeks(page):
+    page.goto("/report?tenant=weekly&all=1")
+    expect(page.locator("#report")).to_contain_text("21 failed runs in the whole period")
+
+
 def test_a_fix_is_tested_only_by_a_version_that_has_it(page, console, jam):
     def last_week():
         page.goto("/report?tenant=weekly&week=last")
