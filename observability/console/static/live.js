@@ -12,6 +12,11 @@ const isInUse = (node) =>
 // A form's address says what its writer had seen. It moves on only once a refusal has told them more.
 const isBegun = (form) => form.querySelector("[data-unsaved]") && !form.querySelector("[role=alert]");
 
+const keepsAttribute = (name, node) =>
+  READERS_ATTRIBUTES.includes(name) ||
+  (name === "data-post" && isBegun(node)) ||
+  (name === "tabindex" && node.matches("[data-live]")); // without it, a region drops the focus that it was given
+
 const callbacks = {
   beforeNodeMorphed(old, fresh) {
     if (old.isEqualNode(fresh) || isKept(old) || isInUse(old)) return false;
@@ -20,7 +25,7 @@ const callbacks = {
     return false;
   },
   beforeNodeRemoved: (node) => !isKept(node),
-  beforeAttributeUpdated: (name, node) => !READERS_ATTRIBUTES.includes(name) && !(name === "data-post" && isBegun(node)),
+  beforeAttributeUpdated: (name, node) => !keepsAttribute(name, node),
 };
 
 const morph = (old, fresh) => Idiomorph.morph(old, fresh, { callbacks, restoreFocus: false });

@@ -233,3 +233,6 @@ def test_the_keyboard_stays_near_a_button_that_is_disabled_by_its_press(page, co
     page.locator("#pause").press("Enter")
     expect(page.locator("#pause")).to_be_disabled()
     expect(page.locator("#summary")).to_be_focused()
+    console.post("/api/runs/focus-kept/resume", json={"by": "bo"})
+    expect(page.locator("#pause")).to_be_enabled()
+    expect(page.locator("#summary")).to_be_focused()
