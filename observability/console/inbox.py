@@ -60,6 +60,7 @@ class Pending:
     attempts: tuple[Observation, ...]
     intents: Sequence[Intent]
     obstacles: list[str]
+    is_late: bool
     result_is_text: bool
     """Whether the tool is known to return plain text, so that `17` is not read as a number."""
 
@@ -68,6 +69,12 @@ class Pending:
         call_id = self.action.call_id
         decided = sum(each.call_id == call_id for each in self.run.decisions)
         return Ticket(call_id, self.wait.reason, self.run.calls[call_id].attempt, decided)
+
+    @property
+    def tries_again(self) -> bool:
+        """Whether a write that did not happen is made again. A stopping run still makes an undo."""
+        is_stopped = self.run.cancel or self.run.stopping or self.run.fatal or self.is_late
+        return bool(self.action.undoes or not is_stopped)
 
     @property
     def since(self) -> float:
@@ -106,6 +113,8 @@ class Page(NamedTuple):
     more: bool
     total: int
     """The decisions that match, on all pages."""
+    agents: list[str]
+    """Those that the tenant has a decision for, whatever the other filters."""
 
 
 async def pending(console: ConsoleServices, recording: Recording) -> list[Pending]:
@@ -113,11 +122,12 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
     run, now, found = recording.state, console.clock(), []
     waits = [w for w in run.waiting if w.reason in _REASONS and w.call_id in run.calls]
     has_worker = bool(waits) and await console.has_worker(run.agent)
+    about_run = {"has_worker": has_worker, "is_late": console.is_late(run)}
     intents = [event for event in recording.events if type(event) is Intent]
     for wait in waits:
         call = run.calls[wait.call_id or ""]
         is_open = await console.breaker_is_open(call.tool, run.tenant)
-        in_the_way = [*obstacles(run, wait, now, has_worker=has_worker, breaker_is_open=is_open)]
+        in_the_way = [*obstacles(run, wait, now, breaker_is_open=is_open, **about_run)]
         if wait.reason == "approval" and not call.observed:  # a later asking says why by itself
             in_the_way += await _key_obstacle(console, run, call.action)
         found.append(
@@ -129,6 +139,7 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
                 call.observed,
                 [intent for intent in intents if intent.call_id == wait.call_id],
                 in_the_way,
+                about_run["is_late"],
                 wait.reason == "in_doubt"
                 and _takes_only_text(console.tool_for(run, call.action.call_id)),
             )
@@ -179,7 +190,7 @@ def outcome(recording: Recording, ticket: Ticket) -> str:
 async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
     """Return one page of pending decisions. It counts runs, with writes in doubt first."""
 
-    def waiting_runs(view: View) -> tuple[list[str], int]:
+    def waiting_runs(view: View) -> tuple[list[str], int, list[str]]:
         matching, given = _matching(view, wanted)
         found = rows(
             view.db,
@@ -189,17 +200,23 @@ async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
             offset=wanted.offset,
             **given,
         )
-        return [row["run_id"] for row in found], count_decisions(view, wanted)
+        of_tenant, _ = _matching(view, InboxFilter(tenant=wanted.tenant))
+        agents = rows(view.db, f"SELECT DISTINCT agent FROM {of_tenant} ORDER BY agent")
+        return (
+            [row["run_id"] for row in found],
+            count_decisions(view, wanted),
+            [row["agent"] for row in agents],
+        )
 
     async def of(run_id: str) -> list[Pending]:
         with suppress(DamagedLog, RunNotFound):  # such a run can take no decision
             return await pending(console, await console.recordings.one(run_id))
         return []
 
-    waiting, total = await console.review.read(waiting_runs)
+    waiting, total, agents = await console.review.read(waiting_runs)
     found = await asyncio.gather(*map(of, waiting[: wanted.limit]))
     listed = [each for run in found for each in run if wanted.reason in (None, each.wait.reason)]
-    return Page(listed, len(waiting) > wanted.limit, total)
+    return Page(listed, len(waiting) > wanted.limit, total, agents)
 
 
 def count_decisions(view: View, wanted: InboxFilter) -> int:

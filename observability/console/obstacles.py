@@ -7,17 +7,17 @@ from backtrail.projections.run.state import RunState
 
 
 def obstacles(
-    run: RunState, wait: Wait, now: float, *, has_worker: bool, breaker_is_open: bool
+    run: RunState, wait: Wait, now: float, *, is_late: bool, has_worker: bool, breaker_is_open: bool
 ) -> Iterator[str]:
     """Yield a sentence for each thing that stands between a decision and its effect."""
     call, is_doubt = run.calls[wait.call_id or ""], wait.reason == "in_doubt"
     if not is_doubt and wait.until and wait.until <= now:
         yield "The time to answer has run out, so no decision is taken any more."
         return
-    if run.cancel or (run.stopping and not call.action.undoes):
+    if run.cancel or ((run.stopping or run.fatal) and not call.action.undoes):
         again = "" if call.action.undoes else ", and the write will not be tried again"
         yield f"The run is being stopped. It ends once this is settled{again}."
-    elif run.deadline and run.deadline <= now:
+    elif is_late and not call.action.undoes:
         yield "The run is past its deadline, so it will stop and start no further call."
     elif run.paused:
         yield "The run is paused. No call starts until it is resumed."

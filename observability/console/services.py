@@ -14,6 +14,7 @@ from fastapi import Depends, Request
 
 from backtrail.engine.agents.agent import Agent
 from backtrail.engine.agents.loader import load_agents
+from backtrail.engine.core import limits
 from backtrail.engine.debugging.debugger import Debugger
 from backtrail.engine.engine import Engine
 from backtrail.engine.nats.stream_log import JetStreamLog
@@ -94,6 +95,12 @@ class ConsoleServices:
         """Return the tool of an open call, if the console has its code."""
         agent, call = self.by_name.get(run.handed_to or run.agent), run.calls.get(call_id)
         return agent.tool_for(call) if agent and call else None
+
+    def is_late(self, run: RunState) -> bool:
+        """Tell whether a run is past its deadline. Only its agent's code has its own time limit."""
+        agent = self.by_name.get(run.handed_to or run.agent)
+        due = (agent and limits.deadline(agent, run)) or run.deadline
+        return due is not None and due <= self.clock()
 
     def changed_file(self) -> str:
         """Return the name of a file of the user's code that has changed since it was loaded."""

@@ -203,6 +203,7 @@ clerk = Agent(
 )
 keeper = Agent("keeper", obeying, tools=[stock], lean_mode=LeanMode(min_calls=1))
 hasty = Agent("hasty", obeying, tools=[publish], limits=Limits(wait=5))
+pressed = Agent("pressed", obeying, tools=[wire], limits=Limits(seconds=5))
 personal = Agent("personal", obeying, tools=[echo], instructions=lambda run: f"Serve {run.id}.")
 
 
@@ -269,4 +270,5 @@ PLAN = {
 }
 planner = planning_agent("planner", lambda run: Reply(answer=PLAN), tools=[lookup, echo])
 agents = [support, clerk, keeper, Agent("chatty", Chatty()), purchase.agent(), planner]
-agents += [hasty, personal, coded, wordy, charted.agent(), booking.agent(), counting.agent()]
+agents += [hasty, pressed, personal, coded, wordy]
+agents += [charted.agent(), booking.agent(), counting.agent()]

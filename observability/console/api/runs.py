@@ -39,12 +39,12 @@ async def status(found: CurrentStatus) -> Status:
 @router.get("/inbox", name="inbox")
 async def decisions(response: Response, console: Console, wanted: InboxQuery) -> list[OpenDecision]:
     """Approvals, questions and writes in doubt. `limit` and `offset` count runs."""
-    found, more, _ = await inbox.decisions(console, wanted)
-    if more:
+    found = await inbox.decisions(console, wanted)
+    if found.more:
         query = wanted.model_dump(exclude_defaults=True) | {"offset": wanted.offset + wanted.limit}
         address = link("/api/inbox", **query)
         response.headers["link"] = f'<{address}>; rel="next"'
-    return [each.reply() for each in found]
+    return [each.reply() for each in found.pending]
 
 
 @router.get("/runs")

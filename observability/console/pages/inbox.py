@@ -16,7 +16,7 @@ router = APIRouter(include_in_schema=False)
 @router.get("/inbox", dependencies=LIVE)
 async def decisions(request: Request, console: Console, wanted: InboxQuery) -> HTMLResponse:
     """List the pending decisions."""
-    found, problem = inbox.Page([], more=False, total=0), None
+    found, problem = inbox.Page([], more=False, total=0, agents=[]), None
     try:
         found = await inbox.decisions(console, wanted)
     except InvalidInput as error:
@@ -27,7 +27,6 @@ async def decisions(request: Request, console: Console, wanted: InboxQuery) -> H
         problem,
         found=found,
         wanted=wanted,
-        agents=sorted({each.run.agent for each in found.pending} | console.by_name.keys()),
         zone=await console.zone(),
         now=console.clock(),
     )

@@ -44,22 +44,33 @@ export function update(old, fresh) {
   });
 }
 
+// A finger gives no sign of where it is about to land.
+const isBeingRead = (region) => region.matches(":hover, :focus-within") || scrollY > 0 || matchMedia("(hover: none)").matches;
+
+function movesRows(old, fresh) {
+  const rows = fresh.querySelectorAll("tr[id]");
+  return [...old.querySelectorAll("tr[id]")].some((row, place) => row.id !== rows[place]?.id);
+}
+
 let latest = 0;
 
 // Returns false if the page could not be had, or if a newer request has overtaken this one.
-export async function refresh() {
-  const [address, number] = [location.href, ++latest];
+// One that is `unasked` is only offered, if it would move the rows of a table that is being read.
+export async function refresh({ unasked = false } = {}) {
+  const [address, number] = [location.href, unasked ? latest : ++latest];
   const html = await load(address);
   if (!html || address !== location.href || number !== latest) return false;
   const page = parse(html);
+  const regions = [...document.querySelectorAll("[data-live]")]
+    .map((old) => [old, page.getElementById(old.id)])
+    .filter(([, fresh]) => fresh);
+  const waits = unasked && regions.some(([old, fresh]) => isBeingRead(old) && movesRows(old, fresh));
+  byId("changes").hidden = !waits;
+  if (waits) return true;
+  latest++;
   document.title = page.title;
   document.querySelector("main").dataset.version = page.querySelector("main").dataset.version ?? "";
-  rescuing(() => {
-    for (const old of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(old.id);
-      if (fresh) update(old, fresh);
-    }
-  });
+  rescuing(() => regions.forEach(([old, fresh]) => update(old, fresh)));
   return true;
 }
 
@@ -92,6 +103,7 @@ function announce(lines) {
 export async function watchStatus() {
   const { dataset } = document.querySelector("main");
   let refreshed = Date.now();
+  byId("changes").addEventListener("click", () => refresh());
   for (;;) {
     const began = Date.now();
     const version = !document.hidden && (await showStatus().catch(() => null));
@@ -99,7 +111,7 @@ export async function watchStatus() {
     // A worker can die and a time can run out with no change to the log.
     const isOld = began - refreshed > CLOCK_MS && document.querySelector("[data-stream], .decision:not(.decided)");
     const isBehind = dataset.version && version !== dataset.version;
-    if (version && (isBehind || isOld) && (await refresh())) refreshed = began;
+    if (version && (isBehind || isOld) && (await refresh({ unasked: true }))) refreshed = began;
     await sleep(Math.max(POLL_MS, version ? REST * (Date.now() - began) : 0));
   }
 }

@@ -103,9 +103,8 @@ async def test_a_card_tells_of_its_tenants_breaker_and_of_expiry(engine, client)
     said = {c["run_id"]: " ".join(c["obstacles"]) for c in (await client.get("/api/inbox")).json()}
     assert [run_id for run_id in said if "breaker" in said[run_id]] == ["busy"]
     late = await engine.load("late")
-    found = obstacles(
-        late, late.waiting[0], late.started_at + 7200, has_worker=True, breaker_is_open=False
-    )
+    all_well = {"is_late": False, "has_worker": True, "breaker_is_open": False}
+    found = obstacles(late, late.waiting[0], late.started_at + 7200, **all_well)
     assert "has run out" in next(found)
 
 

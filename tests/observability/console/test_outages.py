@@ -27,9 +27,11 @@ def console(nats, tmp_path_factory):
     shutil.copy(console_app.__file__, folder / "desk.py")
     with serving(folder, "desk.py:agents", "--worker", BACKTRAIL_NATS_URL=nats.url) as console:
         console.run("support", "18", "outage")
+        console.run("support", "18", "unheard")
         console.run("clerk", [["invoice", {}]], "cut-off")
         console.start("chatty", "Hello", "orphan")
         wait_until(lambda: "is on it" in console.get("/runs/orphan").text, "a worker")
+        console.run("pressed", [["wire", {"amount": 1}]], "overdue")
         console.run("hasty", [["publish", {"value": 1}]], "expiring")
     with serving(folder, "desk.py:agents", BACKTRAIL_NATS_URL=nats.url) as console:
         yield console
@@ -89,6 +91,18 @@ def test_a_decision_that_an_outage_cuts_off_may_have_been_stored(page, console, 
     expect(card(page, "cut-off")).to_contain_text("Resolved as happened")
 
 
+def test_a_card_stops_saying_may_have_once_it_knows(page, console):
+    page.goto("/inbox?search=unheard")
+    page.route("**/reject", lambda route: route.abort())
+    press(page, "Reject")
+    expect(page.get_by_role("alert")).to_contain_text("may or may not have been stored")
+    console.post(
+        "/api/runs/unheard/reject", json={"call_id": "c2-1", "by": "bo"}
+    ).raise_for_status()
+    expect(card(page, "unheard")).to_contain_text("Rejected by bo")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_fault_for_the_operator_is_told_without_commands(browser, nats, tmp_path, capfd):
     with (
         serving(tmp_path, BACKTRAIL_NATS_URL=nats.url) as console,
@@ -109,3 +123,9 @@ def test_a_card_says_that_its_time_has_run_out(page):
     expect(page.locator(".obstacle")).to_contain_text("The time to answer has run out")
     press(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("has run out")
+
+
+def test_a_card_past_its_runs_deadline_offers_no_second_try(page):
+    page.goto("/inbox?search=overdue")
+    expect(page.locator(".obstacle").first).to_contain_text("past its deadline")
+    expect(page.locator(".choices button")).to_have_text(["It happened", "It did not"])

@@ -163,9 +163,13 @@ def test_undoing_a_merge_gives_each_mode_its_notes_back(page, console):
 def test_text_whose_field_is_gone_is_kept(page, console):
     mode, larger = console.failing("a pallet fell over"), console.failing("wrong dock again")
     page.goto("/modes?limit=1000")
-    page.locator(f"#cause-{mode}").click()
-    page.keyboard.type("Too hi")
-    console.post(f"/api/modes/{larger}/merge", json={"ids": [mode]})
+    page.locator(f"#cause-{larger}").click()
+    page.keyboard.type("Bad signs")
+    with held_back(page, "**/note"):  # its reply brings the page up to date
+        page.keyboard.press("Control+Enter")
+        page.locator(f"#cause-{mode}").click()
+        page.keyboard.type("Too hi")
+        console.post(f"/api/modes/{larger}/merge", json={"ids": [mode]})
     rescued = page.get_by_label("Text that was not sent")
     expect(rescued).to_be_focused()
     page.keyboard.type("gh")
@@ -236,3 +240,42 @@ def test_the_keyboard_stays_near_a_button_that_is_disabled_by_its_press(page, co
     console.post("/api/runs/focus-kept/resume", json={"by": "bo"})
     expect(page.locator("#pause")).to_be_enabled()
     expect(page.locator("#summary")).to_be_focused()
+
+
+@sweep
+def test_a_list_moves_only_once_its_reader_leaves_it_or_asks(page, console):
+    links, offer = page.locator("#runs [data-row]"), page.get_by_role("button", name="Show changes")
+    console.run("support", "17", "listed-1")
+    page.goto("/runs?search=listed-")
+    links.hover()
+    console.run("support", "17", "listed-2")
+    expect(offer).to_be_visible()
+    expect(links).to_have_text(["listed-1"])
+    page.mouse.move(0, 0)
+    expect(links).to_have_text(["listed-2", "listed-1"])
+    expect(offer).to_be_hidden()
+    page.keyboard.press("j")
+    console.run("support", "17", "listed-3")
+    expect(offer).to_be_visible()
+    expect(links).to_have_count(2)
+    offer.click()
+    expect(links).to_have_text(["listed-3", "listed-2", "listed-1"])
+
+
+@sweep
+def test_a_phone_offers_a_new_order_of_modes_and_takes_a_note_at_once(browser, console, team):
+    def fail(message, number):
+        return console.failing(message, f"{message} {number}", tenant="reordered")
+
+    fail("the crane has toppled", 1)
+    with visiting(browser, console, team["bo"], is_mobile=True, **PHONE) as page:
+        page.goto("/report?all=1&tenant=reordered")
+        titles = page.locator("#report [data-row]")
+        fail("no ink is left", 1), fail("no ink is left", 2)
+        expect(page.get_by_role("button", name="Show changes")).to_be_visible()
+        expect(titles).to_have_text([re.compile("crane")])
+        page.get_by_text("Add an owner").tap()
+        page.keyboard.type("Bo")
+        page.keyboard.press("Control+Enter")
+        expect(titles).to_have_text([re.compile("ink"), re.compile("crane")])
+        expect(page.locator("tr", has_text="crane").locator("summary").last).to_contain_text("Bo")

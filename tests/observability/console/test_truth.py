@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from backtrail.projections.report.lifecycle import has_fix
-from support.browsing import card, press
+from support.browsing import card, press, visiting
 
 sweep = pytest.mark.sweep
 
@@ -234,3 +234,21 @@ def test_a_late_answer_is_told_who_had_answered(console):
     console.post("/api/runs/answered/send", json=answer).raise_for_status()
     refused = console.post("/api/runs/answered/send", json=answer | {"text": "Acme"})
     assert refused.json()["message"].endswith("Answered by bo: Globex")
+
+
+def test_a_name_that_cannot_be_seen_is_no_name(console):
+    console.run("support", "18", "unseen-name")
+    unseen = {"call_id": "c2-1", "by": "\u200b "}
+    console.post("/api/runs/unseen-name/reject", json=unseen).raise_for_status()
+    assert [each["by"] for each in console.state("unseen-name")["decisions"]] == ["owner"]
+
+
+@sweep
+def test_the_inbox_offers_the_agents_that_its_reader_has_decisions_for(browser, console):
+    console.run("support", "18", "offered-1", tenant="offered")
+    console.run("clerk", [["publish", {"value": 1}]], "offered-2", tenant="offered")
+    console.run("hasty", [["publish", {"value": 1}]], "not-offered")
+    with visiting(browser, console, console.add_token("offered", "viewer", "offered")) as page:
+        page.goto("/inbox?agent=support&limit=1")
+        options = page.get_by_label("Agent").locator("option")
+        expect(options).to_have_text(["Any agent", "clerk", "support"])
