@@ -147,7 +147,7 @@ class Agent(Generic[DepsT, OutputT]):
         if twice := [name for name, n in Counter(t.name for t in self.tools).items() if n > 1]:
             raise InvalidInput(f"Agent {self.name} has more than one tool named {twice[0]}.")
         object.__setattr__(self, "by_name", {each.name: each for each in self.tools})
-        object.__setattr__(self, "version", str(self.version))
+        object.__setattr__(self, "version", "" if self.version is None else str(self.version))
         # Found in the middle of a run, these faults would leave it unable to end.
         as_checks((*self.checks, *self.invariants))
         try:

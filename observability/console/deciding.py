@@ -11,6 +11,7 @@ from backtrail.errors import InvalidInput
 from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.observability.console.callers import Caller
+from backtrail.observability.console.errors import in_json_terms
 from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.requests import Premise
 from backtrail.observability.console.responses import Decided
@@ -58,7 +59,7 @@ async def decide(
         nonlocal position
         position = run.events
         if premise.seen is not None:
-            _refuse_if_overtaken((await engine.events(run_id))[premise.seen :], decision.by)
+            _refuse_if_overtaken((await engine.events(run_id))[premise.seen :])
         if isinstance(decision, Send) and decision.call_id not in (None, *run.questions):
             _refuse_if_answered(await engine.events(run_id), decision)
         if isinstance(decision, Send) and run.questions and not premise.answers:
@@ -80,8 +81,9 @@ async def decide(
     return reply
 
 
-def _refuse_if_overtaken(unseen: Sequence[events.Event], by: str) -> None:
-    if others := [e for e in unseen if isinstance(e, events.Decision) and e.by != by]:
+def _refuse_if_overtaken(unseen: Sequence[events.Event]) -> None:
+    """Whatever the name on it, since people share tokens."""
+    if others := [event for event in unseen if isinstance(event, events.Decision)]:
         raise EditConflict(
             f"Not saved, since you had not seen this. {in_words(others[-1])}. "
             "Send yours again to replace it."
@@ -120,6 +122,6 @@ def _with_checked_output(
     except Exception as error:  # a user's validator may raise anything
         raise InvalidInput(
             f"The result does not fit what {tool.name} returns, so nothing was recorded. "
-            f"{explain(error, skip=1)}"
+            f"{in_json_terms(explain(error, skip=1))}"
         ) from None
     return decision.model_copy(update={"output": output})

@@ -1,6 +1,7 @@
 """An error as a response: JSON for a program, and a page for a person."""
 
 import logging
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -92,6 +93,10 @@ def _field_problem(problem: Mapping[str, Any]) -> str:
     names = [part for part in problem["loc"][1:] if isinstance(part, str)]
     field = f"The field “{names[0]}”" if names else "The request"
     known = {"missing": "is missing", "extra_forbidden": "is not one that this takes"}
-    otherwise = "is refused: " + problem["msg"].replace("Input should", "it should", 1)
-    otherwise = otherwise.replace("a valid dictionary", "a JSON object")
+    otherwise = "is refused: " + in_json_terms(problem["msg"].replace("Input should", "it should"))
     return f"{field} {known.get(problem['type'], otherwise)}."
+
+
+def in_json_terms(problem: str) -> str:
+    """Reword one of Pydantic's messages for a person who typed JSON."""
+    return re.sub(r"a valid dictionary( or instance of \w+)?", "a JSON object", problem)

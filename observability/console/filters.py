@@ -40,7 +40,7 @@ class Whose(_Filter):
     def owner(self) -> Owner:
         fields: dict[str, str] = {}
         for pair in self.metadata:
-            name, equals, value = pair.partition("=")
+            name, equals, value = map(str.strip, pair.partition("="))
             if not (name and equals) or fields.setdefault(name, value) != value:
                 raise InvalidInput(
                     f"Expected metadata as KEY=VALUE, once for each key; found {pair!r}."

@@ -16,7 +16,7 @@ from backtrail.observability.console.obstacles import key_in_the_way, obstacles
 from backtrail.observability.console.responses import OpenDecision
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.analytics.database import rows
-from backtrail.projections.report.filters import owned
+from backtrail.projections.report.filters import json_pattern, owned
 from backtrail.projections.review.view import View
 from backtrail.projections.run.state import RunState, Step, iso
 from backtrail.tools.context import ToolContext
@@ -33,9 +33,8 @@ _SHORTEST_KEY = 8
 _CONDITIONS = {
     "reason": "topic = $reason",
     "agent": "agent = $agent",
-    # A card puts a space after each of JSON's colons.
     "search": """(contains(searched, lower($search)) OR list_contains($keyed, key)
-        OR contains(searched, replace(lower($search), '": ', '":')))""",
+        OR call_id = $search OR regexp_matches(searched, $pattern))""",
 }
 
 
@@ -228,7 +227,9 @@ def count_decisions(view: View, wanted: InboxFilter) -> int:
 def _matching(view: View, wanted: InboxFilter) -> tuple[str, dict[str, object]]:
     given = wanted.model_dump(include=set(_CONDITIONS), exclude_none=True)
     sql = " AND ".join([_OPEN, owned(wanted.owner), *(_CONDITIONS[name] for name in given)])
-    return sql, given | ({"keyed": _keyed(view, wanted.search)} if wanted.search else {})
+    if wanted.search:
+        given |= {"keyed": _keyed(view, wanted.search), "pattern": json_pattern(wanted.search)}
+    return sql, given
 
 
 def _keyed(view: View, search: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -40,8 +40,14 @@ def run_link(run_id: str, /, **query: object) -> str:
     return link(f"/runs/{_segment(run_id)}", **query)
 
 
-def _moment(seconds: float, zone: tzinfo) -> str:
-    return f"{datetime.fromtimestamp(seconds, zone):%Y-%m-%d %H:%M:%S %Z}"
+def _moment(moment: datetime | float, zone: tzinfo | None = None) -> str:
+    local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
+    return f"{_when(local)} {_offset(local)}"
+
+
+def _offset(moment: datetime) -> str:
+    """Such as UTC+08:00. A zone's letters can mislead: CST is both Chicago and Shanghai."""
+    return str(timezone(moment.utcoffset() or timedelta()))
 
 
 def _as_json(value: Json) -> str:
@@ -86,6 +92,7 @@ _templates.filters |= {
     "in_brief": in_brief,
     "when": _when,
     "moment": _moment,
+    "offset": _offset,
     "within": within,
     "labels": labels,
     "called": called,
@@ -116,4 +123,7 @@ def page(request: Request, template: str, /, **values: object) -> HTMLResponse:
 
 def download(content: str | bytes, name: str, kind: str = "application/octet-stream") -> Response:
     """Return a response that the browser saves as a file."""
-    return Response(content, 200, {"content-disposition": f'attachment; filename="{name}"'}, kind)
+    if isinstance(content, str) and name.lower().endswith(".csv"):
+        content = content.encode("utf-8-sig")  # without the mark, Excel takes it for a local code
+    named = f'filename="{name}"' if name.isascii() else f"filename*=utf-8''{quote(name)}"
+    return Response(content, 200, {"content-disposition": f"attachment; {named}"}, kind)

@@ -20,7 +20,7 @@ class Premise(BaseModel):
     seen: int | None = Field(
         default=None,
         ge=0,
-        description="How many events you saw. Another's decision since is a conflict.",
+        description="How many events you saw. Any decision since is a conflict.",
     )
     answers: bool = Field(default=True, description="Whether a message may answer a question.")
 

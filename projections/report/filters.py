@@ -1,5 +1,7 @@
 """Narrows the tables to the runs of one agent or tenant, or to those with some metadata."""
 
+import re
+
 from pydantic_core import to_json
 
 from backtrail.errors import InvalidInput
@@ -9,6 +11,7 @@ from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.period import Owner, Scope
 
 _MOST_ROWS = 10**18
+_LONGEST_PATTERN = 500
 
 
 def focus(db: Database, scope: Scope) -> None:
@@ -35,6 +38,14 @@ def owned(owner: Owner, column: str = "key") -> str:
     if not tests:
         return "true"
     return f"{column} IN (SELECT {column} FROM stored.runs WHERE {' AND '.join(tests)})"
+
+
+def json_pattern(search: str) -> str | None:
+    """Return a pattern that finds members in JSON however a page spaces and quotes them."""
+    if ":" not in search or len(search) > _LONGEST_PATTERN:
+        return None
+    pieces = re.split("([:,])", valid_text(search))
+    return "(?i)" + r'["\s]*'.join(re.escape(piece.strip('" \n')) for piece in pieces)
 
 
 def page(limit: int | None, offset: int) -> dict[str, int | None]:

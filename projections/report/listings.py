@@ -15,7 +15,7 @@ from backtrail.projections.analytics.database import load, rows
 from backtrail.projections.clustering import explain
 from backtrail.projections.report.build import period_for
 from backtrail.projections.report.evidence import Comparisons
-from backtrail.projections.report.filters import owned, page
+from backtrail.projections.report.filters import json_pattern, owned, page
 from backtrail.projections.report.model import ModeReport
 from backtrail.projections.report.modes import ModeFigures, by_weight
 from backtrail.projections.report.period import Scope, or_all
@@ -32,7 +32,7 @@ _MENTIONS = """key IN (
         error_message)), lower($search))
     UNION ALL SELECT key FROM stored.calls
     WHERE contains(lower(tool), lower($search)) OR contains(lower(args), lower($search))
-        OR contains(lower(args), replace(lower($search), '": ', '":'))  -- as a page indents it
+        OR regexp_matches(args, $pattern)
     UNION ALL SELECT key FROM stored.signals
     WHERE contains(lower(concat_ws(' ', tool, kind, error_type, message, reason)), lower($search))
     UNION ALL SELECT key FROM {titled}
@@ -142,6 +142,7 @@ def list_runs(
         named_id=given.get("search"),
         **page(limit, offset),
         **given,
+        **({"pattern": json_pattern(search)} if search else {}),
     )
     return [RunSummary(started_at=period.moment(row.pop("started_at")), **row) for row in found]
 

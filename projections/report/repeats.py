@@ -17,7 +17,8 @@ _TASKS = f"""
         SELECT task_key FROM judged GROUP BY task_key HAVING count(*) > 1
     ), tasks AS (
         SELECT agent, count(*) AS runs, count_if(outcome = 'completed')::BIGINT AS completed,
-            min(coalesce(task_id, left(task, 60))) AS task, min(tenant) AS tenant,
+            min(coalesce(task_id, left(task, 60) || if(length(task) > 60, '…', ''))) AS task,
+            min(tenant) AS tenant,
             min(run_id) FILTER (outcome = 'failed') AS example, bool_and(crashed) AS crashed
         FROM judged SEMI JOIN repeated USING (task_key) GROUP BY agent, task_key
     )

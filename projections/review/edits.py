@@ -83,7 +83,8 @@ def split(view: View, name: str, parts: Sequence[str], by: str, at: float) -> Mo
     if is_reviewed and not unmerge and all(staying) and (guest := staying[0]):
         raise InvalidInput(
             f"Nothing was split: the notes and status of {mode.id} would stay with only the "
-            f"failures that were merged into it. Undo the merge of FM-{guest.anchor} instead."
+            f"failures that were merged into it. Undo the merge of “{guest.family.title}” "
+            f"(FM-{guest.anchor}) instead."
         )
     anchors = tuple(map(view.anchor, leaving))
     return ModeSplit(at=at, by=by, mode=view.anchor(mode.anchor), parts=anchors, unmerge=unmerge)

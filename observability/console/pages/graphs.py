@@ -1,6 +1,7 @@
 """Lays a workflow out in columns, with how far a run has come. Pure."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import accumulate
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -19,6 +20,7 @@ class _Node(NamedTuple):
     label: str
     x: int
     y: int
+    width: int
     status: str
     step: int | None
     """The run's step in which it was called."""
@@ -36,24 +38,29 @@ class Drawing(NamedTuple):
     edges: list[_Edge]
     width: int
     height: int
-    node_size: tuple[int, int]
+    node_height: int = _HEIGHT
 
 
 def draw(graph: Graph, run: RunState) -> Drawing:
     """Lay out a workflow, with each node in a column after those that it depends on."""
     reached, label = _reached(run), labels((step.name for step in graph.order), _LABEL_CELLS)
-    width = max(_LEAST_WIDTH, _PADDING + round(_CELL_WIDTH * max(map(cell_len, label.values()))))
+    column: dict[str, int] = {}
+    widths: dict[int, int] = defaultdict(lambda: _LEAST_WIDTH)
+    for step in graph.order:
+        at = column[step.name] = 1 + max([-1, *(column.get(k.source, -1) for k in step.links)])
+        widths[at] = max(widths[at], _PADDING + round(_CELL_WIDTH * cell_len(label[step.name])))
+    lefts = [0, *accumulate(width + _GAP for width in widths.values())]
     nodes: dict[str, _Node] = {}
     edges, filled = [], Counter[int]()
     for step in graph.order:
         links = [link for link in step.links if link.source in nodes]
-        x = max((nodes[link.source].x + width + _GAP for link in links), default=0)
+        x, width = lefts[column[step.name]], widths[column[step.name]]
         y, progress = filled[x] * _ROW, reached.get(step.name, ("not run", None))
         filled[x] += 1
-        nodes[step.name] = node = _Node(step.name, label[step.name], x, y, *progress)
-        edges += [_Edge(_curve(nodes[link.source], node, width), link.strength) for link in links]
+        nodes[step.name] = node = _Node(step.name, label[step.name], x, y, width, *progress)
+        edges += [_Edge(_curve(nodes[link.source], node), link.strength) for link in links]
     height = (max(filled.values()) - 1) * _ROW + _HEIGHT
-    return Drawing(list(nodes.values()), edges, max(filled) + width, height, (width, _HEIGHT))
+    return Drawing(list(nodes.values()), edges, lefts[-1] - _GAP, height)
 
 
 def _reached(run: RunState) -> dict[str, tuple[str, int | None]]:
@@ -75,8 +82,8 @@ def _reached(run: RunState) -> dict[str, tuple[str, int | None]]:
     return reached
 
 
-def _curve(source: _Node, target: _Node, width: int) -> str:
-    left, right = source.x + width, target.x
+def _curve(source: _Node, target: _Node) -> str:
+    left, right = source.x + source.width, target.x
     start, end = source.y + _HEIGHT // 2, target.y + _HEIGHT // 2
     if right - left > _GAP:  # it passes other nodes, so it keeps to the gap below their row
         gap = start + _ROW // 2

@@ -15,6 +15,7 @@ from backtrail.events import (
     Message,
     Notice,
     Observation,
+    Rejected,
     RunEnded,
     RunStarted,
     Stopping,
@@ -23,7 +24,7 @@ from backtrail.events import (
 )
 from backtrail.events.findings import Finding
 from backtrail.observability.console.names import called
-from backtrail.projections.run.blame import fault_of
+from backtrail.projections.run.blame import failed_attempts, fault_of
 from backtrail.projections.run.state import Step
 from backtrail.projections.run.timeline import Entry, timeline
 
@@ -61,10 +62,12 @@ class Part:
     @property
     def errors(self) -> int:
         """Failed attempts, of the model too."""
-        return sum(
-            (type(e) is Thought or type(e) is Observation) and e.error is not None
-            for e in self.events
-        )
+        of_model = sum(thought.error is not None for thought in self.thoughts)
+        return of_model + len([*failed_attempts(self.events)])
+
+    @property
+    def is_rejected(self) -> bool:
+        return any(type(event) is Rejected for event in self.events)
 
     @property
     def writes(self) -> bool:
@@ -95,6 +98,12 @@ class Outline:
     def tools(self) -> dict[str, str]:
         """The name to show for each tool that was called."""
         return {action.tool: called(action) for step in self.run.steps for action in step.actions}
+
+    @property
+    def causes(self) -> set[str]:
+        """What any finding has said, even one that was replaced."""
+        found = (event for part in self.parts for event in part.events if type(event) is Finding)
+        return {finding.cause for finding in found}
 
     @property
     def fault_message(self) -> str:

@@ -12,6 +12,7 @@ from backtrail.errors import InvalidInput
 from backtrail.observability.console.callers import CurrentCaller
 from backtrail.observability.console.errors import form_page
 from backtrail.observability.console.filters import PagedQuery, PeriodQuery, SqlQuery
+from backtrail.observability.console.names import within
 from backtrail.observability.console.pages.reference import routes
 from backtrail.observability.console.rendering import download, page
 from backtrail.observability.console.services import LIVE, CallersReview, Console
@@ -69,9 +70,8 @@ async def report_file(review: CallersReview, format: str, period: PeriodQuery) -
         else ""
     )
     covered = days if period.since and days else found.period.label
-    name = re.sub(
-        r"[^A-Za-z0-9]+", "-", f"report {found.tenant or ''} {found.agent or ''} {covered}"
-    )[:150]
+    whose = (within(name, 50) for name in (found.tenant, found.agent) if name)
+    name = re.sub(r"[\W_]+", "-", " ".join(["report", *whose, covered]))
     return download(formats.render(found, format), f"{name}.{format}")
 
 

@@ -92,7 +92,7 @@ async def run(
         agent = console.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
-    shows_progress = (number, tab) == (outline.last, "step") and not state.ended
+    progress, stands_still = ("", False) if state.ended else await _progress(console, state)
     graph = graph_of(agent, state) if agent and not pane else None
     definition = recording.definitions[state.definition]
     is_flow = {tool.name for tool in WAITS} <= {tool.name for tool in definition.tools}
@@ -114,7 +114,8 @@ async def run(
         **(_replay_choices(recording, agent) if agent and tab == "replay" else {}),
         drawing=draw(graph, state) if graph else None,
         pins=console.pins,
-        progress=await _progress(console, state) if shows_progress else "",
+        progress=progress,
+        stands_still=stands_still,
         loaded_at=console.loaded_at,
         changed_file=console.changed_file() if tab in ("fork", "replay") else "",
         zone=await console.zone(),
@@ -195,13 +196,13 @@ def _replay_choices(recording: Recording, agent: Agent) -> dict[str, object]:
     }
 
 
-async def _progress(console: ConsoleServices, run: RunState) -> str:
-    """Say who has a run that has not ended. The log alone cannot know that a worker has died."""
+async def _progress(console: ConsoleServices, run: RunState) -> tuple[str, bool]:
+    """Say who has an open run, and whether it stands still. The log cannot know a worker died."""
     if run.worker and await console.engine.services.presence.holds(run.worker):
-        return "A worker is on it."
+        return "A worker is on it.", False
     if run.waiting:
-        return "The run waits."
+        return "The run waits.", False
     lost = "The worker that had it is gone. " if run.worker else ""
     if await console.has_worker(run.agent):
-        return f"{lost}The run waits for a worker to take it."
-    return f"{lost}No worker serves {run.agent}, so the run stands still until one does."
+        return f"{lost}The run waits for a worker to take it.", False
+    return f"{lost}No worker serves {run.agent}, so the run stands still until one does.", True

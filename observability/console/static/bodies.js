@@ -47,8 +47,9 @@ export function bodyOf(form, button, by) {
     const { changed, list, in: within } = field.dataset;
     const isLeftOut = field.type === "submit" ? field !== button
       : (field.type === "checkbox" || changed !== undefined) && !isEdited(field);
+    if (list !== undefined) lists[field.name] ??= [];
     if (!field.name || isLeftOut) continue;
-    if (list !== undefined) (lists[field.name] ??= []).push(field.value);
+    if (list !== undefined) lists[field.name].push(field.value);
     else if (within) (objects[within] ??= []).push([field.name, jsonOf(field)]);
     else members.set(field.name, jsonOf(field));
     if (changed === "checked") (objects.was ??= []).push([field.name, JSON.stringify(field.defaultValue)]);

@@ -13,6 +13,7 @@ import { isQueued, nextInQueue } from "./queue.js";
 const NO_REPLY = "The console did not answer, so this may or may not have been stored. Look again before you repeat it.";
 const SIGNED_OUT = "You are signed out, so nothing was stored. Reload the page to sign in: your text is kept.";
 const UNSURE = "problem unsure"; // a card drops such a message once it knows what became of it
+const [DAYS, PERIODS] = [["since", "until", "through"], ["week", "all"]]; // chosen days replace a page's period
 let messages = 0;
 
 function say(form, text, tone = "problem") {
@@ -153,11 +154,13 @@ export function handleForms() {
     const button = event.target.closest("form[data-post] button, a[aria-disabled]");
     if (button && event.detail > (button.ariaDisabled ? 0 : 1)) event.preventDefault();
   });
-  // Empty filters stay out of the address.
-  document.addEventListener("formdata", ({ formData }) => {
+  // Empty filters stay out of the address, and so does the space around a tenant that was typed.
+  document.addEventListener("formdata", ({ formData, target }) => {
+    if (target.elements.tenant?.type === "text") formData.set("tenant", formData.get("tenant").trim());
     const filled = [...formData].filter(([, value]) => value);
     for (const name of [...formData.keys()]) formData.delete(name); // which takes all of that name
     for (const [name, value] of filled) formData.append(name, value);
+    if (DAYS.some((name) => formData.has(name))) for (const name of PERIODS) formData.delete(name);
   });
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-filters] select")) target.form.requestSubmit();

@@ -35,11 +35,12 @@ def overtaken(engine, monkeypatch):
 
 
 @pytest.mark.parametrize("finding", [{}, {"step": 1, "cause": "Wrong order"}])
-async def test_a_verdict_replaces_none_that_was_not_seen(engine, overtaken, finding):
+@pytest.mark.parametrize("by", ["bo", "ana"])
+async def test_a_verdict_replaces_none_that_was_not_seen(engine, overtaken, finding, by):
     run = await engine.run(support, "99")
-    overtaken(lambda: engine.verdict(run, True, by="bo"))
+    overtaken(lambda: engine.verdict(run, True, by=by))
     verdict = GiveVerdict(passed=False, by="ana", **finding)
-    with pytest.raises(EditConflict, match="Judged as passed by bo"):
+    with pytest.raises(EditConflict, match=f"Judged as passed by {by}"):
         await decide(ConsoleServices(engine), ANA, run.id, verdict, Premise(seen=run.events))
     assert len(await engine.events(run)) == run.events + 1
 

@@ -1,5 +1,6 @@
 """Every job on a page can be finished."""
 
+import codecs
 import csv
 import json
 import re
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from support.browsing import card, press
+from support.browsing import card, press, visiting
 from support.console_app import LONG_NAMES
 
 pytestmark = pytest.mark.sweep
@@ -79,11 +80,11 @@ def test_the_report_quotes_a_verdicts_reason(page, console):
 
 def test_a_filter_of_one_day(page, console):
     today = console.run("support", "17", "one-day")["started_at"][:10]
-    for address, button in (("/runs?search=+one-day+", "Filter"), ("/report", "Show these days")):
+    for address in ("/runs?search=+one-day+", "/report"):
         page.goto(address)
         for label in ("From", "To"):
             page.get_by_label(label, exact=True).fill(today)
-        press(page, button)
+        press(page, "Filter")
         page.wait_for_url(re.compile("through"))
         expect(page.locator("#run-one-day, .lead")).to_be_visible()
     expect(page.locator("#dates")).to_contain_text("UTC")
@@ -205,3 +206,59 @@ def test_the_api_page_gives_types_and_examples(page, console):
     expect(route.get_by_text("boolean, required")).to_be_visible()
     expect(route.locator("pre")).to_contain_text(f"{console.address}/api/runs/RUN/resolve -d")
     expect(page.locator(".route", has_text="/api/report").first).to_contain_text("through")
+
+
+def test_the_reports_days_and_other_filters_apply_together(page, console):
+    metadata = {"套餐": "专业版"}
+    today = console.run("support", "99", "pro", tenant="浦东", metadata=metadata)["started_at"][:10]
+    console.run("support", "99", "not-pro", tenant="浦东")
+    page.goto("/report?week=2020-W01&tenant=浦东")
+    page.get_by_label("Metadata").fill("套餐 = 专业版 ")
+    page.get_by_label("From", exact=True).fill(today)
+    press(page, "Filter")
+    expect(page.locator(".lead")).to_contain_text("0 of 1 run completed")
+    page.get_by_text("Download", exact=True).click()
+    sheet = downloaded(page, "Spreadsheet")
+    assert sheet.suggested_filename.startswith("report-浦东-")
+    assert sheet.path().read_bytes().startswith(codecs.BOM_UTF8 + b'"id"')
+
+
+def test_search_takes_arguments_and_call_ids_as_pages_show_them(page, console):
+    value = {"city": "杭州 (西)", "nights": 2}
+    console.run("clerk", [["publish", {"value": value}]], "as-shown", tenant="shown")
+    console.run("clerk", [["publish", {"value": "杭州"}]], "not-as-shown", tenant="shown")
+    for search in ("city: 杭州 (西), nights: 2", '"CITY": "杭州 (', '"nights":2'):
+        assert [run["id"] for run in console.read("/api/runs", search=search)] == ["as-shown"]
+        assert [each["run_id"] for each in console.read("/api/inbox", search=search)] == [
+            "as-shown"
+        ]
+    assert not console.read("/api/runs", search=": \\ [ ( \0 * \n é,")
+    page.goto("/inbox?search=c1-1")
+    page.get_by_label("Tenant").fill(" shown ")
+    press(page, "Filter")
+    page.wait_for_url(re.compile("tenant=shown"))
+    expect(page.locator(".decision")).to_have_count(2)
+
+
+def test_a_viewer_reads_notes_and_is_offered_no_edit(browser, console):
+    mode = console.failing("the hatch is jammed", tenant="hatch")
+    console.post(f"/api/modes/{mode}/note", json={"owner": "Bo"}).raise_for_status()
+    with visiting(browser, console, console.add_token("reader", "viewer")) as page:
+        page.goto("/report?all=1&tenant=hatch")
+        expect(page.locator(f"#row-{mode} .notes")).to_have_text("Owner: Bo")
+        expect(page.locator(".note")).to_have_count(0)
+
+
+def test_two_calls_of_one_tool_are_told_apart(page, console):
+    console.run("clerk", [["echo", {"value": 1}, "echo", {"value": 2}]], "echo-twice")
+    page.goto("/runs/echo-twice?step=1&tab=fork")
+    expect(page.locator("#step-1 .tag")).to_have_text("+1")
+    expect(page.get_by_label("Arguments of echo (c1-2)")).to_have_value(re.compile("2"))
+
+
+def test_a_split_of_nothing_says_what_to_tick(page, console):
+    mode, other = console.failing("the silo is full"), console.failing("no driver came")
+    console.post(f"/api/modes/{mode}/merge", json={"ids": [other]}).raise_for_status()
+    page.goto(f"/modes/{mode}")
+    press(page, "Split the ticked ones off")
+    expect(page.get_by_role("alert")).to_contain_text("Expected some of the 2 signatures")

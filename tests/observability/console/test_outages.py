@@ -46,6 +46,8 @@ def page(browser, console, request):
 def test_no_worker_is_said_to_be_on_it(page):
     page.goto("/runs/orphan")
     expect(page.locator("#pane")).to_contain_text("is gone. No worker serves chatty")
+    page.goto("/runs/orphan?step=0")
+    expect(page.locator("#summary")).to_contain_text("No worker serves chatty")
     page.goto("/inbox")
     expect(card(page, "outage").locator(".obstacle")).to_contain_text("No worker serves support")
 

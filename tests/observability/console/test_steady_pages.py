@@ -245,8 +245,9 @@ def test_the_keyboard_stays_near_a_button_that_is_disabled_by_its_press(page, co
 @sweep
 def test_a_list_moves_only_once_its_reader_leaves_it_or_asks(page, console):
     links, offer = page.locator("#runs [data-row]"), page.get_by_role("button", name="Show changes")
-    console.run("support", "17", "listed-1")
+    console.run("support", "18", "listed-1")
     page.goto("/runs?search=listed-")
+    expect(page.locator("#inbox-count")).to_be_visible()  # and so is any banner
     links.hover()
     console.run("support", "17", "listed-2")
     expect(offer).to_be_visible()
@@ -279,3 +280,16 @@ def test_a_phone_offers_a_new_order_of_modes_and_takes_a_note_at_once(browser, c
         page.keyboard.press("Control+Enter")
         expect(titles).to_have_text([re.compile("ink"), re.compile("crane")])
         expect(page.locator("tr", has_text="crane").locator("summary").last).to_contain_text("Bo")
+
+
+@sweep
+def test_new_steps_do_not_push_the_pane_down_on_a_phone(browser, console, team):
+    more = [["echo", {"value": number}] for number in range(4)]
+    console.start("clerk", [["hold", {"until": "pushed"}], *more], "pushing")
+    with visiting(browser, console, team["bo"], **PHONE) as page:
+        page.goto("/runs/pushing?step=0")
+        gap = "() => pane.getBoundingClientRect().top - travel.getBoundingClientRect().top"
+        before = page.evaluate(gap)
+        (console.folder / "pushed").touch()
+        expect(page.locator("#step-5")).to_contain_text("echo")
+        assert page.evaluate(gap) == before

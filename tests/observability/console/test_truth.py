@@ -1,12 +1,17 @@
 """A page says only what is so."""
 
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
+from backtrail import Agent
 from backtrail.projections.report.lifecycle import has_fix
 from support.browsing import card, press, visiting
+from support.console_app import obeying
+from support.consoles import APP, PROGRAM, serving
+from support.nats import stop_embedded
 
 sweep = pytest.mark.sweep
 
@@ -174,6 +179,10 @@ def test_a_pre_release_lacks_the_fix_of_its_release(suffix):
     assert [has_fix(version, "1.5.0", 1, seen) for version in seen] == [False, False, True, True]
 
 
+def test_a_version_of_none_is_no_version():
+    assert Agent("unset", obeying, version=None).version == ""
+
+
 def test_an_agent_with_numbers_of_its_own_has_the_fix_only_in_a_new_version():
     seen = {"7.0": 0, "7.1": 9}
     assert [has_fix(version, "1.5", 1, seen, had_mode=True) for version in seen] == [False, True]
@@ -252,3 +261,38 @@ def test_the_inbox_offers_the_agents_that_its_reader_has_decisions_for(browser, 
         page.goto("/inbox?agent=support&limit=1")
         options = page.get_by_label("Agent").locator("option")
         expect(options).to_have_text(["Any agent", "clerk", "support"])
+
+
+@sweep
+def test_a_replaced_cause_is_not_shown_beside_the_one_that_stands(page, console):
+    console.run("support", "17", "two-causes")
+    for cause in ("Wrong order", "Wrong amount"):
+        finding = {"passed": False, "step": 1, "cause": cause, "by": "bo"}
+        console.post("/api/runs/two-causes/verdict", json=finding).raise_for_status()
+    page.goto("/runs/two-causes")
+    expect(page.locator("#summary .notice")).to_contain_text("Wrong amount")
+    expect(page.locator("#judged")).to_have_text("Judged as failed by bo")
+
+
+@sweep
+def test_a_rejection_is_not_tagged_as_an_error(page, console):
+    console.run("support", "18", "turned-down")
+    console.post("/api/runs/turned-down/reject", json={"call_id": "c2-1"}).raise_for_status()
+    console.until("turned-down", "failed")
+    page.goto("/runs/turned-down")
+    expect(page.locator("#step-2 .tag")).to_have_text(["write", "rejected"])
+
+
+@sweep
+def test_a_time_has_its_offset_and_not_its_zones_letters(browser, tmp_path):
+    try:
+        with serving(tmp_path, APP) as console, visiting(browser, console, console.token) as page:
+            console.run("support", "18", "eastern")
+            command = PROGRAM, "settings", "--timezone", "Asia/Shanghai"
+            subprocess.run(command, env=console.environment, check=True)
+            page.goto("/inbox")
+            expect(card(page, "eastern")).to_contain_text("UTC+08:00")
+            page.goto("/runs")
+            expect(page.locator("thead")).to_contain_text("Started (Asia/Shanghai)")
+    finally:
+        stop_embedded(tmp_path)

@@ -145,6 +145,6 @@ async def test_a_split_does_not_leave_notes_with_only_the_failure_that_was_merge
     review = await history.add(broken("a"), broken("b"), broken("c", "card declined", "pay"))
     disk, card = [await review.note(mode.id, cause=mode.title) for mode in await review.modes()]
     await review.merge(disk.id, card.id)
-    with pytest.raises(InvalidInput, match=f"Undo the merge of {card.id}"):
+    with pytest.raises(InvalidInput, match=f"Undo the merge of “card declined” .{card.id}"):
         await review.split(disk.id, disk.signatures[0].id)
     assert (await review.split(disk.id, card.id)).cause == card.title
