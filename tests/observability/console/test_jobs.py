@@ -229,9 +229,8 @@ def test_search_takes_arguments_and_call_ids_as_pages_show_them(page, console):
     console.run("clerk", [["publish", {"value": "杭州"}]], "not-as-shown", tenant="shown")
     for search in ("city: 杭州 (西), nights: 2", '"CITY": "杭州 (', '"nights":2'):
         assert [run["id"] for run in console.read("/api/runs", search=search)] == ["as-shown"]
-        assert [each["run_id"] for each in console.read("/api/inbox", search=search)] == [
-            "as-shown"
-        ]
+        [waiting] = console.read("/api/inbox", search=search)
+        assert waiting["run_id"] == "as-shown"
     assert not console.read("/api/runs", search=": \\ [ ( \0 * \n é,")
     page.goto("/inbox?search=c1-1")
     page.get_by_label("Tenant").fill(" shown ")
