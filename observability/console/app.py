@@ -85,5 +85,7 @@ async def _warm_up(app: FastAPI) -> None:
     """Fill the caches, so that the first visitor does not wait for them."""
     await asyncio.to_thread(compile_templates)
     await asyncio.to_thread(app.openapi)
+    review, now = app.state.console.review, app.state.console.clock()
     with suppress(BacktrailError):  # the page that needs it will say why
-        await app.state.console.review.report(all=True)
+        await review.read(lambda view: review_pages.report_to_show(view, {}, now))
+        await review.report(all=True)

@@ -21,7 +21,7 @@ from backtrail.projections.report.build import build_report, stand_in_week
 from backtrail.projections.report.formats.as_csv import sheet
 from backtrail.projections.report.listings import mode_detail
 from backtrail.projections.report.model import Report
-from backtrail.projections.report.period import week_label
+from backtrail.projections.report.period import Scope, week_label
 from backtrail.projections.report.unexplained import UnexplainedRun, unexplained
 from backtrail.projections.review.view import View
 
@@ -36,14 +36,9 @@ async def report(
     request: Request, console: Console, caller: CurrentCaller, period: PeriodQuery
 ) -> HTMLResponse:
     """Show the report for a period."""
-
-    def read(view: View) -> tuple[Report, bool]:
-        scope, now = period.scope, console.clock()
-        if week := stand_in_week(view, scope, now):
-            scope["week"] = week
-        return build_report(view, scope, now), bool(week)
-
-    both, facets, problem = await console.try_read(read, caller.tenant)
+    both, facets, problem = await console.try_read(
+        lambda view: report_to_show(view, period.scope, console.clock()), caller.tenant
+    )
     found, is_fallback = both or (None, False)
     start = found.period.since if found and not period.since else None
     beside = [week_label(start - _WEEK), week_label(start + _WEEK)] if start else None
@@ -58,6 +53,12 @@ async def report(
         beside=beside,
         is_fallback=is_fallback,
     )
+
+
+def report_to_show(view: View, scope: Scope, now: float) -> tuple[Report, bool]:
+    """Return the report, and whether the latest week with runs stands in for this one."""
+    week = stand_in_week(view, scope, now)
+    return build_report(view, scope | {"week": week} if week else scope, now), bool(week)
 
 
 @router.get("/report.{format}")
