@@ -23,7 +23,7 @@ from backtrail.observability.console.pages import runs as run_pages
 from backtrail.observability.console.permissions import authorize
 from backtrail.observability.console.rendering import STATIC, compile_templates
 from backtrail.observability.console.services import ConsoleServices
-from backtrail.observability.console.status import StatusMonitor
+from backtrail.observability.console.status import StatusMonitor, note_banner
 from backtrail.observability.console.tokens import TokenStore
 from backtrail.observability.otlp_intake.intake import Intake
 
@@ -46,8 +46,10 @@ def create_app(
     )
     app.state.console, app.state.intake = console, Intake(console.engine)
     app.state.monitor, app.state.closing = StatusMonitor(console), asyncio.Event()
-    for module in (runs, replay, review, traces, run_pages, inbox_pages, review_pages, eval_pages):
+    for module in (runs, replay, review, traces):
         app.include_router(module.router)
+    for module in (run_pages, inbox_pages, review_pages, eval_pages):
+        app.include_router(module.router, dependencies=[Depends(note_banner)])
     for kind in HANDLED:
         app.add_exception_handler(kind, refusal)
     app.add_route("/healthz", _health, include_in_schema=False)

@@ -117,6 +117,7 @@ def page(request: Request, template: str, /, **values: object) -> HTMLResponse:
         "query": dict(request.query_params) | ({"metadata": metadata} if metadata else {}),
         "caller": getattr(request.state, "caller", None),
         "version": getattr(request.state, "version", None),
+        "banner": getattr(request.state, "banner", ()),
     }
     return HTMLResponse(_templates.get_template(template).render(shared | values))
 

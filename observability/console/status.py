@@ -26,6 +26,8 @@ _BREAKER_NAMES = """
     ) WHERE name <> '' GROUP BY name ORDER BY max(time) DESC LIMIT 200
 """
 """The tools and models whose breakers are worth asking about."""
+_BREAKERS_OPEN = "The circuit breaker is open for {}: calls are refused until a probe succeeds."
+_LEAN_MODE_ON = "Lean mode is on because of {}: optional tools are withdrawn."
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Status:
     open_breakers: list[str]
     lean_mode: list[str]
     """The tools whose failures have turned it on."""
+    banner: list[str]
+    """Those two lists in words."""
 
 
 class StatusMonitor:
@@ -51,17 +55,20 @@ class StatusMonitor:
     async def status(self) -> Status:
         if await self._console.version() != self._version:
             await self._refresh()
+        return await self.latest()
+
+    async def latest(self) -> Status:
+        """Return the status without waiting for the tables, so the inbox's size may be old."""
         console, services = self._console, self._console.engine.services
         found = set(self._breaker_names)
         for agent in console.by_name.values():
             found |= {*agent.by_name, *(m.name for m in agent.models if isinstance(m, Provider))}
         now, names = console.clock(), sorted(found)
-        return Status(
-            self._version,
-            self._decisions,
-            [name for name in names if (await services.breakers.open_until(name) or 0) > now],
-            [name for name in names if await services.lean_mode.failing(name)],
-        )
+        broken = [name for name in names if (await services.breakers.open_until(name) or 0) > now]
+        failing = [name for name in names if await services.lean_mode.failing(name)]
+        said = (_BREAKERS_OPEN, broken), (_LEAN_MODE_ON, failing)
+        banner = [text.format(", ".join(tools)) for text, tools in said if tools]
+        return Status(self._version, self._decisions, broken, failing, banner)
 
     async def decisions_of(self, tenant: str) -> int:
         """Return the size of one tenant's inbox."""
@@ -105,3 +112,8 @@ async def _status(request: Request) -> Status:
 
 
 CurrentStatus = Annotated[Status, Depends(_status)]
+
+
+async def note_banner(request: Request) -> None:
+    """Give a page its banner at once, since one that came later would push the page down."""
+    request.state.banner = (await request.app.state.monitor.latest()).banner

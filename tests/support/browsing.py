@@ -26,6 +26,7 @@ def visiting(browser, console, token, **options):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda said: "Security Policy" in said.text and problems.append(said))
         yield page
+        page.unroute_all(behavior="ignoreErrors")
     assert not problems
 
 
@@ -47,5 +48,5 @@ def held_back(page, address):
     while not held:
         page.wait_for_timeout(20)
     for route in held:
-        route.continue_()
+        route.fallback()
     page.unroute(address)

@@ -86,12 +86,7 @@ export async function showStatus() {
   if (!response.ok) return announce([`${(await refusalIn(response)).message} ${STALE}`]);
   const status = await response.json();
   Object.assign(byId("inbox-count"), { textContent: status.inbox, hidden: !status.inbox });
-  const breakers = status.open_breakers.join(", ");
-  const failing = status.lean_mode.join(", ");
-  announce([
-    breakers && `The circuit breaker is open for ${breakers}: calls are refused until a probe succeeds.`,
-    failing && `Lean mode is on because of ${failing}: optional tools are withdrawn.`,
-  ].filter(Boolean));
+  announce(status.banner);
   return status.version;
 }
 

@@ -19,11 +19,28 @@ def tickets(console, name, count=3):
     return ids
 
 
+def bring_a_banner(page):
+    """From its first poll on, the page has one more line above it."""
+
+    def with_a_line(route):
+        status = route.fetch().json()
+        route.fulfill(json=status | {"banner": [*status["banner"], "A tool is failing."]})
+
+    page.route("**/status", with_a_line)
+
+
+@sweep
+def test_a_page_opens_with_its_banner(page, console):
+    console.run("keeper", [["stock", {}]], "brings-a-banner")
+    with held_back(page, "**/api/status"):
+        page.goto("/inbox")
+        expect(page.locator("#banner")).to_contain_text("breaker is open for stock")
+
+
 def test_a_card_keeps_its_place_when_one_above_is_decided(page, console):
     first, second, _ = tickets(console, "place")
     page.goto("/inbox?search=place-")
     approve = card(page, second).get_by_role("button", name="Approve")
-    expect(page.locator("#inbox-count")).to_be_visible()  # and so is any banner
     approve.hover()
     place = approve.bounding_box()
     console.run("clerk", [["wire", {"amount": 1}]], "place-doubt")  # which is listed first
@@ -53,7 +70,8 @@ def test_two_taps_on_a_phone_approve_one_ticket(browser, console, team):
 @sweep
 def test_the_keyboard_keeps_its_place_in_the_inbox(page, console):
     ids = tickets(console, "keys")
-    console.run("keeper", [["stock", {}]], "brings-a-banner")
+    page.set_viewport_size({"width": 1280, "height": 1600})  # a scrolled page keeps its place
+    bring_a_banner(page)
     page.clock.install()
     with held_back(page, "**/api/status"):
         page.goto("/inbox?search=+keys-+&reason=approval")
@@ -71,7 +89,7 @@ def test_the_keyboard_keeps_its_place_in_the_inbox(page, console):
 @sweep
 def test_a_click_on_a_button_that_has_just_moved_decides_nothing(page, console):
     [run_id] = tickets(console, "moved", 1)
-    console.run("keeper", [["stock", {}]], "brings-a-banner")
+    bring_a_banner(page)
     page.clock.install()
     with held_back(page, "**/api/status"):
         page.goto("/inbox?search=moved-")
@@ -245,9 +263,8 @@ def test_the_keyboard_stays_near_a_button_that_is_disabled_by_its_press(page, co
 @sweep
 def test_a_list_moves_only_once_its_reader_leaves_it_or_asks(page, console):
     links, offer = page.locator("#runs [data-row]"), page.get_by_role("button", name="Show changes")
-    console.run("support", "18", "listed-1")
+    console.run("support", "17", "listed-1")
     page.goto("/runs?search=listed-")
-    expect(page.locator("#inbox-count")).to_be_visible()  # and so is any banner
     links.hover()
     console.run("support", "17", "listed-2")
     expect(offer).to_be_visible()
