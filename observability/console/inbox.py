@@ -12,7 +12,7 @@ from backtrail.errors import DamagedLog, RunNotFound
 from backtrail.events import Action, Intent, Message, Observation, Wait
 from backtrail.observability.console.deciding import in_words
 from backtrail.observability.console.filters import InboxFilter
-from backtrail.observability.console.obstacles import key_in_the_way, obstacles
+from backtrail.observability.console.obstacles import key_in_the_way, obstacles, tries_again
 from backtrail.observability.console.responses import OpenDecision
 from backtrail.observability.console.services import ConsoleServices
 from backtrail.projections.analytics.database import rows
@@ -59,7 +59,7 @@ class Pending:
     attempts: tuple[Observation, ...]
     intents: Sequence[Intent]
     obstacles: list[str]
-    is_late: bool
+    tries_again: bool
     result_is_text: bool
     """Whether the tool is known to return plain text, so that `17` is not read as a number."""
 
@@ -68,12 +68,6 @@ class Pending:
         call_id = self.action.call_id
         decided = sum(each.call_id == call_id for each in self.run.decisions)
         return Ticket(call_id, self.wait.reason, self.run.calls[call_id].attempt, decided)
-
-    @property
-    def tries_again(self) -> bool:
-        """Whether a write that did not happen is made again. A stopping run still makes an undo."""
-        is_stopped = self.run.cancel or self.run.stopping or self.run.fatal or self.is_late
-        return bool(self.action.undoes or not is_stopped)
 
     @property
     def since(self) -> float:
@@ -121,12 +115,16 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
     run, now, found = recording.state, console.clock(), []
     waits = [w for w in run.waiting if w.reason in _REASONS and w.call_id in run.calls]
     has_worker = bool(waits) and await console.has_worker(run.agent)
-    about_run = {"has_worker": has_worker, "is_late": console.is_late(run)}
+    is_late = console.is_late(run)
     intents = [event for event in recording.events if type(event) is Intent]
     for wait in waits:
         call = run.calls[wait.call_id or ""]
         is_open = await console.breaker_is_open(call.tool, run.tenant)
-        in_the_way = [*obstacles(run, wait, now, breaker_is_open=is_open, **about_run)]
+        in_the_way = list(
+            obstacles(
+                run, wait, now, is_late=is_late, has_worker=has_worker, breaker_is_open=is_open
+            )
+        )
         if wait.reason == "approval" and not call.observed:  # a later asking says why by itself
             in_the_way += await _key_obstacle(console, run, call.action)
         found.append(
@@ -138,7 +136,7 @@ async def pending(console: ConsoleServices, recording: Recording) -> list[Pendin
                 call.observed,
                 [intent for intent in intents if intent.call_id == wait.call_id],
                 in_the_way,
-                about_run["is_late"],
+                tries_again(run, call.action, is_late=is_late),
                 wait.reason == "in_doubt"
                 and _takes_only_text(console.tool_for(run, call.action.call_id)),
             )
@@ -199,8 +197,8 @@ async def decisions(console: ConsoleServices, wanted: InboxFilter) -> Page:
             offset=wanted.offset,
             **given,
         )
-        of_tenant, _ = _matching(view, InboxFilter(tenant=wanted.tenant))
-        agents = rows(view.db, f"SELECT DISTINCT agent FROM {of_tenant} ORDER BY agent")
+        is_own = owned({"tenant": wanted.tenant})
+        agents = rows(view.db, f"SELECT DISTINCT agent FROM {_OPEN} AND {is_own} ORDER BY agent")
         return (
             [row["run_id"] for row in found],
             count_decisions(view, wanted),

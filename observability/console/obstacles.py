@@ -14,7 +14,7 @@ def obstacles(
     if not is_doubt and wait.until and wait.until <= now:
         yield "The time to answer has run out, so no decision is taken any more."
         return
-    if run.cancel or ((run.stopping or run.fatal) and not call.action.undoes):
+    if _is_stopped(run, call.action):
         again = "" if call.action.undoes else ", and the write will not be tried again"
         yield f"The run is being stopped. It ends once this is settled{again}."
     elif is_late and not call.action.undoes:
@@ -29,6 +29,15 @@ def obstacles(
         yield f"The circuit breaker of {call.tool} is open, so nothing is sent until it closes."
     if wait.reason == "approval" and call.action.effect != "read":
         yield from _writes_in_the_way(run, call.action)
+
+
+def tries_again(run: RunState, action: Action, *, is_late: bool) -> bool:
+    """Tell whether a write that did not happen is made again. A stopping run still undoes."""
+    return bool(action.undoes) or not (is_late or _is_stopped(run, action))
+
+
+def _is_stopped(run: RunState, action: Action) -> bool:
+    return bool(run.cancel or ((run.stopping or run.fatal) and not action.undoes))
 
 
 def key_in_the_way(owner: KeyReserved, result: Observation | None) -> str:

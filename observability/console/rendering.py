@@ -40,8 +40,12 @@ def run_link(run_id: str, /, **query: object) -> str:
     return link(f"/runs/{_segment(run_id)}", **query)
 
 
+def _local(moment: datetime | float, zone: tzinfo | None) -> datetime:
+    return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
+
+
 def _moment(moment: datetime | float, zone: tzinfo | None = None) -> str:
-    local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
+    local = _local(moment, zone)
     return f"{_when(local)} {_offset(local)}"
 
 
@@ -55,8 +59,7 @@ def _as_json(value: Json) -> str:
 
 
 def _when(moment: datetime | float, zone: tzinfo | None = None) -> str:
-    local = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, zone)
-    return f"{local:%Y-%m-%d %H:%M:%S}"
+    return f"{_local(moment, zone):%Y-%m-%d %H:%M:%S}"
 
 
 def _span(seconds: float | None) -> str:
@@ -122,9 +125,7 @@ def page(request: Request, template: str, /, **values: object) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(shared | values))
 
 
-def download(content: str | bytes, name: str, kind: str = "application/octet-stream") -> Response:
+def download(content: bytes, name: str, kind: str = "application/octet-stream") -> Response:
     """Return a response that the browser saves as a file."""
-    if isinstance(content, str) and name.lower().endswith(".csv"):
-        content = content.encode("utf-8-sig")  # without the mark, Excel takes it for a local code
     named = f'filename="{name}"' if name.isascii() else f"filename*=utf-8''{quote(name)}"
     return Response(content, 200, {"content-disposition": f"attachment; {named}"}, kind)

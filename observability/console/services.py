@@ -93,14 +93,17 @@ class ConsoleServices:
 
     def tool_for(self, run: RunState, call_id: str) -> Tool | None:
         """Return the tool of an open call, if the console has its code."""
-        agent, call = self.by_name.get(run.handed_to or run.agent), run.calls.get(call_id)
+        agent, call = self._acting_for(run), run.calls.get(call_id)
         return agent.tool_for(call) if agent and call else None
 
     def is_late(self, run: RunState) -> bool:
         """Tell whether a run is past its deadline. Only its agent's code has its own time limit."""
-        agent = self.by_name.get(run.handed_to or run.agent)
+        agent = self._acting_for(run)
         due = (agent and limits.deadline(agent, run)) or run.deadline
         return due is not None and due <= self.clock()
+
+    def _acting_for(self, run: RunState) -> Agent | None:
+        return self.by_name.get(run.handed_to or run.agent)
 
     def changed_file(self) -> str:
         """Return the name of a file of the user's code that has changed since it was loaded."""

@@ -73,7 +73,8 @@ async def report_file(review: CallersReview, format: str, period: PeriodQuery) -
     covered = days if period.since and days else found.period.label
     whose = (within(name, 50) for name in (found.tenant, found.agent) if name)
     name = re.sub(r"[\W_]+", "-", " ".join(["report", *whose, covered]))
-    return download(formats.render(found, format), f"{name}.{format}")
+    content = formats.render(found, format).encode(formats.encoding_of(format))
+    return download(content, f"{name}.{format}")
 
 
 def _last_day(report: Report | None) -> date | None:
@@ -144,7 +145,8 @@ async def sql_file(console: Console, wanted: SqlQuery) -> Response:
     """Download the result of `q` as CSV."""
     table = await console.queries.run(wanted.q, _QUERY_SECONDS, wanted.owner)
     rows = ([_cell(value) for value in row] for row in (table.columns, *table.rows))
-    return download(await asyncio.to_thread(sheet, rows), "query.csv")
+    text = await asyncio.to_thread(sheet, rows)
+    return download(text.encode(formats.encoding_of("csv")), "query.csv")
 
 
 def _cell(value: object) -> object:

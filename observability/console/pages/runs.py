@@ -92,7 +92,8 @@ async def run(
         agent = console.agent_of(recording)
     except InvalidInput as error:
         no_agent = str(error)
-    progress, stands_still = ("", False) if state.ended else await _progress(console, state)
+    shows_progress = not state.ended and (not pane or (number, tab) == (outline.last, "step"))
+    progress, stands_still = await _progress(console, state) if shows_progress else ("", False)
     graph = graph_of(agent, state) if agent and not pane else None
     definition = recording.definitions[state.definition]
     is_flow = {tool.name for tool in WAITS} <= {tool.name for tool in definition.tools}

@@ -53,6 +53,7 @@ function movesRows(old, fresh) {
 }
 
 let latest = 0;
+let offered = null; // the version of an update that waits behind the button
 
 // Returns false if the page could not be had, or if a newer request has overtaken this one.
 // One that is `unasked` is only offered, if it would move the rows of a table that is being read.
@@ -65,11 +66,13 @@ export async function refresh({ unasked = false } = {}) {
     .map((old) => [old, page.getElementById(old.id)])
     .filter(([, fresh]) => fresh);
   const waits = unasked && regions.some(([old, fresh]) => isBeingRead(old) && movesRows(old, fresh));
+  const { version = "" } = page.querySelector("main").dataset;
+  offered = waits ? version : null;
   byId("changes").hidden = !waits;
   if (waits) return true;
   latest++;
   document.title = page.title;
-  document.querySelector("main").dataset.version = page.querySelector("main").dataset.version ?? "";
+  document.querySelector("main").dataset.version = version;
   rescuing(() => regions.forEach(([old, fresh]) => update(old, fresh)));
   return true;
 }
@@ -105,7 +108,8 @@ export async function watchStatus() {
     if (version && byId("outage")) return location.reload();
     // A worker can die and a time can run out with no change to the log.
     const isOld = began - refreshed > CLOCK_MS && document.querySelector("[data-stream], .decision:not(.decided)");
-    const isBehind = dataset.version && version !== dataset.version;
+    const stillWaits = version === offered && [...document.querySelectorAll("[data-live]")].some(isBeingRead);
+    const isBehind = dataset.version && version !== dataset.version && !stillWaits;
     if (version && (isBehind || isOld) && (await refresh({ unasked: true }))) refreshed = began;
     await sleep(Math.max(POLL_MS, version ? REST * (Date.now() - began) : 0));
   }

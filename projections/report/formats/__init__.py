@@ -18,6 +18,11 @@ def render(report: Report, format: str) -> str:
     return text
 
 
+def encoding_of(format: str) -> str:
+    """Return a file's encoding. Excel reads CSV as UTF-8 only after a byte order mark."""
+    return "utf-8-sig" if check_format(format) == "csv" else "utf-8"
+
+
 def check_format(format: str) -> str:
     """Return the standard name of a format, or raise `InvalidInput`."""
     if (known := _SUFFIXES.get(f".{format.lower()}")) is None:

@@ -121,10 +121,9 @@ def settings(
 
 def write_report(report: "Report", path: Path, format: str) -> None:
     """Write the report to a file in the given format."""
-    from backtrail.projections.report.formats import render
+    from backtrail.projections.report.formats import encoding_of, render
 
-    # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
-    text, encoding = render(report, format), "utf-8-sig" if format == "csv" else "utf-8"
+    text, encoding = render(report, format), encoding_of(format)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding)
