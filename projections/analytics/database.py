@@ -17,6 +17,7 @@ T = TypeVar("T")
 Database: TypeAlias = duckdb.DuckDBPyConnection
 Row: TypeAlias = dict[str, Any]
 
+_NARROWING_OPTIMIZERS = "unused_columns", "filter_pushdown", "cte_inlining"
 _MOST_IDLE = 2
 _MOST_USES = 200
 """An instance remembers each file that it has read, so it is not kept for ever."""
@@ -67,7 +68,7 @@ def connect(spill: Path, memory: str) -> Iterator[Database]:
             db.execute(f"SET temp_directory = {quoted(spill)}; ATTACH ':memory:' AS work; USE work")
             yield db
         with suppress(duckdb.NotImplementedException):  # one that has spilled keeps its folder
-            instance.execute("DETACH work; SET temp_directory = ''")
+            instance.execute("DETACH work; SET temp_directory = ''; RESET disabled_optimizers")
             is_kept = uses < _MOST_USES and len(idle) < _MOST_IDLE
     finally:
         if is_kept:
@@ -104,12 +105,14 @@ class Aside(ThreadPoolExecutor):
         return self.start(lambda db: rows(db, query, **parameters))
 
 
-@contextmanager
-def unplanned(db: Database) -> Iterator[None]:
-    """Turn the optimizer off. For a few rows, planning takes longer than running any plan."""
-    db.execute("PRAGMA disable_optimizer")
-    yield
-    db.execute("PRAGMA enable_optimizer")
+def plan_briefly(db: Database) -> None:
+    """Keep only the optimizers that narrow a plan. For a few rows, no other earns its time.
+
+    It holds for all of the instance's connections, until `connect` takes the instance back.
+    """
+    known = db.execute("SELECT name FROM duckdb_optimizers()").fetchall()
+    others = ",".join(name for (name,) in known if name not in _NARROWING_OPTIMIZERS)
+    db.execute(f"SET disabled_optimizers = {quoted(others)}")
 
 
 @cache

@@ -1,13 +1,12 @@
 """Turns a batch of commits into a segment. The rules are in `sql/`."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeAlias
 from uuid import uuid4
 
 from backtrail.projections.analytics import families, findings
-from backtrail.projections.analytics.database import Aside, Database, connect, script, unplanned
+from backtrail.projections.analytics.database import Aside, Database, connect, plan_briefly, script
 from backtrail.projections.analytics.merging import merged_events, merged_facts
 from backtrail.projections.analytics.parquet import scan, write
 from backtrail.projections.analytics.scripts import run_script
@@ -110,14 +109,15 @@ class SegmentWriter:
         self._recall(db, manifest)
         is_small = size < _SMALL_BYTES and _count(db, "recalled") < _SMALL_EVENTS
         self._declare_known(db, manifest.segments, is_small)
+        if is_small:
+            plan_briefly(db)
         segment = Segment(first_batch=number, last_batch=number, events=0)
 
         def stage(db: Database, name: str | None, tables: Sequence[str]) -> None:
-            with unplanned(db) if is_small else nullcontext():
-                if name:
-                    run_script(db, name)
-                for table in tables:
-                    write(db, self._store, segment, table, f"FROM segment_{table}")
+            if name:
+                run_script(db, name)
+            for table in tables:
+                write(db, self._store, segment, table, f"FROM segment_{table}")
 
         return segment, stage
 
@@ -179,7 +179,8 @@ def _derive_runs(db: Database, aside: Aside, stage: _Stage) -> None:
     stage(db, "parse", [])
     with aside.meanwhile(lambda db: stage(db, "decisions", ["events", "replaced"])):
         stage(db, "calls", [])
-    stage(db, "runs", [])
+    with aside.meanwhile(lambda db: stage(db, "loops", [])):
+        stage(db, "runs", [])
 
 
 def _derive_failures(db: Database, aside: Aside, stage: _Stage) -> None:

@@ -57,10 +57,7 @@ WITH tries AS (
     WHERE rule IS NULL GROUP BY ALL
 ), said AS (
     SELECT key, arg_max(declared.tools, declared.agent IS NOT NULL) AS write_tools
-    FROM parsed, declared
-    WHERE type = 'run.started' AND coalesce(declared.agent = (data ->> 'agent'), true)
-        AND (data ->> 'imported') = 'true'
-    GROUP BY key
+    FROM imported, declared WHERE coalesce(declared.agent = imported.agent, true) GROUP BY key
 ), actions AS (
     SELECT * REPLACE (coalesce(
         effect, CASE WHEN tool IN write_tools THEN 'write' WHEN write_tools NOT NULL THEN 'read' END

@@ -57,6 +57,10 @@ FROM fields JOIN touched USING (run_id);
 
 DROP TABLE commits;
 
+CREATE TABLE imported AS
+SELECT key, data ->> 'agent' AS agent FROM parsed
+WHERE type = 'run.started' AND (data ->> 'imported') = 'true';
+
 CREATE VIEW segment_events AS
 SELECT run_id, position, batch, type, time, step, call_id, tool, data
 FROM parsed WHERE batch = (SELECT max(batch) FROM parsed);

@@ -1,9 +1,11 @@
 """Instances are used again, and nothing of one use reaches the next."""
 
+from contextlib import suppress
+
 import duckdb
 import pytest
 
-from backtrail.projections.analytics.database import Aside, connect, unplanned
+from backtrail.projections.analytics.database import Aside, connect, plan_briefly
 
 
 def test_each_connection_starts_empty(tmp_path):
@@ -16,12 +18,15 @@ def test_each_connection_starts_empty(tmp_path):
                 assert aside.rows("SELECT count(*) AS n FROM t").result() == [{"n": 1}]
 
 
-def test_a_failure_leaves_no_setting_behind(tmp_path):
-    with pytest.raises(duckdb.CatalogException), connect(tmp_path, "100MB") as db, unplanned(db):
-        db.execute("FROM nowhere")
+@pytest.mark.parametrize("query", ["SELECT 1", "FROM nowhere"])
+def test_brief_planning_ends_with_its_connection(tmp_path, query):
+    disabled = "SELECT current_setting('disabled_optimizers') <> ''"
+    with suppress(duckdb.CatalogException), connect(tmp_path, "100MB") as db:
+        plan_briefly(db)
+        assert db.execute(disabled).fetchall() == [(True,)]
+        db.execute(query)
     with connect(tmp_path, "100MB") as db:
-        [(_, plan)] = db.execute("EXPLAIN FROM range(9) WHERE false").fetchall()
-    assert "empty" in plan.lower()
+        assert db.execute(disabled).fetchall() == [(False,)]
 
 
 def test_each_connection_spills_into_its_own_folder_and_leaves_nothing(tmp_path):
