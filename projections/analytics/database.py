@@ -138,6 +138,16 @@ def load(db: Database, table: str, columns: Mapping[str, str], values: Iterable[
     )
 
 
+def with_key_in(keys: Iterable[int]) -> str:
+    """Return the SQL, to follow a table's name, that keeps the rows with these keys."""
+    return f"SEMI JOIN (SELECT unnest('{list(keys)}'::BIGINT[]) AS key) USING (key)"
+
+
+def view(name: str, query: str) -> str:
+    """Return the SQL that defines a view, without reading its files before a query needs them."""
+    return f"CREATE OR REPLACE VIEW {name} WITH (DEFER_BINDING) AS {query};"
+
+
 def quoted(text: str | Path) -> str:
     """Return text as an SQL string literal."""
     return "'{}'".format(str(text).replace("'", "''"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from backtrail.events import Json
-from backtrail.projections.analytics.database import Database, load
+from backtrail.projections.analytics.database import Database, with_key_in
 from backtrail.projections.findings.effects import Effects
 from backtrail.projections.findings.writes import Write
 
@@ -41,10 +41,8 @@ def read_writes(db: Database, keys: Collection[int], effects: Effects) -> dict[i
     """Return the writes of the runs with these keys."""
     if not keys:
         return {}
-    load(db, "needed", {"key": "BIGINT"}, ((key,) for key in keys))
     found = db.execute(
-        "SELECT key, run_id, agent, steps, writes, expected FROM stored.runs "
-        "SEMI JOIN needed USING (key)"
+        f"SELECT key, run_id, agent, steps, writes, expected FROM stored.runs {with_key_in(keys)}"
     )
     runs = {}
     for key, run_id, agent, steps, writes, expected in found.fetchall():

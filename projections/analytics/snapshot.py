@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backtrail.projections.analytics import families
-from backtrail.projections.analytics.database import Database, connect, parquet
+from backtrail.projections.analytics.database import Database, connect, parquet, view
 from backtrail.projections.analytics.parquet import scan
 from backtrail.projections.analytics.store import FACT_TABLES, Manifest, Store
 
@@ -59,7 +59,7 @@ class Snapshot:
         return f"""
             CREATE SCHEMA stored;
             CREATE TABLE stored.replaced AS FROM {self._scan("replaced")};
-            {" ".join(f"CREATE VIEW stored.{name} AS {self._latest(name)};" for name in tables)}
+            {" ".join(view(f"stored.{name}", self._latest(name)) for name in tables)}
         """
 
     @contextmanager

@@ -5,24 +5,23 @@ id, so the evidence costs the same at any size and is the same each time.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cache
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby
 from operator import itemgetter
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from cachetools import LRUCache
 
 from backtrail.per_process import per_process
-from backtrail.projections.analytics.database import load
+from backtrail.projections.analytics.database import Database, load, with_key_in
 from backtrail.projections.report.contrast import SIGNIFICANCE, contrast
 from backtrail.projections.report.deploys import Deploys, Run
 from backtrail.projections.report.model import Evidence, ModeReport
 from backtrail.projections.report.period import SLOTS
 from backtrail.projections.report.stats import chance_of_excess
 from backtrail.projections.report.tally import Tally
-from backtrail.projections.report.traits import Facts, facts, labels_of
+from backtrail.projections.report.traits import Call, Facts, facts, labels_of
 
 _FEWEST_RUNS = 3
 _CASES = 100
@@ -39,15 +38,12 @@ _SAMPLE = f"""
         SELECT mode_id FROM hits WHERE inside AND is_primary
         GROUP BY mode_id HAVING count(*) >= {_FEWEST_RUNS}
     ), drawn AS (
-        SELECT mode_id,
-            unnest(min_by({{'key': key, 'position': position}}, draw, {_CASES}), recursive := true)
+        SELECT mode_id, unnest(min_by(key, draw, {_CASES})) AS key
         FROM hits SEMI JOIN wanted USING (mode_id)
         WHERE started_at >= getvariable('since') AND (is_primary OR mode_id NOT IN (FROM fatal))
         GROUP BY mode_id
     ), located AS (
-        SELECT mode_id, key, agent, draw, coalesce(tool, '') AS tool, call_id
-        FROM drawn JOIN signals USING (key, position)
-        JOIN stored.membership USING (signature, mode_id)
+        SELECT mode_id, key, agent, draw, tool, call_id FROM hits JOIN drawn USING (mode_id, key)
     ), main AS (  -- one agent and one tool, so that neither can pass for a cause
         SELECT mode_id, agent, tool FROM located GROUP BY mode_id, agent, tool
         QUALIFY row_number() OVER (PARTITION BY mode_id ORDER BY count(*) DESC, agent, tool) = 1
@@ -65,39 +61,47 @@ _SAMPLE = f"""
     ANTI JOIN hits USING (mode_id, key)
     WHERE tool = '' OR list_contains(worked, tool) GROUP BY mode_id;
 """
-_RUNS = """
-    SELECT key, started_at, version, model FROM runs
-    SEMI JOIN (
-        FROM (SELECT mode_id, key FROM cases UNION ALL SELECT mode_id, unnest(keys) FROM controls)
-        SEMI JOIN wanted USING (mode_id)
-    ) USING (key)
-"""
+_RUNS = "SELECT key, started_at, version, model FROM runs {chosen}"
 _CALLS = f"""
-    WITH sampled AS (
-        SELECT key FROM cases SEMI JOIN wanted USING (mode_id)
-        UNION ALL SELECT unnest(keys[:{_CONTROLS}]) FROM controls SEMI JOIN wanted USING (mode_id)
-    )
     SELECT key, position, call_id, step, tool, status = 'ok', if(strlen(args) <= 4000, args, NULL),
         result_shape, reply_shape
-    FROM calls SEMI JOIN sampled USING (key)
+    FROM calls {{chosen}}
     WHERE step > 0 AND later_calls < {_CALLS_PER_RUN}  -- an undo is an effect, not a cause
+    ORDER BY key, position
 """
+
+_Subject: TypeAlias = tuple[int, str, str | None]
+"""A run's key, the tool that is in question, and the call that failed."""
 
 
 class _Sample(NamedTuple):
     """All that a mode's evidence follows from. Within a source, a key fixes its run's events."""
 
     source: str
-    cases: tuple[tuple[int, str, str | None], ...]
-    """Each one's key, and the tool and the call that failed."""
+    cases: tuple[_Subject, ...]
     controls: tuple[int, ...]
     first_seen: str
     """With its offset, since the evidence gives it as a local time."""
     regressed_in: str
 
+    @property
+    def healthy(self) -> list[_Subject]:
+        """The controls whose calls are compared with the cases'."""
+        _, tool, _ = self.cases[0]
+        return [(key, tool, None) for key in self.controls[:_CONTROLS]]
 
-_remembered = per_process(lambda: (Lock(), LRUCache[_Sample, list[Evidence]](256)))
-"""New runs seldom change a sample, so the console seldom has to compare it again."""
+
+class _Memory:
+    """New runs seldom change a sample, and then by a few runs, so little has to be read again."""
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self.evidence = LRUCache[_Sample, list[Evidence]](256)
+        self.facts = LRUCache[tuple[str, str, float], dict[_Subject, Facts]](64)
+        """By source, mode and start of the period: those of the latest sample."""
+
+
+_memory = per_process(_Memory)
 
 
 class Comparisons:
@@ -107,9 +111,9 @@ class Comparisons:
         large = [mode for mode in modes if mode.runs >= _FEWEST_RUNS or mode.flagged]
         wanted = large[:most] + [mode for mode in large if mode.flagged][:most]
         self._samples = _draw(tally, wanted) if wanted else {}
-        lock, remembered = _remembered()
-        with lock:
-            self._known = {name: remembered.get(each) for name, each in self._samples.items()}
+        self._memory = memory = _memory()
+        with memory.lock:
+            self._known = {name: memory.evidence.get(each) for name, each in self._samples.items()}
         if new := {name: self._samples[name] for name, old in self._known.items() if old is None}:
             self._read(tally, new)
 
@@ -117,41 +121,55 @@ class Comparisons:
         if mode.id not in self._samples:
             return mode
         if (evidence := self._known[mode.id]) is None:
-            evidence, (lock, remembered) = self._evidence(mode), _remembered()
-            with lock:
-                remembered[self._samples[mode.id]] = evidence
+            evidence = self._evidence(mode)
+            with self._memory.lock:
+                self._memory.evidence[self._samples[mode.id]] = evidence
         return mode.model_copy(update={"evidence": list(evidence)})
 
     def _read(self, tally: Tally, samples: dict[str, _Sample]) -> None:
-        load(tally.db, "wanted", {"mode_id": "TEXT"}, ((name,) for name in samples))
-        calls = tally.aside.start(lambda aside: aside.execute(_CALLS).fetchall())
-        runs = {
-            key: Run(started_at, labels_of(version, model))
-            for key, started_at, version, model in tally.db.execute(_RUNS).fetchall()
-        }
+        places = {name: (tally.source, name, tally.period.start) for name in samples}
+        subjects = {name: [*each.cases, *each.healthy] for name, each in samples.items()}
+        self._facts: dict[_Subject, Facts] = {}
+        with self._memory.lock:
+            for place in places.values():
+                self._facts |= self._memory.facts.get(place, {})
+        unread = dict.fromkeys(one for one in chain(*subjects.values()) if one not in self._facts)
+        calls = tally.aside.start(lambda db: _calls(db, {key for key, _, _ in unread}))
+        runs = _runs(tally.db, samples.values())
         # While the calls are being read.
         self._sides = {
             name: ([runs[key] for key, _, _ in each.cases], [runs[key] for key in each.controls])
             for name, each in samples.items()
         }
         self._deploys = {name: Deploys(*sides) for name, sides in self._sides.items()}
-        by_run = {key: list(own) for key, own in groupby(sorted(calls.result()), itemgetter(0))}
-
-        @cache  # modes of one tool share most of their controls
-        def facts_of(key: int, tool: str, call_id: str | None) -> Facts:
-            return facts(runs[key].labels, by_run.get(key, ()), tool, call_id)
-
-        self._facts = facts_of
+        by_run = calls.result()
+        for key, tool, call in unread:
+            self._facts[key, tool, call] = facts(runs[key].labels, by_run.get(key, ()), tool, call)
+        with self._memory.lock:
+            for name, place in places.items():
+                self._memory.facts[place] = {one: self._facts[one] for one in subjects[name]}
 
     def _evidence(self, mode: ModeReport) -> list[Evidence]:
         sample, deploys = self._samples[mode.id], self._deploys[mode.id]
-        _, tool, _ = sample.cases[0]
         found = contrast(
-            [self._facts(*case) for case in sample.cases],
-            [self._facts(key, tool, None) for key in sample.controls[:_CONTROLS]],
+            [self._facts[one] for one in sample.cases],
+            [self._facts[one] for one in sample.healthy],
             ruled_out=deploys.confounded,
         )
         return _onset(mode, *self._sides[mode.id]) + found + deploys.steps(sample.regressed_in)
+
+
+def _runs(db: Database, samples: Iterable[_Sample]) -> dict[int, Run]:
+    keys: set[int] = set()
+    for sample in samples:
+        keys.update(sample.controls, (key for key, _, _ in sample.cases))
+    found = db.execute(_RUNS.format(chosen=with_key_in(keys))).fetchall()
+    return {key: Run(at, labels_of(version, model)) for key, at, version, model in found}
+
+
+def _calls(db: Database, keys: set[int]) -> dict[int, list[Call]]:
+    found = db.execute(_CALLS.format(chosen=with_key_in(keys))).fetchall() if keys else []
+    return {key: list(own) for key, own in groupby(found, itemgetter(0))}
 
 
 def _draw(tally: Tally, modes: Sequence[ModeReport]) -> dict[str, _Sample]:

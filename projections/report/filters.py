@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from backtrail.errors import InvalidInput
 from backtrail.events.values import valid_text
-from backtrail.projections.analytics.database import Database
+from backtrail.projections.analytics.database import Database, view
 from backtrail.projections.analytics.store import FACT_TABLES
 from backtrail.projections.report.period import Owner, Scope
 
@@ -20,7 +20,7 @@ def focus(db: Database, scope: Scope) -> None:
     chosen = ("true" if agent is None else f"agent = {_text(agent)}") + f" AND {owned(scope)}"
     for table in FACT_TABLES:
         real = {"runs": "AND is_counted", "attention": "AND NOT experiment"}.get(table, "")
-        db.execute(f"CREATE OR REPLACE VIEW {table} AS FROM stored.{table} WHERE {chosen} {real}")
+        db.execute(view(table, f"FROM stored.{table} WHERE {chosen} {real}"))
 
 
 def owned(owner: Owner, column: str = "key") -> str:

@@ -9,18 +9,17 @@ from backtrail.projections.report.model import PassRate, RepeatedTask, TaskResul
 _MOST_TRIES = 8
 _NAMED = 20
 
+_JUDGED = "started_at >= $start AND started_at < $end AND outcome IN ('completed', 'failed')"
 _TASKS = f"""
-    WITH judged AS (
-        FROM runs WHERE started_at >= $start AND started_at < $end AND task_key IS NOT NULL
-            AND outcome IN ('completed', 'failed')
-    ), repeated AS (
-        SELECT task_key FROM judged GROUP BY task_key HAVING count(*) > 1
+    WITH repeated AS (
+        SELECT task_key FROM runs WHERE {_JUDGED} AND task_key IS NOT NULL
+        GROUP BY task_key HAVING count(*) > 1
     ), tasks AS (
         SELECT agent, count(*) AS runs, count_if(outcome = 'completed')::BIGINT AS completed,
             min(coalesce(task_id, left(task, 60) || if(length(task) > 60, '…', ''))) AS task,
             min(tenant) AS tenant,
             min(run_id) FILTER (outcome = 'failed') AS example, bool_and(crashed) AS crashed
-        FROM judged SEMI JOIN repeated USING (task_key) GROUP BY agent, task_key
+        FROM runs SEMI JOIN repeated USING (task_key) WHERE {_JUDGED} GROUP BY agent, task_key
     )
     SELECT agent, runs, completed, count(*) AS tasks, min_by(
         {{'task': task, 'tenant': tenant, 'example': example}}, (length(task), task, example),

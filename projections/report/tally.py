@@ -28,8 +28,11 @@ _HITS = """
         count(*) AS occurrences, bool_or(is_primary) AS is_primary, bool_or(guess) AS guess,
         bool_or(origin = 'judge') AS opinion, bool_or(raised) AS raised,
         bool_or(origin = 'silent') AS in_bucket, min(time) AS first, max(time) AS last,
-        coalesce(max(position) FILTER (is_primary), min(position)) AS position
-    FROM signals JOIN stored.membership USING (signature)
+        arg_min(position, turn) AS position, arg_min(coalesce(tool, ''), turn) AS tool,
+        arg_min_null(call_id, turn) AS call_id
+    -- The failure that stands for the others is the primary one, or else the first.
+    FROM (SELECT *, if(is_primary, 0, position) AS turn FROM signals)
+    JOIN stored.membership USING (signature)
     WHERE started_at < $end GROUP BY ALL
 """
 

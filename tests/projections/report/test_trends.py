@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.events import Exchange
+from backtrail.projections.report import evidence
 from backtrail.projections.report.lifecycle import Series, escalation
 from backtrail.projections.report.stats import chance_of_excess
 from support.history import DAY, MONDAY, WEEK, Run, broken, error, healthy
@@ -72,6 +73,20 @@ async def test_planted_changes_are_found_with_their_causes(history):
         "certificate has expired": ("regressed", "agent version 3"),
     }
     assert not any(mode.evidence for mode in report.modes if not mode.flagged)
+
+
+async def test_evidence_that_is_kept_up_equals_that_of_a_first_visit(history, monkeypatch):
+    rng = random.Random(5)
+
+    def planted(region, **_):
+        return "currency is unsupported" if region == "br" and rng.random() < 0.5 else None
+
+    runs = list(week_of_runs(rng, 0, 450, planted))
+    for start in range(0, 450, 150):
+        kept_up = await (await history.add(*runs[start : start + 150])).report()
+    monkeypatch.setattr(evidence, "_memory", evidence._Memory)
+    assert 'region = "br"' in kept_up.modes[0].evidence[0].text
+    assert kept_up == await history.review.report()
 
 
 async def test_weeks_without_change_flag_nothing(history):
