@@ -49,7 +49,7 @@ def admit(state: RunState, event: Event) -> list[Event]:
     ):
         return []
     if state.ended:
-        hint = ". Start a run that `continues` it" if isinstance(event, Message) else ""
+        hint = ". To go on, start a run that continues it" if isinstance(event, Message) else ""
         _refuse(state, f"it has ended as {state.status}{hint}")
     match event:
         case CancelRequested():

@@ -148,7 +148,7 @@ class CommitFile:
             db.execute("VACUUM")  # a page that was once split may hold a stale copy of a row
 
     def unusable(self, cause: object) -> UnusableFile:
-        return UnusableFile(f"{self.path} cannot be used: {cause}. {self._advice}")
+        return UnusableFile(f"{self.path} cannot be used: {cause}.").with_remedy(self._advice)
 
     @contextmanager
     def _open(self, draft: bool = False) -> Iterator[sqlite3.Connection]:

@@ -32,6 +32,6 @@ def acting_agent(world: World | None, agent: Agent, run: RunState) -> Agent:
     if run.fork and run.fork.eval:
         raise InvalidInput(
             f"Run {run.id!r} belongs to the eval {run.fork.eval}, and cannot go on outside it. "
-            "To finish it, give the same `backtrail eval` command again."
+            "To finish it, run that eval again."
         )
     return agent.for_run(run)

@@ -52,7 +52,8 @@ def status_of(error: Exception) -> int:
 
 def refusal(request: Request, error: Exception) -> Response:
     """Return the response for an error, with the HTTP status that fits it."""
-    status, message, headers, without = status_of(error), str(error), None, None
+    status, message, headers = status_of(error), str(error), None
+    refused: list[str] = []
     if isinstance(error, BacktrailError) and error.remedy:
         logger.error("%s", error)
         message = message.removesuffix(error.remedy) + _TELL_THE_OPERATOR
@@ -60,15 +61,15 @@ def refusal(request: Request, error: Exception) -> Response:
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
         status, message = 422, " ".join(map(_field_problem, error.errors()[:5]))
-        without = _without_refused(request, error)
+        refused = [str(part) for problem in error.errors() for part in problem["loc"][1:2]]
     elif isinstance(error, ServerError) and request.method == "POST":
         message = f"{message} {MAYBE_STORED}"
     if is_for_a_program(request):
         body = Refusal(message=message, current=vars(error).get("current"))
         return JSONResponse(body.model_dump(exclude_none=True), status, headers)
     title = _TITLES.get(status) or HTTPStatus(status).phrase
-    said = {"title": title, "message": message, "status": status, "without": without}
-    response = page(request, "refusal.html", **said)
+    said = {"title": title, "message": message, "status": status, "refused": refused}
+    response = page(request, "refusal.html", fields=request.query_params.multi_items(), **said)
     response.status_code = status
     response.headers.update(headers or {})
     return response
@@ -81,12 +82,6 @@ def form_page(
     response = page(request, template, problem=str(problem or ""), **values)
     response.status_code = status_of(problem) if problem else 200
     return response
-
-
-def _without_refused(request: Request, error: RequestValidationError) -> str:
-    """Return the address with only the filters that were taken."""
-    refused = [str(part) for problem in error.errors() for part in problem["loc"][1:2]]
-    return f"?{request.url.remove_query_params(refused).query}"
 
 
 def _field_problem(problem: Mapping[str, Any]) -> str:

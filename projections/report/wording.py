@@ -19,11 +19,12 @@ def heading(report: Report) -> str:
     return f"{report.agent}, {title}" if report.agent else title[0].upper() + title[1:]
 
 
-def summary(report: Report) -> str:
+def summary(report: Report, commands: bool = True) -> str:
     """Return the opening paragraph, which says how the runs ended."""
     runs = report.runs
     if not runs.total:
-        return _no_runs_hint(report)
+        why, advice = _no_runs(report)
+        return f"{why} {advice}".strip() if commands else why
     sentences = []
     if report.completion_rate is not None:
         context = [percent(report.completion_rate), f"target {percent(report.target)}"]
@@ -63,17 +64,18 @@ def _explained(report: Report) -> str:
     return text + f" ({by_judge:,} by a model's opinion)" * bool(by_judge)
 
 
-def _no_runs_hint(report: Report) -> str:
+def _no_runs(report: Report) -> tuple[str, str]:
+    """Say what is missing, and what to try on the command line."""
     if weeks := report.weeks_with_runs:
         return (
-            f"No runs in this period. Weeks with runs: {', '.join(weeks)}. "
-            f"Try `backtrail report --week {weeks[-1]}`, or `--all`."
+            f"No runs in this period. Weeks with runs: {', '.join(weeks)}.",
+            f"Try `backtrail report --week {weeks[-1]}`, or `--all`.",
         )
     if report.tenant is not None or report.metadata:
-        return "No runs have that tenant or metadata."
-    if report.agent is not None:
-        return f"No runs of the agent {report.agent!r}. `backtrail runs` shows the agents' names."
-    return "No runs yet. Run an agent, or try `backtrail import FILE` or `backtrail demo`."
+        return "No runs have that tenant or metadata.", ""
+    if (agent := report.agent) is not None:
+        return f"No runs of the agent {agent!r}.", "`backtrail runs` shows the agents' names."
+    return "No runs yet.", "Run an agent, or try `backtrail import FILE` or `backtrail demo`."
 
 
 def changes_title(report: Report) -> str:

@@ -73,7 +73,7 @@ async def report_file(review: CallersReview, format: str, period: PeriodQuery) -
     covered = days if period.since and days else found.period.label
     whose = (within(name, 50) for name in (found.tenant, found.agent) if name)
     name = re.sub(r"[\W_]+", "-", " ".join(["report", *whose, covered]))
-    content = formats.render(found, format).encode(formats.encoding_of(format))
+    content = formats.render(found, format, commands=False).encode(formats.encoding_of(format))
     return download(content, f"{name}.{format}")
 
 

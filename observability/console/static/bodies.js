@@ -1,6 +1,6 @@
 // Makes a request's JSON from a form. On a field:
-//   data-json     its text is JSON. With "if-valid", plain words are sent as a string. With a
-//                 selector, it is JSON while that box is ticked.
+//   data-json     its text is JSON. With "if-valid", plain words are sent as a string. With
+//                 "object", it must be one. With a selector, it is JSON while that box is ticked.
 //   data-changed  it is sent only if edited. With "checked", the text before the edit goes in `was`.
 //   data-list     it is one item of a list.
 //   data-in       it is a key of that object.
@@ -11,16 +11,21 @@ const object = (members) => `{${[...members].map(([name, json]) => `${JSON.strin
 
 function jsonOf(field) {
   const { json } = field.dataset;
-  const isJson = json === "" || json === "if-valid" || (json && field.form.querySelector(json).checked);
+  const isJson = json?.startsWith("#") ? field.form.querySelector(json).checked : json !== undefined;
   if (!isJson) return JSON.stringify(field.value);
+  if (json === "object" && !/^\s*{/.test(field.value)) refuse(field, 'a JSON object, such as {"name": "value"}.');
   try {
     JSON.parse(field.value);
-    return field.value;
   } catch (error) {
     if (json === "if-valid" && !/^\s*[{[]/.test(field.value)) return JSON.stringify(field.value);
-    field.focus();
-    throw new Error(`This field takes JSON, where text goes in double quotes. ${error.message}`);
+    refuse(field, `JSON, where text goes in double quotes. ${error.message}`);
   }
+  return field.value;
+}
+
+function refuse(field, wanted) {
+  field.focus();
+  throw new Error(`This field takes ${wanted}`);
 }
 
 // Adds the member that data-once names. The same request keeps its value until `forgetRequest`,

@@ -10,11 +10,11 @@ FORMATS = ("text", "html", "markdown", "digest", "csv", "json")
 _SUFFIXES = {".htm": "html", ".md": "markdown", ".txt": "text"} | {f".{f}": f for f in FORMATS}
 
 
-def render(report: Report, format: str) -> str:
-    """Return the report as text in one of `FORMATS`."""
+def render(report: Report, format: str, *, commands: bool = True) -> str:
+    """Return the report in one of `FORMATS`. Without `commands`, it needs no terminal to act on."""
     if (known := check_format(format)) == "json":
         return report.model_dump_json(indent=2, ensure_ascii=True) + "\n"
-    text: str = import_module(f"{__name__}.as_{known}").render(report)
+    text: str = import_module(f"{__name__}.as_{known}").render(report, commands)
     return text
 
 

@@ -15,7 +15,7 @@ _COLUMNS = (
 )
 
 
-def render(report: Report) -> str:
+def render(report: Report, _commands: bool) -> str:
     """Return a CSV row for each mode."""
     rows = (
         [

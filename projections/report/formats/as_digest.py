@@ -9,9 +9,9 @@ _LINES = 3
 _INERT = str.maketrans({"<": "‹", ">": "›", "[": "⟦", "]": "⟧", "`": "'", "*": "∗", "~": "∼"})
 
 
-def render(report: Report) -> str:
+def render(report: Report, commands: bool) -> str:
     """Return the report's summary and top items as a short chat message."""
-    lines = [f"Failure review: {wording.heading(report)}", wording.summary(report)]
+    lines = [f"Failure review: {wording.heading(report)}", wording.summary(report, commands)]
     lines += report.warnings
     if report.act_today:
         lines.append(f"Act today: {'; '.join(task.text for task in report.act_today)}.")

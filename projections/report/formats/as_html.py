@@ -11,9 +11,9 @@ from backtrail.projections.report.formats import insights, tables
 from backtrail.projections.report.model import Report
 
 
-def render(report: Report) -> str:
+def render(report: Report, commands: bool) -> str:
     """Return the report as an HTML page."""
-    return environment().get_template("report.html").render(report=report)
+    return environment().get_template("report.html").render(report=report, commands=commands)
 
 
 @cache

@@ -22,17 +22,18 @@ _SPELLED = {
 }
 
 
-def render(report: Report) -> str:
+def render(report: Report, commands: bool) -> str:
     """Return the report as a Markdown document."""
     blocks = [
         f"# Failure review: {escape(wording.heading(report))}",
-        escape(wording.summary(report)),
+        escape(wording.summary(report, commands)),
     ]
     blocks += [f"> **Warning:** {escape(warning)}" for warning in report.warnings]
     tasks = (
         f"- {escape(task.text)}"
         + "".join(
-            f"\n  - {escape(wording.waiting(item))} → {escape(item.command)}" for item in task.items
+            f"\n  - {escape(wording.waiting(item))}" + f" → {escape(item.command)}" * commands
+            for item in task.items
         )
         for task in report.act_today
     )
@@ -42,7 +43,7 @@ def render(report: Report) -> str:
     blocks += _list("Recent fixes", map(wording.fix_line, report.fixes))
     for group in tables.mode_groups(report):
         blocks += _table(_modes(group))
-    for title, lines in insights.sections(report):
+    for title, lines in insights.sections(report, commands):
         blocks += _list(escape(title), lines)
     for table in tables.figures(report):
         blocks += _table(table)

@@ -21,9 +21,9 @@ _EXAMPLE_CHARS = 160
 _COLOURS = {"new": "yellow", "escalating": "yellow", "regressed": "red", "resolved": "green"}
 
 
-def render(report: Report) -> str:
+def render(report: Report, commands: bool) -> str:
     """Return the report as plain text."""
-    return plain(parts(report))
+    return plain(parts(report, commands))
 
 
 def plain(pieces: Iterable[RenderableType]) -> str:
@@ -33,10 +33,10 @@ def plain(pieces: Iterable[RenderableType]) -> str:
     return "".join(line.rstrip() + "\n" for line in file.getvalue().splitlines())
 
 
-def parts(report: Report) -> Iterator[RenderableType]:
+def parts(report: Report, commands: bool = True) -> Iterator[RenderableType]:
     """Yield the report as Rich renderables, from top to bottom."""
     yield line(wording.heading(report), "bold")
-    yield line(wording.summary(report))
+    yield line(wording.summary(report, commands))
     yield from (line(f"Warning: {warning}", "red") for warning in report.warnings)
     if report.act_today:
         yield _title("Act today")
@@ -44,13 +44,14 @@ def parts(report: Report) -> Iterator[RenderableType]:
         yield line(task.text, "red")
         for item in task.items:
             yield Padding.indent(line(wording.waiting(item), "dim"), 2)
-            yield Padding.indent(line(item.command), 4)
+            if commands:
+                yield Padding.indent(line(item.command), 4)
     yield from section(wording.changes_title(report), wording.changes(report))
     yield from section("Recent fixes", [*map(wording.fix_line, report.fixes)])
     for group in tables.mode_groups(report):
         yield _title(group.title)
         yield _modes(group)
-    for title, lines in insights.sections(report):
+    for title, lines in insights.sections(report, commands):
         yield from section(title, lines)
     for table in tables.figures(report):
         yield _title(table.title)

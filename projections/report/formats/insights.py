@@ -6,12 +6,12 @@ from backtrail.projections.report.model import JudgeReport, Lead, RepeatedTask, 
 from backtrail.projections.report.text import percent, plural
 
 
-def sections(report: Report) -> list[tuple[str, list[str]]]:
+def sections(report: Report, commands: bool) -> list[tuple[str, list[str]]]:
     """Return the title and lines of each list that has any."""
     found = [("Leads", lead_lines(report))]
     found += [("Tasks" + f": {t.agent}" * (not report.agent), _tasks(t)) for t in report.tasks]
     found += [("The judge (a model's opinion)", _judge(report.judge) if report.judge else [])]
-    found += [("To explain more", _next_steps(report))]
+    found += [("To explain more", _next_steps(report, commands))]
     return [(title, lines) for title, lines in found if lines]
 
 
@@ -72,14 +72,15 @@ def _judge(judge: JudgeReport) -> list[str]:
     return lines + (agreement or ["No person has marked the same runs, so its accuracy is unknown"])
 
 
-def _next_steps(report: Report) -> list[str]:
+def _next_steps(report: Report, commands: bool) -> list[str]:
     lines = [
-        f"Which tools of {agent.agent} write is a guess from their names. To say: "
-        f"`backtrail settings --agent={shlex.quote(agent.agent)} --writes TOOL,TOOL`"
+        f"Which tools of {agent.agent} write is a guess from their names"
+        + f". To say: `backtrail settings --agent={shlex.quote(agent.agent)} --writes TOOL,TOOL`"
+        * commands
         for agent in report.agents
         if agent.writes_are_guessed and agent.runs.failed
     ]
-    if report.unexplained:
+    if report.unexplained and commands:
         failures = plural(report.unexplained, "failure")
         lines.append(f"`backtrail runs --unexplained` lists the {failures} with no known cause")
     return lines

@@ -104,6 +104,8 @@ def test_a_filter_of_one_day(page, console):
         ("/inbox?metadata=plan", "Metadata", "plan", "KEY=VALUE"),
         ("/compare?a=typo&b=other", "First run", "typo", "There is no run 'typo'."),
         ("/sql?q=SELECT+FROM+WHERE", "Query", "SELECT FROM WHERE", "syntax error"),
+        ("/runs?search=lamp&limit=0", "Search", "lamp", "The field “limit” is refused"),
+        ("/inbox?search=lamp&reason=late", "Search", "lamp", "The field “reason” is refused"),
     ],
 )
 def test_a_bad_filter_or_id_keeps_its_form(page, address, label, kept, said):
@@ -111,6 +113,17 @@ def test_a_bad_filter_or_id_keeps_its_form(page, address, label, kept, said):
     expect(page.get_by_role("alert")).to_contain_text(said)
     expect(page.get_by_role("alert")).not_to_contain_text("backtrail ")
     expect(page.get_by_label(label, exact=True).first).to_have_value(kept)
+
+
+def test_a_mistake_in_the_address_is_mended_or_left_out(page):
+    page.goto("/runs?search=%22%3E%E7%81%AF&metadata=a%3D1&metadata=b%3D2&limit=many")
+    expect(page.get_by_label("Limit")).to_be_focused()
+    without = page.get_by_role("link", name="Open the page without that").get_attribute("href")
+    page.get_by_label("Limit").fill("5")
+    press(page, "Try again")
+    expect(page.get_by_label("Search", exact=True)).to_have_value('">灯')
+    assert page.url.endswith(f"/runs{without}&limit=5")
+    assert without.count("metadata") == 2
 
 
 def test_a_run_is_started_with_json_and_its_failed_write_is_replayed(page):
@@ -144,8 +157,9 @@ def test_a_refused_field_is_named_in_words(page, console):
     page.get_by_label("Arguments of echo").fill("[1]")
     press(page, "Fork from step 1")
     expect(page.get_by_role("alert")).to_have_text(
-        "The field “args” is refused: it should be a JSON object."
+        'This field takes a JSON object, such as {"name": "value"}.'
     )
+    expect(page.get_by_label("Arguments of echo")).to_be_focused()
 
 
 def test_csv_holds_json_as_json(page):
