@@ -185,8 +185,8 @@ def _waits(call: OpenCall, now: float) -> tuple[Wait, ...]:
         return (Wait(reason="approval", call_id=call_id, until=call.until, detail=detail),)
     if call.phase == "in_doubt":
         last = call.observed[-1]
-        parts = last.error.message if last.error else "", last.then.detail if last.then else ""
-        detail = "\n".join(filter(None, parts))
+        what, advice = last.error.message if last.error else "", last.then and last.then.detail
+        detail = f"{what.removesuffix('.')}.\n{advice}" if what and advice else advice or what
         doubt: Json = {"attempt": call.attempt, "needs_output": call.action.needs_output}
         return (Wait(reason="in_doubt", call_id=call_id, detail=detail, **doubt),)
     if then and call.phase == "input":

@@ -89,5 +89,6 @@ async def _warm_up(app: FastAPI) -> None:
     await asyncio.to_thread(app.openapi)
     review, now = app.state.console.review, app.state.console.clock()
     with suppress(BacktrailError):  # the page that needs it will say why
-        await review.read(lambda view: review_pages.report_to_show(view, {}, now))
+        shown, _ = await review.read(lambda view: review_pages.report_to_show(view, {}, now))
+        await review.report(week=shown.history[-2].label)  # a meeting is about the week before
         await review.report(all=True)

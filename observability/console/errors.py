@@ -94,4 +94,5 @@ def _field_problem(problem: Mapping[str, Any]) -> str:
 
 def in_json_terms(problem: str) -> str:
     """Reword one of Pydantic's messages for a person who typed JSON."""
+    problem = re.sub(r", unable to (parse|interpret) [^.;]*", "", problem)
     return re.sub(r"a valid dictionary( or instance of \w+)?", "a JSON object", problem)

@@ -54,9 +54,10 @@ def resolutions(tally: Tally, catalog: Catalog) -> dict[str, Resolution]:
     )
 
     first_seen: dict[str, dict[str, float]] = defaultdict(dict)
-    versions = db.execute("SELECT agent, version, min(started_at) FROM runs GROUP BY ALL")
-    for agent, version, first in versions.fetchall():
-        first_seen[agent][version] = first
+    if any(mark.version for mark in marks.values()):
+        versions = db.execute("SELECT agent, version, min(started_at) FROM runs GROUP BY ALL")
+        for agent, version, first in versions.fetchall():
+            first_seen[agent][version] = first
 
     def with_fix(groups: list[Row]) -> dict[str, list[Row]]:
         kept = defaultdict(list)

@@ -117,6 +117,7 @@ def test_a_bad_filter_or_id_keeps_its_form(page, address, label, kept, said):
 
 def test_a_mistake_in_the_address_is_mended_or_left_out(page):
     page.goto("/runs?search=%22%3E%E7%81%AF&metadata=a%3D1&metadata=b%3D2&limit=many")
+    expect(page.get_by_role("alert")).to_contain_text("it should be a valid integer.")
     expect(page.get_by_label("Limit")).to_be_focused()
     without = page.get_by_role("link", name="Open the page without that").get_attribute("href")
     page.get_by_label("Limit").fill("5")
