@@ -125,7 +125,9 @@ def _how_to_settle(tool: Tool, call: OpenCall) -> str:
         "" if tool.reconcile else "reconcile= to look the write up",
     ]
     declare = ", or ".join(filter(None, ways))
-    return f"{settle} To spare the wait next time, declare {tool.name} with {declare}."
+    return (
+        f"{settle} To spare the wait next time, a developer can declare {tool.name} with {declare}."
+    )
 
 
 def _streak(state: RunState, call: OpenCall, tool: Tool, error: Error, now: float) -> int:

@@ -1,6 +1,6 @@
 """Compares two runs step by step."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
@@ -9,7 +9,7 @@ from pydantic import computed_field
 from backtrail.engine.replay.differences import changed, diff
 from backtrail.engine.replay.recording import Recording
 from backtrail.engine.replay.results import Aspect, Divergence, Result
-from backtrail.events import Action, Effect, Intent, Json, Observation, Thought, Usage
+from backtrail.events import Action, Effect, Intent, Json, Thought, Usage
 from backtrail.events.values import as_text
 from backtrail.projections.findings.effects import Declared, declared_effect, guessed_effect
 from backtrail.projections.run.blame import failed
@@ -163,7 +163,7 @@ def _side(recording: Recording, declared: Declared) -> Side:
                 step=step.number,
                 tool=action.tool,
                 args=action.bound_args,
-                outcome=_outcome(run, action, run.true_result(step, action.call_id), begun),
+                outcome=what_became_of(action, run, begun),
                 guessed=run.imported and not effect,
             )
             for step in run.steps
@@ -180,8 +180,9 @@ def _imported_effect(run: RunState, action: Action, declared: Declared) -> Effec
     return declared_effect(declared, run.agent, action.tool) if run.imported else None
 
 
-def _outcome(run: RunState, action: Action, seen: Observation | None, begun: set[str]) -> str:
-    if seen is None:
+def what_became_of(action: Action, run: RunState, begun: Container[str]) -> str:
+    """Say what became of a write in one of a run's steps. `begun` has the calls with an intent."""
+    if (seen := run.true_result(run.step(action.step), action.call_id)) is None:
         phase = run.calls[action.call_id].phase
         return {"approval": "held", "in_doubt": "in doubt"}.get(phase, "no result")
     if seen.error and seen.error.layer == "flow" and seen.write_outcome == "not_made":

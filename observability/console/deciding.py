@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from fastapi import HTTPException
+from pydantic import ValidationError
 
 from backtrail import events
 from backtrail.engine.runtime.commands import Approve, Decision, GiveVerdict, Reject, Resolve, Send
 from backtrail.engine.runtime.loading import load
 from backtrail.errors import InvalidInput
-from backtrail.events.errors import explain
 from backtrail.events.values import storable
 from backtrail.observability.console.callers import Caller
-from backtrail.observability.console.errors import in_json_terms
+from backtrail.observability.console.errors import problems_in_words
 from backtrail.observability.console.permissions import check_tenant
 from backtrail.observability.console.requests import Premise
 from backtrail.observability.console.responses import Decided
@@ -120,8 +120,10 @@ def _with_checked_output(
     try:
         output = storable(tool.validate_result(decision.output))
     except Exception as error:  # a user's validator may raise anything
+        why = (
+            problems_in_words(error.errors(), "It") if isinstance(error, ValidationError) else error
+        )
         raise InvalidInput(
-            f"The result does not fit what {tool.name} returns, so nothing was recorded. "
-            f"{in_json_terms(explain(error, skip=1))}"
+            f"The result does not fit what {tool.name} returns, so nothing was recorded. {why}"
         ) from None
     return decision.model_copy(update={"output": output})

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -22,6 +23,17 @@ HANDLED = BacktrailError, HTTPException, RequestValidationError
 MAYBE_STORED = "This may have been stored, or may yet be. Look again before you decide otherwise."
 _TELL_THE_OPERATOR = "Tell whoever runs this console: its output says what to do."
 _TITLES = {401: "Sign in", 422: "This address has a mistake"}
+_FIELD_NAME = re.compile(r"(?!(?:str|int|float|bool|datetime)$)[^\W\d]\w*")
+"""Pydantic's path to a value also holds indexes, and the members of unions."""
+_FAULTS = {"missing": "is missing", "extra_forbidden": "is not one that this takes"}
+_TYPES = {
+    "string": "text",
+    **dict.fromkeys(("float", "decimal"), "a number"),
+    **dict.fromkeys(("dict", "model", "dataclass"), "a JSON object"),
+    "int": "a whole number",
+    "bool": "true or false",
+    "list": "a list",
+}
 _STATUSES = (LookupError, 404), (EditConflict, 409), (InvalidInput, 400), (ServerError, 503)
 
 
@@ -60,7 +72,7 @@ def refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
-        status, message = 422, " ".join(map(_field_problem, error.errors()[:5]))
+        status, message = 422, problems_in_words(error.errors(), "The request")
         refused = [str(part) for problem in error.errors() for part in problem["loc"][1:2]]
     elif isinstance(error, ServerError) and request.method == "POST":
         message = f"{message} {MAYBE_STORED}"
@@ -84,15 +96,21 @@ def form_page(
     return response
 
 
-def _field_problem(problem: Mapping[str, Any]) -> str:
-    names = [part for part in problem["loc"][1:] if isinstance(part, str)]
-    field = f"The field “{names[0]}”" if names else "The request"
-    known = {"missing": "is missing", "extra_forbidden": "is not one that this takes"}
-    otherwise = "is refused: " + in_json_terms(problem["msg"].replace("Input should", "it should"))
-    return f"{field} {known.get(problem['type'], otherwise)}."
+def problems_in_words(problems: Sequence[Mapping[str, Any]], whole: str) -> str:
+    """Reword Pydantic's errors for a person. `whole` names the value that has the fields."""
+    faults: dict[str, dict[str, None]] = defaultdict(dict)
+    for problem in problems[:5]:
+        names = [part for part in problem["loc"][1:] if _FIELD_NAME.fullmatch(str(part))]
+        faults[f"The field “{names[-1]}”" if names else whole][_fault(problem)] = None
+    return " ".join(f"{field} {', or '.join(own)}." for field, own in faults.items())
 
 
-def in_json_terms(problem: str) -> str:
-    """Reword one of Pydantic's messages for a person who typed JSON."""
-    problem = re.sub(r", unable to (parse|interpret) [^.;]*", "", problem)
-    return re.sub(r"a valid dictionary( or instance of \w+)?", "a JSON object", problem)
+def _fault(problem: Mapping[str, Any]) -> str:
+    if (kind := problem["type"]) in _FAULTS:
+        return _FAULTS[kind]
+    wanted, _, how = kind.partition("_")
+    if wanted in _TYPES and how in ("type", "parsing", "from_float", "attributes_type"):
+        return f"should be {_TYPES[wanted]}"
+    said = problem["msg"].removeprefix("Value error, ").removesuffix(".")
+    rule = re.match(r"\w+ (should .*)", said)
+    return rule[1] if rule else f"is refused: {said}"

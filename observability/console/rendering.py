@@ -16,6 +16,7 @@ from backtrail.events.values import as_text
 from backtrail.observability.console.names import called, labels, within
 from backtrail.projections.report import text
 from backtrail.projections.report.formats.as_html import environment
+from backtrail.projections.run.blame import CUT_OFF
 from backtrail.projections.run.state import child_id
 from backtrail.projections.run.timeline import describe
 
@@ -102,7 +103,7 @@ _templates.filters |= {
     "span": _span,
     "describe": describe,
 }
-_templates.globals |= {"link": link, "run_link": run_link, "child_id": child_id}
+_templates.globals |= {"link": link, "run_link": run_link, "child_id": child_id, "CUT_OFF": CUT_OFF}
 
 
 def compile_templates() -> None:

@@ -30,17 +30,18 @@ class SharedReview(Review):
 
         def edit(view: View, at: float) -> ModeNoted:
             found = _as_seen(view, mode) if was else view.catalog.find(mode)
+            notes = [e for e in found.history if isinstance(e, ModeNoted)]
+            authors = {n: e.by for e in notes for n in fields if vars(e)[n] is not None}
             current = {
                 name: text
                 for name, text in found.notes
                 if name in was
                 and (text or name != "title")  # with none noted, the author saw the rules' title
                 and (mine := fields.get(name)) is not None
-                and _words(text) not in (_words(was[name]), _words(mine))
+                and _words(text) != _words(was[name])
+                and (_words(text), authors.get(name)) != (_words(mine), by)  # a repeat of their own
             }
             if current:
-                notes = [e for e in found.history if isinstance(e, ModeNoted)]
-                authors = {n: e.by for e in notes for n in current if vars(e)[n] is not None}
                 changes = " ".join(
                     f"Meanwhile {authors.get(name) or 'someone'} "
                     + (f"set the {name} to “{text}”." if text else f"cleared the {name}.")

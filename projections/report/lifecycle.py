@@ -70,7 +70,7 @@ def has_fix(
 
     Numbered versions are compared as numbers, and others by when the agent first ran them.
     """
-    if fixed_in in ("", version):
+    if (fixed_in := fixed_in.strip()) in ("", version.strip()):
         return True
     ours, theirs = _number(version), _number(fixed_in)
     if ours and theirs:
@@ -83,6 +83,7 @@ def has_fix(
 
 def _number(version: str) -> Version | None:
     """A suffix that is no pre-release, such as `-hotfix`, leaves the number as it is."""
+    version = version.strip()
     number = re.split("[-+ ]", version)[0]
     early = _PRE_RELEASE.match(version, len(number))
     # PEP 440 takes a bare number after a hyphen for a later release, and SemVer for an earlier.

@@ -1,6 +1,8 @@
 """The report's sentences, shared by every format. All of it is plain text, yet to be escaped."""
 
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 
 from backtrail.projections.report.agents import COSTLY_SHARE
 from backtrail.projections.report.model import Evidence, ModeReport, Report, Sample, TaskItem
@@ -153,6 +155,15 @@ def name(mode: ModeReport) -> str:
     if mode.unexplained:
         return f"unexplained: {mode.title}"
     return mode.title if not mode.tool or mode.tool in mode.title else f"{mode.tool}: {mode.title}"
+
+
+def names(modes: Sequence[ModeReport]) -> dict[str, str]:
+    """Return each mode's name by its id, led by its agents where another mode has that name."""
+    taken = Counter(map(name, modes))
+    return {
+        mode.id: f"{', '.join(mode.agents)}: " * (taken[name(mode)] > 1) + name(mode)
+        for mode in modes
+    }
 
 
 def trend(mode: ModeReport) -> str:

@@ -47,6 +47,7 @@ def mark(
 ) -> ModeMarked:
     """Return the event that marks a mode as resolved, ignored or open."""
     anchor = view.anchor(view.catalog.find(name).anchor)
+    version = version.strip()
     return ModeMarked(at=at, by=by, mode=anchor, status=status, version=version, reason=reason)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from backtrail.engine.replay.comparing import what_became_of
 from backtrail.engine.replay.recording import Recording
 from backtrail.events import (
     UNDO_STEP,
@@ -25,8 +26,11 @@ from backtrail.events import (
 from backtrail.events.findings import Finding
 from backtrail.observability.console.names import called
 from backtrail.projections.run.blame import failed_attempts, fault_of
-from backtrail.projections.run.state import Step
+from backtrail.projections.run.state import RunState, Step
 from backtrail.projections.run.timeline import Entry, timeline
+
+_SHOWN_OTHERWISE = {"made", "failed", "held", "in doubt", "no result"}
+"""A row shows these as a plain write, as an error, or as open."""
 
 
 @dataclass
@@ -70,9 +74,15 @@ class Part:
         return any(type(event) is Rejected for event in self.events)
 
     @property
-    def writes(self) -> bool:
+    def writes(self) -> list[Action]:
         actions = self.step.actions if self.step else ()
-        return any(action.effect in ("write", "idempotent") for action in actions)
+        return [action for action in actions if action.effect in ("write", "idempotent")]
+
+    def unmade(self, run: RunState) -> list[str]:
+        """What became of the writes that a row would otherwise pass off as made."""
+        begun = {event.call_id for event in self.events if type(event) is Intent}
+        found = {what_became_of(action, run, begun) for action in self.writes if not action.child}
+        return sorted(found - _SHOWN_OTHERWISE - ({"not run"} if self.is_rejected else set()))
 
 
 class Outline:

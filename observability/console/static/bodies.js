@@ -9,16 +9,21 @@ import { isEdited } from "./drafts.js";
 // JSON is put together as text, because a number would lose digits on its way through JavaScript.
 const object = (members) => `{${[...members].map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
 
+// A space around a name or a version cannot be seen, and would make it another.
+const textOf = (field) => (field.type === "text" ? field.value.trim() : field.value);
+
 function jsonOf(field) {
   const { json } = field.dataset;
+  if (field.required && !field.value.trim()) refuse(field, "more than spaces.");
   const isJson = json?.startsWith("#") ? field.form.querySelector(json).checked : json !== undefined;
-  if (!isJson) return JSON.stringify(field.value);
+  if (!isJson) return JSON.stringify(textOf(field));
   if (json === "object" && !/^\s*{/.test(field.value)) refuse(field, 'a JSON object, such as {"name": "value"}.');
   try {
     JSON.parse(field.value);
   } catch (error) {
     if (json === "if-valid" && !/^\s*[{[]/.test(field.value)) return JSON.stringify(field.value);
-    refuse(field, `JSON, where text goes in double quotes. ${error.message}`);
+    const [, line, column] = error.message.match(/line (\d+) column (\d+)/) ?? [];
+    refuse(field, `JSON, where text goes in double quotes.${line ? ` See line ${line}, column ${column}.` : ""}`);
   }
   return field.value;
 }
@@ -50,8 +55,9 @@ export function bodyOf(form, button, by) {
   const objects = {};
   for (const field of form.elements) {
     const { changed, list, in: within } = field.dataset;
+    const isUnchanged = field.type === "text" ? textOf(field) === field.defaultValue : !isEdited(field);
     const isLeftOut = field.type === "submit" ? field !== button
-      : (field.type === "checkbox" || changed !== undefined) && !isEdited(field);
+      : (field.type === "checkbox" || changed !== undefined) && isUnchanged;
     if (list !== undefined) lists[field.name] ??= [];
     if (!field.name || isLeftOut) continue;
     if (list !== undefined) lists[field.name].push(field.value);

@@ -48,13 +48,16 @@ function forgetSent(form, sent) {
   }
 }
 
+// Returns what is left to do about a conflict.
 function keepBothTexts(form, current) {
-  for (const [name, theirs] of Object.entries(current)) {
+  const differing = Object.entries(current).map(([name, theirs]) => {
     const field = form.elements[name];
-    const both = [theirs, field.value].filter(Boolean).join("\n");
-    Object.assign(field, { defaultValue: theirs, value: both });
-    keepDraft(field);
-  }
+    const both = [...new Set([theirs, field.value])].filter(Boolean).join("\n");
+    const differs = field.value !== theirs;
+    keepDraft(Object.assign(field, { defaultValue: theirs, value: both }));
+    return differs;
+  });
+  return differing.includes(true) ? "The field now holds both texts: edit it, and save again." : "Yours says the same.";
 }
 
 async function take(form, response, sent) {
@@ -107,12 +110,11 @@ async function send(form, button) {
     await take(form, response, sent);
   } else {
     const { message, current } = await refusalIn(response);
-    if (current) keepBothTexts(form, current);
     if (response.status >= 500) {
       say(form, message, UNSURE);
       return showStatus();
     }
-    say(form, current ? `${message} The field now holds both texts: edit it, and save again.` : message);
+    say(form, current ? `${message} ${keepBothTexts(form, current)}` : message);
     if (response.status === 409) hold(form); // sending again overrules it, so a second tap must not
   }
   const card = form.closest(".decision");

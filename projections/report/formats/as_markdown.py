@@ -57,9 +57,10 @@ def escape(text: str) -> str:
 
 
 def _modes(group: tables.ModeGroup) -> tables.Table:
+    names = wording.names(group.shown)
     rows = [
         (
-            f"{mode.id} {wording.name(mode)}",
+            f"{mode.id} {names[mode.id]}",
             f"{group.size(mode):,}",
             wording.trend(mode),
             "; ".join(wording.findings(mode)),

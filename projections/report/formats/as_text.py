@@ -107,15 +107,16 @@ def _modes(group: tables.ModeGroup) -> Grid:
     drawn = grid(tables.Table("", ("Mode", group.unit), [], range(1, 2)))
     drawn.add_column("Trend", max_width=12)
     drawn.add_column("What happened", overflow="fold")
+    names = wording.names(group.shown)
     for mode in group.shown:
         trend = line(wording.trend(mode), _COLOURS.get(mode.status, ""))
-        drawn.add_row(mode.id, f"{group.size(mode):,}", trend, _description(mode))
+        drawn.add_row(mode.id, f"{group.size(mode):,}", trend, _description(mode, names[mode.id]))
     for label, count in group.closing_rows():
         drawn.add_row("", count, "", label)
     return drawn
 
 
-def _description(mode: ModeReport) -> Group:
+def _description(mode: ModeReport, name: str) -> Group:
     details = wording.findings(mode)
     if mode.cause:
         details.append(f"cause: {mode.cause}")
@@ -126,4 +127,4 @@ def _description(mode: ModeReport) -> Group:
     shown = one_line(wording.example(sample), _EXAMPLE_CHARS) if mode.silent else sample.run_id
     details += filter(None, (f"example: {shown}", wording.source(sample)))
     indented = (Padding.indent(line(each, "dim", NOTES_CHARS), 2) for each in details)
-    return Group(line(wording.name(mode), limit=NOTES_CHARS), *indented)
+    return Group(line(name, limit=NOTES_CHARS), *indented)

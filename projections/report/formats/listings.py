@@ -44,12 +44,13 @@ def queue_table(runs: Sequence[UnexplainedRun]) -> Table:
 
 def modes_table(modes: Sequence[ModeReport]) -> Table:
     """Return a table with a row for each mode."""
+    names = wording.names(modes)
     rows = [
         (
             mode.id,
             mode.status,
             *(f"{n:,}" for n in (mode.failed_runs, mode.recovered_runs, mode.occurrences)),
-            wording.name(mode),
+            names[mode.id],
             wording.notes(mode),
         )
         for mode in modes

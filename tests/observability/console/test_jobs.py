@@ -32,6 +32,11 @@ def test_lists_of_modes_have_no_empty_or_identical_entry(page, console):
         _, *entries = page.get_by_label(label, exact=True).locator("option").all_inner_texts()
         assert len(set(entries)) == len(entries) >= 3
         assert all(entry.partition("·")[0].strip() for entry in entries)
+        assert any(entry.startswith("personal: no error was raised") for entry in entries)
+    for address in ("/report", "/modes"):
+        page.goto(address)
+        names = page.locator(".modes [data-row]").all_inner_texts()
+        assert len(set(names)) == len(names) >= 3
 
 
 def test_search_finds_what_the_list_shows(page, console):
@@ -104,8 +109,8 @@ def test_a_filter_of_one_day(page, console):
         ("/inbox?metadata=plan", "Metadata", "plan", "KEY=VALUE"),
         ("/compare?a=typo&b=other", "First run", "typo", "There is no run 'typo'."),
         ("/sql?q=SELECT+FROM+WHERE", "Query", "SELECT FROM WHERE", "syntax error"),
-        ("/runs?search=lamp&limit=0", "Search", "lamp", "The field “limit” is refused"),
-        ("/inbox?search=lamp&reason=late", "Search", "lamp", "The field “reason” is refused"),
+        ("/runs?search=lamp&limit=0", "Search", "lamp", "“limit” should be greater than"),
+        ("/inbox?search=lamp&reason=late", "Search", "lamp", "“reason” should be 'approval'"),
     ],
 )
 def test_a_bad_filter_or_id_keeps_its_form(page, address, label, kept, said):
@@ -117,7 +122,7 @@ def test_a_bad_filter_or_id_keeps_its_form(page, address, label, kept, said):
 
 def test_a_mistake_in_the_address_is_mended_or_left_out(page):
     page.goto("/runs?search=%22%3E%E7%81%AF&metadata=a%3D1&metadata=b%3D2&limit=many")
-    expect(page.get_by_role("alert")).to_contain_text("it should be a valid integer.")
+    expect(page.get_by_role("alert")).to_have_text("The field “limit” should be a whole number.")
     expect(page.get_by_label("Limit")).to_be_focused()
     without = page.get_by_role("link", name="Open the page without that").get_attribute("href")
     page.get_by_label("Limit").fill("5")
@@ -161,6 +166,57 @@ def test_a_refused_field_is_named_in_words(page, console):
         'This field takes a JSON object, such as {"name": "value"}.'
     )
     expect(page.get_by_label("Arguments of echo")).to_be_focused()
+
+
+@pytest.mark.parametrize(
+    ("result", "said"),
+    [
+        ("{}", "The field “number” is missing."),
+        ('{"number": "x"}', "The field “number” should be a whole number."),
+        ("[]", "It should be a JSON object."),
+        ('{"id":\n x}', "This field takes JSON, where text goes in double quotes."),
+    ],
+)
+def test_a_refused_result_is_explained_in_plain_words(page, console, result, said):
+    console.run("clerk", [["charge", {"amount": 1}]], "plain-words")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto("/inbox?search=plain-words")
+    page.get_by_label("Result").fill(result)
+    press(page, "It happened")
+    expect(page.get_by_role("alert")).to_contain_text(said)
+    expect(page.get_by_role("alert")).not_to_contain_text(re.compile("Input|token|position"))
+
+
+def test_spaces_alone_answer_nothing(page, console):
+    console.run("clerk", [["ask_person", {"question": "?"}]], "blank-answer")
+    page.goto("/inbox?search=blank-answer")
+    page.get_by_label("Answer").fill("  \n ")
+    press(page, "Answer")
+    expect(page.get_by_role("alert")).to_have_text("This field takes more than spaces.")
+    assert console.state("blank-answer")["status"] == "waiting"
+
+
+def test_a_new_run_continues_an_ended_one_and_a_blank_tenant_is_none(page, console):
+    console.run("support", "17", "to-continue")
+    page.goto("/runs")
+    page.get_by_text("New run", exact=True).click()
+    form = page.locator("#new-run")
+    for label, text in (("Input", "17"), ("For a tenant", " "), ("Continues", " to-continue ")):
+        form.get_by_label(label).fill(text)
+    press(form, "Start")
+    page.wait_for_url("**/runs/*")
+    [start, *_] = console.read(f"/api/runs/{page.url.rpartition('/')[2]}/events")
+    assert (start["continues"], start.get("tenant")) == ("to-continue", None)
+
+
+def test_a_cause_that_is_too_long_is_refused_and_kept_whole(page, console):
+    console.failing("the pier gave way", "long-cause")
+    page.goto("/runs/long-cause")
+    page.keyboard.press("m")
+    page.keyboard.insert_text("长" * 2001)
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("should have at most 2000 characters.")
+    expect(page.get_by_label("Cause").first).to_have_value("长" * 2001)
 
 
 def test_csv_holds_json_as_json(page):

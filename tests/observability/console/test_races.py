@@ -83,6 +83,15 @@ def test_both_texts_of_a_note_are_kept(race, page, console, mode):
     assert console.read(f"/api/modes/{mode}")["cause"] == "Bo's cause\nAna's cause"
 
 
+def test_the_same_note_from_two_people_is_stored_once(race, page, console, mode):
+    alert = race(f"/modes/{mode}", *[doing("Root cause", "Same", "Save")] * 2)
+    expect(alert).to_have_text(
+        "Not saved. Meanwhile bo set the cause to “Same”. Yours says the same."
+    )
+    expect(page.get_by_label("Root cause")).to_have_value("Same")
+    assert [each["by"] for each in console.read(f"/api/modes/{mode}")["history"]] == ["bo"]
+
+
 def test_an_empty_field_in_the_table_erases_nothing(race, console, mode):
     def saving(text):
         def act(page):

@@ -71,6 +71,8 @@ def test_compare_tags_an_undone_write(page, console):
     page.goto("/compare?a=lamp-kept&b=lamp-back")
     writes = page.locator(".facts div", has_text="reserve")
     expect(writes.locator(".tag")).to_have_text(["made", "undone"])
+    page.goto("/runs/lamp-back")
+    expect(page.locator("#step-1 .tag")).to_have_text(["write", "undone"])
 
 
 def test_a_card_says_that_its_run_is_cancelled(page, console):
@@ -177,6 +179,21 @@ def test_a_pause_says_that_it_does_not_reach_sub_agents(page, console):
 def test_a_pre_release_lacks_the_fix_of_its_release(suffix):
     seen = {"1.4": 0, f"1.5.0-{suffix}": 9, "1.5.0-premium": 9, f"1.6.0-{suffix}": 9}
     assert [has_fix(version, "1.5.0", 1, seen) for version in seen] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("version", "fixed_in"), [("1.0", " 1.0"), (" 1.1", "1.0"), ("1.0", " ")])
+def test_a_space_around_a_version_hides_no_regression(version, fixed_in):
+    assert has_fix(version, fixed_in, 1, {version: 0})
+
+
+@sweep
+def test_the_list_of_steps_marks_a_write_that_was_not_made(page, console):
+    console.run("clerk", [["publish", {"value": 1}]], "never-published")
+    console.post("/api/runs/never-published/cancel").raise_for_status()
+    console.until("never-published", "cancelled")
+    page.goto("/runs/never-published?step=1")
+    expect(page.locator("#step-1 .tag")).to_have_text(["write", "not run"])
+    expect(page.locator("main .tag.bad")).to_have_count(0)
 
 
 def test_a_version_of_none_is_no_version():
