@@ -40,11 +40,13 @@ def with_engine(
     """
     import asyncio
 
+    from backtrail.cli.interrupts import interrupting_between_callbacks
     from backtrail.engine.engine import Engine
 
     async def main() -> T:
-        async with Engine(telemetry=telemetry, create=create) as engine:
-            return await work(engine)
+        with interrupting_between_callbacks():
+            async with Engine(telemetry=telemetry, create=create) as engine:
+                return await work(engine)
 
     with redirect_stdout(sys.stderr):
         return asyncio.run(main())
